@@ -1,0 +1,19 @@
+# The Habitat ObjectNav challenge of 2022. Lengths are in metres.
+body:
+  height: 0.88
+  radius: 0.18
+  max_climb: 0.2
+  navmesh_cell_height: 0.2
+camera:
+  width: 640
+  height: 480
+  hfov_degrees: 79
+  elevation: 0.88
+  min_depth: 0.5
+  max_depth: 5.0
+forward_step: 0.25
+turn_degrees: 30
+tilt_degrees: 30
+sliding: false
+max_steps: 500
+success_distance: 0.1

@@ -1,0 +1,21 @@
+# The policy of `onav demo`: it learns to search generated houses in minutes on a CPU.
+protocol: hm3d-small
+encoders:
+  rgb: {class_path: onav.encoders.SmallFrames, width: 32, height: 24}
+  depth: {class_path: onav.encoders.SmallFrames, width: 32, height: 24}
+packing: {blocked_steps: drop, failed: leave-out}
+policy:
+  class_path: onav.policies.Transformer
+  width: 128
+  layers: 2
+  heads: 4
+  feedforward: 256
+  rgb_width: 96
+  depth_width: 32
+  frame_channels: [32, 48, 64]
+  dropout: 0
+inflection_weight: 1.5
+batch_size: 16
+augmentation: {mirror: true}
+optimizer: {learning_rate: 2e-3, weight_decay: 0.05, clip_norm: 1}
+schedule: {epochs: 8, warmup_steps: 100, decay: linear}

@@ -1,0 +1,3 @@
+from onav.cli.main import main
+
+raise SystemExit(main())

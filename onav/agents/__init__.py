@@ -1,0 +1,1 @@
+"""Acting: the interface, the scripted agents, the rollout loop, and recording."""

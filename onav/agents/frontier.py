@@ -1,0 +1,122 @@
+"""A demonstrator that searches: it walks to places it has not seen until it sees the goal.
+
+It uses depth, GPS, the compass and its own actions, and recognises the goal by its pixels.
+It never asks the simulator where anything is.
+"""
+
+import math
+
+import numpy as np
+
+from onav.agents.environment import Environment
+from onav.agents.interface import Script
+from onav.agents.seen_map import Point, SeenMap
+from onav.support.errors import OnavError
+from onav.task.actions import Action
+from onav.task.pose import wrap_angle
+from onav.task.projection import Projector
+from onav.task.sensors import Observation, is_in_view, pixels_of
+
+_STOP_RANGE = 0.85
+"""View points reach 1 m from an object, so this leaves a learner room for error."""
+_LOWEST_OBSTACLE = 0.15
+_TURN_RELUCTANCE = 0.3
+
+
+class Frontier(Script):
+    sensors = frozenset({"depth", "semantic"})
+
+    def __init__(self, environment: Environment, random: np.random.Generator) -> None:
+        super().__init__(environment, random)
+        if not environment.simulator.has_semantics:
+            raise OnavError(
+                f"The frontier demonstrator recognises goals by their annotations, and "
+                f"{environment.episode.scene_id} has none. Install the scene's semantic files, "
+                "and use episodes that name the annotated scene_dataset_config."
+            )
+        self._goal_ids = environment.episode.goal.object_ids
+        self._own_actions = environment.actions
+        self._projector = Projector(self.protocol.camera)
+        self._map = SeenMap(self.protocol.body.radius)
+        self._nearest_goal_point: Point | None = None
+        self._last_place: Point = (0.0, 0.0)
+        self._blocked_headings: list[float] = []
+        turn = math.radians(self.protocol.turn_degrees)
+        self._turns = [
+            n * turn for n in range(1 - round(math.pi / turn), round(math.pi / turn) + 1)
+        ]
+
+    def act(self, observation: Observation) -> int:
+        here, compass = observation.gps, observation.compass
+        self._feel(here, compass)
+        if self._look(observation) < _STOP_RANGE:
+            return Action.STOP
+        goal = self._nearest_goal_point
+        if goal is not None and math.dist(here, goal) < _STOP_RANGE - 0.1:
+            bearing = _bearing(here, goal, compass)
+            if abs(bearing) < math.radians(self.protocol.turn_degrees):
+                return Action.STOP  # It is straight ahead, below the frame.
+            return _turn_by(bearing)
+        waypoint = self._map.next_waypoint(here, compass, to_goal=True) if goal else None
+        waypoint = waypoint or self._map.next_waypoint(here, compass, to_goal=False)
+        if waypoint is None:
+            self._map.forget_sight()  # The goal was overlooked, so look everywhere again.
+            return Action.TURN_LEFT
+        return self._steer(here, compass, _bearing(here, waypoint, compass))
+
+    def _feel(self, here: Point, compass: float) -> None:
+        """A step that fell short shows an obstacle that the camera missed."""
+        moved, self._last_place = math.dist(here, self._last_place), here
+        if moved > 0.01:
+            self._blocked_headings.clear()
+        if self._own_actions[-1:] == [Action.MOVE_FORWARD] and moved < 0.01:
+            self._blocked_headings.append(compass)
+            reach = self.protocol.body.radius + 0.1
+            self._map.add_obstacles(np.array([_ahead(here, compass, reach)]))
+
+    def _look(self, observation: Observation) -> float:
+        """Add a frame to the map. Returns the distance to the goal if it is in view, else inf."""
+        here = observation.gps
+        depth = self._projector.thin(observation.frames["depth"])
+        points = self._projector.points(depth, here, observation.compass, tilt=0.0)  # [h, w, 3]
+        heights = points[..., 2]
+        in_range = (depth > 0) & (depth < 1)
+        solid = (heights > _LOWEST_OBSTACLE) & (heights < self.protocol.body.height + 0.1)
+        self._map.add_obstacles(points[in_range & solid])
+        self._map.add_sight(here, points[len(points) // 2 - 1])
+        semantic = self._projector.thin(observation.frames["semantic"])
+        goal_pixels = pixels_of(self._goal_ids, semantic) & (depth < 1)
+        if not is_in_view(goal_pixels):
+            return math.inf
+        goal_points = points[goal_pixels]
+        self._map.add_goal(goal_points)
+        gaps = np.hypot(goal_points[:, 0] - here[0], goal_points[:, 1] - here[1])
+        known = self._nearest_goal_point
+        if known is None or gaps.min() < math.dist(here, known):
+            forward, right, _ = goal_points[gaps.argmin()]
+            self._nearest_goal_point = (forward, right)
+        return float(gaps.min())
+
+    def _steer(self, here: Point, compass: float, bearing: float) -> int:
+        def regret(turn: float) -> float:
+            return abs(wrap_angle(bearing - turn)) + _TURN_RELUCTANCE * abs(turn)
+
+        for turn in sorted(self._turns, key=regret):
+            heading = compass + turn
+            tried = any(abs(wrap_angle(heading - other)) < 0.01 for other in self._blocked_headings)
+            step = _ahead(here, heading, self.protocol.forward_step)
+            if not tried and self._map.is_clear(here, step):
+                return _turn_by(turn) if turn else Action.MOVE_FORWARD
+        return int(self.random.choice((Action.MOVE_FORWARD, Action.TURN_LEFT)))
+
+
+def _ahead(here: Point, heading: float, metres: float) -> Point:
+    return (here[0] + metres * math.cos(heading), here[1] - metres * math.sin(heading))
+
+
+def _bearing(here: Point, there: Point, compass: float) -> float:
+    return wrap_angle(math.atan2(here[1] - there[1], there[0] - here[0]) - compass)
+
+
+def _turn_by(angle: float) -> Action:
+    return Action.TURN_LEFT if angle > 0 else Action.TURN_RIGHT

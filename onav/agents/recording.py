@@ -1,0 +1,139 @@
+"""`onav record`: scripted demonstrations, in Habitat-Web's format."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from onav.agents.environment import Environment
+from onav.agents.interface import Decision
+from onav.agents.rollout import rollout
+from onav.agents.scripted import DEMONSTRATORS, ScriptedActor
+from onav.jobs.job import Job, claim_folder, identify_simulator
+from onav.jobs.runtime import Runtime
+from onav.jobs.units import Task, Unit, cut_into_units
+from onav.sim.interface import Simulator
+from onav.support.errors import OnavError, did_you_mean, log
+from onav.support.files import write_json
+from onav.support.json_files import read_json
+from onav.task.actions import Action
+from onav.task.episode import scene_name
+from onav.task.episode_file import EpisodeFile
+from onav.task.protocol import SMALL_CAMERA_PROTOCOL, Protocol, load_protocol
+from onav.task.sensors import Observation
+from onav.task.split import read_split
+from onav.task.split_writer import write_episode_file
+
+_EPISODES_PER_UNIT = 256
+_SPLIT_FILE = "demos.json.gz"
+_TALLY_FILE = "tally.json"
+
+
+class Tally(msgspec.Struct):
+    demonstrations: int = 0
+    successes: int = 0
+    steps: int = 0
+    crashed: list[str] = []
+
+
+@dataclass
+class _Recording(Task):
+    protocol: Protocol
+    demonstrator: str
+    noise: float
+    seed: int
+    goal_table: dict[str, int]
+    out: Path
+
+    def __post_init__(self) -> None:
+        self.sensors = DEMONSTRATORS[self.demonstrator].sensors
+
+    def run(self, simulator: Simulator, unit: Unit, file: EpisodeFile) -> Tally:
+        labels: dict[int, list[int | None]] = defaultdict(list)
+
+        def keep_label(index: int, _: Environment, __: Observation, decision: Decision) -> None:
+            labels[index].append(decision.label)
+
+        actor = ScriptedActor(DEMONSTRATORS[self.demonstrator], self.noise)
+        episodes = [file.episode(position) for position in unit.positions]
+        tally = Tally(crashed=[file.name_episode(position) for position in unit.crashed])
+        written = []
+        for index, played in rollout(
+            simulator, [actor], episodes, self.sensors, self.seed, keep_label
+        ):
+            replay = _reference_replay(played, labels.pop(index))
+            written.append({**file.as_written(unit.positions[index]), "reference_replay": replay})
+            tally.demonstrations += 1
+            tally.successes += int(played.scores().success)
+            tally.steps += len(played.actions)
+        path = self.out / "content" / f"{unit.name}-{scene_name(unit.scene_id)}.json.gz"
+        write_episode_file(path, self.goal_table, written, file.goals_as_written(unit.scene_id))
+        return tally
+
+
+def _reference_replay(played: Environment, labels: list[int | None]) -> msgspec.Raw:
+    steps = []
+    for action, label, pose in zip(
+        [Action.STOP, *played.actions], [None, *labels], played.poses, strict=True
+    ):
+        state = {"position": pose.position, "rotation": pose.rotation}
+        step = {"action": Action(action).name, "agent_state": state}
+        steps.append(step if label is None else {**step, "label": Action(label).name})
+    return msgspec.Raw(msgspec.json.encode(steps))
+
+
+def record(
+    episodes: str | Path,
+    scenes: str | Path,
+    out: str | Path,
+    *,
+    demonstrator: str = "frontier",
+    noise: float = 0.1,
+    protocol: str | Path = SMALL_CAMERA_PROTOCOL,
+    seed: int = 0,
+    limit: int | None = None,
+    runtime: Runtime = Runtime(),
+) -> dict[str, Any] | None:
+    """Record a scripted demonstration of each episode.
+
+    A share `noise` of the actions is random, each labelled with what the demonstrator would have
+    done. Returns counts of what was recorded, or None while other parts are unfinished.
+    """
+    if demonstrator not in DEMONSTRATORS:
+        hint = did_you_mean(demonstrator, DEMONSTRATORS)
+        raise OnavError(f"There is no demonstrator {demonstrator}. {hint}")
+    if not 0 <= noise < 1:
+        raise OnavError(f"--noise is a share of the actions, from 0 to below 1, not {noise}.")
+    folder = Path(out)
+    split = read_split(Path(episodes), limit)
+    units = cut_into_units(split, Path(scenes), _EPISODES_PER_UNIT)
+    task = _Recording(load_protocol(protocol), demonstrator, noise, seed, split.goal_table, folder)
+    settings = {
+        "episodes": split.fingerprint,
+        "scripted_demonstrator": demonstrator,
+        "noise": noise,
+        "seed": seed,
+        "protocol": task.protocol,
+        "simulator": identify_simulator(runtime, task),
+        "units": len(units),
+    }
+    claim_folder(folder, settings, _SPLIT_FILE)
+    job = Job(folder, units, _SPLIT_FILE)
+
+    def complete() -> None:
+        total = Tally()
+        for tally in job.results(Tally):
+            total.demonstrations += tally.demonstrations
+            total.successes += tally.successes
+            total.steps += tally.steps
+            total.crashed += tally.crashed
+        for episode in total.crashed:
+            log.warning(f"Not recorded, because it crashes the simulator: {episode}")
+        write_json(folder / _TALLY_FILE, total)
+        write_episode_file(folder / _SPLIT_FILE, split.goal_table, [], {}, recorded_by=settings)
+
+    if not job.run("record", task, runtime, complete):
+        return None
+    return read_json(folder / _TALLY_FILE, dict)

@@ -1,0 +1,75 @@
+"""The `onav` command. Each subcommand is imported only when it is run."""
+
+import errno
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from onav.cli.parser import Parser
+from onav.support.errors import OnavError, did_you_mean, log_to_stderr
+
+_COMMANDS = {
+    "demo": ("running", "do the whole job on generated houses, with no download"),
+    "doctor": ("running", "check this machine, and say how to cure what is wrong"),
+    "houses": ("data", "generate furnished houses and their episodes"),
+    "record": ("data", "record scripted demonstrations"),
+    "pack": ("data", "replay demonstrations into WebDataset shards"),
+    "import-rim": ("data", "import onav_rim's features or a checkpoint"),
+    "inspect": ("data", "show what a dataset or an episode file holds"),
+    "verify": ("data", "check every byte of a packed dataset"),
+    "train": ("training", "train a policy, or continue a run"),
+    "validate": ("training", "score a policy on packed demonstrations"),
+    "eval": ("results", "score an agent on episodes in a simulator"),
+    "report": ("results", "compare evaluations in a table or on a page"),
+    "slurm": ("running", "copy the sbatch scripts into a folder"),
+}
+
+
+def _usage() -> str:
+    commands = "".join(f"  {name:<12}{summary}\n" for name, (_, summary) in _COMMANDS.items())
+    return (
+        "usage: onav COMMAND [options]\n\nOffline imitation learning for object-goal navigation."
+        f"\n\n{commands}\n`onav COMMAND --help` lists a command's options."
+    )
+
+
+def _dispatch(arguments: Sequence[str]) -> None:
+    name = arguments[0] if arguments else "--help"
+    if name in ("-h", "--help"):
+        print(_usage())
+    elif name == "--version":
+        print(f"onav {version('onav')}")
+    elif name in _COMMANDS:
+        module, summary = _COMMANDS[name]
+        command = getattr(
+            importlib.import_module(f"onav.cli.{module}"), f"{name.replace('-', '_')}_command"
+        )
+        command(Parser(f"onav {name}", summary, arguments[1:]))
+    else:
+        raise OnavError(f"There is no command {name}. {did_you_mean(name, _COMMANDS)}")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    log_to_stderr()
+    try:
+        _dispatch(sys.argv[1:] if arguments is None else arguments)
+        sys.stdout.flush()
+        return 0
+    except OnavError as error:
+        message = str(error)
+    except BrokenPipeError:  # `onav ... | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:
+        if error.strerror is None:
+            raise
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        cure = "Free some space" if is_full else "Check the path and its permissions"
+        message = f"{error.filename or 'A file'}: {error.strerror}. {cure}, then run this again."
+    except KeyboardInterrupt:
+        print("Interrupted. The same command continues.", file=sys.stderr)
+        return 130
+    print(f"error: {message}", file=sys.stderr)
+    return 1

@@ -1,0 +1,85 @@
+"""Reading other projects' checkpoints without running anything that is pickled in them."""
+
+import io
+import pickle
+import zipfile
+from collections import OrderedDict
+from collections.abc import Mapping
+from pathlib import Path
+from types import SimpleNamespace
+from typing import IO, Any
+
+import torch
+from torch import Tensor, nn
+
+from onav.support.errors import OnavError
+
+_NEEDED_FOR_TENSORS = {
+    ("collections", "OrderedDict"): OrderedDict,
+    ("torch._utils", "_rebuild_tensor_v2"): torch._utils._rebuild_tensor_v2,
+    ("torch._utils", "_rebuild_parameter"): torch._utils._rebuild_parameter,
+}
+
+
+class _Ignored(dict[Any, Any]):
+    """Stands in for every other class or function, such as the config in DD-PPO's files."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__()
+
+    def __setstate__(self, state: Any) -> None:
+        pass
+
+    def append(self, item: Any) -> None:
+        pass
+
+
+class _TensorsOnly(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        return _NEEDED_FOR_TENSORS.get((module, name), _Ignored)
+
+
+def _load(stream: IO[bytes], **options: Any) -> Any:
+    return _TensorsOnly(stream, **options).load()
+
+
+def read_foreign_weights(path: Path) -> dict[str, Tensor]:
+    """The tensors of a state dict that is saved bare or under `state_dict`."""
+    if not path.is_file():
+        raise OnavError(f"There is no checkpoint file at {path}. Check the path.")
+    stream = io.BytesIO(path.read_bytes())
+    try:
+        if zipfile.is_zipfile(stream) and any(
+            name.endswith("constants.pkl") for name in zipfile.ZipFile(stream).namelist()
+        ):
+            raise ValueError("it is a TorchScript program")
+        stream.seek(0)
+        guarded = SimpleNamespace(__name__="tensors_only", Unpickler=_TensorsOnly, load=_load)
+        content = torch.load(stream, "cpu", guarded, weights_only=False)
+    except Exception as error:  # A damaged pickle can raise nearly anything.
+        reason = str(error).partition(". ")[0]
+        raise OnavError(f"{path} is not a readable PyTorch checkpoint ({reason}).") from None
+    state = content.get("state_dict", content) if isinstance(content, dict) else None
+    if not (isinstance(state, dict) and state and all(map(torch.is_tensor, state.values()))):
+        raise OnavError(f"{path} does not hold a plain state dict of tensors.")
+    return {str(name): tensor for name, tensor in state.items()}
+
+
+def with_prefix(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
+
+
+def load_weights(module: nn.Module, tensors: Mapping[str, Tensor], complaint: str) -> None:
+    """Load every weight, or fail with `complaint` and the first few that do not fit."""
+    wanted, given = (
+        {name: list(tensor.shape) for name, tensor in state.items()}
+        for state in (module.state_dict(), tensors)
+    )
+    misfits = [
+        f"\n  {name}: {given.get(name, 'nothing')} given, {wanted.get(name, 'nothing')} needed"
+        for name in wanted | given
+        if wanted.get(name) != given.get(name)
+    ]
+    if misfits:
+        raise OnavError(f"{complaint}. {len(misfits)} weights do not fit:{''.join(misfits[:5])}")
+    module.load_state_dict(tensors)

@@ -1,0 +1,1 @@
+"""Acting with a trained policy, and scoring any agent."""

@@ -1,0 +1,120 @@
+"""What `--policy` can name: a scripted agent, a class of the user's, or a trained policy."""
+
+import inspect
+import random
+import re
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from onav.agents.environment import Environment
+from onav.agents.interface import Actor, Decision
+from onav.agents.scripted import SCRIPTS, ScriptedActor
+from onav.evaluation.results import PolicyRecord
+from onav.support.components import build, import_class
+from onav.support.errors import OnavError
+from onav.support.fingerprints import file_sha256, fingerprint
+from onav.task.actions import action_code
+from onav.task.protocol import SMALL_CAMERA_PROTOCOL, Protocol, load_protocol
+from onav.task.sensors import Observation, Sensor
+
+
+class Contender(ABC):
+    """Pickled to the workers, which then call `prepare`."""
+
+    record: PolicyRecord
+    protocol: Protocol
+    sensors: frozenset[Sensor]
+
+    def prepare(self, gpu: int | None) -> None:  # noqa: B027
+        """Load what is too large to pickle."""
+
+    def acting(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    @abstractmethod
+    def actors(self, overlap: bool) -> list[Actor]:
+        """With `overlap`, a second actor is welcome to decide while the first's episodes step."""
+
+
+class Scripted(Contender):
+    def __init__(self, name: str, protocol: str | Path | None) -> None:
+        self._script, self.sensors = SCRIPTS[name], SCRIPTS[name].sensors
+        self.protocol = load_protocol(protocol or SMALL_CAMERA_PROTOCOL)
+        self.record = PolicyRecord(
+            name=name, fingerprint=fingerprint(name), family=fingerprint(name)
+        )
+
+    def actors(self, overlap: bool) -> list[Actor]:
+        return [ScriptedActor(self._script)]
+
+
+def looks_like_class_path(name: str) -> bool:
+    return re.fullmatch(r"([A-Za-z_]\w*\.)+[A-Z]\w*", name) is not None and not Path(name).exists()
+
+
+class Outside(Contender, Actor):
+    """Any class with `reset(goal=NAME)` and `act(observations)`."""
+
+    sensors = frozenset({"rgb", "depth"})
+
+    def __init__(
+        self,
+        class_path: str,
+        options: Mapping[str, Any],
+        protocol: str | Path | None,
+        goal_table: dict[str, int],
+    ) -> None:
+        cls = import_class(class_path, object)
+        if not all(callable(getattr(cls, method, None)) for method in ("reset", "act")):
+            raise OnavError(f"{class_path} needs the methods reset(goal) and act(observations).")
+        if protocol is None:
+            raise OnavError(
+                f"Name the camera and body for {class_path}: --protocol hm3d-2022, say."
+            )
+        self.protocol, self._goal_table = load_protocol(protocol), goal_table
+        self._component = {**options, "class_path": class_path}
+        digest = fingerprint((self._component, file_sha256(Path(inspect.getfile(cls)))))
+        self.record = PolicyRecord(name=class_path, fingerprint=digest, family=digest)
+
+    def prepare(self, gpu: int | None) -> None:
+        self._agent: Any = build(self._component, object)
+
+    def actors(self, overlap: bool) -> list[Actor]:
+        return [self]
+
+    def begin(self, lane: int, environment: Environment, seed: int) -> None:
+        # The global generators are the only ones within reach.
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+        if "torch" in sys.modules:
+            sys.modules["torch"].manual_seed(seed)
+        self._goal = environment.episode.goal.category
+        self._agent.reset(goal=self._goal)
+
+    def decide(self, observations: dict[int, Observation]) -> dict[int, Decision | None]:
+        seen = observations[0]
+        given = {
+            "rgb": seen.frames["rgb"],
+            "depth": seen.frames["depth"][..., None],
+            "gps": np.array(seen.gps, np.float32),
+            "compass": np.array([seen.compass], np.float32),
+        }
+        if self._goal in self._goal_table:
+            given["objectgoal"] = np.array([self._goal_table[self._goal]], np.int64)
+        answer = self._agent.act(given)
+        action = answer.get("action") if isinstance(answer, Mapping) else answer
+        try:
+            code = action_code(action.item() if hasattr(action, "item") else action)  # type: ignore[union-attr, arg-type]
+        except (ValueError, TypeError, RuntimeError):
+            code = -1
+        if code < 0:
+            raise OnavError(
+                f"{self.record.name}.act returned {answer!r}. Return an action from 0 to 5, or its name."
+            )
+        return {0: Decision(code)}

@@ -1,0 +1,118 @@
+"""Stepping a policy through several episodes at once. Needs no simulator."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+
+from onav.agents.interface import Decision
+from onav.batching.batch import Steps
+from onav.encoders.perception import Perception
+from onav.evaluation.results import Heuristics
+from onav.policies.interface import Policy
+from onav.support.errors import OnavError
+from onav.task.sensors import Observation, Odometry, was_blocked
+
+
+@dataclass
+class _Lane:
+    goal: int
+    random: np.random.Generator
+    index: int = 0
+    last_action: int = -1
+    last_odometry: Odometry | None = None
+    logits: np.ndarray = field(default_factory=lambda: np.zeros(0))
+
+
+class Driver:
+    """Batches always have `lanes` rows, so an episode's rounding does not depend on the others."""
+
+    def __init__(
+        self, policy: Policy, perception: Perception, heuristics: Heuristics, lanes: int
+    ) -> None:
+        self._policy, self._perception, self._heuristics = policy, perception, heuristics
+        self._width, self._lanes = lanes, dict[int, _Lane]()
+        self._device = next(policy.parameters()).device
+        self._idle = Observation(perception.blank_frames(), (0.0, 0.0), 0.0)
+        with torch.no_grad():
+            self._fresh = policy.initial_memory(1)
+            self._memory = tuple(part.repeat_interleave(lanes, dim=0) for part in self._fresh)
+        self._to_clear: set[int] = set()
+
+    def reset(self, lane: int, goal: str, seed: int) -> None:
+        self._lanes[lane] = _Lane(self._policy.spec.goals.index(goal), np.random.default_rng(seed))
+        self._to_clear.add(lane)
+
+    def decide(self, observations: dict[int, Observation]) -> dict[int, Decision]:
+        moving = {}
+        for number, observation in observations.items():
+            lane, odometry = self._lanes[number], (observation.gps, observation.compass)
+            if (
+                self._heuristics.mask_blocked
+                and lane.last_odometry is not None
+                and was_blocked(
+                    lane.last_action,
+                    lane.last_odometry,
+                    odometry,
+                    self._heuristics.odometry_tolerance,
+                )
+            ):
+                # The policy never saw such a step in training, so it is not shown this one.
+                lane.logits[lane.last_action] = -np.inf
+            else:
+                moving[number] = observation
+            lane.last_odometry = odometry
+        if moving:
+            self._step(moving)
+        return {number: self._choose(self._lanes[number]) for number in observations}
+
+    @torch.no_grad()
+    def _step(self, moving: dict[int, Observation]) -> None:
+        for number in self._to_clear:
+            for part, fresh in zip(self._memory, self._fresh, strict=True):
+                part[number] = fresh[0]
+        self._to_clear.clear()
+        output = self._policy(self._batch(moving), self._memory)
+        rows = torch.tensor(list(moving), device=self._device)
+        for part, updated in zip(self._memory, output.recall.memory, strict=True):
+            if updated is not part:  # A cache is written in place, at a slot not yet in use.
+                part[rows] = updated[rows]
+        logits = output.logits[:, 0].cpu().numpy().astype(np.float64)
+        if not np.isfinite(logits[list(moving)]).all():
+            raise OnavError("The policy's logits are not finite. Check its inputs and weights.")
+        for number in moving:
+            self._lanes[number].logits = logits[number]
+            self._lanes[number].index += 1
+
+    def _batch(self, moving: dict[int, Observation]) -> Steps:
+        limit = self._policy.spec.max_steps
+        if not self._policy.recurrent and any(self._lanes[n].index >= limit for n in moving):
+            raise OnavError(f"This policy remembers at most {limit} steps. Start a new episode.")
+        seen = [moving.get(number, self._idle) for number in range(self._width)]
+        numbers = np.zeros((3, self._width), np.int64)
+        for number, lane in self._lanes.items():
+            index = lane.index if number in moving else min(lane.index, limit - 1)
+            numbers[:, number] = (lane.goal, lane.last_action + 1, index)
+
+        def column(array: np.ndarray) -> torch.Tensor:
+            return torch.from_numpy(array[:, None]).to(self._device)  # [lanes, 1, ...]
+
+        encoded = self._perception.encode([observation.frames for observation in seen])
+        return Steps(
+            streams={name: column(array) for name, array in encoded.items()},
+            gps=column(np.array([observation.gps for observation in seen], np.float32)),
+            compass=column(np.array([observation.compass for observation in seen], np.float32)),
+            goal=column(numbers[0]),
+            previous_action=column(numbers[1]),
+            index=column(numbers[2]),
+            lengths=(1,) * self._width,
+        )
+
+    def _choose(self, lane: _Lane) -> Decision:
+        odds = np.exp(lane.logits - lane.logits.max())
+        probabilities = odds / odds.sum()
+        if self._heuristics.sample:
+            lane.last_action = int(lane.random.choice(len(odds), p=probabilities))
+        else:
+            lane.last_action = int(odds.argmax())
+        return Decision(lane.last_action, probabilities=probabilities)

@@ -1,0 +1,163 @@
+"""`onav eval`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from onav.agents.scripted import SCRIPTS
+from onav.evaluation import results as stored
+from onav.evaluation.contenders import Contender, Outside, Scripted, looks_like_class_path
+from onav.evaluation.curves import training_curves
+from onav.evaluation.playing import Played, Playing
+from onav.evaluation.summary import summarise
+from onav.jobs.job import Job, claim_folder, identify_simulator
+from onav.jobs.runtime import Runtime
+from onav.jobs.units import cut_into_units
+from onav.support.errors import OnavError, log
+from onav.support.files import write_bytes, write_json, write_json_lines
+from onav.support.fingerprints import fingerprint
+from onav.support.json_files import read_json
+from onav.support.tracking import Tracker
+from onav.task.episode import scene_name
+from onav.task.episode_file import Source
+from onav.task.split import Split, read_split
+
+if TYPE_CHECKING:
+    from onav.evaluation.learned import Learned
+
+_EPISODES_PER_UNIT = 32
+
+
+def evaluate(
+    policy: str | Path,
+    episodes: str | Path,
+    scenes: str | Path,
+    out: str | Path,
+    *,
+    protocol: str | Path | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+    sample: bool | None = None,
+    mask_blocked: bool | None = None,
+    odometry_tolerance: float | None = None,
+    insist: bool = False,
+    lanes: int = 8,
+    agent_options: Mapping[str, Any] | None = None,
+    videos: int = 0,
+    wandb: bool = False,
+    runtime: Runtime = Runtime(),
+) -> dict[str, Any] | None:
+    """Score a policy folder, run, checkpoint, scripted agent or class path on episodes.
+
+    Returns the summary, or None while other parts are unfinished.
+    """
+    if lanes < 1 or videos < 0:
+        raise OnavError("--lanes must be at least 1, and --videos cannot be negative.")
+    folder, name = Path(out), policy if isinstance(policy, str) else ""
+    source: Source | None = "reference_replay" if name == "replay" else None
+    split = read_split(Path(episodes), limit, source)
+    if source and any(episode.demonstration_steps is None for episode in split.episodes):
+        raise OnavError(f"--policy replay needs a reference_replay in every episode of {episodes}.")
+    units = cut_into_units(split, Path(scenes), _EPISODES_PER_UNIT)
+    asked = {
+        "sample": sample,
+        "mask_blocked": mask_blocked,
+        "odometry_tolerance": odometry_tolerance,
+    }
+    asked = {option: value for option, value in asked.items() if value is not None}
+    contender: Contender
+    learned = None
+    if name in SCRIPTS:
+        contender = Scripted(name, protocol)
+    elif looks_like_class_path(name):
+        contender = Outside(name, agent_options or {}, protocol, split.goal_table)
+    else:
+        contender = learned = _learned(Path(policy), protocol, split, insist, lanes)
+        learned.heuristics = msgspec.structs.replace(learned.heuristics, **asked)
+    if asked and not learned:
+        raise OnavError(f"--{next(iter(asked))} applies only to a policy trained with onav.")
+    if agent_options and not isinstance(contender, Outside):
+        raise OnavError("--agent_options applies only to an agent given by its class path.")
+    address = learned.card.training.wandb if learned else None
+    if wandb and not address:
+        raise OnavError(
+            f"{policy} was not trained with wandb, so there is no run to add scores to."
+        )
+    trained_in = set(learned.card.training.scenes if learned else ())
+    familiar = sorted(trained_in & {scene_name(episode.scene_id) for episode in split.episodes})
+    if familiar:
+        log.warning(
+            f"{len(familiar)} of these scenes were in the training data, such as {familiar[0]}."
+        )
+
+    filmed = {
+        (episode.file, episode.position): folder / "videos" / f"{number:05d}.mp4"
+        for number, episode in enumerate(split.episodes[:videos])
+    }
+    task = Playing(contender, seed, source, filmed)
+    conditions: dict[str, Any] = {
+        "policy": contender.record,
+        "heuristics": learned.heuristics if learned else None,
+        "seed": seed,
+        "protocol": contender.protocol,
+        "simulator": identify_simulator(runtime, task),
+    }
+    shape = {"units": len(units), "lanes": lanes if learned else 1, "videos": len(filmed)}
+    claim_folder(
+        folder, {**conditions, "episodes": split.fingerprint, **shape}, stored.SUMMARY_FILE
+    )
+    job = Job(folder, units, stored.SUMMARY_FILE)
+
+    def complete() -> None:
+        results, pictures = [], stored.Pictures([], {})
+        for played in job.results(Played):
+            results += played.results
+            pictures.traces += played.pictures.traces
+            pictures.plans |= played.pictures.plans
+        write_json_lines(folder / stored.EPISODES_FILE, results)
+        write_bytes(folder / stored.PICTURES_FILE, msgspec.json.encode(pictures))
+        curves = training_curves(learned.folder, learned.record.step) if learned else {}
+        write_bytes(folder / stored.CURVE_FILE, msgspec.json.encode(curves))
+        fingerprints = {
+            "policy": contender.record.fingerprint,
+            "episodes": split.fingerprint,
+            **{part: fingerprint(conditions[part]) for part in ("protocol", "simulator")},
+        }
+        summary = stored.Summary(
+            **summarise(results),
+            **conditions,
+            scenes_seen_in_training=familiar,
+            fingerprints=fingerprints,
+        )
+        write_json(folder / stored.SUMMARY_FILE, summary)
+
+    if not job.run("eval", task, runtime, complete):
+        return None
+    summary = read_json(folder / stored.SUMMARY_FILE, dict)
+    for kind in ("unreachable", "crashed"):
+        if summary[kind]:
+            log.warning(
+                f"{len(summary[kind])} {kind} episode(s) count as failures; see summary.json."
+            )
+    if wandb and address:
+        tracker = Tracker(address, folder)
+        scores = {metric: value["mean"] for metric, value in summary["all"]["metrics"].items()}
+        shown = [path for path in filmed.values() if path.exists()]
+        tracker.log({"step": contender.record.step, "eval": {folder.resolve().name: scores}}, shown)
+        tracker.finish()
+    return summary
+
+
+def _learned(
+    path: Path, protocol: str | Path | None, split: Split, insist: bool, lanes: int
+) -> "Learned":
+    if not path.exists():
+        raise OnavError(
+            f"There is no policy at {path}. --policy takes a policy folder, a run, a checkpoint, "
+            f"a class path, or one of: {', '.join(SCRIPTS)}."
+        )
+    from onav.evaluation.learned import Learned  # Only this contender needs torch.
+
+    return Learned(path, protocol, {episode.category for episode in split.episodes}, insist, lanes)

@@ -1,0 +1,98 @@
+"""A trained policy as a contender."""
+
+from collections.abc import Collection
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+import msgspec
+
+from onav.agents.environment import Environment
+from onav.agents.interface import Actor, Decision
+from onav.encoders.perception import Perception, device_of, reproducible_inference
+from onav.evaluation.contenders import Contender
+from onav.evaluation.driver import Driver
+from onav.evaluation.results import Heuristics, PolicyRecord
+from onav.policies.folder import load_policy
+from onav.support.errors import OnavError, log
+from onav.support.fingerprints import fingerprint, list_differences
+from onav.task.protocol import Protocol, load_protocol
+from onav.task.sensors import Observation
+
+
+class _LearnedActor(Actor):
+    def __init__(self, driver: Driver, lanes: int) -> None:
+        self._driver, self.lanes = driver, lanes
+
+    def begin(self, lane: int, environment: Environment, seed: int) -> None:
+        self._driver.reset(lane, environment.episode.goal.category, seed)
+
+    def decide(self, observations: dict[int, Observation]) -> dict[int, Decision | None]:
+        return dict(self._driver.decide(observations))
+
+
+def _embodiment(protocol: Protocol) -> dict[str, object]:
+    rules = ("max_steps", "success_distance", "sliding")
+    return {k: v for k, v in msgspec.structs.asdict(protocol).items() if k not in rules}
+
+
+class Learned(Contender):
+    def __init__(
+        self,
+        path: Path,
+        protocol: str | Path | None,
+        goals: Collection[str],
+        insist: bool,
+        lanes: int,
+    ) -> None:
+        saved = load_policy(path)
+        self._path, self._lanes, self.card, self.folder = path, lanes, saved.card, saved.folder
+        trained, training = saved.card.inputs.protocol, saved.card.training
+        self.protocol = trained if protocol is None else load_protocol(protocol)
+        self.sensors = frozenset(saved.card.inputs.streams)
+        self.heuristics = Heuristics(mask_blocked=saved.card.inputs.blocked_steps_removed)
+        self._new_goals = sorted(set(goals) - set(saved.card.goals))
+        mismatches = list_differences(
+            _embodiment(trained), _embodiment(self.protocol), "in training", "now"
+        )
+        mismatches += "".join(
+            f"\n  the goal {goal} was not in training" for goal in self._new_goals
+        )
+        if mismatches and not insist:
+            raise OnavError(
+                f"{path} was not trained for this. To go on, pass --insist.{mismatches}"
+            )
+        if mismatches:
+            log.warning(f"{path} is evaluated on what it was not trained for:{mismatches}")
+        Perception.stored(saved.card.inputs, saved.folder)  # Fails here, and not in every worker.
+        if not saved.build().recurrent and self.protocol.max_steps > trained.max_steps:
+            raise OnavError(
+                f"{path} remembers at most {trained.max_steps} steps, and the protocol allows "
+                f"{self.protocol.max_steps}. Lower its max_steps."
+            )
+        self.record = PolicyRecord(
+            name=saved.card.policy["class_path"].rpartition(".")[2],
+            fingerprint=saved.fingerprint,
+            family=fingerprint((training.settings, training.step)),
+            step=training.step,
+            seed=training.seed,
+            untrained_for=[line.strip() for line in mismatches.splitlines() if line],
+        )
+
+    def prepare(self, gpu: int | None) -> None:
+        saved, device = load_policy(self._path), device_of(gpu)
+        if saved.fingerprint != self.record.fingerprint:
+            raise OnavError(f"{self._path} changed during its evaluation. Evaluate a snapshot.")
+        self._policy = saved.build(self._new_goals).to(device)
+        self._perception = Perception.stored(self.card.inputs, saved.folder, self.protocol.camera)
+        self._perception.to(device)
+
+    def acting(self) -> AbstractContextManager[None]:
+        return reproducible_inference()
+
+    def actors(self, overlap: bool) -> list[Actor]:
+        teams = 2 if overlap and self._lanes % 2 == 0 else 1
+        lanes = self._lanes // teams
+        return [
+            _LearnedActor(Driver(self._policy, self._perception, self.heuristics, lanes), lanes)
+            for _ in range(teams)
+        ]

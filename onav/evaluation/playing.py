@@ -1,0 +1,77 @@
+"""Playing a unit of episodes, in a worker."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from onav.agents.environment import Environment
+from onav.agents.interface import Decision
+from onav.agents.rollout import rollout
+from onav.evaluation.contenders import Contender
+from onav.evaluation.outcome import Witness, unplayed
+from onav.evaluation.results import EpisodeResult, Pictures, Trace
+from onav.evaluation.top_down import FloorPlans, trace_of
+from onav.evaluation.video import Video
+from onav.jobs.units import Task, Unit
+from onav.sim.interface import Simulator
+from onav.task.episode_file import EpisodeFile, Source
+from onav.task.sensors import Observation
+
+
+class Played(msgspec.Struct):
+    results: list[EpisodeResult]
+    pictures: Pictures
+
+
+@dataclass
+class Playing(Task):
+    contender: Contender
+    seed: int
+    source: Source | None
+    filmed: dict[tuple[Path, int], Path]
+    """The video of each episode, by its file and position, that is to have one."""
+
+    def __post_init__(self) -> None:
+        self.protocol = self.contender.protocol
+        self.sensors = self.contender.sensors | {"semantic"}
+        if self.filmed:
+            self.sensors |= {"rgb", "depth"}
+
+    def prepare(self, gpu: int | None) -> None:
+        self.contender.prepare(gpu)
+
+    def run(self, simulator: Simulator, unit: Unit, file: EpisodeFile) -> Played:
+        outcomes = {p: (unplayed(file.episode(p), "crashed"), Trace()) for p in unit.crashed}
+        episodes = {position: file.episode(position, self.source) for position in unit.positions}
+        for position in [p for p, episode in episodes.items() if not len(episode.goal.view_points)]:
+            outcomes[position] = (unplayed(episodes.pop(position), "unreachable"), Trace())
+        positions, plans, camera = list(episodes), FloorPlans(simulator), self.protocol.camera
+        plan_keys = [plans.key_of(episode) for episode in episodes.values()]
+        witnesses: dict[int, Witness] = defaultdict(Witness)
+        videos: dict[int, Video] = {}
+
+        def watch(index: int, played: Environment, seen: Observation, decision: Decision) -> None:
+            witnesses[index].see(played, seen)
+            if path := self.filmed.get((unit.file, positions[index])):
+                if index not in videos:
+                    plan = plans.drawn[plan_keys[index]]
+                    videos[index] = Video(path, plan, camera.width / camera.height)
+                videos[index].add(played, seen, decision)
+
+        try:
+            with self.contender.acting():
+                actors = self.contender.actors(overlap=simulator.runs_elsewhere)
+                for index, played in rollout(
+                    simulator, actors, list(episodes.values()), self.sensors, self.seed, watch
+                ):
+                    result = witnesses[index].result(played)
+                    outcomes[positions[index]] = (result, trace_of(played, plan_keys[index]))
+                    if index in videos:
+                        videos.pop(index).close(keep=True)
+        finally:
+            for video in videos.values():
+                video.close(keep=False)
+        ordered = [outcomes[position] for position in sorted(outcomes)]
+        return Played([r for r, _ in ordered], Pictures([t for _, t in ordered], plans.drawn))

@@ -1,0 +1,123 @@
+"""The stored form of an evaluation. See docs/formats.md."""
+
+from typing import Literal
+
+import msgspec
+
+from onav.sim.interface import SimulatorCard
+from onav.support.errors import OnavError
+from onav.task.protocol import Protocol
+from onav.task.sensors import EXACT_ODOMETRY
+
+FORMAT, VERSION = "onav-evaluation", 1
+SUMMARY_FILE = "summary.json"
+EPISODES_FILE = "episodes.jsonl"
+PICTURES_FILE = "paths.json"
+CURVE_FILE = "training_curve.json"
+
+Cause = Literal[
+    "never saw the goal",
+    "saw it and left",
+    "stopped too far",
+    "stuck",
+    "out of steps",
+    "unreachable",
+    "crashed",
+]
+
+
+class Heuristics(msgspec.Struct, frozen=True):
+    """Everything between a policy's logits and its action."""
+
+    sample: bool = False
+    mask_blocked: bool = False
+    odometry_tolerance: float = EXACT_ODOMETRY
+
+    def __post_init__(self) -> None:
+        if not self.odometry_tolerance >= 0:
+            raise OnavError("The odometry tolerance cannot be negative.")
+
+
+class PolicyRecord(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    fingerprint: str
+    family: str
+    """Equal for policies that differ only in their training seed."""
+    step: int | None = None
+    seed: int | None = None
+    untrained_for: list[str] = []
+
+
+class EpisodeResult(msgspec.Struct, frozen=True, kw_only=True):
+    """None stands where a metric is undefined."""
+
+    scene: str
+    episode_id: str
+    identity: str
+    goal: str
+    success: float = 0.0
+    spl: float | None = None
+    soft_spl: float | None = None
+    distance_to_goal: float | None = None
+    oracle_success: float = 0.0
+    steps: int | None = None
+    collisions: int | None = None
+    start_distance: float | None = None
+    saw_goal: bool | None = None
+    cause: Cause | None = None
+
+
+class Trace(msgspec.Struct, frozen=True):
+    """An episode from above, in (x, z)."""
+
+    plan: str | None = None
+    path: list[tuple[float, float]] = []
+    goals: list[tuple[float, float]] = []
+
+
+class Plan(msgspec.Struct, frozen=True):
+    png: bytes
+    bounds: tuple[float, float, float, float]
+    """x, z, width and height in metres."""
+
+
+class Pictures(msgspec.Struct):
+    traces: list[Trace]
+    """In the order of episodes.jsonl."""
+    plans: dict[str, Plan]
+
+
+class Estimate(msgspec.Struct, frozen=True):
+    mean: float | None
+    low: float | None = None
+    high: float | None = None
+
+
+class Group(msgspec.Struct, frozen=True):
+    episodes: int
+    scenes: int
+    metrics: dict[str, Estimate]
+
+
+class Summary(msgspec.Struct, frozen=True, kw_only=True):
+    format: str = FORMAT
+    version: int = VERSION
+    episodes: int
+    success: float
+    spl: float
+    soft_spl: float
+    all: Group
+    reachable_only: Group | None
+    unreachable: list[str]
+    crashed: list[str]
+    causes: dict[str, int]
+    by_goal: dict[str, Group]
+    by_scene: dict[str, Group]
+    by_start_distance: dict[str, Group]
+    scenes_seen_in_training: list[str]
+    policy: PolicyRecord
+    heuristics: Heuristics | None
+    seed: int
+    protocol: Protocol
+    simulator: SimulatorCard
+    fingerprints: dict[str, str]

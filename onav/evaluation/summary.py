@@ -1,0 +1,79 @@
+"""From episodes to scores. Every metric of a group has that group's count as its denominator."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from onav.evaluation.results import EpisodeResult, Estimate, Group
+from onav.evaluation.statistics import mean_of, proportion_of
+
+_DISTANCE_BANDS = {
+    "0-2.5 m": 2.5,
+    "2.5-5 m": 5.0,
+    "5-10 m": 10.0,
+    "10-20 m": 20.0,
+    "20+ m": math.inf,
+}
+
+
+def estimate(metric: str, values: Sequence[float | None], scenes: Sequence[str]) -> Estimate:
+    """An undefined score counts as 0. An undefined distance or count leaves no mean at all."""
+    filled = [value or 0.0 for value in values]
+    if metric in ("success", "oracle_success"):
+        return proportion_of(filled, scenes)
+    if metric in ("spl", "soft_spl"):
+        return mean_of(filled, scenes, (0, 1))
+    return Estimate(None) if None in values else mean_of(filled, scenes, (0, math.inf))
+
+
+def _group(results: Sequence[EpisodeResult]) -> Group:
+    scenes = [result.scene for result in results]
+    names = (
+        "success",
+        "spl",
+        "soft_spl",
+        "distance_to_goal",
+        "oracle_success",
+        "steps",
+        "collisions",
+    )
+    metrics = {name: estimate(name, [getattr(r, name) for r in results], scenes) for name in names}
+    return Group(len(results), len(set(scenes)), metrics)
+
+
+def _breakdown(
+    results: Sequence[EpisodeResult], key: Callable[[EpisodeResult], str]
+) -> dict[str, Group]:
+    groups = defaultdict(list)
+    for result in results:
+        groups[key(result)].append(result)
+    return {name: _group(members) for name, members in groups.items()}
+
+
+def _band(result: EpisodeResult) -> str:
+    distance = result.start_distance
+    if distance is None:
+        return "unknown"
+    return next(name for name, below in _DISTANCE_BANDS.items() if distance < below)
+
+
+def summarise(results: Sequence[EpisodeResult]) -> dict[str, Any]:
+    """The fields of a Summary that follow from the episodes."""
+    everything = _group(results)
+    reachable = [result for result in results if result.cause not in ("unreachable", "crashed")]
+    nearest_first = sorted(results, key=lambda r: (r.start_distance is None, r.start_distance or 0))
+    return {
+        "episodes": len(results),
+        **{name: everything.metrics[name].mean for name in ("success", "spl", "soft_spl")},
+        "all": everything,
+        "reachable_only": _group(reachable) if reachable else None,
+        **{
+            cause: [f"{r.scene}/{r.episode_id}" for r in results if r.cause == cause]
+            for cause in ("unreachable", "crashed")
+        },
+        "causes": dict(Counter(result.cause for result in results if result.cause).most_common()),
+        "by_goal": _breakdown(sorted(results, key=lambda r: r.goal), lambda r: r.goal),
+        "by_scene": _breakdown(results, lambda r: r.scene),
+        "by_start_distance": _breakdown(nearest_first, _band),
+    }

@@ -1,0 +1,1 @@
+"""Procedural houses and their episodes, written in HM3D's layout."""

@@ -1,0 +1,107 @@
+"""`onav houses`: seeded houses with train, val and test episodes in different ones."""
+
+from pathlib import Path
+
+import numpy as np
+
+from onav.houses.episodes import GOAL_TABLE, Floor
+from onav.houses.house import furnish
+from onav.houses.layout import draw_layout
+from onav.houses.scene_files import as_mesh, write_dataset_config, write_scene
+from onav.jobs.job import claim_folder
+from onav.sim.builtin.walkable import find_walkable
+from onav.support.errors import OnavError
+from onav.support.files import locked, remove_unfinished
+from onav.support.fingerprints import fingerprint, stable_seed
+from onav.support.progress import Progress
+from onav.task.protocol import SMALL_CAMERA_PROTOCOL, Body, load_protocol
+from onav.task.split_writer import write_episode_file
+
+_GENERATOR_VERSION = 1
+_DATASET_CONFIG = "houses/houses.scene_dataset_config.json"
+_FEWEST_ROOMS, _MOST_ROOMS = 4, 16
+
+
+def make_houses(
+    out: str | Path,
+    *,
+    train: int = 100,
+    val: int = 20,
+    test: int = 0,
+    episodes_per_house: int = 10,
+    min_rooms: int = 4,
+    max_rooms: int = 6,
+    seed: int = 0,
+) -> None:
+    """Write so many houses for each split: scenes under out/scenes, episodes under out/SPLIT.
+
+    A house depends only on the seed, its split, its number and the range of rooms.
+    """
+    counts = {"train": train, "val": val, "test": test}
+    if not _FEWEST_ROOMS <= min_rooms <= max_rooms <= _MOST_ROOMS:
+        raise OnavError(
+            f"Houses have {_FEWEST_ROOMS} to {_MOST_ROOMS} rooms; --min_rooms {min_rooms} and "
+            f"--max_rooms {max_rooms} are not a range within that."
+        )
+    if min(counts.values()) < 0 or sum(counts.values()) == 0 or episodes_per_house < 1:
+        raise OnavError("Ask for at least one house, and at least one episode in each.")
+    folder, rooms = Path(out), (min_rooms, max_rooms)
+    settings = {"generator": _GENERATOR_VERSION, "seed": seed, "rooms": rooms, **counts}
+    claim_folder(folder, {**settings, "episodes_per_house": episodes_per_house}, "scenes/houses")
+    body = load_protocol(SMALL_CAMERA_PROTOCOL).body
+    splits = [split for split, count in counts.items() if count]
+    busy = f"Another process is writing houses into {folder}."
+    with locked(folder / ".lock", busy), Progress("houses", sum(counts.values())) as progress:
+        write_dataset_config(folder / "scenes" / _DATASET_CONFIG, splits)
+        for split in splits:
+            for number in range(counts[split]):
+                name = fingerprint((_GENERATOR_VERSION, seed, rooms, split, number))[:11]
+                content = folder / split / "content" / f"{name}.json.gz"
+                if not content.exists():
+                    scene_id = f"houses/{split}/{number:05d}-{name}/{name}.basis.glb"
+                    _write_house(
+                        folder / "scenes", scene_id, content, rooms, episodes_per_house, body
+                    )
+                progress.advance()
+            write_episode_file(folder / split / f"{split}.json.gz", GOAL_TABLE, [], {})
+        remove_unfinished(folder)
+
+
+def _write_house(
+    scenes: Path,
+    scene_id: str,
+    content: Path,
+    rooms: tuple[int, int],
+    episode_count: int,
+    body: Body,
+) -> None:
+    random = np.random.default_rng(stable_seed(scene_id))
+    room_count = int(random.integers(rooms[0], rooms[1] + 1))
+    starts = None
+    while starts is None:
+        layout = draw_layout(random, room_count)
+        if layout is None:
+            continue
+        things = furnish(random, layout)
+        if not {thing.category for thing in things} >= GOAL_TABLE.keys():
+            continue
+        mesh = as_mesh(things)
+        floor = Floor(find_walkable(mesh.triangles, body), layout)
+        starts = floor.far_starts(things) if floor.reaches_every_room else None
+    episodes = floor.draw_episodes(random, starts, episode_count)
+    path = scenes / scene_id
+    write_scene(path, things, mesh)
+    goals = {
+        f"{path.name}_{category}": [
+            floor.goal_entry(object_id, thing)
+            for object_id, thing in enumerate(things, start=1)
+            if thing.category == category
+        ]
+        for category in GOAL_TABLE
+    }
+    scene = {
+        "scene_id": scene_id,
+        "scene_dataset_config": f"./data/scene_datasets/{_DATASET_CONFIG}",
+    }
+    entries = [{"episode_id": str(i), **scene, **episode} for i, episode in enumerate(episodes)]
+    write_episode_file(content, GOAL_TABLE, entries, goals)

@@ -1,0 +1,1 @@
+"""Work over many episodes: cut into units, run by supervised workers, and resumable."""

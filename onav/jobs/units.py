@@ -1,0 +1,64 @@
+"""Units of work. They follow from the episodes alone, never from the number of workers."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from onav.sim.interface import Simulator
+from onav.support.partition import balance
+from onav.task.episode_file import EpisodeFile
+from onav.task.protocol import Protocol
+from onav.task.scenes import SceneFiles, find_scenes
+from onav.task.sensors import Sensor
+from onav.task.split import Listed, Split
+
+
+@dataclass(frozen=True)
+class Unit:
+    """Some episodes of one scene and one file."""
+
+    name: str
+    file: Path
+    scene_id: str
+    scene: SceneFiles
+    positions: tuple[int, ...]
+    cost: int
+    crashed: tuple[int, ...] = ()
+    """Episodes taken out of `positions` because each, alone, crashes or hangs the simulator."""
+
+
+class Task(ABC):
+    """What to do with each unit. Every worker gets a pickled copy."""
+
+    protocol: Protocol
+    sensors: frozenset[Sensor]
+
+    def prepare(self, gpu: int | None) -> None:  # noqa: B027
+        """Called once in each worker, to load models."""
+
+    @abstractmethod
+    def run(self, simulator: Simulator, unit: Unit, file: EpisodeFile) -> Any:
+        """Do the unit, whose scene is loaded, and return a result that JSON can hold."""
+
+
+def cut_into_units(split: Split, scenes_folder: Path, most_episodes: int) -> list[Unit]:
+    scenes = find_scenes(split.episodes, scenes_folder)
+    groups: dict[tuple[Path, str, str | None], list[Listed]] = defaultdict(list)
+    for episode in split.episodes:
+        groups[episode.file, episode.scene_id, episode.scene_config].append(episode)
+    units: list[Unit] = []
+    for (file, scene_id, config), episodes in groups.items():
+        for start in range(0, len(episodes), most_episodes):
+            chosen = episodes[start : start + most_episodes]
+            positions = tuple(episode.position for episode in chosen)
+            cost = sum(episode.demonstration_steps or 1 for episode in chosen)
+            name = f"{len(units):06d}"
+            units.append(Unit(name, file, scene_id, scenes[scene_id, config], positions, cost))
+    return units
+
+
+def share_of(units: list[Unit], part: tuple[int, int]) -> list[Unit]:
+    index, count = part
+    return [units[i] for i in sorted(balance([unit.cost for unit in units], count)[index])]

@@ -1,0 +1,144 @@
+"""A worker: a simulator and a task, in this process or in one that is watched."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
+from multiprocessing.connection import Connection
+
+import msgspec
+
+from onav.jobs.runtime import Runtime, gpu_of, open_simulator
+from onav.jobs.units import Task, Unit
+from onav.sim.interface import Simulator, SimulatorCrash
+from onav.support.children import Child, portable
+from onav.task.episode_file import EpisodeFile
+from onav.task.scenes import SceneFiles
+
+_UNITS_PER_PROCESS = 500  # Bounds what a leaky library or agent can pile up.
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "LP_NUM_THREADS"), "1")
+
+_report_alive: Callable[[], None] | None = None
+
+
+def still_working() -> None:
+    """Tasks call this at every step, so that a slow unit is not taken for a hung one."""
+    if _report_alive is not None:
+        _report_alive()
+
+
+class LocalWorker:
+    def __init__(self, task: Task, runtime: Runtime, index: int) -> None:
+        self._task, self._runtime, self._gpu = task, runtime, gpu_of(index)
+        self._simulator: Simulator | None = None
+        self._scene: SceneFiles | None = None
+        self._open_file = lru_cache(maxsize=1)(EpisodeFile)
+        task.prepare(self._gpu)
+
+    def run(self, unit: Unit) -> bytes:
+        task = self._task
+        try:
+            if self._simulator is None:
+                self._simulator = open_simulator(
+                    self._runtime, task.protocol, task.sensors, self._gpu
+                )
+            if unit.scene != self._scene:
+                still_working()
+                self._simulator.load(unit.scene)
+                self._scene = unit.scene
+            return msgspec.json.encode(task.run(self._simulator, unit, self._open_file(unit.file)))
+        except SimulatorCrash:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        if self._simulator is not None:
+            self._simulator.close()
+        self._simulator = self._scene = None
+
+
+class WatchedWorker:
+    """A LocalWorker in a child process, which is replaced if it dies or falls silent."""
+
+    def __init__(self, task: Task, runtime: Runtime, index: int) -> None:
+        self._arguments = (task, runtime, index)
+        self._timeout = runtime.timeout
+        self._child: Child | None = None
+        self._units_done = 0
+        self._cancelled = False
+        self._lock = threading.Lock()
+
+    def run(self, unit: Unit) -> bytes:
+        try:
+            child = self._running_child()
+            child.connection.send(unit)
+            reply = None
+            while reply is None:
+                if not child.connection.poll(self._timeout):
+                    self.close()
+                    raise SimulatorCrash(f"A worker made no progress for {self._timeout:g} s.")
+                reply = child.connection.recv()
+        except (EOFError, ConnectionError):
+            raise SimulatorCrash(f"A worker ended with status {self.close()}.") from None
+        if isinstance(reply, Exception):
+            raise reply
+        self._units_done += 1
+        if self._units_done % _UNITS_PER_PROCESS == 0:
+            self.close()
+        return bytes(reply)
+
+    def _running_child(self) -> Child:
+        with self._lock:
+            if self._cancelled:
+                raise InterruptedError
+            if self._child is not None:
+                return self._child
+            child = self._child = Child(_serve, _ONE_THREAD)
+        child.connection.send(self._arguments)
+        # Imports and model loading can be slow on a shared file system, so they are not timed.
+        if (error := child.connection.recv()) is not None:
+            raise error
+        return child
+
+    def cancel(self) -> None:
+        """From another thread: make `run` fail now and from now on."""
+        with self._lock:
+            self._cancelled = True
+            if self._child is not None:
+                self._child.kill()
+
+    def close(self) -> int | None:
+        with self._lock:
+            child, self._child = self._child, None
+        return None if child is None else child.close()
+
+
+def _serve(connection: Connection) -> None:
+    global _report_alive
+    task, runtime, index = connection.recv()
+    sending, last_sent = threading.Lock(), time.monotonic()
+
+    def report_alive() -> None:
+        nonlocal last_sent
+        with sending:
+            if time.monotonic() - last_sent > min(1.0, runtime.timeout / 4):
+                last_sent = time.monotonic()
+                connection.send(None)
+
+    with suppress(EOFError, ConnectionError):
+        try:
+            worker = LocalWorker(task, runtime, index)
+        except Exception as error:
+            connection.send(portable(error))
+            return
+        connection.send(None)
+        _report_alive = report_alive
+        while True:
+            unit = connection.recv()
+            reply: bytes | Exception
+            try:
+                reply = worker.run(unit)
+            except Exception as error:
+                reply = portable(error)
+            connection.send(reply)

@@ -1,0 +1,1 @@
+"""From demonstrations to shards: replay, auxiliary targets, and the account of both."""

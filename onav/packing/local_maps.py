@@ -1,0 +1,75 @@
+"""The map target: what has been seen so far, around the agent and turned to its heading."""
+
+import math
+
+import numba
+import numpy as np
+
+from onav.shards.targets import MAP_CELL, MAP_SIZE
+from onav.task.projection import Projector
+from onav.task.protocol import Protocol
+
+_LOWEST_OBSTACLE = 0.15
+
+
+class LocalMapper:
+    def __init__(self, protocol: Protocol, gps: np.ndarray) -> None:
+        """`gps` [T, 2] is the whole path, which says how large the map must be."""
+        self._projector = Projector(protocol.camera)
+        self._obstacle_heights = (_LOWEST_OBSTACLE, protocol.body.height + 0.1)
+        self._corner = gps.min(axis=0) - MAP_SIZE * MAP_CELL
+        rows, columns = np.ceil(np.ptp(gps, axis=0) / MAP_CELL).astype(int) + 2 * MAP_SIZE
+        self._world = np.zeros((2, rows, columns), np.bool_)
+
+    def step(self, depth: np.ndarray, gps: np.ndarray, compass: float, tilt: float) -> np.ndarray:
+        """Add a frame, and return the local map as packed bits."""
+        depth = self._projector.thin(depth)
+        forward, right = (gps - self._corner).tolist()
+        points = self._projector.points(depth, (forward, right), compass, tilt)
+        _mark(self._world, points, depth, (forward, right), self._obstacle_heights)
+        return np.packbits(_crop(self._world, (forward, right), compass), axis=-1)
+
+
+@numba.njit(cache=True, nogil=True)
+def _mark(
+    world: np.ndarray,
+    points: np.ndarray,
+    depth: np.ndarray,
+    eye: tuple[float, float],
+    obstacle_heights: tuple[float, float],
+) -> None:
+    for column in range(points.shape[1]):
+        farthest, end = 0.0, points[0, column]
+        for row in range(points.shape[0]):
+            point = points[row, column]
+            if depth[row, column] <= 0 or point[2] > obstacle_heights[1]:
+                continue
+            if depth[row, column] < 1 and point[2] > obstacle_heights[0]:
+                _set(world[0], point[0], point[1])
+                _set(world[1], point[0], point[1])
+            reach = math.hypot(point[0] - eye[0], point[1] - eye[1])
+            if reach > farthest:
+                farthest, end = reach, point
+        for metres in np.arange(0.0, farthest, MAP_CELL / 2):
+            share = metres / farthest
+            _set(world[1], eye[0] + share * (end[0] - eye[0]), eye[1] + share * (end[1] - eye[1]))
+
+
+@numba.njit(cache=True, inline="always")
+def _set(layer: np.ndarray, forward: float, right: float) -> None:
+    row, column = math.floor(forward / MAP_CELL), math.floor(right / MAP_CELL)
+    if 0 <= row < layer.shape[0] and 0 <= column < layer.shape[1]:
+        layer[row, column] = True
+
+
+@numba.njit(cache=True, nogil=True)
+def _crop(world: np.ndarray, eye: tuple[float, float], compass: float) -> np.ndarray:
+    local = np.empty((2, MAP_SIZE, MAP_SIZE), np.bool_)
+    cos, sin = math.cos(compass), math.sin(compass)
+    for row in range(MAP_SIZE):
+        for column in range(MAP_SIZE):
+            ahead, aside = MAP_SIZE / 2 - row - 0.5, column + 0.5 - MAP_SIZE / 2
+            r = int(eye[0] / MAP_CELL + ahead * cos + aside * sin)
+            c = int(eye[1] / MAP_CELL + aside * cos - ahead * sin)
+            local[0, row, column], local[1, row, column] = world[0, r, c], world[1, r, c]
+    return local

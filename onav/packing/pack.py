@@ -1,0 +1,167 @@
+"""`onav pack`: replay demonstrations, encode what they saw, and write shards."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from onav.encoders.perception import Perception, device_of, reproducible_inference
+from onav.jobs.job import Job, claim_folder, identify_simulator
+from onav.jobs.runtime import Runtime
+from onav.jobs.units import Task, Unit, cut_into_units
+from onav.packing.account import ACCOUNT_FILE, Fate, draw_up, warn_about
+from onav.packing.encoding import encode_steps, sensors_for
+from onav.packing.replay import LeftOut, Replayed, Unusable, replay
+from onav.recipe import PackingRules, load_recipe
+from onav.shards.inputs import Inputs, Stream
+from onav.shards.manifest import MANIFEST_FILE, complete_dataset
+from onav.shards.sample import Sample, step_arrays
+from onav.shards.targets import target_streams
+from onav.shards.writer import WrittenShard, write_shard
+from onav.sim.interface import Simulator
+from onav.support.errors import OnavError
+from onav.support.files import write_json
+from onav.support.json_files import read_json
+from onav.task.episode import Episode
+from onav.task.episode_file import EpisodeFile
+from onav.task.protocol import load_protocol
+from onav.task.split import read_split
+
+DEFAULT_RECIPE = "tiny-transformer"
+DEMONSTRATIONS_PER_SHARD = 64
+
+
+class _Packed(msgspec.Struct):
+    shard: WrittenShard
+    fates: list[Fate]
+
+
+@dataclass
+class _Packing(Task):
+    inputs: Inputs
+    rules: PackingRules
+    targets: dict[str, Stream]
+    categories: list[str]
+    out: Path
+
+    def __post_init__(self) -> None:
+        self.protocol = self.inputs.protocol
+        self.sensors = sensors_for(self.inputs.streams, self.targets)
+
+    def prepare(self, gpu: int | None) -> None:
+        self._perception = Perception.stored(self.inputs, self.out).to(device_of(gpu))
+
+    def run(self, simulator: Simulator, unit: Unit, file: EpisodeFile) -> _Packed:
+        if "semantic" in self.sensors and not simulator.has_semantics:
+            raise OnavError(
+                f"The categories task needs semantic annotations, and {unit.scene.mesh} has none. "
+                "Install them, or set auxiliary.categories to 0."
+            )
+        fates = []
+
+        def samples() -> Iterator[Sample]:
+            for position in sorted(unit.positions + unit.crashed):
+                episode = file.episode(position, self.rules.source)
+                shown = episode.demonstration
+                read = len(shown.actions) + shown.steps_after_stop if shown else 0
+                fate = partial(Fate, episode.scene, episode.episode_id, read)
+                try:
+                    if position in unit.crashed:
+                        raise LeftOut("crashes the simulator")
+                    played = replay(simulator, episode, self.rules)
+                except LeftOut as reason:
+                    fates.append(fate(left_out=str(reason)))
+                    continue
+                except Unusable as error:
+                    raise OnavError(f"{file.name_episode(position)}: {error}.") from None
+                dropped = {reason: n for reason, n in played.dropped_steps.items() if n}
+                fates.append(fate(len(played.actions), dropped, None, played.success, played.drift))
+                yield self._sample(simulator, file, episode, played)
+
+        with reproducible_inference():
+            return _Packed(write_shard(self.out, unit.name, samples()), fates)
+
+    def _sample(
+        self, simulator: Simulator, file: EpisodeFile, episode: Episode, played: Replayed
+    ) -> Sample:
+        goals = file.scene_goals(episode.scene_id) if "semantic" in self.sensors else []
+        known = {goal.category: goal.object_ids for goal in (episode.goal, *goals)}
+        # Without the scene's table of goals, a category that is not named may still be there.
+        object_ids = [known.get(name, () if goals else None) for name in self.categories]
+        encoded = encode_steps(
+            lambda step: simulator.observe(played.poses[step], self.sensors),
+            played.gps,
+            played.compass,
+            [pose.tilt for pose in played.poses],
+            self._perception,
+            self.protocol,
+            self.targets,
+            object_ids,
+            overlap=simulator.runs_elsewhere,
+        )
+        arrays = step_arrays(played.actions, played.labels, played.gps, played.compass) | encoded
+        names = (episode.scene, episode.episode_id, episode.goal.category)
+        return Sample(*names, arrays, played.success, played.drift)
+
+
+def pack(
+    demos: str | Path,
+    scenes: str | Path,
+    out: str | Path,
+    *,
+    config: str | Path = DEFAULT_RECIPE,
+    overrides: Mapping[str, Any] | None = None,
+    protocol: str | Path | None = None,
+    limit: int | None = None,
+    runtime: Runtime = Runtime(),
+) -> dict[str, Any] | None:
+    """Pack demonstrations with a recipe's encoders, rules and auxiliary targets.
+
+    Returns the account of what was packed, or None while other parts are unfinished.
+    """
+    folder, recipe = Path(out), load_recipe(config, overrides)
+    rules, chosen_protocol = recipe.packing, load_protocol(protocol or recipe.protocol)
+    split = read_split(Path(demos), limit, rules.source)
+    if not any(episode.demonstration_steps for episode in split.episodes):
+        raise OnavError(
+            f"No episode in {demos} has a {rules.source}. Record demonstrations with `onav "
+            "record`, or set --packing.source to reference_replay or shortest_paths as fits."
+        )
+    units = cut_into_units(split, Path(scenes), DEMONSTRATIONS_PER_SHARD)
+    perception = Perception.pretrained(recipe.encoders, chosen_protocol.camera)
+    inputs = perception.describe(chosen_protocol, rules.blocked_steps == "drop")
+    targets = target_streams(recipe.auxiliary.active, inputs, len(split.goals))
+    task = _Packing(inputs, rules, targets, split.goals, folder)
+    made_by = {
+        "demonstrations": split.fingerprint,
+        "rules": rules,
+        "simulator": identify_simulator(runtime, task),
+    }
+    settings = {**made_by, "inputs": inputs, "targets": targets, "units": len(units)}
+    claim_folder(folder, settings, MANIFEST_FILE)
+    perception.save_weights(folder)
+    job = Job(folder, units, MANIFEST_FILE)
+
+    def complete() -> None:
+        shards, entries, fates = {}, [], []
+        for packed in job.results(_Packed):
+            shards.update(packed.shard.cards)
+            entries += packed.shard.entries
+            fates += packed.fates
+        account = draw_up(fates)
+        write_json(folder / ACCOUNT_FILE, account)
+        if not entries:
+            raise OnavError(
+                f"Every demonstration was left out: {account['left_out']}. The recipe's `packing` "
+                "settings decide that."
+            )
+        complete_dataset(folder, inputs, targets, split.goals, shards, entries, made_by)
+
+    if not job.run("pack", task, runtime, complete):
+        return None
+    account = read_json(folder / ACCOUNT_FILE, dict)
+    warn_about(account)
+    return account

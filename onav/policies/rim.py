@@ -1,0 +1,113 @@
+"""Recursive Implicit Maps (Chen et al., IROS 2023).
+
+A few map tokens stand for a grid around the start. At each step a transformer reads them with the
+step's token; its outputs are the next map and the features of the action.
+"""
+
+from functools import partial
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from onav.batching.batch import Steps
+from onav.policies.interface import Memory, Policy, Recall
+from onav.policies.layers import ApplyLinear, Block, attention, plain_linear
+from onav.policies.shared_weights import SharedWeights
+from onav.policies.spec import PolicySpec
+from onav.policies.stepping import TimeMajor
+from onav.policies.tokens import as_direction
+from onav.support.errors import OnavError
+from onav.support.settings import PositiveInt
+
+
+def _embed_point(width: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(2, width), nn.LayerNorm(width))
+
+
+class RIM(Policy):
+    answers_queries = True
+
+    def __init__(
+        self,
+        spec: PolicySpec,
+        *,
+        grid: PositiveInt = 3,
+        cell_tokens: Literal["shared", "learned"] = "shared",
+        cell_positions: bool = True,
+        pose_in_attention: bool = True,
+        layers: PositiveInt = 4,
+        heads: PositiveInt = 8,
+        feedforward: PositiveInt = 2048,
+        **options: Any,
+    ) -> None:
+        super().__init__(spec, **options)
+        if pose_in_attention and not cell_positions:
+            raise OnavError("policy.pose_in_attention needs policy.cell_positions.")
+        self.cell_count, self._heads, width = grid * grid, heads, self.width
+        self._compiled = False
+        self.cell_token = nn.Embedding(1 if cell_tokens == "shared" else self.cell_count, width)
+        self.cell_position = _embed_point(width) if cell_positions else None
+        self.first_map = nn.Sequential(nn.LayerNorm(width), nn.Dropout(self.dropout))
+        self.gps_position = _embed_point(width) if pose_in_attention else None
+        self.compass_position = _embed_point(width) if pose_in_attention else None
+        self.blocks = nn.ModuleList(
+            Block(width, heads, feedforward, self.dropout) for _ in range(layers)
+        )
+        line = torch.arange(grid) - (grid - 1) / 2
+        self.register_buffer("cell_places", torch.cartesian_prod(line, line), persistent=False)
+        # With a query as the last token: nothing else reads it, and it cannot read the step.
+        readable = torch.ones(self.cell_count + 2, self.cell_count + 2, dtype=torch.bool)
+        readable[:-1, -1] = readable[-1, -2] = False
+        self.register_buffer("readable_with_query", readable, persistent=False)
+
+    def _cell_positions(self) -> Tensor | None:
+        places = self.get_buffer("cell_places")
+        return None if self.cell_position is None else self.cell_position(places)  # [K, D]
+
+    def initial_memory(self, rows: int) -> Memory:
+        cells = self.cell_token.weight.expand(self.cell_count, -1)
+        if (positions := self._cell_positions()) is not None:
+            cells = cells + positions
+        return (self.first_map(cells.expand(rows, -1, -1)),)  # [B, K, D]
+
+    def read(
+        self, x: Tensor, position: Tensor | None, linear: ApplyLinear = plain_linear
+    ) -> Tensor:
+        """One step. `x` [B, K + 1 or 2, D] is the map, the step's token, and any query."""
+        mask = self.get_buffer("readable_with_query") if x.shape[1] > self.cell_count + 1 else None
+        dropout = self.dropout * self.training
+        attend = partial(attention, heads=self._heads, dropout=dropout, mask=mask)
+        for block in self.blocks:
+            x = block(x, attend, position, linear)
+        return x
+
+    def recall(self, tokens: Tensor, steps: Steps, memory: Memory) -> Recall:
+        order, queries = TimeMajor(steps.lengths, tokens.device), steps.queries
+        asked = [(tokens, steps.gps, steps.compass), *([queries] if queries else [])]
+        extras, gps, compass = (order.pack(torch.stack(p, dim=2)) for p in zip(*asked, strict=True))
+        poses, cell_positions = None, self._cell_positions()
+        if self.gps_position is not None and self.compass_position is not None:
+            poses = order.split(
+                self.gps_position(gps) + self.compass_position(as_direction(compass))
+            )
+
+        # The compiler schedules weight gradients itself, and cannot see through SharedWeights.
+        linear = plain_linear if self._compiled else SharedWeights()
+        cells, maps, replies = memory[0], [], []
+        for time, extra in enumerate(order.split(extras)):  # extra: [live, 1 or 2, D]
+            live, position = len(extra), None
+            if poses is not None and cell_positions is not None:
+                position = torch.cat([cell_positions.expand(live, -1, -1), poses[time]], dim=1)
+            x = self.read(torch.cat([cells[:live], extra], dim=1), position, linear)
+            cells, reply = x.split([self.cell_count, extra.shape[1]], dim=1)
+            maps.append(cells)
+            replies.append(reply)
+        features, *answers = order.unpack(torch.cat(replies)).unbind(2)
+        every_map = order.unpack(torch.cat(maps)) if steps.wants_cells else None
+        return Recall(features, (cells,), every_map, *answers)
+
+    def compile_for_training(self) -> None:
+        """The loop is bound by kernel launches, so the body that it repeats is compiled."""
+        self._compiled = True
+        self.read = torch.compile(self.read, dynamic=True)  # type: ignore[method-assign]

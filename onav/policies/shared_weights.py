@@ -1,0 +1,95 @@
+"""Linear layers that are applied at every step of a recurrence.
+
+Plain autograd would compute a weight-sized gradient at each step and add it to the last, which is
+bound by memory traffic and, in bf16, loses precision. Here steps are gathered into large products
+that add up in float32. The results are those of `plain_linear`.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+_ROWS_PER_PRODUCT = 1024
+
+
+class _Ledger:
+    """One layer's weights in the working precision, and its gradient so far."""
+
+    def __init__(self, weight: Tensor, bias: Tensor, dtype: torch.dtype) -> None:
+        self.weight, self.bias = weight.detach().to(dtype), bias.detach().to(dtype)
+        self._exact = weight.dtype
+        self._inputs: list[Tensor] = []
+        self._gradients: list[Tensor] = []
+        self._rows = 0
+        self._sums: tuple[Tensor, Tensor] | None = None
+
+    def note(self, x: Tensor, gradient: Tensor) -> None:
+        self._inputs.append(x)  # [rows, in]
+        self._gradients.append(gradient)  # [rows, out]
+        self._rows += len(x)
+        if self._rows >= _ROWS_PER_PRODUCT:
+            self._add_up()
+
+    def _add_up(self) -> None:
+        x, gradient = torch.cat(self._inputs), torch.cat(self._gradients)
+        self._inputs, self._gradients, self._rows = [], [], 0
+        weight, bias = (gradient.T @ x).to(self._exact), gradient.sum(0, dtype=self._exact)
+        self._sums = (
+            (weight.add_(self._sums[0]), bias + self._sums[1]) if self._sums else (weight, bias)
+        )
+
+    def close(self) -> tuple[Tensor | None, Tensor | None]:
+        if self._rows:
+            self._add_up()
+        sums, self._sums = self._sums, None
+        return sums or (None, None)
+
+
+class _Collect(torch.autograd.Function):
+    """Its output is a ticket that every step takes, so its backward runs after all of theirs."""
+
+    @staticmethod
+    def forward(ctx: Any, weight: Tensor, bias: Tensor, ledger: _Ledger) -> Tensor:
+        ctx.ledger = ledger
+        return weight.new_empty(0)
+
+    @staticmethod
+    def backward(ctx: Any, *_: Tensor) -> tuple[Tensor | None, ...]:
+        return *ctx.ledger.close(), None
+
+
+class _Step(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, ticket: Tensor, ledger: _Ledger) -> Tensor:
+        ctx.ledger = ledger
+        ctx.save_for_backward(x)
+        return F.linear(x, ledger.weight, ledger.bias)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        (x,), gradient = ctx.saved_tensors, gradients[0].flatten(0, -2)
+        ctx.ledger.note(x.flatten(0, -2), gradient)
+        return (gradient @ ctx.ledger.weight).view(x.shape), None, None
+
+
+class SharedWeights:
+    """An `ApplyLinear` for one pass through a recurrence."""
+
+    def __init__(self) -> None:
+        self._opened: dict[int, tuple[Tensor, _Ledger]] = {}
+
+    def __call__(self, layer: nn.Linear, x: Tensor) -> Tensor:
+        return self.linear(x, layer.weight, layer.bias)
+
+    def linear(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        if not torch.is_grad_enabled():
+            return F.linear(x, weight, bias)
+        if id(weight) not in self._opened:
+            device = x.device.type
+            mixed = torch.is_autocast_enabled(device)
+            ledger = _Ledger(weight, bias, torch.get_autocast_dtype(device) if mixed else x.dtype)
+            self._opened[id(weight)] = (_Collect.apply(weight, bias, ledger), ledger)
+        ticket, ledger = self._opened[id(weight)]
+        return _Step.apply(x.to(ledger.weight.dtype), ticket, ledger)

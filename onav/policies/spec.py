@@ -1,0 +1,14 @@
+"""What a policy takes from its data, as opposed to its recipe."""
+
+import msgspec
+
+from onav.shards.inputs import Stream
+from onav.task.sensors import Sensor
+
+
+class PolicySpec(msgspec.Struct, frozen=True):
+    streams: dict[Sensor, Stream]
+    goals: tuple[str, ...]
+    max_steps: int
+    goal_vector_size: int | None = None
+    """Set when goals are given vectors and not learned embeddings."""

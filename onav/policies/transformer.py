@@ -1,0 +1,63 @@
+"""A causal transformer over an episode's steps."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from onav.batching.batch import Steps
+from onav.policies.interface import Memory, Policy, Recall
+from onav.policies.layers import Block, attention, merge_heads, split_heads
+from onav.policies.spec import PolicySpec
+from onav.support.settings import PositiveInt
+
+
+class Transformer(Policy):
+    """Its memory is a key-value cache as long as the protocol's step limit, so it never rolls."""
+
+    recurrent = False
+
+    def __init__(
+        self,
+        spec: PolicySpec,
+        *,
+        layers: PositiveInt = 4,
+        heads: PositiveInt = 8,
+        feedforward: PositiveInt = 2048,
+        **options: Any,
+    ) -> None:
+        super().__init__(spec, **options)
+        self._heads = heads
+        self.blocks = nn.ModuleList(
+            Block(self.width, heads, feedforward, self.dropout) for _ in range(layers)
+        )
+
+    def initial_memory(self, rows: int) -> Memory:
+        shape = (rows, self._heads, self.spec.max_steps, self.width // self._heads)
+        like = next(self.parameters())
+        return tuple(like.new_zeros(shape) for _ in range(2 * len(self.blocks)))
+
+    def recall(self, tokens: Tensor, steps: Steps, memory: Memory) -> Recall:
+        x = steps.pack(tokens)  # [N, D]: only attention needs to know about padding.
+        for layer, block in enumerate(self.blocks):
+            cache = memory[2 * layer : 2 * layer + 2]
+            x = block(x, partial(self._through_cache if cache else self._causal, steps, *cache))
+        return Recall(steps.unpack(x), memory)
+
+    def _causal(self, steps: Steps, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        query, key, value = map(steps.unpack, (query, key, value))
+        dropout = self.dropout * self.training
+        return steps.pack(attention(query, key, value, self._heads, dropout, causal=True))
+
+    def _through_cache(
+        self, steps: Steps, keys: Tensor, values: Tensor, query: Tensor, key: Tensor, value: Tensor
+    ) -> Tensor:
+        """Writes in place at each step's index. Later slots, whatever they hold, are masked."""
+        query, key, value = (split_heads(steps.unpack(x), self._heads) for x in (query, key, value))
+        index = steps.index[:, None, :, None]  # [B, 1, T, 1]
+        keys.scatter_(2, index.expand_as(key), key)
+        values.scatter_(2, index.expand_as(value), value)
+        visible = torch.arange(keys.shape[2], device=keys.device) <= index  # [B, 1, T, max_steps]
+        return steps.pack(merge_heads(F.scaled_dot_product_attention(query, keys, values, visible)))

@@ -1,0 +1,1 @@
+"""Evaluations side by side: tables for the terminal and for papers, and a page."""

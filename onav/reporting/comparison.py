@@ -1,0 +1,112 @@
+"""Which evaluations may be pooled, and which may be compared."""
+
+import os
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+
+from onav.evaluation import results as stored
+from onav.evaluation.results import EpisodeResult, Estimate, Summary
+from onav.evaluation.statistics import mean_of
+from onav.evaluation.summary import estimate
+from onav.support.errors import OnavError, log
+from onav.support.fingerprints import fingerprint
+from onav.support.json_files import read_json_lines, read_versioned
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    folder: Path
+    name: str
+    summary: Summary
+    results: list[EpisodeResult]
+
+
+@dataclass(frozen=True)
+class Row:
+    """Evaluations that differ only in a seed."""
+
+    evaluations: list[Evaluation]
+
+    @property
+    def name(self) -> str:
+        names = [evaluation.name for evaluation in self.evaluations]
+        if len(names) == 1:
+            return names[0]
+        head = os.path.commonprefix(names)
+        tail = os.path.commonprefix([name[len(head) :][::-1] for name in names])[::-1]
+        return f"{head}*{tail}" if head or tail else ", ".join(names)
+
+    @property
+    def summary(self) -> Summary:
+        return self.evaluations[0].summary
+
+    @property
+    def scenes(self) -> list[str]:
+        return [result.scene for result in self.evaluations[0].results]
+
+    def per_episode(self, metric: str) -> list[float]:
+        """A score for each episode, averaged over the seeds."""
+        scores = [[getattr(r, metric) or 0.0 for r in each.results] for each in self.evaluations]
+        return list(np.mean(scores, axis=0).tolist())
+
+    def estimate(self, metric: str) -> Estimate:
+        return estimate(metric, self.per_episode(metric), self.scenes)
+
+    def spread(self, metric: str) -> float | None:
+        """The standard deviation between the seeds."""
+        means = [each.summary.all.metrics[metric].mean or 0.0 for each in self.evaluations]
+        return statistics.stdev(means) if len(means) > 1 else None
+
+    def minus(self, other: "Row", metric: str) -> Estimate:
+        differences = np.subtract(self.per_episode(metric), other.per_episode(metric))
+        return mean_of(differences.tolist(), self.scenes, (-1, 1))
+
+
+def _read(folder: Path, name: str) -> Evaluation:
+    if not (folder / stored.SUMMARY_FILE).is_file():
+        unfinished = (folder / "job.json").exists()
+        cure = "Run its `onav eval` again to finish it" if unfinished else "Check the path"
+        raise OnavError(f"{folder} holds no finished evaluation. {cure}.")
+    summary = read_versioned(folder / stored.SUMMARY_FILE, Summary, stored.FORMAT, stored.VERSION)
+    results = read_json_lines(folder / stored.EPISODES_FILE, EpisodeResult)
+    if len(results) != summary.episodes:
+        raise OnavError(
+            f"{folder / stored.EPISODES_FILE} has {len(results)} lines for {summary.episodes} episodes."
+        )
+    return Evaluation(folder, name, summary, results)
+
+
+def read_rows(folders: Sequence[Path]) -> list[Row]:
+    if not folders:
+        raise OnavError("Name at least one evaluation folder.")
+    absolute = [Path(os.path.abspath(folder)) for folder in folders]
+    root = os.path.commonpath([folder.parent for folder in absolute])
+    groups: dict[str, dict[object, Evaluation]] = defaultdict(dict)
+    for folder, whole in zip(folders, absolute, strict=True):
+        evaluation = _read(folder, str(whole.relative_to(root)))
+        summary = evaluation.summary
+        conditions = {**summary.fingerprints, "policy": summary.policy.family}
+        group = groups[fingerprint((conditions, summary.heuristics))]
+        # A greedy policy acts the same whatever the evaluation's seed.
+        is_greedy = summary.heuristics is not None and not summary.heuristics.sample
+        first = group.setdefault(
+            (summary.policy.fingerprint, is_greedy or str(summary.seed)), evaluation
+        )
+        if first is not evaluation:
+            log.warning(f"{folder} repeats {first.folder}, and is counted once.")
+    return [Row(list(group.values())) for group in groups.values()]
+
+
+def comparable_pairs(rows: Sequence[Row]) -> list[tuple[Row, Row]]:
+    """(later, earlier) for the rows that played the same episodes."""
+
+    def played(row: Row) -> list[str]:
+        return [result.identity for result in row.evaluations[0].results]
+
+    return [(b, a) for a, b in combinations(rows, 2) if played(a) == played(b)]

@@ -1,0 +1,1 @@
+"""The stored dataset: WebDataset shards, an index and a manifest. See docs/formats.md."""

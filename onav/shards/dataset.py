@@ -1,0 +1,103 @@
+"""Reading a packed dataset."""
+
+import io
+import math
+import tarfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from onav.shards.manifest import (
+    FORMAT,
+    INDEX_FILE,
+    MANIFEST_FILE,
+    VERSION,
+    Entry,
+    Manifest,
+    fingerprint_of,
+)
+from onav.support.errors import OnavError
+from onav.support.files import inside
+from onav.support.fingerprints import file_sha256
+from onav.support.json_files import check_versioned, read_json, read_json_lines
+from onav.task.actions import Action
+
+_NPY_HEADER_BYTES = 1024
+_CURE = "Copy the dataset again, or pack it again."
+
+
+class Dataset:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        path = folder / MANIFEST_FILE
+        if not path.is_file():
+            raise OnavError(
+                f"{folder} is not completely packed. Run the same command again, with all its parts."
+                if (folder / "job.json").exists()
+                else f"There is no packed dataset at {folder}. Make one with `onav pack`."
+            )
+        content = read_json(path, dict)
+        self.manifest = check_versioned(content, Manifest, FORMAT, VERSION, path)
+        self.shard_paths = {name: inside(folder, name, path) for name in self.manifest.shards}
+        if fingerprint_of(content) != self.manifest.fingerprint:
+            raise OnavError(f"{path} was altered after packing. {_CURE}")
+        index = folder / INDEX_FILE
+        if not index.is_file() or file_sha256(index) != self.manifest.index_sha256:
+            raise OnavError(f"{index} is missing or altered. {_CURE}")
+        self.entries = read_json_lines(index, Entry)
+        for entry in self.entries:
+            card = self.manifest.shards.get(entry.shard)
+            if card is None or entry.offset + entry.size > card.size:
+                raise OnavError(f"{index}: sample {entry.key} lies in no shard of the manifest.")
+        if not self.entries:
+            raise OnavError(f"{folder} holds no demonstrations.")
+
+    def read(self, entry: Entry) -> dict[str, np.ndarray]:
+        """A sample's arrays, checked against its CRC. They are read-only views of one buffer."""
+        path = self.shard_paths[entry.shard]
+        try:
+            with path.open("rb") as stream:
+                stream.seek(entry.offset)
+                data = stream.read(entry.size)
+        except FileNotFoundError:
+            raise OnavError(f"The shard {path} is missing. {_CURE}") from None
+        try:
+            if len(data) != entry.size or zlib.crc32(data) != entry.crc32:
+                raise ValueError("it is cut short" if len(data) < entry.size else "wrong checksum")
+            arrays = _decode(data)
+            self._check(arrays, entry.steps)
+        except (ValueError, tarfile.TarError) as error:
+            raise OnavError(
+                f"The shard {path} is damaged at sample {entry.key} ({error}). "
+                f"`onav verify` lists all damage. {_CURE}"
+            ) from None
+        return arrays
+
+    def _check(self, arrays: dict[str, np.ndarray], steps: int) -> None:
+        declared = {**self.manifest.inputs.streams, **self.manifest.targets}
+        shapes = {"actions": (), "labels": (), "gps": (2,), "compass": ()}
+        for name, shape in (shapes | {k: stream.shape for k, stream in declared.items()}).items():
+            if name not in arrays or arrays[name].shape != (steps, *shape):
+                raise ValueError(f"{name} does not have the shape {(steps, *shape)}")
+        for name in ("actions", "labels"):
+            if arrays[name].min() < 0 or arrays[name].max() >= len(Action):
+                raise ValueError(f"{name} holds an unknown action")
+
+
+def _decode(data: bytes) -> dict[str, np.ndarray]:
+    """What webdataset would decode, without its three copies of every byte."""
+    arrays = {}
+    with tarfile.TarFile(fileobj=io.BytesIO(data)) as tar:
+        for member in tar:
+            if not member.name.endswith(".npy"):
+                continue
+            start = member.offset_data
+            header = io.BytesIO(data[start : start + _NPY_HEADER_BYTES])
+            np.lib.format.read_magic(header)
+            shape, transposed, dtype = np.lib.format.read_array_header_1_0(header)
+            if transposed or dtype.kind not in "uif":
+                raise ValueError(f"{member.name} is not a plain array of numbers")
+            flat = np.frombuffer(data, dtype, math.prod(shape), start + header.tell())
+            arrays[member.name.split(".")[1]] = flat.reshape(shape)
+    return arrays

@@ -1,0 +1,72 @@
+"""What a policy is fed and how that was made. Datasets and policies both carry this record."""
+
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from onav.support.components import Component
+from onav.support.errors import OnavError, log
+from onav.support.files import copy_file, inside
+from onav.support.fingerprints import list_differences
+from onav.support.settings import PositiveInt
+from onav.task.protocol import Protocol
+from onav.task.sensors import Sensor
+
+
+class Stream(msgspec.Struct, frozen=True):
+    """The type and shape of one step of an array."""
+
+    dtype: Literal["uint8", "float16"]
+    shape: tuple[PositiveInt, ...]
+
+    @property
+    def is_frames(self) -> bool:
+        return len(self.shape) == 3
+
+
+class EncoderCard(msgspec.Struct, frozen=True):
+    options: Component
+    weights: str | None = None
+    """A digest that also names the file under encoders/. None if the encoder has no weights."""
+
+
+class Inputs(msgspec.Struct, frozen=True):
+    protocol: Protocol
+    streams: dict[Sensor, Stream]
+    encoders: dict[Sensor, EncoderCard]
+    """A stream whose encoder is unknown, as after some imports, has no entry."""
+    blocked_steps_removed: bool
+    assumed: bool = False
+    """Whether the protocol and encoders were supplied afterwards, and not recorded."""
+
+
+def weights_path(folder: Path, card: EncoderCard) -> Path:
+    return inside(folder, f"encoders/{card.weights}.safetensors", folder)
+
+
+def copy_encoder_weights(inputs: Inputs, source: Path, target: Path) -> None:
+    for card in inputs.encoders.values():
+        if card.weights and not weights_path(target, card).exists():
+            if not weights_path(source, card).is_file():
+                raise OnavError(f"{weights_path(source, card)} is missing. Copy it again.")
+            copy_file(weights_path(source, card), weights_path(target, card))
+
+
+def require_same_inputs(first: Inputs, second: Inputs, names: tuple[object, object]) -> None:
+    """Refuse features that do not mean the same, even when their sizes agree."""
+    labels = [f"in {name}" for name in names]
+    known = first.encoders.keys() & second.encoders.keys()
+    meanings = [
+        {"camera": each.protocol.camera, "encoders": {name: each.encoders[name] for name in known}}
+        for each in (first, second)
+    ]
+    sizes = list_differences({"streams": first.streams}, {"streams": second.streams}, *labels)
+    changes = list_differences(*meanings, *labels)
+    if sizes or changes:
+        raise OnavError(
+            f"{names[0]} and {names[1]} were made with different encoders or cameras. "
+            f"Pack with one recipe and protocol for both.{changes}{sizes}"
+        )
+    if first.encoders.keys() != second.encoders.keys():
+        log.warning(f"Cannot tell whether {names[0]} and {names[1]} share their encoders.")

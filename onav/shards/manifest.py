@@ -1,0 +1,81 @@
+"""The manifest and the index, which describe a dataset without opening a shard."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from onav.shards.inputs import Inputs, Stream
+from onav.support.files import write_json, write_json_lines
+from onav.support.fingerprints import file_sha256, fingerprint
+from onav.support.settings import Count
+from onav.task.episode_file import MAX_DEMONSTRATION_STEPS
+
+FORMAT: Literal["onav-dataset"] = "onav-dataset"
+VERSION = 1
+MANIFEST_FILE = "manifest.json"
+INDEX_FILE = "index.jsonl"
+
+
+class Entry(msgspec.Struct, frozen=True, gc=False):
+    """A line of the index: one demonstration."""
+
+    key: str
+    shard: str
+    offset: Count
+    size: Count
+    crc32: int
+    steps: Annotated[int, msgspec.Meta(ge=1, le=MAX_DEMONSTRATION_STEPS)]
+    scene: str
+    episode_id: str
+    goal: str
+    label_counts: tuple[int, int, int, int, int, int]
+    inflections: int
+    success: bool | None = None
+    drift: float | None = None
+
+
+class ShardCard(msgspec.Struct, frozen=True):
+    size: Count
+    sha256: str
+
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    format: str = FORMAT
+    version: int = VERSION
+    inputs: Inputs
+    targets: dict[str, Stream]
+    categories: list[str]
+    """The columns of target_categories."""
+    shards: dict[str, ShardCard]
+    index_sha256: str
+    made_by: dict[str, Any]
+    fingerprint: str = ""
+
+
+def fingerprint_of(stored_manifest: dict[str, Any]) -> str:
+    """Of the file's content, so that fields added by later releases do not change it."""
+    return fingerprint({**stored_manifest, "fingerprint": ""})
+
+
+def complete_dataset(
+    folder: Path,
+    inputs: Inputs,
+    targets: dict[str, Stream],
+    categories: list[str],
+    shards: dict[str, ShardCard],
+    entries: list[Entry],
+    made_by: dict[str, Any],
+) -> None:
+    """Write the index and then the manifest, which makes the folder a dataset."""
+    write_json_lines(folder / INDEX_FILE, entries)
+    manifest = Manifest(
+        inputs=inputs,
+        targets=targets,
+        categories=categories,
+        shards=shards,
+        index_sha256=file_sha256(folder / INDEX_FILE),
+        made_by=made_by,
+    )
+    content = msgspec.to_builtins(manifest)
+    write_json(folder / MANIFEST_FILE, {**content, "fingerprint": fingerprint_of(content)})

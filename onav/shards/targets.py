@@ -1,0 +1,32 @@
+"""The stored targets of the auxiliary tasks."""
+
+from collections.abc import Collection
+
+from onav.shards.inputs import Inputs, Stream
+from onav.support.errors import OnavError
+
+MAP_SIZE = 48
+MAP_CELL = 0.25
+THUMBNAIL = (6, 8, 3)
+
+
+def view_array(inputs: Inputs) -> str:
+    """What the view task predicts: frozen RGB features, or else a thumbnail of the frame."""
+    if "rgb" not in inputs.streams:
+        raise OnavError("The auxiliary view task needs an rgb encoder.")
+    return "target_view" if inputs.streams["rgb"].is_frames else "rgb"
+
+
+def array_of(task: str, inputs: Inputs) -> str:
+    return view_array(inputs) if task == "view" else f"target_{task}"
+
+
+def target_streams(tasks: Collection[str], inputs: Inputs, categories: int) -> dict[str, Stream]:
+    """The arrays that packing must add for `tasks`."""
+    possible = {
+        "target_view": Stream("float16", THUMBNAIL),
+        "target_map": Stream("uint8", (2, MAP_SIZE, MAP_SIZE // 8)),
+        "target_categories": Stream("float16", (categories,)),
+    }
+    needed = {array_of(task, inputs) for task in tasks}
+    return {name: stream for name, stream in possible.items() if name in needed}

@@ -1,0 +1,86 @@
+"""Writing one shard."""
+
+import hashlib
+import zlib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import IO
+
+import msgspec
+import numpy as np
+import webdataset
+
+from onav.shards.manifest import Entry, ShardCard
+from onav.shards.sample import Sample, inflections
+from onav.support.files import atomic_file
+from onav.task.actions import Action
+
+
+class WrittenShard(msgspec.Struct):
+    cards: dict[str, ShardCard]
+    """Empty if there was no sample to write."""
+    entries: list[Entry]
+
+
+class _Checksums:
+    """A file that keeps checksums of what passes through, so nothing is read back."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = stream
+        self.sha256 = hashlib.sha256()
+        self.crc32 = 0
+        self.size = 0
+
+    def write(self, data: bytes) -> None:
+        self._stream.write(data)
+        self.sha256.update(data)
+        self.crc32 = zlib.crc32(data, self.crc32)
+        self.size += len(data)
+
+    def tell(self) -> int:
+        return self.size
+
+
+class _TarWriter(webdataset.TarWriter):
+    @staticmethod
+    def tarmode(fileobj: object, compress: object = None) -> str:
+        """The default stream mode holds back part of each sample, which would blur checksums."""
+        return "w"
+
+
+def write_shard(folder: Path, number: str, samples: Iterable[Sample]) -> WrittenShard:
+    name = f"shards/{number}.tar"
+    entries: list[Entry] = []
+    with atomic_file(folder / name) as stream:
+        checked = _Checksums(stream)
+        with _TarWriter(checked, mtime=0, user="onav", group="onav") as tar:
+            for sample in samples:
+                # WebDataset ends a key at its first dot, so no name of the user's goes into it.
+                key, offset, checked.crc32 = f"{number}-{len(entries):05d}", checked.size, 0
+                about = {
+                    "scene": sample.scene,
+                    "episode_id": sample.episode_id,
+                    "goal": sample.goal,
+                }
+                arrays = {f"{k}.npy": np.ascontiguousarray(v) for k, v in sample.arrays.items()}
+                tar.write({"__key__": key, "json": about, **arrays})
+                actions, labels = sample.arrays["actions"], sample.arrays["labels"]
+                entries.append(
+                    Entry(
+                        key=key,
+                        shard=name,
+                        offset=offset,
+                        size=checked.size - offset,
+                        crc32=checked.crc32,
+                        steps=len(actions),
+                        label_counts=tuple(np.bincount(labels, minlength=len(Action)).tolist()),
+                        inflections=int(inflections(actions, labels).sum()),
+                        success=sample.success,
+                        drift=sample.drift,
+                        **about,
+                    )
+                )
+    if not entries:
+        (folder / name).unlink()
+        return WrittenShard({}, [])
+    return WrittenShard({name: ShardCard(checked.size, checked.sha256.hexdigest())}, entries)

@@ -1,0 +1,1 @@
+"""Simulators: one interface, with Habitat and the built-in renderer behind it."""

@@ -1,0 +1,1 @@
+"""A small CPU simulator for flat, vertex-coloured houses."""

@@ -1,0 +1,157 @@
+"""A z-buffer rasteriser.
+
+A pixel's ray lies inside a triangle when it is on the inner side of the three planes through the
+eye and each edge. That test is linear along a row, and needs no clipping at the near plane.
+"""
+
+import math
+
+import numba
+import numpy as np
+
+_NEAR = 0.01
+_BLOCK = 12
+"""Triangles that are culled together: a box's worth."""
+
+
+def block_spheres(triangles: np.ndarray) -> np.ndarray:
+    """[blocks, 4]: the centre and radius of each run of consecutive triangles."""
+    starts = np.arange(0, len(triangles), _BLOCK)
+    lower = np.minimum.reduceat(triangles.min(axis=1), starts)
+    upper = np.maximum.reduceat(triangles.max(axis=1), starts)
+    return np.column_stack([(lower + upper) / 2, np.linalg.norm(upper - lower, axis=1) / 2])
+
+
+@numba.njit(cache=True, nogil=True, error_model="numpy")
+def rasterise(
+    triangles: np.ndarray,
+    colours: np.ndarray,
+    instances: np.ndarray,
+    spheres: np.ndarray,
+    eye: tuple[float, float, float],
+    yaw: float,
+    tilt: float,
+    focal: float,
+    width: int,
+    height: int,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """RGB [H, W, 3], depth [H, W] and instance ids [H, W]."""
+    sin, cos, rise, level = math.sin(yaw), math.cos(yaw), math.sin(tilt), math.cos(tilt)
+    right, down = (cos, 0.0, -sin), (-sin * rise, -level, -cos * rise)
+    ahead = (-sin * level, rise, -cos * level)
+    half_width, half_height = width / 2, height / 2
+    slant_x, slant_y = math.hypot(focal, half_width), math.hypot(focal, half_height)
+
+    nearness = np.zeros((height, width), np.float32)  # 1 / depth
+    winner = np.full((height, width), -1, np.int32)
+    # Each corner's weight over depth, as a * column + b * row + c.
+    weights = np.empty((len(triangles), 3, 3))
+    corners = np.empty((3, 3))  # column * depth, row * depth, depth
+
+    for block in range(len(spheres)):
+        offset = _minus(spheres[block], eye)
+        radius, depth = spheres[block, 3], _dot(offset, ahead)
+        if (
+            focal * abs(_dot(offset, right)) - half_width * depth > radius * slant_x
+            or focal * abs(_dot(offset, down)) - half_height * depth > radius * slant_y
+        ):
+            continue
+        for index in range(block * _BLOCK, min(len(triangles), (block + 1) * _BLOCK)):
+            for corner in range(3):
+                offset = _minus(triangles[index, corner], eye)
+                depth = _dot(offset, ahead)
+                corners[corner, 0] = focal * _dot(offset, right) + (half_width - 0.5) * depth
+                corners[corner, 1] = focal * _dot(offset, down) + (half_height - 0.5) * depth
+                corners[corner, 2] = depth
+            _draw(index, corners, weights, nearness, winner)
+    return _shade(colours, instances, weights, nearness, winner)
+
+
+@numba.njit(cache=True, inline="always")
+def _minus(point: np.ndarray, eye: tuple[float, float, float]) -> tuple[float, float, float]:
+    return point[0] - eye[0], point[1] - eye[1], point[2] - eye[2]
+
+
+@numba.njit(cache=True, inline="always")
+def _dot(a: tuple[float, float, float], b: tuple[float, float, float]) -> float:
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+
+
+@numba.njit(cache=True, inline="always", error_model="numpy")
+def _draw(
+    index: int, corners: np.ndarray, weights: np.ndarray, nearness: np.ndarray, winner: np.ndarray
+) -> None:
+    height, width = nearness.shape
+    z0, z1, z2 = corners[0, 2], corners[1, 2], corners[2, 2]
+    if max(z0, z1, z2) < _NEAR:
+        return
+    for i in range(3):
+        j, k = (i + 1) % 3, (i + 2) % 3
+        weights[index, i, 0] = corners[j, 1] * corners[k, 2] - corners[j, 2] * corners[k, 1]
+        weights[index, i, 1] = corners[j, 2] * corners[k, 0] - corners[j, 0] * corners[k, 2]
+        weights[index, i, 2] = corners[j, 0] * corners[k, 1] - corners[j, 1] * corners[k, 0]
+    volume = z0 * weights[index, 0, 2] + z1 * weights[index, 1, 2] + z2 * weights[index, 2, 2]
+    if volume > -1e-12:  # Seen from behind, or edge-on.
+        return
+    top, bottom = 0.0, height - 1.0
+    if min(z0, z1, z2) > _NEAR:
+        y0, y1, y2 = corners[0, 1] / z0, corners[1, 1] / z1, corners[2, 1] / z2
+        top, bottom = max(top, min(y0, y1, y2)), min(bottom, max(y0, y1, y2))
+    if math.ceil(top) > bottom:
+        return
+    scale = 1 / volume
+    for i in range(3):
+        for j in range(3):
+            weights[index, i, j] *= scale
+    slope = weights[index, 0, 0] + weights[index, 1, 0] + weights[index, 2, 0]
+    for row in range(math.ceil(top), math.floor(bottom) + 1):
+        first, last, base = 0.0, width - 1.0, 0.0
+        for i in range(3):
+            a, rest = weights[index, i, 0], weights[index, i, 1] * row + weights[index, i, 2]
+            base += rest
+            if a > 0:
+                first = max(first, -rest / a - 1e-7)
+            elif a < 0:
+                last = min(last, -rest / a + 1e-7)
+            elif rest < 0:
+                last = -1.0
+        if first > last:
+            continue
+        for column in range(math.ceil(first), math.floor(last) + 1):
+            near = np.float32(slope * column + base)
+            if nearness[row, column] < near < 1 / _NEAR:
+                nearness[row, column] = near
+                winner[row, column] = index
+
+
+@numba.njit(cache=True, nogil=True, error_model="numpy")
+def _shade(
+    colours: np.ndarray,
+    instances: np.ndarray,
+    weights: np.ndarray,
+    nearness: np.ndarray,
+    winner: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    height, width = nearness.shape
+    rgb = np.zeros((height, width, 3), np.uint8)
+    depth = np.zeros((height, width), np.float32)
+    semantic = np.zeros((height, width), np.int32)
+    for row in range(height):
+        for column in range(width):
+            i = winner[row, column]
+            if i < 0:
+                continue
+            metres = 1 / nearness[row, column]
+            depth[row, column], semantic[row, column] = metres, instances[i]
+            second = metres * (
+                weights[i, 1, 0] * column + weights[i, 1, 1] * row + weights[i, 1, 2]
+            )
+            third = metres * (weights[i, 2, 0] * column + weights[i, 2, 1] * row + weights[i, 2, 2])
+            for channel in range(3):
+                rgb[row, column, channel] = np.int32(
+                    (1 - second - third) * colours[i, 0, channel]
+                    + second * colours[i, 1, channel]
+                    + third * colours[i, 2, channel]
+                    + 0.5
+                )
+    return rgb, depth, semantic

@@ -1,0 +1,81 @@
+"""The built-in back end."""
+
+import math
+from collections.abc import Collection
+
+import numpy as np
+
+from onav.sim.builtin.mesh import read_mesh, unsupported
+from onav.sim.builtin.navigation import Navigation
+from onav.sim.builtin.raster import block_spheres, rasterise
+from onav.sim.builtin.walkable import NotFlat, find_walkable
+from onav.sim.interface import PLAN_CELL, FloorPlan, Simulator, SimulatorCard
+from onav.task.actions import Action
+from onav.task.pose import Pose, Vector
+from onav.task.scenes import SceneFiles
+from onav.task.sensors import Frames, Sensor
+
+_BEHAVIOUR_VERSION = "1"
+"""Goes up when a change could alter results."""
+
+_COLLISION_SLACK = 1e-5  # Habitat's, in square metres.
+
+
+class BuiltinSimulator(Simulator):
+    def card(self) -> SimulatorCard:
+        return SimulatorCard("builtin", _BEHAVIOUR_VERSION)
+
+    def load(self, scene: SceneFiles) -> None:
+        self._mesh = read_mesh(scene.mesh)
+        try:
+            self._walkable = find_walkable(self._mesh.triangles, self.protocol.body)
+        except NotFlat as reason:
+            raise unsupported(scene.mesh, str(reason)) from None
+        self._navigation = Navigation(self._walkable.area)
+        self._spheres = block_spheres(self._mesh.triangles)
+        self._waypoints_by_goal: dict[bytes, np.ndarray] = {}
+        self._waypoints_by_slot: dict[int, np.ndarray] = {}
+        self.has_semantics = bool(self._mesh.instances.any())
+
+    def _render(self, pose: Pose, sensors: Collection[Sensor]) -> Frames:
+        camera = self.protocol.camera
+        x, y, z = pose.position
+        rgb, depth, semantic = rasterise(
+            *self._mesh,
+            self._spheres,
+            (x, y + camera.elevation, z),
+            pose.yaw,
+            pose.tilt,
+            camera.focal_length,
+            camera.width,
+            camera.height,
+        )
+        frames = {"rgb": rgb, "depth": depth, "semantic": semantic}
+        return {sensor: frames[sensor] for sensor in sensors}
+
+    def set_goal(self, slot: int, view_points: np.ndarray) -> None:
+        key = view_points.tobytes()
+        if key not in self._waypoints_by_goal:
+            targets = view_points[:, ::2].astype(np.float64)
+            self._waypoints_by_goal[key] = self._navigation.waypoints(targets)
+        self._waypoints_by_slot[slot] = self._waypoints_by_goal[key]
+
+    def distance(self, slot: int, position: Vector) -> float:
+        return self._navigation.distance(self._waypoints_by_slot[slot], (position[0], position[2]))
+
+    def floor_plan(self, height: float) -> FloorPlan:
+        left, top, right, bottom = self._walkable.area.bounds
+        cells = np.meshgrid(np.arange(left, right, PLAN_CELL), np.arange(top, bottom, PLAN_CELL))
+        centres = np.stack(cells, axis=-1) + PLAN_CELL / 2
+        return FloorPlan(self._navigation.contains(centres), (left, top))
+
+    def _move_body(self, pose: Pose, action: Action) -> tuple[Pose, bool]:
+        yaw, stride = pose.yaw, self.protocol.forward_step
+        if action != Action.MOVE_FORWARD:
+            turn = math.radians(self.protocol.turn_degrees)
+            return pose.facing(yaw + turn if action == Action.TURN_LEFT else yaw - turn), False
+        start = (pose.position[0], pose.position[2])
+        wanted = (start[0] - stride * math.sin(yaw), start[1] - stride * math.cos(yaw))
+        x, z = self._navigation.step(start, wanted, self.protocol.sliding)
+        collided = math.dist(start, (x, z)) ** 2 + _COLLISION_SLACK < stride**2
+        return pose._replace(position=(x, self._walkable.height, z)), collided

@@ -1,0 +1,94 @@
+"""The floor that a body can stand on, derived by the same steps and sizes as Habitat's navmesh."""
+
+import math
+from typing import NamedTuple
+
+import numba
+import numpy as np
+import shapely
+from scipy import ndimage
+
+from onav.task.protocol import Body
+
+_CELL = 0.05
+_SMALLEST_ISLAND_CELLS = 400
+_OUTLINE_ERROR = 1.3 * _CELL
+
+
+class NotFlat(ValueError):
+    pass
+
+
+class Walkable(NamedTuple):
+    area: shapely.Geometry  # in (x, z)
+    height: float
+
+
+def find_walkable(triangles: np.ndarray, body: Body) -> Walkable:
+    lower, upper = triangles.min(axis=(0, 1)), triangles.max(axis=(0, 1))
+    bottoms, tops = triangles[..., 1].min(axis=1), triangles[..., 1].max(axis=1)
+    normals = np.cross(triangles[:, 1] - triangles[:, 0], triangles[:, 2] - triangles[:, 0])
+    areas = np.linalg.norm(normals, axis=1) / 2
+    faces_up = normals[:, 1] > areas * math.sqrt(2)  # Less steep than 45 degrees.
+    if not faces_up.any():
+        raise NotFlat("has no floor")
+
+    # The navmesh lies on top of the voxel that holds the floor, so it floats a little above it.
+    voxel = body.navmesh_cell_height
+    layers = np.floor((tops - lower[1]) / voxel + 1e-4).astype(int) + 1
+    area_by_layer = np.bincount(layers[faces_up], areas[faces_up])
+    floor_layer = int(np.argmax(area_by_layer >= area_by_layer.max() / 2))
+    height = float(lower[1] + floor_layer * voxel)
+    above = layers > floor_layer
+    steps = faces_up & (layers != floor_layer) & (bottoms < height + body.max_climb)
+    if (areas[steps & (above | (tops > lower[1]))] > 0.1).any():
+        raise NotFlat("has ramps, steps or several floors")
+
+    plan = np.ascontiguousarray((triangles[..., ::2] - lower[::2]) / _CELL)
+    columns, rows = (int(size / _CELL + 0.5) for size in (upper - lower)[::2])
+    headroom = height + math.ceil(body.height / voxel) * voxel
+    free = _covered(plan[faces_up & (layers == floor_layer)], rows, columns)
+    free &= ~_covered(plan[above & (bottoms < headroom)], rows, columns)
+    free = _without_islets(_eroded(free, math.ceil(body.radius / _CELL)))
+    return Walkable(_outline(free, lower[::2]), height)
+
+
+@numba.njit(cache=True)
+def _covered(plan: np.ndarray, rows: int, columns: int) -> np.ndarray:
+    """bool [rows, columns]: the cells that any triangle [N, 3, 2] touches."""
+    cells = np.zeros((rows, columns), np.bool_)
+    for corners in plan:
+        xs, zs = corners[:, 0], corners[:, 1]
+        for row in range(max(0, int(zs.min())), min(rows, int(zs.max()) + 1)):
+            left, right = np.inf, -np.inf
+            for i in range(3):
+                x0, z0, x1, z1 = xs[i], zs[i], xs[i - 1], zs[i - 1]
+                if row <= z0 <= row + 1:
+                    left, right = min(left, x0), max(right, x0)
+                for line in (row, row + 1):
+                    if (z0 - line) * (z1 - line) < 0:
+                        x = x0 + (x1 - x0) * (line - z0) / (z1 - z0)
+                        left, right = min(left, x), max(right, x)
+            cells[row, max(0, int(left)) : int(right) + 1] = True
+    return cells
+
+
+def _eroded(free: np.ndarray, radius: int) -> np.ndarray:
+    """Recast counts 2 for a straight step and 3 for a diagonal one, from the outermost cells."""
+    outermost = ~ndimage.binary_erosion(free)
+    reach = np.abs(np.arange(-radius, radius + 1))
+    chamfer = 2 * np.maximum.outer(reach, reach) + np.minimum.outer(reach, reach)
+    return np.asarray(~ndimage.binary_dilation(outermost, chamfer < 2 * radius, mask=free) & free)
+
+
+def _without_islets(free: np.ndarray) -> np.ndarray:
+    labels, _ = ndimage.label(free)
+    return np.asarray(free & (np.bincount(labels.ravel()) >= _SMALLEST_ISLAND_CELLS)[labels])
+
+
+def _outline(free: np.ndarray, origin: np.ndarray) -> shapely.Geometry:
+    changes = np.diff(np.pad(free, ((0, 0), (1, 1))).astype(np.int8), axis=1)
+    (rows, starts), (_, ends) = np.nonzero(changes > 0), np.nonzero(changes < 0)
+    staircase = shapely.union_all(shapely.box(starts, rows, ends, rows + 1)).simplify(0)
+    in_metres = shapely.transform(staircase, lambda cells: origin + cells * _CELL)
+    return in_metres.simplify(_OUTLINE_ERROR)

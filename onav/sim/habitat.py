@@ -1,0 +1,165 @@
+"""The Habitat back end: habitat-sim in a process of its own, under any interpreter."""
+
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from onav.sim.habitat_worker import wire
+from onav.sim.interface import PLAN_CELL, FloorPlan, Simulator, SimulatorCard, SimulatorCrash
+from onav.support.errors import OnavError
+from onav.task.actions import Action
+from onav.task.pose import Pose, Vector
+from onav.task.protocol import Protocol
+from onav.task.scenes import SceneFiles
+from onav.task.sensors import Frames, Sensor
+
+_TESTED_VERSIONS = ("0.3.3", "0.3.4")
+_SCENES_PER_PROCESS = 16  # Habitat's memory grows with every scene that it loads.
+_INSTALL = (
+    "Install it in an environment of its own (conda create -n habitat python=3.9 "
+    "habitat-sim=0.3.3 headless -c conda-forge -c aihabitat) and name that environment's python "
+    "in ONAV_HABITAT_PYTHON or --habitat_python. For generated houses, --sim builtin needs neither."
+)
+_GL_CURE = (
+    "Habitat could not render. On a GPU node the driver needs its EGL files; if conda's Mesa hides "
+    "them, set __EGL_VENDOR_LIBRARY_FILENAMES=/usr/share/glvnd/egl_vendor.d/10_nvidia.json. "
+    "Without a GPU, install Mesa (libegl1 and libgl1-mesa-dri) and habitat-sim 0.3.2 or later."
+)
+
+
+def find_interpreter(named: str | None) -> str:
+    """The python of the environment that was named, by itself or by its folder."""
+    given = os.path.expanduser(named or os.environ.get("ONAV_HABITAT_PYTHON") or sys.executable)
+    found = shutil.which(os.path.join(given, "bin", "python") if os.path.isdir(given) else given)
+    if found is None:
+        raise OnavError(f"There is no interpreter at {given} to run habitat-sim. {_INSTALL}")
+    return found
+
+
+class _Process:
+    def __init__(self, interpreter: str) -> None:
+        ours, theirs = socket.socketpair()
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self._process = subprocess.Popen(
+            [interpreter, Path(wire.__file__).with_name("main.py"), str(theirs.fileno())],
+            stdin=subprocess.DEVNULL,
+            stdout=self._log,
+            stderr=self._log,
+            pass_fds=[theirs.fileno()],
+            env={"MAGNUM_LOG": "quiet", "HABITAT_SIM_LOG": "quiet", **os.environ},
+        )
+        self._stream = ours.makefile("rwb")
+        theirs.close()
+        ours.close()
+
+    def ask(self, **request: Any) -> dict[str, Any]:
+        try:
+            wire.send(self._stream, request)
+            return wire.receive(self._stream)
+        except (EOFError, ConnectionError):
+            status = self._process.wait()
+            self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 1500))
+            said = self._log.read().decode(errors="replace").strip().splitlines()[-4:]
+            raise SimulatorCrash(
+                f"Habitat ended with status {status}." + "".join(f"\n  {line}" for line in said)
+            ) from None
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self._log.close()
+        with suppress(ConnectionError):
+            self._stream.close()
+
+
+class HabitatSimulator(Simulator):
+    runs_elsewhere = True
+
+    def __init__(
+        self, protocol: Protocol, sensors: Collection[Sensor], interpreter: str | None, gpu: int
+    ) -> None:
+        """`gpu` is a CUDA device, or -1 to render through Mesa."""
+        super().__init__(protocol)
+        self._interpreter = find_interpreter(interpreter)
+        self._settings = {
+            "protocol": msgspec.to_builtins(protocol),
+            "sensors": sorted(sensors) or ["depth"],
+            "gpu": gpu,
+        }
+        self._start()
+
+    def _start(self) -> None:
+        self._process = _Process(self._interpreter)
+        self._scenes_loaded = 0
+        try:
+            self._found = self._process.ask(**self._settings)
+        except SimulatorCrash as crash:
+            self.close()
+            raise SimulatorCrash(f"{crash}\n{_GL_CURE}") from None
+        if "cannot_import" in self._found:
+            self.close()
+            raise OnavError(
+                f"habitat-sim does not import under {self._interpreter} "
+                f"({self._found['cannot_import']}). {_INSTALL}"
+            )
+
+    def _call(self, call: str, **arguments: Any) -> dict[str, Any]:
+        reply = self._process.ask(call=call, **arguments)
+        if "error" in reply:
+            raise SimulatorCrash(f"Habitat failed in {call}: {reply['error'].splitlines()[-1]}")
+        return reply
+
+    def card(self) -> SimulatorCard:
+        version = self._found["version"]
+        tested = re.split(r"[^\d.]", version)[0].rstrip(".") in _TESTED_VERSIONS
+        return SimulatorCard("habitat", version, tested, self._found["no_sliding_workaround"])
+
+    def load(self, scene: SceneFiles) -> None:
+        if self._scenes_loaded == _SCENES_PER_PROCESS:
+            self.close()
+            self._start()
+        self._scenes_loaded += 1
+        config = str(scene.dataset_config) if scene.dataset_config else None
+        reply = self._call("load", mesh=str(scene.mesh), dataset_config=config)
+        self.has_semantics = reply["has_semantics"]
+
+    def _render(self, pose: Pose, sensors: Collection[Sensor]) -> Frames:
+        reply = self._call("render", **pose._asdict())
+        frames = {sensor: reply[sensor] for sensor in sensors}
+        if "rgb" in frames:
+            frames["rgb"] = np.ascontiguousarray(frames["rgb"][..., :3])
+        if "semantic" in frames:
+            frames["semantic"] = frames["semantic"].astype(np.int32)
+        return frames
+
+    def set_goal(self, slot: int, view_points: np.ndarray) -> None:
+        self._call("set_goal", slot=slot, view_points=view_points)
+
+    def distance(self, slot: int, position: Vector) -> float:
+        return float(self._call("distance", slot=slot, position=position)["distance"])
+
+    def floor_plan(self, height: float) -> FloorPlan:
+        reply = self._call("floor_plan", cell=PLAN_CELL, height=height)
+        return FloorPlan(reply["navigable"], tuple(reply["origin"]))
+
+    def _move_body(self, pose: Pose, action: Action) -> tuple[Pose, bool]:
+        reply = self._call(
+            "move", position=pose.position, rotation=pose.rotation, action=action.name.lower()
+        )
+        return Pose(tuple(reply["position"]), tuple(reply["rotation"]), pose.tilt), reply[
+            "collided"
+        ]
+
+    def close(self) -> None:
+        self._process.close()

@@ -1,0 +1,69 @@
+"""Child processes that run a pickled function and never outlive their parent.
+
+Unlike multiprocessing's, they do not import the caller's script again, so it needs no main guard.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe
+
+from onav.support.errors import OnavError, log, log_to_stderr
+
+
+class Child:
+    """Runs `main(connection)` in a new interpreter, in a process group of its own."""
+
+    def __init__(self, main: Callable[[Connection], None], variables: Mapping[str, str]) -> None:
+        self.connection, theirs = Pipe()
+        program = (
+            "import sys; sys.path[:] = sys.argv[2:]; "
+            f"from {__name__} import _serve; _serve(int(sys.argv[1]))"
+        )
+        self.process = subprocess.Popen(
+            [sys.executable, "-c", program, str(theirs.fileno()), *sys.path],
+            stdin=subprocess.PIPE,
+            stdout=2,  # stdout is for results alone
+            pass_fds=[theirs.fileno()],
+            env={**os.environ, **variables},
+            start_new_session=True,
+        )
+        theirs.close()
+        self.connection.send(log.getEffectiveLevel())
+        self.connection.send(main)
+
+    def kill(self) -> None:
+        """End the child and whatever it started."""
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+
+    def close(self) -> int:
+        """Kill the child if it still runs, and return its exit status."""
+        self.kill()
+        self.process.communicate()
+        self.connection.close()
+        return self.process.returncode
+
+
+def portable(error: Exception) -> Exception:
+    """An error that can be pickled and raised in the parent."""
+    if isinstance(error, OnavError | OSError):
+        return error
+    return RuntimeError(f"A child process raised:\n{''.join(traceback.format_exception(error))}")
+
+
+def _die_with_parent() -> None:
+    os.read(0, 1)  # Returns only when the parent's end of the pipe closes.
+    os.killpg(0, signal.SIGKILL)
+
+
+def _serve(descriptor: int) -> None:
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+    connection = Connection(descriptor)
+    log_to_stderr(connection.recv())
+    connection.recv()(connection)

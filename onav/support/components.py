@@ -1,0 +1,78 @@
+"""Policies, encoders and agents, named by class path and configured through their constructors."""
+
+import importlib
+import inspect
+import os
+import sys
+import typing
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import msgspec
+
+from onav.support.errors import OnavError
+from onav.support.settings import Settings, convert
+
+T = TypeVar("T")
+
+Component = dict[str, Any]
+"""A `class_path` beside the keyword-only arguments of that class."""
+
+
+def import_class(class_path: str, base: type[T]) -> type[T]:
+    module_name, _, class_name = class_path.rpartition(".")
+    if os.getcwd() not in sys.path:
+        # A console script, unlike `python`, does not look in the working folder.
+        sys.path.append(os.getcwd())
+    try:
+        found = getattr(importlib.import_module(module_name), class_name)
+    except (ImportError, AttributeError, ValueError, TypeError) as error:
+        raise OnavError(
+            f"Cannot import {class_path} ({error}). Give it as package.module.Class, "
+            "and install that package or run from its folder."
+        ) from None
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise OnavError(f"{class_path} must be a subclass of {base.__name__}.")
+    return found
+
+
+def _options_of(cls: type) -> type[Settings]:
+    """The keyword-only arguments of a constructor, and of those that it hands **options to."""
+    fields: dict[str, tuple[str, Any, Any]] = {}
+    for owner in cls.__mro__:
+        constructor = vars(owner).get("__init__")
+        if not inspect.isfunction(constructor):
+            continue
+        hints = typing.get_type_hints(constructor, include_extras=True)
+        parameters = inspect.signature(constructor).parameters.values()
+        for parameter in parameters:
+            if parameter.kind is parameter.KEYWORD_ONLY:
+                required = parameter.default is parameter.empty
+                default = msgspec.NODEFAULT if required else parameter.default
+                fields.setdefault(
+                    parameter.name, (parameter.name, hints.get(parameter.name, Any), default)
+                )
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+            break
+    options = msgspec.defstruct("Options", fields.values(), bases=(Settings,), kw_only=True)
+    return typing.cast(type[Settings], options)
+
+
+def _resolve(component: Mapping[str, Any], base: type[T]) -> tuple[type[T], Settings]:
+    given = dict(component)
+    class_path = given.pop("class_path", None)
+    if not isinstance(class_path, str):
+        raise OnavError(f"The {base.__name__.lower()} needs a class_path.")
+    cls = import_class(class_path, base)
+    return cls, convert(given, _options_of(cls), class_path)
+
+
+def with_defaults(component: Mapping[str, Any], base: type) -> Component:
+    """Every option spelt out, so that a later change of defaults cannot alter what is stored."""
+    _, options = _resolve(component, base)
+    return {"class_path": component["class_path"], **msgspec.to_builtins(options)}
+
+
+def build(component: Mapping[str, Any], base: type[T], *arguments: Any) -> T:
+    cls, options = _resolve(component, base)
+    return cls(*arguments, **msgspec.structs.asdict(options))

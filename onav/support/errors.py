@@ -1,0 +1,33 @@
+"""The error that users see, and the logger for everything short of an error."""
+
+import difflib
+import logging
+import sys
+from collections.abc import Iterable
+
+log = logging.getLogger("onav")
+
+
+class OnavError(Exception):
+    """A problem that the user can cure. The message names the cause and the cure."""
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the closest known word, or else lists them all."""
+    choices = sorted(known)
+    close = difflib.get_close_matches(word, choices, n=1)
+    return f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(choices)}."
+
+
+class _StandardError(logging.Handler):
+    """Looks sys.stderr up at each message, since a progress bar replaces it while it runs."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+
+
+def log_to_stderr(level: int = logging.INFO) -> None:
+    log.setLevel(level)
+    if not any(isinstance(handler, _StandardError) for handler in log.handlers):
+        log.addHandler(_StandardError())

@@ -1,0 +1,127 @@
+"""Writes that survive `kill -9`, locks that it frees, and paths that stay in their folder."""
+
+import fcntl
+import os
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+import msgspec
+
+from onav.support.errors import OnavError
+
+_UNFINISHED = ".unfinished"
+
+
+def draft_beside(target: Path) -> Path:
+    """A name for an unfinished `target`, which `remove_unfinished` recognises."""
+    return target.with_name(f".{target.name[:100]}.{uuid.uuid4().hex[:8]}{_UNFINISHED}")
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def atomic_file(target: Path) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `target` only once it is whole and on disk."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = draft_beside(target)
+    try:
+        with draft.open("wb") as stream:
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(target)
+        _sync_folder(target.parent)
+    except OSError as error:
+        if error.filename in (None, str(draft)):
+            error.filename = str(target)
+        raise
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_folder(target: Path) -> Iterator[Path]:
+    """A folder that takes the place of `target` only once it is whole."""
+    draft, previous = draft_beside(target), draft_beside(target)
+    draft.mkdir(parents=True)
+    try:
+        yield draft
+        if target.exists():
+            target.rename(previous)
+        draft.rename(target)
+        _sync_folder(target.parent)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+        shutil.rmtree(previous, ignore_errors=True)
+
+
+def remove_unfinished(folder: Path) -> None:
+    """Delete the drafts that a killed process left under `folder`."""
+    for draft in list(folder.rglob(f".*{_UNFINISHED}")):
+        if draft.is_dir():
+            shutil.rmtree(draft)
+        else:
+            draft.unlink(missing_ok=True)
+
+
+def write_bytes(target: Path, data: bytes) -> None:
+    with atomic_file(target) as stream:
+        stream.write(data)
+
+
+def copy_file(source: Path, target: Path) -> None:
+    with source.open("rb") as reader, atomic_file(target) as writer:
+        shutil.copyfileobj(reader, writer)
+
+
+def pretty_json(value: Any) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
+
+
+def write_json(target: Path, value: Any) -> None:
+    write_bytes(target, pretty_json(value))
+
+
+def write_json_lines(target: Path, rows: Iterable[Any]) -> None:
+    with atomic_file(target) as stream:
+        for row in rows:
+            stream.write(msgspec.json.encode(row) + b"\n")
+
+
+@contextmanager
+def locked(path: Path, busy: str | None = None) -> Iterator[None]:
+    """Hold a lock. If another process has it, fail with `busy`, or wait when that is None."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a") as stream:
+        try:
+            fcntl.flock(stream, fcntl.LOCK_EX | (fcntl.LOCK_NB if busy else 0))
+        except BlockingIOError:
+            raise OnavError(busy) from None
+        except OSError as error:
+            raise OnavError(
+                f"The file system of {path.parent} has no file locks ({error.strerror}). "
+                "Write somewhere else, or have it mounted with flock."
+            ) from None
+        yield
+
+
+def as_paths(given: str | Path | Sequence[str | Path]) -> tuple[Path, ...]:
+    return (Path(given),) if isinstance(given, str | Path) else tuple(map(Path, given))
+
+
+def inside(folder: Path, name: str, source: object) -> Path:
+    """The path of `name`, which was read from `source`, under `folder`."""
+    relative = PurePosixPath(name)
+    if relative.is_absolute() or ".." in relative.parts or "\0" in name or not relative.parts:
+        raise OnavError(f"{source}: {name!r} must be a relative path that stays inside {folder}.")
+    return folder / relative

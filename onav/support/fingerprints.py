@@ -1,0 +1,47 @@
+"""Stable digests of values and files, and the differences between two sets of settings."""
+
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+
+def fingerprint(value: Any) -> str:
+    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:16]
+
+
+def stable_seed(*parts: Any) -> int:
+    """A 63-bit seed that is the same in every process and on every machine."""
+    return int(fingerprint(parts), 16) >> 1
+
+
+def file_sha256(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as stream:
+        while block := stream.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def differences(first: Any, second: Any) -> list[tuple[str, Any, Any]]:
+    """(dotted name, first value, second value) for each setting that differs."""
+    as_json = [msgspec.json.decode(msgspec.json.encode(value)) for value in (first, second)]
+    return list(_walk("", *as_json))
+
+
+def _walk(name: str, first: Any, second: Any) -> Iterator[tuple[str, Any, Any]]:
+    if isinstance(first, dict) and isinstance(second, dict):
+        for key in {**first, **second}:
+            yield from _walk(f"{name}.{key}".lstrip("."), first.get(key), second.get(key))
+    elif first != second:
+        yield name, first, second
+
+
+def list_differences(first: Any, second: Any, first_label: str, second_label: str) -> str:
+    """One indented line for each difference, showing both values. Empty when there are none."""
+    return "".join(
+        f"\n  {name}: {left!r} {first_label}, {right!r} {second_label}"
+        for name, left, right in differences(first, second)
+    )

@@ -1,0 +1,122 @@
+"""Reading JSON as people save it, within limits, into typed values."""
+
+import codecs
+import gzip
+import json
+import zlib
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+
+from onav.support.errors import OnavError
+
+T = TypeVar("T")
+
+MAX_BYTES = 8 << 30
+MAX_EXPANSION = 500  # Deflate tops out near 1,000:1; the most repetitive real files stay below 100.
+MAX_NESTING = 32
+_ALWAYS_ALLOWED_BYTES = 64 << 20
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+
+
+def as_utf8(data: bytes, path: Path) -> bytes:
+    """Text without its byte-order mark, whichever Unicode encoding an editor chose."""
+    try:
+        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            return data.decode("utf-16").encode()
+        if not data.isascii():
+            data.decode()
+    except UnicodeError as error:
+        raise OnavError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from None
+    return data.removeprefix(codecs.BOM_UTF8)
+
+
+def _read_within_limit(path: Path) -> bytes:
+    if not path.is_file():
+        raise OnavError(f"There is no file {path}. Check the path.")
+    with path.open("rb") as raw:
+        zipped = raw.read(2) == b"\x1f\x8b"
+        raw.seek(0)
+        stream = gzip.GzipFile(fileobj=raw) if zipped else raw
+        limit = min(MAX_BYTES, max(_ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * path.stat().st_size))
+        blocks, size = [], 0
+        try:
+            while block := stream.read(1 << 22):
+                blocks.append(block)
+                size += len(block)
+                if size > limit:
+                    raise OnavError(
+                        f"{path} unpacks to more than {limit >> 20:,} MiB, the limit for a file "
+                        "of its size. Split it into one file for each scene."
+                    )
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise OnavError(f"{path} is cut short or damaged ({error}). Copy it again.") from None
+    return b"".join(blocks)
+
+
+def _nesting(data: bytes) -> int:
+    if b"\\" in data:
+        data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = np.frombuffer(data.translate(None, _NOT_STRUCTURE).replace(b'""', b""), np.uint8)
+    outside_strings = ~np.logical_xor.accumulate(marks == ord('"'))
+    opens = (marks == ord("[")) | (marks == ord("{"))
+    closes = (marks == ord("]")) | (marks == ord("}"))
+    change = (opens.view(np.int8) - closes.view(np.int8))[outside_strings]
+    return int(np.cumsum(change, dtype=np.int32).max(initial=0))
+
+
+def read_json(path: Path, shape: type[T]) -> T:
+    """Read a JSON file, gzipped or not. NaN and Infinity, which Python writes, become null."""
+    data = as_utf8(_read_within_limit(path), path)
+    if _nesting(data) > MAX_NESTING:
+        raise OnavError(f"{path} nests deeper than the limit of {MAX_NESTING} levels.")
+    try:
+        try:
+            return msgspec.json.decode(data, type=shape, strict=False)
+        except msgspec.ValidationError:
+            raise
+        except msgspec.DecodeError:
+            lenient = json.loads(data, parse_constant=lambda _: None)
+            return msgspec.json.decode(msgspec.json.encode(lenient), type=shape, strict=False)
+    except msgspec.ValidationError as error:
+        raise OnavError(f"{path}: {explain(error)}.") from None
+    except ValueError as error:
+        raise OnavError(f"{path} is not valid JSON: {error}.") from None
+
+
+def read_json_lines(path: Path, shape: type[T]) -> list[T]:
+    try:
+        return msgspec.json.Decoder(shape).decode_lines(_read_within_limit(path))
+    except (ValueError, RecursionError) as error:
+        raise OnavError(f"{path} is damaged: {error}.") from None
+
+
+def read_versioned(path: Path, shape: type[T], kind: str, newest: int) -> T:
+    """Read one of onav's own files, after checking that this release knows its format."""
+    return check_versioned(read_json(path, dict), shape, kind, newest, path)
+
+
+def check_versioned(
+    content: dict[str, Any], shape: type[T], kind: str, newest: int, source: Path
+) -> T:
+    version = content.get("version")
+    if content.get("format") != kind or not isinstance(version, int) or version < 1:
+        raise OnavError(f"{source} is not in the {kind} format.")
+    if version > newest:
+        raise OnavError(
+            f"{source} has {kind} version {version}, and this release reads up to {newest}. "
+            "Upgrade onav."
+        )
+    try:
+        return msgspec.convert(content, shape)
+    except msgspec.ValidationError as error:
+        raise OnavError(f"{source} is damaged: {explain(error)}.") from None
+
+
+def explain(error: msgspec.ValidationError) -> str:
+    """msgspec's complaint as `field: problem`."""
+    problem, _, place = str(error).partition(" - at ")
+    problem = problem[0].lower() + problem[1:]
+    return f"{place.strip('`').removeprefix('$').lstrip('.')}: {problem}" if place else problem

@@ -1,0 +1,57 @@
+"""Progress on stderr: a bar on a terminal, and plain periodic lines in a log."""
+
+import sys
+import time
+from datetime import timedelta
+from types import TracebackType
+
+from rich import progress as bars
+from rich.console import Console
+
+from onav.support.errors import log
+
+_SECONDS_BETWEEN_LINES = 30.0
+
+
+class Progress:
+    def __init__(self, label: str, total: int, done: int = 0) -> None:
+        self._label, self._total, self._done, self._done_before = label, total, done, done
+        self._started = self._last_line = time.monotonic()
+        self._bar = bars.Progress(
+            bars.TextColumn(label),
+            bars.BarColumn(),
+            bars.MofNCompleteColumn(),
+            bars.TimeElapsedColumn(),
+            bars.TimeRemainingColumn(),
+            bars.TextColumn("{task.description}", markup=False),
+            console=Console(stderr=True),
+            refresh_per_second=2,
+            redirect_stdout=False,
+        )
+        self._task = self._bar.add_task("", total=total, completed=done)
+        self._on_terminal = sys.stderr.isatty()
+
+    def __enter__(self) -> "Progress":
+        if self._on_terminal:
+            self._bar.start()
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if self._on_terminal:
+            self._bar.stop()
+
+    def advance(self, count: int = 1, note: str = "") -> None:
+        self._done += count
+        now = time.monotonic()
+        if self._on_terminal:
+            self._bar.update(self._task, completed=self._done, description=note)
+        elif self._done >= self._total or now - self._last_line >= _SECONDS_BETWEEN_LINES:
+            self._last_line = now
+            elapsed = now - self._started
+            left = elapsed * (self._total - self._done) / max(1, self._done - self._done_before)
+            log.info(
+                f"{self._label} {self._done}/{self._total}, {timedelta(seconds=round(elapsed))} "
+                f"so far, ETA {timedelta(seconds=round(left))} {note}".rstrip()
+            )

@@ -1,0 +1,71 @@
+"""Weights & Biases. Whatever goes wrong with it is a warning, and the work goes on."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from onav.support.errors import log
+
+
+def _flat(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            flat.update(_flat(value, f"{prefix}{name}/"))
+        elif value is not None:
+            flat[prefix + name] = value
+    return flat
+
+
+class Tracker:
+    def __init__(
+        self,
+        address: Mapping[str, str | None],
+        folder: Path,
+        timeout: float = 60.0,
+        config: dict[str, Any] | None = None,
+    ) -> None:
+        """`address` holds the run's id, name, project, entity and mode."""
+        self._run: Any = None
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+        modes = ("online", "offline") if address["mode"] == "online" else ("offline",)
+        for mode in modes:
+            with self._forgiving(f"start {mode}"):
+                import wandb
+
+                self._run = wandb.init(
+                    **{**address, "mode": mode},  # type: ignore[arg-type]
+                    # Offline, each start writes a piece with the same id, for `wandb sync` to join.
+                    resume="allow" if mode == "online" else None,
+                    dir=folder,
+                    config=config,
+                    settings=wandb.Settings(
+                        init_timeout=timeout, login_timeout=timeout, console="off", silent=True
+                    ),
+                )
+                # wandb's own counter refuses to go back, as a resume from a checkpoint must.
+                self._run.define_metric("*", step_metric="step")
+                break
+
+    @contextmanager
+    def _forgiving(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            log.warning(f"wandb could not {what}: {str(error).strip().splitlines()[:1]}")
+            self._run = None
+
+    def log(self, values: Mapping[str, Any], videos: Sequence[Path] = ()) -> None:
+        if self._run is not None:
+            with self._forgiving("log, and is now off"):
+                import wandb
+
+                shown = {f"videos/{p.stem}": wandb.Video(str(p), format="mp4") for p in videos}
+                self._run.log(_flat(values) | shown)
+
+    def finish(self) -> None:
+        if self._run is not None:
+            with self._forgiving("finish"):
+                self._run.finish()

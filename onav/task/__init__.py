@@ -1,0 +1,1 @@
+"""ObjectNav itself: actions, protocols, episode files, sensors and metrics."""

@@ -1,0 +1,1 @@
+"""Training on Lightning DDP: placement, the step, checkpoints, preemption and logs."""

@@ -1,0 +1,82 @@
+"""Checkpoints. Data order and randomness follow from the step, so neither is stored."""
+
+import io
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import torch
+from torch import Tensor
+
+from onav.policies.folder import (
+    CHECKPOINT_FORMAT,
+    CHECKPOINT_VERSION,
+    DamagedCheckpoint,
+    PolicyCard,
+    read_checkpoint,
+)
+from onav.support.errors import OnavError, log
+from onav.support.files import write_bytes
+from onav.support.fingerprints import list_differences
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    card: PolicyCard
+    step: int
+    model: dict[str, Tensor]
+    optimizer: dict[int, Any]
+    best_loss: float | None
+
+
+def _by_step(run: Path) -> list[tuple[int, Path]]:
+    """Newest first."""
+    names = ((re.fullmatch(r"step-(\d+)\.ckpt", p.name), p) for p in run.glob("checkpoints/*"))
+    return sorted(((int(match[1]), path) for match, path in names if match), reverse=True)
+
+
+def save(run: Path, checkpoint: Checkpoint, keep: int) -> None:
+    content = {"format": CHECKPOINT_FORMAT, "version": CHECKPOINT_VERSION, **vars(checkpoint)}
+    # torch.save reports a full disk as an obscure RuntimeError, so it only writes to memory.
+    buffer = io.BytesIO()
+    torch.save({**content, "card": msgspec.to_builtins(checkpoint.card)}, buffer)
+    write_bytes(run / "checkpoints" / f"step-{checkpoint.step:08d}.ckpt", buffer.getvalue())
+    # A file of a later step was found damaged, and must not push out a sound one.
+    for path in [path for step, path in _by_step(run) if step <= checkpoint.step][keep:]:
+        path.unlink()
+
+
+def _read(path: Path, wanted: PolicyCard) -> Checkpoint:
+    card, content = read_checkpoint(path)
+    before, now = ({"seed": c.training.seed, **c.training.settings} for c in (card, wanted))
+    if changes := list_differences(before, now, "in the checkpoint", "now"):
+        raise OnavError(
+            f"{path} was trained with other data or settings, so this run cannot continue it. "
+            f"Restore them, or choose another --out (with --init to keep the weights).{changes}"
+        )
+    return Checkpoint(card, *(content[k] for k in ("step", "model", "optimizer", "best_loss")))
+
+
+def find(run: Path, named: Path | None, wanted: PolicyCard) -> Checkpoint | None:
+    """Where to continue from: the run's newest sound checkpoint, or `named` if that is further."""
+    if named is not None and not named.is_file():
+        raise OnavError(f"There is no checkpoint at {named}. Check the path given to --resume.")
+    given = None if named is None else _read(named, wanted)
+    own = _by_step(run)
+    for _, path in own:
+        try:
+            newest = _read(path, wanted)
+        except DamagedCheckpoint as damage:
+            log.warning(f"{damage} Trying the checkpoint before it.")
+            continue
+        if given is not None and given.step < newest.step:
+            log.warning(f"{run} is already past {named}. To go back to it, choose another --out.")
+        return newest if given is None or given.step < newest.step else given
+    if given is None and (own or (run / "policy").exists()):
+        raise OnavError(
+            f"{run} has been trained before, but has no sound checkpoint. To start again, choose "
+            "another --out or delete it."
+        )
+    return given

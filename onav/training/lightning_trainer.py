@@ -1,0 +1,86 @@
+"""A Lightning Trainer for a rank that has already been placed."""
+
+import logging
+import warnings
+
+import torch
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy, Strategy
+
+from onav.support.errors import OnavError
+from onav.training.placement import Placement
+
+_ONE_BUCKET_MIB = 2047
+
+
+class _Placed(LightningEnvironment):
+    """To Lightning each process looks like a node with one device, so it starts no others."""
+
+    def __init__(self, placement: Placement) -> None:
+        super().__init__()
+        self._placement = placement
+
+    @property
+    def creates_processes_externally(self) -> bool:
+        return True
+
+    @property
+    def main_address(self) -> str:
+        return self._placement.address
+
+    @property
+    def main_port(self) -> int:
+        return self._placement.port
+
+    def local_rank(self) -> int:
+        return 0
+
+    def node_rank(self) -> int:
+        return self._placement.rank
+
+
+def device_for(placement: Placement) -> torch.device:
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if gpus == 0:
+        return torch.device("cpu")
+    if gpus > 1 and placement.local_ranks > gpus:
+        raise OnavError(f"{placement.local_ranks} ranks on this node would share its {gpus} GPUs.")
+    # With --gpus-per-task, Slurm shows each rank only its own GPU.
+    return torch.device("cuda", placement.local_rank % gpus)
+
+
+def make_trainer(placement: Placement, device: torch.device, callback: Callback) -> Trainer:
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    for advice in (".*srun.*", ".*find_unused_parameters.*", ".*LeafSpec.*", "GPU available but"):
+        warnings.filterwarnings("ignore", advice)
+    environment = _Placed(placement)
+    strategy: Strategy = SingleDeviceStrategy(device)
+    if placement.ranks > 1:
+        strategy = DDPStrategy(
+            parallel_devices=[device],
+            # A rank with no demonstrations uses one parameter. This also stops DDP from
+            # reordering its bucket after the first step, which would change a resumed run's bits.
+            find_unused_parameters=True,
+            bucket_cap_mb=_ONE_BUCKET_MIB,
+            broadcast_buffers=False,
+        )
+    trainer = Trainer(
+        accelerator=device.type,
+        strategy=strategy,
+        num_nodes=placement.ranks,
+        plugins=[environment],
+        callbacks=[callback],
+        max_epochs=1,  # The loader spans all the steps that are left.
+        use_distributed_sampler=False,
+        logger=False,
+        enable_checkpointing=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+    )
+    # Lightning's SIGTERM handler calls a collective from inside the handler, and saves nothing;
+    # its check for that signal costs a broadcast and a wait for the GPU at every step.
+    trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
+    trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
+    return trainer

@@ -1,0 +1,54 @@
+"""The optimizer, the learning-rate schedule and the choice of precision."""
+
+import math
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from onav.recipe import Recipe
+from onav.support.errors import OnavError
+
+
+def make_optimizer(model: nn.Module, recipe: Recipe, device: torch.device) -> torch.optim.AdamW:
+    """Biases and the gains of norms, which are all one-dimensional, get no weight decay."""
+    settings, parameters = recipe.optimizer, list(model.parameters())
+    return torch.optim.AdamW(
+        [
+            {
+                "params": [p for p in parameters if p.ndim > 1],
+                "weight_decay": settings.weight_decay,
+            },
+            {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0},
+        ],
+        lr=settings.learning_rate,
+        betas=settings.betas,
+        eps=settings.epsilon,
+        fused=device.type == "cpu" or recipe.gpu_fused_adamw or None,
+    )
+
+
+def learning_rate(recipe: Recipe, step: int, schedule_steps: int) -> float:
+    """For the update that `step` steps have come before."""
+    warmup, peak = recipe.schedule.warmup_steps, recipe.optimizer.learning_rate
+    if step < warmup:
+        return peak * (step + 1) / warmup
+    left = (schedule_steps - step) / max(1, schedule_steps - warmup)
+    shapes = {"linear": left, "cosine": (1 - math.cos(math.pi * left)) / 2, "none": 1.0}
+    return peak * shapes[recipe.schedule.decay]
+
+
+def has_bf16(device: torch.device) -> bool:
+    """Whether the hardware computes in bf16. Emulating it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    cpu = Path("/proc/cpuinfo")
+    return cpu.exists() and bool({"avx512_bf16", "amx_bf16", "bf16"} & set(cpu.read_text().split()))
+
+
+def resolve_precision(asked: str, device: torch.device) -> str:
+    if asked == "bf16" and device.type == "cuda" and not has_bf16(device):
+        raise OnavError("This GPU has no bf16. Set precision to auto or float32.")
+    if asked == "auto":
+        return "bf16" if has_bf16(device) else "float32"
+    return asked

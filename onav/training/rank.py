@@ -1,0 +1,112 @@
+"""One rank of a training run, from its request to its last checkpoint."""
+
+import logging
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import torch
+import torch.distributed as dist
+
+from onav.support.errors import OnavError, log
+from onav.support.files import locked
+from onav.support.hardware import usable_cores
+from onav.training import checkpoints, signals
+from onav.training.bookkeeping import Bookkeeping, Records
+from onav.training.lightning_trainer import device_for, make_trainer
+from onav.training.module import Imitation
+from onav.training.optimization import resolve_precision
+from onav.training.placement import Placement
+from onav.training.setup import Request, Setup
+
+
+def run_rank(request: Request, placement: Placement) -> None:
+    recipe, leads = request.recipe, placement.rank == 0
+    if not leads:
+        log.setLevel(logging.ERROR)
+    if placement.local_ranks > 1 and "OMP_NUM_THREADS" not in os.environ:
+        own = int(os.environ.get("SLURM_CPUS_PER_TASK", usable_cores() // placement.local_ranks))
+        torch.set_num_threads(max(1, min(own, usable_cores())))
+    setup, device = Setup(request), device_for(placement)
+    precision = resolve_precision(recipe.precision, device)
+    with ExitStack() as stack:
+        if leads:
+            busy = f"Another job is training in {request.out}. Stop it, or choose another --out."
+            stack.enter_context(locked(request.out / ".lock", busy))
+        start = checkpoints.find(request.out, request.resume, setup.card)
+        first_step = start.step if start else 0
+        if start:
+            setup.objective.load_state_dict(start.model)
+        _announce(setup, first_step, placement, device, precision)
+        records = Records(setup, start, precision, stack) if leads else None
+        if first_step >= setup.last_step:
+            if records:  # A kill may have come between the last checkpoint and its export.
+                records.export(first_step, "policy")
+            return
+        if recipe.compile:
+            setup.objective.policy.compile_for_training()
+        loader = setup.loader(first_step, placement.rank, placement.ranks, device.type == "cuda")
+        bookkeeping = Bookkeeping(setup, loader, records)
+        module = Imitation(setup, precision, start.optimizer if start else None)
+        del start
+        with _explaining_out_of_memory(recipe.step_budget), _tf32(recipe.tf32):
+            make_trainer(placement, device, bookkeeping).fit(module, loader)
+    if bookkeeping.signal:
+        name = signal.Signals(bookkeeping.signal).name
+        log.info(f"Saved step {bookkeeping.step} on {name}. The same command continues from it.")
+        if leads and bookkeeping.signal == signal.SIGUSR1:
+            signals.requeue()
+    if placement.ranks > 1:
+        dist.barrier()  # srun ends every rank once one exits, so none may before rank 0 is done.
+        dist.destroy_process_group()
+    if bookkeeping.signal:
+        raise signals.Interrupted(128 + bookkeeping.signal)
+
+
+def _announce(
+    setup: Setup, first_step: int, placement: Placement, device: torch.device, precision: str
+) -> None:
+    if first_step >= setup.last_step:
+        log.info(f"{setup.request.out} has already reached step {first_step}.")
+        return
+    if (warmup := setup.recipe.schedule.warmup_steps) > setup.schedule_steps:
+        log.warning(
+            f"The warm-up of {warmup} steps is longer than the schedule of {setup.schedule_steps}, "
+            "so the learning rate never reaches its peak. Lower schedule.warmup_steps."
+        )
+    policy = setup.objective.policy
+    log.info(
+        f"{'Resuming' if first_step else 'Training'} {type(policy).__name__} "
+        f"({sum(p.numel() for p in policy.parameters()):,} parameters) on "
+        f"{len(setup.training):,} demonstrations: steps {first_step + 1} to {setup.last_step}, "
+        f"{placement.ranks} {device.type} rank(s), {precision}."
+    )
+
+
+@contextmanager
+def _tf32(enabled: bool) -> Iterator[None]:
+    """torch's defaults allow TF32 in convolutions and not in products. The recipe decides both."""
+    backends = (torch.backends.cuda.matmul, torch.backends.cudnn)
+    before = [backend.allow_tf32 for backend in backends]
+    for backend in backends:
+        backend.allow_tf32 = enabled
+    try:
+        yield
+    finally:
+        for backend, allowed in zip(backends, before, strict=True):
+            backend.allow_tf32 = allowed
+
+
+@contextmanager
+def _explaining_out_of_memory(budget: int) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        exhausted = isinstance(error, MemoryError | torch.OutOfMemoryError)
+        if not exhausted and "can't allocate memory" not in str(error):
+            raise
+        raise OnavError(
+            f"Out of memory. Lower step_budget, which is {budget}: try --step_budget "
+            f"{max(1, budget // 2)}. That does not change what is learned, and the run resumes."
+        ) from None

@@ -1,0 +1,60 @@
+"""`onav train`."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from onav.recipe import load_recipe
+from onav.support.errors import OnavError
+from onav.support.files import as_paths
+from onav.support.hardware import visible_gpus
+from onav.training.launcher import launch
+from onav.training.placement import Placement, given_placement
+from onav.training.rank import run_rank
+from onav.training.setup import Request
+from onav.training.signals import noting_signals
+
+_WHY_NOT_DATA_PARALLEL = (
+    "onav never uses DataParallel. It splits a batch's tensors between devices and not its lists, "
+    "so observations and actions stop lining up. Use --devices N, which runs DDP."
+)
+
+
+def train(
+    config: str | Path,
+    data: str | Path | Sequence[str | Path],
+    out: str | Path,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    steps: int | None = None,
+    devices: int | None = None,
+    nodes: int | None = None,
+    strategy: str = "ddp",
+    init: str | Path | None = None,
+    resume: str | Path | None = None,
+) -> Path:
+    """Train a recipe's policy, or continue the run in `out`. Returns the policy's folder.
+
+    On SIGTERM, SIGUSR1 or SIGINT it saves, then raises SystemExit(128 + the signal's number).
+    """
+    if strategy.lower().replace("_", "").replace("-", "") in ("dp", "dataparallel"):
+        raise OnavError(_WHY_NOT_DATA_PARALLEL)
+    if strategy != "ddp":
+        raise OnavError(f"The only strategy is ddp, not {strategy}.")
+    for name, count in (("steps", steps), ("devices", devices), ("nodes", nodes)):
+        if count is not None and count < 1:
+            raise OnavError(f"--{name} must be at least 1, not {count}.")
+    paths = (None if path is None else Path(path) for path in (init, resume))
+    request = Request(load_recipe(config, overrides), as_paths(data), Path(out), steps, *paths)
+    with noting_signals():
+        placement = given_placement(devices, nodes)
+        gpus = visible_gpus()
+        ranks = devices or gpus or 1
+        if placement or ranks == 1:
+            run_rank(request, placement or Placement())
+        elif 0 < gpus < ranks:
+            raise OnavError(f"--devices {ranks} asks for more than the {gpus} GPU(s) in sight.")
+        else:
+            launch(partial(run_rank, request), ranks)
+    return request.out / "policy"
