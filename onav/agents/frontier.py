@@ -19,7 +19,6 @@ from onav.task.sensors import Observation, is_in_view, pixels_of
 
 _STOP_RANGE = 0.85
 """View points reach 1 m from an object, so this leaves a learner room for error."""
-_LOWEST_OBSTACLE = 0.15
 _TURN_RELUCTANCE = 0.3
 
 
@@ -42,9 +41,8 @@ class Frontier(Script):
         self._last_place: Point = (0.0, 0.0)
         self._blocked_headings: list[float] = []
         turn = math.radians(self.protocol.turn_degrees)
-        self._turns = [
-            n * turn for n in range(1 - round(math.pi / turn), round(math.pi / turn) + 1)
-        ]
+        self._turns = turn * np.arange(1 - round(math.pi / turn), round(math.pi / turn) + 1)
+        self._reluctance = _TURN_RELUCTANCE * np.abs(self._turns)
 
     def act(self, observation: Observation) -> int:
         here, compass = observation.gps, observation.compass
@@ -72,24 +70,21 @@ class Frontier(Script):
         if self._own_actions[-1:] == [Action.MOVE_FORWARD] and moved < 0.01:
             self._blocked_headings.append(compass)
             reach = self.protocol.body.radius + 0.1
-            self._map.add_obstacles(np.array([_ahead(here, compass, reach)]))
+            self._map.add_obstacle(_ahead(here, compass, reach))
 
     def _look(self, observation: Observation) -> float:
         """Add a frame to the map. Returns the distance to the goal if it is in view, else inf."""
         here = observation.gps
         depth = self._projector.thin(observation.frames["depth"])
         points = self._projector.points(depth, here, observation.compass, tilt=0.0)  # [h, w, 3]
-        heights = points[..., 2]
-        in_range = (depth > 0) & (depth < 1)
-        solid = (heights > _LOWEST_OBSTACLE) & (heights < self.protocol.body.height + 0.1)
-        self._map.add_obstacles(points[in_range & solid])
-        self._map.add_sight(here, points[len(points) // 2 - 1])
-        semantic = self._projector.thin(observation.frames["semantic"])
-        goal_pixels = pixels_of(self._goal_ids, semantic) & (depth < 1)
-        if not is_in_view(goal_pixels):
+        self._map.add_view(here, points, depth, self.protocol.body.height)
+        goal_pixels = pixels_of(
+            self._goal_ids, self._projector.thin(observation.frames["semantic"])
+        )
+        if not is_in_view(goal_pixels) or not is_in_view(goal_pixels := goal_pixels & (depth < 1)):
             return math.inf
+        self._map.add_goal(points, goal_pixels)
         goal_points = points[goal_pixels]
-        self._map.add_goal(goal_points)
         gaps = np.hypot(goal_points[:, 0] - here[0], goal_points[:, 1] - here[1])
         known = self._nearest_goal_point
         if known is None or gaps.min() < math.dist(here, known):
@@ -98,10 +93,8 @@ class Frontier(Script):
         return float(gaps.min())
 
     def _steer(self, here: Point, compass: float, bearing: float) -> int:
-        def regret(turn: float) -> float:
-            return abs(wrap_angle(bearing - turn)) + _TURN_RELUCTANCE * abs(turn)
-
-        for turn in sorted(self._turns, key=regret):
+        regrets = np.arccos(np.cos(bearing - self._turns)) + self._reluctance
+        for turn in self._turns[regrets.argsort()].tolist():
             heading = compass + turn
             tried = any(abs(wrap_angle(heading - other)) < 0.01 for other in self._blocked_headings)
             step = _ahead(here, heading, self.protocol.forward_step)

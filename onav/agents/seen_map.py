@@ -3,11 +3,12 @@
 Everything is in the episode's start frame: (forward, right), with the start in the middle.
 """
 
-import heapq
 import math
 
 import numba
 import numpy as np
+
+from onav.task.projection import obstacles_among
 
 CELL = 0.1
 _SIZE = 640
@@ -16,7 +17,13 @@ _COMFORT = 0.5
 """Metres from an obstacle beyond which a cell costs nothing extra."""
 _GOAL_REACH = 0.45
 _LOOK_AHEAD = 1.5
-_METRES_PER_RADIAN = 0.6
+
+# Path costs are centimetres, stretched near obstacles.
+_UNREACHED = 2**30
+_BUCKETS = 64  # More than the dearest single step.
+_FARTHEST_GOAL = 1500.0
+_SURROUNDINGS = 100
+_COST_PER_RADIAN = 60
 """How much farther an unseen place ahead may be, and still win over one to the side."""
 
 Point = tuple[float, float]
@@ -24,7 +31,7 @@ Point = tuple[float, float]
 
 @numba.njit(cache=True, inline="always")
 def _cell(metres: float) -> int:
-    return min(_SIZE - 8, max(7, math.floor(metres / CELL) + _HALF))
+    return min(_SIZE - 8, max(7, int(metres * (1 / CELL) + _HALF)))
 
 
 @numba.njit(cache=True, inline="always")
@@ -38,17 +45,20 @@ class SeenMap:
         self._clearance = np.full((_SIZE, _SIZE), _COMFORT, np.float32)
         self._seen = np.zeros((_SIZE, _SIZE), np.bool_)
         self._goal_distance = np.full((_SIZE, _SIZE), _COMFORT, np.float32)
-        self._cost = np.full((_SIZE, _SIZE), np.inf, np.float32)
-        self._parent = np.empty((_SIZE, _SIZE), np.int32)
+        self._cost = np.full((_SIZE, _SIZE), _UNREACHED, np.int32)
+        self._parent = np.empty(_SIZE * _SIZE, np.int32)
+        self._queue = np.empty((_SIZE * _SIZE, 3), np.int32)
 
-    def add_obstacles(self, points: np.ndarray) -> None:
-        _stamp(self._clearance, points)
+    def add_view(self, eye: Point, points: np.ndarray, depth: np.ndarray, body: float) -> None:
+        """`points` [h, w, 3] are the projection of a level camera's `depth` [h, w]."""
+        _stamp(self._clearance, points, obstacles_among(points, depth, body))
+        _sweep(self._seen, eye, points[len(points) // 2 - 1])
 
-    def add_goal(self, points: np.ndarray) -> None:
-        _stamp(self._goal_distance, points)
+    def add_obstacle(self, place: Point) -> None:
+        _stamp(self._clearance, np.array([[[*place, 0.0]]]), np.ones((1, 1), bool))
 
-    def add_sight(self, eye: Point, horizon: np.ndarray) -> None:
-        _sweep(self._seen, eye, horizon)
+    def add_goal(self, points: np.ndarray, chosen: np.ndarray) -> None:
+        _stamp(self._goal_distance, points, chosen)
 
     def forget_sight(self) -> None:
         self._seen[:] = False
@@ -61,6 +71,7 @@ class SeenMap:
             self._goal_distance,
             self._cost,
             self._parent,
+            self._queue,
             here,
             compass,
             to_goal,
@@ -73,10 +84,13 @@ class SeenMap:
 
 
 @numba.njit(cache=True, nogil=True)
-def _stamp(distances: np.ndarray, points: np.ndarray) -> None:
-    """Lower each cell to its distance from the nearest of `points` [N, 2 or more]."""
+def _stamp(distances: np.ndarray, points: np.ndarray, chosen: np.ndarray) -> None:
+    """Lower each cell to its distance from the nearest `chosen` [h, w] of `points` [h, w, 3]."""
     reach = math.ceil(_COMFORT / CELL)
-    for point in points:
+    for i, j in np.ndindex(chosen.shape):
+        if not chosen[i, j]:
+            continue
+        point = (points[i, j, 0], points[i, j, 1])
         row, column = _cell(point[0]), _cell(point[1])
         if distances[row, column] < 0.71 * CELL:  # An earlier point lies in this cell.
             continue
@@ -89,13 +103,12 @@ def _stamp(distances: np.ndarray, points: np.ndarray) -> None:
 @numba.njit(cache=True, nogil=True)
 def _sweep(seen: np.ndarray, eye: Point, horizon: np.ndarray) -> None:
     """Mark the fan between `eye` and the points of `horizon` [N, 2 or more]."""
-    for index in range(2 * len(horizon) - 1):
-        a, b = horizon[index // 2], horizon[(index + 1) // 2]
-        ax, ay, bx, by = a[0] - eye[0], a[1] - eye[1], b[0] - eye[0], b[1] - eye[1]
-        length_a, length_b = math.hypot(ax, ay), math.hypot(bx, by)
-        x, y = (ax / length_a + bx / length_b) / 2, (ay / length_a + by / length_b) / 2
-        for metres in np.arange(0.0, min(length_a, length_b), CELL / 2):
-            seen[_cell(eye[0] + x * metres), _cell(eye[1] + y * metres)] = True
+    for index in range(len(horizon)):
+        x, y = horizon[index, 0] - eye[0], horizon[index, 1] - eye[1]
+        samples = 1 + int(math.sqrt(x * x + y * y) / (0.7 * CELL))
+        x, y = x / samples, y / samples
+        for sample in range(samples):
+            seen[_cell(eye[0] + x * sample), _cell(eye[1] + y * sample)] = True
 
 
 @numba.njit(cache=True, nogil=True)
@@ -118,45 +131,59 @@ def _plan(
     goal_distance: np.ndarray,
     cost: np.ndarray,
     parent: np.ndarray,
+    queue: np.ndarray,
     here: Point,
     compass: float,
     to_goal: bool,
     margin: float,
 ) -> Point:
-    """Dijkstra outward from the agent. `cost` is all inf before and after."""
+    """Dijkstra outward from the agent, in whole centimetres so that buckets can order it.
+
+    `cost` is all _UNREACHED before and after. Each row of `queue` is a cell, the next entry of its
+    bucket, and the cell through which its path leaves the agent's surroundings.
+    """
+    buckets = np.full(_BUCKETS, -1, np.int32)
     start = _cell(here[0]) * _SIZE + _cell(here[1])
-    cost.flat[start], parent.flat[start] = 0, -1
-    touched, queue = [start], [(0.0, start)]
-    best_total, best = (12.0 if to_goal else np.inf), (np.nan, np.nan)
-    while queue and queue[0][0] < best_total:
-        so_far, at = heapq.heappop(queue)
+    cost[start // _SIZE, start % _SIZE], parent[start] = 0, -1
+    queue[0, 0], queue[0, 1], queue[0, 2], buckets[0] = start, -1, start, 0
+    queued, popped, so_far = 1, 0, 0
+    best_total, best = (_FARTHEST_GOAL if to_goal else math.inf), -1
+    while popped < queued < len(queue) - 8 and so_far < best_total:
+        entry = buckets[so_far % _BUCKETS]
+        if entry < 0:
+            so_far += 1
+            continue
+        buckets[so_far % _BUCKETS], popped = queue[entry, 1], popped + 1
+        at, lead = queue[entry, 0], queue[entry, 2]
         row, column = at // _SIZE, at % _SIZE
-        if so_far > cost[row, column] + 1e-4:
+        if so_far > cost[row, column]:
             continue
         if to_goal and goal_distance[row, column] < _GOAL_REACH:
-            best = _waypoint(clearance, parent, at, here, margin)
+            best = at
             break
-        if not to_goal and so_far > 0.3 and _is_open_and_unseen(clearance, seen, row, column):
-            x, y = _waypoint(clearance, parent, at, here, margin)
-            bearing = math.atan2(here[1] - y, x - here[0]) - compass
-            total = so_far + _METRES_PER_RADIAN * abs((bearing + math.pi) % math.tau - math.pi)
+        if not to_goal and so_far > 30 and _is_open_and_unseen(clearance, seen, row, column):
+            bearing = math.atan2(here[1] - _centre(lead % _SIZE), _centre(lead // _SIZE) - here[0])
+            turn = abs((bearing - compass + math.pi) % math.tau - math.pi)
+            total = so_far + _COST_PER_RADIAN * turn
             if total < best_total:
-                best_total, best = total, (x, y)
+                best_total, best = total, at
             continue
         needed = min(margin, clearance[row, column])
         for r in range(max(7, row - 1), min(_SIZE - 7, row + 2)):
             for c in range(max(7, column - 1), min(_SIZE - 7, column + 2)):
-                if clearance[r, c] < needed:
+                if cost[r, c] <= so_far or clearance[r, c] < needed:
                     continue
-                length = CELL * (1.4142 if r != row and c != column else 1.0)
-                further = so_far + length * (1 + 6 * (_COMFORT - clearance[r, c]))
-                if further < cost[r, c] - 1e-4:
-                    touched.append(r * _SIZE + c)
-                    cost[r, c], parent[r, c] = further, at
-                    heapq.heappush(queue, (further, r * _SIZE + c))
-    for at in touched:
-        cost.flat[at] = np.inf
-    return best
+                length = 14 if r != row and c != column else 10
+                further = so_far + int(length * (1 + 6 * (_COMFORT - clearance[r, c])))
+                if further < cost[r, c]:
+                    cell, bucket = r * _SIZE + c, further % _BUCKETS
+                    cost[r, c], parent[cell] = further, at
+                    queue[queued, 0], queue[queued, 1] = cell, buckets[bucket]
+                    queue[queued, 2] = cell if so_far < _SURROUNDINGS else lead
+                    buckets[bucket], queued = queued, queued + 1
+    for entry in range(queued):
+        cost[queue[entry, 0] // _SIZE, queue[entry, 0] % _SIZE] = _UNREACHED
+    return (np.nan, np.nan) if best < 0 else _waypoint(clearance, parent, best, here, margin)
 
 
 @numba.njit(cache=True, inline="always")
@@ -181,6 +208,6 @@ def _waypoint(
         gap = math.hypot(point[0] - here[0], point[1] - here[1])
         if gap < 0.35 or (gap < _LOOK_AHEAD and _is_clear(clearance, here, point, margin + 0.08)):
             return point
-        if parent.flat[at] < 0:
+        if parent[at] < 0:
             return point
-        at = parent.flat[at]
+        at = parent[at]

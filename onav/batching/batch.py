@@ -51,11 +51,9 @@ class Steps:
         return {name: getattr(self, name) for name in names}
 
     def map(self, change: Callable[[Tensor], Tensor], lengths: tuple[int, ...]) -> "Steps":
-        return Steps(
-            streams={name: change(stream) for name, stream in self.streams.items()},
-            lengths=lengths,
-            **{name: change(tensor) for name, tensor in self._small_tensors().items()},
-        )
+        streams = {name: change(stream) for name, stream in self.streams.items()}
+        gps, compass, goal, previous_action, index = map(change, self._small_tensors().values())
+        return Steps(streams, gps, compass, goal, previous_action, index, lengths)
 
     @cached_property
     def _real(self) -> Tensor | None:

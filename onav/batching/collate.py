@@ -10,7 +10,6 @@ from onav.batching.batch import Batch, Steps
 from onav.batching.examples import Arrays
 from onav.batching.plan import Window
 
-_INPUTS = ("gps", "compass", "goal", "previous_action", "index")
 _QUERY_HORIZON = 20
 
 
@@ -46,6 +45,10 @@ def collate(
     steps = Steps(
         streams={name: tensors.pop(name) for name in streams},
         lengths=tuple(len(row["index"]) for row in rows),
-        **{name: tensors.pop(name) for name in _INPUTS},
+        gps=tensors.pop("gps"),
+        compass=tensors.pop("compass"),
+        goal=tensors.pop("goal"),
+        previous_action=tensors.pop("previous_action"),
+        index=tensors.pop("index"),
     )
     return Batch(steps, tensors, tuple(names))

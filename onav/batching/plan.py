@@ -15,7 +15,7 @@ from onav.support.fingerprints import stable_seed
 from onav.support.partition import balance
 
 _FEWEST_RECURRENT_ROWS = 32
-"""A recurrence reads all its weights at every step, so a narrow batch wastes more than recomputing."""
+"""A recurrence reads all its weights at each step, so few rows cost more than recomputing."""
 
 
 class Window(NamedTuple):

@@ -16,7 +16,7 @@ def train_command(parser: Parser) -> None:
     parser.option("resume", "FILE", "continue from this checkpoint")
     parser.option("strategy", "NAME", "only ddp")
     parser.epilog = (
-        "Any recipe setting is an option too: --batch_size N (the global batch, in demonstrations), "
+        "Any recipe setting is an option too: --batch_size N (the global batch), "
         "--seed N, --policy.dropout P, --step_budget N, --precision auto, --wandb.mode online, "
         "and so on. docs/recipes.md lists them."
     )

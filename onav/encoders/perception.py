@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -51,7 +52,7 @@ class Perception:
         }
 
     @classmethod
-    def pretrained(cls, components: Mapping[str, Component | None], camera: Camera) -> "Perception":
+    def pretrained(cls, components: Mapping[Any, Component | None], camera: Camera) -> "Perception":
         chosen: dict[Sensor, Component] = {
             sensor: options for sensor in ("rgb", "depth") if (options := components.get(sensor))
         }

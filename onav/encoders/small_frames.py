@@ -1,6 +1,7 @@
 """Frames kept as pixels, for a policy that learns its own encoder."""
 
 import numpy as np
+import torch
 from PIL import Image
 
 from onav.encoders.interface import Encoder
@@ -18,7 +19,11 @@ class SmallFrames(Encoder):
         super().__init__(sensor, camera)
         self._size = (width, height)
 
-    def preprocess(self, frame: np.ndarray) -> np.ndarray:
-        if frame.shape[1::-1] != self._size:
-            frame = np.asarray(Image.fromarray(frame).resize(self._size, Image.Resampling.BOX))
-        return frame if self.sensor == "rgb" else (frame * 255 + 0.5).astype(np.uint8)[..., None]
+    def encode(self, frames: list[np.ndarray], device: torch.device) -> np.ndarray:
+        # As one tall picture. Frames end on whole rows before and after, so none bleeds.
+        width, height = self._size
+        tall = Image.fromarray(np.concatenate(frames))
+        small = np.array(tall.resize((width, height * len(frames)), Image.Resampling.BOX))
+        if self.sensor == "depth":
+            small = (small * 255 + 0.5).astype(np.uint8)
+        return small.reshape(len(frames), height, width, -1)

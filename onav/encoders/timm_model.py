@@ -68,10 +68,10 @@ class Timm(Encoder):
         self.model = self._create(pretrained=True, pretrained_cfg_overlay=overlay)
 
     def crop(self) -> tuple[slice, slice]:
-        scale = self.camera.width / self._resized[0]
+        scales = (self.camera.height / self._resized[1], self.camera.width / self._resized[0])
         rows, columns = (
             slice(round(start * scale), round((start + self._side) * scale))
-            for start in (self._top, self._left)
+            for start, scale in zip((self._top, self._left), scales, strict=True)
         )
         return rows, columns
 

@@ -115,6 +115,6 @@ class Outside(Contender, Actor):
             code = -1
         if code < 0:
             raise OnavError(
-                f"{self.record.name}.act returned {answer!r}. Return an action from 0 to 5, or its name."
+                f"{self.record.name}.act returned {answer!r}. Return 0 to 5, or an action's name."
             )
         return {0: Decision(code)}

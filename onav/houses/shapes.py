@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from onav.sim.builtin.raster import face_normals
+
 Colour = tuple[float, float, float]
 Span = tuple[float, float]
 
@@ -62,7 +64,7 @@ def shaded(solids: list[Solid]) -> tuple[np.ndarray, np.ndarray]:
     """Triangles, and their colours [N, 3] with light baked in, since the scenes are unlit."""
     triangles = np.concatenate([solid.triangles for solid in solids])
     colours = np.repeat([s.colour for s in solids], [len(s.triangles) for s in solids], axis=0)
-    normals = np.cross(triangles[:, 1] - triangles[:, 0], triangles[:, 2] - triangles[:, 0])
+    normals = face_normals(triangles)
     normals /= np.linalg.norm(normals, axis=1, keepdims=True)
     return triangles, np.round(255 * colours * (0.82 + 0.2 * normals @ _LIGHT)[:, None]).astype(
         np.uint8

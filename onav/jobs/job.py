@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 def identify_simulator(runtime: Runtime, task: Task) -> SimulatorCard:
     """Start the simulator once, so that a broken one is reported before any work."""
-    with closing(open_simulator(runtime, task.protocol, task.sensors, gpu_of(0))) as simulator:
+    with closing(open_simulator(runtime, task.protocol, (), gpu_of(0))) as simulator:
         card = simulator.card()
     if not card.tested:
         log.warning(

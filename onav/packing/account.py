@@ -70,5 +70,5 @@ def warn_about(account: dict[str, Any]) -> None:
         if count > _ALARMING_SHARE * replayed:
             log.warning(
                 f"{count} OF {replayed} REPLAYS {fault}. The protocol (body, sliding, step sizes) "
-                f"or the scenes' version may differ from the recording's. {ACCOUNT_FILE} lists them."
+                f"or the scenes' version may differ from the recording's. See {ACCOUNT_FILE}."
             )

@@ -13,10 +13,11 @@ from onav.shards.targets import THUMBNAIL
 from onav.support.errors import OnavError
 from onav.support.prefetch import prefetched
 from onav.task.protocol import Protocol
-from onav.task.sensors import Frames, Sensor, pixels_of
+from onav.task.sensors import Frames, Sensor
 
 _BATCH = 32
 """Rounding varies with the batch, so batches are cut at fixed steps within a demonstration."""
+_MOST_INSTANCES = 1 << 20
 
 
 def sensors_for(streams: Collection[Sensor], targets: Collection[str]) -> frozenset[Sensor]:
@@ -70,8 +71,9 @@ def _thumbnail(rgb: np.ndarray) -> np.ndarray:
 
 
 def _shares(semantic: np.ndarray, object_ids: Sequence[tuple[int, ...] | None]) -> np.ndarray:
+    pixels = np.bincount(semantic.ravel().clip(0, _MOST_INSTANCES)).tolist()
     shares = [
-        -1 if ids is None else np.count_nonzero(pixels_of(ids, semantic)) / semantic.size
+        -1 if ids is None else sum(pixels[i] for i in ids if i < len(pixels)) / semantic.size
         for ids in object_ids
     ]
     return np.array(shares, np.float16)

@@ -6,17 +6,15 @@ import numba
 import numpy as np
 
 from onav.shards.targets import MAP_CELL, MAP_SIZE
-from onav.task.projection import Projector
+from onav.task.projection import HEADROOM, Projector, obstacles_among
 from onav.task.protocol import Protocol
-
-_LOWEST_OBSTACLE = 0.15
 
 
 class LocalMapper:
     def __init__(self, protocol: Protocol, gps: np.ndarray) -> None:
         """`gps` [T, 2] is the whole path, which says how large the map must be."""
         self._projector = Projector(protocol.camera)
-        self._obstacle_heights = (_LOWEST_OBSTACLE, protocol.body.height + 0.1)
+        self._body_height = protocol.body.height
         self._corner = gps.min(axis=0) - MAP_SIZE * MAP_CELL
         rows, columns = np.ceil(np.ptp(gps, axis=0) / MAP_CELL).astype(int) + 2 * MAP_SIZE
         self._world = np.zeros((2, rows, columns), np.bool_)
@@ -26,7 +24,9 @@ class LocalMapper:
         depth = self._projector.thin(depth)
         forward, right = (gps - self._corner).tolist()
         points = self._projector.points(depth, (forward, right), compass, tilt)
-        _mark(self._world, points, depth, (forward, right), self._obstacle_heights)
+        solid = obstacles_among(points, depth, self._body_height)
+        passed = (depth > 0) & (points[..., 2] < self._body_height + HEADROOM)
+        _mark(self._world, points, solid, passed, (forward, right))
         return np.packbits(_crop(self._world, (forward, right), compass), axis=-1)
 
 
@@ -34,17 +34,18 @@ class LocalMapper:
 def _mark(
     world: np.ndarray,
     points: np.ndarray,
-    depth: np.ndarray,
+    solid: np.ndarray,
+    passed: np.ndarray,
     eye: tuple[float, float],
-    obstacle_heights: tuple[float, float],
 ) -> None:
+    """Mark `solid` points as obstacles, and the ground under the `passed` rays as explored."""
     for column in range(points.shape[1]):
         farthest, end = 0.0, points[0, column]
         for row in range(points.shape[0]):
             point = points[row, column]
-            if depth[row, column] <= 0 or point[2] > obstacle_heights[1]:
+            if not passed[row, column]:
                 continue
-            if depth[row, column] < 1 and point[2] > obstacle_heights[0]:
+            if solid[row, column]:
                 _set(world[0], point[0], point[1])
                 _set(world[1], point[0], point[1])
             reach = math.hypot(point[0] - eye[0], point[1] - eye[1])

@@ -17,10 +17,10 @@ from onav.packing.encoding import encode_steps, sensors_for
 from onav.packing.replay import LeftOut, Replayed, Unusable, replay
 from onav.recipe import PackingRules, load_recipe
 from onav.shards.inputs import Inputs, Stream
-from onav.shards.manifest import MANIFEST_FILE, complete_dataset
+from onav.shards.manifest import MANIFEST_FILE, WrittenShard, complete_dataset
 from onav.shards.sample import Sample, step_arrays
 from onav.shards.targets import target_streams
-from onav.shards.writer import WrittenShard, write_shard
+from onav.shards.writer import DEMONSTRATIONS_PER_SHARD, write_shard
 from onav.sim.interface import Simulator
 from onav.support.errors import OnavError
 from onav.support.files import write_json
@@ -31,7 +31,6 @@ from onav.task.protocol import load_protocol
 from onav.task.split import read_split
 
 DEFAULT_RECIPE = "tiny-transformer"
-DEMONSTRATIONS_PER_SHARD = 64
 
 
 class _Packed(msgspec.Struct):
@@ -146,19 +145,16 @@ def pack(
     job = Job(folder, units, MANIFEST_FILE)
 
     def complete() -> None:
-        shards, entries, fates = {}, [], []
-        for packed in job.results(_Packed):
-            shards.update(packed.shard.cards)
-            entries += packed.shard.entries
-            fates += packed.fates
-        account = draw_up(fates)
+        done = list(job.results(_Packed))
+        account = draw_up([fate for packed in done for fate in packed.fates])
         write_json(folder / ACCOUNT_FILE, account)
-        if not entries:
+        if not account["packed"]:
             raise OnavError(
                 f"Every demonstration was left out: {account['left_out']}. The recipe's `packing` "
                 "settings decide that."
             )
-        complete_dataset(folder, inputs, targets, split.goals, shards, entries, made_by)
+        shards = [packed.shard for packed in done]
+        complete_dataset(folder, inputs, targets, split.goals, shards, made_by)
 
     if not job.run("pack", task, runtime, complete):
         return None

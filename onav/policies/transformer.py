@@ -47,9 +47,16 @@ class Transformer(Policy):
         return Recall(steps.unpack(x), memory)
 
     def _causal(self, steps: Steps, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        query, key, value = map(steps.unpack, (query, key, value))
-        dropout = self.dropout * self.training
-        return steps.pack(attention(query, key, value, self._heads, dropout, causal=True))
+        attend = partial(
+            attention, heads=self._heads, dropout=self.dropout * self.training, causal=True
+        )
+        if query.device.type != "cpu":
+            return steps.pack(attend(*map(steps.unpack, (query, key, value))))
+        # On a CPU a call for each episode is cheaper than attending to padding.
+        episodes = zip(
+            *(x[None].split(list(steps.lengths), dim=1) for x in (query, key, value)), strict=True
+        )
+        return torch.cat([attend(*episode) for episode in episodes], dim=1)[0]
 
     def _through_cache(
         self, steps: Steps, keys: Tensor, values: Tensor, query: Tensor, key: Tensor, value: Tensor

@@ -5,7 +5,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, takewhile
 from pathlib import Path
 
 import numpy as np
@@ -38,8 +38,8 @@ class Row:
         names = [evaluation.name for evaluation in self.evaluations]
         if len(names) == 1:
             return names[0]
-        head = os.path.commonprefix(names)
-        tail = os.path.commonprefix([name[len(head) :][::-1] for name in names])[::-1]
+        head = _shared_start(names)
+        tail = _shared_start([name[len(head) :][::-1] for name in names])[::-1]
         return f"{head}*{tail}" if head or tail else ", ".join(names)
 
     @property
@@ -68,6 +68,11 @@ class Row:
         return mean_of(differences.tolist(), self.scenes, (-1, 1))
 
 
+def _shared_start(names: list[str]) -> str:
+    agreeing = takewhile(lambda letters: len(set(letters)) == 1, zip(*names, strict=False))
+    return "".join(letters[0] for letters in agreeing)
+
+
 def _read(folder: Path, name: str) -> Evaluation:
     if not (folder / stored.SUMMARY_FILE).is_file():
         unfinished = (folder / "job.json").exists()
@@ -76,9 +81,7 @@ def _read(folder: Path, name: str) -> Evaluation:
     summary = read_versioned(folder / stored.SUMMARY_FILE, Summary, stored.FORMAT, stored.VERSION)
     results = read_json_lines(folder / stored.EPISODES_FILE, EpisodeResult)
     if len(results) != summary.episodes:
-        raise OnavError(
-            f"{folder / stored.EPISODES_FILE} has {len(results)} lines for {summary.episodes} episodes."
-        )
+        raise OnavError(f"{folder / stored.EPISODES_FILE} should have {summary.episodes} lines.")
     return Evaluation(folder, name, summary, results)
 
 

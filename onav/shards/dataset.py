@@ -33,7 +33,7 @@ class Dataset:
         path = folder / MANIFEST_FILE
         if not path.is_file():
             raise OnavError(
-                f"{folder} is not completely packed. Run the same command again, with all its parts."
+                f"{folder} is not completely packed. Run its command again, with all its parts."
                 if (folder / "job.json").exists()
                 else f"There is no packed dataset at {folder}. Make one with `onav pack`."
             )
@@ -75,7 +75,7 @@ class Dataset:
         return arrays
 
     def _check(self, arrays: dict[str, np.ndarray], steps: int) -> None:
-        declared = {**self.manifest.inputs.streams, **self.manifest.targets}
+        declared = self.manifest.arrays
         shapes = {"actions": (), "labels": (), "gps": (2,), "compass": ()}
         for name, shape in (shapes | {k: stream.shape for k, stream in declared.items()}).items():
             if name not in arrays or arrays[name].shape != (steps, *shape):

@@ -62,7 +62,7 @@ def require_same_inputs(first: Inputs, second: Inputs, names: tuple[object, obje
         for each in (first, second)
     ]
     sizes = list_differences({"streams": first.streams}, {"streams": second.streams}, *labels)
-    changes = list_differences(*meanings, *labels)
+    changes = list_differences(meanings[0], meanings[1], *labels)
     if sizes or changes:
         raise OnavError(
             f"{names[0]} and {names[1]} were made with different encoders or cameras. "

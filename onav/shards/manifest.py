@@ -1,7 +1,7 @@
 """The manifest and the index, which describe a dataset without opening a shard."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import msgspec
 
@@ -11,7 +11,7 @@ from onav.support.fingerprints import file_sha256, fingerprint
 from onav.support.settings import Count
 from onav.task.episode_file import MAX_DEMONSTRATION_STEPS
 
-FORMAT: Literal["onav-dataset"] = "onav-dataset"
+FORMAT = "onav-dataset"
 VERSION = 1
 MANIFEST_FILE = "manifest.json"
 INDEX_FILE = "index.jsonl"
@@ -40,6 +40,12 @@ class ShardCard(msgspec.Struct, frozen=True):
     sha256: str
 
 
+class WrittenShard(msgspec.Struct):
+    cards: dict[str, ShardCard]
+    """Empty if there was no sample to write."""
+    entries: list[Entry]
+
+
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     format: str = FORMAT
     version: int = VERSION
@@ -52,6 +58,11 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     made_by: dict[str, Any]
     fingerprint: str = ""
 
+    @property
+    def arrays(self) -> dict[str, Stream]:
+        """The streams and the targets."""
+        return {str(name): stream for name, stream in self.inputs.streams.items()} | self.targets
+
 
 def fingerprint_of(stored_manifest: dict[str, Any]) -> str:
     """Of the file's content, so that fields added by later releases do not change it."""
@@ -63,17 +74,16 @@ def complete_dataset(
     inputs: Inputs,
     targets: dict[str, Stream],
     categories: list[str],
-    shards: dict[str, ShardCard],
-    entries: list[Entry],
+    shards: list[WrittenShard],
     made_by: dict[str, Any],
 ) -> None:
     """Write the index and then the manifest, which makes the folder a dataset."""
-    write_json_lines(folder / INDEX_FILE, entries)
+    write_json_lines(folder / INDEX_FILE, (entry for shard in shards for entry in shard.entries))
     manifest = Manifest(
         inputs=inputs,
         targets=targets,
         categories=categories,
-        shards=shards,
+        shards={name: card for shard in shards for name, card in shard.cards.items()},
         index_sha256=file_sha256(folder / INDEX_FILE),
         made_by=made_by,
     )

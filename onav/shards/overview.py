@@ -55,7 +55,7 @@ def _of_dataset(dataset: Dataset) -> dict[str, Any]:
         "action_shares": {a.name: round(float(labels[a] / labels.sum()), 4) for a in Action},
         "goal_shares": _shares(entry.goal for entry in entries),
         "inflection_weight": inflection_weight(entries),
-        "streams": msgspec.to_builtins({**manifest.inputs.streams, **manifest.targets}),
+        "streams": msgspec.to_builtins(manifest.arrays),
         "encoders": {name: card.options for name, card in manifest.inputs.encoders.items()},
         "encoders_and_protocol_assumed": manifest.inputs.assumed,
         "blocked_steps_removed": manifest.inputs.blocked_steps_removed,

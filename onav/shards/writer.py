@@ -6,20 +6,15 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import IO
 
-import msgspec
 import numpy as np
 import webdataset
 
-from onav.shards.manifest import Entry, ShardCard
+from onav.shards.manifest import Entry, ShardCard, WrittenShard
 from onav.shards.sample import Sample, inflections
 from onav.support.files import atomic_file
 from onav.task.actions import Action
 
-
-class WrittenShard(msgspec.Struct):
-    cards: dict[str, ShardCard]
-    """Empty if there was no sample to write."""
-    entries: list[Entry]
+DEMONSTRATIONS_PER_SHARD = 64
 
 
 class _Checksums:

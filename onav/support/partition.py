@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 
 def balance(costs: Sequence[int], count: int) -> list[list[int]]:
-    """Indices into `costs` for each of `count` shares, dearest first, each to the lightest share."""
+    """Indices into `costs` for each share. The dearest left goes to the lightest share."""
     shares: list[list[int]] = [[] for _ in range(count)]
     loads = [(0, share) for share in range(count)]
     for index in sorted(range(len(costs)), key=costs.__getitem__, reverse=True):

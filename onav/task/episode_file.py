@@ -134,9 +134,10 @@ def _goal_prefix(scene_id: str) -> str:
 
 def _make_goal(category: str, objects: list[schema.GoalObject]) -> Goal:
     points = [view.agent_state.position for item in objects for view in item.view_points or ()]
+    names = [str(item.object_id) for item in objects]
     return Goal(
         category,
-        tuple(int(str(item.object_id)) for item in objects if str(item.object_id).isdecimal()),
+        tuple(dict.fromkeys(int(name) for name in names if name.isdecimal())),
         tuple(item.position for item in objects if item.position),
         np.array(points, np.float32).reshape(-1, 3),
     )

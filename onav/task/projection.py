@@ -8,6 +8,8 @@ import numpy as np
 from onav.task.protocol import Camera
 
 _MOST_COLUMNS = 64
+_LOWEST_OBSTACLE = 0.15
+HEADROOM = 0.1
 
 
 class Projector:
@@ -62,3 +64,14 @@ def _project(
             points[row, column, 1] = eye[1] + metres * (right[column] * cos - ahead * sin)
             points[row, column, 2] = eye[2] + metres * rise
     return points
+
+
+@numba.njit(cache=True, nogil=True)
+def obstacles_among(points: np.ndarray, depth: np.ndarray, body_height: float) -> np.ndarray:
+    """bool [h, w]: the points that are within the depth range and that a body would run into."""
+    solid = np.empty(depth.shape, np.bool_)
+    for row in range(depth.shape[0]):
+        for column in range(depth.shape[1]):
+            in_the_way = _LOWEST_OBSTACLE < points[row, column, 2] < body_height + HEADROOM
+            solid[row, column] = in_the_way and 0 < depth[row, column] < 1
+    return solid

@@ -33,10 +33,10 @@ class Observation:
 
 
 def scale_depth(metres: np.ndarray, camera: Camera) -> np.ndarray:
-    scaled = (metres - np.float32(camera.min_depth)) / np.float32(
-        camera.max_depth - camera.min_depth
-    )
-    return np.minimum(np.maximum(scaled, 0, out=scaled), 1, out=scaled)
+    scaled = metres.clip(camera.min_depth, camera.max_depth)
+    scaled -= camera.min_depth
+    scaled /= camera.max_depth - camera.min_depth
+    return scaled
 
 
 def was_blocked(

@@ -91,7 +91,7 @@ class Records:
             self._last_saved = time.monotonic()
         if is_last:
             self.export(step, "policy")
-        rate = metrics["demo_steps"] / metrics["seconds"]
+        rate = metrics["steps_per_second"]
         self._progress.advance(note=f"loss {metrics['loss']:.4f}, {rate:,.0f} steps/s")
 
 
@@ -111,8 +111,10 @@ class Bookkeeping(Callback):
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any, **__: Any
     ) -> None:
+        seconds = time.perf_counter() - self._last_ended
         metrics = outputs["metrics"] | {
-            "seconds": time.perf_counter() - self._last_ended,
+            "seconds": seconds,
+            "steps_per_second": outputs["metrics"]["demo_steps"] / seconds,
             "waiting_seconds": self._began - self._last_ended,
         }
         setup, self.step = self._setup, metrics["step"]

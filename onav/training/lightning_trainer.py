@@ -53,7 +53,7 @@ def device_for(placement: Placement) -> torch.device:
 def make_trainer(placement: Placement, device: torch.device, callback: Callback) -> Trainer:
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.ERROR)
-    for advice in (".*srun.*", ".*find_unused_parameters.*", ".*LeafSpec.*", "GPU available but"):
+    for advice in (".*srun.*", ".*broadcast_buffers.*", ".*LeafSpec.*", "GPU available but"):
         warnings.filterwarnings("ignore", advice)
     environment = _Placed(placement)
     strategy: Strategy = SingleDeviceStrategy(device)

@@ -103,7 +103,8 @@ class Imitation(LightningModule):
     @torch.no_grad()
     def _blame(self, share: Share) -> OnavError:
         """Every rank comes here together, and runs its demonstrations again one by one."""
-        everyone, culprits = [], []
+        everyone: list[str] = []
+        culprits: list[str] = []
         for batch in share.micro_batches:
             everyone += batch.names
             for row, name in enumerate(batch.names):

@@ -39,7 +39,7 @@ def given_placement(
         meeting_point = _slurm_meeting_point(variables)
     else:
         allocated = int(
-            variables.get("SLURM_STEP_NUM_NODES") or variables.get("SLURM_JOB_NUM_NODES", 1)
+            variables.get("SLURM_STEP_NUM_NODES") or variables.get("SLURM_JOB_NUM_NODES", "1")
         )
         if (nodes or allocated) > 1:
             raise OnavError(

@@ -5,6 +5,7 @@ import os
 import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -18,7 +19,8 @@ from onav.training.lightning_trainer import device_for, make_trainer
 from onav.training.module import Imitation
 from onav.training.optimization import resolve_precision
 from onav.training.placement import Placement
-from onav.training.setup import Request, Setup
+from onav.training.request import Request
+from onav.training.setup import Setup
 
 
 def run_rank(request: Request, placement: Placement) -> None:
@@ -27,7 +29,11 @@ def run_rank(request: Request, placement: Placement) -> None:
         log.setLevel(logging.ERROR)
     if placement.local_ranks > 1 and "OMP_NUM_THREADS" not in os.environ:
         own = int(os.environ.get("SLURM_CPUS_PER_TASK", usable_cores() // placement.local_ranks))
-        torch.set_num_threads(max(1, min(own, usable_cores())))
+        threads = max(1, min(own, usable_cores()))
+        os.environ["OMP_NUM_THREADS"] = str(
+            threads
+        )  # Or Lightning would choose again, for one rank.
+        torch.set_num_threads(threads)
     setup, device = Setup(request), device_for(placement)
     precision = resolve_precision(recipe.precision, device)
     with ExitStack() as stack:
@@ -87,7 +93,7 @@ def _announce(
 @contextmanager
 def _tf32(enabled: bool) -> Iterator[None]:
     """torch's defaults allow TF32 in convolutions and not in products. The recipe decides both."""
-    backends = (torch.backends.cuda.matmul, torch.backends.cudnn)
+    backends: tuple[Any, ...] = (torch.backends.cuda.matmul, torch.backends.cudnn)
     before = [backend.allow_tf32 for backend in backends]
     for backend in backends:
         backend.allow_tf32 = enabled

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,23 +18,14 @@ from onav.policies.folder import PolicyCard, Training, load_policy
 from onav.policies.goals import GOAL_VECTORS, read_goal_vectors, with_goals
 from onav.policies.interface import Policy
 from onav.policies.objective import Objective
-from onav.recipe import Augmentation, Recipe, what_is_learned
+from onav.recipe import Augmentation, what_is_learned
 from onav.shards.inputs import require_same_inputs
 from onav.shards.overview import inflection_weight
 from onav.shards.targets import array_of
 from onav.support.components import with_defaults
 from onav.support.errors import OnavError
 from onav.support.fingerprints import fingerprint
-
-
-@dataclass(frozen=True)
-class Request:
-    recipe: Recipe
-    data: tuple[Path, ...]
-    out: Path
-    steps: int | None = None
-    init: Path | None = None
-    resume: Path | None = None
+from onav.training.request import Request
 
 
 class Setup:
@@ -55,6 +46,7 @@ class Setup:
                 f"{self.schedule_steps}, where the learning rate reaches 0. --steps only says "
                 "where to stop: lengthen the schedule with --schedule.steps or --schedule.epochs."
             )
+        self._streams = corpus.datasets[0].manifest.arrays
         self.card, policy = self._start_policy()
         tasks = {name: (self._task(name, policy), w) for name, w in recipe.auxiliary.active.items()}
         self.objective = Objective(policy, recipe.step_budget, tasks)
@@ -73,11 +65,6 @@ class Setup:
             augmentation=recipe.augmentation,
         )
 
-    @property
-    def _streams(self) -> dict[str, Any]:
-        manifest = self.corpus.datasets[0].manifest
-        return {**manifest.inputs.streams, **manifest.targets}  # type: ignore[dict-item]
-
     def _start_policy(self) -> tuple[PolicyCard, Policy]:
         recipe, corpus, request = self.recipe, self.corpus, self.request
         initial = None if request.init is None else load_policy(request.init)
@@ -86,7 +73,7 @@ class Setup:
         vectors = (
             read_goal_vectors(Path(recipe.goal_vectors), goals) if recipe.goal_vectors else None
         )
-        settings = what_is_learned(recipe) | {
+        settings: dict[str, Any] = what_is_learned(recipe) | {
             "data": corpus.fingerprints,
             "init": initial and initial.fingerprint,
             "goal_vectors": None if vectors is None else fingerprint(vectors.tolist()),

@@ -1,5 +1,6 @@
 """`onav train`."""
 
+import os
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -11,8 +12,7 @@ from onav.support.files import as_paths
 from onav.support.hardware import visible_gpus
 from onav.training.launcher import launch
 from onav.training.placement import Placement, given_placement
-from onav.training.rank import run_rank
-from onav.training.setup import Request
+from onav.training.request import Request
 from onav.training.signals import noting_signals
 
 _WHY_NOT_DATA_PARALLEL = (
@@ -52,9 +52,17 @@ def train(
         gpus = visible_gpus()
         ranks = devices or gpus or 1
         if placement or ranks == 1:
-            run_rank(request, placement or Placement())
+            _run_rank(request, placement or Placement())
         elif 0 < gpus < ranks:
             raise OnavError(f"--devices {ranks} asks for more than the {gpus} GPU(s) in sight.")
         else:
-            launch(partial(run_rank, request), ranks)
+            launch(partial(_run_rank, request), ranks)
     return request.out / "policy"
+
+
+def _run_rank(request: Request, placement: Placement) -> None:
+    # Hides DDP's advice, from C++, to turn off an option that onav needs.
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
+    from onav.training.rank import run_rank  # A launcher need not wait for torch and Lightning.
+
+    run_rank(request, placement)

@@ -9,9 +9,16 @@ import math
 import numba
 import numpy as np
 
+from onav.task.pose import Vector
+
 _NEAR = 0.01
 _BLOCK = 12
 """Triangles that are culled together: a box's worth."""
+
+
+def face_normals(triangles: np.ndarray) -> np.ndarray:
+    """[N, 3], each twice as long as its triangle's area."""
+    return np.cross(triangles[:, 1] - triangles[:, 0], triangles[:, 2] - triangles[:, 0])
 
 
 def block_spheres(triangles: np.ndarray) -> np.ndarray:
@@ -28,7 +35,8 @@ def rasterise(
     colours: np.ndarray,
     instances: np.ndarray,
     spheres: np.ndarray,
-    eye: tuple[float, float, float],
+    normals: np.ndarray,
+    eye: Vector,
     yaw: float,
     tilt: float,
     focal: float,
@@ -46,10 +54,11 @@ def rasterise(
     winner = np.full((height, width), -1, np.int32)
     # Each corner's weight over depth, as a * column + b * row + c.
     weights = np.empty((len(triangles), 3, 3))
+    vertices = triangles.reshape(-1, 3)
     corners = np.empty((3, 3))  # column * depth, row * depth, depth
 
     for block in range(len(spheres)):
-        offset = _minus(spheres[block], eye)
+        offset = _minus(spheres, block, eye)
         radius, depth = spheres[block, 3], _dot(offset, ahead)
         if (
             focal * abs(_dot(offset, right)) - half_width * depth > radius * slant_x
@@ -57,8 +66,11 @@ def rasterise(
         ):
             continue
         for index in range(block * _BLOCK, min(len(triangles), (block + 1) * _BLOCK)):
+            normal = (normals[index, 0], normals[index, 1], normals[index, 2])
+            if _dot(_minus(vertices, 3 * index, eye), normal) >= 0:  # Seen from behind.
+                continue
             for corner in range(3):
-                offset = _minus(triangles[index, corner], eye)
+                offset = _minus(vertices, 3 * index + corner, eye)
                 depth = _dot(offset, ahead)
                 corners[corner, 0] = focal * _dot(offset, right) + (half_width - 0.5) * depth
                 corners[corner, 1] = focal * _dot(offset, down) + (half_height - 0.5) * depth
@@ -68,12 +80,12 @@ def rasterise(
 
 
 @numba.njit(cache=True, inline="always")
-def _minus(point: np.ndarray, eye: tuple[float, float, float]) -> tuple[float, float, float]:
-    return point[0] - eye[0], point[1] - eye[1], point[2] - eye[2]
+def _minus(points: np.ndarray, row: int, eye: Vector) -> Vector:
+    return points[row, 0] - eye[0], points[row, 1] - eye[1], points[row, 2] - eye[2]
 
 
 @numba.njit(cache=True, inline="always")
-def _dot(a: tuple[float, float, float], b: tuple[float, float, float]) -> float:
+def _dot(a: Vector, b: Vector) -> float:
     return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
 
 
@@ -85,43 +97,50 @@ def _draw(
     z0, z1, z2 = corners[0, 2], corners[1, 2], corners[2, 2]
     if max(z0, z1, z2) < _NEAR:
         return
+    top, bottom = 0.0, height - 1.0
+    if min(z0, z1, z2) > _NEAR:
+        y0, y1, y2 = corners[0, 1] / z0, corners[1, 1] / z1, corners[2, 1] / z2
+        top, bottom = max(top, min(y0, y1, y2)), min(bottom, max(y0, y1, y2))
+        x0, x1, x2 = corners[0, 0] / z0, corners[1, 0] / z1, corners[2, 0] / z2
+        if math.ceil(max(0.0, min(x0, x1, x2))) > min(width - 1.0, max(x0, x1, x2)):
+            return
+    if math.ceil(top) > bottom:
+        return
     for i in range(3):
         j, k = (i + 1) % 3, (i + 2) % 3
         weights[index, i, 0] = corners[j, 1] * corners[k, 2] - corners[j, 2] * corners[k, 1]
         weights[index, i, 1] = corners[j, 2] * corners[k, 0] - corners[j, 0] * corners[k, 2]
         weights[index, i, 2] = corners[j, 0] * corners[k, 1] - corners[j, 1] * corners[k, 0]
     volume = z0 * weights[index, 0, 2] + z1 * weights[index, 1, 2] + z2 * weights[index, 2, 2]
-    if volume > -1e-12:  # Seen from behind, or edge-on.
-        return
-    top, bottom = 0.0, height - 1.0
-    if min(z0, z1, z2) > _NEAR:
-        y0, y1, y2 = corners[0, 1] / z0, corners[1, 1] / z1, corners[2, 1] / z2
-        top, bottom = max(top, min(y0, y1, y2)), min(bottom, max(y0, y1, y2))
-    if math.ceil(top) > bottom:
+    if volume > -1e-12:  # Edge-on.
         return
     scale = 1 / volume
     for i in range(3):
         for j in range(3):
             weights[index, i, j] *= scale
-    slope = weights[index, 0, 0] + weights[index, 1, 0] + weights[index, 2, 0]
+    a0, a1, a2 = weights[index, 0, 0], weights[index, 1, 0], weights[index, 2, 0]
+    edges = ((a0, -1 / a0), (a1, -1 / a1), (a2, -1 / a2))
     for row in range(math.ceil(top), math.floor(bottom) + 1):
         first, last, base = 0.0, width - 1.0, 0.0
         for i in range(3):
-            a, rest = weights[index, i, 0], weights[index, i, 1] * row + weights[index, i, 2]
+            a, crossing = edges[i]
+            rest = weights[index, i, 1] * row + weights[index, i, 2]
             base += rest
             if a > 0:
-                first = max(first, -rest / a - 1e-7)
+                first = max(first, rest * crossing - 1e-7)
             elif a < 0:
-                last = min(last, -rest / a + 1e-7)
+                last = min(last, rest * crossing + 1e-7)
             elif rest < 0:
                 last = -1.0
         if first > last:
             continue
-        for column in range(math.ceil(first), math.floor(last) + 1):
-            near = np.float32(slope * column + base)
-            if nearness[row, column] < near < 1 / _NEAR:
-                nearness[row, column] = near
-                winner[row, column] = index
+        # Unsigned indices and no branch, so that the compiler can vectorise this loop.
+        y, slope, offset = np.uintp(row), np.float32(a0 + a1 + a2), np.float32(base)
+        for x in range(np.uintp(math.ceil(first)), np.uintp(math.floor(last) + 1)):
+            near, before = slope * np.float32(np.int32(x)) + offset, nearness[y, x]
+            wins = (before < near) & (near < np.float32(1 / _NEAR))
+            nearness[y, x] = near if wins else before
+            winner[y, x] = np.int32(index) if wins else winner[y, x]
 
 
 @numba.njit(cache=True, nogil=True, error_model="numpy")
@@ -136,22 +155,30 @@ def _shade(
     rgb = np.zeros((height, width, 3), np.uint8)
     depth = np.zeros((height, width), np.float32)
     semantic = np.zeros((height, width), np.int32)
+    last, red, green, blue, instance, is_flat = -1, 0, 0, 0, 0, True
     for row in range(height):
         for column in range(width):
             i = winner[row, column]
             if i < 0:
                 continue
-            metres = 1 / nearness[row, column]
-            depth[row, column], semantic[row, column] = metres, instances[i]
-            second = metres * (
-                weights[i, 1, 0] * column + weights[i, 1, 1] * row + weights[i, 1, 2]
+            if i != last:
+                last, instance, is_flat = i, instances[i], True
+                red, green, blue = colours[i, 0, 0], colours[i, 0, 1], colours[i, 0, 2]
+                for channel in range(3):
+                    is_flat &= (
+                        colours[i, 0, channel] == colours[i, 1, channel] == colours[i, 2, channel]
+                    )
+            depth[row, column], semantic[row, column] = (
+                np.float32(1) / nearness[row, column],
+                instance,
             )
-            third = metres * (weights[i, 2, 0] * column + weights[i, 2, 1] * row + weights[i, 2, 2])
+            rgb[row, column, 0], rgb[row, column, 1], rgb[row, column, 2] = red, green, blue
+            if is_flat:
+                continue
             for channel in range(3):
-                rgb[row, column, channel] = np.int32(
-                    (1 - second - third) * colours[i, 0, channel]
-                    + second * colours[i, 1, channel]
-                    + third * colours[i, 2, channel]
-                    + 0.5
-                )
+                blend = 0.0
+                for k in range(3):
+                    weight = weights[i, k, 0] * column + weights[i, k, 1] * row + weights[i, k, 2]
+                    blend += weight * colours[i, k, channel]
+                rgb[row, column, channel] = min(255, int(blend * depth[row, column] + 0.5))
     return rgb, depth, semantic

@@ -7,7 +7,7 @@ import numpy as np
 
 from onav.sim.builtin.mesh import read_mesh, unsupported
 from onav.sim.builtin.navigation import Navigation
-from onav.sim.builtin.raster import block_spheres, rasterise
+from onav.sim.builtin.raster import block_spheres, face_normals, rasterise
 from onav.sim.builtin.walkable import NotFlat, find_walkable
 from onav.sim.interface import PLAN_CELL, FloorPlan, Simulator, SimulatorCard
 from onav.task.actions import Action
@@ -33,6 +33,7 @@ class BuiltinSimulator(Simulator):
             raise unsupported(scene.mesh, str(reason)) from None
         self._navigation = Navigation(self._walkable.area)
         self._spheres = block_spheres(self._mesh.triangles)
+        self._normals = face_normals(self._mesh.triangles)
         self._waypoints_by_goal: dict[bytes, np.ndarray] = {}
         self._waypoints_by_slot: dict[int, np.ndarray] = {}
         self.has_semantics = bool(self._mesh.instances.any())
@@ -43,6 +44,7 @@ class BuiltinSimulator(Simulator):
         rgb, depth, semantic = rasterise(
             *self._mesh,
             self._spheres,
+            self._normals,
             (x, y + camera.elevation, z),
             pose.yaw,
             pose.tilt,

@@ -8,6 +8,7 @@ import numpy as np
 import shapely
 from scipy import ndimage
 
+from onav.sim.builtin.raster import face_normals
 from onav.task.protocol import Body
 
 _CELL = 0.05
@@ -27,7 +28,7 @@ class Walkable(NamedTuple):
 def find_walkable(triangles: np.ndarray, body: Body) -> Walkable:
     lower, upper = triangles.min(axis=(0, 1)), triangles.max(axis=(0, 1))
     bottoms, tops = triangles[..., 1].min(axis=1), triangles[..., 1].max(axis=1)
-    normals = np.cross(triangles[:, 1] - triangles[:, 0], triangles[:, 2] - triangles[:, 0])
+    normals = face_normals(triangles)
     areas = np.linalg.norm(normals, axis=1) / 2
     faces_up = normals[:, 1] > areas * math.sqrt(2)  # Less steep than 45 degrees.
     if not faces_up.any():

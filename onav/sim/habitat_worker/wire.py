@@ -7,14 +7,15 @@ from __future__ import annotations
 
 import json
 import struct
-from typing import IO, Any
+from io import BufferedIOBase
+from typing import Any
 
 import numpy as np
 
 _LENGTH = struct.Struct("<I")
 
 
-def send(stream: IO[bytes], message: dict[str, Any]) -> None:
+def send(stream: BufferedIOBase, message: dict[str, Any]) -> None:
     arrays = {name: item for name, item in message.items() if isinstance(item, np.ndarray)}
     plain = {name: item for name, item in message.items() if name not in arrays}
     layout = [(name, array.dtype.str, array.shape) for name, array in arrays.items()]
@@ -25,7 +26,7 @@ def send(stream: IO[bytes], message: dict[str, Any]) -> None:
     stream.flush()
 
 
-def receive(stream: IO[bytes]) -> dict[str, Any]:
+def receive(stream: BufferedIOBase) -> dict[str, Any]:
     """Raises EOFError when the other side has gone."""
     (length,) = _LENGTH.unpack(_read(stream, _LENGTH.size))
     message, layout = json.loads(_read(stream, length))
@@ -35,7 +36,7 @@ def receive(stream: IO[bytes]) -> dict[str, Any]:
     return dict(message)
 
 
-def _read(stream: IO[bytes], size: int) -> bytes:
+def _read(stream: BufferedIOBase, size: int) -> bytes:
     data = stream.read(size)
     if len(data) < size:
         raise EOFError

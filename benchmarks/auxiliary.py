@@ -1,0 +1,85 @@
+"""A run's auxiliary losses on its held-out houses, beside the best constant predictor's.
+
+python -m benchmarks.auxiliary RUN DATA [PICTURE.png]
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+from scipy.special import xlogy
+
+from onav.policies.auxiliary import MapTask
+from onav.policies.folder import read_checkpoint
+from onav.recipe import load_recipe
+from onav.training.request import Request
+from onav.training.setup import Setup
+from onav.training.validation import score
+
+
+def _cross_entropy(truth: np.ndarray, guess: np.ndarray) -> float:
+    guess = guess.clip(1e-4, 1 - 1e-4)
+    return float(-(xlogy(truth, guess) + xlogy(1 - truth, 1 - guess)).mean())
+
+
+def constant_losses(setup: Setup) -> dict[str, float]:
+    """Each constant is the training set's mean for its cell or category. For views it is chance."""
+
+    def means(part: list) -> dict[str, np.ndarray]:  # type: ignore[type-arg]
+        each = []
+        for stored in part:
+            arrays = stored.dataset.read(stored.entry)
+            shares = arrays["target_categories"].astype(float)
+            steps = {"map": np.unpackbits(arrays["target_map"], axis=-1), "seen": shares > 0}
+            steps |= {"share": shares, "squared": shares**2}
+            each.append({name: values.mean(axis=0) for name, values in steps.items()})
+        return {name: np.mean([one[name] for one in each], axis=0) for name in each[0]}
+
+    guess, truth = means(setup.training), means(setup.validation)
+    squared_error = truth["squared"] - 2 * guess["share"] * truth["share"] + guess["share"] ** 2
+    return {
+        "view_loss": float(np.mean([np.log(stored.entry.steps) for stored in setup.validation])),
+        "map_loss": _cross_entropy(truth["map"], guess["map"]),
+        "categories_loss": _cross_entropy(truth["seen"], guess["seen"])
+        + float(squared_error.mean()),
+    }
+
+
+@torch.no_grad()
+def _draw_maps(setup: Setup, out: Path) -> None:
+    batch = setup.validation_loader(setup.loader(0)).load(0).micro_batches[0]
+    batch = batch.row(len(batch.names) // 2)
+    task = next(head for head in setup.objective.heads if isinstance(head, MapTask))
+    steps = task.ask(batch.steps, batch)
+    predicted = task.logits(setup.objective.policy.eval()(steps), steps).sigmoid().numpy()
+    target = np.unpackbits(batch.targets["map"][0].numpy(), axis=-1)
+    figure = Figure(figsize=(8, 3.6), layout="constrained")
+    panels = figure.subplots(2, 5)
+    for row, (name, maps) in enumerate((("target", target), ("predicted", predicted))):
+        panels[row, 0].set_ylabel(name)
+        for panel, step in zip(
+            panels[row], np.linspace(0, len(maps) - 1, 5, dtype=int), strict=True
+        ):
+            obstacles, explored = maps[step].astype(float)
+            panel.imshow((0.6 + 0.4 * explored) * (1 - obstacles), cmap="gray", vmin=0, vmax=1)
+            panel.plot(23.5, 23.5, "^", color="tab:blue", markersize=5)
+            panel.set(xticks=[], yticks=[], title="" if row else f"step {step}")
+    figure.savefig(out, dpi=90)
+
+
+def main(run: Path, data: Path, picture: Path | None = None) -> None:
+    setup = Setup(Request(load_recipe(run / "config.yaml"), (data,), run))
+    setup.objective.load_state_dict(
+        read_checkpoint(max(run.glob("checkpoints/*.ckpt")))[1]["model"]
+    )
+    learned = score(setup.objective, setup.validation_loader(setup.loader(0)), torch.device("cpu"))
+    for name, constant in constant_losses(setup).items():
+        print(f"{name}: {learned[name]:.3f}, constant {constant:.3f}")
+    if picture:
+        _draw_maps(setup, picture)
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))

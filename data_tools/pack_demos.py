@@ -1,0 +1,8 @@
+"""The same as `onav pack`, for jobs that call a script."""
+
+import sys
+
+from onav.cli.main import main
+
+if __name__ == "__main__":
+    sys.exit(main(["pack", *sys.argv[1:]]))

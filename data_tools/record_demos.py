@@ -1,0 +1,8 @@
+"""The same as `onav record`, for jobs that call a script."""
+
+import sys
+
+from onav.cli.main import main
+
+if __name__ == "__main__":
+    sys.exit(main(["record", *sys.argv[1:]]))

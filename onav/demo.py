@@ -1,0 +1,44 @@
+"""`onav demo`: the whole job on generated houses. Every stage continues if it is run again."""
+
+from pathlib import Path
+
+from onav.agents.recording import record
+from onav.evaluation.evaluate import evaluate
+from onav.houses.generate import make_houses
+from onav.jobs.runtime import Runtime
+from onav.packing.pack import pack
+from onav.reporting.report import report
+from onav.sim.habitat import find_interpreter
+from onav.support.errors import log
+from onav.support.hardware import usable_cores, visible_gpus
+from onav.training.train import train
+
+RECIPE = "houses-transformer"
+_MOST_CPU_RANKS = 4
+
+
+def demo(out: Path, runtime: Runtime, quick: bool = False) -> tuple[str, Path]:
+    """Returns the table of scores and the path of the page."""
+    if runtime.sim == "habitat":
+        find_interpreter(runtime.habitat_python)
+    houses, scenes = out / "houses", out / "houses" / "scenes"
+    log.info("1/5 Generating houses")
+    train_houses, val_houses, episodes = (2, 2, 6) if quick else (120, 20, 24)
+    make_houses(houses, train=train_houses, val=val_houses, episodes_per_house=episodes)
+    log.info("2/5 Recording scripted demonstrations")
+    record(houses / "train", scenes, out / "demos", runtime=runtime)
+    log.info("3/5 Packing them into shards")
+    pack(out / "demos", scenes, out / "shards", config=RECIPE, runtime=runtime)
+    log.info("4/5 Training")
+    ranks = 1 if visible_gpus() else min(usable_cores(), _MOST_CPU_RANKS)
+    policy = train(RECIPE, out / "shards", out / "run", steps=5 if quick else None, devices=ranks)
+    log.info("5/5 Evaluating in houses that the policy has not seen")
+    contenders: dict[str, str | Path] = {
+        "random": "random",
+        "demonstrator": "frontier",
+        "eval": policy,
+    }
+    for name, contender in contenders.items():
+        evaluate(contender, houses / "val", scenes, out / name, runtime=runtime)
+    page = out / "report.html"
+    return report([out / name for name in contenders], page), page

@@ -1,0 +1,195 @@
+"""`onav doctor`: each check either describes what it found or says how to cure it."""
+
+import logging
+import os
+import platform
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
+from datetime import timedelta
+from functools import partial
+from importlib.metadata import version
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+import torch.distributed as dist
+
+from onav.encoders.perception import Perception
+from onav.houses.generate import make_houses
+from onav.jobs.runtime import Runtime, gpu_of, open_simulator
+from onav.recipe import load_recipe
+from onav.sim.habitat import find_interpreter
+from onav.support.children import Child, portable
+from onav.support.errors import OnavError, log_to_stderr
+from onav.support.hardware import usable_cores, visible_gpus
+from onav.task.episode_file import EpisodeFile
+from onav.task.protocol import SMALL_CAMERA_PROTOCOL, load_protocol
+from onav.task.scenes import find_scenes
+from onav.task.split import read_split
+from onav.training.launcher import launch
+from onav.training.optimization import has_bf16
+from onav.training.placement import Placement, given_placement
+
+_PATIENCE = timedelta(seconds=300)
+
+
+class Finding(NamedTuple):
+    check: str
+    passed: bool
+    detail: str
+
+
+def examine(
+    sim: str = "habitat",
+    habitat_python: str | None = None,
+    config: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
+) -> Iterator[Finding]:
+    if overrides and not config:
+        raise OnavError(f"--{next(iter(overrides))} is a recipe setting, so it needs --config.")
+    checks: dict[str, Callable[[], str]] = {
+        "versions": _versions,
+        "GPUs": _gpus,
+        "DDP": _all_reduce,
+        "Slurm": _slurm,
+    }
+    runtime = Runtime(
+        sim="builtin" if sim == "builtin" else "habitat", habitat_python=habitat_python
+    )
+    if runtime.sim == "habitat":
+        checks["Habitat's interpreter"] = partial(find_interpreter, habitat_python)
+    checks["test render"] = partial(_in_child, partial(_render, runtime))
+    if config:
+        checks["encoders"] = partial(_encoders, config, overrides)
+    for name, check in checks.items():
+        try:
+            yield Finding(name, True, check())
+        except OnavError as error:
+            yield Finding(name, False, str(error))
+
+
+def _versions() -> str:
+    packages = ", ".join(
+        f"{p} {version(p)}" for p in ("onav", "torch", "lightning", "webdataset", "numpy")
+    )
+    return f"Python {platform.python_version()}, {packages}"
+
+
+def _gpus() -> str:
+    if not visible_gpus():
+        precision = "bf16" if has_bf16(torch.device("cpu")) else "float32 only"
+        return f"none in sight, so work runs on {usable_cores()} CPU cores ({precision})"
+    if not torch.cuda.is_available():
+        raise OnavError(
+            f"The driver shows {visible_gpus()} GPU(s), but torch {torch.__version__} cannot use "
+            "them. Install a CUDA build of torch that this driver supports."
+        )
+    return ", ".join(torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count()))
+
+
+def _sum_ranks(backend: str, placement: Placement) -> float:
+    device = torch.device("cuda", placement.rank) if backend == "nccl" else torch.device("cpu")
+    address = f"tcp://{placement.address}:{placement.port}"
+    dist.init_process_group(backend, address, _PATIENCE, placement.ranks, placement.rank)
+    total = torch.tensor([placement.rank + 1.0], device=device)
+    dist.all_reduce(total)
+    result = total.item()
+    dist.destroy_process_group()
+    return result
+
+
+def _all_reduce() -> str:
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    backend, ranks = ("nccl", gpus) if gpus else ("gloo", 2)
+    try:
+        total = launch(partial(_sum_ranks, backend), ranks)
+        if total != ranks * (ranks + 1) / 2:
+            raise RuntimeError(f"the sum came out as {total}")
+    except (OnavError, RuntimeError) as error:
+        raise OnavError(
+            f"An all-reduce over {backend} failed: {str(error).strip().splitlines()[-1]}. Set "
+            f"{backend.upper()}_SOCKET_IFNAME to a working network interface; for NCCL, "
+            "NCCL_DEBUG=INFO says more."
+        ) from None
+    return f"{ranks} ranks summed over {backend}"
+
+
+def _slurm() -> str:
+    job = os.environ.get("SLURM_JOB_ID")
+    if job is None:
+        return (
+            "sbatch is here, and this is not a job" if shutil.which("sbatch") else "not installed"
+        )
+    if shutil.which("scontrol") is None:
+        raise OnavError(
+            "scontrol is not on PATH, so training cannot requeue itself. Add it to PATH."
+        )
+    placement = given_placement(None, None) if "SLURM_STEP_ID" in os.environ else None
+    where = (
+        f", rank {placement.rank} of {placement.ranks}, meeting at {placement.address}"
+        if placement
+        else ""
+    )
+    return f"job {job} on {os.environ.get('SLURM_JOB_NUM_NODES', 1)} node(s){where}"
+
+
+def _answer(check: Callable[[], str], connection: Connection) -> None:
+    try:
+        connection.send(check())
+    except Exception as error:
+        connection.send(portable(error))
+
+
+def _in_child(check: Callable[[], str]) -> str:
+    """A failed GL context can hang or end its process."""
+    with closing(Child(partial(_answer, check), {})) as child:
+        try:
+            if not child.connection.poll(_PATIENCE.total_seconds()):
+                raise OnavError("The simulator hangs. Check the GPU's driver with nvidia-smi.")
+            answer = child.connection.recv()
+        except EOFError:
+            raise OnavError(
+                "The simulator's process died. Reinstall onav's dependencies."
+            ) from None
+    if isinstance(answer, Exception):
+        raise answer
+    return str(answer)
+
+
+def _render(runtime: Runtime) -> str:
+    log_to_stderr(logging.WARNING)
+    protocol, gpu = load_protocol(SMALL_CAMERA_PROTOCOL), gpu_of(0)
+    with (
+        closing(open_simulator(runtime, protocol, ("rgb", "depth", "semantic"), gpu)) as simulator,
+        tempfile.TemporaryDirectory() as folder,
+    ):
+        make_houses(folder, train=0, val=1, episodes_per_house=1)
+        (listed,) = read_split(Path(folder, "val")).episodes
+        simulator.load(*find_scenes([listed], Path(folder, "scenes")).values())
+        frames = simulator.observe(EpisodeFile(listed.file).episode(0).start, ("rgb", "semantic"))
+        card = simulator.card()
+    if not all(frame.any() for frame in frames.values()):
+        raise OnavError(
+            "The frames are black. Check the driver's EGL files: docs/troubleshooting.md."
+        )
+    stepping = (
+        "its no-sliding step is broken, as in 0.3.4; onav steps around that, and 0.3.3 is exact"
+        if card.no_sliding_workaround
+        else "its no-sliding step is sound"
+    )
+    device = "the CPU" if gpu is None or card.name == "builtin" else f"GPU {gpu}"
+    untested = "" if card.tested else " (untested)"
+    return f"{card.name} {card.version}{untested} renders on {device}; {stepping}"
+
+
+def _encoders(config: str, overrides: Mapping[str, Any] | None) -> str:
+    recipe = load_recipe(config, overrides)
+    protocol = load_protocol(recipe.protocol)
+    streams = (
+        Perception.pretrained(recipe.encoders, protocol.camera).describe(protocol, False).streams
+    )
+    shapes = ", ".join(f"{sensor} {list(stream.shape)}" for sensor, stream in streams.items())
+    return f"{shapes}; ready for packing with no network (set HF_HUB_OFFLINE=1 there)"

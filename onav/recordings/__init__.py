@@ -1,0 +1,1 @@
+"""Datasets from recordings that come as arrays, such as a robot's."""

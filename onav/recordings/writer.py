@@ -1,0 +1,159 @@
+"""`onav.DemonstrationWriter`."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from types import TracebackType
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from onav.encoders.perception import device_of, reproducible_inference
+from onav.packing.encoding import encode_steps, sensors_for
+from onav.recordings.checks import check_depth, check_motion, check_rgb
+from onav.recordings.template import template_of
+from onav.shards.manifest import MANIFEST_FILE, WrittenShard, complete_dataset
+from onav.shards.sample import Sample, step_arrays
+from onav.shards.targets import target_streams
+from onav.shards.writer import DEMONSTRATIONS_PER_SHARD, write_shard
+from onav.support.errors import OnavError
+from onav.support.files import locked
+from onav.task.actions import Action, action_code
+from onav.task.episode_file import MAX_DEMONSTRATION_STEPS
+from onav.task.pose import Pose, gps_and_compass, tilt_change, yaw_rotation
+from onav.task.sensors import EXACT_ODOMETRY, Frames, scale_depth, was_blocked
+
+
+class DemonstrationWriter:
+    """Writes a packed dataset from arrays. It is complete once the `with` block ends without error.
+
+    `like` is a recipe or a policy, whose encoders, protocol and rule for blocked steps are used.
+    A step is blocked if it changes the pose by at most `odometry_tolerance` metres and radians.
+    """
+
+    def __init__(
+        self, out: str | Path, *, like: str | Path, odometry_tolerance: float = EXACT_ODOMETRY
+    ) -> None:
+        self._out, self._tolerance = Path(out), odometry_tolerance
+        self._perception, self._protocol, drops_blocked, tasks = template_of(like)
+        if "categories" in tasks:
+            raise OnavError("Recordings have no annotations: set auxiliary.categories to 0.")
+        self._inputs = self._perception.describe(self._protocol, drops_blocked)
+        self._targets = target_streams(tasks, self._inputs, 0)
+        self._perception.to(device_of(0))
+        self._waiting: list[Sample] = []
+        self._written: list[WrittenShard] = []
+        self._held: ExitStack | None = None
+
+    def __enter__(self) -> "DemonstrationWriter":
+        with ExitStack() as stack:
+            stack.enter_context(locked(self._out / ".lock", f"{self._out} is being written."))
+            if (self._out / MANIFEST_FILE).exists() or (self._out / "job.json").exists():
+                raise OnavError(f"{self._out} already holds a dataset. Choose another folder.")
+            self._held = stack.pop_all()
+        return self
+
+    def add(
+        self,
+        *,
+        goal: str,
+        actions: Sequence[int | str] | np.ndarray,
+        poses: ArrayLike,
+        rgb: ArrayLike | None = None,
+        depth: ArrayLike | None = None,
+        scene: str = "recording",
+        episode_id: str | None = None,
+    ) -> None:
+        """Add a demonstration of T steps. Row t of each array is from before action t.
+
+        `rgb` is uint8 [T, H, W, 3]. `depth` is [T, H, W] in metres along the optical axis, with 0
+        or NaN for no reading. `poses` is [T, 3] in any fixed frame with z up, as in ROS: x and y
+        in metres, and yaw in radians, anticlockwise from x. A demonstration that is refused
+        leaves the writer usable.
+        """
+        if self._held is None:
+            raise OnavError("Use the DemonstrationWriter in a `with` block.")
+        count = len(self._waiting) + sum(len(shard.entries) for shard in self._written)
+        name, camera = str(count if episode_id is None else episode_id), self._protocol.camera
+        needed = sensors_for(self._inputs.streams, self._targets)
+        colour, metres = np.asarray(rgb), np.asarray(depth)
+        try:
+            if not isinstance(goal, str) or not goal:
+                raise ValueError(f"the goal must be a category's name, not {goal!r}")
+            codes, planar = _action_codes(actions), np.asarray(poses, float)
+            check_motion(planar, codes, self._protocol)
+            if "rgb" in needed:
+                check_rgb(colour, len(codes), camera)
+            if "depth" in needed:
+                metres = metres[..., 0] if metres.shape[3:] == (1,) else metres
+                check_depth(metres, len(codes), camera)
+        except ValueError as error:
+            raise OnavError(f"Demonstration {name}: {error}.") from None
+
+        in_habitat = [Pose((-y, 0.0, -x), yaw_rotation(yaw)) for x, y, yaw in planar.tolist()]
+        odometry = [gps_and_compass(in_habitat[0], pose) for pose in in_habitat]
+        kept = [
+            t
+            for t in range(len(codes))
+            if t + 1 == len(codes)
+            or not self._inputs.blocked_steps_removed
+            or not was_blocked(codes[t], odometry[t], odometry[t + 1], self._tolerance)
+        ]
+        gps, compass = (np.array([odometry[t][part] for t in kept]) for part in (0, 1))
+        tilts = np.cumsum(
+            [0, *(tilt_change(c, self._protocol.tilt_degrees) for c in codes.tolist())]
+        )
+
+        def frames_at(step: int) -> Frames:
+            frames: Frames = {"rgb": colour[kept[step]]} if "rgb" in needed else {}
+            if "depth" in needed:
+                frames["depth"] = scale_depth(
+                    np.nan_to_num(metres[kept[step]].astype(np.float32)), camera
+                )
+            return frames
+
+        with reproducible_inference():
+            encoded = encode_steps(
+                frames_at,
+                gps,
+                compass,
+                tilts[kept].tolist(),
+                self._perception,
+                self._protocol,
+                self._targets,
+            )
+        arrays = step_arrays(codes[kept], codes[kept], gps, compass) | encoded
+        self._waiting.append(Sample(str(scene), name, str(goal), arrays))
+        if len(self._waiting) == DEMONSTRATIONS_PER_SHARD:
+            self._flush()
+
+    def _flush(self) -> None:
+        self._written.append(write_shard(self._out, f"{len(self._written):06d}", self._waiting))
+        self._waiting = []
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        held, self._held = self._held, None
+        with held or ExitStack():
+            if error is not None:
+                return
+            if not (self._waiting or self._written):
+                raise OnavError(f"No demonstration was added, so {self._out} is not a dataset.")
+            self._flush()
+            self._perception.save_weights(self._out)
+            made_by = {"arrays": {"odometry_tolerance": self._tolerance}}
+            complete_dataset(self._out, self._inputs, self._targets, [], self._written, made_by)
+
+
+def _action_codes(actions: Sequence[int | str] | np.ndarray) -> np.ndarray:
+    codes = np.array([action_code(action) for action in actions], np.int8)
+    if not 0 < len(codes) <= MAX_DEMONSTRATION_STEPS:
+        raise ValueError(
+            f"it must have 1 to {MAX_DEMONSTRATION_STEPS:,} actions, not {len(codes):,}"
+        )
+    if codes.min() < 0:
+        raise ValueError(f"action {codes.argmin()} is not one of ObjectNav's six")
+    if Action.STOP in codes[:-1]:
+        raise ValueError("STOP ends a demonstration, so only the last action can be STOP")
+    return codes

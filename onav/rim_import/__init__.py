@@ -1,0 +1,1 @@
+"""Feature stores and checkpoints of onav_rim (github.com/cshizhe/onav_rim)."""

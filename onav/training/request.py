@@ -1,0 +1,16 @@
+"""What a training run was asked to do."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from onav.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Request:
+    recipe: Recipe
+    data: tuple[Path, ...]
+    out: Path
+    steps: int | None = None
+    init: Path | None = None
+    resume: Path | None = None

@@ -1,0 +1,16 @@
+#!/bin/bash
+# Evaluate as an array job. Arguments go to `onav eval`; site details go to sbatch:
+#
+#   sbatch -p PARTITION --array=0-15 eval.sbatch \
+#       --policy RUN --episodes EPISODES --scenes SCENES --out RESULTS
+#
+# The array must count from 0 without gaps. Whichever task ends last completes the folder.
+# After a failure, submit the same again: finished work is kept.
+#SBATCH --job-name=onav-eval
+#SBATCH --array=0-3
+#SBATCH --gres=gpu:1
+#SBATCH --cpus-per-task=4
+#SBATCH --requeue
+#SBATCH --open-mode=append
+
+exec onav eval --part "$SLURM_ARRAY_TASK_ID/$SLURM_ARRAY_TASK_COUNT" "$@"

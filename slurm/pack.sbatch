@@ -1,0 +1,16 @@
+#!/bin/bash
+# Pack as an array job. Arguments go to `onav pack`; site details go to sbatch:
+#
+#   sbatch -p PARTITION --array=0-15 pack.sbatch \
+#       --config mp3d-rim --demos DEMOS --scenes SCENES --out SHARDS
+#
+# The array must count from 0 without gaps. Whichever task ends last completes the folder.
+# After a failure, submit the same again: finished work is kept.
+#SBATCH --job-name=onav-pack
+#SBATCH --array=0-3
+#SBATCH --gres=gpu:1
+#SBATCH --cpus-per-task=4
+#SBATCH --requeue
+#SBATCH --open-mode=append
+
+exec onav pack --part "$SLURM_ARRAY_TASK_ID/$SLURM_ARRAY_TASK_COUNT" "$@"

@@ -1,0 +1,19 @@
+#!/bin/bash
+# Train on several nodes, with a rank for each GPU. Arguments go to `onav train`; site details go to sbatch:
+#
+#   sbatch -p PARTITION --nodes=4 --gres=gpu:8 --ntasks-per-node=8 train_multi_node.sbatch \
+#       --config mp3d-rim --data SHARDS --out RUN
+#
+# Three minutes before its time limit the job saves and requeues itself.
+#SBATCH --job-name=onav-train
+#SBATCH --nodes=2
+#SBATCH --ntasks-per-node=4
+#SBATCH --gres=gpu:4
+#SBATCH --cpus-per-task=4
+#SBATCH --signal=USR1@180
+#SBATCH --requeue
+#SBATCH --open-mode=append
+
+# When the job is preempted, this shell must outlive the ranks while they save.
+trap : TERM
+srun --kill-on-bad-exit --cpus-per-task="$SLURM_CPUS_PER_TASK" onav train "$@"

@@ -1,0 +1,19 @@
+#!/bin/bash
+# Train on one GPU. Arguments go to `onav train`; site details go to sbatch:
+#
+#   sbatch -p PARTITION --gres=gpu:1 train_one_gpu.sbatch \
+#       --config mp3d-rim --data SHARDS --out RUN
+#
+# Three minutes before its time limit the job saves and requeues itself.
+#SBATCH --job-name=onav-train
+#SBATCH --nodes=1
+#SBATCH --ntasks-per-node=1
+#SBATCH --gres=gpu:1
+#SBATCH --cpus-per-task=4
+#SBATCH --signal=USR1@180
+#SBATCH --requeue
+#SBATCH --open-mode=append
+
+# When the job is preempted, this shell must outlive the ranks while they save.
+trap : TERM
+srun --kill-on-bad-exit --cpus-per-task="$SLURM_CPUS_PER_TASK" onav train "$@"

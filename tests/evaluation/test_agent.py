@@ -1,0 +1,100 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import onav
+from onav.encoders.perception import Perception
+from onav.evaluation.driver import Driver
+from onav.evaluation.results import Heuristics
+from onav.policies.folder import load_policy
+from onav.task.sensors import Observation
+from tests.helpers import FLAT_EPISODES
+
+HM3D = {"chair": 0, "bed": 1, "plant": 2, "toilet": 3, "tv_monitor": 4, "sofa": 5}
+MP3D = {"chair": 0, "table": 1, "sofa": 5, "bed": 6}
+
+
+def observations(step=0, **changes):
+    random = np.random.default_rng(step)
+    return {
+        "rgb": random.integers(256, size=(48, 64, 3), dtype=np.uint8),
+        "depth": random.random((48, 64, 1), np.float32),
+        "gps": np.float32([step, 0]),
+        "compass": np.float32([0]),
+    } | changes
+
+
+def logits_after(agent, goal, **changes):
+    agent.reset(goal=goal)
+    assert agent.act(observations(**changes)) in range(6)
+    return agent._driver._lanes[0].logits.tolist()
+
+
+def test_an_integer_goal_needs_its_datasets_table(run):
+    plain = onav.load_agent(run)
+    bed = logits_after(plain, "bed")
+    assert bed != logits_after(plain, "sofa")
+    assert logits_after(onav.load_agent(run, goal_table=HM3D), 1) == bed
+    assert logits_after(onav.load_agent(run, goal_table=MP3D), 6) == bed
+    assert (
+        logits_after(onav.load_agent(run, goal_table=FLAT_EPISODES), None, objectgoal=np.array([1]))
+        == bed
+    )
+    with pytest.raises(onav.OnavError, match="not trained to find table"):
+        onav.load_agent(run, goal_table=MP3D).reset(goal=1)
+    with pytest.raises(onav.OnavError, match="means different things"):
+        plain.reset(goal=1)
+
+
+@pytest.mark.parametrize(
+    ("changes", "complaint"),
+    [
+        ({"depth": np.full((48, 64, 1), 3.0)}, "scaled to 0 to 1"),
+        ({"rgb": np.zeros((480, 640, 3), np.uint8)}, r"trained on rgb of shape \(48, 64, 3\)"),
+        ({"rgb": np.zeros((48, 64, 3))}, "must be uint8"),
+        ({"gps": [np.nan, 0]}, "not finite"),
+    ],
+)
+def test_observations_are_checked(changes, complaint, run):
+    with pytest.raises(onav.OnavError, match=complaint):
+        logits_after(onav.load_agent(run), "bed", **changes)
+
+
+def test_after_a_blocked_step_the_policy_waits_and_the_action_is_masked(run):
+    saved = load_policy(run)
+    policy = saved.build()
+    policy.head[-1].bias.data += policy.head[-1].bias.new_tensor([0, 30, 20, 10, 0, 0])
+
+    def play(odometry, **options):
+        driver = Driver(
+            policy, Perception.stored(saved.card.inputs, saved.folder), Heuristics(**options), 1
+        )
+        driver.reset(0, "bed", 0)
+        frames = {"rgb": observations()["rgb"], "depth": observations()["depth"][..., 0]}
+        actions = [
+            driver.decide({0: Observation(frames, (x, 0), turn)})[0].action for x, turn in odometry
+        ]
+        return actions, driver._lanes[0]
+
+    slipping = [(0, 0), (0.004, 0), (0.004, 0.004), (0.004, -0.5), (0.25, -0.5)]
+    assert play(slipping)[0] == play(slipping, mask_blocked=True)[0] == [1] * 5
+    actions, lane = play(slipping, mask_blocked=True, odometry_tolerance=0.01)
+    assert (actions, lane.index) == ([1, 2, 3, 1, 1], 3)
+
+    # It remembers what it would if it had turned right at once.
+    policy.head[-1].bias.data[3] += 90
+    driver = Driver(policy, Perception.stored(saved.card.inputs, saved.folder), Heuristics(), 1)
+    driver.reset(0, "bed", 0)
+    frames = {"rgb": observations()["rgb"], "depth": observations()["depth"][..., 0]}
+    for x, turn in (slipping[0], *slipping[3:]):
+        driver.decide({0: Observation(frames, (x, 0), turn)})
+        policy.head[-1].bias.data[3] -= 90 * (turn == 0)
+    np.testing.assert_allclose(driver._lanes[0].logits, lane.logits, atol=1e-4)
+
+
+def test_deployment_loads_no_simulator_and_no_trainer(run):
+    program = f"import sys, onav; onav.load_agent({str(run)!r}); print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
+    assert not loaded & {"habitat_sim", "onav.sim.builtin", "trimesh", "lightning"}

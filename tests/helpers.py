@@ -1,0 +1,81 @@
+import gzip
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import torch
+
+from benchmarks.synthetic import GOALS, random_samples, write_dataset
+from onav import Runtime
+from onav.policies.folder import load_policy
+
+ROOT = Path(__file__).parents[1]
+DATA = ROOT / "tests" / "data"
+HABITAT = DATA / "habitat"
+SCENES = HABITAT / "scenes"
+FLAT_EPISODES = HABITAT / "episodes" / "content" / "flat.json.gz"
+FLAT_DEMOS = HABITAT / "demos" / "content" / "flat.json.gz"
+HERE = Runtime(sim="builtin", workers=0)
+ONAV = [sys.executable, "-m", "onav"]
+ALL_TASKS = {"auxiliary": {"view": 0.3, "map": 0.5, "categories": 0.7}}
+
+
+def read_gz(path):
+    return json.loads(gzip.decompress(Path(path).read_bytes()))
+
+
+def write_gz(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(gzip.compress(json.dumps(content).encode(), compresslevel=1))
+    return path
+
+
+def json_lines(path):
+    return [json.loads(line) for line in Path(path).read_text().splitlines()]
+
+
+def features(folder, lengths, width=6, goals=GOALS, seed=0):
+    return write_dataset(folder, random_samples(lengths, width, goals, seed), goals)
+
+
+def losses(run):
+    return [line["loss"] for line in json_lines(run / "metrics.jsonl")]
+
+
+def same_weights(first, second):
+    a, b = load_policy(first).weights, load_policy(second).weights
+    return a.keys() == b.keys() and all(torch.equal(a[name], b[name]) for name in a)
+
+
+def start(*arguments, **options):
+    """The onav command as a process of its own."""
+    command = [*ONAV, *map(str, arguments)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(command, cwd=ROOT, **pipes, **options)
+
+
+def run_command(*arguments, **options):
+    process = start(*arguments, **options)
+    out, err = process.communicate(timeout=900)
+    assert process.returncode == 0, err
+    return out
+
+
+def wait_until(condition, process=None, seconds=300):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert process is None or process.poll() is None, process.communicate()
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.005)
+
+
+def steps_logged(run):
+    path = run / "metrics.jsonl"
+    return path.read_bytes().count(b"\n") if path.exists() else 0
+
+
+def habitat_python():
+    return os.environ.get("ONAV_HABITAT_PYTHON", sys.executable)

@@ -1,0 +1,71 @@
+"""Real worker processes, brought down from inside by the agent that they run."""
+
+import psutil
+import pytest
+
+import onav
+from tests.helpers import HERE, json_lines, start, wait_until
+
+SABOTEUR = "tests.agents_for_tests.Saboteur"
+WATCHED = onav.Runtime(sim="builtin", workers=1)
+
+
+def evaluate(houses, out, runtime=WATCHED, limit=3, **options):
+    where = (houses / "val", houses / "scenes", out)
+    summary = onav.evaluate(
+        SABOTEUR, *where, protocol="hm3d-small", limit=limit, agent_options=options, runtime=runtime
+    )
+    return summary, json_lines(out / "episodes.jsonl")
+
+
+@pytest.fixture
+def calm(houses, tmp_path):
+    return evaluate(houses, tmp_path / "calm", HERE)[1]
+
+
+@pytest.mark.parametrize("hang", [False, True])
+def test_a_worker_that_dies_or_hangs_once_is_replaced(hang, calm, houses, tmp_path, caplog):
+    runtime = onav.Runtime(sim="builtin", workers=1, timeout=10 if hang else 600)
+    options = {"goal": calm[1]["goal"], "hang": hang, "once_by": str(tmp_path / "marker")}
+    assert evaluate(houses, tmp_path / "out", runtime, **options)[1] == calm
+    assert ("no progress for 10 s" if hang else "status -9") in caplog.text
+
+
+def test_an_episode_that_always_crashes_is_listed_and_stays_in_the_denominator(
+    calm, houses, tmp_path
+):
+    summary, results = evaluate(houses, tmp_path / "out", limit=2, goal=calm[0]["goal"])
+    assert (results[0]["cause"], results[0]["success"], results[1]) == ("crashed", 0, calm[1])
+    assert summary["crashed"] == [f"{calm[0]['scene']}/0"]
+    assert (summary["all"]["episodes"], summary["reachable_only"]["episodes"]) == (2, 1)
+
+
+def test_workers_do_not_outlive_a_killed_parent_which_holds_its_part(houses, tmp_path, cli):
+    arguments = [
+        "eval",
+        "--policy",
+        SABOTEUR,
+        "--protocol",
+        "hm3d-small",
+        "--sim",
+        "builtin",
+        "--workers",
+        1,
+    ]
+    arguments += [
+        "--episodes",
+        houses / "val",
+        "--scenes",
+        houses / "scenes",
+        "--out",
+        tmp_path / "out",
+    ]
+    arguments += ["--agent_options", f"{{goal: any, hang: true, once_by: {tmp_path / 'marker'}}}"]
+    process = start(*arguments)
+    wait_until((tmp_path / "marker").exists, process)
+    assert "Another process is working on part 0/1" in cli(*arguments)[2]
+    (worker,) = psutil.Process(process.pid).children()
+    process.kill()
+    process.communicate()  # Returns once the worker too has let go of stderr.
+    assert not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE
+    assert cli(*arguments)[0] == 0

@@ -1,0 +1,183 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional as F
+
+import onav
+from onav.batching.batch import Queries, Steps
+from onav.evaluation.driver import Driver
+from onav.evaluation.results import Heuristics
+from onav.policies import GRU, LSTM, RIM, PolicySpec, Transformer, rim
+from onav.policies.layers import plain_linear
+from onav.shards.inputs import Stream
+from onav.task.sensors import Observation
+from tests.policies.variants import VARIANTS, make_policy
+
+LENGTHS = (9, 9, 6, 2, 1)
+every_variant = pytest.mark.parametrize("variant", VARIANTS)
+
+
+def random_steps(policy, lengths=LENGTHS, seed=0):
+    """Padding is random too, since nothing may read it."""
+    torch.manual_seed(seed)
+    size = (len(lengths), lengths[0])
+    streams = {
+        name: (torch.rand(*size, *s.shape) * (255 if s.is_frames else 1)).to(
+            getattr(torch, s.dtype)
+        )
+        for name, s in policy.spec.streams.items()
+    }
+    goal, index = torch.randint(3, (size[0], 1)).expand(size), torch.arange(size[1]).expand(size)
+    return Steps(
+        streams,
+        torch.randn(*size, 2),
+        torch.randn(size),
+        goal,
+        torch.randint(7, size),
+        index,
+        lengths,
+    )
+
+
+class Passthrough:
+    """Stands in for the encoders: the frames that it is given are already features."""
+
+    def __init__(self, steps):
+        self.blank_frames = lambda: {name: 0 * x[0, 0].numpy() for name, x in steps.streams.items()}
+
+    def encode(self, frames):
+        return {name: np.stack([each[name] for each in frames]) for name in frames[0]}
+
+
+@every_variant
+def test_stepping_equals_the_whole_pass_as_episodes_come_and_go(variant):
+    policy = make_policy(variant).eval()
+    steps = random_steps(policy)
+    driver = Driver(policy, Passthrough(steps), Heuristics(sample=True), lanes=2)
+    previous, stepped = torch.zeros_like(steps.index), torch.zeros(*steps.index.shape, 6)
+    waiting, playing, tick = [3, 0, 4, 2, 1], {}, 0
+    while waiting or playing:
+        for lane in {0, 1} - set(playing):
+            if waiting:
+                playing[lane] = (waiting.pop(0), 0)
+                driver.reset(lane, policy.spec.goals[steps.goal[playing[lane][0], 0]], tick)
+        tick += 1
+        active = {
+            lane: at for lane, at in playing.items() if (tick + lane) % 4
+        }  # Lanes also pause.
+        seen = {
+            lane: Observation(
+                {k: x[at].numpy() for k, x in steps.streams.items()},
+                tuple(steps.gps[at].tolist()),
+                float(steps.compass[at]),
+            )
+            for lane, at in active.items()
+        }
+        for lane, decision in driver.decide(seen).items():
+            row, time = playing.pop(lane)
+            stepped[row, time] = torch.from_numpy(decision.probabilities).log()
+            if time + 1 < LENGTHS[row]:
+                playing[lane], previous[row, time + 1] = (row, time + 1), decision.action + 1
+    whole = policy(replace(steps, previous_action=previous)).logits.log_softmax(-1)
+    torch.testing.assert_close(steps.pack(stepped), steps.pack(whole), atol=1e-5, rtol=0)
+
+
+@every_variant
+def test_neither_padding_nor_later_steps_nor_other_rows_change_a_logit(variant):
+    policy = make_policy(variant).eval()
+    steps = random_steps(policy)
+    together = policy(steps).logits
+    for row, length in ((0, 4), (2, 6), (3, 1)):
+        alone = policy(steps.map(lambda x: x[row : row + 1, :length], (length,))).logits  # noqa: B023
+        torch.testing.assert_close(alone[0], together[row, :length], atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("kind", ["rim", "transformer", "gru", "lstm"])
+def test_the_first_step_is_remembered(kind):
+    policy = make_policy(kind).eval()
+    steps = random_steps(policy)
+    other = steps.gps.clone()
+    other[0, 0] += 30
+    assert (policy(steps).logits - policy(replace(steps, gps=other)).logits)[
+        0, 2
+    ].abs().max() > 1e-5
+
+
+@pytest.mark.parametrize(
+    ("variant", "ignored"), [("rim zero_pose", "gps"), ("gru few inputs", "previous_action")]
+)
+def test_an_input_that_is_off_has_no_effect(variant, ignored):
+    policy = make_policy(variant).eval()
+    steps = random_steps(policy)
+    changed = replace(steps, **{ignored: getattr(random_steps(policy, seed=1), ignored)})
+    assert torch.equal(policy(steps).logits, policy(changed).logits)
+
+
+@every_variant
+def test_a_query_never_changes_the_action_logits(variant):
+    policy = make_policy(variant).eval()
+    steps = random_steps(policy)
+    queries = Queries(torch.randn(5, 9, policy.width), torch.randn(5, 9, 2), torch.randn(5, 9))
+    asked = policy(replace(steps, queries=queries, wants_cells=True))
+    torch.testing.assert_close(asked.logits, policy(steps).logits, atol=1e-5, rtol=0)
+
+
+def test_rim_answers_from_its_map_and_not_from_the_current_view():
+    policy = make_policy("rim", layers=1).eval()
+    steps = random_steps(policy, (3,))
+    steps = replace(
+        steps, queries=Queries(torch.randn(1, 3, policy.width), steps.gps, steps.compass)
+    )
+    other = steps.streams["rgb"].clone()
+    other[0, 1] += 5
+    answers = [
+        policy(replace(steps, streams=steps.streams | {"rgb": x})).recall.answers[0]
+        for x in (steps.streams["rgb"], other)
+    ]
+    assert torch.equal(answers[0][1], answers[1][1]) and not torch.allclose(
+        answers[0][2], answers[1][2]
+    )
+
+
+def outputs_and_gradients(policy, steps):
+    policy.zero_grad()
+    logits = policy(steps).logits
+    F.cross_entropy(steps.pack(logits), steps.pack(steps.previous_action) % 6).backward()
+    return logits.float(), {name: parameter.grad for name, parameter in policy.named_parameters()}
+
+
+@pytest.mark.parametrize("bf16", [False, True])
+def test_shared_weights_equal_plain_linear_layers(bf16, monkeypatch):
+    policy = make_policy("rim")
+    steps = random_steps(policy, (70, 70, 40, 3))  # Enough rows for several products.
+    with torch.autocast("cpu", enabled=bf16):
+        fast = outputs_and_gradients(policy, steps)
+    monkeypatch.setattr(rim, "SharedWeights", lambda: plain_linear)
+    torch.testing.assert_close(
+        fast, outputs_and_gradients(policy, steps), atol=0.06 if bf16 else 1e-6, rtol=1e-4
+    )
+
+
+def test_the_cpu_gru_equals_torchs(monkeypatch):
+    policy = make_policy("gru")
+    steps = random_steps(policy)
+    fast = outputs_and_gradients(policy, steps)
+    monkeypatch.delattr(GRU, "recall")
+    torch.testing.assert_close(fast, outputs_and_gradients(policy, steps), atol=1e-6, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "complaint"),
+    [
+        (Transformer, {"width": 30, "heads": 4}, "multiple of policy.heads"),
+        (LSTM, {"width": 30, "join": "concat", "inputs": ("rgb", "gps")}, "288 wide together"),
+        (GRU, {}, "has no depth"),
+        (RIM, {"cell_positions": False, "inputs": ("rgb",)}, "needs policy.cell_positions"),
+    ],
+)
+def test_options_that_cannot_work_are_refused(kind, options, complaint):
+    spec = PolicySpec({"rgb": Stream("float16", (4,))}, ("bed",), 9)
+    with pytest.raises(onav.OnavError, match=complaint):
+        kind(spec, **({"inputs": ("rgb",)} if kind is Transformer else {}) | options)

@@ -1,0 +1,139 @@
+"""The shipped scripts under the real sbatch."""
+
+import time
+
+import pytest
+
+import onav
+from tests.helpers import HERE, ROOT, json_lines, same_weights, steps_logged, wait_until
+from tests.slurm.cluster import MISSING, private_cluster
+
+pytestmark = [
+    pytest.mark.slurm,
+    pytest.mark.xdist_group("slurm"),
+    pytest.mark.skipif(bool(MISSING), reason=f"Slurm is absent: no {', '.join(MISSING)}"),
+]
+STEPS = 60
+
+
+@pytest.fixture(scope="module")
+def slurm():
+    with private_cluster() as command:
+        yield command
+
+
+@pytest.fixture
+def submit(slurm, tmp_path):
+    def call(script, site, *arguments):
+        flags = ["--parsable", "--gres=none", "--cpus-per-task=1", *site]
+        return slurm(
+            "sbatch", *flags, ROOT / "slurm" / f"{script}.sbatch", *arguments, cwd=tmp_path
+        )
+
+    return call
+
+
+def state_of(slurm, job):
+    time.sleep(0.3)
+    return set(slurm("squeue", "-h", "--states=all", "-j", job, "-o", "%T").split())
+
+
+def wait_for(slurm, job, wanted, folder):
+    wait_until(
+        lambda: (now := state_of(slurm, job)) == {wanted} or now & {"FAILED", "CANCELLED"},
+        seconds=600,
+    )
+    assert state_of(slurm, job) == {wanted}, [log.read_text() for log in folder.glob("slurm-*.out")]
+
+
+def test_pack_train_and_eval_as_a_chain_with_a_requeue(slurm, submit, houses, demos, tmp_path):
+    shards, run, scenes = tmp_path / "shards", tmp_path / "run", houses / "scenes"
+    simulate = ["--scenes", scenes, "--sim", "builtin", "--workers", 0, "--limit", 12]
+    training = [
+        "--config",
+        "tiny-transformer",
+        "--data",
+        shards,
+        "--steps",
+        STEPS,
+        "--batch_size",
+        2,
+    ]
+    pack = submit("pack", ["--array=0-1"], "--demos", demos, "--out", shards, *simulate)
+    train = submit(
+        "train_multi_node",
+        ["--ntasks-per-node=1", f"--dependency=afterok:{pack}"],
+        *training,
+        "--out",
+        run,
+    )
+    played = ["--policy", run, "--episodes", houses / "val", "--out", tmp_path / "eval", "--sample"]
+    evaluate = submit("eval", ["--array=0-1", f"--dependency=afterok:{train}"], *played, *simulate)
+
+    wait_for(slurm, pack, "COMPLETED", tmp_path)
+    wait_for(slurm, train, "RUNNING", tmp_path)
+    wait_until(lambda: steps_logged(run) >= 2)
+    slurm("scancel", "--signal=USR1", train)
+    wait_for(slurm, train, "PENDING", tmp_path)
+    assert 2 <= steps_logged(run) < STEPS
+    slurm("scontrol", "update", f"JobId={train}", "StartTime=now")
+    wait_for(slurm, train, "COMPLETED", tmp_path)
+    wait_for(slurm, evaluate, "COMPLETED", tmp_path)
+
+    log = (tmp_path / f"slurm-{train}.out").read_text()
+    assert (
+        "on SIGUSR1" in log
+        and "Resuming" in log
+        and f"train {STEPS}/{STEPS}" in log
+        and "ETA" in log
+    )
+    assert [line["step"] for line in json_lines(run / "metrics.jsonl")] == list(range(1, STEPS + 1))
+    onav.pack(demos, scenes, tmp_path / "at once", limit=12, runtime=HERE)
+    assert onav.inspect(shards)["fingerprint"] == onav.inspect(tmp_path / "at once")["fingerprint"]
+    onav.train(
+        "tiny-transformer",
+        shards,
+        tmp_path / "calm",
+        steps=STEPS,
+        overrides={"batch_size": 2},
+        devices=2,
+    )
+    assert same_weights(run, tmp_path / "calm")
+    onav.evaluate(
+        run, houses / "val", scenes, tmp_path / "whole", limit=12, sample=True, runtime=HERE
+    )
+    assert json_lines(tmp_path / "eval" / "episodes.jsonl") == json_lines(
+        tmp_path / "whole" / "episodes.jsonl"
+    )
+
+
+def test_a_command_that_contradicts_the_allocation_fails_at_once(slurm, submit, packed, tmp_path):
+    options = ["--config", "tiny-gru", "--data", packed, "--out", tmp_path / "run", "--devices", 4]
+    job = submit("train_one_node", ["--ntasks-per-node=2", "--overcommit"], *options)
+    wait_for(slurm, job, "FAILED", tmp_path)
+    assert (
+        "srun started 2 processes on 1 node(s), which contradicts --devices 4"
+        in (tmp_path / f"slurm-{job}.out").read_text()
+    )
+
+
+def test_a_cancelled_job_saves_and_is_not_requeued(slurm, submit, packed, tmp_path):
+    job = submit(
+        "train_one_gpu",
+        [],
+        "--config",
+        "tiny-gru",
+        "--data",
+        packed,
+        "--out",
+        tmp_path / "run",
+        "--steps",
+        10**6,
+    )
+    wait_for(slurm, job, "RUNNING", tmp_path)
+    wait_until(lambda: steps_logged(tmp_path / "run"))
+    slurm("scancel", job)
+    wait_for(slurm, job, "CANCELLED", tmp_path)
+    assert [p.name for p in tmp_path.glob("run/checkpoints/*")] == [
+        f"step-{steps_logged(tmp_path / 'run'):08d}.ckpt"
+    ]

@@ -1,0 +1,77 @@
+import msgspec
+import pytest
+
+from onav import OnavError
+from onav.encoders import Encoder
+from onav.policies import Policy, PolicySpec
+from onav.recipe import load_recipe
+from onav.shards.inputs import Stream
+from onav.support.components import build, with_defaults
+from onav.task.protocol import load_protocol
+from tests.helpers import ROOT
+
+
+@pytest.mark.parametrize("name", sorted(p.stem for p in ROOT.glob("configs/recipes/*.yaml")))
+def test_every_shipped_recipe_builds_its_policy(name):
+    recipe = load_recipe(name)
+    for encoder in recipe.encoders.values():
+        with_defaults(encoder, Encoder)
+    frames = {"rgb": Stream("uint8", (48, 64, 3)), "depth": Stream("uint8", (48, 64, 1))}
+    frozen = dict.fromkeys(frames, Stream("float16", (2048,)))
+    streams = frames if "SmallFrames" in recipe.encoders["rgb"]["class_path"] else frozen
+    policy = build(
+        recipe.policy,
+        Policy,
+        PolicySpec(streams, ("bed",), load_protocol(recipe.protocol).max_steps),
+    )
+    assert policy.width == recipe.policy["width"]
+
+
+def test_the_protocols_are_the_challenges():
+    for name in ("mp3d-2021", "hm3d-2022"):
+        protocol = load_protocol(name)
+        assert msgspec.structs.astuple(protocol.body) == (0.88, 0.18, 0.2, 0.2)
+        assert msgspec.structs.astuple(protocol.camera) == (640, 480, 79, 0.88, 0.5, 5)
+        assert msgspec.structs.astuple(protocol)[2:] == (0.25, 30, 30, False, 500, 0.1)
+    tall = load_protocol("hm3d-2023-discrete")
+    assert msgspec.structs.astuple(tall.body) == (1.41, 0.17, 0.1, 0.05)
+    assert msgspec.structs.astuple(tall.camera)[:4] == (480, 640, 42, 1.31)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_recipe_as_people_save_it(encoding, tmp_path):
+    (tmp_path / "short.yaml").write_text("base: hm3d-small\nmax_steps: 9\n")
+    text = "# é\nbase: tiny-gru\nprotocol: short.yaml\n"
+    text += "optimizer:\n  learning_rate: 3e-4\nbatch_size: '4'\n"
+    (tmp_path / "my recipe.yaml").write_bytes(text.replace("\n", "\r\n").encode(encoding))
+    recipe = load_recipe(tmp_path / "my recipe.yaml", {"policy.dropout": 0})
+    assert (recipe.optimizer.learning_rate, recipe.batch_size) == (3e-4, 4)
+    assert (recipe.policy["class_path"], recipe.policy["dropout"]) == ("onav.policies.GRU", 0)
+    assert load_protocol(recipe.protocol).max_steps == 9
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("batch_sise: 3", "no setting batch_sise. Did you mean batch_size"),
+        (
+            "optimizer: {learning_rte: 1}",
+            "no setting optimizer.learning_rte. Did you mean learning_rate",
+        ),
+        ("batch_size: 0", "batch_size: expected `int` >= 1"),
+        ("optimizer: {learning_rate: .inf}", "finite"),
+        ("precision: fp16", "Choose from: auto, bf16, float32"),
+        ("seed: 1\nseed: 2", "seed is set twice"),
+        ("policy:\n\twidth: 3", "not valid YAML"),
+    ],
+)
+def test_a_mistake_in_a_recipe_is_named(text, complaint, tmp_path):
+    (tmp_path / "r.yaml").write_text(f"base: tiny-gru\n{text}")
+    with pytest.raises(OnavError, match=complaint):
+        load_recipe(tmp_path / "r.yaml")
+
+
+def test_a_recipe_cannot_be_its_own_base(tmp_path):
+    (tmp_path / "r.yaml").write_text("base: r.yaml")
+    with pytest.raises(OnavError, match="its own base"):
+        load_recipe(tmp_path / "r.yaml")
