@@ -32,7 +32,11 @@ _UNUSED = (
 class Config(dict[str, Any]):
     """As much of a yacs node as the models use."""
 
-    __getattr__ = dict.get
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(name)
+        return self[name]
+
     __setattr__ = dict.__setitem__  # type: ignore[assignment]
 
     def defrost(self) -> None:

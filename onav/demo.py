@@ -21,10 +21,11 @@ def demo(out: Path, runtime: Runtime, quick: bool = False) -> tuple[str, Path]:
     """Returns the table of scores and the path of the page."""
     if runtime.sim == "habitat":
         find_interpreter(runtime.habitat_python)
-    houses, scenes = out / "houses", out / "houses" / "scenes"
+    houses, unseen = out / "houses", out / "unseen"
+    scenes = houses / "scenes"
     log.info("1/5 Generating houses")
-    train_houses, val_houses, episodes = (2, 2, 6) if quick else (120, 20, 24)
-    make_houses(houses, train=train_houses, val=val_houses, episodes_per_house=episodes)
+    make_houses(houses, train=2 if quick else 140, val=0, episodes_per_house=6 if quick else 18)
+    make_houses(unseen, train=0, val=0, test=1 if quick else 20, episodes_per_house=10)
     log.info("2/5 Recording scripted demonstrations")
     record(houses / "train", scenes, out / "demos", runtime=runtime)
     log.info("3/5 Packing them into shards")
@@ -39,6 +40,6 @@ def demo(out: Path, runtime: Runtime, quick: bool = False) -> tuple[str, Path]:
         "eval": policy,
     }
     for name, contender in contenders.items():
-        evaluate(contender, houses / "val", scenes, out / name, runtime=runtime)
+        evaluate(contender, unseen / "test", unseen / "scenes", out / name, runtime=runtime)
     page = out / "report.html"
     return report([out / name for name in contenders], page), page

@@ -53,6 +53,7 @@ class Optimizer(Settings, frozen=True):
     epsilon: PositiveFloat = 1e-6
     weight_decay: NonNegative = 0.01
     clip_norm: PositiveFloat | None = 5.0
+    muon: bool = False
 
 
 class Schedule(Settings, frozen=True):

@@ -7,15 +7,17 @@ packing: {blocked_steps: drop, failed: leave-out}
 policy:
   class_path: onav.policies.Transformer
   width: 128
-  layers: 2
+  layers: 1
   heads: 4
   feedforward: 256
   rgb_width: 96
   depth_width: 32
   frame_channels: [32, 48, 64]
   dropout: 0
+auxiliary: {categories: 3}
 inflection_weight: 1.5
+stop_weight: 0.7
 batch_size: 16
 augmentation: {mirror: true}
-optimizer: {learning_rate: 2e-3, weight_decay: 0.05, clip_norm: 1}
-schedule: {epochs: 8, warmup_steps: 100, decay: linear}
+optimizer: {muon: true, learning_rate: 6e-3, weight_decay: 0.1, clip_norm: 2}
+schedule: {epochs: 5, warmup_steps: 30, decay: linear}

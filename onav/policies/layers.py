@@ -1,11 +1,14 @@
 """The transformer block that the causal transformer and RIM share."""
 
+import math
 from collections.abc import Callable
 
+import torch
 from einops import rearrange
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from onav.policies.dropout import Dropout, drop, has_fast_dropout
 from onav.support.errors import OnavError
 
 Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -36,6 +39,14 @@ def attention(
 ) -> Tensor:
     """[B, T, D] in and out. `mask` is true where a query may read a key."""
     query, key, value = (split_heads(x, heads) for x in (query, key, value))
+    if dropout and has_fast_dropout(query):
+        # With dropout, torch's CPU kernel gives way to this same formula with its dear masks.
+        scores = (query * query.shape[-1] ** -0.5) @ key.transpose(-1, -2)  # [B, heads, T, T]
+        if causal:
+            mask = torch.ones(scores.shape[-2:], dtype=torch.bool).tril_()
+        if mask is not None:
+            scores.add_(scores.new_zeros(mask.shape).masked_fill_(~mask, -math.inf))
+        return merge_heads(drop(scores.softmax(-1), dropout) @ value)
     return merge_heads(F.scaled_dot_product_attention(query, key, value, mask, dropout, causal))
 
 
@@ -53,7 +64,7 @@ class Block(nn.Module):
         self.expand = nn.Linear(width, feedforward)
         self.contract = nn.Linear(feedforward, width)
         self.feedforward_norm = nn.LayerNorm(width)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
 
     def forward(
         self,

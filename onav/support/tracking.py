@@ -35,6 +35,8 @@ class Tracker:
             with self._forgiving(f"start {mode}"):
                 import wandb
 
+                if mode != address["mode"]:
+                    wandb.teardown()  # The failed start still holds the run's id.
                 self._run = wandb.init(
                     **{**address, "mode": mode},  # type: ignore[arg-type]
                     # Offline, each start writes a piece with the same id, for `wandb sync` to join.
@@ -42,7 +44,11 @@ class Tracker:
                     dir=folder,
                     config=config,
                     settings=wandb.Settings(
-                        init_timeout=timeout, login_timeout=timeout, console="off", silent=True
+                        init_timeout=timeout,
+                        finish_timeout=timeout,
+                        login_timeout=timeout,
+                        console="off",
+                        silent=True,
                     ),
                 )
                 # wandb's own counter refuses to go back, as a resume from a checkpoint must.
@@ -54,7 +60,8 @@ class Tracker:
         try:
             yield
         except Exception as error:
-            log.warning(f"wandb could not {what}: {str(error).strip().splitlines()[:1]}")
+            reason = str(error).strip().partition("\n")[0]
+            log.warning(f"wandb could not {what}: {reason}")
             self._run = None
 
     def log(self, values: Mapping[str, Any], videos: Sequence[Path] = ()) -> None:

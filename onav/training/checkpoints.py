@@ -17,9 +17,13 @@ from onav.policies.folder import (
     PolicyCard,
     read_checkpoint,
 )
+from onav.policies.interface import Policy
+from onav.recipe import Recipe, what_is_learned
+from onav.support.components import with_defaults
 from onav.support.errors import OnavError, log
 from onav.support.files import write_bytes
 from onav.support.fingerprints import list_differences
+from onav.support.settings import merge
 
 
 @dataclass(frozen=True)
@@ -48,10 +52,16 @@ def save(run: Path, checkpoint: Checkpoint, keep: int) -> None:
         path.unlink()
 
 
+def _settings(card: PolicyCard) -> dict[str, Any]:
+    """A setting that did not yet exist when a checkpoint was written has its default there."""
+    defaults = what_is_learned(Recipe(protocol="", encoders={}, policy={}))
+    spelt_out = {"seed": card.training.seed, "policy": with_defaults(card.policy, Policy)}
+    return merge(defaults, card.training.settings | spelt_out)
+
+
 def _read(path: Path, wanted: PolicyCard) -> Checkpoint:
     card, content = read_checkpoint(path)
-    before, now = ({"seed": c.training.seed, **c.training.settings} for c in (card, wanted))
-    if changes := list_differences(before, now, "in the checkpoint", "now"):
+    if changes := list_differences(_settings(card), _settings(wanted), "in the checkpoint", "now"):
         raise OnavError(
             f"{path} was trained with other data or settings, so this run cannot continue it. "
             f"Restore them, or choose another --out (with --init to keep the weights).{changes}"

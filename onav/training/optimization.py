@@ -8,19 +8,21 @@ from torch import nn
 
 from onav.recipe import Recipe
 from onav.support.errors import OnavError
+from onav.training.muon import MuonAdamW, hidden_matrices
 
 
 def make_optimizer(model: nn.Module, recipe: Recipe, device: torch.device) -> torch.optim.AdamW:
     """Biases and the gains of norms, which are all one-dimensional, get no weight decay."""
-    settings, parameters = recipe.optimizer, list(model.parameters())
-    return torch.optim.AdamW(
+    settings = recipe.optimizer
+    for_muon = hidden_matrices(model) if settings.muon else []
+    others = [p for p in model.parameters() if all(p is not matrix for matrix in for_muon)]
+    return MuonAdamW(
         [
-            {
-                "params": [p for p in parameters if p.ndim > 1],
-                "weight_decay": settings.weight_decay,
-            },
-            {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0},
+            {"params": [p for p in others if p.ndim > 1]},
+            {"params": [p for p in others if p.ndim <= 1], "weight_decay": 0.0},
+            {"params": for_muon, "muon": True},
         ],
+        weight_decay=settings.weight_decay,
         lr=settings.learning_rate,
         betas=settings.betas,
         eps=settings.epsilon,

@@ -8,16 +8,6 @@ from onav.houses.layout import draw_layout
 from tests.helpers import HERE, json_lines, read_gz
 
 
-class Spinner:
-    """Turns once around, then stops."""
-
-    def reset(self, goal):
-        self.actions = iter([2] * 12 + [0])
-
-    def act(self, observations):
-        return next(self.actions)
-
-
 def contents(folder):
     return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("[!.]*") if p.is_file()}
 
@@ -64,7 +54,11 @@ def test_objects_stand_where_they_belong_in_varying_colours():
 def test_the_task_needs_searching(houses, tmp_path):
     where = (houses / "train", houses / "scenes")
     onav.evaluate(
-        f"{__name__}.Spinner", *where, tmp_path / "spin", protocol="hm3d-small", runtime=HERE
+        "benchmarks.searching.Spinner",
+        *where,
+        tmp_path / "spin",
+        protocol="hm3d-small",
+        runtime=HERE,
     )
     assert np.mean([r["saw_goal"] for r in json_lines(tmp_path / "spin" / "episodes.jsonl")]) < 0.5
     assert onav.evaluate("random", *where, tmp_path / "random", runtime=HERE)["success"] < 0.05

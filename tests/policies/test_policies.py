@@ -10,7 +10,8 @@ from onav.batching.batch import Queries, Steps
 from onav.evaluation.driver import Driver
 from onav.evaluation.results import Heuristics
 from onav.policies import GRU, LSTM, RIM, PolicySpec, Transformer, rim
-from onav.policies.layers import plain_linear
+from onav.policies.dropout import drop, has_fast_dropout
+from onav.policies.layers import attention, plain_linear
 from onav.shards.inputs import Stream
 from onav.task.sensors import Observation
 from tests.policies.variants import VARIANTS, make_policy
@@ -181,3 +182,28 @@ def test_options_that_cannot_work_are_refused(kind, options, complaint):
     spec = PolicySpec({"rgb": Stream("float16", (4,))}, ("bed",), 9)
     with pytest.raises(onav.OnavError, match=complaint):
         kind(spec, **({"inputs": ("rgb",)} if kind is Transformer else {}) | options)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_cpu_dropout_is_independent_unbiased_and_the_same_backward(dtype):
+    torch.manual_seed(0)
+    x = torch.ones(512, 512, dtype=dtype).T.requires_grad_()
+    first, second = drop(x, 0.2), drop(x, 0.2)
+    first.sum().backward()
+    assert first.unique().tolist() == [0, 1.25] and torch.equal(x.grad, first)
+    lost = (first == 0).float()
+    assert float(lost.mean()) == pytest.approx(0.2, abs=0.003)
+    for other in (second == 0, lost.roll(1, 0), lost.roll(1, 1), lost.roll(2, 1)):
+        assert float((lost * other).mean()) == pytest.approx(0.04, abs=0.002)
+
+
+@pytest.mark.parametrize(
+    "limit", [{"causal": True}, {"mask": torch.eye(40).bool().logical_not()}, {}]
+)
+def test_cpu_attention_with_dropout_equals_sdpa_when_nothing_is_dropped(limit):
+    torch.manual_seed(0)
+    inputs = torch.randn(3, 4, 40, 32, requires_grad=True)
+    fast, plain = (attention(*inputs, heads=4, dropout=p, **limit) for p in (1e-12, 0))
+    assert has_fast_dropout(inputs[0])
+    results = [(out, torch.autograd.grad(out.square().sum(), inputs)) for out in (fast, plain)]
+    torch.testing.assert_close(*results, atol=2e-5, rtol=1e-4)

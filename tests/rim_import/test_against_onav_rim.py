@@ -81,7 +81,7 @@ def both(kind, changes, folder, **options):
                 "SEQ2SEQ.use_prev_action": False,
             },
         ),
-        ("gru", {"STATE_ENCODER.rnn_type": "LSTM"}),
+        ("gru", {"encoder_type": "add"}),
         ("gru", {"obj_embed_file": "goals.npy"}),
     ],
 )

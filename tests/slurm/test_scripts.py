@@ -109,7 +109,7 @@ def test_pack_train_and_eval_as_a_chain_with_a_requeue(slurm, submit, houses, de
 
 def test_a_command_that_contradicts_the_allocation_fails_at_once(slurm, submit, packed, tmp_path):
     options = ["--config", "tiny-gru", "--data", packed, "--out", tmp_path / "run", "--devices", 4]
-    job = submit("train_one_node", ["--ntasks-per-node=2", "--overcommit"], *options)
+    job = submit("train_one_node", ["--ntasks-per-node=2"], *options)
     wait_for(slurm, job, "FAILED", tmp_path)
     assert (
         "srun started 2 processes on 1 node(s), which contradicts --devices 4"

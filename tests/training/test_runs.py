@@ -84,6 +84,17 @@ def test_a_resume_continues_the_data_and_accepts_other_hardware_and_logging(trai
     assert same_weights(train("resumed"), straight)
 
 
+def test_muon_resumes_exactly_and_takes_orthogonal_steps(train):
+    muon = {"optimizer": {"muon": True, "weight_decay": 0}}
+    before = load_policy(train("resumed", steps=1, batch_size=8, **muon)).weights
+    after = load_policy(train("resumed", steps=2, batch_size=8, **muon)).weights
+    assert same_weights(
+        train("resumed", batch_size=8, **muon), train("straight", batch_size=8, **muon)
+    )
+    sizes = torch.linalg.svdvals(after["blocks.0.expand.weight"] - before["blocks.0.expand.weight"])
+    assert sizes[20] > 0.5 * sizes[0]
+
+
 def test_checkpoints_are_also_written_by_time(train):
     run = train(steps=3, checkpoints={"every_minutes": 1e-9, "every_steps": 99, "keep": 9})
     assert len(list(run.glob("checkpoints/*"))) == 3

@@ -1,0 +1,52 @@
+"""Whether the demo's task needs searching: python -m benchmarks.searching runs/demo"""
+
+import json
+import random
+import sys
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import onav
+
+
+class Spinner:
+    """Turns once around, then stops."""
+
+    def reset(self, goal: str) -> None:
+        self._actions = iter(["TURN_LEFT"] * 12 + ["STOP"])
+
+    def act(self, observations: Mapping[str, Any]) -> str:
+        return next(self._actions)
+
+
+class Misled:
+    """A trained policy that is told another goal, drawn at random."""
+
+    def __init__(self, *, policy: str, sample: bool) -> None:
+        self._agent = onav.load_agent(policy, sample=sample)
+
+    def reset(self, goal: str) -> None:
+        self._agent.reset(random.choice([other for other in self._agent.goals if other != goal]))
+
+    def act(self, observations: Mapping[str, Any]) -> int:
+        return self._agent.act(observations)
+
+
+if __name__ == "__main__":
+    demo, runtime = Path(sys.argv[1]), onav.Runtime(sim="builtin")
+    summary = json.loads((demo / "eval" / "summary.json").read_text())
+    misled = {"policy": str(demo / "run"), "sample": summary["heuristics"]["sample"]}
+    for agent, options in (("Spinner", None), ("Misled", misled)):
+        with tempfile.TemporaryDirectory() as out:
+            where = (demo / "unseen" / "test", demo / "unseen" / "scenes", out)
+            name = f"benchmarks.searching.{agent}"
+            onav.evaluate(
+                name, *where, protocol="hm3d-small", agent_options=options, runtime=runtime
+            )
+            results = list(map(json.loads, Path(out, "episodes.jsonl").read_text().splitlines()))
+        saw, success = (sum(r[k] for r in results) / len(results) for k in ("saw_goal", "success"))
+        print(
+            f"{agent}: saw the goal in {saw:.1%} of {len(results)}, and succeeded in {success:.1%}"
+        )

@@ -1,0 +1,66 @@
+"""Dropout that is cheap on a CPU, where drawing torch's masks takes a fifth of a training step.
+
+Each element's fate is a hash of its position and of a seed from torch's generator. So the mask is
+never stored, and recomputing a chunk draws the same one.
+"""
+
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+_FEWEST_WORTH_IT = 4096
+
+
+@numba.njit(cache=True, nogil=True)
+def _keep(values: np.ndarray, out: np.ndarray, seed: int, threshold: int, scale: Any) -> None:
+    u32 = np.uint32
+    start, lowest = u32(seed), u32(threshold)
+    for index in range(len(values)):
+        # MurmurHash3's finaliser.
+        bits = u32(u32(u32(index) * u32(0x9E3779B9)) + start)
+        bits = u32(u32(bits ^ u32(bits >> u32(16))) * u32(0x85EBCA6B))
+        bits = u32(u32(bits ^ u32(bits >> u32(13))) * u32(0xC2B2AE35))
+        out[index] = values[index] * scale if bits >= lowest else 0
+
+
+def _masked(x: Tensor, seed: int, p: float) -> Tensor:
+    x, threshold = x.detach().contiguous(), int(p * 2**32)
+    out = torch.empty_like(x)
+    if x.dtype == torch.float32:
+        _keep(x.numpy().ravel(), out.numpy().ravel(), seed, threshold, np.float32(1 / (1 - p)))
+        return out
+    # NumPy has no bf16, but zeroing its bits needs none.
+    values, target = (tensor.view(torch.int16).numpy().ravel() for tensor in (x, out))
+    _keep(values, target, seed, threshold, np.int16(1))
+    return out.div_(1 - p)
+
+
+class _Drop(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, seed: int, p: float) -> Tensor:
+        ctx.mask = (seed, p)
+        return _masked(x, seed, p)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        return _masked(gradients[0], *ctx.mask), None, None
+
+
+def has_fast_dropout(x: Tensor) -> bool:
+    is_supported = x.device.type == "cpu" and x.dtype in (torch.float32, torch.bfloat16)
+    return is_supported and not torch.compiler.is_compiling() and x.numel() >= _FEWEST_WORTH_IT
+
+
+def drop(x: Tensor, p: float) -> Tensor:
+    if p and has_fast_dropout(x):
+        return _Drop.apply(x, int(torch.randint(2**32, ())), p)
+    return F.dropout(x, p)
+
+
+class Dropout(nn.Dropout):
+    def forward(self, input: Tensor) -> Tensor:
+        return drop(input, self.p) if self.training else input

@@ -1,0 +1,53 @@
+import re
+import shlex
+
+import msgspec
+import pytest
+
+from onav.recipe import Recipe, load_recipe
+from tests.helpers import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page):
+    return re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", ["your-own.md", "formats.md"])
+def test_the_examples_run(page, packed, houses, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "shards").symlink_to(packed)
+    (tmp_path / "houses").symlink_to(houses)
+    assert blocks(page)
+    for language, text in blocks(page):
+        if language == "sh":
+            arguments = shlex.split(text.replace("\\\n", ""))[1:]
+            quickly = {"train": ["--steps=2", "--devices=1"], "eval": ["--workers=1"]}
+            status, _, err = cli(*arguments, *quickly[arguments[0]])
+            assert status == 0, err
+        elif module := re.match(r"# (\w+\.py)", text):
+            (tmp_path / module[1]).write_text(text)
+        else:
+            exec(text, {})
+
+
+def test_the_example_recipe_loads_and_every_setting_is_described(tmp_path):
+    (tmp_path / "r.yaml").write_text(blocks("recipes.md")[0][1])
+    recipe = load_recipe(tmp_path / "r.yaml")
+    assert (recipe.policy["grid"], recipe.policy["width"], recipe.window) == (5, 512, None)
+    text = "".join((ROOT / "docs" / page).read_text() for page in ("recipes.md", "packing.md"))
+    for field in msgspec.structs.fields(Recipe):
+        for name in (field.name, *getattr(field.type, "__struct_fields__", ())):
+            assert re.search(rf"[`.]{name}[`.]", text), name
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
