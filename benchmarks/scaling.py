@@ -49,9 +49,7 @@ def evaluation(scratch: Path, sim: str, policy: str) -> None:
         *("eval", "--policy", policy, *paths, "--sim", sim, "--workers=1"),
         progress=lambda: len(list(out.glob(".work/*.json"))),
     )
-    print(
-        f"{json.loads((out / 'summary.json').read_text())['episodes']:,} episodes, {run.seconds:.0f} s"
-    )
+    print(f"{onav.inspect(scratch / 'val')['episodes']:,} episodes, {run.seconds:.0f} s")
     for first in range(1, 101, 20):
         peak = max(gib for scenes, gib in run.samples if first <= scenes < first + 20)
         print(f"scene changes {first} to {first + 19}: {peak:.3f} GiB in all")

@@ -1,6 +1,7 @@
 """`onav demo`: the whole job on generated houses. Every stage continues if it is run again."""
 
 from pathlib import Path
+from typing import Any
 
 from onav.agents.recording import record
 from onav.evaluation.evaluate import evaluate
@@ -40,6 +41,10 @@ def demo(out: Path, runtime: Runtime, quick: bool = False) -> tuple[str, Path]:
         "eval": policy,
     }
     for name, contender in contenders.items():
-        evaluate(contender, unseen / "test", unseen / "scenes", out / name, runtime=runtime)
+        # Acting greedily, so small a policy often turns left and right for ever.
+        options: dict[str, Any] = {"sample": True} if contender is policy else {}
+        evaluate(
+            contender, unseen / "test", unseen / "scenes", out / name, **options, runtime=runtime
+        )
     page = out / "report.html"
     return report([out / name for name in contenders], page), page

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as dist
 
+from onav.encoders.devices import usable_gpus
 from onav.encoders.perception import Perception
 from onav.houses.generate import make_houses
 from onav.jobs.runtime import Runtime, gpu_of, open_simulator
@@ -24,7 +25,7 @@ from onav.recipe import load_recipe
 from onav.sim.habitat import find_interpreter
 from onav.support.children import Child, portable
 from onav.support.errors import OnavError, log_to_stderr
-from onav.support.hardware import usable_cores, visible_gpus
+from onav.support.hardware import usable_cores
 from onav.task.episode_file import EpisodeFile
 from onav.task.protocol import SMALL_CAMERA_PROTOCOL, load_protocol
 from onav.task.scenes import find_scenes
@@ -79,14 +80,9 @@ def _versions() -> str:
 
 
 def _gpus() -> str:
-    if not visible_gpus():
+    if not usable_gpus():
         precision = "bf16" if has_bf16(torch.device("cpu")) else "float32 only"
         return f"none in sight, so work runs on {usable_cores()} CPU cores ({precision})"
-    if not torch.cuda.is_available():
-        raise OnavError(
-            f"The driver shows {visible_gpus()} GPU(s), but torch {torch.__version__} cannot use "
-            "them. Install a CUDA build of torch that this driver supports."
-        )
     return ", ".join(torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count()))
 
 
@@ -102,7 +98,7 @@ def _sum_ranks(backend: str, placement: Placement) -> float:
 
 
 def _all_reduce() -> str:
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    gpus = usable_gpus()
     backend, ranks = ("nccl", gpus) if gpus else ("gloo", 2)
     try:
         total = launch(partial(_sum_ranks, backend), ranks)

@@ -138,4 +138,7 @@ def load_recipe(name: str | Path, overrides: Mapping[str, Any] | None = None) ->
         and (beside := find_config("recipe", name).parent / protocol).is_file()
     ):
         content["protocol"] = str(beside)
+    schedule = merge({}, overrides or {}).get("schedule")
+    if isinstance(schedule, dict) and "epochs" in schedule:  # Or the recipe's steps would win.
+        content = merge(content, {"schedule.steps": None})
     return convert(merge(content, overrides or {}), Recipe, name)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 class Playback:
-    def __init__(self, *, actions: list, repeat: bool = False):
+    def __init__(self, actions, repeat=False, weights=None):
         self._actions = actions * (500 if repeat else 1) + ["STOP"]
 
     def reset(self, goal):
@@ -27,7 +27,7 @@ class Saboteur:
     def reset(self, goal):
         if self._goal in (goal, "any") and not (self._marker and Path(self._marker).exists()):
             if self._marker:
-                Path(self._marker).touch()
+                Path(self._marker).mkdir()
             time.sleep(3600 * self._hang)
             os.kill(os.getpid(), signal.SIGKILL)
 

@@ -75,3 +75,10 @@ def test_a_recipe_cannot_be_its_own_base(tmp_path):
     (tmp_path / "r.yaml").write_text("base: r.yaml")
     with pytest.raises(OnavError, match="its own base"):
         load_recipe(tmp_path / "r.yaml")
+
+
+def test_no_override_is_lost_to_another():
+    given = {"policy.width": 64, "policy.class_path": "onav.policies.LSTM", "schedule.epochs": 2}
+    recipe = load_recipe("tiny-gru", given)
+    assert recipe.policy == {"class_path": "onav.policies.LSTM", "width": 64}
+    assert (recipe.schedule.epochs, recipe.schedule.steps) == (2, None)

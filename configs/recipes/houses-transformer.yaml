@@ -16,8 +16,9 @@ policy:
   dropout: 0
 auxiliary: {categories: 3}
 inflection_weight: 1.5
-stop_weight: 0.7
+# A wrong STOP ends the episode, and a missed one costs only a step.
+stop_weight: 0.15
 batch_size: 16
 augmentation: {mirror: true}
 optimizer: {muon: true, learning_rate: 6e-3, weight_decay: 0.1, clip_norm: 2}
-schedule: {epochs: 5, warmup_steps: 30, decay: linear}
+schedule: {epochs: 6, warmup_steps: 30, decay: linear}

@@ -10,3 +10,4 @@ policy:
   dropout: 0.1
 window: 500
 schedule: {epochs: 40}
+step_budget: 3072

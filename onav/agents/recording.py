@@ -13,7 +13,7 @@ from onav.agents.rollout import rollout
 from onav.agents.scripted import DEMONSTRATORS, ScriptedActor
 from onav.jobs.job import Job, claim_folder, identify_simulator
 from onav.jobs.runtime import Runtime
-from onav.jobs.units import Task, Unit, cut_into_units
+from onav.jobs.units import Task, Unit, cut_into_units, scenes_fingerprint
 from onav.sim.interface import Simulator
 from onav.support.errors import OnavError, did_you_mean, log
 from onav.support.files import write_json
@@ -112,6 +112,7 @@ def record(
     task = _Recording(load_protocol(protocol), demonstrator, noise, seed, split.goal_table, folder)
     settings = {
         "episodes": split.fingerprint,
+        "scenes": scenes_fingerprint(units),
         "scripted_demonstrator": demonstrator,
         "noise": noise,
         "seed": seed,

@@ -98,11 +98,15 @@ def micro_batches(share: Sequence[Window], budget: int, recurrent: bool) -> list
 
 
 def time_chunks(lengths: Sequence[int], budget: int) -> list[tuple[int, int, int]]:
-    """(rows, start, stop) for each piece of a micro-batch whose activations fit the budget."""
-    chunks, start = [], 0
-    while start < lengths[0]:
-        rows = sum(length > start for length in lengths)
-        stop = min(lengths[0], start + max(1, budget // rows))
-        chunks.append((rows, start, stop))
-        start = stop
-    return chunks
+    """(rows, start, stop) for each piece of a micro-batch whose activations fit the budget.
+
+    They are cut from the end, since the last is the only one that need not be computed twice.
+    """
+    live = (np.arange(lengths[0])[:, None] < np.array(lengths)).sum(axis=1)  # [T]
+    chunks, stop = [], lengths[0]
+    while stop:
+        too_large = int((live[:stop] * np.arange(stop, 0, -1) > budget).sum())
+        start = min(too_large, stop - 1)
+        chunks.append((int(live[start]), start, stop))
+        stop = start
+    return chunks[::-1]

@@ -25,7 +25,7 @@ def eval_command(parser: Parser) -> None:
     )
     parser.switch("insist", "go on with a camera, body or goal that the policy was not trained for")
     parser.option("lanes", "N", "episodes that each worker plays at once (default: 8)")
-    parser.option("agent_options", "YAML", "keyword-only arguments for a class, as '{name: value}'")
+    parser.option("agent_options", "YAML", "keyword arguments for a class, as '{name: value}'")
     parser.option("videos", "N", "film the first N episodes")
     parser.switch("wandb", "add the scores and videos to the policy's wandb run")
     options = parser.parse()

@@ -1,8 +1,7 @@
 """The one path from observations to a policy's inputs, shared by packing and acting."""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,22 +18,6 @@ from onav.task.protocol import Camera, Protocol
 from onav.task.sensors import Frames, Sensor
 
 _CPU = torch.device("cpu")
-
-
-def device_of(gpu: int | None) -> torch.device:
-    return torch.device("cuda", gpu) if gpu is not None and torch.cuda.is_available() else _CPU
-
-
-@contextmanager
-def reproducible_inference() -> Iterator[None]:
-    """Rounding varies with the number of threads, so results would vary with the machine."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            yield
-    finally:
-        torch.set_num_threads(threads)
 
 
 def _digest(data: bytes) -> str:

@@ -1,6 +1,7 @@
 """What `--policy` can name: a scripted agent, a class of the user's, or a trained policy."""
 
 import inspect
+import os
 import random
 import re
 import sys
@@ -16,7 +17,7 @@ from onav.agents.environment import Environment
 from onav.agents.interface import Actor, Decision
 from onav.agents.scripted import SCRIPTS, ScriptedActor
 from onav.evaluation.results import PolicyRecord
-from onav.support.components import build, import_class
+from onav.support.components import import_class
 from onav.support.errors import OnavError
 from onav.support.fingerprints import file_sha256, fingerprint
 from onav.task.actions import action_code
@@ -78,12 +79,23 @@ class Outside(Contender, Actor):
                 f"Name the camera and body for {class_path}: --protocol hm3d-2022, say."
             )
         self.protocol, self._goal_table = load_protocol(protocol), goal_table
-        self._component = {**options, "class_path": class_path}
-        digest = fingerprint((self._component, file_sha256(Path(inspect.getfile(cls)))))
+        try:
+            inspect.signature(cls).bind(**options)
+        except TypeError as error:
+            raise OnavError(f"{class_path}: {error}. Check --agent_options.") from None
+        self._class_path, self._options = class_path, dict(options)
+        # An option that names a file, such as weights, stands for what is in it.
+        named = (value for value in options.values() if isinstance(value, str))
+        files = [inspect.getfile(cls), *filter(os.path.isfile, named)]
+        digest = fingerprint((class_path, options, [file_sha256(Path(file)) for file in files]))
         self.record = PolicyRecord(name=class_path, fingerprint=digest, family=digest)
 
     def prepare(self, gpu: int | None) -> None:
-        self._agent: Any = build(self._component, object)
+        cls: Any = import_class(self._class_path, object)
+        torch = sys.modules.get("torch")
+        if gpu is not None and torch and torch.cuda.is_available():
+            torch.cuda.set_device(gpu)
+        self._agent = cls(**self._options)
 
     def actors(self, overlap: bool) -> list[Actor]:
         return [self]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from onav.encoders.devices import tf32
 from onav.encoders.perception import Perception
 from onav.evaluation.driver import Driver
 from onav.evaluation.results import Heuristics
@@ -52,7 +53,8 @@ class Agent:
         forward, right = _array(observations, "gps", (2,)).tolist()
         compass = float(_array(observations, "compass", (1,))[0])
         observation = Observation(self._frames(observations), (forward, right), compass)
-        return self._driver.decide({0: observation})[0].action
+        with tf32(False):
+            return self._driver.decide({0: observation})[0].action
 
     def _goal_name(self, goal: str | int) -> str:
         if not isinstance(goal, str):

@@ -14,7 +14,7 @@ from onav.evaluation.playing import Played, Playing
 from onav.evaluation.summary import summarise
 from onav.jobs.job import Job, claim_folder, identify_simulator
 from onav.jobs.runtime import Runtime
-from onav.jobs.units import cut_into_units
+from onav.jobs.units import cut_into_units, scenes_fingerprint
 from onav.support.errors import OnavError, log
 from onav.support.files import write_bytes, write_json, write_json_lines
 from onav.support.fingerprints import fingerprint
@@ -104,10 +104,9 @@ def evaluate(
         "protocol": contender.protocol,
         "simulator": identify_simulator(runtime, task),
     }
+    played_on = {"episodes": split.fingerprint, "scenes": scenes_fingerprint(units)}
     shape = {"units": len(units), "lanes": lanes if learned else 1, "videos": len(filmed)}
-    claim_folder(
-        folder, {**conditions, "episodes": split.fingerprint, **shape}, stored.SUMMARY_FILE
-    )
+    claim_folder(folder, {**conditions, **played_on, **shape}, stored.SUMMARY_FILE)
     job = Job(folder, units, stored.SUMMARY_FILE)
 
     def complete() -> None:
@@ -122,7 +121,7 @@ def evaluate(
         write_bytes(folder / stored.CURVE_FILE, msgspec.json.encode(curves))
         fingerprints = {
             "policy": contender.record.fingerprint,
-            "episodes": split.fingerprint,
+            **played_on,
             **{part: fingerprint(conditions[part]) for part in ("protocol", "simulator")},
         }
         summary = stored.Summary(

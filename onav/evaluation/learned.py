@@ -8,7 +8,8 @@ import msgspec
 
 from onav.agents.environment import Environment
 from onav.agents.interface import Actor, Decision
-from onav.encoders.perception import Perception, device_of, reproducible_inference
+from onav.encoders.devices import device_of, reproducible_inference
+from onav.encoders.perception import Perception
 from onav.evaluation.contenders import Contender
 from onav.evaluation.driver import Driver
 from onav.evaluation.results import Heuristics, PolicyRecord
@@ -72,7 +73,8 @@ class Learned(Contender):
         self.record = PolicyRecord(
             name=saved.card.policy["class_path"].rpartition(".")[2],
             fingerprint=saved.fingerprint,
-            family=fingerprint((training.settings, training.step)),
+            # Each seed is at its best after another step.
+            family=fingerprint((training.settings, saved.folder.name == "best" or training.step)),
             step=training.step,
             seed=training.seed,
             untrained_for=[line.strip() for line in mismatches.splitlines() if line],

@@ -71,7 +71,10 @@ class Job:
         index, count = runtime.part
         busy = f"Another process is working on part {index}/{count} of {self._out}."
         with locked(self._out / ".locks" / f"{index}-of-{count}", busy):
-            if not (self._out / self._last_file).exists():
+            self._refuse_other_partitions(count)
+            if (self._out / self._last_file).exists():
+                log.info(f"{self._out} was already complete, so nothing is done again.")
+            else:
                 self._run_share(label, task, runtime)
             with locked(self._out / ".lock"):
                 if not (self._out / self._last_file).exists():
@@ -85,6 +88,15 @@ class Job:
                     remove_unfinished(self._out)
                 shutil.rmtree(self._work, ignore_errors=True)
         return True
+
+    def _refuse_other_partitions(self, count: int) -> None:
+        """Their shares overlap with this one."""
+        for lock in (self._out / ".locks").glob("*-of-*"):
+            if not lock.name.endswith(f"-of-{count}"):
+                with locked(
+                    lock, f"Part {lock.name} of {self._out} is still running. Wait for it."
+                ):
+                    pass
 
     def _run_share(self, label: str, task: Task, runtime: Runtime) -> None:
         share = share_of(self._units, runtime.part)

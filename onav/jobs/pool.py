@@ -66,6 +66,9 @@ def _persist(worker: Worker, unit: Unit) -> bytes:
         except SimulatorCrash as crash:
             return crash
 
+    def works_alone(position: int) -> bool:
+        return isinstance(attempt(replace(unit, positions=(position,))), bytes)
+
     first = attempt(unit)
     if isinstance(first, bytes):
         return first
@@ -74,9 +77,8 @@ def _persist(worker: Worker, unit: Unit) -> bytes:
     if isinstance(outcome, bytes):
         return outcome
     if isinstance(attempt(replace(unit, positions=())), bytes):
-        tries = {p: attempt(replace(unit, positions=(p,))) for p in unit.positions}
-        sound = tuple(p for p in tries if isinstance(tries[p], bytes))
-        crashed = tuple(p for p in tries if p not in sound)
+        sound = tuple(p for p in unit.positions if works_alone(p) or works_alone(p))
+        crashed = tuple(p for p in unit.positions if p not in sound)
         if sound or len(crashed) == 1:
             outcome = attempt(replace(unit, positions=sound, crashed=crashed))
     if isinstance(outcome, bytes):

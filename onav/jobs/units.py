@@ -1,5 +1,6 @@
 """Units of work. They follow from the episodes alone, never from the number of workers."""
 
+import zlib
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from onav.sim.interface import Simulator
+from onav.support.fingerprints import fingerprint
 from onav.support.partition import balance
 from onav.task.episode_file import EpisodeFile
 from onav.task.protocol import Protocol
@@ -57,6 +59,15 @@ def cut_into_units(split: Split, scenes_folder: Path, most_episodes: int) -> lis
             name = f"{len(units):06d}"
             units.append(Unit(name, file, scene_id, scenes[scene_id, config], positions, cost))
     return units
+
+
+def scenes_fingerprint(units: list[Unit]) -> str:
+    """Tells versions of the scenes apart by each mesh's size and beginning, without reading GBs."""
+    marks = []
+    for mesh, config in dict.fromkeys(unit.scene for unit in units):
+        with mesh.open("rb") as stream:
+            marks.append((zlib.crc32(stream.read(1 << 16)), mesh.stat().st_size, config is None))
+    return fingerprint(marks)
 
 
 def share_of(units: list[Unit], part: tuple[int, int]) -> list[Unit]:

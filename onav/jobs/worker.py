@@ -13,6 +13,7 @@ from onav.jobs.runtime import Runtime, gpu_of, open_simulator
 from onav.jobs.units import Task, Unit
 from onav.sim.interface import Simulator, SimulatorCrash
 from onav.support.children import Child, portable
+from onav.support.errors import OnavError, is_out_of_memory
 from onav.task.episode_file import EpisodeFile
 from onav.task.scenes import SceneFiles
 
@@ -130,7 +131,7 @@ def _serve(connection: Connection) -> None:
         try:
             worker = LocalWorker(task, runtime, index)
         except Exception as error:
-            connection.send(portable(error))
+            connection.send(_explained(error))
             return
         connection.send(None)
         _report_alive = report_alive
@@ -140,5 +141,11 @@ def _serve(connection: Connection) -> None:
             try:
                 reply = worker.run(unit)
             except Exception as error:
-                reply = portable(error)
+                reply = _explained(error)
             connection.send(reply)
+
+
+def _explained(error: Exception) -> Exception:
+    if is_out_of_memory(error):
+        return OnavError("A worker ran out of memory. Lower --workers and run this again.")
+    return portable(error)

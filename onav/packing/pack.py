@@ -8,10 +8,11 @@ from typing import Any
 
 import msgspec
 
-from onav.encoders.perception import Perception, device_of, reproducible_inference
+from onav.encoders.devices import device_of, reproducible_inference
+from onav.encoders.perception import Perception
 from onav.jobs.job import Job, claim_folder, identify_simulator
 from onav.jobs.runtime import Runtime
-from onav.jobs.units import Task, Unit, cut_into_units
+from onav.jobs.units import Task, Unit, cut_into_units, scenes_fingerprint
 from onav.packing.account import ACCOUNT_FILE, Fate, draw_up, warn_about
 from onav.packing.encoding import encode_steps, sensors_for
 from onav.packing.replay import LeftOut, Replayed, Unusable, replay
@@ -136,6 +137,7 @@ def pack(
     task = _Packing(inputs, rules, targets, split.goals, folder)
     made_by = {
         "demonstrations": split.fingerprint,
+        "scenes": scenes_fingerprint(units),
         "rules": rules,
         "simulator": identify_simulator(runtime, task),
     }

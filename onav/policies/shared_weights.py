@@ -11,7 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-_ROWS_PER_PRODUCT = 1024
+_ROWS_PER_PRODUCT = 256
+_ROWS_PER_MIXED_PRODUCT = 2048  # These cannot add in place, so each costs a further pass.
 
 
 class _Ledger:
@@ -29,16 +30,24 @@ class _Ledger:
         self._inputs.append(x)  # [rows, in]
         self._gradients.append(gradient)  # [rows, out]
         self._rows += len(x)
-        if self._rows >= _ROWS_PER_PRODUCT:
+        if self._rows >= (_ROWS_PER_PRODUCT if x.dtype == self._exact else _ROWS_PER_MIXED_PRODUCT):
             self._add_up()
 
     def _add_up(self) -> None:
-        x, gradient = torch.cat(self._inputs), torch.cat(self._gradients)
-        self._inputs, self._gradients, self._rows = [], [], 0
-        weight, bias = (gradient.T @ x).to(self._exact), gradient.sum(0, dtype=self._exact)
-        self._sums = (
-            (weight.add_(self._sums[0]), bias + self._sums[1]) if self._sums else (weight, bias)
+        x, gradient = (
+            p[0] if len(p) == 1 else torch.cat(p) for p in (self._inputs, self._gradients)
         )
+        self._inputs, self._gradients, self._rows = [], [], 0
+        if self._sums is None:
+            weight, bias = (
+                torch.zeros_like(p, dtype=self._exact) for p in (self.weight, self.bias)
+            )
+            self._sums = (weight, bias)
+        if x.dtype == self._exact:
+            self._sums[0].addmm_(gradient.T, x)
+        else:
+            self._sums[0].add_(gradient.T @ x)
+        self._sums[1].add_(gradient.sum(0, dtype=self._exact))
 
     def close(self) -> tuple[Tensor | None, Tensor | None]:
         if self._rows:

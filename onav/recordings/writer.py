@@ -8,7 +8,7 @@ from types import TracebackType
 import numpy as np
 from numpy.typing import ArrayLike
 
-from onav.encoders.perception import device_of, reproducible_inference
+from onav.encoders.devices import device_of, reproducible_inference
 from onav.packing.encoding import encode_steps, sensors_for
 from onav.recordings.checks import check_depth, check_motion, check_rgb
 from onav.recordings.template import template_of

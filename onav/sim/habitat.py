@@ -26,6 +26,7 @@ from onav.task.sensors import Frames, Sensor
 
 _TESTED_VERSIONS = ("0.3.3", "0.3.4")
 _SCENES_PER_PROCESS = 16  # Habitat's memory grows with every scene that it loads.
+_SECONDS_TO_START = 600
 _INSTALL = (
     "Install it in an environment of its own (conda create -n habitat python=3.9 "
     "habitat-sim=0.3.3 headless -c conda-forge -c aihabitat) and name that environment's python "
@@ -59,9 +60,8 @@ class _Process:
             pass_fds=[theirs.fileno()],
             env={"MAGNUM_LOG": "quiet", "HABITAT_SIM_LOG": "quiet", **os.environ},
         )
-        self._stream = ours.makefile("rwb")
+        self.socket, self._stream = ours, ours.makefile("rwb")
         theirs.close()
-        ours.close()
 
     def ask(self, **request: Any) -> dict[str, Any]:
         try:
@@ -81,6 +81,7 @@ class _Process:
         self._log.close()
         with suppress(ConnectionError):
             self._stream.close()
+        self.socket.close()
 
 
 class HabitatSimulator(Simulator):
@@ -103,10 +104,12 @@ class HabitatSimulator(Simulator):
         self._process = _Process(self._interpreter)
         self._scenes_loaded = 0
         try:
+            self._process.socket.settimeout(_SECONDS_TO_START)
             self._found = self._process.ask(**self._settings)
-        except SimulatorCrash as crash:
+            self._process.socket.settimeout(None)
+        except (SimulatorCrash, TimeoutError) as crash:
             self.close()
-            raise SimulatorCrash(f"{crash}\n{_GL_CURE}") from None
+            raise SimulatorCrash(f"Habitat did not start: {crash}\n{_GL_CURE}") from None
         if "cannot_import" in self._found:
             self.close()
             raise OnavError(

@@ -19,6 +19,12 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     return f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(choices)}."
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """On the CPU torch raises a plain RuntimeError, and this module must not import torch."""
+    is_named_so = type(error).__name__ == "OutOfMemoryError"
+    return isinstance(error, MemoryError) or is_named_so or "can't allocate memory" in str(error)
+
+
 class _StandardError(logging.Handler):
     """Looks sys.stderr up at each message, since a progress bar replaces it while it runs."""
 

@@ -103,7 +103,10 @@ def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]
     merged = dict(base)
     if changes.get("class_path", base.get("class_path")) != base.get("class_path"):
         merged = {}
-    for dotted, change in changes.items():
+    classes_first = sorted(
+        changes.items(), key=lambda item: not str(item[0]).endswith("class_path")
+    )
+    for dotted, change in classes_first:
         key, _, rest = str(dotted).partition(".")
         value = {rest: change} if rest else change
         if isinstance(value, Mapping):

@@ -6,12 +6,14 @@ from contextlib import ExitStack
 from typing import Any
 
 import msgspec
+import torch.distributed as dist
 import yaml
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from onav.batching.loader import Loader
 from onav.policies.folder import PolicyCard, SavedPolicy
 from onav.shards.inputs import copy_encoder_weights
+from onav.support.errors import OnavError
 from onav.support.files import remove_unfinished, write_bytes
 from onav.support.progress import Progress
 from onav.support.tracking import Tracker
@@ -89,20 +91,28 @@ class Records:
             state = checkpoints.Checkpoint(self._card(step), step, model, moments, self._best_loss)
             checkpoints.save(self._run, state, settings.keep)
             self._last_saved = time.monotonic()
-        if is_last:
+        if step == self._setup.last_step:  # An interrupted run must not look finished.
             self.export(step, "policy")
         rate = metrics["steps_per_second"]
         self._progress.advance(note=f"loss {metrics['loss']:.4f}, {rate:,.0f} steps/s")
 
 
 class Bookkeeping(Callback):
-    def __init__(self, setup: Setup, loader: Loader, records: Records | None) -> None:
+    def __init__(self, setup: Setup, loader: Loader, records: Records | None, step: int) -> None:
         self._setup, self._records = setup, records
         self._validation = setup.validation_loader(loader) if setup.validation else None
         self.signal: int | None = None
-        self.step = 0
+        self.step = step
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        steps = [self.step] * trainer.world_size
+        if trainer.world_size > 1:
+            dist.all_gather_object(steps, self.step)
+        if len(set(steps)) > 1:
+            raise OnavError(
+                f"The ranks found checkpoints of different steps: {sorted(set(steps))}. "
+                f"{self._setup.request.out} must be on a file system that all nodes share."
+            )
         self._last_ended = time.perf_counter()
 
     def on_train_batch_start(self, *_: Any, **__: Any) -> None:
@@ -120,7 +130,8 @@ class Bookkeeping(Callback):
         setup, self.step = self._setup, metrics["step"]
         finished = self.step == setup.last_step
         self.signal = None if finished else outputs["signal"]
-        if self._validation and (finished or self.step % setup.recipe.validation.every_steps == 0):
+        is_due = finished or self.step % setup.recipe.validation.every_steps == 0
+        if self._validation and is_due and not self.signal:  # After a signal, time is short.
             metrics["validation"] = score(setup.objective, self._validation, pl_module.device)
         if self._records:
             self._records.note(metrics, trainer.optimizers[0], finished or bool(self.signal))

@@ -1,6 +1,7 @@
 """A Lightning Trainer for a rank that has already been placed."""
 
 import logging
+import os
 import warnings
 
 import torch
@@ -8,7 +9,8 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy, Strategy
 
-from onav.support.errors import OnavError
+from onav.encoders.devices import usable_gpus
+from onav.support.errors import OnavError, log
 from onav.training.placement import Placement
 
 _ONE_BUCKET_MIB = 2047
@@ -41,12 +43,15 @@ class _Placed(LightningEnvironment):
 
 
 def device_for(placement: Placement) -> torch.device:
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    gpus, ranks = usable_gpus(), placement.local_ranks
     if gpus == 0:
         return torch.device("cpu")
-    if gpus > 1 and placement.local_ranks > gpus:
-        raise OnavError(f"{placement.local_ranks} ranks on this node would share its {gpus} GPUs.")
     # With --gpus-per-task, Slurm shows each rank only its own GPU.
+    on_node = max(gpus, int(os.environ.get("SLURM_GPUS_ON_NODE", gpus if gpus > 1 else ranks)))
+    if ranks > on_node:
+        raise OnavError(f"This node has {ranks} ranks and {on_node} GPU(s). Give each rank one.")
+    if ranks < on_node and "SLURM_JOB_ID" in os.environ:
+        log.warning(f"This node has {on_node} GPUs and only {ranks} rank(s), so some stand idle.")
     return torch.device("cuda", placement.local_rank % gpus)
 
 

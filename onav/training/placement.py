@@ -31,7 +31,7 @@ def given_placement(
         names = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
         rank, ranks, local_rank, local_ranks = (int(variables[name]) for name in names)
         meeting_point = (variables["MASTER_ADDR"], int(variables["MASTER_PORT"]))
-    elif int(variables.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
+    elif int(variables.get("SLURM_STEP_NUM_TASKS", 1)) > 1 and not _is_interactive(variables):
         launcher, node_count = "srun", int(variables["SLURM_STEP_NUM_NODES"])
         names = ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "SLURM_NODEID")
         rank, ranks, local_rank, node = (int(variables[name]) for name in names)
@@ -54,6 +54,11 @@ def given_placement(
             f"{asked}. Leave those options out: the counts come from {launcher}."
         )
     return Placement(rank, ranks, local_rank, local_ranks, *meeting_point)
+
+
+def _is_interactive(variables: Mapping[str, str]) -> bool:
+    """In the shell of `srun --pty`, the step's other tasks are not running this command."""
+    return "SLURM_PTY_PORT" in variables and any(map(os.isatty, (0, 1, 2)))
 
 
 def _tasks_on_each_node(written: str) -> list[int]:

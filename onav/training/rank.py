@@ -1,16 +1,18 @@
 """One rank of a training run, from its request to its last checkpoint."""
 
+import atexit
 import logging
 import os
 import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 import torch
 import torch.distributed as dist
+from lightning.fabric.utilities.distributed import _destroy_dist_connection
 
-from onav.support.errors import OnavError, log
+from onav.encoders.devices import tf32
+from onav.support.errors import OnavError, is_out_of_memory, log
 from onav.support.files import locked
 from onav.support.hardware import usable_cores
 from onav.training import checkpoints, signals
@@ -53,10 +55,14 @@ def run_rank(request: Request, placement: Placement) -> None:
         if recipe.compile:
             setup.objective.policy.compile_for_training()
         loader = setup.loader(first_step, placement.rank, placement.ranks, device.type == "cuda")
-        bookkeeping = Bookkeeping(setup, loader, records)
+        bookkeeping = Bookkeeping(setup, loader, records, first_step)
         module = Imitation(setup, precision, start.optimizer if start else None)
         del start
-        with _explaining_out_of_memory(recipe.step_budget), _tf32(recipe.tf32):
+        with (
+            _explaining_out_of_memory(recipe.step_budget),
+            tf32(recipe.tf32),
+            _leaving_peers_on_error(),
+        ):
             make_trainer(placement, device, bookkeeping).fit(module, loader)
     if bookkeeping.signal:
         name = signal.Signals(bookkeeping.signal).name
@@ -91,17 +97,13 @@ def _announce(
 
 
 @contextmanager
-def _tf32(enabled: bool) -> Iterator[None]:
-    """torch's defaults allow TF32 in convolutions and not in products. The recipe decides both."""
-    backends: tuple[Any, ...] = (torch.backends.cuda.matmul, torch.backends.cudnn)
-    before = [backend.allow_tf32 for backend in backends]
-    for backend in backends:
-        backend.allow_tf32 = enabled
+def _leaving_peers_on_error() -> Iterator[None]:
+    """At exit Lightning closes NCCL's group, which would wait for peers that wait for this rank."""
     try:
         yield
-    finally:
-        for backend, allowed in zip(backends, before, strict=True):
-            backend.allow_tf32 = allowed
+    except BaseException:
+        atexit.unregister(_destroy_dist_connection)
+        raise
 
 
 @contextmanager
@@ -109,8 +111,7 @@ def _explaining_out_of_memory(budget: int) -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        exhausted = isinstance(error, MemoryError | torch.OutOfMemoryError)
-        if not exhausted and "can't allocate memory" not in str(error):
+        if not is_out_of_memory(error):
             raise
         raise OnavError(
             f"Out of memory. Lower step_budget, which is {budget}: try --step_budget "

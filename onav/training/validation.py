@@ -10,6 +10,7 @@ import torch.distributed as dist
 from onav.batching.corpus import Corpus
 from onav.batching.examples import Examples
 from onav.batching.loader import Loader
+from onav.encoders.devices import device_of, tf32
 from onav.policies.folder import load_policy
 from onav.policies.objective import Objective
 from onav.shards.inputs import require_same_inputs
@@ -22,6 +23,7 @@ _BATCH, _BUDGET = 32, 4096
 
 
 @torch.no_grad()
+@tf32(False)
 def score(objective: Objective, loader: Loader, device: torch.device) -> dict[str, Any]:
     was_training = objective.training
     objective.eval()
@@ -59,7 +61,7 @@ def validate(policy: str | Path, data: str | Path | Sequence[str | Path]) -> dic
         raise OnavError(
             f"{policy} was not trained to find {', '.join(unknown)}. Fine-tune it with --init."
         )
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = device_of(0)
     model = saved.build().to(device)
     budget = max(_BUDGET, model.spec.max_steps)
     loader = Loader(

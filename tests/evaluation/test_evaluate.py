@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import imageio_ffmpeg
 import numpy as np
@@ -78,7 +79,7 @@ def test_the_summary_says_what_produced_it(evaluate, run, caplog):
         "mask_blocked": True,
         "odometry_tolerance": 1e-4,
     }
-    assert set(summary["fingerprints"]) == {"policy", "episodes", "protocol", "simulator"}
+    assert set(summary["fingerprints"]) == {"policy", "episodes", "scenes", "protocol", "simulator"}
     assert summary["scenes_seen_in_training"] and "were in the training data" in caplog.text
     for breakdown in ("by_goal", "by_scene", "by_start_distance"):
         assert sum(group["episodes"] for group in summary[breakdown].values()) == 12
@@ -96,6 +97,18 @@ def test_a_folder_with_other_results_is_refused(evaluate, run, tmp_path):
         evaluate(protocol=tmp_path / "short.yaml")
     with pytest.raises(onav.OnavError, match=r"policy.name: 'Transformer' there, 'random' now"):
         evaluate(policy="random", sample=None)
+
+
+def test_changed_scenes_or_an_agents_changed_weights_are_refused_too(tmp_path):
+    scenes, weights = shutil.copytree(SCENES, tmp_path / "scenes"), tmp_path / "weights"
+    agent = {"actions": [], "weights": str(weights)}
+    options = {"protocol": "hm3d-small", "agent_options": agent, "limit": 1, "runtime": HERE}
+    weights.write_text("old")
+    onav.evaluate(PLAYBACK, FLAT_EPISODES, scenes, tmp_path / "eval", **options)
+    weights.write_text("new")
+    shutil.copy(next(scenes.rglob("split.basis.glb")), next(scenes.rglob("flat.basis.glb")))
+    with pytest.raises(onav.OnavError, match=r"policy.fingerprint: [\s\S]*\n  scenes: "):
+        onav.evaluate(PLAYBACK, FLAT_EPISODES, scenes, tmp_path / "eval", **options)
 
 
 def test_another_camera_body_or_goal_needs_insisting(evaluate, run, tmp_path):

@@ -64,6 +64,7 @@ def test_workers_do_not_outlive_a_killed_parent_which_holds_its_part(houses, tmp
     process = start(*arguments)
     wait_until((tmp_path / "marker").exists, process)
     assert "Another process is working on part 0/1" in cli(*arguments)[2]
+    assert "Part 0-of-1" in cli(*arguments, "--part", "1/2")[2]
     (worker,) = psutil.Process(process.pid).children()
     process.kill()
     process.communicate()  # Returns once the worker too has let go of stderr.

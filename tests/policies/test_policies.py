@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -159,6 +160,18 @@ def test_shared_weights_equal_plain_linear_layers(bf16, monkeypatch):
     torch.testing.assert_close(
         fast, outputs_and_gradients(policy, steps), atol=0.06 if bf16 else 1e-6, rtol=1e-4
     )
+
+
+def test_compiled_rim_equals_the_plain_one(monkeypatch):
+    """Traced and differentiated as with Inductor, whose code generation takes minutes on a CPU."""
+    policy = make_policy("rim", layers=1)
+    steps = random_steps(policy, (3, 3, 3, 2, 2))
+    plain = outputs_and_gradients(policy, steps)
+    monkeypatch.setattr(
+        torch, "compile", partial(torch.compile, backend="aot_eager", fullgraph=True)
+    )
+    policy.compile_for_training()
+    torch.testing.assert_close(outputs_and_gradients(policy, steps), plain, atol=1e-6, rtol=1e-4)
 
 
 def test_the_cpu_gru_equals_torchs(monkeypatch):

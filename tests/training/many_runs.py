@@ -1,8 +1,12 @@
 """Starting ranks takes seconds, so each set of real processes serves many runs."""
 
+import json
 import socket
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+
+import torch
 
 from onav.training.launcher import launch
 from onav.training.rank import run_rank
@@ -10,7 +14,14 @@ from onav.training.rank import run_rank
 
 def _each(requests, ports, placement):
     for request, port in zip(requests, ports, strict=True):
-        run_rank(request, replace(placement, port=port))
+        counting = request.out.name == "counted"
+        with torch.profiler.profile(record_shapes=True) if counting else nullcontext() as profile:
+            run_rank(request, replace(placement, port=port))
+        if counting and placement.rank == 0:
+            reduced = [
+                e.input_shapes[0] for e in profile.events() if e.name.endswith(":all_reduce")
+            ]
+            (request.out / "reduced.json").write_text(json.dumps(reduced))
 
 
 def run_on_ranks(requests, ranks):

@@ -50,6 +50,7 @@ def test_sigterm_to_one_rank_stops_all_at_one_saved_step(arguments, tmp_path, cl
     _, err = process.communicate(timeout=120)
     step = steps_logged(tmp_path / "run")
     assert process.returncode == 143 and f"Saved step {step} on SIGTERM" in err
+    assert not (tmp_path / "run" / "policy").exists()
     assert "Traceback" not in err and "\r" not in err
     assert [p.name for p in tmp_path.glob("run/checkpoints/*")] == [f"step-{step:08d}.ckpt"]
 

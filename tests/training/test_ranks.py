@@ -1,5 +1,6 @@
 """Promises 1 to 3 with real processes over gloo."""
 
+import json
 import shutil
 from dataclasses import replace
 
@@ -8,7 +9,7 @@ import pytest
 import torch
 
 import onav
-from onav.policies.folder import read_checkpoint
+from onav.policies.folder import load_policy, read_checkpoint
 from onav.recipe import load_recipe
 from onav.training.placement import Placement
 from onav.training.rank import run_rank
@@ -63,7 +64,10 @@ def run_everything(root, packed):
     for each in cases(1, loader_workers=0):
         run_rank(each, Placement())
     first_half = request(root, mixed, "moved to 3", CASES[mixed][1], steps=2)
-    run_on_ranks([*cases(2, step_budget=40), *map(variant, VARIANTS), first_half], 2)
+    counted = request(
+        root, mixed, "counted", {"step_budget": 30, "policy.feedforward": 20_000}, steps=2
+    )
+    run_on_ranks([*cases(2, step_budget=40), *map(variant, VARIANTS), first_half, counted], 2)
     shutil.copytree(root / "moved to 3", root / "moved to 1")
     run_rank(request(root, mixed, "moved to 1", CASES[mixed][1]), Placement())
     resumes = [
@@ -131,6 +135,12 @@ def test_every_parameter_gets_a_gradient_under_ddp(runs, variant):
     zero_inputs = {"zero_pose": 2, "one cell": 1}
     allowed = next((n for option, n in zero_inputs.items() if option in variant), 0)
     assert sum(not gradient.any() for gradient in gradients) <= allowed
+
+
+def test_gradients_are_reduced_once_a_step_however_many_micro_batches(runs):
+    parameters = sum(weight.numel() for weight in load_policy(runs / "counted").weights.values())
+    reduced = json.loads((runs / "counted" / "reduced.json").read_text())
+    assert [shape for shape in reduced if shape[0] > 100] == [[parameters]] * 2
 
 
 def test_a_resume_on_three_ranks_is_exact_with_dropout(runs):

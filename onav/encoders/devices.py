@@ -1,0 +1,51 @@
+"""Where torch computes, and how exactly."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from onav.support.errors import OnavError
+from onav.support.hardware import visible_gpus
+
+
+def usable_gpus() -> int:
+    """Refuses GPUs that torch cannot use, since falling back to the CPU would pass unnoticed."""
+    if visible_gpus() and not torch.cuda.is_available():
+        raise OnavError(
+            f"The driver shows {visible_gpus()} GPU(s), but torch {torch.__version__} cannot use "
+            "them. Install a CUDA build of torch that this driver supports, or set "
+            "CUDA_VISIBLE_DEVICES= to work on the CPU."
+        )
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def device_of(gpu: int | None) -> torch.device:
+    return torch.device("cuda", gpu) if gpu is not None and usable_gpus() else torch.device("cpu")
+
+
+@contextmanager
+def tf32(enabled: bool) -> Iterator[None]:
+    """torch's defaults allow TF32 in convolutions and not in products. This decides both."""
+    backends: tuple[Any, ...] = (torch.backends.cuda.matmul, torch.backends.cudnn)
+    before = [backend.allow_tf32 for backend in backends]
+    for backend in backends:
+        backend.allow_tf32 = enabled
+    try:
+        yield
+    finally:
+        for backend, allowed in zip(backends, before, strict=True):
+            backend.allow_tf32 = allowed
+
+
+@contextmanager
+def reproducible_inference() -> Iterator[None]:
+    """Rounding varies with the number of threads, so results would vary with the machine."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with torch.no_grad(), tf32(False):
+            yield
+    finally:
+        torch.set_num_threads(threads)
