@@ -37,10 +37,14 @@ def constant_losses(setup: Setup) -> dict[str, float]:
             each.append({name: values.mean(axis=0) for name, values in steps.items()})
         return {name: np.mean([one[name] for one in each], axis=0) for name in each[0]}
 
+    windows = (b for share in setup.validation_loader(setup.loader(0)) for b in share.micro_batches)
+    chance = sum(
+        float(b.targets["shares"].sum(1).numpy() @ np.log(b.steps.lengths)) for b in windows
+    )
     guess, truth = means(setup.training), means(setup.validation)
     squared_error = truth["squared"] - 2 * guess["share"] * truth["share"] + guess["share"] ** 2
     return {
-        "view_loss": float(np.mean([np.log(stored.entry.steps) for stored in setup.validation])),
+        "view_loss": chance / len(setup.validation),
         "map_loss": _cross_entropy(truth["map"], guess["map"]),
         "categories_loss": _cross_entropy(truth["seen"], guess["seen"])
         + float(squared_error.mean()),
@@ -50,7 +54,8 @@ def constant_losses(setup: Setup) -> dict[str, float]:
 @torch.no_grad()
 def _draw_maps(setup: Setup, out: Path) -> None:
     batch = setup.validation_loader(setup.loader(0)).load(0).micro_batches[0]
-    batch = batch.row(len(batch.names) // 2)
+    # The longest window that begins its episode.
+    batch = batch.row(int((batch.steps.previous_action[:, 0] == 0).int().argmax()))
     task = next(head for head in setup.objective.heads if isinstance(head, MapTask))
     steps = task.ask(batch.steps, batch)
     predicted = task.logits(setup.objective.policy.eval()(steps), steps).sigmoid().numpy()

@@ -1,4 +1,4 @@
-"""Steps a second of a back end, and episodes a second of evaluation.
+"""Steps a second of a back end, and episodes a second of evaluation, start-up included.
 
 python -m benchmarks.simulators [--sim habitat] [--policy POLICY]
 """
@@ -55,6 +55,4 @@ if __name__ == "__main__":
             run = measure.onav(
                 "eval", "--policy", given.policy, *paths, *options, "--out", folder / str(lanes)
             )
-            print(
-                f"{workers} worker(s) of {lanes} lane(s): {192 / run.seconds:.1f} episodes/s with start-up"
-            )
+            print(f"{workers} worker(s) of {lanes} lane(s): {192 / run.seconds:.1f} episodes/s")

@@ -25,7 +25,7 @@ from onav.task.scenes import SceneFiles
 from onav.task.sensors import Frames, Sensor
 
 _TESTED_VERSIONS = ("0.3.3", "0.3.4")
-_SCENES_PER_PROCESS = 16  # Habitat's memory grows with every scene that it loads.
+_SCENES_PER_PROCESS = 25  # Habitat's memory grows with every scene that it loads.
 _SECONDS_TO_START = 600
 _INSTALL = (
     "Install it in an environment of its own (conda create -n habitat python=3.9 "

@@ -55,7 +55,9 @@ def parse_yaml(text: str, source: object) -> Any:
     try:
         return yaml.load(text, _Loader)
     except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise OnavError(f"{source} is not valid YAML: {' '.join(str(error).split())}") from None
+        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
+        place = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
+        raise OnavError(f"{source} is not valid YAML{place}: {problem}.") from None
 
 
 def read_yaml(path: Path) -> dict[str, Any]:

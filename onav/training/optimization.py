@@ -2,6 +2,7 @@
 
 import math
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
@@ -16,12 +17,13 @@ def make_optimizer(model: nn.Module, recipe: Recipe, device: torch.device) -> to
     settings = recipe.optimizer
     for_muon = hidden_matrices(model) if settings.muon else []
     others = [p for p in model.parameters() if all(p is not matrix for matrix in for_muon)]
+    groups: list[dict[str, Any]] = [
+        {"params": [p for p in others if p.ndim > 1]},
+        {"params": [p for p in others if p.ndim <= 1], "weight_decay": 0.0},
+        {"params": for_muon, "muon": True},
+    ]
     return MuonAdamW(
-        [
-            {"params": [p for p in others if p.ndim > 1]},
-            {"params": [p for p in others if p.ndim <= 1], "weight_decay": 0.0},
-            {"params": for_muon, "muon": True},
-        ],
+        groups,
         weight_decay=settings.weight_decay,
         lr=settings.learning_rate,
         betas=settings.betas,

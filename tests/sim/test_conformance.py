@@ -2,6 +2,7 @@
 simulator, whose navmesh is its own, must come close."""
 
 import math
+import shutil
 from contextlib import closing
 
 import msgspec
@@ -15,7 +16,7 @@ from onav.task.actions import Action
 from onav.task.episode_file import EpisodeFile
 from onav.task.pose import Pose, tilt_change, wrap_angle
 from onav.task.protocol import load_protocol
-from onav.task.scenes import find_scenes
+from onav.task.scenes import SceneFiles, find_scenes
 from onav.task.split import read_split
 from tests.helpers import HABITAT, SCENES, read_gz
 
@@ -125,6 +126,17 @@ def test_a_wall_stops_the_agent_without_sliding_or_pinning_it(simulator):
         assert abs(wrap_angle(math.atan2(-dx, -dz) - start.yaw)) < 0.01
         back, _ = simulator.move(pose.facing(start.yaw + math.pi), Action.MOVE_FORWARD)
         assert math.dist(back.position, pose.position) > 0.2
+
+
+def test_a_scene_without_annotations_renders_and_says_so(simulator, tmp_path):
+    episode, _ = next(episodes(simulator))
+    assert simulator.has_semantics
+    annotated = simulator.observe(episode.start, SENSORS)
+    bare = shutil.copy(SCENES / episode.scene_id, tmp_path / "bare.glb")
+    simulator.load(SceneFiles(bare, None))
+    seen = simulator.observe(episode.start, SENSORS)
+    assert not simulator.has_semantics and not seen["semantic"].any()
+    np.testing.assert_allclose(seen["depth"], annotated["depth"], atol=1e-3)
 
 
 def test_the_floor_plan_holds_the_start_and_not_the_goal_object(simulator):

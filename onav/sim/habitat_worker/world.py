@@ -14,6 +14,8 @@ import no_sliding
 import numpy as np
 
 _SENSOR_TYPES = {"rgb": "COLOR", "depth": "DEPTH", "semantic": "SEMANTIC"}
+_MOST_CACHED_BYTES = 16 << 20
+"""Closing frees old scenes, but also lighting tables that take Mesa many seconds to rebuild."""
 
 
 class World:
@@ -22,6 +24,7 @@ class World:
         self._sim: Any = None
         self._paths: dict[int, Any] = {}
         self._needs_workaround = False
+        self._cached_bytes = 0
 
     def examine(self) -> dict[str, Any]:
         """Open a GL context on a scene of our own, and see how stepping behaves in it."""
@@ -51,8 +54,11 @@ class World:
         if self._sim is None:
             self._sim = habitat_sim.Simulator(configuration)
         else:
-            self._sim.close(destroy=False)
+            if self._cached_bytes > _MOST_CACHED_BYTES:
+                self._sim.close(destroy=False)
+                self._cached_bytes = 0
             self._sim.reconfigure(configuration)
+        self._cached_bytes += Path(mesh).stat().st_size
         self._recompute_navmesh()
         self._agent = self._sim.get_agent(0)
         if self._needs_workaround:
