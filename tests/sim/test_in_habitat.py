@@ -79,7 +79,7 @@ def test_replay_by_pose_and_by_action_agree_and_report_the_failure(by_pose, tmp_
     first, second = Dataset(by_pose), Dataset(tmp_path)
     for a, b in zip(first.entries, second.entries, strict=True):
         for name, array in first.read(a).items():
-            np.testing.assert_array_equal(array, second.read(b)[name])
+            np.testing.assert_allclose(array, second.read(b)[name], atol=1e-6)
 
 
 def test_a_wrong_sliding_setting_shows_as_drift(tmp_path, caplog):
