@@ -34,6 +34,8 @@ def constant_losses(setup: Setup) -> dict[str, float]:
             shares = arrays["target_categories"].astype(float)
             steps = {"map": np.unpackbits(arrays["target_map"], axis=-1), "seen": shares > 0}
             steps |= {"share": shares, "squared": shares**2}
+            if "target_segmentation" in arrays:
+                steps["segments"] = arrays["target_segmentation"].astype(float)
             each.append({name: values.mean(axis=0) for name, values in steps.items()})
         return {name: np.mean([one[name] for one in each], axis=0) for name in each[0]}
 
@@ -43,12 +45,16 @@ def constant_losses(setup: Setup) -> dict[str, float]:
     )
     guess, truth = means(setup.training), means(setup.validation)
     squared_error = truth["squared"] - 2 * guess["share"] * truth["share"] + guess["share"] ** 2
-    return {
+    losses = {
         "view_loss": chance / len(setup.validation),
         "map_loss": _cross_entropy(truth["map"], guess["map"]),
         "categories_loss": _cross_entropy(truth["seen"], guess["seen"])
         + float(squared_error.mean()),
     }
+    if "segments" in truth:
+        per_goal = _cross_entropy(truth["segments"], guess["segments"])
+        losses["segmentation_loss"] = per_goal * len(setup.card.goals)
+    return losses
 
 
 @torch.no_grad()

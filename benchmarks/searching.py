@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import onav
+from onav.demo import ACTING
 
 
 class Spinner:
@@ -24,8 +25,8 @@ class Spinner:
 class Misled:
     """A trained policy that is told another goal, drawn at random."""
 
-    def __init__(self, *, policy: str, sample: bool) -> None:
-        self._agent = onav.load_agent(policy, sample=sample)
+    def __init__(self, *, policy: str, sample: bool, temperature: float) -> None:
+        self._agent = onav.load_agent(policy, sample=sample, temperature=temperature)
 
     def reset(self, goal: str) -> None:
         self._agent.reset(random.choice([other for other in self._agent.goals if other != goal]))
@@ -36,8 +37,7 @@ class Misled:
 
 if __name__ == "__main__":
     demo, runtime = Path(sys.argv[1]), onav.Runtime(sim="builtin")
-    summary = json.loads((demo / "eval" / "summary.json").read_text())
-    misled = {"policy": str(demo / "run"), "sample": summary["heuristics"]["sample"]}
+    misled = {"policy": str(demo / "run"), **{k: ACTING[k] for k in ("sample", "temperature")}}
     for agent, options in (("Spinner", None), ("Misled", misled)):
         with tempfile.TemporaryDirectory() as out:
             where = (demo / "unseen" / "test", demo / "unseen" / "scenes", out)

@@ -15,6 +15,8 @@ from onav.support.hardware import usable_cores, visible_gpus
 from onav.training.train import train
 
 RECIPE = "houses-transformer"
+ACTING: dict[str, Any] = {"sample": True, "temperature": 0.7, "lanes": 4}
+"""Greedy actions can circle for ever, and at a temperature of 1 a stray STOP ends long searches."""
 _MOST_CPU_RANKS = 4
 
 
@@ -25,7 +27,7 @@ def demo(out: Path, runtime: Runtime, quick: bool = False) -> tuple[str, Path]:
     houses, unseen = out / "houses", out / "unseen"
     scenes = houses / "scenes"
     log.info("1/5 Generating houses")
-    make_houses(houses, train=2 if quick else 140, val=0, episodes_per_house=6 if quick else 18)
+    make_houses(houses, train=2 if quick else 260, val=0, episodes_per_house=6 if quick else 10)
     make_houses(unseen, train=0, val=0, test=1 if quick else 20, episodes_per_house=10)
     log.info("2/5 Recording scripted demonstrations")
     record(houses / "train", scenes, out / "demos", runtime=runtime)
@@ -41,8 +43,7 @@ def demo(out: Path, runtime: Runtime, quick: bool = False) -> tuple[str, Path]:
         "eval": policy,
     }
     for name, contender in contenders.items():
-        # Acting greedily, so small a policy often turns left and right for ever.
-        options: dict[str, Any] = {"sample": True} if contender is policy else {}
+        options = ACTING if contender is policy else {}
         evaluate(
             contender, unseen / "test", unseen / "scenes", out / name, **options, runtime=runtime
         )

@@ -36,6 +36,7 @@ class AuxiliaryWeights(Settings, frozen=True):
     view: NonNegative = 0.0
     map: NonNegative = 0.0
     categories: NonNegative = 0.0
+    segmentation: NonNegative = 0.0
 
     @property
     def active(self) -> dict[str, float]:

@@ -75,6 +75,7 @@ def packed(once, houses, demos):
     small = {"width": 16, "height": 12}
     overrides = {
         **ALL_TASKS,
+        "auxiliary.segmentation": 1,
         "packing.blocked_steps": "drop",
         "encoders": {"rgb": small, "depth": small},
     }

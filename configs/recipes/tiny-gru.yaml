@@ -5,5 +5,5 @@ policy:
   layers: 1
   rgb_width: 32
   depth_width: 16
-  frame_channels: [8, 16, 16]
+  frame_channels: [8, 16]
   dropout: 0.1

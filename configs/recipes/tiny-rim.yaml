@@ -8,6 +8,6 @@ policy:
   feedforward: 96
   rgb_width: 32
   depth_width: 16
-  frame_channels: [8, 16, 16]
+  frame_channels: [8, 16]
   dropout: 0.1
 schedule: {steps: 20}

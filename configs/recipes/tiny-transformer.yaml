@@ -11,7 +11,7 @@ policy:
   feedforward: 96
   rgb_width: 32
   depth_width: 16
-  frame_channels: [8, 16, 16]
+  frame_channels: [8, 16]
   dropout: 0.1
 batch_size: 8
 optimizer: {learning_rate: 2e-3}

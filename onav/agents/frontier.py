@@ -5,6 +5,7 @@ It never asks the simulator where anything is.
 """
 
 import math
+from collections import Counter
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from onav.agents.environment import Environment
 from onav.agents.interface import Script
 from onav.agents.seen_map import Point, SeenMap
 from onav.support.errors import OnavError
-from onav.task.actions import Action
+from onav.task.actions import BODY_ACTIONS, Action
 from onav.task.pose import wrap_angle
 from onav.task.projection import Projector
 from onav.task.sensors import Observation, is_in_view, pixels_of
@@ -20,6 +21,7 @@ from onav.task.sensors import Observation, is_in_view, pixels_of
 _STOP_RANGE = 0.85
 """View points reach 1 m from an object, so this leaves a learner room for error."""
 _TURN_RELUCTANCE = 0.3
+_MOST_VISITS = 4
 
 
 class Frontier(Script):
@@ -40,6 +42,7 @@ class Frontier(Script):
         self._nearest_goal_point: Point | None = None
         self._last_place: Point = (0.0, 0.0)
         self._blocked_headings: list[float] = []
+        self._visits: Counter[tuple[float, float, int]] = Counter()
         turn = math.radians(self.protocol.turn_degrees)
         self._turns = turn * np.arange(1 - round(math.pi / turn), round(math.pi / turn) + 1)
         self._reluctance = _TURN_RELUCTANCE * np.abs(self._turns)
@@ -55,12 +58,20 @@ class Frontier(Script):
             if abs(bearing) < math.radians(self.protocol.turn_degrees):
                 return Action.STOP  # It is straight ahead, below the frame.
             return _turn_by(bearing)
+        if self._is_going_in_circles(here, compass):
+            return int(self.random.choice(BODY_ACTIONS))
         waypoint = self._map.next_waypoint(here, compass, to_goal=True) if goal else None
         waypoint = waypoint or self._map.next_waypoint(here, compass, to_goal=False)
         if waypoint is None:
             self._map.forget_sight()  # The goal was overlooked, so look everywhere again.
             return Action.TURN_LEFT
         return self._steer(here, compass, _bearing(here, waypoint, compass))
+
+    def _is_going_in_circles(self, here: Point, compass: float) -> bool:
+        """Two unseen places can each look the better one from the way to the other."""
+        pose = (round(here[0], 1), round(here[1], 1), round(math.degrees(compass)) % 360)
+        self._visits[pose] += 1
+        return self._visits[pose] > _MOST_VISITS
 
     def _feel(self, here: Point, compass: float) -> None:
         """A step that fell short shows an obstacle that the camera missed."""

@@ -90,7 +90,7 @@ def record(
     out: str | Path,
     *,
     demonstrator: str = "frontier",
-    noise: float = 0.1,
+    noise: float = 0.15,
     protocol: str | Path = SMALL_CAMERA_PROTOCOL,
     seed: int = 0,
     limit: int | None = None,
@@ -98,8 +98,8 @@ def record(
 ) -> dict[str, Any] | None:
     """Record a scripted demonstration of each episode.
 
-    A share `noise` of the actions is random, each labelled with what the demonstrator would have
-    done. Returns counts of what was recorded, or None while other parts are unfinished.
+    About a share `noise` of the actions is random, each labelled with what the demonstrator would
+    have done. Returns counts of what was recorded, or None while other parts are unfinished.
     """
     if demonstrator not in DEMONSTRATORS:
         hint = did_you_mean(demonstrator, DEMONSTRATORS)

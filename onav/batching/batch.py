@@ -30,7 +30,8 @@ def _require_aligned(lengths: tuple[int, ...], tensors: dict[str, Tensor]) -> No
 class Steps:
     """What a policy sees of B episodes, longest first, padded with zeros to T steps."""
 
-    streams: dict[str, Tensor]  # float16 features [B, T, F], or uint8 frames [B, T, h, w, C]
+    streams: dict[str, Tensor]
+    """float16 features [B, T, F] or uint8 frames [B, T, h, w, C], and any trail [B, T, 72]."""
     gps: Tensor  # [B, T, 2]
     compass: Tensor  # [B, T]
     goal: Tensor  # [B, T]: a row of the policy's goals

@@ -43,7 +43,7 @@ def collate(
     """`rows` come longest first. With `pin`, copies to a GPU can be asynchronous."""
     tensors = {name: _pad([row[name] for row in rows], pin) for name in rows[0]}
     steps = Steps(
-        streams={name: tensors.pop(name) for name in streams},
+        streams={name: tensors.pop(name) for name in (*streams, "trail") if name in tensors},
         lengths=tuple(len(row["index"]) for row in rows),
         gps=tensors.pop("gps"),
         compass=tensors.pop("compass"),

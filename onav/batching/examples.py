@@ -1,5 +1,6 @@
 """A stored demonstration as arrays to learn from, before it is cut into windows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ from onav.recipe import Augmentation
 from onav.shards.sample import inflections
 from onav.shards.targets import array_of
 from onav.task.actions import Action
+from onav.task.trail import trail
 
 Arrays = dict[str, np.ndarray]
 
@@ -21,6 +23,7 @@ class Examples:
     streams: tuple[str, ...]
     inflection_weight: float
     stop_weight: float | None = None
+    trail: bool = False
     tasks: tuple[str, ...] = ()
     categories: tuple[str, ...] = ()
     augmentation: Augmentation = Augmentation()
@@ -32,16 +35,16 @@ class Examples:
             name: read[name] for name in ("actions", "labels", "gps", "compass", *self.streams)
         }
         arrays |= {task: read[array_of(task, manifest.inputs)] for task in self.tasks}
-        if "categories" in arrays:
-            unknown = np.full((stored.entry.steps, 1), -1, np.float16)
-            own = {name: column for column, name in enumerate(manifest.categories)}
-            columns = [own.get(name, -1) for name in self.categories]
-            arrays["categories"] = np.hstack([arrays["categories"], unknown])[:, columns]
+        for task, names in (("categories", self.categories), ("segmentation", self.goals)):
+            if task in arrays:
+                arrays[task] = _by_name(arrays[task], manifest.categories, names)
         if self.augmentation.mirror and random.random() < 0.5:
             arrays = self._mirrored(arrays)
         if noise := self.augmentation.pose_noise:
             for name in ("gps", "compass"):
                 arrays[name] = random.normal(arrays[name], noise).astype(np.float32)
+        if self.trail:
+            arrays["trail"] = trail(arrays["gps"], arrays["compass"], arrays["actions"])
 
         actions, labels, steps = arrays.pop("actions"), arrays["labels"], stored.entry.steps
         weights = np.where(inflections(actions, labels), self.inflection_weight, 1.0)
@@ -63,11 +66,20 @@ class Examples:
             "gps": arrays["gps"] * np.array([1, -1], np.float32),
             "compass": -arrays["compass"],
         }
-        for name in arrays.keys() & {*self.streams, "view"}:
+        for name in arrays.keys() & {*self.streams, "view", "segmentation"}:
             mirrored[name] = _flipped(arrays[name])
         if "map" in arrays:
             mirrored["map"] = np.packbits(np.unpackbits(arrays["map"], axis=-1)[..., ::-1], axis=-1)
         return mirrored
+
+
+def _by_name(shares: np.ndarray, stored: Sequence[str], wanted: Sequence[str]) -> np.ndarray:
+    """[..., stored] to [..., wanted], with -1 for a category that the dataset does not know."""
+    if tuple(stored) == tuple(wanted):
+        return shares
+    chosen = shares.take([stored.index(name) if name in stored else 0 for name in wanted], axis=-1)
+    chosen[..., [name not in stored for name in wanted]] = -1
+    return chosen
 
 
 def _flipped(frames: np.ndarray) -> np.ndarray:

@@ -28,7 +28,9 @@ def record_command(parser: Parser) -> None:
     parser.add_argument(
         "--demonstrator", choices=("frontier", "shortest-path"), help="default: frontier"
     )
-    parser.option("noise", "X", "the share of random actions, labelled for recovery (default: 0.1)")
+    parser.option(
+        "noise", "X", "the share of random actions, labelled for recovery (default: 0.15)"
+    )
     parser.option("seed", "N", "default: 0")
     options = parser.parse()
     if tally := onav.record(**options):

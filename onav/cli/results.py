@@ -16,6 +16,7 @@ def eval_command(parser: Parser) -> None:
     parser.path("episodes", "FILE", "a Habitat split file, its folder, or one content file")
     parser.job(default_protocol="the policy's; hm3d-small for scripted agents")
     parser.choice_of_two("sample", "sample actions (default: take the likeliest)")
+    parser.option("temperature", "X", "with --sample, below 1 is nearer to greedy (default: 1)")
     parser.option("seed", "N", "each episode's randomness follows from it (default: 0)")
     parser.choice_of_two(
         "mask_blocked", "never repeat a blocked action (default: if trained without blocked steps)"

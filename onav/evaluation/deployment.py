@@ -108,6 +108,7 @@ def load_agent(
     goal_table: Mapping[str, int] | str | Path | None = None,
     device: str = "cpu",
     sample: bool = False,
+    temperature: float = 1.0,
     seed: int = 0,
     mask_blocked: bool | None = None,
     odometry_tolerance: float = EXACT_ODOMETRY,
@@ -121,5 +122,5 @@ def load_agent(
     if isinstance(goal_table, str | Path):
         goal_table = read_split(Path(goal_table), limit=1).goal_table
     masked = saved.card.inputs.blocked_steps_removed if mask_blocked is None else mask_blocked
-    heuristics = Heuristics(sample, masked, odometry_tolerance)
+    heuristics = Heuristics(sample, masked, odometry_tolerance, temperature)
     return Agent(saved, heuristics, goal_table, torch.device(device), seed)

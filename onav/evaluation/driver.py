@@ -12,6 +12,7 @@ from onav.evaluation.results import Heuristics
 from onav.policies.interface import Policy
 from onav.support.errors import OnavError
 from onav.task.sensors import Observation, Odometry, was_blocked
+from onav.task.trail import TRAIL_WIDTH, trail
 
 
 @dataclass
@@ -21,6 +22,8 @@ class _Lane:
     index: int = 0
     last_action: int = -1
     last_odometry: Odometry | None = None
+    path: np.ndarray = field(default_factory=lambda: np.zeros((0, 4)))
+    """GPS, compass and the previous action at each step that the policy was shown."""
     logits: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
 
@@ -98,8 +101,11 @@ class Driver:
             return torch.from_numpy(array[:, None]).to(self._device)  # [lanes, 1, ...]
 
         encoded = self._perception.encode([observation.frames for observation in seen])
+        streams = {str(name): column(array) for name, array in encoded.items()}
+        if self._policy.tokens.uses_trail:
+            streams["trail"] = column(self._extend_trails(moving))
         return Steps(
-            streams={name: column(array) for name, array in encoded.items()},
+            streams=streams,
             gps=column(np.array([observation.gps for observation in seen], np.float32)),
             compass=column(np.array([observation.compass for observation in seen], np.float32)),
             goal=column(numbers[0]),
@@ -108,8 +114,17 @@ class Driver:
             lengths=(1,) * self._width,
         )
 
+    def _extend_trails(self, moving: dict[int, Observation]) -> np.ndarray:
+        trails = np.zeros((self._width, TRAIL_WIDTH), np.float32)
+        for number, observation in moving.items():
+            lane = self._lanes[number]
+            now = [(*observation.gps, observation.compass, lane.last_action)]
+            path = lane.path = np.concatenate([lane.path, now])
+            trails[number] = trail(path[:, :2], path[:, 2], path[1:, 3], first=len(path) - 1)[0]
+        return trails
+
     def _choose(self, lane: _Lane) -> Decision:
-        odds = np.exp(lane.logits - lane.logits.max())
+        odds = np.exp((lane.logits - lane.logits.max()) / self._heuristics.temperature)
         probabilities = odds / odds.sum()
         if self._heuristics.sample:
             lane.last_action = int(lane.random.choice(len(odds), p=probabilities))

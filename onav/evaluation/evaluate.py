@@ -40,6 +40,7 @@ def evaluate(
     limit: int | None = None,
     seed: int = 0,
     sample: bool | None = None,
+    temperature: float | None = None,
     mask_blocked: bool | None = None,
     odometry_tolerance: float | None = None,
     insist: bool = False,
@@ -61,8 +62,9 @@ def evaluate(
     if source and any(episode.demonstration_steps is None for episode in split.episodes):
         raise OnavError(f"--policy replay needs a reference_replay in every episode of {episodes}.")
     units = cut_into_units(split, Path(scenes), _EPISODES_PER_UNIT)
-    asked = {
+    asked: dict[str, Any] = {
         "sample": sample,
+        "temperature": temperature,
         "mask_blocked": mask_blocked,
         "odometry_tolerance": odometry_tolerance,
     }
@@ -75,7 +77,7 @@ def evaluate(
         contender = Outside(name, agent_options or {}, protocol, split.goal_table)
     else:
         contender = learned = _learned(Path(policy), protocol, split, insist, lanes)
-        learned.heuristics = msgspec.structs.replace(learned.heuristics, **asked)
+        learned.heuristics = stored.Heuristics(**msgspec.structs.asdict(learned.heuristics) | asked)
     if asked and not learned:
         raise OnavError(f"--{next(iter(asked))} applies only to a policy trained with onav.")
     if agent_options and not isinstance(contender, Outside):

@@ -1,5 +1,6 @@
 """The stored form of an evaluation. See docs/formats.md."""
 
+import math
 from typing import Literal
 
 import msgspec
@@ -32,8 +33,13 @@ class Heuristics(msgspec.Struct, frozen=True):
     sample: bool = False
     mask_blocked: bool = False
     odometry_tolerance: float = EXACT_ODOMETRY
+    temperature: float = 1.0
 
     def __post_init__(self) -> None:
+        if not 0 < self.temperature < math.inf:
+            raise OnavError("The temperature must be above 0. For greedy actions, do not sample.")
+        if self.temperature != 1 and not self.sample:
+            raise OnavError("A temperature applies to sampled actions only: add --sample.")
         if not self.odometry_tolerance >= 0:
             raise OnavError("The odometry tolerance cannot be negative.")
 

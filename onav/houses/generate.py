@@ -1,5 +1,6 @@
 """`onav houses`: seeded houses with train, val and test episodes in different ones."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +11,11 @@ from onav.houses.layout import draw_layout
 from onav.houses.scene_files import as_mesh, write_dataset_config, write_scene
 from onav.jobs.job import claim_folder
 from onav.sim.builtin.walkable import find_walkable
+from onav.support.children import call_in_children
 from onav.support.errors import OnavError
 from onav.support.files import locked, remove_unfinished
 from onav.support.fingerprints import fingerprint, stable_seed
+from onav.support.hardware import usable_cores
 from onav.support.progress import Progress
 from onav.task.protocol import SMALL_CAMERA_PROTOCOL, Body, load_protocol
 from onav.task.split_writer import write_episode_file
@@ -20,6 +23,7 @@ from onav.task.split_writer import write_episode_file
 _GENERATOR_VERSION = 1
 _DATASET_CONFIG = "houses/houses.scene_dataset_config.json"
 _FEWEST_ROOMS, _MOST_ROOMS = 4, 16
+_HOUSES_PER_WORKER = 10  # Fewer are not worth starting one.
 
 
 def make_houses(
@@ -53,27 +57,31 @@ def make_houses(
     busy = f"Another process is writing houses into {folder}."
     with locked(folder / ".lock", busy), Progress("houses", sum(counts.values())) as progress:
         write_dataset_config(folder / "scenes" / _DATASET_CONFIG, splits)
+        write = partial(_write_house, folder / "scenes", rooms, episodes_per_house, body)
+        missing = []
         for split in splits:
             for number in range(counts[split]):
                 name = fingerprint((_GENERATOR_VERSION, seed, rooms, split, number))[:11]
                 content = folder / split / "content" / f"{name}.json.gz"
-                if not content.exists():
-                    scene_id = f"houses/{split}/{number:05d}-{name}/{name}.basis.glb"
-                    _write_house(
-                        folder / "scenes", scene_id, content, rooms, episodes_per_house, body
-                    )
-                progress.advance()
+                scene_id = f"houses/{split}/{number:05d}-{name}/{name}.basis.glb"
+                if content.exists():
+                    progress.advance()
+                else:
+                    missing.append(partial(write, scene_id, content))
+        for _ in call_in_children(missing, min(usable_cores(), len(missing) // _HOUSES_PER_WORKER)):
+            progress.advance()
+        for split in splits:
             write_episode_file(folder / split / f"{split}.json.gz", GOAL_TABLE, [], {})
         remove_unfinished(folder)
 
 
 def _write_house(
     scenes: Path,
-    scene_id: str,
-    content: Path,
     rooms: tuple[int, int],
     episode_count: int,
     body: Body,
+    scene_id: str,
+    content: Path,
 ) -> None:
     random = np.random.default_rng(stable_seed(scene_id))
     room_count = int(random.integers(rooms[0], rooms[1] + 1))

@@ -12,13 +12,12 @@ import msgspec
 from onav.jobs.runtime import Runtime, gpu_of, open_simulator
 from onav.jobs.units import Task, Unit
 from onav.sim.interface import Simulator, SimulatorCrash
-from onav.support.children import Child, portable
+from onav.support.children import ONE_THREAD, Child, portable
 from onav.support.errors import OnavError, is_out_of_memory
 from onav.task.episode_file import EpisodeFile
 from onav.task.scenes import SceneFiles
 
 _UNITS_PER_PROCESS = 500  # Bounds what a leaky library or agent can pile up.
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "LP_NUM_THREADS"), "1")
 
 _report_alive: Callable[[], None] | None = None
 
@@ -95,7 +94,7 @@ class WatchedWorker:
                 raise InterruptedError
             if self._child is not None:
                 return self._child
-            child = self._child = Child(_serve, _ONE_THREAD)
+            child = self._child = Child(_serve, ONE_THREAD)
         child.connection.send(self._arguments)
         # Imports and model loading can be slow on a shared file system, so they are not timed.
         if (error := child.connection.recv()) is not None:

@@ -8,8 +8,9 @@ from PIL import Image
 
 from onav.encoders.perception import Perception
 from onav.jobs.worker import still_working
+from onav.packing.category_shares import category_shares
 from onav.packing.local_maps import LocalMapper
-from onav.shards.targets import THUMBNAIL
+from onav.shards.targets import GRID
 from onav.support.errors import OnavError
 from onav.support.prefetch import prefetched
 from onav.task.protocol import Protocol
@@ -17,11 +18,11 @@ from onav.task.sensors import Frames, Sensor
 
 _BATCH = 32
 """Rounding varies with the batch, so batches are cut at fixed steps within a demonstration."""
-_MOST_INSTANCES = 1 << 20
+_SHARE_GRIDS = {"target_categories": (), "target_segmentation": GRID}
 
 
 def sensors_for(streams: Collection[Sensor], targets: Collection[str]) -> frozenset[Sensor]:
-    needs: dict[str, Sensor] = {"target_map": "depth", "target_categories": "semantic"}
+    needs: dict[str, Sensor] = {"target_map": "depth", **dict.fromkeys(_SHARE_GRIDS, "semantic")}
     return frozenset([*streams, *(needs[name] for name in targets if name in needs)])
 
 
@@ -57,23 +58,13 @@ def encode_steps(
                 pieces["target_map"].append(local[None])
             if "target_view" in targets:
                 pieces["target_view"].append(_thumbnail(frame["rgb"])[None])
-            if "target_categories" in targets:
-                pieces["target_categories"].append(
-                    _shares(frame["semantic"][crop], object_ids)[None]
-                )
+        for name in (name for name in _SHARE_GRIDS if name in targets):
+            instances = np.stack([frame["semantic"][crop] for frame in frames])
+            pieces[name].append(category_shares(instances, object_ids, _SHARE_GRIDS[name]))
         still_working()
     return {name: np.concatenate(arrays) for name, arrays in pieces.items()}
 
 
 def _thumbnail(rgb: np.ndarray) -> np.ndarray:
-    small = Image.fromarray(rgb).resize((THUMBNAIL[1], THUMBNAIL[0]), Image.Resampling.BOX)
+    small = Image.fromarray(rgb).resize(GRID[::-1], Image.Resampling.BOX)
     return (np.asarray(small) / 255 - 0.5).astype(np.float16)
-
-
-def _shares(semantic: np.ndarray, object_ids: Sequence[tuple[int, ...] | None]) -> np.ndarray:
-    pixels = np.bincount(semantic.ravel().clip(0, _MOST_INSTANCES)).tolist()
-    shares = [
-        -1 if ids is None else sum(pixels[i] for i in ids if i < len(pixels)) / semantic.size
-        for ids in object_ids
-    ]
-    return np.array(shares, np.float16)

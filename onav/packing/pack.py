@@ -57,8 +57,8 @@ class _Packing(Task):
     def run(self, simulator: Simulator, unit: Unit, file: EpisodeFile) -> _Packed:
         if "semantic" in self.sensors and not simulator.has_semantics:
             raise OnavError(
-                f"The categories task needs semantic annotations, and {unit.scene.mesh} has none. "
-                "Install them, or set auxiliary.categories to 0."
+                f"{unit.scene.mesh} has no semantic annotations. Install them, or set "
+                "auxiliary.categories and auxiliary.segmentation to 0."
             )
         fates = []
 

@@ -1,4 +1,4 @@
-"""The auxiliary tasks of RIM, for any policy. Their heads serve training only."""
+"""Auxiliary tasks for any policy: RIM's three, and segmentation. Heads serve training only."""
 
 import math
 from dataclasses import replace
@@ -100,10 +100,33 @@ class CategoriesTask(Task):
         )
 
     def losses(self, output: Output, steps: Steps, chunk: Batch, whole: Batch) -> Tensor:
-        presence, share = self.tell(torch.cat(output.visual, dim=-1)).chunk(2, dim=-1)  # [N, C]
+        presence, share = self.tell(torch.cat(output.sight.parts, dim=-1)).chunk(
+            2, dim=-1
+        )  # [N, C]
         target = steps.pack(chunk.targets["categories"]).to(steps.gps.dtype)
         errors = (share.sigmoid() - target).square() + F.binary_cross_entropy_with_logits(
             presence, (target > 0).to(presence.dtype), reduction="none"
         )
         known = target >= 0
         return (errors * known).sum(1) / known.sum(1).clamp(min=1)
+
+
+class SegmentationTask(Task):
+    """Teach the frame encoder where each goal is, which actions alone teach it slowly."""
+
+    def __init__(self, policy: Policy) -> None:
+        super().__init__()
+        if not {"frames", "goal"} <= set(policy.tokens.parts):
+            raise OnavError(
+                "The segmentation task needs stored frames and the goal among policy.inputs."
+            )
+
+    def losses(self, output: Output, steps: Steps, chunk: Batch, whole: Batch) -> Tensor:
+        logits = output.sight.segments
+        assert logits is not None
+        target = steps.pack(chunk.targets["segmentation"]).to(steps.gps.dtype)  # [N, 6, 8, G]
+        if logits.shape != target.shape:
+            logits = F.interpolate(logits.movedim(3, 1), target.shape[1:3], mode="area")
+            logits = logits.movedim(1, 3)
+        errors = F.binary_cross_entropy_with_logits(logits, target, reduction="none").mean((1, 2))
+        return (errors * (target[:, 0, 0] >= 0)).sum(1)

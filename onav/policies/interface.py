@@ -9,11 +9,12 @@ from torch import Tensor, nn
 
 from onav.batching.batch import Steps
 from onav.policies.spec import PolicySpec
-from onav.policies.tokens import ALL_INPUTS, Input, Join, StepEmbedding, Tokens
+from onav.policies.tokens import USUAL_INPUTS, Input, Join, Sight, StepEmbedding, Tokens
 from onav.support.errors import OnavError
 from onav.support.settings import Fraction, PositiveInt
 from onav.task.actions import Action
 
+Channels = Annotated[tuple[PositiveInt, ...], msgspec.Meta(min_length=1)]
 Memory = tuple[Tensor, ...]
 """What a policy carries between steps. Each tensor has a row for each episode first."""
 
@@ -29,7 +30,7 @@ class Recall(NamedTuple):
 class Output(NamedTuple):
     logits: Tensor  # [B, T, 6]
     recall: Recall
-    visual: list[Tensor]  # [N, ...] each: the visual parts of the real steps' tokens
+    sight: Sight
 
 
 class Policy(nn.Module):
@@ -49,21 +50,19 @@ class Policy(nn.Module):
         spec: PolicySpec,
         *,
         width: PositiveInt = 512,
-        inputs: tuple[Input, ...] = ALL_INPUTS,
+        inputs: tuple[Input, ...] = USUAL_INPUTS,
         join: Join = "project",
         rgb_width: PositiveInt = 256,
         depth_width: PositiveInt = 128,
-        frame_channels: Annotated[tuple[PositiveInt, ...], msgspec.Meta(min_length=1)] = (
-            16,
-            32,
-            64,
-        ),
+        frame_channels: Channels = (32, 64),
         step_embedding: StepEmbedding = "sinusoidal",
         zero_pose: bool = False,
         action_head: Literal["linear", "mlp"] = "linear",
         dropout: Fraction = 0.1,
     ) -> None:
         super().__init__()
+        if zero_pose and "trail" in inputs:
+            raise OnavError("The trail is made from the pose, so policy.zero_pose rules it out.")
         self.spec, self.width, self.dropout, self._zero_pose = spec, width, dropout, zero_pose
         visual_widths = {"rgb": rgb_width, "depth": depth_width}
         self.tokens = Tokens(
@@ -95,6 +94,6 @@ class Policy(nn.Module):
             steps = replace(
                 steps, gps=torch.zeros_like(steps.gps), compass=torch.zeros_like(steps.compass)
             )
-        tokens, visual = self.tokens(steps)
+        tokens, sight = self.tokens(steps)
         recall = self.recall(steps.unpack(tokens), steps, memory)
-        return Output(steps.unpack(self.head(steps.pack(recall.features))), recall, visual)
+        return Output(steps.unpack(self.head(steps.pack(recall.features))), recall, sight)

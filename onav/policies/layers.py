@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 
-import torch
 from einops import rearrange
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -34,20 +33,21 @@ def attention(
     value: Tensor,
     heads: int,
     dropout: float,
-    mask: Tensor | None = None,
+    bias: Tensor | None = None,
     causal: bool = False,
 ) -> Tensor:
-    """[B, T, D] in and out. `mask` is true where a query may read a key."""
+    """[B, T, D] in and out. `bias` is added to the scores, and is -inf where a key is hidden."""
     query, key, value = (split_heads(x, heads) for x in (query, key, value))
     if dropout and has_fast_dropout(query):
         # With dropout, torch's CPU kernel gives way to this same formula with its dear masks.
         scores = (query * query.shape[-1] ** -0.5) @ key.transpose(-1, -2)  # [B, heads, T, T]
         if causal:
-            mask = torch.ones(scores.shape[-2:], dtype=torch.bool).tril_()
-        if mask is not None:
-            scores.add_(scores.new_zeros(mask.shape).masked_fill_(~mask, -math.inf))
+            bias = scores.new_full(scores.shape[-2:], -math.inf).triu_(1)
+        if bias is not None:
+            scores.add_(bias)
         return merge_heads(drop(scores.softmax(-1), dropout) @ value)
-    return merge_heads(F.scaled_dot_product_attention(query, key, value, mask, dropout, causal))
+    bias = None if bias is None else bias.to(query.dtype)
+    return merge_heads(F.scaled_dot_product_attention(query, key, value, bias, dropout, causal))
 
 
 class Block(nn.Module):

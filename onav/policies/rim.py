@@ -4,6 +4,7 @@ A few map tokens stand for a grid around the start. At each step a transformer r
 step's token; its outputs are the next map and the features of the action.
 """
 
+import math
 from functools import partial
 from typing import Any, Literal
 
@@ -57,9 +58,9 @@ class RIM(Policy):
         line = torch.arange(grid) - (grid - 1) / 2
         self.register_buffer("cell_places", torch.cartesian_prod(line, line), persistent=False)
         # With a query as the last token: nothing else reads it, and it cannot read the step.
-        readable = torch.ones(self.cell_count + 2, self.cell_count + 2, dtype=torch.bool)
-        readable[:-1, -1] = readable[-1, -2] = False
-        self.register_buffer("readable_with_query", readable, persistent=False)
+        bias = torch.zeros(self.cell_count + 2, self.cell_count + 2)
+        bias[:-1, -1] = bias[-1, -2] = -math.inf
+        self.register_buffer("bias_with_query", bias, persistent=False)
 
     def _cell_positions(self) -> Tensor | None:
         places = self.get_buffer("cell_places")
@@ -75,9 +76,9 @@ class RIM(Policy):
         self, x: Tensor, position: Tensor | None, linear: ApplyLinear = plain_linear
     ) -> Tensor:
         """One step. `x` [B, K + 1 or 2, D] is the map, the step's token, and any query."""
-        mask = self.get_buffer("readable_with_query") if x.shape[1] > self.cell_count + 1 else None
+        bias = self.get_buffer("bias_with_query") if x.shape[1] > self.cell_count + 1 else None
         dropout = self.dropout * self.training
-        attend = partial(attention, heads=self._heads, dropout=dropout, mask=mask)
+        attend = partial(attention, heads=self._heads, dropout=dropout, bias=bias)
         for block in self.blocks:
             x = block(x, attend, position, linear)
         return x

@@ -2,23 +2,32 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from onav.batching.batch import Steps
 from onav.policies.frame_encoder import FrameEncoder
 from onav.policies.spec import PolicySpec
 from onav.support.errors import OnavError
 from onav.task.actions import Action
+from onav.task.trail import TRAIL_WIDTH
 
-Input = Literal["depth", "rgb", "gps", "compass", "goal", "previous_action"]
+Input = Literal["depth", "rgb", "gps", "compass", "goal", "previous_action", "trail"]
 Join = Literal["concat", "project", "sum"]
 StepEmbedding = Literal["sinusoidal", "learned", "none"]
 
-ALL_INPUTS: tuple[Input, ...] = ("depth", "rgb", "gps", "compass", "goal", "previous_action")
-_SMALL_WIDTH = 32
+USUAL_INPUTS: tuple[Input, ...] = ("depth", "rgb", "gps", "compass", "goal", "previous_action")
+_SMALL_WIDTH, _TRAIL_PART_WIDTH = 32, 64
+
+
+class Sight(NamedTuple):
+    """What was made of the N real steps' frames or features, for the auxiliary tasks."""
+
+    parts: list[Tensor]  # [N, ...] each: the visual parts of the tokens
+    segments: Tensor | None  # [N, h, w, G]: logits that each goal is in each place of the frame
 
 
 def as_direction(compass: Tensor) -> Tensor:
@@ -64,7 +73,7 @@ class Tokens(nn.Module):
         for name in set(visual) - set(spec.streams):
             raise OnavError(f"The dataset has no {name}. Take it out of policy.inputs.")
         streams = {str(name): stream for name, stream in spec.streams.items()}
-        self.stream_names = tuple(visual)
+        self.stream_names, self.uses_trail = tuple(visual), "trail" in inputs
         self._frame_names = [name for name in visual if streams[name].is_frames]
 
         # Parts are joined in the order in which they are added here.
@@ -79,10 +88,11 @@ class Tokens(nn.Module):
             norm = [nn.LayerNorm(outputs)] if join == "sum" else []
             return nn.Sequential(nn.Linear(inputs, outputs), *activation, *norm)
 
+        self._goal_count = len(spec.goals)
         self._goal_width = width if join == "sum" else _SMALL_WIDTH
         if self._frame_names:
             self.parts["frames"] = FrameEncoder(
-                [streams[name] for name in self._frame_names],
+                {name: streams[name] for name in self._frame_names},
                 frame_channels,
                 self._goal_width,
                 size_of("frames", sum(visual_widths[name] for name in self._frame_names)),
@@ -104,6 +114,9 @@ class Tokens(nn.Module):
             self.parts["previous_action"] = nn.Embedding(
                 len(Action) + 1, size_of("previous_action")
             )
+        if self.uses_trail:
+            size = size_of("trail", _TRAIL_PART_WIDTH)
+            self.parts["trail"] = linear(TRAIL_WIDTH, size, nn.ReLU())
 
         total = sum(sizes.values())
         if not sizes or (join == "concat" and total != width):
@@ -118,23 +131,28 @@ class Tokens(nn.Module):
         after_sum = (nn.LayerNorm(width), nn.Dropout(dropout))
         self.after_sum = nn.Sequential(*(after_sum if join == "sum" else ()))
 
-    def forward(self, steps: Steps) -> tuple[Tensor, list[Tensor]]:
-        """For the N real steps: tokens [N, D], and the visual parts [N, ...] that went in."""
-        goal = self.parts["goal"](steps.pack(steps.goal)) if "goal" in self.parts else None
-        visual, others = [], []
+    def forward(self, steps: Steps) -> tuple[Tensor, Sight]:
+        """Tokens [N, D] for the N real steps."""
+        goal, visual, others, segments = steps.pack(steps.goal), [], [], None
+        if "goal" in self.parts:
+            embeddings = self.parts["goal"](torch.arange(self._goal_count, device=goal.device))
+        else:
+            embeddings = steps.gps.new_zeros(self._goal_count, self._goal_width)
         for name, part in self.parts.items():
             if name == "frames":
-                frames = [steps.pack(steps.streams[each]) for each in self._frame_names]
-                told = (
-                    steps.gps.new_zeros(len(frames[0]), self._goal_width) if goal is None else goal
-                )
-                visual.append(part(frames, told))
+                frames = {each: steps.pack(steps.streams[each]) for each in self._frame_names}
+                features, segments = part(frames, goal, embeddings)
+                visual.append(features)
             elif name in self.stream_names:
                 visual.append(part(steps.pack(steps.streams[name]).flatten(1).to(steps.gps.dtype)))
             elif name == "compass":
                 others.append(part(as_direction(steps.pack(steps.compass))))
+            elif name == "goal":
+                others.append(F.embedding(goal, embeddings))
+            elif name == "trail":
+                others.append(part(4 * steps.pack(steps.streams[name]) - 1))
             else:
-                others.append(goal if name == "goal" else part(steps.pack(getattr(steps, name))))
+                others.append(part(steps.pack(getattr(steps, name))))
         parts = visual + others
         joined = torch.stack(parts).sum(0) if self._join == "sum" else torch.cat(parts, dim=-1)
         tokens, index = self.projection(joined), steps.pack(steps.index)
@@ -142,4 +160,4 @@ class Tokens(nn.Module):
             tokens = tokens + self.step_table(index.clamp(max=self.step_table.num_embeddings - 1))
         elif self._step_embedding == "sinusoidal":
             tokens = tokens + sinusoids(index, self._width)
-        return self.after_sum(tokens), visual
+        return self.after_sum(tokens), Sight(visual, segments)

@@ -1,5 +1,6 @@
 """A causal transformer over an episode's steps."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,7 @@ class Transformer(Policy):
     """Its memory is a key-value cache as long as the protocol's step limit, so it never rolls."""
 
     recurrent = False
+    slopes: Tensor | None
 
     def __init__(
         self,
@@ -26,6 +28,7 @@ class Transformer(Policy):
         layers: PositiveInt = 4,
         heads: PositiveInt = 8,
         feedforward: PositiveInt = 2048,
+        recency: bool = False,
         **options: Any,
     ) -> None:
         super().__init__(spec, **options)
@@ -33,6 +36,9 @@ class Transformer(Policy):
         self.blocks = nn.ModuleList(
             Block(self.width, heads, feedforward, self.dropout) for _ in range(layers)
         )
+        # ALiBi (Press et al., ICLR 2022): scores fall with a step's age, each head's at its rate.
+        slopes = torch.logspace(0, -6, heads, base=2)[:, None, None] if recency else None
+        self.register_buffer("slopes", slopes, persistent=False)
 
     def initial_memory(self, rows: int) -> Memory:
         shape = (rows, self._heads, self.spec.max_steps, self.width // self._heads)
@@ -47,9 +53,15 @@ class Transformer(Policy):
         return Recall(steps.unpack(x), memory)
 
     def _causal(self, steps: Steps, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        attend = partial(
-            attention, heads=self._heads, dropout=self.dropout * self.training, causal=True
-        )
+        bias, dropout = None, self.dropout * self.training
+        if self.slopes is not None:
+            times = torch.arange(steps.lengths[0], device=query.device)
+            bias = self._bias(times[None, None, :, None] - times)
+
+        def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+            own = None if bias is None else bias[..., : query.shape[1], : query.shape[1]]
+            return attention(query, key, value, self._heads, dropout, own, causal=bias is None)
+
         if query.device.type != "cpu":
             return steps.pack(attend(*map(steps.unpack, (query, key, value))))
         # On a CPU a call for each episode is cheaper than attending to padding.
@@ -66,5 +78,9 @@ class Transformer(Policy):
         index = steps.index[:, None, :, None]  # [B, 1, T, 1]
         keys.scatter_(2, index.expand_as(key), key)
         values.scatter_(2, index.expand_as(value), value)
-        visible = torch.arange(keys.shape[2], device=keys.device) <= index  # [B, 1, T, max_steps]
-        return steps.pack(merge_heads(F.scaled_dot_product_attention(query, keys, values, visible)))
+        bias = self._bias(index - torch.arange(keys.shape[2], device=keys.device)).to(query.dtype)
+        return steps.pack(merge_heads(F.scaled_dot_product_attention(query, keys, values, bias)))
+
+    def _bias(self, ages: Tensor) -> Tensor:
+        """From how long before each query each key came [B, 1, T, S] to [B, 1 or heads, T, S]."""
+        return torch.where(ages < 0, -math.inf, 0.0 if self.slopes is None else -ages * self.slopes)

@@ -36,8 +36,8 @@ class DemonstrationWriter:
     ) -> None:
         self._out, self._tolerance = Path(out), odometry_tolerance
         self._perception, self._protocol, drops_blocked, tasks = template_of(like)
-        if "categories" in tasks:
-            raise OnavError("Recordings have no annotations: set auxiliary.categories to 0.")
+        for task in sorted({"categories", "segmentation"}.intersection(tasks)):
+            raise OnavError(f"Recordings have no annotations: set auxiliary.{task} to 0.")
         self._inputs = self._perception.describe(self._protocol, drops_blocked)
         self._targets = target_streams(tasks, self._inputs, 0)
         self._perception.to(device_of(0))

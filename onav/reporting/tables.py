@@ -37,7 +37,8 @@ def heuristics_of(summary: Summary) -> str:
     used = summary.heuristics
     if used is None:
         return "-"
-    return ("sampled" if used.sample else "greedy") + ", masked" * used.mask_blocked
+    sampled = "sampled" + f" at {used.temperature:g}" * (used.temperature != 1)
+    return (sampled if used.sample else "greedy") + ", masked" * used.mask_blocked
 
 
 def simulator_of(summary: Summary) -> str:

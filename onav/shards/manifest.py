@@ -52,7 +52,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     inputs: Inputs
     targets: dict[str, Stream]
     categories: list[str]
-    """The columns of target_categories."""
+    """The last axis of target_categories and target_segmentation."""
     shards: dict[str, ShardCard]
     index_sha256: str
     made_by: dict[str, Any]

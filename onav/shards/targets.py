@@ -7,7 +7,8 @@ from onav.support.errors import OnavError
 
 MAP_SIZE = 48
 MAP_CELL = 0.25
-THUMBNAIL = (6, 8, 3)
+GRID = (6, 8)
+"""The rows and columns of a thumbnail, and of a segmentation."""
 
 
 def view_array(inputs: Inputs) -> str:
@@ -24,9 +25,10 @@ def array_of(task: str, inputs: Inputs) -> str:
 def target_streams(tasks: Collection[str], inputs: Inputs, categories: int) -> dict[str, Stream]:
     """The arrays that packing must add for `tasks`."""
     possible = {
-        "target_view": Stream("float16", THUMBNAIL),
+        "target_view": Stream("float16", (*GRID, 3)),
         "target_map": Stream("uint8", (2, MAP_SIZE, MAP_SIZE // 8)),
         "target_categories": Stream("float16", (categories,)),
+        "target_segmentation": Stream("float16", (*GRID, categories)),
     }
     needed = {array_of(task, inputs) for task in tasks}
     return {name: stream for name, stream in possible.items() if name in needed}

@@ -9,11 +9,14 @@ import subprocess
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Mapping
-from contextlib import suppress
-from multiprocessing.connection import Connection, Pipe
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from functools import partial
+from multiprocessing.connection import Connection, Pipe, wait
 
 from onav.support.errors import OnavError, log, log_to_stderr
+
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "LP_NUM_THREADS"), "1")
 
 
 class Child:
@@ -48,6 +51,39 @@ class Child:
         self.process.communicate()
         self.connection.close()
         return self.process.returncode
+
+
+def call_in_children(calls: Sequence[Callable[[], None]], count: int) -> Iterator[None]:
+    """Share out `calls` among `count` children, or make them here. Yields as each one ends."""
+    if count < 2:
+        yield from (call() for call in calls)
+        return
+    with ExitStack() as stack:
+        left = {}
+        for share in filter(None, (calls[first::count] for first in range(count))):
+            child = Child(partial(_call_each, share), ONE_THREAD)
+            stack.callback(child.close)
+            left[child.connection] = len(share)
+        while busy := [connection for connection in left if left[connection]]:
+            for connection in wait(busy):
+                assert isinstance(connection, Connection)
+                try:
+                    error = connection.recv()
+                except (EOFError, ConnectionError):
+                    error = OnavError("A worker process died. The same command will continue.")
+                if error is not None:
+                    raise error
+                left[connection] -= 1
+                yield
+
+
+def _call_each(calls: Sequence[Callable[[], None]], connection: Connection) -> None:
+    try:
+        for call in calls:
+            call()
+            connection.send(None)
+    except Exception as error:
+        connection.send(portable(error))
 
 
 def portable(error: Exception) -> Exception:

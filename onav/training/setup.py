@@ -13,7 +13,7 @@ from onav.batching.corpus import Corpus, Stored, hold_out
 from onav.batching.examples import Examples
 from onav.batching.loader import Loader
 from onav.encoders.foreign_weights import load_weights
-from onav.policies.auxiliary import CategoriesTask, MapTask, Task, ViewTask
+from onav.policies.auxiliary import CategoriesTask, MapTask, SegmentationTask, Task, ViewTask
 from onav.policies.folder import PolicyCard, Training, load_policy
 from onav.policies.goals import GOAL_VECTORS, read_goal_vectors, with_goals
 from onav.policies.interface import Policy
@@ -58,6 +58,7 @@ class Setup:
         self._examples = Examples(
             goals=self.card.goals,
             streams=streams,
+            trail=policy.tokens.uses_trail,
             inflection_weight=self.card.training.inflection_weight,
             stop_weight=recipe.stop_weight,
             tasks=tuple(tasks),
@@ -120,6 +121,8 @@ class Setup:
             return ViewTask(policy, self._streams[array].shape)
         if name == "map":
             return MapTask(policy)
+        if name == "segmentation":
+            return SegmentationTask(policy)
         return CategoriesTask(policy, len(self.corpus.categories))
 
     def loader(self, first_step: int, rank: int = 0, ranks: int = 1, pin: bool = False) -> Loader:

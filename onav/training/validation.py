@@ -69,6 +69,7 @@ def validate(policy: str | Path, data: str | Path | Sequence[str | Path]) -> dic
         examples=Examples(
             goals=card.goals,
             streams=model.tokens.stream_names,
+            trail=model.tokens.uses_trail,
             inflection_weight=card.training.inflection_weight,
             stop_weight=card.training.stop_weight,
         ),

@@ -17,7 +17,7 @@ from tests.helpers import HERE, read_gz
 
 def test_demonstrations_are_in_habitat_webs_format_with_labels_for_noise(demos):
     tally = json.loads((demos / "tally.json").read_text())
-    assert tally["demonstrations"] == 36 and tally["successes"] >= 34
+    assert tally["demonstrations"] == 36 and tally["successes"] >= 33
     episodes = [e for path in demos.glob("content/*") for e in read_gz(path)["episodes"]]
     steps = [step for episode in episodes for step in episode["reference_replay"][1:]]
     assert len(steps) == tally["steps"]
@@ -28,8 +28,10 @@ def test_demonstrations_are_in_habitat_webs_format_with_labels_for_noise(demos):
             episode["start_position"],
         )
     relabelled = [step for step in steps if "label" in step]
-    assert 0.04 < len(relabelled) / len(steps) < 0.1  # A third of random actions are right by luck.
-    assert all("STOP" != step["action"] != step["label"] != "STOP" for step in relabelled)
+    assert all("STOP" != step["action"] != step["label"] for step in relabelled)
+    put_off = sum(step["label"] == "STOP" for step in relabelled)
+    assert len(episodes) < put_off < 3 * len(episodes)
+    assert 0.07 < (len(relabelled) - put_off) / len(steps) < 0.15  # Some are right by luck.
 
 
 def test_replaying_a_recording_scores_as_it_did(demos, houses, tmp_path):

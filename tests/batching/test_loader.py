@@ -119,12 +119,14 @@ def test_the_stop_weight_replaces_the_inflection_weight(corpus):
 
 def test_mirroring_exchanges_left_and_right_everywhere(packed):
     frames = Corpus([packed])
-    plain = loader(frames, {"tasks": ("view", "map")}).examples
+    plain = loader(frames, {"tasks": ("view", "map", "segmentation"), "trail": True}).examples
     a = plain.make(frames.demonstrations[0], None)
     b = replace(plain, augmentation=Augmentation(mirror=True)).make(
         frames.demonstrations[0], np.random.default_rng(2)
     )
-    for name in ("rgb", "depth", "view"):
+    to_the_right = a["trail"].reshape(-1, 6, 12)[..., -np.arange(12)]
+    np.testing.assert_allclose(b["trail"].reshape(-1, 6, 12), to_the_right, atol=1e-4)
+    for name in ("rgb", "depth", "view", "segmentation"):
         np.testing.assert_array_equal(b[name], a[name][:, :, ::-1])
     np.testing.assert_array_equal(
         np.unpackbits(b["map"], axis=-1), np.unpackbits(a["map"], axis=-1)[..., ::-1]

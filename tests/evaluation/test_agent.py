@@ -94,6 +94,24 @@ def test_after_a_blocked_step_the_policy_waits_and_the_action_is_masked(run):
     np.testing.assert_allclose(driver._lanes[0].logits, lane.logits, atol=1e-4)
 
 
+def test_a_temperature_sharpens_the_probabilities(run):
+    saved = load_policy(run)
+    frames = {"rgb": observations()["rgb"], "depth": observations()["depth"][..., 0]}
+
+    def probabilities(temperature):
+        heuristics = Heuristics(sample=True, temperature=temperature)
+        perception = Perception.stored(saved.card.inputs, saved.folder)
+        driver = Driver(saved.build(), perception, heuristics, 1)
+        driver.reset(0, "bed", 0)
+        return driver.decide({0: Observation(frames, (0, 0), 0)})[0].probabilities
+
+    squared = probabilities(1) ** 2
+    np.testing.assert_allclose(probabilities(0.5), squared / squared.sum())
+    for options in ({"temperature": 0.5}, {"temperature": 0, "sample": True}):
+        with pytest.raises(onav.OnavError, match="temperature"):
+            onav.load_agent(run, **options)
+
+
 def test_deployment_loads_no_simulator_and_no_trainer(run):
     program = f"import sys, onav; onav.load_agent({str(run)!r}); print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())

@@ -78,6 +78,7 @@ def test_the_summary_says_what_produced_it(evaluate, run, caplog):
         "sample": True,
         "mask_blocked": True,
         "odometry_tolerance": 1e-4,
+        "temperature": 1,
     }
     assert set(summary["fingerprints"]) == {"policy", "episodes", "scenes", "protocol", "simulator"}
     assert summary["scenes_seen_in_training"] and "were in the training data" in caplog.text

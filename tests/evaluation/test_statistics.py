@@ -26,7 +26,6 @@ def test_intervals_cover_the_truth_95_times_in_100(scenes, a, b):
         ]
         covered += [estimate.low <= value <= estimate.high for estimate, value in estimates]
     *grouped, ignoring_scenes = covered / TRIALS
-    print(grouped, ignoring_scenes)
     assert all(0.915 <= share <= 0.985 for share in grouped), grouped
     assert ignoring_scenes < 0.9
 

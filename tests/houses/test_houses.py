@@ -22,6 +22,13 @@ def test_a_house_follows_from_its_seed_and_number_alone(houses, tmp_path):
         onav.make_houses(tmp_path / "other", train=1, val=0, seed=2)
 
 
+def test_worker_processes_write_the_same_houses(houses, tmp_path, monkeypatch):
+    monkeypatch.setattr("onav.houses.generate._HOUSES_PER_WORKER", 1)
+    monkeypatch.setattr("onav.houses.generate.usable_cores", lambda: 2)
+    onav.make_houses(tmp_path, train=6, val=3, episodes_per_house=6)
+    assert contents(tmp_path) == contents(houses)
+
+
 def test_each_house_has_four_rooms_all_six_goals_and_one_split(houses):
     names = [path.name for path in houses.glob("*/content/*")]
     assert len(set(names)) == len(names) == 9

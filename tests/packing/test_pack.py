@@ -163,7 +163,8 @@ def test_shortest_paths_can_be_packed(pack, tmp_path):
 
 
 def test_the_auxiliary_targets(pack):
-    _, (arrays, wander) = pack(DIRECT, WANDER, auxiliary={"view": 1, "map": 1, "categories": 1})
+    tasks = dict.fromkeys(("view", "map", "categories", "segmentation"), 1)
+    _, (arrays, wander) = pack(DIRECT, WANDER, auxiliary=tasks)
     np.testing.assert_allclose(
         arrays["target_view"],
         arrays["rgb"].reshape(-1, 6, 8, 8, 8, 3).mean((2, 4)) / 255 - 0.5,
@@ -173,6 +174,10 @@ def test_the_auxiliary_targets(pack):
     expected = [np.isin(ids, of).mean() for of in ((12, 13), 15, 16, 18, 17, 14)]
     np.testing.assert_allclose(wander["target_categories"][30], expected, atol=0.004)
     assert sum(expected) > 0
+    cells = np.stack([np.isin(ids, of) for of in ((12, 13), 15, 16, 18, 17, 14)], axis=-1)
+    cells = cells.reshape(6, 16, 8, 16, 6).mean((1, 3))  # Habitat's frame is twice as fine.
+    np.testing.assert_allclose(wander["target_segmentation"][30], cells, atol=0.12)
+    assert cells.max() > 0.2
     assert arrays["target_categories"][-1, 1] > 0.02  # It ends at the bed.
     obstacles, explored = np.unpackbits(arrays["target_map"], axis=-1).transpose(1, 0, 2, 3)
     assert explored[0, :24].any() and not explored[0, 25:].any()  # Nothing behind is known yet.

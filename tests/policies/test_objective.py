@@ -113,9 +113,9 @@ def learned_and_constant(recipe, data, out, overrides):
     return json_lines(out / "metrics.jsonl")[-1]["validation"], constant_losses(setup)
 
 
-def test_map_and_category_losses_beat_a_constant_on_held_out_houses(packed, tmp_path):
+def test_map_category_and_segmentation_losses_beat_a_constant_on_held_out_houses(packed, tmp_path):
     overrides = {
-        "auxiliary": {"map": 4, "categories": 4},
+        "auxiliary": {"map": 4, "categories": 4, "segmentation": 4},
         "validation.scenes": 2,
         "augmentation.mirror": True,
         "policy": {"dropout": 0, "frame_channels": [16, 32]},
@@ -124,8 +124,13 @@ def test_map_and_category_losses_beat_a_constant_on_held_out_houses(packed, tmp_
         "batch_size": 2,
     }
     learned, constant = learned_and_constant("tiny-transformer", packed, tmp_path, overrides)
-    assert learned["map_loss"] < constant["map_loss"]
-    assert learned["categories_loss"] < constant["categories_loss"]
+    for name in ("map_loss", "categories_loss", "segmentation_loss"):
+        assert learned[name] < constant[name], name
+
+
+def test_segmentation_is_refused_without_the_goal(packed):
+    with pytest.raises(onav.OnavError, match="needs stored frames and the goal"):
+        set_up(packed, "gru few inputs", **{"auxiliary.segmentation": 1})
 
 
 @pytest.mark.parametrize("recipe", ["tiny-rim", "tiny-gru"])

@@ -15,6 +15,7 @@ from onav.policies.dropout import drop, has_fast_dropout
 from onav.policies.layers import attention, plain_linear
 from onav.shards.inputs import Stream
 from onav.task.sensors import Observation
+from onav.task.trail import TRAIL_WIDTH, trail
 from tests.policies.variants import VARIANTS, make_policy
 
 LENGTHS = (9, 9, 6, 2, 1)
@@ -31,6 +32,8 @@ def random_steps(policy, lengths=LENGTHS, seed=0):
         )
         for name, s in policy.spec.streams.items()
     }
+    if policy.tokens.uses_trail:
+        streams["trail"] = torch.rand(*size, TRAIL_WIDTH)
     goal, index = torch.randint(3, (size[0], 1)).expand(size), torch.arange(size[1]).expand(size)
     return Steps(
         streams,
@@ -82,6 +85,11 @@ def test_stepping_equals_the_whole_pass_as_episodes_come_and_go(variant):
             stepped[row, time] = torch.from_numpy(decision.probabilities).log()
             if time + 1 < LENGTHS[row]:
                 playing[lane], previous[row, time + 1] = (row, time + 1), decision.action + 1
+    if policy.tokens.uses_trail:
+        paths = zip(
+            steps.gps.numpy(), steps.compass.numpy(), previous[:, 1:].numpy() - 1, strict=True
+        )
+        steps.streams["trail"] = torch.from_numpy(np.stack([trail(*path) for path in paths]))
     whole = policy(replace(steps, previous_action=previous)).logits.log_softmax(-1)
     torch.testing.assert_close(steps.pack(stepped), steps.pack(whole), atol=1e-5, rtol=0)
 
@@ -143,6 +151,26 @@ def test_rim_answers_from_its_map_and_not_from_the_current_view():
     )
 
 
+def test_with_recency_an_older_step_matters_less():
+    policy = make_policy("transformer recency", layers=1, step_embedding="none").eval()
+    steps = random_steps(policy, (90,)).map(lambda x: x[:, :1].expand_as(x).clone(), (90,))
+
+    def effect(time):
+        moved = steps.gps.clone()
+        moved[0, time] += 3
+        return (policy(replace(steps, gps=moved)).logits - policy(steps).logits)[0, -1].abs().max()
+
+    assert effect(88) > effect(60) > effect(0) > 0
+
+
+def test_a_frame_is_described_differently_for_each_goal_but_segmented_alike():
+    policy = make_policy("gru frames").eval()
+    steps = random_steps(policy, (2,))
+    one, other = (policy(replace(steps, goal=torch.full((1, 2), goal))).sight for goal in (0, 1))
+    assert torch.equal(one.segments, other.segments) and one.segments.shape == (2, 2, 4, 3)
+    assert not torch.allclose(one.parts[0], other.parts[0])
+
+
 def outputs_and_gradients(policy, steps):
     policy.zero_grad()
     logits = policy(steps).logits
@@ -188,6 +216,7 @@ def test_the_cpu_gru_equals_torchs(monkeypatch):
         (Transformer, {"width": 30, "heads": 4}, "multiple of policy.heads"),
         (LSTM, {"width": 30, "join": "concat", "inputs": ("rgb", "gps")}, "288 wide together"),
         (GRU, {}, "has no depth"),
+        (GRU, {"inputs": ("trail",), "zero_pose": True}, "rules it out"),
         (RIM, {"cell_positions": False, "inputs": ("rgb",)}, "needs policy.cell_positions"),
     ],
 )
@@ -211,7 +240,7 @@ def test_cpu_dropout_is_independent_unbiased_and_the_same_backward(dtype):
 
 
 @pytest.mark.parametrize(
-    "limit", [{"causal": True}, {"mask": torch.eye(40).bool().logical_not()}, {}]
+    "limit", [{"causal": True}, {"bias": (1 - torch.eye(40)).log() + torch.arange(40) / 9}, {}]
 )
 def test_cpu_attention_with_dropout_equals_sdpa_when_nothing_is_dropped(limit):
     torch.manual_seed(0)

@@ -31,8 +31,11 @@ SHARED_OPTIONS = {
     "zero_pose": {"zero_pose": True},
     "frames": {},
     "goal vectors": {},
+    "trail": {"inputs": ["rgb", "previous_action", "trail"]},
 }
-RIM_OPTIONS = {
+OWN_OPTIONS = {kind: {} for kind in KINDS}
+OWN_OPTIONS["transformer"] = {"recency": {"recency": True}}
+OWN_OPTIONS["rim"] = {
     "one cell": {"grid": 1},
     "even grid": {"grid": 4},
     "learned cells": {"cell_tokens": "learned"},
@@ -42,7 +45,7 @@ RIM_OPTIONS = {
 VARIANTS = {
     f"{kind} {name}".strip(): SMALL | KINDS[kind] | options
     for kind in KINDS
-    for name, options in (SHARED_OPTIONS | (RIM_OPTIONS if kind == "rim" else {})).items()
+    for name, options in (SHARED_OPTIONS | OWN_OPTIONS[kind]).items()
 }
 
 

@@ -57,7 +57,8 @@ def run_everything(root, packed):
     def variant(name):
         settings = {"policy": VARIANTS[name], "batch_size": 3, "window": 4}
         settings |= {"goal_vectors": str(root / "vectors.npz")} if "vectors" in name else {}
-        made = request(root, "auxiliary", f"variants/{name}", settings | ALL_TASKS, steps=1)
+        settings |= {"auxiliary.segmentation": 1} if "frames" in name else {}
+        made = request(root, "auxiliary", f"variants/{name}", ALL_TASKS | settings, steps=1)
         return replace(made, data=(packed,)) if "frames" in name else made
 
     mixed = "uneven and short last batch"
@@ -140,7 +141,7 @@ def test_every_parameter_gets_a_gradient_under_ddp(runs, variant):
 def test_gradients_are_reduced_once_a_step_however_many_micro_batches(runs):
     parameters = sum(weight.numel() for weight in load_policy(runs / "counted").weights.values())
     reduced = json.loads((runs / "counted" / "reduced.json").read_text())
-    assert [shape for shape in reduced if shape[0] > 100] == [[parameters]] * 2
+    assert [shape for shape in reduced if np.prod(shape) > 100] == [[parameters]] * 2
 
 
 def test_a_resume_on_three_ranks_is_exact_with_dropout(runs):

@@ -139,7 +139,7 @@ def test_changed_settings_or_data_are_refused_showing_both(train, data, tmp_path
     train(steps=1)
     with pytest.raises(
         onav.OnavError,
-        match=r"seed: 0 in the checkpoint, 1 now\n.*dropout: 0.1 in the checkpoint, 0.0 now",
+        match=r"dropout: 0.1 in the checkpoint, 0.0 now\n  seed: 0 in the checkpoint, 1 now",
     ):
         train(seed=1, **{"policy.dropout": 0})
     other = features(tmp_path / "other", LENGTHS, seed=1)
@@ -147,6 +147,18 @@ def test_changed_settings_or_data_are_refused_showing_both(train, data, tmp_path
     with pytest.raises(onav.OnavError, match=f"data: .*{before}.*{now}"):
         train(data=other)
     train(data=shutil.move(data, tmp_path / "moved"))
+
+
+def test_a_checkpoint_from_before_a_setting_existed_resumes_with_its_default(train, tmp_path):
+    train(steps=1)
+    (path,) = tmp_path.glob("run/checkpoints/*")
+    content = torch.load(path, weights_only=True)
+    del content["card"]["training"]["settings"]["optimizer"]["muon"]
+    del content["card"]["policy"]["action_head"]
+    torch.save(content, path)
+    with pytest.raises(onav.OnavError, match="muon: False in the checkpoint, True now"):
+        train(steps=2, **{"optimizer.muon": True})
+    assert load_policy(train(steps=2)).card.training.step == 2
 
 
 def test_a_non_finite_loss_names_its_demonstration_and_touches_no_weight(train, tmp_path):

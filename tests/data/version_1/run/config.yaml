@@ -23,6 +23,7 @@ policy:
   layers: 1
   heads: 2
   feedforward: 16
+  recency: true
   width: 16
   inputs:
   - depth
@@ -31,6 +32,7 @@ policy:
   - compass
   - goal
   - previous_action
+  - trail
   join: project
   rgb_width: 4
   depth_width: 4
@@ -46,6 +48,7 @@ auxiliary:
   view: 0.3
   map: 0.0
   categories: 0.7
+  segmentation: 0.0
 inflection_weight: auto
 stop_weight: null
 seed: 0
@@ -62,6 +65,7 @@ optimizer:
   epsilon: 1.0e-06
   weight_decay: 0.01
   clip_norm: 5.0
+  muon: false
 schedule:
   epochs: 25.0
   steps: 50

@@ -1,0 +1,107 @@
+"""The results table: python -m benchmarks.results [--out runs/results] [--habitat] [--only ROW...]
+
+Run it again to continue. The rows train side by side, on one core each.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import onav
+from benchmarks.houses import SPLITS, make_benchmark
+from benchmarks.measure import hardware
+from onav.demo import ACTING
+from onav.support.children import ONE_THREAD
+from onav.support.hardware import usable_cores
+
+_RECIPES = Path(__file__).parent / "rows"
+_BUILTIN = onav.Runtime(sim="builtin")
+
+
+class Row(NamedTuple):
+    recipe: str | Path
+    evaluations: dict[str, dict[str, object]]
+    """Options of `onav eval`, by what they add to the row's name."""
+    demonstrator: str = "frontier"
+
+
+_MASKED = {"": {**ACTING, "mask_blocked": True}}
+ROWS = {
+    "best": Row("houses-gru", {"": ACTING, "-greedy": {"lanes": ACTING["lanes"]}}),
+    "transformer": Row(_RECIPES / "transformer.yaml", {**_MASKED, "-unmasked": ACTING}),
+    "rim": Row(_RECIPES / "rim.yaml", _MASKED),
+    "rim-aux": Row(_RECIPES / "rim-aux.yaml", _MASKED),
+    "gru": Row(_RECIPES / "gru.yaml", _MASKED),
+    "shortest-path": Row(_RECIPES / "transformer-shortest-path.yaml", _MASKED, "shortest-path"),
+}
+
+
+def _shards(out: Path, demonstrator: str) -> list[Path]:
+    return [out / "shards" / f"{demonstrator}-{split}" for split in SPLITS]
+
+
+def _demonstrate(out: Path, demonstrator: str) -> None:
+    with_targets = _RECIPES / ("rim-aux.yaml" if demonstrator == "frontier" else "transformer.yaml")
+    for split, shards in zip(SPLITS, _shards(out, demonstrator), strict=True):
+        houses, demos = out / "houses" / split, out / "demos" / shards.name
+        scenes = houses / "scenes"
+        onav.record(houses / "train", scenes, demos, demonstrator=demonstrator, runtime=_BUILTIN)
+        onav.pack(demos, scenes, shards, config=with_targets, runtime=_BUILTIN)
+
+
+def _on_one_core(*arguments: object) -> None:
+    command = [sys.executable, "-m", "onav", *map(str, arguments)]
+    subprocess.run(command, check=True, env=os.environ | ONE_THREAD, stdout=subprocess.DEVNULL)
+
+
+def _score(out: Path, policy: str | Path, name: str, options: dict[str, object]) -> None:
+    flags = [f"--{option}={value}" for option, value in {"sim": "builtin", **options}.items()]
+    for split in SPLITS:
+        houses = out / "houses" / split
+        where = ["--episodes", houses / "test", "--scenes", houses / "scenes"]
+        where += ["--out", out / split / name]
+        _on_one_core("eval", "--policy", policy, *where, "--workers=0", *flags)
+
+
+def _make_row(out: Path, name: str, habitat: bool) -> None:
+    if name not in ROWS:
+        return _score(out, name, name, {})
+    row, run = ROWS[name], out / "runs" / name
+    data = _shards(out, row.demonstrator)
+    _on_one_core("train", "--config", row.recipe, "--data", *data, "--out", run, "--devices=1")
+    for suffix, options in row.evaluations.items():
+        _score(out, run, name + suffix, options)
+    if habitat and name == "best":
+        _score(out, run, "best-in-habitat", {**ACTING, "sim": "habitat"})
+
+
+def _summarise(out: Path) -> None:
+    print(hardware())
+    for log in sorted(out.glob("runs/*/metrics.jsonl")):
+        lines = list(map(json.loads, log.read_text().splitlines()))
+        seconds, seen = (sum(line[key] for line in lines) for key in ("seconds", "demo_steps"))
+        print(f"{log.parent.name}: {seconds / 60:.1f} minutes, {seen:,} demonstration steps")
+    for split in SPLITS:
+        finished = sorted(summary.parent for summary in out.glob(f"{split}/*/summary.json"))
+        onav.report(finished, out / f"{split}.html")
+        print(f"\nThe {split} houses\n{onav.report(finished, out / f'{split}.md')}")
+
+
+if __name__ == "__main__":
+    everything = [*ROWS, "frontier", "random"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=Path("runs/results"))
+    parser.add_argument("--habitat", action="store_true", help="also score the best row there")
+    parser.add_argument("--only", nargs="+", choices=everything, default=everything)
+    given = parser.parse_args()
+    make_benchmark(given.out / "houses")
+    for needed in sorted({ROWS[name].demonstrator for name in given.only if name in ROWS}):
+        _demonstrate(given.out, needed)
+    with ThreadPoolExecutor(usable_cores()) as cores:
+        list(cores.map(lambda name: _make_row(given.out, name, given.habitat), given.only))
+    _summarise(given.out)

@@ -1,0 +1,3 @@
+# Its demonstrations are shorter, so more steps fit.
+base: transformer.yaml
+schedule: {steps: 3300}
