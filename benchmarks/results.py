@@ -32,7 +32,7 @@ class Row(NamedTuple):
 
 _MASKED = {"": {**ACTING, "mask_blocked": True}}
 ROWS = {
-    "best": Row("houses-gru", {"": ACTING, "-greedy": {"lanes": ACTING["lanes"]}}),
+    "best": Row("houses-gru", {"": ACTING}),
     "transformer": Row(_RECIPES / "transformer.yaml", {**_MASKED, "-unmasked": ACTING}),
     "rim": Row(_RECIPES / "rim.yaml", _MASKED),
     "rim-aux": Row(_RECIPES / "rim-aux.yaml", _MASKED),

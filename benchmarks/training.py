@@ -21,7 +21,7 @@ from onav.policies.folder import load_policy
 from onav.recipe import load_recipe
 
 _WIDTH, _BATCH = 2048, 32
-_BUDGETS = {"rim": (None, 1024), "transformer": (None,), "gru": (None,)}
+_BUDGETS = {"rim": (None, 768), "transformer": (None,), "gru": (None,)}
 
 
 def _lengths(kind: str) -> list[int]:
@@ -53,7 +53,7 @@ def _their_steps(checkout: Path, kind: str, steps: int) -> None:
 def _matrix_peak(dtype: torch.dtype) -> float:
     """FLOP/s of a large product."""
     matrix, best = torch.randn(2048, 2048).to(dtype), float("inf")
-    for _ in range(8):
+    for _ in range(30):
         started = time.perf_counter()
         matrix @ matrix
         best = min(best, time.perf_counter() - started)

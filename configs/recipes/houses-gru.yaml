@@ -9,4 +9,4 @@ policy:
   depth_width: 32
   dropout: 0
 batch_size: 32
-schedule: {epochs: 8}
+schedule: {epochs: 7}

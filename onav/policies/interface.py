@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from onav.batching.batch import Steps
+from onav.policies.dropout import Dropout
 from onav.policies.spec import PolicySpec
 from onav.policies.tokens import USUAL_INPUTS, Input, Join, Sight, StepEmbedding, Tokens
 from onav.support.errors import OnavError
@@ -71,7 +72,7 @@ class Policy(nn.Module):
         hidden = (nn.Linear(width, width), nn.ReLU(), nn.LayerNorm(width, eps=1e-12))
         self.head = nn.Sequential(
             *(hidden if action_head == "mlp" else ()),
-            nn.Dropout(dropout),
+            Dropout(dropout),
             nn.Linear(width, len(Action)),
         )
 

@@ -11,27 +11,33 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-_ROWS_PER_PRODUCT = 256
+from onav.policies.packed_weights import Linear, repeated_linear
+
+_ROWS_PER_PRODUCT = 1024
 _ROWS_PER_MIXED_PRODUCT = 2048  # These cannot add in place, so each costs a further pass.
 
 
 class _Ledger:
-    """One layer's weights in the working precision, and its gradient so far."""
+    """One layer's backward pass. It holds no copy of the weights before or after that."""
 
     def __init__(self, weight: Tensor, bias: Tensor, dtype: torch.dtype) -> None:
-        self.weight, self.bias = weight.detach().to(dtype), bias.detach().to(dtype)
-        self._exact = weight.dtype
+        self._weight, self._bias = weight.detach(), bias.detach()
+        self.dtype, self._exact = dtype, weight.dtype
+        self._to_input: Linear | None = None
         self._inputs: list[Tensor] = []
         self._gradients: list[Tensor] = []
         self._rows = 0
         self._sums: tuple[Tensor, Tensor] | None = None
 
-    def note(self, x: Tensor, gradient: Tensor) -> None:
+    def step(self, x: Tensor, gradient: Tensor) -> Tensor:
+        """Takes one step's input and the gradient of its output. Returns that of its input."""
+        self._to_input = self._to_input or repeated_linear(self._weight.to(self.dtype).T)
         self._inputs.append(x)  # [rows, in]
         self._gradients.append(gradient)  # [rows, out]
         self._rows += len(x)
         if self._rows >= (_ROWS_PER_PRODUCT if x.dtype == self._exact else _ROWS_PER_MIXED_PRODUCT):
             self._add_up()
+        return self._to_input(gradient)
 
     def _add_up(self) -> None:
         x, gradient = (
@@ -39,10 +45,7 @@ class _Ledger:
         )
         self._inputs, self._gradients, self._rows = [], [], 0
         if self._sums is None:
-            weight, bias = (
-                torch.zeros_like(p, dtype=self._exact) for p in (self.weight, self.bias)
-            )
-            self._sums = (weight, bias)
+            self._sums = (torch.zeros_like(self._weight), torch.zeros_like(self._bias))
         if x.dtype == self._exact:
             self._sums[0].addmm_(gradient.T, x)
         else:
@@ -52,7 +55,7 @@ class _Ledger:
     def close(self) -> tuple[Tensor | None, Tensor | None]:
         if self._rows:
             self._add_up()
-        sums, self._sums = self._sums, None
+        sums, self._sums, self._to_input = self._sums, None, None
         return sums or (None, None)
 
 
@@ -71,23 +74,22 @@ class _Collect(torch.autograd.Function):
 
 class _Step(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, ticket: Tensor, ledger: _Ledger) -> Tensor:
+    def forward(ctx: Any, x: Tensor, ticket: Tensor, ledger: _Ledger, linear: Linear) -> Tensor:
         ctx.ledger = ledger
         ctx.save_for_backward(x)
-        return F.linear(x, ledger.weight, ledger.bias)
+        return linear(x)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         (x,), gradient = ctx.saved_tensors, gradients[0].flatten(0, -2)
-        ctx.ledger.note(x.flatten(0, -2), gradient)
-        return (gradient @ ctx.ledger.weight).view(x.shape), None, None
+        return ctx.ledger.step(x.flatten(0, -2), gradient).view(x.shape), None, None, None
 
 
 class SharedWeights:
     """An `ApplyLinear` for one pass through a recurrence."""
 
     def __init__(self) -> None:
-        self._opened: dict[int, tuple[Tensor, _Ledger]] = {}
+        self._opened: dict[int, tuple[Tensor, _Ledger, Linear]] = {}
 
     def __call__(self, layer: nn.Linear, x: Tensor) -> Tensor:
         return self.linear(x, layer.weight, layer.bias)
@@ -99,6 +101,7 @@ class SharedWeights:
             device = x.device.type
             mixed = torch.is_autocast_enabled(device)
             ledger = _Ledger(weight, bias, torch.get_autocast_dtype(device) if mixed else x.dtype)
-            self._opened[id(weight)] = (_Collect.apply(weight, bias, ledger), ledger)
-        ticket, ledger = self._opened[id(weight)]
-        return _Step.apply(x.to(ledger.weight.dtype), ticket, ledger)
+            forward = repeated_linear(*(p.detach().to(ledger.dtype) for p in (weight, bias)))
+            self._opened[id(weight)] = (_Collect.apply(weight, bias, ledger), ledger, forward)
+        ticket, ledger, forward = self._opened[id(weight)]
+        return _Step.apply(x.to(ledger.dtype), ticket, ledger, forward)

@@ -12,6 +12,7 @@ import torch.distributed as dist
 from lightning.fabric.utilities.distributed import _destroy_dist_connection
 
 from onav.encoders.devices import tf32
+from onav.support.allocator import keeping_freed_memory
 from onav.support.errors import OnavError, is_out_of_memory, log
 from onav.support.files import locked
 from onav.support.hardware import usable_cores
@@ -32,9 +33,8 @@ def run_rank(request: Request, placement: Placement) -> None:
     if placement.local_ranks > 1 and "OMP_NUM_THREADS" not in os.environ:
         own = int(os.environ.get("SLURM_CPUS_PER_TASK", usable_cores() // placement.local_ranks))
         threads = max(1, min(own, usable_cores()))
-        os.environ["OMP_NUM_THREADS"] = str(
-            threads
-        )  # Or Lightning would choose again, for one rank.
+        # Or Lightning would choose again, as if for one rank.
+        os.environ["OMP_NUM_THREADS"] = str(threads)
         torch.set_num_threads(threads)
     setup, device = Setup(request), device_for(placement)
     precision = resolve_precision(recipe.precision, device)
@@ -61,6 +61,7 @@ def run_rank(request: Request, placement: Placement) -> None:
         with (
             _explaining_out_of_memory(recipe.step_budget),
             tf32(recipe.tf32),
+            keeping_freed_memory(),
             _leaving_peers_on_error(),
         ):
             make_trainer(placement, device, bookkeeping).fit(module, loader)

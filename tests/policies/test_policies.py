@@ -1,3 +1,4 @@
+import platform
 from dataclasses import replace
 from functools import partial
 
@@ -181,13 +182,26 @@ def outputs_and_gradients(policy, steps):
 @pytest.mark.parametrize("bf16", [False, True])
 def test_shared_weights_equal_plain_linear_layers(bf16, monkeypatch):
     policy = make_policy("rim")
-    steps = random_steps(policy, (70, 70, 40, 3))  # Enough rows for several products.
+    steps = random_steps(policy, (90, 90, 70, 3))  # Enough rows for several products.
     with torch.autocast("cpu", enabled=bf16):
         fast = outputs_and_gradients(policy, steps)
     monkeypatch.setattr(rim, "SharedWeights", lambda: plain_linear)
     torch.testing.assert_close(
         fast, outputs_and_gradients(policy, steps), atol=0.06 if bf16 else 1e-6, rtol=1e-4
     )
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="weights are packed on x86 only")
+@pytest.mark.parametrize("kind", ["rim", "gru"])
+def test_packed_weights_equal_plain_ones(kind, monkeypatch):
+    policy = make_policy(kind)
+    steps = random_steps(policy)
+    plain = outputs_and_gradients(policy, steps)
+    monkeypatch.setattr("onav.policies.packed_weights._FEWEST_WORTH_IT", 0)
+    with torch.profiler.profile() as profile:
+        packed = outputs_and_gradients(policy, steps)
+    assert "mkldnn::_linear_pointwise" in {event.name for event in profile.events()}
+    torch.testing.assert_close(packed, plain, atol=1e-6, rtol=1e-4)
 
 
 def test_compiled_rim_equals_the_plain_one(monkeypatch):
