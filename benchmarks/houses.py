@@ -13,7 +13,7 @@ SPLITS = {
     "small": {"min_rooms": 4, "max_rooms": 6, "train": 360, "val": 30, "test": 50},
     "large": {"min_rooms": 9, "max_rooms": 12, "train": 140, "val": 20, "test": 50},
 }
-TEST_FINGERPRINTS = {"small": "", "large": ""}
+TEST_FINGERPRINTS = {"small": "4bf89c71ef9a1a55", "large": "14d71ce0da65ea25"}
 
 
 def make_benchmark(out: Path) -> None:

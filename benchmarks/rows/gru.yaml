@@ -6,4 +6,4 @@ policy:
   rgb_width: 96
   depth_width: 32
   dropout: 0
-schedule: {steps: 1650}
+schedule: {steps: 1620}

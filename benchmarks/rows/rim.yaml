@@ -9,4 +9,4 @@ policy:
   rgb_width: 96
   depth_width: 32
   dropout: 0
-schedule: {steps: 800}
+schedule: {steps: 620}

@@ -1,3 +1,3 @@
 # Its demonstrations are shorter, so more steps fit.
 base: transformer.yaml
-schedule: {steps: 3300}
+schedule: {steps: 3160}

@@ -4,4 +4,4 @@ base: houses-transformer
 policy:
   inputs: [rgb, depth, gps, compass, goal, previous_action]
 validation: {scenes: 10, every_steps: 10000}
-schedule: {steps: 1950}
+schedule: {steps: 1680}
