@@ -1,6 +1,6 @@
 """A run's auxiliary losses on its held-out houses, beside the best constant predictor's.
 
-python -m benchmarks.auxiliary RUN DATA [PICTURE.png]
+python -m benchmarks.auxiliary PICTURE.png RUN DATA...
 """
 
 import sys
@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from scipy.special import xlogy
 
 from onav.policies.auxiliary import MapTask
-from onav.policies.folder import read_checkpoint
 from onav.recipe import load_recipe
+from onav.training import checkpoints
 from onav.training.request import Request
 from onav.training.setup import Setup
 from onav.training.validation import score
@@ -80,16 +80,16 @@ def _draw_maps(setup: Setup, out: Path) -> None:
     figure.savefig(out, dpi=90)
 
 
-def main(run: Path, data: Path, picture: Path | None = None) -> None:
-    setup = Setup(Request(load_recipe(run / "config.yaml"), (data,), run))
-    setup.objective.load_state_dict(
-        read_checkpoint(max(run.glob("checkpoints/*.ckpt")))[1]["model"]
-    )
+def main(picture: Path, run: Path, *data: Path) -> None:
+    setup = Setup(Request(load_recipe(run / "config.yaml"), data, run))
+    checkpoint = checkpoints.find(run, None, setup.card)  # It refuses other data than the run's.
+    if checkpoint is None:
+        raise SystemExit(f"{run} has no checkpoint.")
+    setup.objective.load_state_dict(checkpoint.model)
     learned = score(setup.objective, setup.validation_loader(setup.loader(0)), torch.device("cpu"))
     for name, constant in constant_losses(setup).items():
         print(f"{name}: {learned[name]:.3f}, constant {constant:.3f}")
-    if picture:
-        _draw_maps(setup, picture)
+    _draw_maps(setup, picture)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ import onav
 from benchmarks.houses import SPLITS, make_benchmark
 from benchmarks.measure import hardware
 from onav.demo import ACTING
+from onav.sim.habitat import find_interpreter
 from onav.support.children import ONE_THREAD
 from onav.support.hardware import usable_cores
 
@@ -56,7 +57,8 @@ def _demonstrate(out: Path, demonstrator: str) -> None:
 
 def _on_one_core(*arguments: object) -> None:
     command = [sys.executable, "-m", "onav", *map(str, arguments)]
-    subprocess.run(command, check=True, env=os.environ | ONE_THREAD, stdout=subprocess.DEVNULL)
+    variables = os.environ | ONE_THREAD | {"CUDA_VISIBLE_DEVICES": ""}
+    subprocess.run(command, check=True, env=variables, stdout=subprocess.DEVNULL)
 
 
 def _score(out: Path, policy: str | Path, name: str, options: dict[str, object]) -> None:
@@ -73,7 +75,9 @@ def _make_row(out: Path, name: str, habitat: bool) -> None:
         return _score(out, name, name, {})
     row, run = ROWS[name], out / "runs" / name
     data = _shards(out, row.demonstrator)
-    _on_one_core("train", "--config", row.recipe, "--data", *data, "--out", run, "--devices=1")
+    _on_one_core(
+        "train", "--config", row.recipe, "--data", *data, "--out", run, "--loader_workers=0"
+    )
     for suffix, options in row.evaluations.items():
         _score(out, run, name + suffix, options)
     if habitat and name == "best":
@@ -99,6 +103,8 @@ if __name__ == "__main__":
     parser.add_argument("--habitat", action="store_true", help="also score the best row there")
     parser.add_argument("--only", nargs="+", choices=everything, default=everything)
     given = parser.parse_args()
+    if given.habitat:
+        find_interpreter(None)
     make_benchmark(given.out / "houses")
     for needed in sorted({ROWS[name].demonstrator for name in given.only if name in ROWS}):
         _demonstrate(given.out, needed)

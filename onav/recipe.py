@@ -130,6 +130,10 @@ def what_is_learned(recipe: Recipe) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if name not in _FREE_TO_CHANGE}
 
 
+def learned_by_default() -> dict[str, Any]:
+    return what_is_learned(Recipe(protocol="", encoders={}, policy={}))
+
+
 def load_recipe(name: str | Path, overrides: Mapping[str, Any] | None = None) -> Recipe:
     """A shipped recipe or a YAML file, with `overrides` such as {"policy.dropout": 0}."""
     content = read_config("recipe", name)

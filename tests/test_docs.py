@@ -14,7 +14,29 @@ def blocks(page):
     return re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["your-own.md", "formats.md"])
+QUICKLY = {
+    "houses": ["--train=2", "--val=1", "--episodes_per_house=2"],
+    "record": ["--workers=0"],
+    "pack": ["--workers=0"],
+    "train": ["--steps=1", "--devices=1"],
+    "eval": ["--workers=1"],
+}
+
+
+def run_commands(text, cli):
+    for line in text.replace("\\\n", "").splitlines():
+        program, *arguments = shlex.split(line, comments=True)
+        status, _, err = cli(*arguments, *QUICKLY.get(arguments[0], []))
+        assert (program, status) == ("onav", 0), err
+
+
+def test_the_readmes_steps_run(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_commands(blocks("../README.md")[1][1], cli)
+    assert (tmp_path / "report.html").exists()
+
+
+@pytest.mark.parametrize("page", ["your-own.md", "formats.md", "packing.md"])
 def test_the_examples_run(page, packed, houses, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
@@ -23,10 +45,7 @@ def test_the_examples_run(page, packed, houses, cli, tmp_path, monkeypatch):
     assert blocks(page)
     for language, text in blocks(page):
         if language == "sh":
-            arguments = shlex.split(text.replace("\\\n", ""))[1:]
-            quickly = {"train": ["--steps=2", "--devices=1"], "eval": ["--workers=1"]}
-            status, _, err = cli(*arguments, *quickly[arguments[0]])
-            assert status == 0, err
+            run_commands(text, cli)
         elif module := re.match(r"# (\w+\.py)", text):
             (tmp_path / module[1]).write_text(text)
         else:

@@ -10,7 +10,7 @@ from onav.recipe import Augmentation
 from onav.shards.sample import inflections
 from onav.shards.targets import array_of
 from onav.task.actions import Action
-from onav.task.trail import trail
+from onav.task.trail import short_moves, trail
 
 Arrays = dict[str, np.ndarray]
 
@@ -44,7 +44,11 @@ class Examples:
             for name in ("gps", "compass"):
                 arrays[name] = random.normal(arrays[name], noise).astype(np.float32)
         if self.trail:
-            arrays["trail"] = trail(arrays["gps"], arrays["compass"], arrays["actions"])
+            # From the exact poses, or pose noise would look like collisions.
+            collided = short_moves(
+                read["gps"], read["actions"], manifest.inputs.protocol.forward_step
+            )
+            arrays["trail"] = trail(arrays["gps"], arrays["compass"], collided)
 
         actions, labels, steps = arrays.pop("actions"), arrays["labels"], stored.entry.steps
         weights = np.where(inflections(actions, labels), self.inflection_weight, 1.0)

@@ -12,7 +12,7 @@ from onav.evaluation.results import Heuristics
 from onav.policies.interface import Policy
 from onav.support.errors import OnavError
 from onav.task.sensors import Observation, Odometry, was_blocked
-from onav.task.trail import TRAIL_WIDTH, trail
+from onav.task.trail import TRAIL_WIDTH, short_moves, trail
 
 
 @dataclass
@@ -120,7 +120,8 @@ class Driver:
             lane = self._lanes[number]
             now = [(*observation.gps, observation.compass, lane.last_action)]
             path = lane.path = np.concatenate([lane.path, now])
-            trails[number] = trail(path[:, :2], path[:, 2], path[1:, 3], first=len(path) - 1)[0]
+            collided = short_moves(path[:, :2], path[1:, 3], self._policy.spec.forward_step)
+            trails[number] = trail(path[:, :2], path[:, 2], collided, first=len(path) - 1)[0]
         return trails
 
     def _choose(self, lane: _Lane) -> Decision:

@@ -70,11 +70,11 @@ class Learned(Contender):
                 f"{path} remembers at most {trained.max_steps} steps, and the protocol allows "
                 f"{self.protocol.max_steps}. Lower its max_steps."
             )
+        stage = saved.folder.name == "best" or training.step  # Each seed peaks at another step.
         self.record = PolicyRecord(
             name=saved.card.policy["class_path"].rpartition(".")[2],
             fingerprint=saved.fingerprint,
-            # Each seed is at its best after another step.
-            family=fingerprint((training.settings, saved.folder.name == "best" or training.step)),
+            family=fingerprint((saved.card.chosen_settings(), stage)),
             step=training.step,
             seed=training.seed,
             untrained_for=[line.strip() for line in mismatches.splitlines() if line],

@@ -45,7 +45,9 @@ def encode_steps(
     rendered = prefetched(lambda steps: [frames_at(t) for t in steps], batches, int(overlap))
     mapper = LocalMapper(protocol, gps) if "target_map" in targets else None
     rgb_encoder = perception.encoders.get("rgb")
-    crop = rgb_encoder.crop() if rgb_encoder else (slice(None), slice(None))
+    whole = (slice(None), slice(None))
+    # Segmentation is for stored frames, which are never cropped.
+    crops = {"target_categories": rgb_encoder.crop() if rgb_encoder else whole}
     pieces: dict[str, list[np.ndarray]] = defaultdict(list)
     for steps, frames in zip(batches, rendered, strict=True):
         for sensor, encoded in perception.encode(frames).items():
@@ -59,7 +61,7 @@ def encode_steps(
             if "target_view" in targets:
                 pieces["target_view"].append(_thumbnail(frame["rgb"])[None])
         for name in (name for name in _SHARE_GRIDS if name in targets):
-            instances = np.stack([frame["semantic"][crop] for frame in frames])
+            instances = np.stack([frame["semantic"][crops.get(name, whole)] for frame in frames])
             pieces[name].append(category_shares(instances, object_ids, _SHARE_GRIDS[name]))
         still_working()
     return {name: np.concatenate(arrays) for name, arrays in pieces.items()}

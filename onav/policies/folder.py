@@ -1,62 +1,24 @@
-"""The policy folder, which holds all that acting needs, and reading policies from checkpoints."""
+"""The policy folder, which holds all that acting needs."""
 
 import hashlib
-import pickle
-import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import safetensors.torch
-import torch
 from torch import Tensor
 
 from onav.encoders.foreign_weights import load_weights, with_prefix
+from onav.policies.card import POLICY_FORMAT, POLICY_VERSION, PolicyCard
+from onav.policies.checkpoint_file import read_checkpoint
 from onav.policies.goals import with_goals
 from onav.policies.interface import Policy
-from onav.policies.spec import PolicySpec
-from onav.shards.inputs import Inputs, copy_encoder_weights
-from onav.support.components import Component, build
+from onav.shards.inputs import copy_encoder_weights
 from onav.support.errors import OnavError
 from onav.support.files import atomic_folder, write_bytes, write_json
 from onav.support.fingerprints import fingerprint
-from onav.support.json_files import check_versioned, read_versioned
-
-POLICY_FORMAT, POLICY_VERSION = "onav-policy", 1
-CHECKPOINT_FORMAT, CHECKPOINT_VERSION = "onav-checkpoint", 1
-
-
-class Training(msgspec.Struct, frozen=True, kw_only=True):
-    """Where a policy came from."""
-
-    step: int | None
-    seed: int | None
-    settings: dict[str, Any]
-    """Whatever else decided its weights. Policies that share these differ only in their seed."""
-    scenes: list[str] = []
-    precision: str = "float32"
-    inflection_weight: float = 1.0
-    stop_weight: float | None = None
-    wandb: dict[str, str | None] | None = None
-
-
-class PolicyCard(msgspec.Struct, frozen=True, kw_only=True):
-    format: str = POLICY_FORMAT
-    version: int = POLICY_VERSION
-    policy: Component
-    goals: tuple[str, ...]
-    goal_vector_size: int | None = None
-    inputs: Inputs
-    training: Training
-    weights_sha256: str = ""
-
-    def new_policy(self) -> Policy:
-        """With fresh weights."""
-        max_steps = self.inputs.protocol.max_steps
-        spec = PolicySpec(self.inputs.streams, self.goals, max_steps, self.goal_vector_size)
-        return build(self.policy, Policy, spec)
+from onav.support.json_files import read_versioned
 
 
 @dataclass(frozen=True)
@@ -92,38 +54,6 @@ class SavedPolicy:
 def _serialise(weights: dict[str, Tensor]) -> tuple[bytes, str]:
     data = safetensors.torch.save({k: v.cpu().contiguous().clone() for k, v in weights.items()})
     return data, hashlib.sha256(data).hexdigest()
-
-
-class DamagedCheckpoint(OnavError):
-    pass
-
-
-class _Header(msgspec.Struct):
-    card: PolicyCard
-    step: int
-
-
-def read_checkpoint(path: Path) -> tuple[PolicyCard, dict[str, Any]]:
-    """A checkpoint's card and its whole content, after checking every byte."""
-    try:
-        with zipfile.ZipFile(path) as archive:  # torch.load ignores the archive's checksums.
-            if damaged := archive.testzip():
-                raise zipfile.BadZipFile(f"wrong checksum in {damaged}")
-        content = torch.load(path, map_location="cpu", weights_only=True)
-    except (
-        zipfile.BadZipFile,
-        pickle.UnpicklingError,
-        RuntimeError,
-        ValueError,
-        EOFError,
-    ) as error:
-        reason = str(error).partition(". ")[0]
-        raise DamagedCheckpoint(f"{path} is damaged or is not a checkpoint ({reason}).") from None
-    if not isinstance(content, dict) or "format" not in content:
-        raise OnavError(f"{path} is not onav's. If it is onav_rim's, use `onav import-rim`.")
-    return check_versioned(
-        content, _Header, CHECKPOINT_FORMAT, CHECKPOINT_VERSION, path
-    ).card, content
 
 
 def load_policy(path: Path) -> SavedPolicy:

@@ -42,7 +42,9 @@ class FrameEncoder(nn.Module):
         self.detectors = nn.Linear(goal_width, _QUARTERS * last)
         self.describe = nn.Linear(last + _QUARTERS, described)
         self.film = nn.Linear(goal_width, 2 * described)
-        cells = math.prod(math.ceil(n / 2 ** len(self.halvings)) for n in self.places.shape[:2])
+        grid = [n / _PATCH / 2 ** len(self.halvings) for n in (rows, columns)]
+        self._marks_in_frame = [math.ceil(2 * n) for n in grid]  # A last cell may overhang.
+        cells = math.prod(map(math.ceil, grid))
         self.output = nn.Sequential(nn.Linear(cells * described, width), nn.LayerNorm(width))
         for layer in (self.patches, *self.halvings, self.describe):
             nn.init.kaiming_normal_(layer.get_parameter("weight"))
@@ -73,11 +75,13 @@ class FrameEncoder(nn.Module):
         marks = (F.linear(x, detectors) + _FAINT).unflatten(-1, (-1, _QUARTERS))  # [N, h, w, G, 4]
         chosen = goal[:, None, None, None, None].expand_as(marks[..., :1, :])
         wanted = marks.gather(3, chosen)[..., 0, :].sigmoid()  # [N, h, w, 4]
-        scale, shift = F.embedding(goal, self.film(embeddings))[:, None, None].chunk(2, dim=-1)
+        films = self.film(embeddings).to(self.places.dtype)  # Its gradient is a long sum.
+        scale, shift = F.embedding(goal, films).to(x.dtype)[:, None, None].chunk(2, dim=-1)
         x = self.describe(torch.cat([x, 8 * wanted], dim=-1))
         x = F.relu(torch.addcmul(shift, x, 1 + scale), inplace=True)
         segments = rearrange(marks, "n h w g (p q) -> n (h p) (w q) g", p=2)
-        return F.relu(self.output(x.flatten(1))), segments
+        rows, columns = self._marks_in_frame
+        return F.relu(self.output(x.flatten(1))), segments[:, :rows, :columns]
 
 
 def _as_patches(frames: Tensor) -> Tensor:

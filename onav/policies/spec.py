@@ -12,3 +12,4 @@ class PolicySpec(msgspec.Struct, frozen=True):
     max_steps: int
     goal_vector_size: int | None = None
     """Set when goals are given vectors and not learned embeddings."""
+    forward_step: float = 0.25

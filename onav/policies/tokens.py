@@ -148,7 +148,7 @@ class Tokens(nn.Module):
             elif name == "compass":
                 others.append(part(as_direction(steps.pack(steps.compass))))
             elif name == "goal":
-                others.append(F.embedding(goal, embeddings))
+                others.append(F.embedding(goal, embeddings.to(steps.gps.dtype)))
             elif name == "trail":
                 others.append(part(4 * steps.pack(steps.streams[name]) - 1))
             else:

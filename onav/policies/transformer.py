@@ -37,7 +37,7 @@ class Transformer(Policy):
             Block(self.width, heads, feedforward, self.dropout) for _ in range(layers)
         )
         # ALiBi (Press et al., ICLR 2022): scores fall with a step's age, each head's at its rate.
-        slopes = torch.logspace(0, -6, heads, base=2)[:, None, None] if recency else None
+        slopes = torch.logspace(-6, 0, heads, base=2)[:, None, None] if recency else None
         self.register_buffer("slopes", slopes, persistent=False)
 
     def initial_memory(self, rows: int) -> Memory:

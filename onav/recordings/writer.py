@@ -16,12 +16,14 @@ from onav.shards.manifest import MANIFEST_FILE, WrittenShard, complete_dataset
 from onav.shards.sample import Sample, step_arrays
 from onav.shards.targets import target_streams
 from onav.shards.writer import DEMONSTRATIONS_PER_SHARD, write_shard
-from onav.support.errors import OnavError
+from onav.support.errors import OnavError, log
 from onav.support.files import locked
 from onav.task.actions import Action, action_code
 from onav.task.episode_file import MAX_DEMONSTRATION_STEPS
 from onav.task.pose import Pose, gps_and_compass, tilt_change, yaw_rotation
 from onav.task.sensors import EXACT_ODOMETRY, Frames, scale_depth, was_blocked
+
+_NEED_ANNOTATIONS = frozenset({"categories", "segmentation"})
 
 
 class DemonstrationWriter:
@@ -36,10 +38,10 @@ class DemonstrationWriter:
     ) -> None:
         self._out, self._tolerance = Path(out), odometry_tolerance
         self._perception, self._protocol, drops_blocked, tasks = template_of(like)
-        for task in sorted({"categories", "segmentation"}.intersection(tasks)):
-            raise OnavError(f"Recordings have no annotations: set auxiliary.{task} to 0.")
+        for task in sorted(_NEED_ANNOTATIONS.intersection(tasks)):
+            log.warning(f"Recordings have no annotations. Train with --auxiliary.{task} 0.")
         self._inputs = self._perception.describe(self._protocol, drops_blocked)
-        self._targets = target_streams(tasks, self._inputs, 0)
+        self._targets = target_streams(set(tasks) - _NEED_ANNOTATIONS, self._inputs, 0)
         self._perception.to(device_of(0))
         self._waiting: list[Sample] = []
         self._written: list[WrittenShard] = []

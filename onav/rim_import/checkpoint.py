@@ -8,7 +8,8 @@ from torch import Tensor
 
 from onav.encoders.foreign_weights import load_weights, read_foreign_weights, with_prefix
 from onav.encoders.perception import Perception
-from onav.policies.folder import PolicyCard, SavedPolicy, Training
+from onav.policies.card import PolicyCard, Training
+from onav.policies.folder import SavedPolicy
 from onav.policies.goals import GOAL_VECTORS, read_goal_vectors
 from onav.policies.interface import Policy
 from onav.recordings.template import template_of

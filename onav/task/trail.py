@@ -13,7 +13,7 @@ from onav.task.actions import Action
 _DIRECTIONS = 12
 _RANGES = (1.0, 2.0, 3.5, 5.5)
 _REMEMBERED_STEPS = 500
-_FULL_STRIDE = 0.9  # Of the longest so far.
+_FULL_STRIDE = 0.9
 TRAIL_WIDTH = _DIRECTIONS * (len(_RANGES) + 2)
 
 _TURNS = np.arange(_DIRECTIONS, dtype=np.float32) * (math.tau / _DIRECTIONS)
@@ -22,18 +22,22 @@ _REACH = np.repeat(np.array(_RANGES, np.float32), _DIRECTIONS)
 _PROBE_X, _PROBE_Y = (_REACH * np.tile(way, len(_RANGES)) for way in (_WAY_X, _WAY_Y))
 
 
-def trail(gps: np.ndarray, compass: np.ndarray, actions: np.ndarray, first: int = 0) -> np.ndarray:
+def short_moves(gps: np.ndarray, actions: np.ndarray, forward_step: float) -> np.ndarray:
+    """bool [T - 1]: the moves that fell short. The last step's action is not needed."""
+    strides = np.hypot(*np.diff(np.asarray(gps, np.float32), axis=0).T)
+    is_move = actions[: len(strides)] == Action.MOVE_FORWARD
+    return np.asarray(is_move & (strides < _FULL_STRIDE * forward_step))
+
+
+def trail(gps: np.ndarray, compass: np.ndarray, collided: np.ndarray, first: int = 0) -> np.ndarray:
     """float32 [T - first, TRAIL_WIDTH] from 0 to 1, for each step from `first` on.
 
     For each range and then each direction, leftward from straight ahead: how near the path so far
     comes to that point. Then for each direction, how nearly it was faced from around here, and last
-    how nearly a move that way fell short. The last step's action is not needed.
+    how nearly a move that way `collided`.
     """
     forward, right = np.array(gps, np.float32).T.copy()
     compass = np.array(compass, np.float32)
-    strides = np.hypot(np.diff(forward), np.diff(right))
-    fell_short = strides <= _FULL_STRIDE * np.maximum.accumulate(strides)
-    collided = fell_short & (actions[: len(strides)] == Action.MOVE_FORWARD)
     return _trail(forward, right, np.cos(compass), np.sin(compass), collided, first)
 
 

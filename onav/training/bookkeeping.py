@@ -11,7 +11,8 @@ import yaml
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from onav.batching.loader import Loader
-from onav.policies.folder import PolicyCard, SavedPolicy
+from onav.policies.card import PolicyCard
+from onav.policies.folder import SavedPolicy
 from onav.shards.inputs import copy_encoder_weights
 from onav.support.errors import OnavError
 from onav.support.files import remove_unfinished, write_bytes

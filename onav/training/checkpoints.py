@@ -10,15 +10,15 @@ import msgspec
 import torch
 from torch import Tensor
 
-from onav.policies.folder import (
+from onav.policies.card import PolicyCard
+from onav.policies.checkpoint_file import (
     CHECKPOINT_FORMAT,
     CHECKPOINT_VERSION,
     DamagedCheckpoint,
-    PolicyCard,
     read_checkpoint,
 )
 from onav.policies.interface import Policy
-from onav.recipe import Recipe, what_is_learned
+from onav.recipe import learned_by_default
 from onav.support.components import with_defaults
 from onav.support.errors import OnavError, log
 from onav.support.files import write_bytes
@@ -54,9 +54,8 @@ def save(run: Path, checkpoint: Checkpoint, keep: int) -> None:
 
 def _settings(card: PolicyCard) -> dict[str, Any]:
     """A setting that did not yet exist when a checkpoint was written has its default there."""
-    defaults = what_is_learned(Recipe(protocol="", encoders={}, policy={}))
     spelt_out = {"seed": card.training.seed, "policy": with_defaults(card.policy, Policy)}
-    return merge(defaults, card.training.settings | spelt_out)
+    return merge(learned_by_default(), card.training.settings | spelt_out)
 
 
 def _read(path: Path, wanted: PolicyCard) -> Checkpoint:

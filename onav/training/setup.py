@@ -14,7 +14,8 @@ from onav.batching.examples import Examples
 from onav.batching.loader import Loader
 from onav.encoders.foreign_weights import load_weights
 from onav.policies.auxiliary import CategoriesTask, MapTask, SegmentationTask, Task, ViewTask
-from onav.policies.folder import PolicyCard, Training, load_policy
+from onav.policies.card import PolicyCard, Training
+from onav.policies.folder import load_policy
 from onav.policies.goals import GOAL_VECTORS, read_goal_vectors, with_goals
 from onav.policies.interface import Policy
 from onav.policies.objective import Objective

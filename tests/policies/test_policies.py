@@ -16,7 +16,7 @@ from onav.policies.dropout import drop, has_fast_dropout
 from onav.policies.layers import attention, plain_linear
 from onav.shards.inputs import Stream
 from onav.task.sensors import Observation
-from onav.task.trail import TRAIL_WIDTH, trail
+from onav.task.trail import TRAIL_WIDTH, short_moves, trail
 from tests.policies.variants import VARIANTS, make_policy
 
 LENGTHS = (9, 9, 6, 2, 1)
@@ -90,7 +90,9 @@ def test_stepping_equals_the_whole_pass_as_episodes_come_and_go(variant):
         paths = zip(
             steps.gps.numpy(), steps.compass.numpy(), previous[:, 1:].numpy() - 1, strict=True
         )
-        steps.streams["trail"] = torch.from_numpy(np.stack([trail(*path) for path in paths]))
+        steps.streams["trail"] = torch.from_numpy(
+            np.stack([trail(gps, turn, short_moves(gps, did, 1.5)) for gps, turn, did in paths])
+        )
     whole = policy(replace(steps, previous_action=previous)).logits.log_softmax(-1)
     torch.testing.assert_close(steps.pack(stepped), steps.pack(whole), atol=1e-5, rtol=0)
 
@@ -168,7 +170,7 @@ def test_a_frame_is_described_differently_for_each_goal_but_segmented_alike():
     policy = make_policy("gru frames").eval()
     steps = random_steps(policy, (2,))
     one, other = (policy(replace(steps, goal=torch.full((1, 2), goal))).sight for goal in (0, 1))
-    assert torch.equal(one.segments, other.segments) and one.segments.shape == (2, 2, 4, 3)
+    assert torch.equal(one.segments, other.segments) and one.segments.shape == (2, 2, 3, 3)
     assert not torch.allclose(one.parts[0], other.parts[0])
 
 

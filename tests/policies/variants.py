@@ -52,7 +52,8 @@ VARIANTS = {
 def make_policy(variant, **changes):
     frames = {"rgb": Stream("uint8", (8, 12, 3)), "depth": Stream("uint8", (8, 12, 1))}
     streams = frames if "frames" in variant else dict.fromkeys(frames, Stream("float16", (6,)))
-    spec = PolicySpec(streams, ("bed", "chair", "sofa"), 100, 5 if "vectors" in variant else None)
+    vector_size = 5 if "vectors" in variant else None
+    spec = PolicySpec(streams, ("bed", "chair", "sofa"), 100, vector_size, forward_step=1.5)
     torch.manual_seed(0)
     policy = build(VARIANTS[variant] | changes, Policy, spec)
     policy.load_state_dict({"tokens.parts.goal.vectors": torch.randn(3, 5)}, strict=False)

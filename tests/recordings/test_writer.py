@@ -29,6 +29,12 @@ def drive(houses, demos, tmp_path_factory):
     return arrays, recording
 
 
+def test_a_recipe_that_wants_annotations_gets_a_warning_and_no_targets(drive, tmp_path, caplog):
+    with onav.DemonstrationWriter(tmp_path, like="houses-transformer") as writer:
+        writer.add(**drive[1])
+    assert "--auxiliary.segmentation 0" in caplog.text and not Dataset(tmp_path).manifest.targets
+
+
 def test_a_recording_is_stored_as_the_simulators_was(drive, tmp_path):
     expected, recording = drive
     with onav.DemonstrationWriter(tmp_path, like="tiny-gru") as writer:

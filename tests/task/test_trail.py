@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from onav.task.trail import trail
+from onav.task.trail import short_moves, trail
 
 FORWARD, LEFT = 1, 2
 AHEAD, TO_THE_LEFT, BEHIND, TO_THE_RIGHT = 0, 3, 6, 9
@@ -11,7 +11,8 @@ AHEAD, TO_THE_LEFT, BEHIND, TO_THE_RIGHT = 0, 3, 6, 9
 
 def rows(gps, compass, actions):
     """[T, four ranges then faced then blocked, direction]."""
-    return trail(np.array(gps), np.array(compass), np.array(actions)).reshape(-1, 6, 12)
+    collided = short_moves(np.array(gps), np.array(actions), 0.25)
+    return trail(np.array(gps), np.array(compass), collided).reshape(-1, 6, 12)
 
 
 def test_the_way_it_came_lies_behind_and_turns_with_it():
@@ -34,11 +35,15 @@ def test_a_move_that_fell_short_marks_its_direction(reached):
     assert (blocked[2].argmax(), blocked[3].argmax()) == (AHEAD, TO_THE_RIGHT)
 
 
+def test_a_jump_in_odometry_is_no_collision():
+    assert not rows([(0, 0), (0.6, 0), (0.85, 0)], [0] * 3, [FORWARD] * 2)[:, 5].any()
+
+
 def test_a_step_depends_on_no_later_one():
     random = np.random.default_rng(0)
-    path = (random.normal(size=(30, 2)), random.normal(size=30), random.integers(1, 4, 30))
+    path = (random.normal(size=(30, 2)), random.normal(size=30), random.random(30) < 0.3)
     whole = trail(*path)
     assert whole.min() > -1e-6 and whole.max() < 1 + 1e-6
     for last in (0, 7, 29):
-        gps, compass, actions = (part[: last + 1] for part in path)
-        np.testing.assert_array_equal(trail(gps, compass, actions[:-1], last), whole[[last]])
+        gps, compass, collided = (part[: last + 1] for part in path)
+        np.testing.assert_array_equal(trail(gps, compass, collided[:-1], last), whole[[last]])

@@ -44,6 +44,17 @@ def test_each_gpu_path_gives_the_cpus_losses(recipe, train, tmp_path, monkeypatc
     assert losses(tmp_path / "cpu") == pytest.approx(plain, abs=1e-3)
 
 
+def test_the_demos_policy_gives_the_cpus_losses(packed, tmp_path, monkeypatch):
+    common = ["train", "--config=houses-transformer", "--data", packed, "--steps=3", "--devices=1"]
+    common += ["--schedule.steps=50"]
+    for precision in ("float32", "auto"):
+        run_command(*common, "--precision", precision, "--out", tmp_path / precision)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    run_command(*common, "--out", tmp_path / "cpu")
+    assert losses(tmp_path / "float32") == pytest.approx(losses(tmp_path / "cpu"), abs=5e-3)
+    assert losses(tmp_path / "auto") == pytest.approx(losses(tmp_path / "cpu"), abs=0.1)
+
+
 def test_compiled_rim_equals_the_plain_one(train):
     assert train("tiny-rim", "compiled", compile=True) == pytest.approx(
         train("tiny-rim", "plain"), abs=1e-3

@@ -9,7 +9,8 @@ import pytest
 import torch
 
 import onav
-from onav.policies.folder import load_policy, read_checkpoint
+from onav.policies.checkpoint_file import read_checkpoint
+from onav.policies.folder import load_policy
 from onav.recipe import load_recipe
 from onav.training.placement import Placement
 from onav.training.rank import run_rank

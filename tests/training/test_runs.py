@@ -155,7 +155,9 @@ def test_a_checkpoint_from_before_a_setting_existed_resumes_with_its_default(tra
     content = torch.load(path, weights_only=True)
     del content["card"]["training"]["settings"]["optimizer"]["muon"]
     del content["card"]["policy"]["action_head"]
+    chosen = load_policy(path).card.chosen_settings()
     torch.save(content, path)
+    assert load_policy(path).card.chosen_settings() == chosen and chosen["batch_size"] == 3
     with pytest.raises(onav.OnavError, match="muon: False in the checkpoint, True now"):
         train(steps=2, **{"optimizer.muon": True})
     assert load_policy(train(steps=2)).card.training.step == 2

@@ -1,0 +1,47 @@
+"""Reading a checkpoint, which both resuming and acting do."""
+
+import pickle
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import torch
+
+from onav.policies.card import PolicyCard
+from onav.support.errors import OnavError
+from onav.support.json_files import check_versioned
+
+CHECKPOINT_FORMAT, CHECKPOINT_VERSION = "onav-checkpoint", 1
+
+
+class DamagedCheckpoint(OnavError):
+    pass
+
+
+class _Header(msgspec.Struct):
+    card: PolicyCard
+    step: int
+
+
+def read_checkpoint(path: Path) -> tuple[PolicyCard, dict[str, Any]]:
+    """A checkpoint's card and its whole content, after checking every byte."""
+    try:
+        with zipfile.ZipFile(path) as archive:  # torch.load ignores the archive's checksums.
+            if damaged := archive.testzip():
+                raise zipfile.BadZipFile(f"wrong checksum in {damaged}")
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except (
+        zipfile.BadZipFile,
+        pickle.UnpicklingError,
+        RuntimeError,
+        ValueError,
+        EOFError,
+    ) as error:
+        reason = str(error).partition(". ")[0]
+        raise DamagedCheckpoint(f"{path} is damaged or is not a checkpoint ({reason}).") from None
+    if not isinstance(content, dict) or "format" not in content:
+        raise OnavError(f"{path} is not onav's. If it is onav_rim's, use `onav import-rim`.")
+    return check_versioned(
+        content, _Header, CHECKPOINT_FORMAT, CHECKPOINT_VERSION, path
+    ).card, content
