@@ -15,11 +15,11 @@ def blocks(page):
 
 
 QUICKLY = {
-    "houses": ["--train=2", "--val=1", "--episodes_per_house=2"],
+    "houses": ["--train=2", "--val=1", "--episodes_per_house=6"],
     "record": ["--workers=0"],
     "pack": ["--workers=0"],
     "train": ["--steps=1", "--devices=1"],
-    "eval": ["--workers=1"],
+    "eval": ["--workers=1", "--limit=2"],
 }
 
 

@@ -1,5 +1,7 @@
 """Real worker processes, brought down from inside by the agent that they run."""
 
+from contextlib import suppress
+
 import psutil
 import pytest
 
@@ -68,5 +70,6 @@ def test_workers_do_not_outlive_a_killed_parent_which_holds_its_part(houses, tmp
     (worker,) = psutil.Process(process.pid).children()
     process.kill()
     process.communicate()  # Returns once the worker too has let go of stderr.
-    assert not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE
+    with suppress(psutil.NoSuchProcess):  # Its files close a moment before it ends.
+        wait_until(lambda: worker.status() == psutil.STATUS_ZOMBIE, seconds=30)
     assert cli(*arguments)[0] == 0
