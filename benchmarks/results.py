@@ -8,6 +8,7 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -61,9 +62,15 @@ def _on_one_core(*arguments: object) -> None:
     subprocess.run(command, check=True, env=variables, stdout=subprocess.DEVNULL)
 
 
-def _score(out: Path, policy: str | Path, name: str, options: dict[str, object]) -> None:
+def _score(
+    out: Path,
+    policy: str | Path,
+    name: str,
+    options: dict[str, object],
+    splits: Iterable[str] = SPLITS,
+) -> None:
     flags = [f"--{option}={value}" for option, value in {"sim": "builtin", **options}.items()]
-    for split in SPLITS:
+    for split in splits:
         houses = out / "houses" / split
         where = ["--episodes", houses / "test", "--scenes", houses / "scenes"]
         where += ["--out", out / split / name]
@@ -81,7 +88,7 @@ def _make_row(out: Path, name: str, habitat: bool) -> None:
     for suffix, options in row.evaluations.items():
         _score(out, run, name + suffix, options)
     if habitat and name == "best":
-        _score(out, run, "best-in-habitat", {**ACTING, "sim": "habitat"})
+        _score(out, run, "best-in-habitat", {**ACTING, "sim": "habitat"}, ["small"])
 
 
 def _summarise(out: Path) -> None:
