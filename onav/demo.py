@@ -27,7 +27,7 @@ def demo(out: Path, runtime: Runtime, quick: bool = False) -> tuple[str, Path]:
     houses, unseen = out / "houses", out / "unseen"
     scenes = houses / "scenes"
     log.info("1/5 Generating houses")
-    make_houses(houses, train=2 if quick else 260, val=0, episodes_per_house=6 if quick else 10)
+    make_houses(houses, train=2 if quick else 210, val=0, episodes_per_house=6 if quick else 10)
     make_houses(unseen, train=0, val=0, test=1 if quick else 20, episodes_per_house=10)
     log.info("2/5 Recording scripted demonstrations")
     record(houses / "train", scenes, out / "demos", runtime=runtime)

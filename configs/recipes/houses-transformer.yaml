@@ -24,4 +24,4 @@ stop_weight: 0.3
 batch_size: 16
 augmentation: {mirror: true}
 optimizer: {muon: true, learning_rate: 6e-3, weight_decay: 0.1, clip_norm: 2}
-schedule: {epochs: 5, warmup_steps: 30, decay: linear}
+schedule: {epochs: 4, warmup_steps: 30, decay: linear}
