@@ -35,7 +35,8 @@ def demo(out: Path, runtime: Runtime, quick: bool = False) -> tuple[str, Path]:
     pack(out / "demos", scenes, out / "shards", config=RECIPE, runtime=runtime)
     log.info("4/5 Training")
     ranks = 1 if visible_gpus() else min(usable_cores(), _MOST_CPU_RANKS)
-    policy = train(RECIPE, out / "shards", out / "run", steps=5 if quick else None, devices=ranks)
+    briefly = {"schedule": {"steps": 5, "warmup_steps": 1}} if quick else None
+    policy = train(RECIPE, out / "shards", out / "run", overrides=briefly, devices=ranks)
     log.info("5/5 Evaluating in houses that the policy has not seen")
     contenders: dict[str, str | Path] = {
         "random": "random",

@@ -25,5 +25,5 @@ window: 200
 optimizer: {learning_rate: 3e-4, betas: [0.9, 0.98], epsilon: 1e-6, weight_decay: 0.01, clip_norm: 5}
 schedule: {epochs: 25, warmup_steps: 2500, decay: linear}
 precision: auto
-step_budget: 6400  # 32 whole windows. It takes about 1.4 MB a step in float32.
+step_budget: 6400  # 32 whole windows. It takes about 1.2 MB a step in float32.
 checkpoints: {snapshot_every_steps: 2500}
