@@ -22,15 +22,8 @@ def kill_repeatedly(folder: Path, kills: int, seed: int, devices: int = 1) -> di
     data = write_dataset(folder / "data", random_samples([9, 30, 14, 3, 21, 17, 6], 8))
     steps, dice, run = _STEPS_PER_KILL * (kills + 2), random.Random(seed), folder / "killed"
     command = [
-        sys.executable,
-        "-m",
-        "onav",
-        "train",
-        "--config",
-        "tiny-transformer",
-        "--data",
-        str(data),
-    ]
+        sys.executable, "-m", "onav", "train", "--config", "tiny-transformer", "--data", str(data),
+    ]  # fmt: skip
     command += ["--batch_size=3", "--policy.width=256", "--checkpoints.every_steps=3"]
     command += [f"--steps={steps}", f"--devices={devices}", "--out"]
 

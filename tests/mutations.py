@@ -2,28 +2,10 @@ import copy
 
 from hypothesis import strategies as st
 
-JUNK = st.sampled_from(
-    [
-        None,
-        True,
-        0,
-        -1,
-        7,
-        10**30,
-        0.5,
-        float("nan"),
-        "",
-        "x",
-        "1",
-        "../x",
-        "\ud800",
-        [],
-        [1],
-        [[]],
-        {},
-        {"a": 1},
-    ]
-)
+JUNK = st.sampled_from([
+    None, True, 0, -1, 7, 10**30, 0.5, float("nan"), "", "x", "1", "../x", "\ud800",
+    [], [1], [[]], {}, {"a": 1},
+])  # fmt: skip
 
 
 @st.composite

@@ -4,6 +4,8 @@ import shlex
 import msgspec
 import pytest
 
+from onav.cli.main import main
+from onav.cli.parser import Parser
 from onav.recipe import Recipe, load_recipe
 from tests.helpers import ROOT
 
@@ -50,6 +52,43 @@ def test_the_examples_run(page, packed, houses, cli, tmp_path, monkeypatch):
             (tmp_path / module[1]).write_text(text)
         else:
             exec(text, {})
+
+
+def test_the_evaluation_examples_run(run, houses, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "runs").mkdir()
+    places = {"runs/rim": run, "VAL": houses / "val", "SCENES": houses / "scenes"}
+    for name, target in places.items():
+        (tmp_path / name).symlink_to(target)
+    (_, evaluating), (_, reporting) = blocks("evaluation.md")
+    run_commands(evaluating.rstrip() + " --sim builtin --sample", cli)
+    run_commands(reporting.replace("results/*", "results/rim"), cli)
+    assert list(tmp_path.glob("results/rim/videos/*.mp4")) and (tmp_path / "table.tex").exists()
+
+
+@pytest.mark.parametrize("page", ["habitat-web.md", "onav-rim.md", "clusters.md", "results.md"])
+def test_commands_that_need_outside_data_name_real_options_and_recipes(page, monkeypatch):
+    class Parsed(Exception):
+        pass
+
+    def parse_only(parser, *arguments, **options):
+        raise Parsed(parse(parser, *arguments, **options))
+
+    parse = Parser.parse
+    monkeypatch.setattr(Parser, "parse", parse_only)
+    monkeypatch.chdir(ROOT)
+    text = "".join(text for _, text in blocks(page)).replace("\\\n", "")
+    text = text.replace("$recipe", "mp3d-rim").replace("$seed", "0")
+    commands = re.findall(
+        r"(?:^onav |slurm/)([a-z-]+)(?:\w*\.sbatch)?([^)\n]*)", text, re.MULTILINE
+    )
+    assert commands
+    for command, arguments in commands:
+        with pytest.raises(Parsed) as parsed:
+            main([command, *shlex.split(arguments)])
+        (options,) = parsed.value.args
+        if "config" in options:
+            load_recipe(options["config"], options["overrides"])
 
 
 def test_the_example_recipe_loads_and_every_setting_is_described(tmp_path):

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import msgspec
 import pytest
 
@@ -10,9 +12,13 @@ from onav.support.components import build, with_defaults
 from onav.task.protocol import load_protocol
 from tests.helpers import ROOT
 
+SHIPPED = sorted(path.stem for path in ROOT.glob("configs/recipes/*.yaml"))
 
-@pytest.mark.parametrize("name", sorted(p.stem for p in ROOT.glob("configs/recipes/*.yaml")))
-def test_every_shipped_recipe_builds_its_policy(name):
+
+@pytest.mark.parametrize(
+    "name", [*SHIPPED, *sorted(ROOT.glob("benchmarks/**/*.yaml"))], ids=lambda n: Path(n).name
+)
+def test_every_recipe_builds_its_policy(name):
     recipe = load_recipe(name)
     for encoder in recipe.encoders.values():
         with_defaults(encoder, Encoder)

@@ -10,7 +10,8 @@ import msgspec
 from onav.agents.environment import Environment
 from onav.agents.interface import Decision
 from onav.agents.rollout import rollout
-from onav.agents.scripted import DEMONSTRATORS, ScriptedActor
+from onav.agents.script_actor import ScriptActor
+from onav.agents.scripted import DEMONSTRATORS
 from onav.jobs.job import Job, claim_folder, identify_simulator
 from onav.jobs.runtime import Runtime
 from onav.jobs.units import Task, Unit, cut_into_units, scenes_fingerprint
@@ -56,7 +57,7 @@ class _Recording(Task):
         def keep_label(index: int, _: Environment, __: Observation, decision: Decision) -> None:
             labels[index].append(decision.label)
 
-        actor = ScriptedActor(DEMONSTRATORS[self.demonstrator], self.noise)
+        actor = ScriptActor(DEMONSTRATORS[self.demonstrator], self.noise)
         episodes = [file.episode(position) for position in unit.positions]
         tally = Tally(crashed=[file.name_episode(position) for position in unit.crashed])
         written = []

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -31,13 +31,14 @@ class Steps:
     """What a policy sees of B episodes, longest first, padded with zeros to T steps."""
 
     streams: dict[str, Tensor]
-    """float16 features [B, T, F] or uint8 frames [B, T, h, w, C], and any trail [B, T, 72]."""
+    """float16 features [B, T, F] or uint8 frames [B, T, h, w, C]."""
     gps: Tensor  # [B, T, 2]
     compass: Tensor  # [B, T]
     goal: Tensor  # [B, T]: a row of the policy's goals
     previous_action: Tensor  # [B, T]: the action plus 1, and 0 at an episode's start
     index: Tensor  # [B, T]: the step's number in its episode
     lengths: tuple[int, ...]
+    trail: Tensor | None = field(default=None, kw_only=True)  # [B, T, 72], if it is an input
     queries: Queries | None = field(default=None, kw_only=True)
     wants_cells: bool = field(default=False, kw_only=True)
     """Both are set only for the auxiliary tasks, which a policy is free to ignore."""
@@ -48,13 +49,13 @@ class Steps:
         _require_aligned(self.lengths, {**self.streams, **self._small_tensors()})
 
     def _small_tensors(self) -> dict[str, Tensor]:
-        names = ("gps", "compass", "goal", "previous_action", "index")
-        return {name: getattr(self, name) for name in names}
+        names = ("gps", "compass", "goal", "previous_action", "index", "trail")
+        return {name: tensor for name in names if (tensor := getattr(self, name)) is not None}
 
     def map(self, change: Callable[[Tensor], Tensor], lengths: tuple[int, ...]) -> "Steps":
         streams = {name: change(stream) for name, stream in self.streams.items()}
-        gps, compass, goal, previous_action, index = map(change, self._small_tensors().values())
-        return Steps(streams, gps, compass, goal, previous_action, index, lengths)
+        small: dict[str, Any] = {name: change(x) for name, x in self._small_tensors().items()}
+        return Steps(streams, lengths=lengths, **small)
 
     @cached_property
     def _real(self) -> Tensor | None:

@@ -43,12 +43,13 @@ def collate(
     """`rows` come longest first. With `pin`, copies to a GPU can be asynchronous."""
     tensors = {name: _pad([row[name] for row in rows], pin) for name in rows[0]}
     steps = Steps(
-        streams={name: tensors.pop(name) for name in (*streams, "trail") if name in tensors},
+        streams={name: tensors.pop(name) for name in streams},
         lengths=tuple(len(row["index"]) for row in rows),
         gps=tensors.pop("gps"),
         compass=tensors.pop("compass"),
         goal=tensors.pop("goal"),
         previous_action=tensors.pop("previous_action"),
         index=tensors.pop("index"),
+        trail=tensors.pop("trail", None),
     )
     return Batch(steps, tensors, tuple(names))

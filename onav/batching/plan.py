@@ -41,12 +41,8 @@ class Plan:
     def __init__(
         self, lengths: Sequence[int], batch_size: int, seed: int, window: int | None = None
     ) -> None:
-        self._lengths, self._batch_size, self._seed, self._window = (
-            lengths,
-            batch_size,
-            seed,
-            window,
-        )
+        self._lengths, self._batch_size = lengths, batch_size
+        self._seed, self._window = seed, window
         self.steps_per_epoch = math.ceil(len(lengths) / batch_size)
         self._drawn: tuple[int, list[int], list[int]] | None = None
 

@@ -20,13 +20,16 @@ class _Line(msgspec.Struct):
     validation: _Validation | None = None
 
 
+def _run_of(policy_folder: Path) -> Path:
+    if policy_folder.parent.name == "snapshots":
+        return policy_folder.parent.parent
+    # A checkpoint's folder is the run itself.
+    return policy_folder.parent if policy_folder.name in ("policy", "best") else policy_folder
+
+
 def training_curves(policy_folder: Path, last_step: int | None) -> Curves:
     """Empty if the policy is no longer in its run's folder."""
-    runs = {"policy": policy_folder.parent, "best": policy_folder.parent}
-    in_snapshots = policy_folder.parent.name == "snapshots"
-    run = (
-        policy_folder.parent.parent if in_snapshots else runs.get(policy_folder.name, policy_folder)
-    )
+    run = _run_of(policy_folder)
     if last_step is None or not (run / "metrics.jsonl").is_file():
         return {}
     # The run may still be writing, so its last line may be incomplete.

@@ -101,17 +101,15 @@ class Driver:
             return torch.from_numpy(array[:, None]).to(self._device)  # [lanes, 1, ...]
 
         encoded = self._perception.encode([observation.frames for observation in seen])
-        streams = {str(name): column(array) for name, array in encoded.items()}
-        if self._policy.tokens.uses_trail:
-            streams["trail"] = column(self._extend_trails(moving))
         return Steps(
-            streams=streams,
+            streams={str(name): column(array) for name, array in encoded.items()},
             gps=column(np.array([observation.gps for observation in seen], np.float32)),
             compass=column(np.array([observation.compass for observation in seen], np.float32)),
             goal=column(numbers[0]),
             previous_action=column(numbers[1]),
             index=column(numbers[2]),
             lengths=(1,) * self._width,
+            trail=column(self._extend_trails(moving)) if self._policy.tokens.uses_trail else None,
         )
 
     def _extend_trails(self, moving: dict[int, Observation]) -> np.ndarray:

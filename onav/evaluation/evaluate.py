@@ -8,8 +8,9 @@ import msgspec
 
 from onav.agents.scripted import SCRIPTS
 from onav.evaluation import results as stored
-from onav.evaluation.contenders import Contender, Outside, Scripted, looks_like_class_path
+from onav.evaluation.contenders import Contender, Scripted
 from onav.evaluation.curves import training_curves
+from onav.evaluation.outside import Outside, looks_like_class_path
 from onav.evaluation.playing import Played, Playing
 from onav.evaluation.summary import summarise
 from onav.jobs.job import Job, claim_folder, identify_simulator

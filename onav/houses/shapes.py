@@ -66,6 +66,5 @@ def shaded(solids: list[Solid]) -> tuple[np.ndarray, np.ndarray]:
     colours = np.repeat([s.colour for s in solids], [len(s.triangles) for s in solids], axis=0)
     normals = face_normals(triangles)
     normals /= np.linalg.norm(normals, axis=1, keepdims=True)
-    return triangles, np.round(255 * colours * (0.82 + 0.2 * normals @ _LIGHT)[:, None]).astype(
-        np.uint8
-    )
+    lit = 255 * colours * (0.82 + 0.2 * normals @ _LIGHT)[:, None]
+    return triangles, np.round(lit).astype(np.uint8)

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,6 +17,7 @@ from onav.support.files import locked, remove_unfinished, write_bytes, write_jso
 from onav.support.fingerprints import list_differences
 from onav.support.json_files import read_json
 from onav.support.progress import Progress
+from onav.support.settings import merge
 
 T = TypeVar("T")
 
@@ -37,12 +38,23 @@ def identify_simulator(runtime: Runtime, task: Task) -> SimulatorCard:
     return card
 
 
+def _with_later_defaults(stored: dict[str, Any], like: dict[str, Any]) -> dict[str, Any]:
+    """A setting that did not yet exist when a folder was made has its default there."""
+    filled = dict(stored)
+    for name, value in like.items():
+        if isinstance(value, msgspec.Struct):
+            with suppress(msgspec.ValidationError):
+                whole = msgspec.to_builtins(msgspec.convert(stored.get(name), type(value)))
+                filled[name] = merge(whole, stored[name])
+    return filled
+
+
 def claim_folder(out: Path, settings: dict[str, Any], last_file: str) -> None:
     """Mark `out` as made with `settings`, or refuse it if it was made otherwise."""
     with locked(out / ".lock"):
         if (out / "job.json").exists():
-            changes = list_differences(read_json(out / "job.json", dict), settings, "there", "now")
-            if changes:
+            stored = _with_later_defaults(read_json(out / "job.json", dict), settings)
+            if changes := list_differences(stored, settings, "there", "now"):
                 raise OnavError(
                     f"{out} was made with other settings. Choose another --out, or delete it."
                     + changes

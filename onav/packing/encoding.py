@@ -10,7 +10,7 @@ from onav.encoders.perception import Perception
 from onav.jobs.worker import still_working
 from onav.packing.category_shares import category_shares
 from onav.packing.local_maps import LocalMapper
-from onav.shards.targets import GRID
+from onav.shards.targets import GRID, SHARE_GRIDS
 from onav.support.errors import OnavError
 from onav.support.prefetch import prefetched
 from onav.task.protocol import Protocol
@@ -18,7 +18,7 @@ from onav.task.sensors import Frames, Sensor
 
 _BATCH = 32
 """Rounding varies with the batch, so batches are cut at fixed steps within a demonstration."""
-_SHARE_GRIDS = {"target_categories": (), "target_segmentation": GRID}
+_SHARE_GRIDS = {f"target_{task}": grid for task, grid in SHARE_GRIDS.items()}
 
 
 def sensors_for(streams: Collection[Sensor], targets: Collection[str]) -> frozenset[Sensor]:

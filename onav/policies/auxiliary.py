@@ -100,9 +100,8 @@ class CategoriesTask(Task):
         )
 
     def losses(self, output: Output, steps: Steps, chunk: Batch, whole: Batch) -> Tensor:
-        presence, share = self.tell(torch.cat(output.sight.parts, dim=-1)).chunk(
-            2, dim=-1
-        )  # [N, C]
+        told = self.tell(torch.cat(output.sight.parts, dim=-1))
+        presence, share = told.chunk(2, dim=-1)  # [N, C]
         target = steps.pack(chunk.targets["categories"]).to(steps.gps.dtype)
         errors = (share.sigmoid() - target).square() + F.binary_cross_entropy_with_logits(
             presence, (target > 0).to(presence.dtype), reduction="none"

@@ -150,7 +150,8 @@ class Tokens(nn.Module):
             elif name == "goal":
                 others.append(F.embedding(goal, embeddings.to(steps.gps.dtype)))
             elif name == "trail":
-                others.append(part(4 * steps.pack(steps.streams[name]) - 1))
+                assert steps.trail is not None
+                others.append(part(4 * steps.pack(steps.trail) - 1))
             else:
                 others.append(part(steps.pack(getattr(steps, name))))
         parts = visual + others

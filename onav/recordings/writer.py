@@ -14,7 +14,7 @@ from onav.recordings.checks import check_depth, check_motion, check_rgb
 from onav.recordings.template import template_of
 from onav.shards.manifest import MANIFEST_FILE, WrittenShard, complete_dataset
 from onav.shards.sample import Sample, step_arrays
-from onav.shards.targets import target_streams
+from onav.shards.targets import SHARE_GRIDS, target_streams
 from onav.shards.writer import DEMONSTRATIONS_PER_SHARD, write_shard
 from onav.support.errors import OnavError, log
 from onav.support.files import locked
@@ -22,8 +22,6 @@ from onav.task.actions import Action, action_code
 from onav.task.episode_file import MAX_DEMONSTRATION_STEPS
 from onav.task.pose import Pose, gps_and_compass, tilt_change, yaw_rotation
 from onav.task.sensors import EXACT_ODOMETRY, Frames, scale_depth, was_blocked
-
-_NEED_ANNOTATIONS = frozenset({"categories", "segmentation"})
 
 
 class DemonstrationWriter:
@@ -38,10 +36,10 @@ class DemonstrationWriter:
     ) -> None:
         self._out, self._tolerance = Path(out), odometry_tolerance
         self._perception, self._protocol, drops_blocked, tasks = template_of(like)
-        for task in sorted(_NEED_ANNOTATIONS.intersection(tasks)):
+        for task in sorted(SHARE_GRIDS.keys() & tasks):
             log.warning(f"Recordings have no annotations. Train with --auxiliary.{task} 0.")
         self._inputs = self._perception.describe(self._protocol, drops_blocked)
-        self._targets = target_streams(set(tasks) - _NEED_ANNOTATIONS, self._inputs, 0)
+        self._targets = target_streams(set(tasks) - SHARE_GRIDS.keys(), self._inputs, 0)
         self._perception.to(device_of(0))
         self._waiting: list[Sample] = []
         self._written: list[WrittenShard] = []

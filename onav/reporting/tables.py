@@ -43,10 +43,8 @@ def heuristics_of(summary: Summary) -> str:
 
 def simulator_of(summary: Summary) -> str:
     card = summary.simulator
-    notes = " (no-sliding workaround)" * card.no_sliding_workaround + " (untested)" * (
-        not card.tested
-    )
-    return f"{card.name} {card.version}{notes}"
+    workaround = " (no-sliding workaround)" if card.no_sliding_workaround else ""
+    return f"{card.name} {card.version}{workaround}{'' if card.tested else ' (untested)'}"
 
 
 def _setting(summary: Summary) -> str:

@@ -78,7 +78,7 @@ def _opened(path: Path) -> Iterator[Any]:
     try:
         import lmdb
     except ImportError:
-        raise OnavError('Reading a feature store needs lmdb: pip install ".[rim]".') from None
+        raise OnavError("Reading a feature store needs lmdb: pip install lmdb.") from None
     try:
         with lmdb.open(str(path), readonly=True, lock=False) as environment:
             # LMDB maps its file, so reading past a truncated one would kill the process.

@@ -9,6 +9,8 @@ MAP_SIZE = 48
 MAP_CELL = 0.25
 GRID = (6, 8)
 """The rows and columns of a thumbnail, and of a segmentation."""
+SHARE_GRIDS = {"categories": (), "segmentation": GRID}
+"""The tasks that need annotations, and the cells in which each counts a category's pixels."""
 
 
 def view_array(inputs: Inputs) -> str:

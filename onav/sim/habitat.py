@@ -160,9 +160,8 @@ class HabitatSimulator(Simulator):
         reply = self._call(
             "move", position=pose.position, rotation=pose.rotation, action=action.name.lower()
         )
-        return Pose(tuple(reply["position"]), tuple(reply["rotation"]), pose.tilt), reply[
-            "collided"
-        ]
+        moved = Pose(tuple(reply["position"]), tuple(reply["rotation"]), pose.tilt)
+        return moved, reply["collided"]
 
     def close(self) -> None:
         self._process.close()

@@ -79,9 +79,7 @@ def _slurm_meeting_point(variables: Mapping[str, str]) -> tuple[str, int]:
     try:
         shown = subprocess.check_output(["scontrol", "show", "node", first], text=True, timeout=60)
     except (OSError, subprocess.SubprocessError):
-        return (
-            first,
-            port,
-        )  # Containers often lack scontrol, and a node's name is mostly its host's.
+        # Containers often lack scontrol, and a node's name is mostly its host's.
+        return first, port
     address = re.search(r"NodeAddr=(\S+)", shown)
     return (address[1] if address else first), port

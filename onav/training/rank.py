@@ -17,11 +17,12 @@ from onav.support.errors import OnavError, is_out_of_memory, log
 from onav.support.files import locked
 from onav.support.hardware import usable_cores
 from onav.training import checkpoints, signals
-from onav.training.bookkeeping import Bookkeeping, Records
+from onav.training.bookkeeping import Bookkeeping
 from onav.training.lightning_trainer import device_for, make_trainer
 from onav.training.module import Imitation
 from onav.training.optimization import resolve_precision
 from onav.training.placement import Placement
+from onav.training.records import Records
 from onav.training.request import Request
 from onav.training.setup import Setup
 

@@ -18,9 +18,6 @@ received: set[int] = set()
 class Interrupted(SystemExit):
     """Training stopped on a signal, after saving. The exit status is 128 plus its number."""
 
-    def __init__(self, status: int) -> None:
-        super().__init__(status)
-
 
 def _note(number: int, frame: object) -> None:
     if number == signal.SIGINT and number in received:

@@ -11,16 +11,9 @@ from tests.helpers import FLAT_DEMOS, FLAT_EPISODES, ROOT, SCENES
 PACK = ["pack", "--demos", FLAT_DEMOS, "--scenes", SCENES, "--out", "out"]
 EVAL = ["eval", "--episodes", FLAT_EPISODES, "--scenes", SCENES, "--out", "out", "--sim", "builtin"]
 TRAIN = [
-    "train",
-    "--config",
-    "tiny-gru",
-    "--data",
-    ROOT / "tests/data/version_1/dataset",
-    "--out",
-    "out",
-    "--devices",
-    1,
-]
+    "train", "--config", "tiny-gru", "--data", ROOT / "tests/data/version_1/dataset",
+    "--out", "out", "--devices", 1,
+]  # fmt: skip
 
 
 def test_help_imports_no_torch():
@@ -93,14 +86,9 @@ def test_a_missing_habitat_is_never_replaced_unasked(python_without_habitat, cli
 
 def test_the_doctor_gives_each_failure_its_cure(python_without_habitat, cli):
     status, out, _ = cli(
-        "doctor",
-        "--habitat_python",
-        python_without_habitat,
-        "--config",
-        "mp3d-rim",
-        "--encoders.rgb",
-        "null",
-    )
+        "doctor", "--habitat_python", python_without_habitat, "--config", "mp3d-rim",
+        "--encoders.rgb", "null",
+    )  # fmt: skip
     lines = {line[6:].partition(":")[0]: line for line in out.splitlines()}
     assert status == 1 and lines["DDP"].startswith("ok") and "ranks summed" in lines["DDP"]
     assert lines["test render"].startswith("FAIL") and "conda create" in lines["test render"]

@@ -45,15 +45,8 @@ def test_one_worker_several_parts_and_a_kill_give_the_same_episodes(run, houses,
     assert not (tmp_path / "killed" / "summary.json").exists()
     assert cli(*command, tmp_path / "killed", "--workers", 0)[0] == 0
     for name in ("episodes.jsonl", "summary.json"):
-        assert (
-            len(
-                {
-                    (tmp_path / out / name).read_bytes()
-                    for out in ("here", "several", "parts", "killed")
-                }
-            )
-            == 1
-        )
+        outs = ("here", "several", "parts", "killed")
+        assert len({(tmp_path / out / name).read_bytes() for out in outs}) == 1
     assert len(json_lines(tmp_path / "here" / "episodes.jsonl")) == 18
 
 
@@ -98,6 +91,16 @@ def test_a_folder_with_other_results_is_refused(evaluate, run, tmp_path):
         evaluate(protocol=tmp_path / "short.yaml")
     with pytest.raises(onav.OnavError, match=r"policy.name: 'Transformer' there, 'random' now"):
         evaluate(policy="random", sample=None)
+
+
+def test_a_folder_from_before_a_setting_existed_continues_with_its_default(evaluate, tmp_path):
+    first, job = evaluate(), tmp_path / "eval" / "job.json"
+    settings = json.loads(job.read_text())
+    del settings["heuristics"]["temperature"]
+    job.write_text(json.dumps(settings))
+    assert evaluate() == first
+    with pytest.raises(onav.OnavError, match="heuristics.temperature: 1.0 there, 0.5 now"):
+        evaluate(temperature=0.5)
 
 
 def test_changed_scenes_or_an_agents_changed_weights_are_refused_too(tmp_path):

@@ -44,24 +44,12 @@ def test_an_episode_that_always_crashes_is_listed_and_stays_in_the_denominator(
 
 def test_workers_do_not_outlive_a_killed_parent_which_holds_its_part(houses, tmp_path, cli):
     arguments = [
-        "eval",
-        "--policy",
-        SABOTEUR,
-        "--protocol",
-        "hm3d-small",
-        "--sim",
-        "builtin",
-        "--workers",
-        1,
-    ]
+        "eval", "--policy", SABOTEUR, "--protocol", "hm3d-small", "--sim", "builtin",
+        "--workers", 1,
+    ]  # fmt: skip
     arguments += [
-        "--episodes",
-        houses / "val",
-        "--scenes",
-        houses / "scenes",
-        "--out",
-        tmp_path / "out",
-    ]
+        "--episodes", houses / "val", "--scenes", houses / "scenes", "--out", tmp_path / "out",
+    ]  # fmt: skip
     arguments += ["--agent_options", f"{{goal: any, hang: true, once_by: {tmp_path / 'marker'}}}"]
     process = start(*arguments)
     wait_until((tmp_path / "marker").exists, process)

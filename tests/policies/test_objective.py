@@ -1,4 +1,4 @@
-"""Promise 5, and that every loss can be learned."""
+"""The budget bounds memory and changes no result, and every loss can be learned."""
 
 import pytest
 import torch

@@ -33,18 +33,10 @@ def random_steps(policy, lengths=LENGTHS, seed=0):
         )
         for name, s in policy.spec.streams.items()
     }
-    if policy.tokens.uses_trail:
-        streams["trail"] = torch.rand(*size, TRAIL_WIDTH)
+    walked = torch.rand(*size, TRAIL_WIDTH) if policy.tokens.uses_trail else None
     goal, index = torch.randint(3, (size[0], 1)).expand(size), torch.arange(size[1]).expand(size)
-    return Steps(
-        streams,
-        torch.randn(*size, 2),
-        torch.randn(size),
-        goal,
-        torch.randint(7, size),
-        index,
-        lengths,
-    )
+    pose = (torch.randn(*size, 2), torch.randn(size))
+    return Steps(streams, *pose, goal, torch.randint(7, size), index, lengths, trail=walked)
 
 
 class Passthrough:
@@ -70,9 +62,8 @@ def test_stepping_equals_the_whole_pass_as_episodes_come_and_go(variant):
                 playing[lane] = (waiting.pop(0), 0)
                 driver.reset(lane, policy.spec.goals[steps.goal[playing[lane][0], 0]], tick)
         tick += 1
-        active = {
-            lane: at for lane, at in playing.items() if (tick + lane) % 4
-        }  # Lanes also pause.
+        # Lanes also pause.
+        active = {lane: at for lane, at in playing.items() if (tick + lane) % 4}
         seen = {
             lane: Observation(
                 {k: x[at].numpy() for k, x in steps.streams.items()},
@@ -90,9 +81,8 @@ def test_stepping_equals_the_whole_pass_as_episodes_come_and_go(variant):
         paths = zip(
             steps.gps.numpy(), steps.compass.numpy(), previous[:, 1:].numpy() - 1, strict=True
         )
-        steps.streams["trail"] = torch.from_numpy(
-            np.stack([trail(gps, turn, short_moves(gps, did, 1.5)) for gps, turn, did in paths])
-        )
+        trails = [trail(gps, turn, short_moves(gps, did, 1.5)) for gps, turn, did in paths]
+        steps = replace(steps, trail=torch.from_numpy(np.stack(trails)))
     whole = policy(replace(steps, previous_action=previous)).logits.log_softmax(-1)
     torch.testing.assert_close(steps.pack(stepped), steps.pack(whole), atol=1e-5, rtol=0)
 
@@ -113,9 +103,8 @@ def test_the_first_step_is_remembered(kind):
     steps = random_steps(policy)
     other = steps.gps.clone()
     other[0, 0] += 30
-    assert (policy(steps).logits - policy(replace(steps, gps=other)).logits)[
-        0, 2
-    ].abs().max() > 1e-5
+    change = policy(steps).logits - policy(replace(steps, gps=other)).logits
+    assert change[0, 2].abs().max() > 1e-5
 
 
 @pytest.mark.parametrize(

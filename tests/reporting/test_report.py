@@ -126,13 +126,9 @@ def test_the_page_in_chromium(evaluations, nasty, tmp_path):
         )
     )
     flags = [
-        "--headless",
-        "--disable-gpu",
-        "--disable-quic",
-        "--no-first-run",
-        "--disable-sync",
+        "--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync",
         "--enable-logging=stderr",
-    ]
+    ]  # fmt: skip
     flags += [
         "--disable-background-networking",
         "--disable-component-update",
@@ -148,15 +144,13 @@ def test_the_page_in_chromium(evaluations, nasty, tmp_path):
         [browser, *flags, page.as_uri()], capture_output=True, text=True, timeout=200
     )
 
-    assert (
-        "CONSOLE" not in done.stderr
-    )  # Where errors, and requests that the page's policy blocks, would show.
+    # Where errors, and requests that the page's policy blocks, would show.
+    assert "CONSOLE" not in done.stderr
     events = json.loads((tmp_path / "net.json").read_text())["events"]
     assert not [e for e in events if e.get("params", {}).get("initiator") in ("null", "file://")]
     found = json.loads(html.unescape(re.search("<title>(.*)</title>", done.stdout)[1]))
     successes = sum(r["success"] for r in json_lines(nasty / "episodes.jsonl"))
-    assert [count for count, _ in found["seen"]][:4] == [12, 5, 1, 5] and 0 < found["seen"][4][
-        0
-    ] <= successes
+    *counts, successful = (count for count, _ in found["seen"])
+    assert counts == [12, 5, 1, 5] and 0 < successful <= successes
     assert found["seen"][2][1].startswith(f"</script>{NASTY}: success")
     assert found["images"] == 1 and found["curves"] > 0

@@ -144,6 +144,5 @@ def test_the_floor_plan_holds_the_start_and_not_the_goal_object(simulator):
     navigable, (left, top) = simulator.floor_plan(episode.start.position[1])
     (x, _, z), (bed_x, _, bed_z) = episode.start.position, episode.goal.positions[0]
     assert navigable[int((z - top) * 10), int((x - left) * 10)]
-    assert not navigable[int((bed_z - top) * 10), int((bed_x - left) * 10)] or not is_builtin(
-        simulator
-    )
+    if is_builtin(simulator):  # Habitat's plan also takes in the navmesh on top of the bed.
+        assert not navigable[int((bed_z - top) * 10), int((bed_x - left) * 10)]

@@ -40,18 +40,9 @@ def require_exact_stepping(folder):
 def test_the_demos_pack_train_on_two_ranks_and_are_evaluated(by_pose, tmp_path):
     assert onav.inspect(by_pose)["episodes"] == 8
     run_command(
-        "train",
-        "--config",
-        "tiny-transformer",
-        "--data",
-        by_pose,
-        "--out",
-        tmp_path / "run",
-        "--devices",
-        2,
-        "--steps",
-        20,
-    )
+        "train", "--config", "tiny-transformer", "--data", by_pose, "--out", tmp_path / "run",
+        "--devices", 2, "--steps", 20,
+    )  # fmt: skip
     summary = onav.evaluate(
         tmp_path / "run",
         HABITAT / "episodes",
@@ -92,14 +83,8 @@ def test_a_wrong_sliding_setting_shows_as_drift(tmp_path, caplog):
 
 def test_a_killed_habitat_is_restarted_and_changes_nothing(houses, tmp_path):
     common = [
-        "eval",
-        "--policy",
-        "frontier",
-        "--episodes",
-        houses / "val",
-        "--scenes",
-        houses / "scenes",
-    ]
+        "eval", "--policy", "frontier", "--episodes", houses / "val", "--scenes", houses / "scenes",
+    ]  # fmt: skip
     run_command(*common, "--out", tmp_path / "calm", "--workers", 2)
     process = start(*common, "--out", tmp_path / "killed", "--workers", 1)
     wait_until(lambda: list(tmp_path.glob("killed/.work/*.json")), process)

@@ -50,9 +50,8 @@ PartitionName=only Nodes=n1,n2 Default=YES
 def private_cluster():
     """Yields a function that runs a Slurm command against this cluster, and no other."""
     with ExitStack() as stack:
-        root = Path(
-            stack.enter_context(tempfile.TemporaryDirectory())
-        )  # Socket paths must be short.
+        # Socket paths must be short.
+        root = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         root.chmod(0o755)
         with ExitStack() as held:
             ports = [

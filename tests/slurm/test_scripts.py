@@ -50,15 +50,8 @@ def test_pack_train_and_eval_as_a_chain_with_a_requeue(slurm, submit, houses, de
     shards, run, scenes = tmp_path / "shards", tmp_path / "run", houses / "scenes"
     simulate = ["--scenes", scenes, "--sim", "builtin", "--workers", 0, "--limit", 12]
     training = [
-        "--config",
-        "tiny-transformer",
-        "--data",
-        shards,
-        "--steps",
-        STEPS,
-        "--batch_size",
-        2,
-    ]
+        "--config", "tiny-transformer", "--data", shards, "--steps", STEPS, "--batch_size", 2,
+    ]  # fmt: skip
     pack = submit("pack", ["--array=0-1"], "--demos", demos, "--out", shards, *simulate)
     train = submit(
         "train_multi_node",
@@ -119,17 +112,9 @@ def test_a_command_that_contradicts_the_allocation_fails_at_once(slurm, submit, 
 
 def test_a_cancelled_job_saves_and_is_not_requeued(slurm, submit, packed, tmp_path):
     job = submit(
-        "train_one_gpu",
-        [],
-        "--config",
-        "tiny-gru",
-        "--data",
-        packed,
-        "--out",
-        tmp_path / "run",
-        "--steps",
-        10**6,
-    )
+        "train_one_gpu", [], "--config", "tiny-gru", "--data", packed, "--out", tmp_path / "run",
+        "--steps", 10**6,
+    )  # fmt: skip
     wait_for(slurm, job, "RUNNING", tmp_path)
     wait_until(lambda: steps_logged(tmp_path / "run"))
     slurm("scancel", job)

@@ -33,13 +33,8 @@ def test_each_gpu_path_gives_the_cpus_losses(recipe, train, tmp_path, monkeypatc
     assert train(recipe, "auto", precision="auto") == pytest.approx(plain, abs=0.1)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     options = [
-        "--config",
-        tmp_path / "plain" / "config.yaml",
-        "--data",
-        tmp_path / "data",
-        "--steps",
-        4,
-    ]
+        "--config", tmp_path / "plain" / "config.yaml", "--data", tmp_path / "data", "--steps", 4,
+    ]  # fmt: skip
     run_command("train", *options, "--out", tmp_path / "cpu")
     assert losses(tmp_path / "cpu") == pytest.approx(plain, abs=1e-3)
 

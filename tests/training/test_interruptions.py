@@ -21,16 +21,9 @@ from tests.helpers import ROOT, features, json_lines, same_weights, start, steps
 def arguments(tmp_path):
     data = features(tmp_path / "data", [5, 9, 3, 12, 7])
     return [
-        "train",
-        "--config",
-        "tiny-gru",
-        "--data",
-        data,
-        "--out",
-        tmp_path / "run",
-        "--batch_size",
-        2,
-    ]
+        "train", "--config", "tiny-gru", "--data", data, "--out", tmp_path / "run",
+        "--batch_size", 2,
+    ]  # fmt: skip
 
 
 def ranks_of(process):
@@ -79,12 +72,8 @@ def test_under_torchrun_one_ranks_non_finite_loss_stops_both(tmp_path):
     samples[1].arrays["gps"][0] = np.nan  # The shorter one goes to rank 1.
     data = write_dataset(tmp_path / "data", iter(samples))
     torchrun = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        "--rdzv-backend=c10d",
-    ]
+        sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d",
+    ]  # fmt: skip
     torchrun += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     options = ["--config", "tiny-gru", "--data", data, "--out", tmp_path / "run"]
     done = subprocess.run(

@@ -1,4 +1,4 @@
-"""Promises 1 to 3 with real processes over gloo."""
+"""Aligned batches, equal updates and exact resumes, with real processes over gloo."""
 
 import json
 import shutil
@@ -87,9 +87,8 @@ def runs(once, packed):
 def first_gradients(run):
     """After one step, Adam's first moment is a fixed multiple of the gradient."""
     _, content = read_checkpoint(run / "checkpoints" / "step-00000001.ckpt")
-    return [state["exp_avg"] / 0.1 for _, state in sorted(content["optimizer"].items())], content[
-        "model"
-    ]
+    gradients = [state["exp_avg"] / 0.1 for _, state in sorted(content["optimizer"].items())]
+    return gradients, content["model"]
 
 
 def assert_same_training(one, many):

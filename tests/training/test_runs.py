@@ -52,9 +52,8 @@ def test_the_run_folder(train):
     assert torch.load(run / "checkpoints" / "step-00000006.ckpt", weights_only=True)["step"] == 6
     assert same_weights(run, run / "checkpoints" / "step-00000006.ckpt")
     lines = json_lines(run / "metrics.jsonl")
-    assert [line["step"] for line in lines] == [1, 2, 3, 4, 5, 6] and min(
-        x["seconds"] for x in lines
-    ) > 0
+    assert [line["step"] for line in lines] == [1, 2, 3, 4, 5, 6]
+    assert min(line["seconds"] for line in lines) > 0
     assert lines[0]["demo_steps"] + lines[1]["demo_steps"] + lines[0]["validation"]["steps"] == sum(
         LENGTHS
     )
@@ -109,14 +108,8 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(damage, train, caplog
     newest.write_bytes(content[:start] if damage == "cut" else content)
     assert same_weights(train(), train("straight"))
     assert "step-00000004.ckpt is damaged" in caplog.text
-    assert [line["step"] for line in json_lines(newest.parents[1] / "metrics.jsonl")] == [
-        1,
-        2,
-        3,
-        4,
-        5,
-        6,
-    ]
+    logged = json_lines(newest.parents[1] / "metrics.jsonl")
+    assert [line["step"] for line in logged] == [1, 2, 3, 4, 5, 6]
 
 
 def test_a_run_is_never_silently_started_again(train, tmp_path):
@@ -260,9 +253,8 @@ def test_bf16_trains_close_to_float32_and_auto_follows_the_hardware(kind, train,
             )
         )
     assert [load_policy(run).card.training.precision for run in runs] == ["float32", "bf16"]
-    assert losses(runs[1]) == pytest.approx(losses(runs[0]), abs=0.1) and losses(runs[1]) != losses(
-        runs[0]
-    )
+    assert losses(runs[1]) == pytest.approx(losses(runs[0]), abs=0.1)
+    assert losses(runs[1]) != losses(runs[0])
 
 
 def test_fine_tuning_matches_goals_by_name_and_adds_new_ones(train, tmp_path):

@@ -168,10 +168,8 @@ def _shade(
                     is_flat &= (
                         colours[i, 0, channel] == colours[i, 1, channel] == colours[i, 2, channel]
                     )
-            depth[row, column], semantic[row, column] = (
-                np.float32(1) / nearness[row, column],
-                instance,
-            )
+            depth[row, column] = np.float32(1) / nearness[row, column]
+            semantic[row, column] = instance
             rgb[row, column, 0], rgb[row, column, 1], rgb[row, column, 2] = red, green, blue
             if is_flat:
                 continue

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import platform
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -36,11 +35,7 @@ class World:
         centre = pathfinder.snap_point(mn.Vector3())
         pinned = no_sliding.pins_agent_to_walls(pathfinder.try_step_no_sliding, centre)
         self._needs_workaround = pinned and not self._protocol["sliding"]
-        return {
-            "version": habitat_sim.__version__,
-            "python": platform.python_version(),
-            "no_sliding_workaround": self._needs_workaround,
-        }
+        return {"version": habitat_sim.__version__, "no_sliding_workaround": self._needs_workaround}
 
     def load(self, mesh: str, dataset_config: str | None) -> dict[str, Any]:
         self._paths.clear()

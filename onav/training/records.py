@@ -1,0 +1,93 @@
+"""What a run writes: its config, metrics, checkpoints and policies."""
+
+import time
+import uuid
+from contextlib import ExitStack
+from typing import Any
+
+import msgspec
+import yaml
+
+from onav.policies.card import PolicyCard
+from onav.policies.folder import SavedPolicy
+from onav.shards.inputs import copy_encoder_weights
+from onav.support.files import remove_unfinished, write_bytes
+from onav.support.progress import Progress
+from onav.support.tracking import Tracker
+from onav.training import checkpoints
+from onav.training.metrics_file import MetricsFile
+from onav.training.setup import Setup
+
+
+class Records:
+    """Only rank 0 has one of these."""
+
+    def __init__(
+        self, setup: Setup, start: checkpoints.Checkpoint | None, precision: str, stack: ExitStack
+    ) -> None:
+        self._setup, self._run, self._precision = setup, setup.request.out, precision
+        self._best_loss = start.best_loss if start else None
+        self._last_saved = time.monotonic()
+        recipe, step = setup.recipe, start.step if start else 0
+        remove_unfinished(self._run)
+        copy_encoder_weights(setup.corpus.inputs, setup.corpus.datasets[0].folder, self._run)
+        config = msgspec.json.decode(msgspec.json.encode(recipe))
+        notes = "".join(
+            f"# Data: {d.folder} ({d.manifest.fingerprint})\n" for d in setup.corpus.datasets
+        )
+        notes += f"# Precision in use: {precision}\n"
+        write_bytes(
+            self._run / "config.yaml", (notes + yaml.safe_dump(config, sort_keys=False)).encode()
+        )
+        self._metrics = MetricsFile(self._run / "metrics.jsonl", step)
+        self._wandb, self._tracker = self._wandb_address(), None
+        if self._wandb:
+            self._tracker = Tracker(self._wandb, self._run, recipe.wandb.timeout, config)
+            stack.callback(self._tracker.finish)
+        self._progress = stack.enter_context(Progress("train", setup.last_step, step))
+
+    def _wandb_address(self) -> dict[str, str | None] | None:
+        settings, path = self._setup.recipe.wandb, self._run / "wandb_id"
+        if settings.mode == "disabled":
+            return None
+        if not path.exists():
+            write_bytes(path, uuid.uuid4().hex[:12].encode())
+        names = {"id": path.read_text().strip(), "name": self._run.resolve().name}
+        return {
+            **names,
+            "project": settings.project,
+            "entity": settings.entity,
+            "mode": settings.mode,
+        }
+
+    def _card(self, step: int) -> PolicyCard:
+        card, change = self._setup.card, msgspec.structs.replace
+        training = change(card.training, step=step, precision=self._precision, wandb=self._wandb)
+        return change(card, training=training)
+
+    def export(self, step: int, name: str) -> None:
+        weights = self._setup.objective.policy.state_dict()
+        SavedPolicy(self._card(step), weights, self._run).save(self._run / name)
+
+    def note(self, metrics: dict[str, Any], optimizer: Any, is_last: bool) -> None:
+        step, settings = metrics["step"], self._setup.recipe.checkpoints
+        self._metrics.append(metrics)
+        if self._tracker:
+            self._tracker.log(metrics)
+        loss = metrics.get("validation", {}).get("action_loss")
+        if loss is not None and (self._best_loss is None or loss < self._best_loss):
+            self._best_loss = loss
+            self.export(step, "best")
+        if settings.snapshot_every_steps and step % settings.snapshot_every_steps == 0:
+            self.export(step, f"snapshots/step-{step:08d}")
+        overdue = time.monotonic() - self._last_saved >= 60 * settings.every_minutes
+        if is_last or overdue or step % settings.every_steps == 0:
+            self._metrics.sync()
+            model, moments = self._setup.objective.state_dict(), optimizer.state_dict()["state"]
+            state = checkpoints.Checkpoint(self._card(step), step, model, moments, self._best_loss)
+            checkpoints.save(self._run, state, settings.keep)
+            self._last_saved = time.monotonic()
+        if step == self._setup.last_step:  # An interrupted run must not look finished.
+            self.export(step, "policy")
+        rate = metrics["steps_per_second"]
+        self._progress.advance(note=f"loss {metrics['loss']:.4f}, {rate:,.0f} steps/s")
