@@ -13,12 +13,13 @@ SPLITS = {
     "small": {"min_rooms": 4, "max_rooms": 6, "train": 360, "val": 30, "test": 50},
     "large": {"min_rooms": 9, "max_rooms": 12, "train": 140, "val": 20, "test": 50},
 }
+EPISODES_PER_HOUSE = 10
 TEST_FINGERPRINTS = {"small": "4bf89c71ef9a1a55", "large": "14d71ce0da65ea25"}
 
 
 def make_benchmark(out: Path) -> None:
     for split, options in SPLITS.items():
-        onav.make_houses(out / split, **options, episodes_per_house=10, seed=0)
+        onav.make_houses(out / split, **options, episodes_per_house=EPISODES_PER_HOUSE, seed=0)
         found = read_split(out / split / "test").fingerprint
         if found != TEST_FINGERPRINTS[split]:
             print(

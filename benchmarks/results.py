@@ -8,13 +8,12 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 import onav
-from benchmarks.houses import SPLITS, make_benchmark
+from benchmarks.houses import EPISODES_PER_HOUSE, SPLITS, make_benchmark
 from benchmarks.measure import hardware
 from onav.demo import ACTING
 from onav.sim.habitat import find_interpreter
@@ -32,10 +31,11 @@ class Row(NamedTuple):
     demonstrator: str = "frontier"
 
 
-_MASKED = {"": {**ACTING, "mask_blocked": True}}
+_ACTING = {**ACTING, "lanes": EPISODES_PER_HOUSE}
+_MASKED = {"": {**_ACTING, "mask_blocked": True}}
 ROWS = {
-    "best": Row("houses-gru", {"": ACTING}),
-    "transformer": Row(_RECIPES / "transformer.yaml", {**_MASKED, "-unmasked": ACTING}),
+    "best": Row("houses-gru", {"": _ACTING}),
+    "transformer": Row(_RECIPES / "transformer.yaml", {**_MASKED, "-unmasked": _ACTING}),
     "rim": Row(_RECIPES / "rim.yaml", _MASKED),
     "rim-aux": Row(_RECIPES / "rim-aux.yaml", _MASKED),
     "gru": Row(_RECIPES / "gru.yaml", _MASKED),
@@ -62,15 +62,9 @@ def _on_one_core(*arguments: object) -> None:
     subprocess.run(command, check=True, env=variables, stdout=subprocess.DEVNULL)
 
 
-def _score(
-    out: Path,
-    policy: str | Path,
-    name: str,
-    options: dict[str, object],
-    splits: Iterable[str] = SPLITS,
-) -> None:
+def _score(out: Path, policy: str | Path, name: str, options: dict[str, object]) -> None:
     flags = [f"--{option}={value}" for option, value in {"sim": "builtin", **options}.items()]
-    for split in splits:
+    for split in SPLITS:
         houses = out / "houses" / split
         where = ["--episodes", houses / "test", "--scenes", houses / "scenes"]
         where += ["--out", out / split / name]
@@ -88,7 +82,7 @@ def _make_row(out: Path, name: str, habitat: bool) -> None:
     for suffix, options in row.evaluations.items():
         _score(out, run, name + suffix, options)
     if habitat and name == "best":
-        _score(out, run, "best-in-habitat", {**ACTING, "sim": "habitat"}, ["small"])
+        _score(out, run, "best-in-habitat", {**_ACTING, "sim": "habitat"})
 
 
 def _summarise(out: Path) -> None:

@@ -5,17 +5,18 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
 
+from onav.policies.objective import Objective
 from onav.recipe import Recipe
 from onav.support.errors import OnavError
 from onav.training.muon import MuonAdamW, hidden_matrices
 
 
-def make_optimizer(model: nn.Module, recipe: Recipe, device: torch.device) -> torch.optim.AdamW:
+def make_optimizer(model: Objective, recipe: Recipe, device: torch.device) -> torch.optim.AdamW:
     """Biases and the gains of norms, which are all one-dimensional, get no weight decay."""
     settings = recipe.optimizer
-    for_muon = hidden_matrices(model) if settings.muon else []
+    # Not the auxiliary heads: orthogonalising the map's would take longer than the rest of a step.
+    for_muon = hidden_matrices(model.policy) if settings.muon else []
     others = [p for p in model.parameters() if all(p is not matrix for matrix in for_muon)]
     groups: list[dict[str, Any]] = [
         {"params": [p for p in others if p.ndim > 1]},

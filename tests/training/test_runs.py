@@ -9,7 +9,9 @@ import torch
 
 import onav
 from benchmarks.synthetic import random_samples, write_dataset
+from onav.policies.auxiliary import MapTask
 from onav.policies.folder import load_policy
+from onav.policies.objective import Objective
 from onav.recipe import load_recipe
 from onav.training import optimization
 from tests.helpers import GOALS, features, json_lines, losses, same_weights
@@ -92,6 +94,13 @@ def test_muon_resumes_exactly_and_takes_orthogonal_steps(train):
     )
     sizes = torch.linalg.svdvals(after["blocks.0.expand.weight"] - before["blocks.0.expand.weight"])
     assert sizes[20] > 0.5 * sizes[0]
+
+
+def test_muon_leaves_the_auxiliary_heads_to_adam():
+    policy, recipe = make_policy("rim"), load_recipe("tiny-rim", {"optimizer.muon": True})
+    objective = Objective(policy, 9, {"map": (MapTask(policy), 1)})
+    *_, group = optimization.make_optimizer(objective, recipe, torch.device("cpu")).param_groups
+    assert group["muon"] and group["params"] and set(group["params"]) <= set(policy.parameters())
 
 
 def test_checkpoints_are_also_written_by_time(train):
@@ -214,7 +223,7 @@ def test_accumulating_micro_batches_still_steps(train):
 def test_norms_and_biases_get_no_weight_decay():
     policy = make_policy("rim")
     groups = optimization.make_optimizer(
-        policy, load_recipe("tiny-rim"), torch.device("cpu")
+        Objective(policy, 9), load_recipe("tiny-rim"), torch.device("cpu")
     ).param_groups
     decay = {id(p): group["weight_decay"] for group in groups for p in group["params"]}
     for module in policy.modules():
