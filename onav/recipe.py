@@ -114,9 +114,10 @@ class Recipe(Settings, frozen=True, kw_only=True):
     wandb: Wandb = Wandb()
 
 
+FIXED_BY_PACKING = ("protocol", "encoders", "packing")
+"""Training takes these from the dataset."""
 _FREE_TO_CHANGE = (
-    # Training takes these from the dataset.
-    *("protocol", "encoders", "packing"),
+    *FIXED_BY_PACKING,
     # The vectors themselves are compared, wherever their file is.
     "goal_vectors",
     *("step_budget", "loader_workers", "compile", "gpu_fused_adamw", "checkpoints", "wandb"),

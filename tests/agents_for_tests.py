@@ -18,6 +18,11 @@ class Playback:
         return next(self._left)
 
 
+class Aimless(Playback):
+    def reset(self):
+        pass
+
+
 class Saboteur:
     """Wanders at random. Asked for `goal`, it kills or hangs its process: always, or just once."""
 

@@ -7,6 +7,7 @@ import pytest
 from onav.cli.main import main
 from onav.cli.parser import Parser
 from onav.recipe import Recipe, load_recipe
+from onav.task.protocol import load_protocol
 from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -39,11 +40,12 @@ def test_the_readmes_steps_run(cli, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", ["your-own.md", "formats.md", "packing.md"])
-def test_the_examples_run(page, packed, houses, cli, tmp_path, monkeypatch):
+def test_the_examples_run(page, packed, houses, demos, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "shards").symlink_to(packed)
     (tmp_path / "houses").symlink_to(houses)
+    (tmp_path / "demos").symlink_to(demos)
     assert blocks(page)
     for language, text in blocks(page):
         if language == "sh":
@@ -95,6 +97,8 @@ def test_the_example_recipe_loads_and_every_setting_is_described(tmp_path):
     (tmp_path / "r.yaml").write_text(blocks("recipes.md")[0][1])
     recipe = load_recipe(tmp_path / "r.yaml")
     assert (recipe.policy["grid"], recipe.policy["width"], recipe.window) == (5, 512, None)
+    (tmp_path / "p.yaml").write_text(blocks("recipes.md")[1][1])
+    assert load_protocol(tmp_path / "p.yaml") == load_protocol("hm3d-small")
     text = "".join((ROOT / "docs" / page).read_text() for page in ("recipes.md", "packing.md"))
     for field in msgspec.structs.fields(Recipe):
         for name in (field.name, *getattr(field.type, "__struct_fields__", ())):

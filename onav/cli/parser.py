@@ -31,6 +31,15 @@ def _underscored(argument: str) -> str:
     return f"--{name[2:].replace('-', '_')}{equals}{value}" if name.startswith("--") else argument
 
 
+def _nested_settings(recipe: Any) -> dict[str, str]:
+    """Such as --schedule.epochs, by --epochs."""
+    return {
+        f"--{name}": f"--{group}.{name}"
+        for group, kind in recipe.__annotations__.items()
+        for name in getattr(kind, "__struct_fields__", ())
+    }
+
+
 class Parser(argparse.ArgumentParser):
     def __init__(self, name: str, summary: str, arguments: Sequence[str]) -> None:
         super().__init__(
@@ -92,7 +101,10 @@ class Parser(argparse.ArgumentParser):
 
             fields = [f"--{field}" for field in Recipe.__struct_fields__ if takes_settings]
             if name.partition(".")[0] not in fields:
-                hint = did_you_mean(name, {*fields, *known} - {"-h"})
+                nested = _nested_settings(Recipe) if takes_settings else {}
+                choices = {*fields, *known} - {"-h", "--help"}
+                meant = nested.get(name)
+                hint = f"Did you mean {meant}?" if meant else did_you_mean(name, choices)
                 raise OnavError(f"`{self.prog}` has no option {name}. {hint}")
             if not equals and (not waiting or waiting[0].startswith("--")):
                 self.error(f"the setting {name} needs a value")

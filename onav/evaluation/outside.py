@@ -27,6 +27,17 @@ def looks_like_class_path(name: str) -> bool:
     return re.fullmatch(r"([A-Za-z_]\w*\.)+[A-Z]\w*", name) is not None and not Path(name).exists()
 
 
+def _takes(cls: type, method: str, *arguments: object, **options: object) -> bool:
+    found = getattr(cls, method, None)
+    if not inspect.isfunction(inspect.getattr_static(cls, method, None)):
+        return callable(found)
+    try:
+        inspect.signature(getattr(cls, method)).bind(None, *arguments, **options)
+    except TypeError:
+        return False
+    return True
+
+
 class Outside(Contender, Actor):
     """Any class with `reset(goal=NAME)` and `act(observations)`."""
 
@@ -40,7 +51,7 @@ class Outside(Contender, Actor):
         goal_table: dict[str, int],
     ) -> None:
         cls = import_class(class_path, object)
-        if not all(callable(getattr(cls, method, None)) for method in ("reset", "act")):
+        if not (_takes(cls, "reset", goal="") and _takes(cls, "act", {})):
             raise OnavError(f"{class_path} needs the methods reset(goal) and act(observations).")
         if protocol is None:
             raise OnavError(

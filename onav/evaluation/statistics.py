@@ -13,6 +13,8 @@ from scipy.special import stdtrit
 
 from onav.evaluation.results import Estimate
 
+_NO_SPREAD = 1e-12
+
 
 def _error_and_t(values: np.ndarray, scenes: Sequence[str]) -> tuple[float, float]:
     _, group = np.unique(scenes, return_inverse=True)
@@ -33,6 +35,8 @@ def mean_of(
     if len(array) < 2:
         return Estimate(mean)
     error, t = _error_and_t(array, scenes)
+    if error < _NO_SPREAD:  # An interval of no width would claim certainty.
+        return Estimate(mean)
     return Estimate(mean, max(bounds[0], mean - t * error), min(bounds[1], mean + t * error))
 
 
@@ -43,7 +47,9 @@ def proportion_of(values: Sequence[float], scenes: Sequence[str]) -> Estimate:
     if len(array) < 2:
         return Estimate(share)
     error, t = _error_and_t(array, scenes)
-    effective = min(len(array), share * (1 - share) / error**2) if error > 1e-12 else len(array)
+    effective = (
+        min(len(array), share * (1 - share) / error**2) if error > _NO_SPREAD else len(array)
+    )
     spread = t * t / effective
     centre = (share + spread / 2) / (1 + spread)
     half = math.sqrt(spread * share * (1 - share) + spread**2 / 4) / (1 + spread)

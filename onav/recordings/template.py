@@ -6,6 +6,7 @@ from typing import NamedTuple
 from onav.encoders.perception import Perception
 from onav.policies.folder import load_policy
 from onav.recipe import load_recipe
+from onav.support.errors import OnavError
 from onav.task.protocol import Protocol, load_protocol
 
 
@@ -21,6 +22,10 @@ def template_of(like: str | Path) -> Template:
     if path.is_dir() or path.suffix == ".ckpt":
         saved = load_policy(path)
         inputs = saved.card.inputs
+        if inputs.streams.keys() != inputs.encoders.keys():
+            raise OnavError(
+                f"{like} lacks its encoders, so --like needs another policy or a recipe."
+            )
         perception = Perception.stored(inputs, saved.folder)
         return Template(perception, inputs.protocol, inputs.blocked_steps_removed)
     recipe = load_recipe(like)

@@ -24,7 +24,7 @@ from onav.support.json_files import check_versioned, read_json, read_json_lines
 from onav.task.actions import Action
 
 _NPY_HEADER_BYTES = 1024
-_CURE = "Copy the dataset again, or pack it again."
+_CURE = "Copy the dataset again, or pack it again into another folder."
 
 
 class Dataset:
@@ -32,11 +32,7 @@ class Dataset:
         self.folder = folder
         path = folder / MANIFEST_FILE
         if not path.is_file():
-            raise OnavError(
-                f"{folder} is not completely packed. Run its command again, with all its parts."
-                if (folder / "job.json").exists()
-                else f"There is no packed dataset at {folder}. Make one with `onav pack`."
-            )
+            raise OnavError(_why_no_dataset(folder))
         content = read_json(path, dict)
         self.manifest = check_versioned(content, Manifest, FORMAT, VERSION, path)
         self.shard_paths = {name: inside(folder, name, path) for name in self.manifest.shards}
@@ -83,6 +79,14 @@ class Dataset:
         for name in ("actions", "labels"):
             if arrays[name].min() < 0 or arrays[name].max() >= len(Action):
                 raise ValueError(f"{name} holds an unknown action")
+
+
+def _why_no_dataset(folder: Path) -> str:
+    if (folder / "job.json").is_file() and "inputs" in read_json(folder / "job.json", dict):
+        return f"{folder} is not completely packed. Run its command again, with all its parts."
+    if (folder.absolute().parent / MANIFEST_FILE).is_file():
+        return f"There is no packed dataset at {folder}. Name the folder that holds it."
+    return f"There is no packed dataset at {folder}. Make one with `onav pack`."
 
 
 def _decode(data: bytes) -> dict[str, np.ndarray]:

@@ -10,8 +10,15 @@ import numpy as np
 
 from onav.shards.dataset import Dataset
 from onav.shards.manifest import MANIFEST_FILE, Entry
+from onav.support.errors import OnavError
 from onav.task.actions import Action
 from onav.task.split import read_split
+
+_OTHER_FOLDERS = {
+    "metrics.jsonl": "a run",
+    "model.safetensors": "a policy",
+    "episodes.jsonl": "an evaluation",
+}
 
 
 def inflection_weight(entries: Sequence[Entry]) -> float:
@@ -22,6 +29,9 @@ def inflection_weight(entries: Sequence[Entry]) -> float:
 def inspect(path: str | Path) -> dict[str, Any]:
     """Counts, lengths and shares of a packed dataset, from its index alone, or of a split."""
     path = Path(path)
+    for name, kind in _OTHER_FOLDERS.items():
+        if (path / name).is_file():
+            raise OnavError(f"{path} is {kind}. Name a packed dataset, episodes or demonstrations.")
     is_dataset = (path / MANIFEST_FILE).exists() or (path / "shards").is_dir()
     return _of_dataset(Dataset(path)) if is_dataset else _of_split(path)
 

@@ -26,7 +26,7 @@ def _size_problem(path: Path, card: ShardCard) -> str | None:
 def _refuse(dataset: Dataset, problems: list[str | None]) -> None:
     if any(problems):
         raise OnavError(
-            f"{dataset.folder} is damaged. Copy these files again, or pack again:"
+            f"{dataset.folder} is damaged. Copy these files again, or pack into another folder:"
             + "".join(f"\n  {problem}" for problem in problems if problem)
         )
 

@@ -21,6 +21,8 @@ Component = dict[str, Any]
 
 def import_class(class_path: str, base: type[T]) -> type[T]:
     module_name, _, class_name = class_path.rpartition(".")
+    if not module_name:
+        raise OnavError(f"Give the class {class_path} with its module, as package.module.Class.")
     if os.getcwd() not in sys.path:
         # A console script, unlike `python`, does not look in the working folder.
         sys.path.append(os.getcwd())

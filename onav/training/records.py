@@ -11,12 +11,18 @@ import yaml
 from onav.policies.card import PolicyCard
 from onav.policies.folder import SavedPolicy
 from onav.shards.inputs import copy_encoder_weights
+from onav.support.errors import log
 from onav.support.files import remove_unfinished, write_bytes
 from onav.support.progress import Progress
 from onav.support.tracking import Tracker
 from onav.training import checkpoints
 from onav.training.metrics_file import MetricsFile
 from onav.training.setup import Setup
+
+
+def _as_yaml(value: Any) -> bytes:
+    plain = msgspec.json.decode(msgspec.json.encode(value))
+    return yaml.safe_dump(plain, sort_keys=False).encode()
 
 
 class Records:
@@ -31,20 +37,29 @@ class Records:
         recipe, step = setup.recipe, start.step if start else 0
         remove_unfinished(self._run)
         copy_encoder_weights(setup.corpus.inputs, setup.corpus.datasets[0].folder, self._run)
-        config = msgspec.json.decode(msgspec.json.encode(recipe))
-        notes = "".join(
-            f"# Data: {d.folder} ({d.manifest.fingerprint})\n" for d in setup.corpus.datasets
-        )
-        notes += f"# Precision in use: {precision}\n"
-        write_bytes(
-            self._run / "config.yaml", (notes + yaml.safe_dump(config, sort_keys=False)).encode()
-        )
+        config = self._write_config()
         self._metrics = MetricsFile(self._run / "metrics.jsonl", step)
         self._wandb, self._tracker = self._wandb_address(), None
         if self._wandb:
             self._tracker = Tracker(self._wandb, self._run, recipe.wandb.timeout, config)
             stack.callback(self._tracker.finish)
         self._progress = stack.enter_context(Progress("train", setup.last_step, step))
+
+    def _write_config(self) -> dict[str, Any]:
+        """The recipe, with what packing fixed as the data has it."""
+        corpus = self._setup.corpus
+        as_packed = {
+            "protocol": "protocol.yaml",
+            "encoders": {name: card.options for name, card in corpus.inputs.encoders.items()},
+            "packing": corpus.datasets[0].manifest.made_by.get("rules")
+            or {"blocked_steps": "drop" if corpus.inputs.blocked_steps_removed else "keep"},
+        }
+        config: dict[str, Any] = msgspec.to_builtins(self._setup.recipe) | as_packed
+        notes = "".join(f"# Data: {d.folder} ({d.manifest.fingerprint})\n" for d in corpus.datasets)
+        notes += f"# Precision in use: {self._precision}\n"
+        write_bytes(self._run / "protocol.yaml", _as_yaml(corpus.inputs.protocol))
+        write_bytes(self._run / "config.yaml", notes.encode() + _as_yaml(config))
+        return config
 
     def _wandb_address(self) -> dict[str, str | None] | None:
         settings, path = self._setup.recipe.wandb, self._run / "wandb_id"
@@ -74,7 +89,11 @@ class Records:
         self._metrics.append(metrics)
         if self._tracker:
             self._tracker.log(metrics)
-        loss = metrics.get("validation", {}).get("action_loss")
+        scores = metrics.get("validation", {})
+        if (loss := scores.get("action_loss")) is not None:
+            log.info(
+                f"Validation at step {step}: loss {loss:.4f}, accuracy {scores['accuracy']:.3f}"
+            )
         if loss is not None and (self._best_loss is None or loss < self._best_loss):
             self._best_loss = loss
             self.export(step, "best")
@@ -90,4 +109,4 @@ class Records:
         if step == self._setup.last_step:  # An interrupted run must not look finished.
             self.export(step, "policy")
         rate = metrics["steps_per_second"]
-        self._progress.advance(note=f"loss {metrics['loss']:.4f}, {rate:,.0f} steps/s")
+        self._progress.advance(note=f"loss {metrics['loss']:.4f}, {rate:,.0f} demo steps/s")

@@ -12,11 +12,10 @@ import torch
 from onav.batching.corpus import Corpus, Stored, hold_out
 from onav.batching.examples import Examples
 from onav.batching.loader import Loader
-from onav.encoders.foreign_weights import load_weights
 from onav.policies.auxiliary import CategoriesTask, MapTask, SegmentationTask, Task, ViewTask
 from onav.policies.card import PolicyCard, Training
 from onav.policies.folder import load_policy
-from onav.policies.goals import GOAL_VECTORS, read_goal_vectors, with_goals
+from onav.policies.goals import GOAL_VECTORS, read_goal_vectors
 from onav.policies.interface import Policy
 from onav.policies.objective import Objective
 from onav.recipe import Augmentation, what_is_learned
@@ -26,6 +25,7 @@ from onav.shards.targets import array_of
 from onav.support.components import with_defaults
 from onav.support.errors import OnavError
 from onav.support.fingerprints import fingerprint
+from onav.training.fine_tuning import start_from
 from onav.training.request import Request
 
 
@@ -45,7 +45,8 @@ class Setup:
             raise OnavError(
                 f"--steps {self.last_step} is past the schedule's end at step "
                 f"{self.schedule_steps}, where the learning rate reaches 0. --steps only says "
-                "where to stop: lengthen the schedule with --schedule.steps or --schedule.epochs."
+                "where to stop. For a longer schedule, start a new run with --schedule.steps or "
+                "--schedule.epochs, and with --init to keep an earlier one's weights."
             )
         self._streams = corpus.datasets[0].manifest.arrays
         self.card, policy = self._start_policy()
@@ -53,6 +54,10 @@ class Setup:
         self.objective = Objective(policy, recipe.step_budget, tasks)
         self.window = window_for(policy, recipe.window, corpus.demonstrations, recipe.step_budget)
         streams = policy.tokens.stream_names
+        for sensor in (s for s, encoder in recipe.encoders.items() if not encoder and s in streams):
+            raise OnavError(
+                f"The recipe's encoders.{sensor} is null. Take it out of policy.inputs."
+            )
         flipped = [*streams, *(["rgb"] if "view" in tasks else [])]
         if recipe.augmentation.mirror and not all(self._streams[s].is_frames for s in flipped):
             raise OnavError("Frozen features cannot be mirrored. Set augmentation.mirror to false.")
@@ -104,8 +109,7 @@ class Setup:
         policy = card.new_policy()
         if initial:
             require_same_inputs(initial.card.inputs, corpus.inputs, (request.init, request.data[0]))
-            complaint = f"The recipe's policy is not built like the one in {request.init}"
-            load_weights(policy, with_goals(initial.weights, inherited, goals), complaint)
+            start_from(initial, policy, card)
         if vectors is not None:
             policy.load_state_dict({GOAL_VECTORS: vectors}, strict=False)
         return card, policy
@@ -115,8 +119,8 @@ class Setup:
         for dataset in self.corpus.datasets:
             if array.startswith("target_") and array not in dataset.manifest.targets:
                 raise OnavError(
-                    f"{dataset.folder} has no targets for the {name} task. Pack it with this "
-                    f"recipe, or set auxiliary.{name} to 0."
+                    f"{dataset.folder} has no targets for the {name} task. Set auxiliary.{name} "
+                    "to 0, or if it came from `onav pack`, pack it again with this recipe."
                 )
         if name == "view":
             return ViewTask(policy, self._streams[array].shape)

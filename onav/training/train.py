@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from onav.recipe import load_recipe
+from onav.recipe import FIXED_BY_PACKING, load_recipe
 from onav.support.errors import OnavError
 from onav.support.files import as_paths
 from onav.support.hardware import visible_gpus
@@ -45,6 +45,13 @@ def train(
     for name, count in (("steps", steps), ("devices", devices), ("nodes", nodes)):
         if count is not None and count < 1:
             raise OnavError(f"--{name} must be at least 1, not {count}.")
+    for name in (name for name in overrides or {} if name.partition(".")[0] in FIXED_BY_PACKING):
+        raise OnavError(
+            f"--{name} is an option of `onav pack`, and training takes it from the dataset. Pack "
+            "again with it, or to leave an input out, set --policy.inputs."
+        )
+    if any(Path(out, name).exists() for name in ("manifest.json", "job.json")):
+        raise OnavError(f"{out} holds another command's output. Give the run a folder of its own.")
     paths = (None if path is None else Path(path) for path in (init, resume))
     request = Request(load_recipe(config, overrides), as_paths(data), Path(out), steps, *paths)
     with noting_signals():

@@ -10,10 +10,8 @@ from tests.helpers import FLAT_DEMOS, FLAT_EPISODES, ROOT, SCENES
 
 PACK = ["pack", "--demos", FLAT_DEMOS, "--scenes", SCENES, "--out", "out"]
 EVAL = ["eval", "--episodes", FLAT_EPISODES, "--scenes", SCENES, "--out", "out", "--sim", "builtin"]
-TRAIN = [
-    "train", "--config", "tiny-gru", "--data", ROOT / "tests/data/version_1/dataset",
-    "--out", "out", "--devices", 1,
-]  # fmt: skip
+STORED = ROOT / "tests" / "data" / "version_1"
+TRAIN = ["train", "--config", "tiny-gru", "--data", STORED / "dataset", "--out=out", "--devices=1"]
 
 
 def test_help_imports_no_torch():
@@ -45,6 +43,13 @@ def test_every_command_has_help(command, cli, capsys):
         ([*TRAIN, "--policy.dropuot", 0], "no setting dropuot. Did you mean dropout?"),
         ([*TRAIN, "--policy.dropout", 1.5], "dropout: expected `float` < 1"),
         ([*TRAIN, "--policy.class_path", "os.PathLike"], "must be a subclass of Policy"),
+        ([*TRAIN, "--epochs", 3], "Did you mean --schedule.epochs?"),
+        ([*TRAIN, "--policy.class_path", "RIM"], "RIM with its module"),
+        ([*TRAIN, "--data", STORED / "evaluation"], "Make one with `onav pack`"),
+        ([*TRAIN, "--data", STORED / "dataset" / "shards"], "Name the folder that holds it"),
+        ([*TRAIN, "--out", STORED / "dataset"], "Give the run a folder of its own"),
+        (["inspect", STORED / "run"], "is a run"),
+        ([*EVAL, "--policy", "tests.agents_for_tests.Aimless"], "needs the methods reset(goal)"),
         ([*TRAIN, "--seed"], "--seed needs a value"),
         ([*TRAIN, "--strategy", "dp"], "never uses DataParallel"),
         ([*TRAIN, "--data", "nowhere"], "no packed dataset at nowhere"),

@@ -34,3 +34,4 @@ def test_no_failure_is_not_certainty_and_one_episode_has_no_interval():
     perfect = proportion_of([1] * 100, list("abcdefghij") * 10)
     assert perfect.high == 1 and 0.9 < perfect.low < 0.97
     assert mean_of([0.5], ["a"]).low is None
+    assert mean_of([1] * 4, list("aabb")).low is None

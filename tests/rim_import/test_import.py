@@ -132,6 +132,8 @@ def test_imported_features_train_and_say_what_is_assumed(imported, tmp_path):
     )
     with pytest.raises(onav.OnavError, match=r"does not hold the encoder.*--like"):
         onav.load_agent(tmp_path / "run")
+    with pytest.raises(onav.OnavError, match="lacks its encoders, so --like needs another"):
+        onav.import_rim_features(REFERENCE / "features", tmp_path / "wrong", like=tmp_path / "run")
     with pytest.raises(onav.OnavError, match="cannot have made these features"):
         onav.import_rim_features(REFERENCE / "features", tmp_path / "wrong", like="tiny-gru")
 

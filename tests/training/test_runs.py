@@ -13,6 +13,7 @@ from onav.policies.auxiliary import MapTask
 from onav.policies.folder import load_policy
 from onav.policies.objective import Objective
 from onav.recipe import load_recipe
+from onav.task.protocol import load_protocol
 from onav.training import optimization
 from tests.helpers import GOALS, features, json_lines, losses, same_weights
 from tests.policies.variants import make_policy
@@ -275,8 +276,29 @@ def test_fine_tuning_matches_goals_by_name_and_adds_new_ones(train, tmp_path):
     assert tuned.card.goals == (*GOALS, "apple")
     for name, weight in first.weights.items():
         torch.testing.assert_close(tuned.weights[name][: len(weight)], weight, atol=1e-6, rtol=0)
-    with pytest.raises(onav.OnavError, match="not built like"):
-        train("wider", 1, init=tmp_path / "first", **{"policy.width": 64})
+
+
+def test_fine_tuning_names_the_options_that_differ(train, caplog):
+    first = train("first", 1)
+    for name, old, new in (("width", 48, 64), ("heads", 2, 4)):
+        with pytest.raises(
+            onav.OnavError, match=f"there:\n  policy.{name}: {old} there, {new} now$"
+        ):
+            train(name, 1, init=first, policy={name: new})
+    train("blind", 1, init=first, policy={"zero_pose": True, "dropout": 0})
+    assert "policy.zero_pose: False there, True now" in caplog.text and "dropout" not in caplog.text
+
+
+def test_a_run_never_claims_what_its_data_does_not_have(train, packed, tmp_path):
+    recipe = load_recipe(train(steps=1, data=packed) / "config.yaml")
+    assert (recipe.encoders["rgb"]["width"], recipe.packing.blocked_steps) == (16, "drop")
+    on_features = load_recipe(train("features", 1) / "config.yaml")
+    assert load_protocol(on_features.protocol) == load_protocol("mp3d-2021")
+    with pytest.raises(onav.OnavError, match="--encoders.depth is an option of `onav pack`"):
+        train("no depth", **{"encoders.depth": None})
+    (tmp_path / "r.yaml").write_text("base: tiny-gru\nencoders: {depth: null}")
+    with pytest.raises(onav.OnavError, match="encoders.depth is null"):
+        onav.train(tmp_path / "r.yaml", packed, tmp_path / "no depth", devices=1)
 
 
 def test_goal_vectors_travel_with_the_policy(train, data, tmp_path):
