@@ -13,8 +13,8 @@ from onav.support.fingerprints import list_differences
 
 
 def _structure(card: PolicyCard) -> dict[str, Any]:
-    options = with_defaults(card.policy, Policy) | {"dropout": None}
-    return {"policy": options | {"inputs": sorted(options.get("inputs", ()))}}
+    options = with_defaults(card.policy, Policy)
+    return {"policy": options | {"dropout": None, "inputs": sorted(options.get("inputs", ()))}}
 
 
 def start_from(initial: SavedPolicy, policy: Policy, card: PolicyCard) -> None:
