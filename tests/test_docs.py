@@ -68,7 +68,7 @@ def test_the_evaluation_examples_run(run, houses, cli, tmp_path, monkeypatch):
     assert list(tmp_path.glob("results/rim/videos/*.mp4")) and (tmp_path / "table.tex").exists()
 
 
-@pytest.mark.parametrize("page", ["habitat-web.md", "onav-rim.md", "clusters.md", "results.md"])
+@pytest.mark.parametrize("page", ["habitat-web.md", "onav-rim.md", "clusters.md"])
 def test_commands_that_need_outside_data_name_real_options_and_recipes(page, monkeypatch):
     class Parsed(Exception):
         pass

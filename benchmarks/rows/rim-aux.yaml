@@ -1,3 +1,3 @@
 base: rim.yaml
 auxiliary: {view: 0.1, map: 0.5, categories: 0.5}
-schedule: {steps: 375}
+schedule: {steps: 540}
