@@ -1,0 +1,2 @@
+base: gru.yaml
+seed: 1

@@ -1,0 +1,4 @@
+base: tiny-transformer
+batch_size: 3
+policy: {width: 16, layers: 1, rgb_width: 8, depth_width: 8, frame_channels: [4], feedforward: 16, recency: true}
+goal_vectors: goal-vectors.json

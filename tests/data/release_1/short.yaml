@@ -1,0 +1,2 @@
+base: hm3d-small
+max_steps: 60
