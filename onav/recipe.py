@@ -23,6 +23,11 @@ from onav.task.episode_file import Source
 
 
 class PackingRules(Settings, frozen=True):
+    always_stored = (
+        *("source", "replay", "failed", "blocked_steps", "overlong"),
+        *("unknown_actions", "inserted_objects"),
+    )
+
     source: Source = "reference_replay"
     replay: Literal["auto", "pose", "action"] = "auto"
     failed: Literal["keep", "leave-out"] = "keep"

@@ -26,12 +26,16 @@ class Stream(msgspec.Struct, frozen=True):
 
 
 class EncoderCard(msgspec.Struct, frozen=True):
+    always_stored = ("weights",)
+
     options: Component
     weights: str | None = None
     """A digest that also names the file under encoders/. None if the encoder has no weights."""
 
 
 class Inputs(msgspec.Struct, frozen=True):
+    always_stored = ("assumed",)
+
     protocol: Protocol
     streams: dict[Sensor, Stream]
     encoders: dict[Sensor, EncoderCard]

@@ -7,7 +7,7 @@ import msgspec
 
 from onav.shards.inputs import Inputs, Stream
 from onav.support.files import write_json, write_json_lines
-from onav.support.fingerprints import file_sha256, fingerprint
+from onav.support.fingerprints import file_sha256, fingerprint, stored_form
 from onav.support.settings import Count
 from onav.task.episode_file import MAX_DEMONSTRATION_STEPS
 
@@ -19,6 +19,8 @@ INDEX_FILE = "index.jsonl"
 
 class Entry(msgspec.Struct, frozen=True, gc=False):
     """A line of the index: one demonstration."""
+
+    always_stored = ("success", "drift")
 
     key: str
     shard: str
@@ -47,6 +49,8 @@ class WrittenShard(msgspec.Struct):
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    always_stored = ("format", "version")
+
     format: str = FORMAT
     version: int = VERSION
     inputs: Inputs
@@ -78,7 +82,8 @@ def complete_dataset(
     made_by: dict[str, Any],
 ) -> None:
     """Write the index and then the manifest, which makes the folder a dataset."""
-    write_json_lines(folder / INDEX_FILE, (entry for shard in shards for entry in shard.entries))
+    entries = [entry for shard in shards for entry in shard.entries]
+    write_json_lines(folder / INDEX_FILE, map(stored_form, entries))
     manifest = Manifest(
         inputs=inputs,
         targets=targets,
@@ -87,5 +92,5 @@ def complete_dataset(
         index_sha256=file_sha256(folder / INDEX_FILE),
         made_by=made_by,
     )
-    content = msgspec.to_builtins(manifest)
+    content = stored_form(manifest)
     write_json(folder / MANIFEST_FILE, {**content, "fingerprint": fingerprint_of(content)})

@@ -27,6 +27,8 @@ class SimulatorCrash(OnavError):
 
 
 class SimulatorCard(msgspec.Struct, frozen=True):
+    always_stored = ("tested", "no_sliding_workaround")
+
     name: str
     version: str
     tested: bool = True

@@ -2,14 +2,46 @@
 
 import hashlib
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 
+def stored_form(value: Any) -> Any:
+    """`value` with each struct as a dictionary that lacks the fields left at their defaults.
+
+    So a field that a later release adds changes no digest and no file until it is set. A struct
+    lists in `always_stored` the defaults that release 1 wrote out.
+    """
+    if isinstance(value, msgspec.Struct):
+        always = getattr(value, "always_stored", ())
+        return {
+            name: stored_form(getattr(value, name))
+            for name, default in _defaults(type(value)).items()
+            if name in always or getattr(value, name) != default
+        }
+    if isinstance(value, dict):
+        return {key: stored_form(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [stored_form(item) for item in value]
+    return value
+
+
+@cache
+def _defaults(struct: type[msgspec.Struct]) -> dict[str, Any]:
+    return {
+        field.name: field.default
+        if field.default_factory is msgspec.NODEFAULT
+        else field.default_factory()
+        for field in msgspec.structs.fields(struct)
+    }
+
+
 def fingerprint(value: Any) -> str:
-    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:16]
+    encoded = msgspec.json.encode(stored_form(value), order="sorted")
+    return hashlib.sha256(encoded).hexdigest()[:16]
 
 
 def stable_seed(*parts: Any) -> int:

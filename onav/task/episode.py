@@ -60,8 +60,9 @@ class Episode:
     @property
     def identity(self) -> str:
         """A digest of the problem posed. Ids repeat in real files, so they cannot serve."""
+        start = (self.start.position, self.start.rotation, self.start.tilt)
         return fingerprint(
-            (self.scene, self.episode_id, self.start, self.goal.category, self.goal.digest)
+            (self.scene, self.episode_id, start, self.goal.category, self.goal.digest)
         )
 
     @property
