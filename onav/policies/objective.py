@@ -1,6 +1,7 @@
 """The loss of a micro-batch, within a budget of steps."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +13,18 @@ from onav.batching.plan import time_chunks
 from onav.policies.auxiliary import Task
 from onav.policies.interface import Memory, Policy
 from onav.task.actions import Action
+
+T = TypeVar("T")
+
+
+def _checkpointed(function: Callable[..., T], device: torch.device, *arguments: object) -> T:
+    """Activation checkpointing that draws the same dropout masks when it recomputes.
+
+    torch restores a GPU's generator only if it finds a tensor on that GPU among the arguments,
+    and it does not look inside a Batch.
+    """
+    marker = torch.empty(0, device=device)
+    return checkpoint(lambda _: function(*arguments), marker, use_reentrant=False)
 
 
 class Objective(nn.Module):
@@ -38,7 +51,9 @@ class Objective(nn.Module):
             arguments = (batch.chunk(rows, start, stop), batch, memory)
             # Every chunk but the last is forgotten, and run again when its gradient is due.
             if stop < lengths[0] and torch.is_grad_enabled():
-                losses, counts, memory = checkpoint(self._sums, *arguments, use_reentrant=False)
+                losses, counts, memory = _checkpointed(
+                    self._sums, batch.steps.gps.device, *arguments
+                )
             else:
                 losses, counts, memory = self._sums(*arguments)
             totals.append((losses, counts))

@@ -1,7 +1,12 @@
 """The budget bounds memory and changes no result, and every loss can be learned."""
 
+from unittest import mock
+
 import pytest
 import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.utils._pytree import tree_map
+from torch.utils.checkpoint import checkpoint, get_device_states
 
 import onav
 from benchmarks.auxiliary import constant_losses
@@ -40,14 +45,30 @@ def test_the_budget_changes_neither_losses_nor_gradients(variant, window, tmp_pa
     torch.testing.assert_close(cut, whole, atol=2e-5, rtol=1e-4)
 
 
+def checkpoint_as_on_cuda(function, *arguments, **options):
+    """Restores the generator only where torch would restore a GPU's, by torch's own search."""
+
+    def on_cuda(leaf):
+        return torch.empty(0, device="cuda:0") if torch.is_tensor(leaf) else leaf
+
+    with FakeTensorMode(), mock.patch("torch.cuda.get_rng_state"), mock.patch("torch.cuda.device"):
+        gpus, _ = get_device_states(*tree_map(on_cuda, arguments))
+    return checkpoint(function, *arguments, preserve_rng_state=bool(gpus), **options)
+
+
 @pytest.mark.parametrize("variant", ["rim", "gru"])
-def test_a_chunk_is_recomputed_with_the_same_dropout(variant, tmp_path, monkeypatch):
+@pytest.mark.parametrize("dropout_of", ["torch", "onav"])
+def test_a_chunk_is_recomputed_with_the_same_dropout(variant, dropout_of, tmp_path, monkeypatch):
     data, results = features(tmp_path, [12, 7]), []
-    for _ in range(2):
+    if dropout_of == "onav":
+        monkeypatch.setattr("onav.policies.dropout._FEWEST_WORTH_IT", 1)
+    for way in (lambda function, *arguments, **_: function(*arguments), checkpoint_as_on_cuda):
+        spy = mock.Mock(side_effect=way)
+        monkeypatch.setattr("onav.policies.objective.checkpoint", spy)
         setup = set_up(data, variant, step_budget=6, **{"policy.dropout": 0.3})
         torch.manual_seed(1)
         results.append(gradients(setup))
-        monkeypatch.setattr("onav.policies.objective.checkpoint", lambda f, *a, **_: f(*a))
+        assert spy.call_count > 1
     torch.testing.assert_close(*results, atol=1e-6, rtol=1e-5)
 
 
