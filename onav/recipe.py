@@ -15,7 +15,6 @@ from onav.support.settings import (
     PositiveInt,
     Settings,
     convert,
-    find_config,
     merge,
     read_config,
 )
@@ -142,13 +141,7 @@ def learned_by_default() -> dict[str, Any]:
 
 def load_recipe(name: str | Path, overrides: Mapping[str, Any] | None = None) -> Recipe:
     """A shipped recipe or a YAML file, with `overrides` such as {"policy.dropout": 0}."""
-    content = read_config("recipe", name)
-    protocol = content.get("protocol")
-    if (
-        isinstance(protocol, str)
-        and (beside := find_config("recipe", name).parent / protocol).is_file()
-    ):
-        content["protocol"] = str(beside)
+    content = read_config("recipe", name, file_settings=["protocol"])
     schedule = merge({}, overrides or {}).get("schedule")
     if isinstance(schedule, dict) and "epochs" in schedule:  # Or the recipe's steps would win.
         content = merge(content, {"schedule.steps": None})

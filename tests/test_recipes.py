@@ -88,3 +88,12 @@ def test_no_override_is_lost_to_another():
     recipe = load_recipe("tiny-gru", given)
     assert recipe.policy == {"class_path": "onav.policies.LSTM", "width": 64}
     assert (recipe.schedule.epochs, recipe.schedule.steps) == (2, None)
+
+
+def test_a_protocol_is_looked_for_beside_the_recipe_that_names_it(tmp_path):
+    for folder, steps in (("lab", 11), ("mine", 22)):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "robot.yaml").write_text(f"base: hm3d-small\nmax_steps: {steps}")
+    (tmp_path / "lab" / "shared.yaml").write_text("base: tiny-gru\nprotocol: robot.yaml")
+    (tmp_path / "mine" / "run.yaml").write_text("base: ../lab/shared.yaml")
+    assert load_protocol(load_recipe(tmp_path / "mine" / "run.yaml").protocol).max_steps == 11

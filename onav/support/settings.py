@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -87,16 +87,27 @@ def find_config(kind: str, name: str | Path, beside: Path = Path()) -> Path:
     )
 
 
-def read_config(kind: str, name: str | Path) -> dict[str, Any]:
-    """A config's settings, laid over those of the config that it names as its `base`."""
+def read_config(kind: str, name: str | Path, file_settings: Collection[str] = ()) -> dict[str, Any]:
+    """A config's settings, laid over those of the config that it names as its `base`.
+
+    A file that one of `file_settings` names is looked for beside the config that names it.
+    """
     chain = [find_config(kind, name)]
-    content = read_yaml(chain[0])
+
+    def read_last() -> dict[str, Any]:
+        own = read_yaml(chain[-1])
+        for key in (key for key in file_settings if isinstance(own.get(key), str)):
+            places = (config.parent / own[key] for config in reversed(chain))
+            own[key] = next((str(path) for path in places if path.is_file()), own[key])
+        return own
+
+    content = read_last()
     while (base := content.pop("base", None)) is not None:
         path = find_config(kind, str(base), chain[-1].parent)
         if any(path.samefile(earlier) for earlier in chain):
             raise OnavError(f"{path} is its own base.")
         chain.append(path)
-        content = merge(read_yaml(path), content)
+        content = merge(read_last(), content)
     return content
 
 
