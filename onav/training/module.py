@@ -2,6 +2,7 @@
 
 import math
 from contextlib import nullcontext
+from itertools import chain
 from typing import Any
 
 import torch
@@ -97,7 +98,10 @@ class Imitation(LightningModule):
                 self.manual_backward(objective.weighted(losses) * scale)
             sums += torch.cat([counts.trace()[None], losses.detach()])
         if not share.micro_batches:
-            self.manual_backward(0 * next(objective.parameters()).sum())
+            # An idle rank must still join DDP's all-reduce. The action head comes first, since a
+            # parameter that the other ranks leave without a gradient would now be decayed.
+            parameters = chain(objective.policy.head.parameters(), objective.parameters())
+            self.manual_backward(0 * next(p for p in parameters if p.requires_grad).sum())
         return sums
 
     @torch.no_grad()

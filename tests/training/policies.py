@@ -1,4 +1,4 @@
-"""Policies that misbehave."""
+"""Policies as users write them."""
 
 import torch
 
@@ -8,3 +8,9 @@ from onav.policies import GRU
 class Greedy(GRU):
     def recall(self, tokens, steps, memory):
         torch.empty(2**60, dtype=torch.uint8)
+
+
+class FrozenEncoder(GRU):
+    def __init__(self, spec, **options):
+        super().__init__(spec, **options)
+        self.tokens.requires_grad_(False)

@@ -27,6 +27,10 @@ CASES = {
     "founding bug": (range(3, 35), {"batch_size": 32}),
     "uneven and short last batch": ([3, 30, 7, 12, 1, 19, 5], {"batch_size": 5}),
     "fewer demonstrations than ranks": ([9], {"batch_size": 4}),
+    "an idle rank and a frozen first parameter": (
+        [9],
+        {"policy": VARIANTS["gru"] | {"class_path": "tests.training.policies.FrozenEncoder"}},
+    ),
     "windows": ([25, 4, 31], {"window": 6, "policy": VARIANTS["gru"]}),
     "auxiliary": ([3, 14, 7, 12, 1], {"batch_size": 3, "policy": VARIANTS["rim"], **ALL_TASKS}),
     "validation": (
