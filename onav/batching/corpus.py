@@ -44,6 +44,13 @@ class Corpus:
         self.goals = sorted({stored.entry.goal for stored in self.demonstrations})
         self.categories = sorted({name for d in self.datasets for name in d.manifest.categories})
 
+    def require_poses(self, reader: str, cure: str) -> None:
+        if lacking := [stored for stored in self.demonstrations if not stored.entry.has_poses]:
+            raise OnavError(
+                f"{reader} reads GPS and compass, and {len(lacking)} demonstration(s) have no "
+                f"poses, such as {lacking[0].name}. {cure}"
+            )
+
 
 def hold_out(everything: list[Stored], wanted: Validation) -> tuple[list[Stored], list[Stored]]:
     """Training and validation demonstrations. The choice depends on their names, not the seed."""

@@ -1,7 +1,7 @@
 """Where torch computes, and how exactly."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
@@ -28,15 +28,30 @@ def device_of(gpu: int | None) -> torch.device:
 @contextmanager
 def tf32(enabled: bool) -> Iterator[None]:
     """torch's defaults allow TF32 in convolutions and not in products. This decides both."""
-    backends: tuple[Any, ...] = (torch.backends.cuda.matmul, torch.backends.cudnn)
-    before = [backend.allow_tf32 for backend in backends]
-    for backend in backends:
-        backend.allow_tf32 = enabled
+    matmul: Any = torch.backends.cuda.matmul
+    cudnn: Any = torch.backends.cudnn
+    switches: list[tuple[Any, str, bool | str]] = [(cudnn, "allow_tf32", enabled)]
+    if hasattr(torch.backends, "fp32_precision"):  # From torch 2.9.
+        precision = "tf32" if enabled else "ieee"
+        switches += [
+            (each, "fp32_precision", precision) for each in (matmul, cudnn.conv, cudnn.rnn)
+        ]
+    else:
+        switches.append((matmul, "allow_tf32", enabled))
+    before = {}
+    for backend, name, _ in switches:
+        with suppress(
+            RuntimeError
+        ):  # allow_tf32 cannot be read once fp32_precision contradicts it.
+            before[backend, name] = getattr(backend, name)
+    for backend, name, value in switches:
+        if (backend, name) in before:
+            setattr(backend, name, value)
     try:
         yield
     finally:
-        for backend, allowed in zip(backends, before, strict=True):
-            backend.allow_tf32 = allowed
+        for (backend, name), value in before.items():
+            setattr(backend, name, value)
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """The one path from observations to a policy's inputs, shared by packing and acting."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -46,16 +46,24 @@ class Perception:
         return perception
 
     @classmethod
-    def stored(cls, inputs: Inputs, folder: Path, camera: Camera | None = None) -> "Perception":
-        """The encoders that a dataset or a policy in `folder` holds. Needs no network."""
-        if unknown := sorted(inputs.streams.keys() - inputs.encoders.keys()):
+    def stored(
+        cls,
+        inputs: Inputs,
+        folder: Path,
+        camera: Camera | None = None,
+        only: Collection[str] | None = None,
+    ) -> "Perception":
+        """The encoders that a dataset or a policy in `folder` holds, or `only` those streams'."""
+        wanted = {sensor for sensor in inputs.streams if only is None or sensor in only}
+        if unknown := sorted(wanted - inputs.encoders.keys()):
             raise OnavError(
                 f"{folder} does not hold the encoder for {' or '.join(unknown)}, so it cannot turn "
                 "frames into features. Import it again with --like RECIPE or --like POLICY."
             )
-        options = {sensor: card.options for sensor, card in inputs.encoders.items()}
+        cards = {sensor: inputs.encoders[sensor] for sensor in wanted}
+        options = {sensor: card.options for sensor, card in cards.items()}
         perception = cls(options, camera or inputs.protocol.camera)
-        for sensor, card in inputs.encoders.items():
+        for sensor, card in cards.items():
             if card.weights:
                 path = weights_path(folder, card)
                 data = path.read_bytes() if path.is_file() else b""

@@ -1,5 +1,6 @@
 """`onav.load_agent`: a trained policy as an agent that takes habitat-lab's observations."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,12 @@ import torch
 from onav.encoders.devices import tf32
 from onav.encoders.perception import Perception
 from onav.evaluation.driver import Driver
+from onav.evaluation.odometry_check import OdometryCheck
 from onav.evaluation.results import Heuristics
 from onav.policies.folder import SavedPolicy, load_policy
 from onav.support.errors import OnavError, did_you_mean
 from onav.support.fingerprints import stable_seed
-from onav.task.sensors import EXACT_ODOMETRY, Frames, Observation
+from onav.task.sensors import EXACT_ODOMETRY, Frames, Observation, Odometry
 from onav.task.split import read_split
 
 
@@ -32,8 +34,12 @@ class Agent:
         self.goals = saved.card.goals
         """The names of what it was trained to find."""
         self._inputs, self._goal_table, self._seed = saved.card.inputs, goal_table, seed
-        perception = Perception.stored(self._inputs, saved.folder).to(device)
-        self._driver = Driver(saved.build().to(device), perception, heuristics, lanes=1)
+        policy = saved.build().to(device)
+        streams = policy.tokens.stream_names
+        self.observation_names = (*streams, *(("gps", "compass") if policy.reads_pose else ()))
+        """What `act` must be given."""
+        perception = Perception.stored(self._inputs, saved.folder, only=streams).to(device)
+        self._driver = Driver(policy, perception, heuristics, 1, OdometryCheck())
         self._episodes, self._has_goal = 0, False
 
     def reset(self, goal: str | int | None = None) -> None:
@@ -45,14 +51,15 @@ class Agent:
             self._has_goal = True
 
     def act(self, observations: Mapping[str, Any]) -> int:
-        """The action, 0 to 5, for `rgb`, `depth`, `gps` and `compass` as habitat-lab gives them."""
+        """The action, 0 to 5, for `rgb`, `depth`, `gps` and `compass` as habitat-lab gives them.
+
+        Only those in `observation_names` are needed. Without a pose, no action is masked.
+        """
         if not self._has_goal:
             if "objectgoal" not in observations:
                 raise OnavError("The agent has no goal. Call reset(goal=NAME) before act.")
             self.reset(int(_array(observations, "objectgoal", (1,))[0]))
-        forward, right = _array(observations, "gps", (2,)).tolist()
-        compass = float(_array(observations, "compass", (1,))[0])
-        observation = Observation(self._frames(observations), (forward, right), compass)
+        observation = Observation(self._frames(observations), *self._odometry(observations))
         with tf32(False):
             return self._driver.decide({0: observation})[0].action
 
@@ -73,13 +80,20 @@ class Agent:
             )
         return goal
 
+    def _odometry(self, observations: Mapping[str, Any]) -> Odometry:
+        is_given = all(observations.get(name) is not None for name in ("gps", "compass"))
+        if not (is_given or "gps" in self.observation_names):
+            return (math.nan, math.nan), math.nan
+        forward, right = _array(observations, "gps", (2,)).tolist()
+        return (forward, right), float(_array(observations, "compass", (1,))[0])
+
     def _frames(self, observations: Mapping[str, Any]) -> Frames:
         camera, frames = self._inputs.protocol.camera, Frames()
-        if "rgb" in self._inputs.streams:
+        if "rgb" in self.observation_names:
             frames["rgb"] = _array(observations, "rgb", (camera.height, camera.width, 3))
             if frames["rgb"].dtype != np.uint8:
                 raise OnavError(f"rgb must be uint8, not {frames['rgb'].dtype}.")
-        if "depth" in self._inputs.streams:
+        if "depth" in self.observation_names:
             depth = _array(observations, "depth", (camera.height, camera.width, 1))[..., 0]
             if depth.min() < 0 or depth.max() > 1:
                 raise OnavError(
@@ -91,8 +105,9 @@ class Agent:
 
 
 def _array(observations: Mapping[str, Any], name: str, shape: tuple[int, ...]) -> np.ndarray:
-    if name not in observations:
-        raise OnavError(f"The observations have no {name}, only {', '.join(observations)}.")
+    if observations.get(name) is None:
+        given = ", ".join(key for key, value in observations.items() if value is not None)
+        raise OnavError(f"The policy reads {name}, and the observations have only {given}.")
     array = np.asarray(observations[name])
     array = array[..., None] if (*array.shape, 1) == shape else array
     if array.shape != shape:

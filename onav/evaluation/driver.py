@@ -8,9 +8,11 @@ import torch
 from onav.agents.interface import Decision
 from onav.batching.batch import Steps
 from onav.encoders.perception import Perception
+from onav.evaluation.odometry_check import OdometryCheck
 from onav.evaluation.results import Heuristics
 from onav.policies.interface import Policy
 from onav.support.errors import OnavError
+from onav.task.actions import BODY_ACTIONS
 from onav.task.sensors import Observation, Odometry, was_blocked
 from onav.task.trail import TRAIL_WIDTH, short_moves, trail
 
@@ -31,8 +33,15 @@ class Driver:
     """Batches always have `lanes` rows, so an episode's rounding does not depend on the others."""
 
     def __init__(
-        self, policy: Policy, perception: Perception, heuristics: Heuristics, lanes: int
+        self,
+        policy: Policy,
+        perception: Perception,
+        heuristics: Heuristics,
+        lanes: int,
+        odometry_check: OdometryCheck | None = None,
     ) -> None:
+        """`odometry_check` is for poses that do not come from onav's own simulator."""
+        self._odometry_check = odometry_check
         self._policy, self._perception, self._heuristics = policy, perception, heuristics
         self._width, self._lanes = lanes, dict[int, _Lane]()
         self._device = next(policy.parameters()).device
@@ -50,24 +59,24 @@ class Driver:
         moving = {}
         for number, observation in observations.items():
             lane, odometry = self._lanes[number], (observation.gps, observation.compass)
-            if (
-                self._heuristics.mask_blocked
-                and lane.last_odometry is not None
-                and was_blocked(
-                    lane.last_action,
-                    lane.last_odometry,
-                    odometry,
-                    self._heuristics.odometry_tolerance,
-                )
-            ):
-                # The policy never saw such a step in training, so it is not shown this one.
-                lane.logits[lane.last_action] = -np.inf
-            else:
+            # The policy never saw a blocked step in training, so it is not shown one.
+            if not (self._heuristics.mask_blocked and self._mask_if_blocked(lane, odometry)):
                 moving[number] = observation
             lane.last_odometry = odometry
         if moving:
             self._step(moving)
         return {number: self._choose(self._lanes[number]) for number in observations}
+
+    def _mask_if_blocked(self, lane: _Lane, odometry: Odometry) -> bool:
+        action, tolerance = lane.last_action, self._heuristics.odometry_tolerance
+        if lane.last_odometry is None or action not in BODY_ACTIONS:
+            return False
+        blocked = was_blocked(action, lane.last_odometry, odometry, tolerance)
+        if blocked:
+            lane.logits[action] = -np.inf
+        if self._odometry_check is None:
+            return blocked
+        return self._odometry_check.confirms(blocked, action, lane.logits)
 
     @torch.no_grad()
     def _step(self, moving: dict[int, Observation]) -> None:
@@ -82,7 +91,11 @@ class Driver:
                 part[rows] = updated[rows]
         logits = output.logits[:, 0].cpu().numpy().astype(np.float64)
         if not np.isfinite(logits[list(moving)]).all():
-            raise OnavError("The policy's logits are not finite. Check its inputs and weights.")
+            lacks_pose = any(np.isnan(seen.compass) for seen in moving.values())
+            cure = "If it reads the pose, give it gps and compass." * lacks_pose
+            raise OnavError(
+                f"The policy's logits are not finite. {cure or 'Check its inputs and weights.'}"
+            )
         for number in moving:
             self._lanes[number].logits = logits[number]
             self._lanes[number].index += 1

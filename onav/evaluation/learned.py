@@ -32,7 +32,7 @@ class _LearnedActor(Actor):
 
 
 def _embodiment(protocol: Protocol) -> dict[str, object]:
-    rules = ("max_steps", "success_distance", "sliding")
+    rules = ("max_steps", "success_distance", "sliding", "navmesh", "furniture")
     return {k: v for k, v in msgspec.structs.asdict(protocol).items() if k not in rules}
 
 
@@ -49,7 +49,6 @@ class Learned(Contender):
         self._path, self._lanes, self.card, self.folder = path, lanes, saved.card, saved.folder
         trained, training = saved.card.inputs.protocol, saved.card.training
         self.protocol = trained if protocol is None else load_protocol(protocol)
-        self.sensors = frozenset(saved.card.inputs.streams)
         self.heuristics = Heuristics(mask_blocked=saved.card.inputs.blocked_steps_removed)
         self._new_goals = sorted(set(goals) - set(saved.card.goals))
         mismatches = list_differences(
@@ -64,8 +63,13 @@ class Learned(Contender):
             )
         if mismatches:
             log.warning(f"{path} is evaluated on what it was not trained for:{mismatches}")
-        Perception.stored(saved.card.inputs, saved.folder)  # Fails here, and not in every worker.
-        if not saved.build().recurrent and self.protocol.max_steps > trained.max_steps:
+        policy = saved.build()
+        # Fails here, and not in every worker.
+        perception = Perception.stored(
+            self.card.inputs, self.folder, only=policy.tokens.stream_names
+        )
+        self.sensors = frozenset(perception.encoders)
+        if not policy.recurrent and self.protocol.max_steps > trained.max_steps:
             raise OnavError(
                 f"{path} remembers at most {trained.max_steps} steps, and the protocol allows "
                 f"{self.protocol.max_steps}. Lower its max_steps."
@@ -85,8 +89,9 @@ class Learned(Contender):
         if saved.fingerprint != self.record.fingerprint:
             raise OnavError(f"{self._path} changed during its evaluation. Evaluate a snapshot.")
         self._policy = saved.build(self._new_goals).to(device)
-        self._perception = Perception.stored(self.card.inputs, saved.folder, self.protocol.camera)
-        self._perception.to(device)
+        self._perception = Perception.stored(
+            self.card.inputs, saved.folder, self.protocol.camera, only=self.sensors
+        ).to(device)
 
     def acting(self) -> AbstractContextManager[None]:
         return reproducible_inference()

@@ -19,6 +19,11 @@ Channels = Annotated[tuple[PositiveInt, ...], msgspec.Meta(min_length=1)]
 Memory = tuple[Tensor, ...]
 """What a policy carries between steps. Each tensor has a row for each episode first."""
 
+WITHOUT_POSE = (
+    "Take gps, compass and trail out of policy.inputs, and for RIM set policy.pose_in_attention "
+    "to false."
+)
+
 
 class Recall(NamedTuple):
     features: Tensor  # [B, T, D]: what the action is chosen from
@@ -75,6 +80,14 @@ class Policy(nn.Module):
             Dropout(dropout),
             nn.Linear(width, len(Action)),
         )
+
+    @property
+    def reads_pose(self) -> bool:
+        """Whether it needs GPS and compass. If not, they may be missing, and are then NaN."""
+        return not self._zero_pose and self._reads_pose()
+
+    def _reads_pose(self) -> bool:
+        return any(name in self.tokens.parts for name in ("gps", "compass", "trail"))
 
     def initial_memory(self, rows: int) -> Memory:
         raise NotImplementedError

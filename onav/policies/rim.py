@@ -62,6 +62,9 @@ class RIM(Policy):
         bias[:-1, -1] = bias[-1, -2] = -math.inf
         self.register_buffer("bias_with_query", bias, persistent=False)
 
+    def _reads_pose(self) -> bool:
+        return self.gps_position is not None or super()._reads_pose()
+
     def _cell_positions(self) -> Tensor | None:
         places = self.get_buffer("cell_places")
         return None if self.cell_position is None else self.cell_position(places)  # [K, D]

@@ -74,10 +74,12 @@ class Transformer(Policy):
         self, steps: Steps, keys: Tensor, values: Tensor, query: Tensor, key: Tensor, value: Tensor
     ) -> Tensor:
         """Writes in place at each step's index. Later slots, whatever they hold, are masked."""
-        query, key, value = (split_heads(steps.unpack(x), self._heads) for x in (query, key, value))
+        rows = torch.arange(len(keys), device=keys.device)[:, None].expand_as(steps.index)
+        rows, slots = steps.pack(rows), steps.pack(steps.index)  # [N]: padding has no slot.
+        keys[rows, :, slots] = key.unflatten(1, (self._heads, -1))
+        values[rows, :, slots] = value.unflatten(1, (self._heads, -1))
+        query = split_heads(steps.unpack(query), self._heads)
         index = steps.index[:, None, :, None]  # [B, 1, T, 1]
-        keys.scatter_(2, index.expand_as(key), key)
-        values.scatter_(2, index.expand_as(value), value)
         bias = self._bias(index - torch.arange(keys.shape[2], device=keys.device)).to(query.dtype)
         return steps.pack(merge_heads(F.scaled_dot_product_attention(query, keys, values, bias)))
 

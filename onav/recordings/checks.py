@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from onav.task.actions import Action
+from onav.task.actions import BODY_ACTIONS, Action
 from onav.task.pose import wrap_angle
 from onav.task.protocol import Camera, Protocol
 
@@ -33,6 +33,12 @@ def check_depth(depth: np.ndarray, steps: int, camera: Camera) -> None:
         )
     if readings.max() <= 1:
         raise ValueError("depth never exceeds 1, so it seems to be normalised. Give it in metres")
+
+
+def is_constant_in_motion(poses: np.ndarray, actions: np.ndarray) -> bool:
+    """Whether the poses stay the same through moves or turns, as a stand-in for odometry does."""
+    moves = np.isin(actions[:-1], BODY_ACTIONS).any()
+    return bool(moves and poses.shape == (len(actions), 3) and (poses == poses[0]).all())
 
 
 def check_motion(poses: np.ndarray, actions: np.ndarray, protocol: Protocol) -> None:

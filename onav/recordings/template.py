@@ -3,9 +3,15 @@
 from pathlib import Path
 from typing import NamedTuple
 
+import torch
+
 from onav.encoders.perception import Perception
 from onav.policies.folder import load_policy
+from onav.policies.interface import Policy
+from onav.policies.spec import PolicySpec
 from onav.recipe import load_recipe
+from onav.shards.inputs import Inputs
+from onav.support.components import Component, build
 from onav.support.errors import OnavError
 from onav.task.protocol import Protocol, load_protocol
 
@@ -14,7 +20,13 @@ class Template(NamedTuple):
     perception: Perception
     protocol: Protocol
     drops_blocked_steps: bool
+    policy: Component
     auxiliary_tasks: tuple[str, ...] = ()
+
+    def reads_pose(self, inputs: Inputs) -> bool:
+        spec = PolicySpec(inputs.streams, ("any goal",), self.protocol.max_steps)
+        with torch.random.fork_rng(devices=[]):
+            return build(self.policy, Policy, spec).reads_pose
 
 
 def template_of(like: str | Path) -> Template:
@@ -27,12 +39,15 @@ def template_of(like: str | Path) -> Template:
                 f"{like} lacks its encoders, so --like needs another policy or a recipe."
             )
         perception = Perception.stored(inputs, saved.folder)
-        return Template(perception, inputs.protocol, inputs.blocked_steps_removed)
+        return Template(
+            perception, inputs.protocol, inputs.blocked_steps_removed, saved.card.policy
+        )
     recipe = load_recipe(like)
     protocol = load_protocol(recipe.protocol)
     return Template(
         Perception.pretrained(recipe.encoders, protocol.camera),
         protocol,
         recipe.packing.blocked_steps == "drop",
+        recipe.policy,
         tuple(recipe.auxiliary.active),
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
 from types import TracebackType
 
@@ -10,7 +11,8 @@ from numpy.typing import ArrayLike
 
 from onav.encoders.devices import device_of, reproducible_inference
 from onav.packing.encoding import encode_steps, sensors_for
-from onav.recordings.checks import check_depth, check_motion, check_rgb
+from onav.policies.interface import WITHOUT_POSE
+from onav.recordings.checks import check_depth, check_motion, check_rgb, is_constant_in_motion
 from onav.recordings.template import template_of
 from onav.shards.manifest import MANIFEST_FILE, WrittenShard, complete_dataset
 from onav.shards.sample import Sample, step_arrays
@@ -35,7 +37,8 @@ class DemonstrationWriter:
         self, out: str | Path, *, like: str | Path, odometry_tolerance: float = EXACT_ODOMETRY
     ) -> None:
         self._out, self._tolerance = Path(out), odometry_tolerance
-        self._perception, self._protocol, drops_blocked, tasks = template_of(like)
+        self._template = template_of(like)
+        self._perception, self._protocol, drops_blocked, _, tasks = self._template
         for task in sorted(SHARE_GRIDS.keys() & tasks):
             log.warning(f"Recordings have no annotations. Train with --auxiliary.{task} 0.")
         self._inputs = self._perception.describe(self._protocol, drops_blocked)
@@ -58,7 +61,7 @@ class DemonstrationWriter:
         *,
         goal: str,
         actions: Sequence[int | str] | np.ndarray,
-        poses: ArrayLike,
+        poses: ArrayLike | None = None,
         rgb: ArrayLike | None = None,
         depth: ArrayLike | None = None,
         scene: str = "recording",
@@ -68,8 +71,8 @@ class DemonstrationWriter:
 
         `rgb` is uint8 [T, H, W, 3]. `depth` is [T, H, W] in metres along the optical axis, with 0
         or NaN for no reading. `poses` is [T, 3] in any fixed frame with z up, as in ROS: x and y
-        in metres, and yaw in radians, anticlockwise from x. A demonstration that is refused
-        leaves the writer usable.
+        in metres, and yaw in radians, anticlockwise from x. It may be left out if the policy reads
+        no pose. A demonstration that is refused leaves the writer usable.
         """
         if self._held is None:
             raise OnavError("Use the DemonstrationWriter in a `with` block.")
@@ -80,8 +83,8 @@ class DemonstrationWriter:
         try:
             if not isinstance(goal, str) or not goal:
                 raise ValueError(f"the goal must be a category's name, not {goal!r}")
-            codes, planar = _action_codes(actions), np.asarray(poses, float)
-            check_motion(planar, codes, self._protocol)
+            codes = _action_codes(actions)
+            planar = self._checked_poses(poses, codes, name)
             if "rgb" in needed:
                 check_rgb(colour, len(codes), camera)
             if "depth" in needed:
@@ -123,9 +126,31 @@ class DemonstrationWriter:
                 self._targets,
             )
         arrays = step_arrays(codes[kept], codes[kept], gps, compass) | encoded
+        if np.isnan(planar).any():
+            del arrays["gps"], arrays["compass"]
         self._waiting.append(Sample(str(scene), name, str(goal), arrays))
         if len(self._waiting) == DEMONSTRATIONS_PER_SHARD:
             self._flush()
+
+    def _checked_poses(self, poses: ArrayLike | None, codes: np.ndarray, name: str) -> np.ndarray:
+        """[T, 3], all NaN if the robot has no odometry."""
+        if poses is not None:
+            planar = np.asarray(poses, float)
+            if not is_constant_in_motion(planar, codes):
+                check_motion(planar, codes, self._protocol)
+                return planar
+        fault = "it has no poses" if poses is None else "its poses never change"
+        if tasks := sorted({"view", "map"}.intersection(self._template.auxiliary_tasks)):
+            raise ValueError(f"{fault}, and the {tasks[0]} task needs them")
+        if self._policy_reads_pose:
+            raise ValueError(f"{fault}, and the policy reads them. {WITHOUT_POSE.rstrip('.')}")
+        if poses is not None:
+            log.warning(f"Demonstration {name}: {fault}, so it is stored without them.")
+        return np.full((len(codes), 3), np.nan)
+
+    @cached_property
+    def _policy_reads_pose(self) -> bool:
+        return self._template.reads_pose(self._inputs)
 
     def _flush(self) -> None:
         self._written.append(write_shard(self._out, f"{len(self._written):06d}", self._waiting))

@@ -50,7 +50,10 @@ class Dataset:
             raise OnavError(f"{folder} holds no demonstrations.")
 
     def read(self, entry: Entry) -> dict[str, np.ndarray]:
-        """A sample's arrays, checked against its CRC. They are read-only views of one buffer."""
+        """A sample's arrays, checked against its CRC. They are read-only views of one buffer.
+
+        A demonstration without poses gets NaN for GPS and compass.
+        """
         path = self.shard_paths[entry.shard]
         try:
             with path.open("rb") as stream:
@@ -62,6 +65,9 @@ class Dataset:
             if len(data) != entry.size or zlib.crc32(data) != entry.crc32:
                 raise ValueError("it is cut short" if len(data) < entry.size else "wrong checksum")
             arrays = _decode(data)
+            if not entry.has_poses:
+                unknown = np.full((entry.steps, 2), np.nan, np.float32)
+                arrays |= {"gps": unknown, "compass": unknown[:, 0]}
             self._check(arrays, entry.steps)
         except (ValueError, tarfile.TarError) as error:
             raise OnavError(

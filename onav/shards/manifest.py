@@ -12,7 +12,8 @@ from onav.support.settings import Count
 from onav.task.episode_file import MAX_DEMONSTRATION_STEPS
 
 FORMAT = "onav-dataset"
-VERSION = 1
+VERSION = 2
+"""Version 2 may hold demonstrations without poses. Any other dataset is written as version 1."""
 MANIFEST_FILE = "manifest.json"
 INDEX_FILE = "index.jsonl"
 
@@ -35,6 +36,7 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
     inflections: int
     success: bool | None = None
     drift: float | None = None
+    has_poses: bool = True
 
 
 class ShardCard(msgspec.Struct, frozen=True):
@@ -52,7 +54,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     always_stored = ("format", "version")
 
     format: str = FORMAT
-    version: int = VERSION
+    version: int = 1
     inputs: Inputs
     targets: dict[str, Stream]
     categories: list[str]
@@ -85,6 +87,7 @@ def complete_dataset(
     entries = [entry for shard in shards for entry in shard.entries]
     write_json_lines(folder / INDEX_FILE, map(stored_form, entries))
     manifest = Manifest(
+        version=1 if all(entry.has_poses for entry in entries) else 2,
         inputs=inputs,
         targets=targets,
         categories=categories,

@@ -11,7 +11,7 @@ class Sample:
     episode_id: str
     goal: str
     arrays: dict[str, np.ndarray]
-    """actions, labels, gps and compass, then streams and targets; all [T, ...]."""
+    """actions, labels, any gps and compass, then streams and targets; all [T, ...]."""
     success: bool | None = None
     drift: float | None = None
 

@@ -72,6 +72,7 @@ def write_shard(folder: Path, number: str, samples: Iterable[Sample]) -> Written
                         inflections=int(inflections(actions, labels).sum()),
                         success=sample.success,
                         drift=sample.drift,
+                        has_poses="gps" in sample.arrays,
                         **about,
                     )
                 )

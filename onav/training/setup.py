@@ -16,7 +16,7 @@ from onav.policies.auxiliary import CategoriesTask, MapTask, SegmentationTask, T
 from onav.policies.card import PolicyCard, Training
 from onav.policies.folder import load_policy
 from onav.policies.goals import GOAL_VECTORS, read_goal_vectors
-from onav.policies.interface import Policy
+from onav.policies.interface import WITHOUT_POSE, Policy
 from onav.policies.objective import Objective
 from onav.recipe import Augmentation, what_is_learned
 from onav.shards.inputs import require_same_inputs
@@ -51,6 +51,10 @@ class Setup:
         self._streams = corpus.datasets[0].manifest.arrays
         self.card, policy = self._start_policy()
         tasks = {name: (self._task(name, policy), w) for name, w in recipe.auxiliary.active.items()}
+        if policy.reads_pose:
+            corpus.require_poses("The policy", WITHOUT_POSE)
+        if "view" in tasks:
+            corpus.require_poses("The view task", "Set auxiliary.view to 0.")
         self.objective = Objective(policy, recipe.step_budget, tasks)
         self.window = window_for(policy, recipe.window, corpus.demonstrations, recipe.step_budget)
         streams = policy.tokens.stream_names

@@ -63,6 +63,8 @@ def validate(policy: str | Path, data: str | Path | Sequence[str | Path]) -> dic
         )
     device = device_of(0)
     model = saved.build().to(device)
+    if model.reads_pose:
+        corpus.require_poses(str(policy), "Name a dataset that has them.")
     budget = max(_BUDGET, model.spec.max_steps)
     loader = Loader(
         demonstrations=corpus.demonstrations,

@@ -3,14 +3,16 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 
 import onav
+from onav.encoders import SmallFrames
 from onav.encoders.perception import Perception
 from onav.evaluation.driver import Driver
 from onav.evaluation.results import Heuristics
 from onav.policies.folder import load_policy
 from onav.task.sensors import Observation
-from tests.helpers import FLAT_EPISODES
+from tests.helpers import FLAT_EPISODES, ROOT
 
 HM3D = {"chair": 0, "bed": 1, "plant": 2, "toilet": 3, "tv_monitor": 4, "sofa": 5}
 MP3D = {"chair": 0, "table": 1, "sofa": 5, "bed": 6}
@@ -116,3 +118,77 @@ def test_deployment_loads_no_simulator_and_no_trainer(run):
     program = f"import sys, onav; onav.load_agent({str(run)!r}); print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
     assert not loaded & {"habitat_sim", "onav.sim.builtin", "trimesh", "lightning"}
+
+
+@pytest.fixture(scope="module")
+def camera_only(once, packed):
+    overrides = {"policy.inputs": ["rgb", "goal", "previous_action"]}
+    return once(
+        "camera_only",
+        lambda out: onav.train("tiny-gru", packed, out, overrides=overrides, steps=1, devices=1),
+    )
+
+
+def preferring(run, biases, **options):
+    agent = onav.load_agent(run, **options)
+    agent._driver._policy.head[-1].bias.data += torch.tensor(biases)
+    agent.reset(goal="bed")
+    return agent
+
+
+def test_an_agent_asks_only_for_what_its_policy_reads(run, camera_only, monkeypatch):
+    sensors, encode = [], SmallFrames.encode
+    monkeypatch.setattr(
+        SmallFrames, "encode", lambda self, *a: sensors.append(self.sensor) or encode(self, *a)
+    )
+    agents = [onav.load_agent(camera_only, sample=True, mask_blocked=m) for m in (None, False)]
+    for agent in agents:
+        agent.reset(goal="bed")
+    for step in range(8):
+        seen = observations(step)
+        assert agents[0].act({"rgb": seen["rgb"]}) == agents[1].act(seen)
+    assert agents[0].observation_names == ("rgb",) and set(sensors) == {"rgb"}
+    with pytest.raises(onav.OnavError, match="reads gps, and the observations have only rgb"):
+        logits_after(onav.load_agent(run), "bed", gps=None, compass=None)
+
+
+def test_constant_poses_never_make_the_mask_stop_the_agent(camera_only, caplog):
+    agent = preferring(camera_only, [50, 60, 20, 10, 40, 30])
+    assert [agent.act(observations()) for _ in range(8)] == [1, 2, 3, 1, 1, 1, 1, 1]
+    assert caplog.text.count("gps and compass stayed the same") == 1
+    # Once they change, a blocked move is masked as in evaluation.
+    assert [agent.act(observations(1)) for _ in range(2)] == [1, 0]
+
+
+def test_an_agent_that_starts_at_a_wall_turns_away_from_it(camera_only, caplog):
+    agent = preferring(camera_only, [0, 60, 20, 10, 0, 0])
+    actions = [agent.act(observations(compass=[turned])) for turned in (0, 0, 0.5)]
+    assert actions == [1, 2, 1] and not caplog.text
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [
+        "pass",
+        "backends.fp32_precision = 'tf32'",
+        "backends.cuda.matmul.fp32_precision = 'tf32'; backends.cudnn.conv.fp32_precision = 'ieee'",
+        "torch.set_float32_matmul_precision('medium')",
+    ],
+)
+@pytest.mark.skipif(not hasattr(torch.backends, "fp32_precision"), reason="needs torch 2.9")
+def test_acting_is_in_float32_and_keeps_the_users_precision(choice, run):
+    program = f"""
+import torch, onav
+from torch import backends
+from tests.evaluation.test_agent import observations
+{choice}
+def precisions():
+    operators = (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn)
+    return [each.fp32_precision for each in operators]
+agent, before, during = onav.load_agent({str(run)!r}), precisions(), []
+agent._driver._policy.register_forward_hook(lambda *_: during.extend(precisions()))
+agent.reset(goal="bed")
+agent.act(observations())
+assert (during, precisions()) == (["ieee"] * 3, before)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, cwd=ROOT)

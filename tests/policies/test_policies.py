@@ -97,6 +97,27 @@ def test_neither_padding_nor_later_steps_nor_other_rows_change_a_logit(variant):
         torch.testing.assert_close(alone[0], together[row, :length], atol=1e-5, rtol=0)
 
 
+def test_padding_in_a_ragged_batch_leaves_the_transformers_cache_alone():
+    policy = make_policy("transformer").eval()
+    steps, memory = random_steps(policy, (6, 6)), policy.initial_memory(2)
+    ragged = steps.map(lambda x: x[:, :5].clone(), (5, 2))
+    ragged.index[1, 2:] = 0  # As the collator pads it.
+    policy(ragged, memory)
+    following = steps.map(lambda x: torch.stack([x[0, 5:6], x[1, 2:3]]), (1, 1))
+    torch.testing.assert_close(
+        policy(following, memory).logits[:, 0], policy(steps).logits[[0, 1], [5, 2]]
+    )
+
+
+@every_variant
+def test_a_policy_knows_whether_it_reads_the_pose(variant):
+    policy = make_policy(variant).eval()
+    steps = random_steps(policy)
+    unknown = replace(steps, gps=steps.gps * np.nan, compass=steps.compass * np.nan)
+    unknown = replace(unknown, trail=None if steps.trail is None else steps.trail * np.nan)
+    assert policy.reads_pose == bool(policy(unknown).logits.isnan().any())
+
+
 @pytest.mark.parametrize("kind", ["rim", "transformer", "gru", "lstm"])
 def test_the_first_step_is_remembered(kind):
     policy = make_policy(kind).eval()

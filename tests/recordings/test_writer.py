@@ -101,3 +101,32 @@ def test_the_example_runs(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["robot_recording.py", str(tmp_path)])
     runpy.run_path(ROOT / "data_tools" / "robot_recording.py", run_name="__main__")
     assert onav.inspect(tmp_path)["steps"] == 8
+
+
+def test_a_robot_without_odometry_records_trains_and_acts(drive, tmp_path, caplog, cli):
+    recipe, data, recording = tmp_path / "camera.yaml", tmp_path / "data", drive[1]
+    recipe.write_text(
+        "base: tiny-gru\npolicy: {inputs: [rgb, depth, goal]}\npacking: {blocked_steps: drop}"
+    )
+    with onav.DemonstrationWriter(data, like=recipe) as writer:
+        writer.add(**recording | {"poses": None})
+        writer.add(**recording | {"poses": 0 * recording["poses"]})
+    assert "Demonstration 1: its poses never change" in caplog.text
+    dataset = Dataset(data)
+    assert [entry.steps for entry in dataset.entries] == [len(recording["actions"])] * 2
+    assert dataset.manifest.version == 2 and np.isnan(dataset.read(dataset.entries[1])["gps"]).all()
+    assert cli("inspect", data, "--draw", 0, "--out", tmp_path / "0.png")[0] == 0
+
+    policy = onav.train(recipe, data, tmp_path / "run", steps=2, devices=1)
+    assert np.isfinite(onav.validate(policy, data)["loss"])
+    agent = onav.load_agent(policy)
+    agent.reset(goal=recording["goal"])
+    assert agent.act({"rgb": recording["rgb"][0], "depth": np.ones((48, 64))}) in range(6)
+
+    with pytest.raises(onav.OnavError, match="2 demonstration.* have no poses.*policy.inputs"):
+        onav.train("tiny-gru", data, tmp_path / "other", devices=1)
+    with onav.DemonstrationWriter(tmp_path / "posed", like="tiny-gru") as writer:
+        with pytest.raises(onav.OnavError, match="no poses, and the policy reads them"):
+            writer.add(**recording | {"poses": None})
+        writer.add(**recording)
+    assert Dataset(tmp_path / "posed").manifest.version == 1

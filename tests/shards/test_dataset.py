@@ -90,8 +90,8 @@ def test_a_manifest_cannot_reach_outside_or_come_from_the_future(copy):
     reseal(copy, {**manifest, "shards": {"../secret.tar": {"size": 1, "sha256": ""}}})
     with pytest.raises(onav.OnavError, match="stays inside"):
         Dataset(copy)
-    reseal(copy, {**manifest, "version": 2})
-    with pytest.raises(onav.OnavError, match=r"version 2.*Upgrade onav"):
+    reseal(copy, {**manifest, "version": 99})
+    with pytest.raises(onav.OnavError, match=r"version 99.*Upgrade onav"):
         Dataset(copy)
 
 
