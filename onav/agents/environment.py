@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from onav.sim.goal_distance import GoalDistance
 from onav.sim.interface import Simulator
 from onav.task.actions import Action
 from onav.task.episode import Episode
@@ -13,11 +14,12 @@ from onav.task.sensors import Observation, Sensor
 class Environment:
     def __init__(self, simulator: Simulator, episode: Episode, slot: int = 0) -> None:
         """Episodes that run at the same time need different slots."""
-        self.simulator, self.episode, self.slot = simulator, episode, slot
+        self.simulator, self.episode = simulator, episode
         self.poses = [episode.start]
         self.actions: list[int] = []
         self.collisions: list[bool] = []
-        simulator.set_goal(slot, episode.goal.view_points)
+        self.goal = GoalDistance(simulator, episode.goal, slot)
+        self.goal_ids = simulator.instance_ids(episode.goal)
         self._measured: tuple[Vector, float] | None = None
         self.start_distance = self.distance()
 
@@ -42,7 +44,7 @@ class Environment:
     def distance(self) -> float:
         position = self.poses[-1].position
         if self._measured is None or self._measured[0] != position:
-            self._measured = (position, self.simulator.distance(self.slot, position))
+            self._measured = (position, self.goal.as_scored(position))
         return self._measured[1]
 
     def scores(self) -> Scores:
@@ -51,5 +53,5 @@ class Environment:
             self.distance(),
             path_length(self.poses),
             self.stopped,
-            self.simulator.protocol.success_distance,
+            self.goal.success_distance,
         )

@@ -29,13 +29,17 @@ class Frontier(Script):
 
     def __init__(self, environment: Environment, random: np.random.Generator) -> None:
         super().__init__(environment, random)
-        if not environment.simulator.has_semantics:
-            raise OnavError(
-                f"The frontier demonstrator recognises goals by their annotations, and "
-                f"{environment.episode.scene_id} has none. Install the scene's semantic files, "
-                "and use episodes that name the annotated scene_dataset_config."
+        episode, self._goal_ids = environment.episode, environment.goal_ids
+        if not self._goal_ids:
+            lack = (
+                f"no {episode.goal.category} in the episodes of {episode.scene_id} has an "
+                "object_id that is or ends in its instance's number."
+                if environment.simulator.has_semantics
+                else f"{episode.scene_id} has none. Put the scene's semantic files beside it."
             )
-        self._goal_ids = environment.episode.goal.object_ids
+            raise OnavError(
+                f"The frontier demonstrator recognises goals by their annotations, and {lack}"
+            )
         self._own_actions = environment.actions
         self._projector = Projector(self.protocol.camera)
         self._map = SeenMap(self.protocol.body.radius)

@@ -14,8 +14,9 @@ from onav.agents.script_actor import ScriptActor
 from onav.agents.scripted import DEMONSTRATORS
 from onav.jobs.job import Job, claim_folder, identify_simulator
 from onav.jobs.runtime import Runtime
-from onav.jobs.units import Task, Unit, cut_into_units, scenes_fingerprint
+from onav.jobs.units import Task, Unit, cut_into_units, require_objects, scenes_fingerprint
 from onav.sim.interface import Simulator
+from onav.sim.navmesh_check import NavmeshCheck, Offsets, count_off_navmesh, warn_off_navmesh
 from onav.support.errors import OnavError, did_you_mean, log
 from onav.support.files import write_json
 from onav.support.json_files import read_json
@@ -37,6 +38,7 @@ class Tally(msgspec.Struct):
     successes: int = 0
     steps: int = 0
     crashed: list[str] = []
+    off_navmesh: list[Offsets] = []
 
 
 @dataclass
@@ -60,6 +62,7 @@ class _Recording(Task):
         actor = ScriptActor(DEMONSTRATORS[self.demonstrator], self.noise)
         episodes = [file.episode(position) for position in unit.positions]
         tally = Tally(crashed=[file.name_episode(position) for position in unit.crashed])
+        tally.off_navmesh = list(filter(None, map(NavmeshCheck(simulator).offsets, episodes)))
         written = []
         for index, played in rollout(
             simulator, [actor], episodes, self.sensors, self.seed, keep_label
@@ -70,7 +73,8 @@ class _Recording(Task):
             tally.successes += int(played.scores().success)
             tally.steps += len(played.actions)
         path = self.out / "content" / f"{unit.name}-{scene_name(unit.scene_id)}.json.gz"
-        write_episode_file(path, self.goal_table, written, file.goals_as_written(unit.scene_id))
+        goals, annotations = file.goals_as_written(unit.scene_id), file.annotation_table
+        write_episode_file(path, self.goal_table, written, goals, annotations)
         return tally
 
 
@@ -95,12 +99,14 @@ def record(
     protocol: str | Path = SMALL_CAMERA_PROTOCOL,
     seed: int = 0,
     limit: int | None = None,
+    objects: str | Path | None = None,
     runtime: Runtime = Runtime(),
 ) -> dict[str, Any] | None:
     """Record a scripted demonstration of each episode.
 
     About a share `noise` of the actions is random, each labelled with what the demonstrator would
     have done. Returns counts of what was recorded, or None while other parts are unfinished.
+    `objects` is the folder of the models that Habitat-Web's episodes insert.
     """
     if demonstrator not in DEMONSTRATORS:
         hint = did_you_mean(demonstrator, DEMONSTRATORS)
@@ -109,7 +115,8 @@ def record(
         raise OnavError(f"--noise is a share of the actions, from 0 to below 1, not {noise}.")
     folder = Path(out)
     split = read_split(Path(episodes), limit)
-    units = cut_into_units(split, Path(scenes), _EPISODES_PER_UNIT)
+    require_objects(split, objects)
+    units = cut_into_units(split, scenes, objects, _EPISODES_PER_UNIT)
     task = _Recording(load_protocol(protocol), demonstrator, noise, seed, split.goal_table, folder)
     settings = {
         "episodes": split.fingerprint,
@@ -131,11 +138,15 @@ def record(
             total.successes += tally.successes
             total.steps += tally.steps
             total.crashed += tally.crashed
+            total.off_navmesh += tally.off_navmesh
         for episode in total.crashed:
             log.warning(f"Not recorded, because it crashes the simulator: {episode}")
-        write_json(folder / _TALLY_FILE, total)
+        off_navmesh = {"off_navmesh": count_off_navmesh(total.off_navmesh)}
+        write_json(folder / _TALLY_FILE, msgspec.structs.asdict(total) | off_navmesh)
         write_episode_file(folder / _SPLIT_FILE, split.goal_table, [], {}, recorded_by=settings)
 
     if not job.run("record", task, runtime, complete):
         return None
-    return read_json(folder / _TALLY_FILE, dict)
+    tally = read_json(folder / _TALLY_FILE, dict)
+    warn_off_navmesh(tally.get("off_navmesh"), tally["demonstrations"])
+    return tally

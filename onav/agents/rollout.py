@@ -1,6 +1,6 @@
 """The one loop in which agents act."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -42,7 +42,23 @@ def rollout(
     With several actors, the simulator steps one's episodes while the next one decides. Their
     turns are fixed, so timing never changes who plays what.
     """
-    waiting = deque(enumerate(episodes))
+    by_objects = defaultdict(list)  # The scene holds one set of inserted objects at a time.
+    for index, episode in enumerate(episodes):
+        by_objects[episode.inserted_objects].append((index, episode))
+    for objects, together in by_objects.items():
+        simulator.insert(objects)
+        yield from _play(simulator, actors, deque(together), sensors, seed, watch)
+    simulator.insert(())
+
+
+def _play(
+    simulator: Simulator,
+    actors: Sequence[Actor],
+    waiting: deque[tuple[int, Episode]],
+    sensors: Collection[Sensor],
+    seed: int,
+    watch: Watcher,
+) -> Iterator[tuple[int, Environment]]:
     ended: deque[tuple[int, Environment]] = deque()
 
     def simulate(team: _Team) -> None:

@@ -37,8 +37,9 @@ class ShortestPath(Script):
 
     def act(self, observation: Observation) -> int:
         environment = self.environment
-        simulator, pose, here = environment.simulator, environment.poses[-1], environment.distance()
-        if here < self.protocol.success_distance or math.isinf(here):
+        simulator, pose, goal = environment.simulator, environment.poses[-1], environment.goal
+        here = goal.on_foot(pose.position)
+        if environment.distance() < goal.success_distance or math.isinf(here):
             return Action.STOP
         most_turns = round(180 / self.protocol.turn_degrees)
         best_cost, best_turns = math.inf, 0
@@ -47,7 +48,7 @@ class ShortestPath(Script):
                 break
             turned = pose.facing(pose.yaw + math.radians(turns * self.protocol.turn_degrees))
             ahead, collided = simulator.move(turned, Action.MOVE_FORWARD)
-            cost = simulator.distance(environment.slot, ahead.position)
+            cost = goal.on_foot(ahead.position)
             cost += self._TURN_COST * abs(turns) + self.protocol.forward_step * collided
             if cost < best_cost:
                 best_cost, best_turns = cost, turns

@@ -80,6 +80,7 @@ class Parser(argparse.ArgumentParser):
         self.option(
             "protocol", "NAME|FILE", f"body, camera and rules (default: {default_protocol})"
         )
+        self.option("objects", "DIR", "the models that Habitat-Web's episodes insert")
         self.option("limit", "N", "only the first N episodes")
         self.simulator()
         self.option("workers", "N", "processes with a simulator each; 0 works in this one")
@@ -132,5 +133,5 @@ def print_result(result: dict[str, Any], as_json: bool = False) -> None:
             return ", ".join(pairs) or "none"
         return f"{value:.4g}" if isinstance(value, float) else str(value)
 
-    for name, value in result.items():
+    for name, value in ((name, value) for name, value in result.items() if value is not None):
         print(f"{name.replace('_', ' ')}: {shown(value)}")

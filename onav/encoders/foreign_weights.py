@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from onav.support.errors import OnavError
+from onav.support.files import refuse_lfs_pointer
 
 _NEEDED_FOR_TENSORS = {
     ("collections", "OrderedDict"): OrderedDict,
@@ -47,6 +48,7 @@ def read_foreign_weights(path: Path) -> dict[str, Tensor]:
     """The tensors of a state dict that is saved bare or under `state_dict`."""
     if not path.is_file():
         raise OnavError(f"There is no checkpoint file at {path}. Check the path.")
+    refuse_lfs_pointer(path)
     stream = io.BytesIO(path.read_bytes())
     try:
         if zipfile.is_zipfile(stream) and any(

@@ -13,7 +13,7 @@ from onav.encoders.interface import Encoder
 from onav.shards.inputs import EncoderCard, Inputs, Stream, weights_path
 from onav.support.components import Component, build, with_defaults
 from onav.support.errors import OnavError
-from onav.support.files import write_bytes
+from onav.support.files import refuse_lfs_pointer, write_bytes
 from onav.task.protocol import Camera, Protocol
 from onav.task.sensors import Frames, Sensor
 
@@ -66,6 +66,7 @@ class Perception:
         for sensor, card in cards.items():
             if card.weights:
                 path = weights_path(folder, card)
+                refuse_lfs_pointer(path)
                 data = path.read_bytes() if path.is_file() else b""
                 if _digest(data) != card.weights:
                     raise OnavError(f"{path} is missing or altered. Copy it again.")

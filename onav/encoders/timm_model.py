@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from onav.encoders.interface import Encoder
 from onav.support.errors import OnavError
+from onav.support.files import refuse_lfs_pointer
 from onav.task.protocol import Camera
 from onav.task.sensors import Sensor
 
@@ -64,6 +65,8 @@ class Timm(Encoder):
     def load_pretrained(self) -> None:
         if self._weights and not Path(self._weights).is_file():
             raise OnavError(f"There is no file {self._weights} with weights for {self._name}.")
+        if self._weights:
+            refuse_lfs_pointer(Path(self._weights))
         overlay = {"file": self._weights} if self._weights else None
         self.model = self._create(pretrained=True, pretrained_cfg_overlay=overlay)
 

@@ -15,7 +15,8 @@ from onav.evaluation.playing import Played, Playing
 from onav.evaluation.summary import summarise
 from onav.jobs.job import Job, claim_folder, identify_simulator
 from onav.jobs.runtime import Runtime
-from onav.jobs.units import cut_into_units, scenes_fingerprint
+from onav.jobs.units import cut_into_units, require_objects, scenes_fingerprint
+from onav.sim.navmesh_check import warn_off_navmesh
 from onav.support.errors import OnavError, log
 from onav.support.files import write_bytes, write_json, write_json_lines
 from onav.support.fingerprints import fingerprint
@@ -39,6 +40,7 @@ def evaluate(
     *,
     protocol: str | Path | None = None,
     limit: int | None = None,
+    objects: str | Path | None = None,
     seed: int = 0,
     sample: bool | None = None,
     temperature: float | None = None,
@@ -53,6 +55,7 @@ def evaluate(
 ) -> dict[str, Any] | None:
     """Score a policy folder, run, checkpoint, scripted agent or class path on episodes.
 
+    `objects` is the folder of the models that Habitat-Web's episodes insert.
     Returns the summary, or None while other parts are unfinished.
     """
     if lanes < 1 or videos < 0:
@@ -60,9 +63,12 @@ def evaluate(
     folder, name = Path(out), policy if isinstance(policy, str) else ""
     source: Source | None = "reference_replay" if name == "replay" else None
     split = read_split(Path(episodes), limit, source)
+    if split.unusable:
+        raise split.unusable[0].error
+    require_objects(split, objects)
     if source and any(episode.demonstration_steps is None for episode in split.episodes):
         raise OnavError(f"--policy replay needs a reference_replay in every episode of {episodes}.")
-    units = cut_into_units(split, Path(scenes), _EPISODES_PER_UNIT)
+    units = cut_into_units(split, scenes, objects, _EPISODES_PER_UNIT)
     asked: dict[str, Any] = {
         "sample": sample,
         "temperature": temperature,
@@ -143,6 +149,7 @@ def evaluate(
             log.warning(
                 f"{len(summary[kind])} {kind} episode(s) count as failures; see summary.json."
             )
+    warn_off_navmesh(summary.get("off_navmesh"), summary["episodes"])
     if wandb and address:
         tracker = Tracker(address, folder)
         scores = {metric: value["mean"] for metric, value in summary["all"]["metrics"].items()}

@@ -6,6 +6,7 @@ from typing import Any
 
 from onav.agents.environment import Environment
 from onav.evaluation.results import Cause, EpisodeResult
+from onav.sim.navmesh_check import Offsets
 from onav.task.episode import Episode
 from onav.task.sensors import Observation, is_in_view, pixels_of
 
@@ -23,29 +24,38 @@ class Witness:
 
     def see(self, environment: Environment, before: Observation) -> None:
         if self.first_sighting is None and is_in_view(
-            pixels_of(environment.episode.goal.object_ids, before.frames["semantic"])
+            pixels_of(environment.goal_ids, before.frames["semantic"])
         ):
             self.first_sighting = len(self.distances)
         self.distances.append(environment.distance())
 
-    def result(self, played: Environment) -> EpisodeResult:
+    def result(self, played: Environment, offsets: Offsets | None) -> EpisodeResult:
         scores, distances = played.scores(), [played.start_distance, *self.distances]
-        can_tell = played.simulator.has_semantics and bool(played.episode.goal.object_ids)
-        saw_goal = self.first_sighting is not None if can_tell else None
+        saw_goal = self.first_sighting is not None if played.goal_ids else None
         return EpisodeResult(
             **_names(played.episode),
             **scores._asdict(),
-            oracle_success=float(min(distances) < played.simulator.protocol.success_distance),
+            oracle_success=float(min(distances) < played.goal.success_distance),
             steps=len(played.actions),
             collisions=sum(played.collisions),
             start_distance=distances[0] if math.isfinite(distances[0]) else None,
             saw_goal=saw_goal,
-            cause=None if scores.success else self._cause(played, distances, saw_goal),
+            cause=None if scores.success else self._cause(played, distances, saw_goal, offsets),
+            off_navmesh=offsets,
         )
 
-    def _cause(self, played: Environment, distances: list[float], saw_goal: bool | None) -> Cause:
+    def _cause(
+        self,
+        played: Environment,
+        distances: list[float],
+        saw_goal: bool | None,
+        offsets: Offsets | None,
+    ) -> Cause:
         if math.isinf(distances[0]):
             return "unreachable"
+        reach = played.goal.success_distance
+        if offsets and offsets.view_points >= reach and min(distances) >= reach:
+            return "off the navmesh"
         end, recent = played.poses[-1].position, played.poses[-_STUCK_STEPS:]
         stayed = all(math.dist(pose.position, end) < _STUCK_RADIUS for pose in recent)
         if not played.stopped and len(recent) == _STUCK_STEPS and stayed:

@@ -16,6 +16,7 @@ from onav.evaluation.top_down import FloorPlans, trace_of
 from onav.evaluation.video import Video
 from onav.jobs.units import Task, Unit
 from onav.sim.interface import Simulator
+from onav.sim.navmesh_check import NavmeshCheck
 from onav.task.episode_file import EpisodeFile, Source
 from onav.task.sensors import Observation
 
@@ -45,10 +46,11 @@ class Playing(Task):
     def run(self, simulator: Simulator, unit: Unit, file: EpisodeFile) -> Played:
         outcomes = {p: (unplayed(file.episode(p), "crashed"), Trace()) for p in unit.crashed}
         episodes = {position: file.episode(position, self.source) for position in unit.positions}
-        for position in [p for p, episode in episodes.items() if not len(episode.goal.view_points)]:
+        for position in [p for p, episode in episodes.items() if not episode.goal.is_located]:
             outcomes[position] = (unplayed(episodes.pop(position), "unreachable"), Trace())
         positions, plans, camera = list(episodes), FloorPlans(simulator), self.protocol.camera
         plan_keys = [plans.key_of(episode) for episode in episodes.values()]
+        offsets = list(map(NavmeshCheck(simulator).offsets, episodes.values()))
         witnesses: dict[int, Witness] = defaultdict(Witness)
         videos: dict[int, Video] = {}
 
@@ -66,7 +68,7 @@ class Playing(Task):
                 for index, played in rollout(
                     simulator, actors, list(episodes.values()), self.sensors, self.seed, watch
                 ):
-                    result = witnesses[index].result(played)
+                    result = witnesses[index].result(played, offsets[index])
                     outcomes[positions[index]] = (result, trace_of(played, plan_keys[index]))
                     if index in videos:
                         videos.pop(index).close(keep=True)

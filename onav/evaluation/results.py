@@ -6,6 +6,7 @@ from typing import Literal
 import msgspec
 
 from onav.sim.interface import SimulatorCard
+from onav.sim.navmesh_check import OffNavmesh, Offsets
 from onav.support.errors import OnavError
 from onav.task.protocol import Protocol
 from onav.task.sensors import EXACT_ODOMETRY
@@ -22,6 +23,7 @@ Cause = Literal[
     "stopped too far",
     "stuck",
     "out of steps",
+    "off the navmesh",
     "unreachable",
     "crashed",
 ]
@@ -29,6 +31,8 @@ Cause = Literal[
 
 class Heuristics(msgspec.Struct, frozen=True):
     """Everything between a policy's logits and its action."""
+
+    always_stored = ("sample", "mask_blocked", "odometry_tolerance", "temperature")
 
     sample: bool = False
     mask_blocked: bool = False
@@ -71,6 +75,7 @@ class EpisodeResult(msgspec.Struct, frozen=True, kw_only=True):
     start_distance: float | None = None
     saw_goal: bool | None = None
     cause: Cause | None = None
+    off_navmesh: Offsets | None = None
 
 
 class Trace(msgspec.Struct, frozen=True):
@@ -116,6 +121,7 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     reachable_only: Group | None
     unreachable: list[str]
     crashed: list[str]
+    off_navmesh: OffNavmesh | None = None
     causes: dict[str, int]
     by_goal: dict[str, Group]
     by_scene: dict[str, Group]

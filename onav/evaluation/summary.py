@@ -7,6 +7,7 @@ from typing import Any
 
 from onav.evaluation.results import EpisodeResult, Estimate, Group
 from onav.evaluation.statistics import mean_of, proportion_of
+from onav.sim.navmesh_check import count_off_navmesh
 
 _DISTANCE_BANDS = {
     "0-2.5 m": 2.5,
@@ -72,6 +73,7 @@ def summarise(results: Sequence[EpisodeResult]) -> dict[str, Any]:
             cause: [f"{r.scene}/{r.episode_id}" for r in results if r.cause == cause]
             for cause in ("unreachable", "crashed")
         },
+        "off_navmesh": count_off_navmesh(result.off_navmesh for result in results),
         "causes": dict(Counter(result.cause for result in results if result.cause).most_common()),
         "by_goal": _breakdown(sorted(results, key=lambda r: r.goal), lambda r: r.goal),
         "by_scene": _breakdown(results, lambda r: r.scene),

@@ -35,5 +35,6 @@ def trace_of(played: Environment, plan: str) -> Trace:
         points = [(round(x, 2), round(z, 2)) for x, _, z in positions]
         return [point for i, point in enumerate(points) if i == 0 or point != points[i - 1]]
 
-    goals = list(played.episode.goal.positions)
-    return Trace(plan, flat([pose.position for pose in played.poses]), flat(goals))
+    return Trace(
+        plan, flat([pose.position for pose in played.poses]), flat(played.episode.goal.positions)
+    )

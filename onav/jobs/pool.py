@@ -84,6 +84,6 @@ def _persist(worker: Worker, unit: Unit) -> bytes:
     if isinstance(outcome, bytes):
         return outcome
     raise OnavError(
-        f"The simulator keeps failing in {unit.scene.mesh}. {outcome}\nCheck that file and run "
+        f"The simulator keeps failing in {unit.scene.file}. {outcome}\nCheck that file and run "
         "`onav doctor`. Finished work is kept: the same command will continue."
     )

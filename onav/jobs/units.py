@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from onav.sim.interface import Simulator
+from onav.support.errors import OnavError
 from onav.support.fingerprints import fingerprint
 from onav.support.partition import balance
 from onav.task.episode_file import EpisodeFile
 from onav.task.protocol import Protocol
+from onav.task.scene_configs import IMPLIED_CONFIGS
 from onav.task.scenes import SceneFiles, find_scenes
 from onav.task.sensors import Sensor
 from onav.task.split import Listed, Split
@@ -45,8 +47,24 @@ class Task(ABC):
         """Do the unit, whose scene is loaded, and return a result that JSON can hold."""
 
 
-def cut_into_units(split: Split, scenes_folder: Path, most_episodes: int) -> list[Unit]:
-    scenes = find_scenes(split.episodes, scenes_folder)
+def require_objects(split: Split, objects: str | Path | None) -> None:
+    """Episodes that are played need their inserted objects. Only packing can leave them out."""
+    inserting = [episode for episode in split.episodes if episode.object_templates is not None]
+    for episode in inserting:
+        if objects is None or not episode.object_templates:
+            place = EpisodeFile(episode.file).name_episode(episode.position)
+            raise OnavError(
+                f"{len(inserting):,} episode(s) have inserted objects, such as {place}. Name the "
+                "folder of their models in --objects."
+                if objects is None
+                else f"{place}: scene_state must give each object's id, template and position."
+            )
+
+
+def cut_into_units(
+    split: Split, scenes_folder: str | Path, objects: str | Path | None, most_episodes: int
+) -> list[Unit]:
+    scenes = find_scenes(split.episodes, Path(scenes_folder), Path(objects) if objects else None)
     groups: dict[tuple[Path, str, str | None], list[Listed]] = defaultdict(list)
     for episode in split.episodes:
         groups[episode.file, episode.scene_id, episode.scene_config].append(episode)
@@ -64,9 +82,10 @@ def cut_into_units(split: Split, scenes_folder: Path, most_episodes: int) -> lis
 def scenes_fingerprint(units: list[Unit]) -> str:
     """Tells versions of the scenes apart by each mesh's size and beginning, without reading GBs."""
     marks = []
-    for mesh, config in dict.fromkeys(unit.scene for unit in units):
-        with mesh.open("rb") as stream:
-            marks.append((zlib.crc32(stream.read(1 << 16)), mesh.stat().st_size, config is None))
+    for file, config, *_ in dict.fromkeys(unit.scene for unit in units):
+        names_none = config is None or config.parent == IMPLIED_CONFIGS
+        with file.open("rb") as stream:
+            marks.append((zlib.crc32(stream.read(1 << 16)), file.stat().st_size, names_none))
     return fingerprint(marks)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from onav.sim.navmesh_check import Offsets, count_off_navmesh, warn_off_navmesh
 from onav.support.errors import log
 
 ACCOUNT_FILE = "account.json"
@@ -22,6 +23,9 @@ class Fate(msgspec.Struct, omit_defaults=True, gc=False):
     left_out: str | None = None
     success: bool | None = None
     drift: float | None = None
+    off_navmesh: Offsets | None = None
+    problem: str | None = None
+    """Of an unusable demonstration."""
 
 
 def _totals(fates: Sequence[Fate]) -> dict[str, Any]:
@@ -37,6 +41,7 @@ def _totals(fates: Sequence[Fate]) -> dict[str, Any]:
         "failed_replays_kept": sum(fate.success is False for fate in packed),
         "drifted": sum(drift > _DRIFT_THAT_MATTERS for drift in drifts),
         "largest_drift": max(drifts, default=None),
+        "off_navmesh": count_off_navmesh(fate.off_navmesh for fate in fates),
         "steps_read": sum(fate.steps_read for fate in fates),
         "steps_packed": sum(fate.steps_packed for fate in fates),
         "steps_dropped": dict(+dropped),
@@ -60,6 +65,11 @@ def draw_up(fates: Sequence[Fate]) -> dict[str, Any]:
 
 
 def warn_about(account: dict[str, Any]) -> None:
+    warn_off_navmesh(account.get("off_navmesh"), account["demonstrations"])
+    if inserted := account["left_out"].get("inserted objects"):
+        log.info(
+            f"To pack the {inserted:,} with inserted objects too, name their models in --objects."
+        )
     failed_left_out = account["left_out"].get("failed replay", 0)
     replayed = account["packed"] + failed_left_out
     counts = {

@@ -15,7 +15,7 @@ from onav.jobs.runtime import Runtime
 from onav.jobs.units import Task, Unit, cut_into_units, scenes_fingerprint
 from onav.packing.account import ACCOUNT_FILE, Fate, draw_up, warn_about
 from onav.packing.encoding import encode_steps, sensors_for
-from onav.packing.replay import LeftOut, Replayed, Unusable, replay
+from onav.packing.replay import LeftOut, Refused, Replayed, replay
 from onav.recipe import PackingRules, load_recipe
 from onav.shards.inputs import Inputs, Stream
 from onav.shards.manifest import MANIFEST_FILE, WrittenShard, complete_dataset
@@ -23,9 +23,11 @@ from onav.shards.sample import Sample, step_arrays
 from onav.shards.targets import target_streams
 from onav.shards.writer import DEMONSTRATIONS_PER_SHARD, write_shard
 from onav.sim.interface import Simulator
+from onav.sim.navmesh_check import NavmeshCheck
 from onav.support.errors import OnavError
 from onav.support.files import write_json
 from onav.support.json_files import read_json
+from onav.support.settings import merge
 from onav.task.episode import Episode
 from onav.task.episode_file import EpisodeFile
 from onav.task.protocol import load_protocol
@@ -45,6 +47,7 @@ class _Packing(Task):
     rules: PackingRules
     targets: dict[str, Stream]
     categories: list[str]
+    inserts_objects: bool
     out: Path
 
     def __post_init__(self) -> None:
@@ -57,25 +60,27 @@ class _Packing(Task):
     def run(self, simulator: Simulator, unit: Unit, file: EpisodeFile) -> _Packed:
         if "semantic" in self.sensors and not simulator.has_semantics:
             raise OnavError(
-                f"{unit.scene.mesh} has no semantic annotations. Install them, or set "
+                f"{unit.scene.file} has no semantic annotations. Install them, or set "
                 "auxiliary.categories and auxiliary.segmentation to 0."
             )
-        fates = []
+        fates, check = [], NavmeshCheck(simulator)
 
         def samples() -> Iterator[Sample]:
             for position in sorted(unit.positions + unit.crashed):
                 episode = file.episode(position, self.rules.source)
                 shown = episode.demonstration
                 read = len(shown.actions) + shown.steps_after_stop if shown else 0
-                fate = partial(Fate, episode.scene, episode.episode_id, read)
+                simulator.insert(())
+                offsets = None if position in unit.crashed else check.offsets(episode)
+                fate = partial(Fate, episode.scene, episode.episode_id, read, off_navmesh=offsets)
                 try:
                     if position in unit.crashed:
                         raise LeftOut("crashes the simulator")
-                    played = replay(simulator, episode, self.rules)
+                    played = replay(simulator, episode, self.rules, self.inserts_objects)
                 except LeftOut as reason:
                     fates.append(fate(left_out=str(reason)))
                     continue
-                except Unusable as error:
+                except Refused as error:
                     raise OnavError(f"{file.name_episode(position)}: {error}.") from None
                 dropped = {reason: n for reason, n in played.dropped_steps.items() if n}
                 fates.append(fate(len(played.actions), dropped, None, played.success, played.drift))
@@ -87,10 +92,6 @@ class _Packing(Task):
     def _sample(
         self, simulator: Simulator, file: EpisodeFile, episode: Episode, played: Replayed
     ) -> Sample:
-        goals = file.scene_goals(episode.scene_id) if "semantic" in self.sensors else []
-        known = {goal.category: goal.object_ids for goal in (episode.goal, *goals)}
-        # Without the scene's table of goals, a category that is not named may still be there.
-        object_ids = [known.get(name, () if goals else None) for name in self.categories]
         encoded = encode_steps(
             lambda step: simulator.observe(played.poses[step], self.sensors),
             played.gps,
@@ -99,12 +100,24 @@ class _Packing(Task):
             self._perception,
             self.protocol,
             self.targets,
-            object_ids,
+            self._instance_ids(simulator, file, episode) if "semantic" in self.sensors else (),
             overlap=simulator.runs_elsewhere,
         )
         arrays = step_arrays(played.actions, played.labels, played.gps, played.compass) | encoded
         names = (episode.scene, episode.episode_id, episode.goal.category)
         return Sample(*names, arrays, played.success, played.drift)
+
+    def _instance_ids(
+        self, simulator: Simulator, file: EpisodeFile, episode: Episode
+    ) -> list[tuple[int, ...] | None]:
+        """Of each category, or None where they are not known."""
+        goals = file.scene_goals(episode.scene_id)
+        known = {g.category: simulator.instance_ids(g) or None for g in (episode.goal, *goals)}
+        for item in episode.inserted_objects:
+            if item.category:
+                known[item.category] = (*(known.get(item.category) or ()), item.id)
+        # Without the scene's table of goals, a category that is not named may still be there.
+        return [known.get(name, () if goals else None) for name in self.categories]
 
 
 def pack(
@@ -116,30 +129,40 @@ def pack(
     overrides: Mapping[str, Any] | None = None,
     protocol: str | Path | None = None,
     limit: int | None = None,
+    objects: str | Path | None = None,
     runtime: Runtime = Runtime(),
 ) -> dict[str, Any] | None:
     """Pack demonstrations with a recipe's encoders, rules and auxiliary targets.
 
+    `objects` is the folder of the models that some of Habitat-Web's demonstrations insert.
     Returns the account of what was packed, or None while other parts are unfinished.
     """
     folder, recipe = Path(out), load_recipe(config, overrides)
     rules, chosen_protocol = recipe.packing, load_protocol(protocol or recipe.protocol)
+    if objects is not None:
+        if merge({}, overrides or {}).get("packing", {}).get("inserted_objects") == "leave-out":
+            raise OnavError(
+                "--objects inserts what --packing.inserted_objects leaves out. Drop one."
+            )
+        rules = msgspec.structs.replace(rules, inserted_objects="keep")
     split = read_split(Path(demos), limit, rules.source)
+    split.warn_of_unusable()
     if not any(episode.demonstration_steps for episode in split.episodes):
         raise OnavError(
             f"No episode in {demos} has a {rules.source}. Record demonstrations with `onav "
             "record`, or set --packing.source to reference_replay or shortest_paths as fits."
         )
-    units = cut_into_units(split, Path(scenes), DEMONSTRATIONS_PER_SHARD)
+    units = cut_into_units(split, scenes, objects, DEMONSTRATIONS_PER_SHARD)
     perception = Perception.pretrained(recipe.encoders, chosen_protocol.camera)
     inputs = perception.describe(chosen_protocol, rules.blocked_steps == "drop")
     targets = target_streams(recipe.auxiliary.active, inputs, len(split.goals))
-    task = _Packing(inputs, rules, targets, split.goals, folder)
+    task = _Packing(inputs, rules, targets, split.goals, objects is not None, folder)
     made_by = {
         "demonstrations": split.fingerprint,
         "scenes": scenes_fingerprint(units),
         "rules": rules,
         "simulator": identify_simulator(runtime, task),
+        **({} if objects is None else {"objects_inserted": True}),
     }
     settings = {**made_by, "inputs": inputs, "targets": targets, "units": len(units)}
     claim_folder(folder, settings, MANIFEST_FILE)
@@ -148,9 +171,20 @@ def pack(
 
     def complete() -> None:
         done = list(job.results(_Packed))
-        account = draw_up([fate for packed in done for fate in packed.fates])
+        unusable = [
+            Fate(
+                each.scene,
+                each.episode_id,
+                each.steps,
+                left_out="unusable",
+                problem=each.error.problem,
+            )
+            for each in split.unusable
+        ]
+        account = draw_up([fate for packed in done for fate in packed.fates] + unusable)
         write_json(folder / ACCOUNT_FILE, account)
         if not account["packed"]:
+            warn_about(read_json(folder / ACCOUNT_FILE, dict))
             raise OnavError(
                 f"Every demonstration was left out: {account['left_out']}. The recipe's `packing` "
                 "settings decide that."

@@ -7,6 +7,7 @@ import numpy as np
 
 from onav.jobs.worker import still_working
 from onav.recipe import PackingRules
+from onav.sim.goal_distance import GoalDistance
 from onav.sim.interface import Simulator
 from onav.task.actions import MOVE_BACKWARD, NO_MOTION, Action
 from onav.task.episode import Episode
@@ -18,8 +19,8 @@ class LeftOut(Exception):
     """Its message is the reason, as the account gives it."""
 
 
-class Unusable(ValueError):
-    """The demonstration contradicts the settings, and the user must decide."""
+class Refused(ValueError):
+    """The rules say to stop at such a demonstration."""
 
 
 class Replayed(NamedTuple):
@@ -35,22 +36,24 @@ class Replayed(NamedTuple):
     dropped_steps: dict[str, int]
 
 
-def replay(simulator: Simulator, episode: Episode, rules: PackingRules) -> Replayed:
+def replay(simulator: Simulator, episode: Episode, rules: PackingRules, inserts: bool) -> Replayed:
+    """With `inserts`, the episode's objects go into the scene, and stay there for rendering."""
     shown, protocol = episode.demonstration, simulator.protocol
     if shown is None or not len(shown.actions):
         raise LeftOut("no demonstration")
     if episode.has_inserted_objects and rules.inserted_objects == "leave-out":
         raise LeftOut("inserted objects")
+    if episode.has_inserted_objects and inserts and not episode.inserted_objects:
+        raise LeftOut("inserted objects without positions")
     unknown = (shown.actions < 0) | (shown.labels < 0)
     if unknown.any() and rules.unknown_actions == "leave-out":
         raise LeftOut("unknown action")
     if unknown.any() and rules.unknown_actions == "refuse":
-        raise Unusable(f"step {unknown.argmax() + 1} is not one of ObjectNav's six actions")
+        raise Refused(f"step {unknown.argmax() + 1} is not one of ObjectNav's six actions")
     if shown.poses is None and rules.replay == "pose":
-        raise Unusable(
-            "agent_state is missing, so replay by pose is impossible. Use auto or action"
-        )
+        raise LeftOut("agent_state is missing")
 
+    simulator.insert(episode.inserted_objects if inserts else ())
     poses, drift = _walk(simulator, episode.start, shown.actions), None
     if shown.poses is not None:
         recorded = [episode.start] + [
@@ -62,9 +65,9 @@ def replay(simulator: Simulator, episode: Episode, rules: PackingRules) -> Repla
         poses = poses if rules.replay == "action" else recorded
 
     success = None
-    if len(episode.goal.view_points):
-        simulator.set_goal(0, episode.goal.view_points)
-        arrived = simulator.distance(0, poses[-1].position) < protocol.success_distance
+    if episode.goal.is_located and (inserts or not episode.goal.is_inserted):
+        goal = GoalDistance(simulator, episode.goal)
+        arrived = goal.as_scored(poses[-1].position) < goal.success_distance
         success = bool(arrived and shown.actions[-1] == Action.STOP)
     if success is False and rules.failed == "leave-out":
         raise LeftOut("failed replay")

@@ -10,6 +10,7 @@ import torch
 
 from onav.policies.card import PolicyCard
 from onav.support.errors import OnavError
+from onav.support.files import refuse_lfs_pointer
 from onav.support.json_files import check_versioned
 
 CHECKPOINT_FORMAT, CHECKPOINT_VERSION = "onav-checkpoint", 1
@@ -26,6 +27,7 @@ class _Header(msgspec.Struct):
 
 def read_checkpoint(path: Path) -> tuple[PolicyCard, dict[str, Any]]:
     """A checkpoint's card and its whole content, after checking every byte."""
+    refuse_lfs_pointer(path)
     try:
         with zipfile.ZipFile(path) as archive:  # torch.load ignores the archive's checksums.
             if damaged := archive.testzip():

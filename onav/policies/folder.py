@@ -16,7 +16,7 @@ from onav.policies.goals import with_goals
 from onav.policies.interface import Policy
 from onav.shards.inputs import copy_encoder_weights
 from onav.support.errors import OnavError
-from onav.support.files import atomic_folder, write_bytes, write_json
+from onav.support.files import atomic_folder, refuse_lfs_pointer, write_bytes, write_json
 from onav.support.fingerprints import fingerprint
 from onav.support.json_files import read_versioned
 
@@ -71,6 +71,7 @@ def load_policy(path: Path) -> SavedPolicy:
         raise OnavError(f"There is no policy at {path}: {hint}.")
     card = read_versioned(folder / "config.json", PolicyCard, POLICY_FORMAT, POLICY_VERSION)
     weights = folder / "model.safetensors"
+    refuse_lfs_pointer(weights)
     data = weights.read_bytes() if weights.is_file() else b""
     if hashlib.sha256(data).hexdigest() != card.weights_sha256:
         raise OnavError(f"{weights} is missing or is not the file that config.json describes.")

@@ -72,6 +72,8 @@ def _details(evaluation: Evaluation) -> dict[str, Any]:
         "Training step": summary.policy.step,
         "Not trained for": "; ".join(summary.policy.untrained_for),
         "Scenes seen in training": ", ".join(summary.scenes_seen_in_training),
+        "Off the navmesh": summary.off_navmesh
+        and f"{summary.off_navmesh.episodes} episodes: {summary.off_navmesh}",
         "Actions": summary.heuristics and heuristics_of(summary),
         "Simulator": simulator_of(summary),
         "Fingerprints": ", ".join(

@@ -77,12 +77,15 @@ def _of_dataset(dataset: Dataset) -> dict[str, Any]:
 
 def _of_split(path: Path) -> dict[str, Any]:
     split = read_split(path, source="reference_replay")
+    split.warn_of_unusable()
     steps = [e.demonstration_steps for e in split.episodes if e.demonstration_steps is not None]
     return {
         "kind": "demonstrations" if steps else "episodes",
         "episodes": len(split.episodes),
         "scenes": len({episode.scene_id for episode in split.episodes}),
         "demonstrations": len(steps),
+        "with_inserted_objects": sum(e.object_templates is not None for e in split.episodes),
+        "unusable": len(split.unusable),
         **(_lengths(steps) if steps else {}),
         "goal_shares": _shares(episode.category for episode in split.episodes),
         "fingerprint": split.fingerprint,

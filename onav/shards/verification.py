@@ -6,6 +6,7 @@ from onav.shards.dataset import Dataset
 from onav.shards.inputs import weights_path
 from onav.shards.manifest import ShardCard
 from onav.support.errors import OnavError
+from onav.support.files import refuse_lfs_pointer
 from onav.support.fingerprints import file_sha256
 from onav.support.prefetch import prefetched
 from onav.support.progress import Progress
@@ -18,6 +19,7 @@ def _size_problem(path: Path, card: ShardCard) -> str | None:
         return f"{path} is missing"
     size = path.stat().st_size
     if size != card.size:
+        refuse_lfs_pointer(path)
         fault = "truncated" if size < card.size else "altered"
         return f"{path} is {fault}: it has {size:,} bytes and should have {card.size:,}"
     return None

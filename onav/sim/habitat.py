@@ -16,12 +16,21 @@ import msgspec
 import numpy as np
 
 from onav.sim.habitat_worker import wire
-from onav.sim.interface import PLAN_CELL, FloorPlan, Simulator, SimulatorCard, SimulatorCrash
+from onav.sim.interface import (
+    PLAN_CELL,
+    FloorPlan,
+    Furniture,
+    Simulator,
+    SimulatorCard,
+    SimulatorCrash,
+)
 from onav.support.errors import OnavError
 from onav.task.actions import Action
+from onav.task.episode import InsertedObject
 from onav.task.pose import Pose, Vector
 from onav.task.protocol import Protocol
-from onav.task.scenes import SceneFiles
+from onav.task.scene_configs import INSTANCE
+from onav.task.scenes import IF_Y_UP, SceneFiles
 from onav.task.sensors import Frames, Sensor
 
 _TESTED_VERSIONS = ("0.3.3", "0.3.4")
@@ -37,6 +46,15 @@ _GL_CURE = (
     "them, set __EGL_VENDOR_LIBRARY_FILENAMES=/usr/share/glvnd/egl_vendor.d/10_nvidia.json. "
     "Without a GPU, install Mesa (libegl1 and libgl1-mesa-dri) and habitat-sim 0.3.2 or later."
 )
+_REFUSALS = {
+    "no floor": f"has no floor that this body can stand on. {IF_Y_UP}",
+    "no shipped navmesh": "comes with no navmesh, and the protocol has `navmesh: shipped`. Put its "
+    ".navmesh file beside it, or use `navmesh: recomputed`.",
+    "no Bullet": "has articulated furniture, which needs a habitat-sim with Bullet: add "
+    "`withbullet` to its conda command. Or leave those pieces out, with `furniture: static`.",
+    "bad object": "needs an inserted object that Habitat cannot load. Check the files under "
+    "--objects: each object config must have its mesh.",
+}
 
 
 def find_interpreter(named: str | None) -> str:
@@ -94,7 +112,7 @@ class HabitatSimulator(Simulator):
         super().__init__(protocol)
         self._interpreter = find_interpreter(interpreter)
         self._settings = {
-            "protocol": msgspec.to_builtins(protocol),
+            "protocol": msgspec.to_builtins(msgspec.structs.asdict(protocol)),
             "sensors": sorted(sensors) or ["depth"],
             "gpu": gpu,
         }
@@ -121,6 +139,8 @@ class HabitatSimulator(Simulator):
         reply = self._process.ask(call=call, **arguments)
         if "error" in reply:
             raise SimulatorCrash(f"Habitat failed in {call}: {reply['error'].splitlines()[-1]}")
+        if "refusal" in reply:
+            raise OnavError(f"{self._scene.file} {_REFUSALS[reply['refusal']]}")
         return reply
 
     def card(self) -> SimulatorCard:
@@ -134,11 +154,24 @@ class HabitatSimulator(Simulator):
             self._start()
         self._scenes_loaded += 1
         config = str(scene.dataset_config) if scene.dataset_config else None
-        reply = self._call("load", mesh=str(scene.mesh), dataset_config=config)
-        self.has_semantics = reply["has_semantics"]
+        self._scene, self._inserted = scene, tuple[InsertedObject, ...]()
+        size = sum(part.stat().st_size for part in scene.parts)
+        has_objects = scene.file.name.endswith(INSTANCE) or bool(scene.objects)
+        reply = self._call(
+            "load", scene=str(scene.file), dataset_config=config, size=size, has_objects=has_objects
+        )
+        self.furniture = [Furniture(**piece) for piece in reply["furniture"]]
+        self.has_semantics = reply["stage_is_annotated"] or bool(self.furniture)
+
+    def insert(self, objects: tuple[InsertedObject, ...]) -> None:
+        if objects != self._inserted:
+            files = dict(self._scene.objects)
+            placed = [item._asdict() | {"template": str(files[item.template])} for item in objects]
+            self._call("insert", objects=placed)
+            self._inserted = objects
 
     def _render(self, pose: Pose, sensors: Collection[Sensor]) -> Frames:
-        reply = self._call("render", **pose._asdict())
+        reply = self._call("render", **pose._asdict(), sensors=sorted(sensors))
         frames = {sensor: reply[sensor] for sensor in sensors}
         if "rgb" in frames:
             frames["rgb"] = np.ascontiguousarray(frames["rgb"][..., :3])
@@ -151,6 +184,9 @@ class HabitatSimulator(Simulator):
 
     def distance(self, slot: int, position: Vector) -> float:
         return float(self._call("distance", slot=slot, position=position)["distance"])
+
+    def navmesh_offsets(self, points: np.ndarray) -> np.ndarray:
+        return np.asarray(self._call("navmesh_offsets", points=points)["offsets"])
 
     def floor_plan(self, height: float) -> FloorPlan:
         reply = self._call("floor_plan", cell=PLAN_CELL, height=height)

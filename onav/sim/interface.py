@@ -4,8 +4,9 @@ The agent's pose lives outside, so one loaded scene serves many episodes at once
 metrics are computed above this interface, the same way for every back end.
 """
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -13,6 +14,7 @@ import numpy as np
 
 from onav.support.errors import OnavError
 from onav.task.actions import Action
+from onav.task.episode import Goal, GoalObject, InsertedObject
 from onav.task.pose import Pose, Vector, tilt_change
 from onav.task.protocol import Protocol
 from onav.task.scenes import SceneFiles
@@ -40,6 +42,17 @@ class FloorPlan(NamedTuple):
     origin: tuple[float, float]  # x and z of the first cell
 
 
+class Furniture(NamedTuple):
+    """An object of a scene instance."""
+
+    instance_id: int
+    """In the semantic frames."""
+    handle: str
+    written_ids: Sequence[int]
+    """The ids by which an episode may mean it."""
+    position: Vector
+
+
 class Simulator(ABC):
     runs_elsewhere = False
     """Whether calls wait for another process, so that this one can work meanwhile."""
@@ -48,12 +61,17 @@ class Simulator(ABC):
         self.protocol = protocol
         self.has_semantics = False
         """Whether the loaded scene has instance annotations."""
+        self.furniture: list[Furniture] = []
 
     @abstractmethod
     def card(self) -> SimulatorCard: ...
 
     @abstractmethod
     def load(self, scene: SceneFiles) -> None: ...
+
+    @abstractmethod
+    def insert(self, objects: tuple[InsertedObject, ...]) -> None:
+        """Put these into the scene and its navmesh, in place of the last. Then set goals again."""
 
     @abstractmethod
     def _render(self, pose: Pose, sensors: Collection[Sensor]) -> Frames:
@@ -68,10 +86,32 @@ class Simulator(ABC):
         """Geodesic metres to the slot's nearest view point; inf if no path leads to one."""
 
     @abstractmethod
+    def navmesh_offsets(self, points: np.ndarray) -> np.ndarray:
+        """[N]: how far each of `points` [N, 3] is from the navmesh, in metres."""
+
+    @abstractmethod
     def floor_plan(self, height: float) -> FloorPlan: ...
 
     @abstractmethod
     def _move_body(self, pose: Pose, action: Action) -> tuple[Pose, bool]: ...
+
+    def instance_ids(self, goal: Goal) -> tuple[int, ...]:
+        """What the goal's pixels are in the semantic frames. Empty if that is not known."""
+        if not (self.has_semantics or goal.is_inserted):
+            return ()
+        ids = (item.id if goal.is_inserted else self._instance_id(item) for item in goal.objects)
+        return tuple(dict.fromkeys(number for number in ids if number is not None))
+
+    def _instance_id(self, item: GoalObject) -> int | None:
+        """HSSD's and ProcTHOR's goals have Habitat's handle as a name, and its number as an id.
+
+        The number depends on Habitat's version, so the name or else the place decides.
+        """
+        meant = [piece for piece in self.furniture if piece.handle == item.name]
+        meant = meant or [piece for piece in self.furniture if item.id in piece.written_ids]
+        if (place := item.position) is not None:
+            meant.sort(key=lambda piece: math.dist(piece.position, place))
+        return meant[0].instance_id if meant else item.id
 
     def observe(self, pose: Pose, sensors: Collection[Sensor]) -> Frames:
         """Frames as habitat-lab's sensors give them, with depth scaled to 0..1."""

@@ -14,6 +14,7 @@ import msgspec
 from onav.support.errors import OnavError
 
 _UNFINISHED = ".unfinished"
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
 
 def draft_beside(target: Path) -> Path:
@@ -113,6 +114,18 @@ def locked(path: Path, busy: str | None = None) -> Iterator[None]:
                 "Write somewhere else, or have it mounted with flock."
             ) from None
         yield
+
+
+def refuse_lfs_pointer(path: Path) -> None:
+    if not path.is_file():
+        return
+    with path.open("rb") as stream:
+        beginning = stream.read(len(_LFS_POINTER))
+    if beginning == _LFS_POINTER:
+        raise OnavError(
+            f"{path} is a Git LFS pointer, and not the file that it stands for. Run `git lfs "
+            "install` and `git lfs pull` in its repository."
+        )
 
 
 def as_paths(given: str | Path | Sequence[str | Path]) -> tuple[Path, ...]:

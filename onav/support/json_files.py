@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 
 from onav.support.errors import OnavError
+from onav.support.files import refuse_lfs_pointer
 
 T = TypeVar("T")
 
@@ -36,6 +37,7 @@ def as_utf8(data: bytes, path: Path) -> bytes:
 def _read_within_limit(path: Path) -> bytes:
     if not path.is_file():
         raise OnavError(f"There is no file {path}. Check the path.")
+    refuse_lfs_pointer(path)
     with path.open("rb") as raw:
         zipped = raw.read(2) == b"\x1f\x8b"
         raw.seek(0)

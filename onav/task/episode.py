@@ -4,20 +4,38 @@ import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 import numpy as np
 
 from onav.support.fingerprints import fingerprint
-from onav.task.pose import Pose, Vector
+from onav.task.pose import Pose, Quaternion, Vector
 
 
 def scene_name(scene_id: str) -> str:
     """`hm3d/val/00800-TEEsavR23oF/TEEsavR23oF.basis.glb` is `TEEsavR23oF`."""
-    return PurePosixPath(scene_id).stem.removesuffix(".basis")
+    return PurePosixPath(scene_id).stem.removesuffix(".basis").removesuffix(".scene_instance")
 
 
 def _digest(*arrays: np.ndarray | None) -> str:
     return hashlib.sha256(b"|".join(b"" if a is None else a.tobytes() for a in arrays)).hexdigest()
+
+
+class GoalObject(NamedTuple):
+    id: int | None
+    name: str | None
+    position: Vector | None
+
+
+class InsertedObject(NamedTuple):
+    """An object that Habitat-Web puts into the scene for one episode."""
+
+    id: int
+    template: str
+    category: str | None
+    scale: float
+    position: Vector
+    rotation: Quaternion
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,9 +43,18 @@ class Goal:
     """Every object of one category in one scene."""
 
     category: str
-    object_ids: tuple[int, ...]
-    positions: tuple[Vector, ...]
+    objects: tuple[GoalObject, ...]
     view_points: np.ndarray  # float32 [N, 3]
+    is_inserted: bool = False
+    """Habitat-Web measures the way to such a goal in a straight line, and not to view points."""
+
+    @property
+    def positions(self) -> list[Vector]:
+        return [item.position for item in self.objects if item.position]
+
+    @property
+    def is_located(self) -> bool:
+        return len(self.positions if self.is_inserted else self.view_points) > 0
 
     @cached_property
     def digest(self) -> str:
@@ -51,6 +78,8 @@ class Episode:
     start: Pose
     goal: Goal
     has_inserted_objects: bool = False
+    inserted_objects: tuple[InsertedObject, ...] = ()
+    """Empty also if it has some, but the file does not say what and where each is."""
     demonstration: Demonstration | None = None
 
     @property

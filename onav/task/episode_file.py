@@ -1,7 +1,8 @@
 """One episode or demonstration file. Episodes are decoded on demand, so large files stay small."""
 
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 import msgspec
 import numpy as np
@@ -10,7 +11,7 @@ from onav.support.errors import OnavError
 from onav.support.json_files import explain, read_json
 from onav.task import file_schema as schema
 from onav.task.actions import Action, action_code
-from onav.task.episode import Demonstration, Episode, Goal
+from onav.task.episode import Demonstration, Episode, Goal, GoalObject, InsertedObject
 from onav.task.pose import Pose
 
 T = TypeVar("T")
@@ -20,12 +21,26 @@ MAX_DEMONSTRATION_STEPS = 50_000
 Source = Literal["reference_replay", "shortest_paths"]
 """The field that demonstrations are taken from."""
 
+_USUAL_OBJECT_SCALE = 5.0
+_GIBSON_CATEGORIES = {"couch": "sofa", "tv": "tv_monitor", "potted plant": "plant"}
+"""Habitat-Web and PIRLNav give Gibson's goals MP3D's names."""
+
+
+class UnusableEpisode(OnavError):
+    def __init__(self, place: str, problem: str) -> None:
+        super().__init__(place, problem)
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return f"{self.args[0]}: {self.problem}."
+
 
 class EpisodeFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._content = read_json(path, schema.Content)
-        self._goals: dict[str, Goal] = {}
+        self._goal_entries = self._content.goals_by_category or {}
+        self._goals: dict[tuple[str, tuple[str, ...]], Goal] = {}
 
     def __len__(self) -> int:
         return len(self._content.episodes)
@@ -38,13 +53,19 @@ class EpisodeFile:
     def content_pattern(self) -> str | None:
         return self._content.content_scenes_path
 
+    @property
+    def annotation_table(self) -> dict[str, Any]:
+        content = self._content
+        table = content.category_to_mp3d_category_id
+        return table or content.category_to_scene_annotation_category_id or {}
+
     def episode(self, position: int, source: Source | None = None) -> Episode:
         """The episode at `position`, with its demonstration if `source` has one."""
         raw = self._content.episodes[position]
         try:
             entry = _decode(raw, schema.EpisodeEntry)
             scene_id = _under_scenes_folder(entry.scene_id)
-            config = entry.scene_dataset_config
+            config, placed = entry.scene_dataset_config, _objects_in_scene(entry)
             return Episode(
                 episode_id=str(entry.episode_id),
                 scene_id=scene_id,
@@ -53,48 +74,57 @@ class EpisodeFile:
                 else None,
                 start=Pose(entry.start_position, entry.start_rotation),
                 goal=self._goal_of(entry, scene_id),
-                has_inserted_objects=bool(entry.is_thda or entry.scene_state),
+                has_inserted_objects=bool(entry.is_thda or placed),
+                inserted_objects=self._inserted_objects(placed),
                 demonstration=_read_demonstration(raw, source) if source else None,
             )
         except ValueError as error:
-            raise OnavError(f"{self.name_episode(position)}: {error}.") from None
+            raise UnusableEpisode(self.name_episode(position), str(error)) from None
+
+    def loosely(self, position: int) -> dict[str, Any]:
+        """Whatever can be read of an episode that cannot be decoded."""
+        try:
+            return msgspec.json.decode(self._content.episodes[position], type=dict)
+        except ValueError:
+            return {}
 
     def name_episode(self, position: int) -> str:
-        """How a message points at an episode, even at one that cannot be decoded."""
-        try:
-            written = msgspec.json.decode(self._content.episodes[position])["episode_id"]
-            return f"{self.path}, episode {written!r} (episodes[{position}])"
-        except (TypeError, KeyError, ValueError):
-            return f"{self.path}, episodes[{position}]"
+        """How a message points at an episode."""
+        written = self.loosely(position)
+        if "episode_id" in written:
+            return f"{self.path}, episode {written['episode_id']!r} (episodes[{position}])"
+        return f"{self.path}, episodes[{position}]"
 
     def as_written(self, position: int) -> dict[str, msgspec.Raw]:
         return msgspec.json.decode(self._content.episodes[position], type=dict[str, msgspec.Raw])
 
     def goals_as_written(self, scene_id: str) -> dict[str, msgspec.Raw]:
         prefix = _goal_prefix(scene_id)
-        table = self._content.goals_by_category or {}
-        return {key: raw for key, raw in table.items() if key.startswith(prefix)}
+        return {key: raw for key, raw in self._goal_entries.items() if key.startswith(prefix)}
 
     def scene_goals(self, scene_id: str) -> list[Goal]:
         """Every category's objects in a scene. Early files, with inline goals, have none."""
         prefix = _goal_prefix(scene_id)
         try:
             keys = self.goals_as_written(scene_id)
-            return [self._shared_goal(key, key.removeprefix(prefix)) for key in keys]
+            return [self._shared_goal(prefix, (key.removeprefix(prefix),)) for key in keys]
         except ValueError as error:
             raise OnavError(f"{self.path}: {error}.") from None
 
-    def _shared_goal(self, key: str, category: str) -> Goal:
-        if key not in self._goals:
-            raw = (self._content.goals_by_category or {})[key]
-            try:
-                self._goals[key] = _make_goal(category, _decode(raw, list[schema.GoalObject]))
-            except ValueError as error:
-                raise ValueError(f"goals_by_category[{key!r}]: {error}") from None
-        return self._goals[key]
+    def _shared_goal(self, prefix: str, categories: tuple[str, ...]) -> Goal:
+        """The first category's goal, with the objects of all."""
+        if (prefix, categories) not in self._goals:
+            objects = []
+            for key in (prefix + category for category in categories):
+                try:
+                    objects += _decode(self._goal_entries[key], list[schema.GoalObject])
+                except ValueError as error:
+                    raise ValueError(f"goals_by_category[{key!r}]: {error}") from None
+            self._goals[prefix, categories] = _make_goal(categories[0], objects)
+        return self._goals[prefix, categories]
 
     def _goal_of(self, entry: schema.EpisodeEntry, scene_id: str) -> Goal:
-        inline = entry.goals or []
+        inline, prefix = entry.goals or [], _goal_prefix(scene_id)
         category = entry.object_category
         if category is None:
             named = {goal.object_category for goal in inline if goal.object_category}
@@ -104,17 +134,47 @@ class EpisodeFile:
                     "so this is not an ObjectNav episode"
                 )
             category = named.pop()
-        key = _goal_prefix(scene_id) + category
-        inserted = entry.is_thda or entry.scene_state
-        if key in (self._content.goals_by_category or {}) and not (inserted and inline):
-            goal = self._shared_goal(key, category)
-        elif inline or inserted:
+        is_shared = prefix + category in self._goal_entries
+        if entry.is_thda or (inline and _objects_in_scene(entry)):
+            own = inline or not is_shared
+            goal = _make_goal(category, inline) if own else self._shared_goal(prefix, (category,))
+            return replace(goal, is_inserted=bool(entry.is_thda))
+        if is_shared:
+            # As in OVON: a kind of the goal is as good as the goal, where the scene has one.
+            children = entry.children_object_categories or ()
+            present = (child for child in children if prefix + child in self._goal_entries)
+            goal = self._shared_goal(prefix, tuple(dict.fromkeys((category, *present))))
+        elif inline:
             goal = _make_goal(category, inline)
         else:
-            raise ValueError(f"goals is empty and goals_by_category has no {key!r}")
-        if not len(goal.view_points) and not inserted:
+            raise ValueError(f"goals is empty and goals_by_category has no {prefix + category!r}")
+        if not goal.is_located:
             raise ValueError(f"goals: no {category} has view_points, which ObjectNav needs")
+        if entry.scene_dataset == "gibson" and category in _GIBSON_CATEGORIES:
+            return replace(goal, category=_GIBSON_CATEGORIES[category])
         return goal
+
+    def _inserted_objects(self, placed: list[schema.ObjectInScene]) -> tuple[InsertedObject, ...]:
+        inserted = []
+        for item in placed:
+            if item.object_id is None or not item.object_template or item.position is None:
+                return ()
+            table = self.annotation_table.items()
+            category = next((name for name, n in table if n == item.semantic_category_id), None)
+            template = PurePosixPath(item.object_template.replace("\\", "/")).name
+            rotation = item.rotation or (0.0, 0.0, 0.0, 1.0)
+            scale = item.scale or _USUAL_OBJECT_SCALE
+            inserted.append(
+                InsertedObject(item.object_id, template, category, scale, item.position, rotation)
+            )
+        return tuple(inserted)
+
+
+def _objects_in_scene(entry: schema.EpisodeEntry) -> list[schema.ObjectInScene]:
+    state = entry.scene_state
+    if isinstance(state, list):
+        state = state[0] if state else None
+    return (state.objects or []) if state else []
 
 
 def _decode(raw: msgspec.Raw, shape: type[T]) -> T:
@@ -134,13 +194,15 @@ def _goal_prefix(scene_id: str) -> str:
 
 def _make_goal(category: str, objects: list[schema.GoalObject]) -> Goal:
     points = [view.agent_state.position for item in objects for view in item.view_points or ()]
-    names = [str(item.object_id) for item in objects]
     return Goal(
-        category,
-        tuple(dict.fromkeys(int(name) for name in names if name.isdecimal())),
-        tuple(item.position for item in objects if item.position),
-        np.array(points, np.float32).reshape(-1, 3),
+        category, tuple(map(_goal_object, objects)), np.array(points, np.float32).reshape(-1, 3)
     )
+
+
+def _goal_object(item: schema.GoalObject) -> GoalObject:
+    number = str(item.object_id).rpartition("_")[2]  # OVON writes sofa_17.
+    name = None if item.object_name is None else str(item.object_name)
+    return GoalObject(int(number) if number.isdecimal() else None, name, item.position)
 
 
 def _codes(field: str, written: list[schema.WrittenAction]) -> np.ndarray:
@@ -175,9 +237,10 @@ def _read_demonstration(raw: msgspec.Raw, source: Source) -> Demonstration | Non
         steps = replay[1:]
         actions = _codes(source, [step.action for step in steps])
         labels = _codes(source, [s.action if s.label is None else s.label for s in steps])
-        states = [step.agent_state for step in steps if step.agent_state]
-        if steps and len(states) == len(steps):
-            poses = np.array([state.position + state.rotation for state in states])
+        states = (step.agent_state for step in steps if step.agent_state)
+        rows = [s.position + s.rotation for s in states if s.position and s.rotation]
+        if steps and len(rows) == len(steps):
+            poses = np.array(rows)
     stops = np.flatnonzero(actions == Action.STOP)
     end = int(stops[0]) + 1 if len(stops) else len(actions)
     return Demonstration(

@@ -1,7 +1,7 @@
 """The parts of Habitat's episode files that onav reads. Everything else is skipped unparsed."""
 
 import math
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 
@@ -28,21 +28,36 @@ class ViewPoint(msgspec.Struct, gc=False):
 class GoalObject(msgspec.Struct):
     position: Position | None = None
     object_id: int | str | None = None
+    object_name: str | int | None = None
     object_category: str | None = None
     view_points: list[ViewPoint] | None = None
 
 
-class AgentState(msgspec.Struct, gc=False):
-    position: Position
-    rotation: Quaternion
+class Placement(msgspec.Struct, gc=False):
+    """In Habitat-Web's and PIRLNav's own types both fields default to null."""
+
+    position: Position | None = None
+    rotation: Quaternion | None = None
 
     def __post_init__(self) -> None:
-        _check_rotation("rotation", self.rotation)
+        if self.rotation is not None:
+            _check_rotation("rotation", self.rotation)
+
+
+class ObjectInScene(Placement):
+    object_id: int | None = None
+    object_template: str | None = None
+    semantic_category_id: int | None = None
+    scale: Annotated[float, msgspec.Meta(ge=0, lt=1e6)] | None = None
+
+
+class SceneState(msgspec.Struct):
+    objects: list[ObjectInScene] | None = None
 
 
 class Step(msgspec.Struct, gc=False):
     action: WrittenAction
-    agent_state: AgentState | None = None
+    agent_state: Placement | None = None
     label: WrittenAction = None
 
 
@@ -59,7 +74,10 @@ class EpisodeEntry(msgspec.Struct):
     object_category: str | None = None
     goals: list[GoalObject] | None = None
     is_thda: bool | None = None
-    scene_state: list[msgspec.Raw] | None = None
+    scene_state: SceneState | list[SceneState] | None = None
+    """An object as Habitat-Web released it, and a list of one as its loader saves it again."""
+    scene_dataset: str | None = None
+    children_object_categories: list[str] | None = None
 
     def __post_init__(self) -> None:
         _check_rotation("start_rotation", self.start_rotation)
@@ -77,4 +95,6 @@ class Content(msgspec.Struct):
     episodes: list[msgspec.Raw]
     goals_by_category: dict[str, msgspec.Raw] | None = None
     category_to_task_category_id: dict[str, int] | None = None
+    category_to_mp3d_category_id: dict[str, Any] | None = None
+    category_to_scene_annotation_category_id: dict[str, Any] | None = None
     content_scenes_path: str | None = None

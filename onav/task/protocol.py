@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -46,7 +46,7 @@ class Camera(Settings, frozen=True):
         return self.width / 2 / math.tan(math.radians(self.hfov_degrees) / 2)
 
 
-class Protocol(Settings, frozen=True):
+class Protocol(Settings, frozen=True, omit_defaults=True):
     body: Body
     camera: Camera
     forward_step: PositiveFloat
@@ -55,6 +55,9 @@ class Protocol(Settings, frozen=True):
     sliding: bool
     max_steps: PositiveInt
     success_distance: PositiveFloat
+    navmesh: Literal["recomputed", "shipped"] = "recomputed"
+    furniture: Literal["static", "all"] = "static"
+    """Which objects of a scene instance are obstacles: as in habitat-lab, or movable ones too."""
 
 
 def load_protocol(name: str | Path) -> Protocol:

@@ -1,47 +1,133 @@
-"""Finding the scene files that episodes name."""
+"""Finding the files of the scenes and the inserted objects that episodes name."""
 
-from collections.abc import Iterable
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from onav.support.errors import OnavError
-from onav.support.files import inside
+from onav.support.files import inside, refuse_lfs_pointer
+from onav.task.scene_configs import (
+    DATASET,
+    INSTANCE,
+    OBJECT,
+    SceneDataset,
+    implied_dataset_config,
+)
 from onav.task.split import Listed
+
+IF_Y_UP = (
+    "Habitat reads a bare GLB as Z-up. For a Y-up NAME.glb, put a NAME.stage_config.json beside it "
+    'with {"render_asset": "NAME.glb", "up": [0, 1, 0], "front": [0, 0, -1]}.'
+)
 
 
 class SceneFiles(NamedTuple):
-    mesh: Path
+    file: Path
+    """A mesh, a stage config or a scene instance."""
     dataset_config: Path | None
+    objects: tuple[tuple[str, Path], ...] = ()
+    """The file of each template that its episodes insert."""
+    parts: tuple[Path, ...] = ()
+    """All the files that those stand for: meshes, annotations, furniture and configs."""
 
 
 def find_scenes(
-    episodes: Iterable[Listed], folder: Path
+    episodes: Sequence[Listed], folder: Path, objects_folder: Path | None = None
 ) -> dict[tuple[str, str | None], SceneFiles]:
     """The files of each (scene id, scene config). All that are missing are listed at once."""
     if not folder.is_dir():
         raise OnavError(f"There is no folder of scenes at {folder}. Check --scenes.")
-    missing: dict[str, None] = {}
-
-    def find(name: str, source: str) -> Path:
-        path = inside(folder, name, source)
-        # --scenes may also be the dataset's own folder, such as data/scene_datasets/mp3d.
-        for candidate in (path, folder / name.partition("/")[2]):
-            if candidate.is_file():
-                return candidate.absolute()
-        missing[name] = None
-        return path
-
-    named = {(episode.scene_id, episode.scene_config): episode.file for episode in episodes}
-    scenes = {
-        (mesh, config): SceneFiles(
-            find(mesh, f"{file}: scene_id"),
-            find(config, f"{file}: scene_dataset_config") if config else None,
-        )
-        for (mesh, config), file in named.items()
-    }
-    if missing:
+    templates: dict[tuple[str, str | None], set[str]] = defaultdict(set)
+    if objects_folder:
+        for episode in episodes:
+            templates[episode.scene_id, episode.scene_config].update(episode.object_templates or ())
+    objects = _find_objects(set().union(*templates.values()), objects_folder)
+    finder, scenes = _Finder(folder.absolute()), {}
+    for key, source in {(e.scene_id, e.scene_config): e.file for e in episodes}.items():
+        file, dataset = finder.find(*key, source)
+        own = tuple((template, objects[template]) for template in sorted(templates[key]))
+        parts = dataset.files_of(file)
+        parts += (part for _, path in own for part in SceneDataset(None).files_of(path))
+        scenes[key] = SceneFiles(file, dataset.config, own, tuple(parts))
+    if finder.missing:
         raise OnavError(
             f"The episodes need scene files that are not under {folder}. Point --scenes at the "
-            "folder that holds these:" + "".join(f"\n  {name}" for name in missing)
+            "folder that holds these:" + "".join(f"\n  {name}" for name in finder.missing)
         )
+    for part in dict.fromkeys(part for scene in scenes.values() for part in scene.parts):
+        refuse_lfs_pointer(part)
     return scenes
+
+
+class _Finder:
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._dataset = folder, cache(SceneDataset)
+        self.missing: dict[str, None] = {}
+
+    def find(self, scene_id: str, config_id: str | None, source: Path) -> tuple[Path, SceneDataset]:
+        file = self._file(scene_id, f"{source}: scene_id")
+        config = self._file(config_id, f"{source}: scene_dataset_config") if config_id else None
+        is_handle = file is None and not PurePosixPath(scene_id).suffix
+        if config is None and file is not None:
+            is_instance = file.name.endswith(INSTANCE)
+            config = _config_above(file.parents) if is_instance else implied_dataset_config(file)
+        elif config_id is None and is_handle:
+            config = _config_above([self._folder])
+        dataset = self._dataset(config)
+        if is_handle:
+            file = dataset.scene(scene_id)
+        if file is None:
+            self.missing[scene_id] = None
+        if config is None and config_id:
+            self.missing[config_id] = None
+        return file or self._folder / scene_id, dataset
+
+    def _file(self, name: str, source: str) -> Path | None:
+        inside(self._folder, name, source)
+        candidates = (self._folder / place for place in self._places(PurePosixPath(name)))
+        return next((path for path in candidates if path.is_file()), None)
+
+    def _places(self, name: PurePosixPath) -> Iterator[PurePosixPath]:
+        yield name
+        # --scenes may also be the dataset's own folder, such as data/scene_datasets/mp3d.
+        yield PurePosixPath(*name.parts[1:])
+        if self._folder.name in name.parts:
+            yield PurePosixPath(*name.parts[name.parts.index(self._folder.name) + 1 :])
+        if "gibson" in str(name):  # Where Habitat-Web's and PIRLNav's loaders look instead.
+            yield PurePosixPath("gibson_semantic", name.name)
+
+
+def _config_above(folders: Iterable[Path]) -> Path | None:
+    """For episodes that leave it to habitat-lab's settings: the nearest, if it is alone."""
+    for folder in folders:
+        if configs := [path for path in folder.glob("*" + DATASET) if path.name[0] != "."]:
+            if len(configs) > 1:
+                raise OnavError(
+                    f"{folder} holds several scene dataset configs, and the episodes name none. "
+                    "Give them a scene_dataset_config."
+                )
+            return configs[0]
+    return None
+
+
+def _find_objects(templates: set[str], folder: Path | None) -> dict[str, Path]:
+    """Each template's object config or else its mesh, by name, anywhere under `folder`."""
+    if folder is None:
+        return {}
+    if not folder.is_dir():
+        raise OnavError(f"There is no folder of objects at {folder}. Check --objects.")
+    present = {
+        path.name.removesuffix(ending): path.absolute()
+        for ending in (".glb", OBJECT)
+        for path in sorted(folder.rglob("*" + ending), reverse=True)
+    }
+    names = {each: each.removesuffix(OBJECT).removesuffix(".glb") for each in templates}
+    if missing := sorted(set(names.values()) - present.keys()):
+        raise OnavError(
+            f"The episodes insert objects that are not under {folder}. Point --objects at the "
+            f"folder that holds the {OBJECT} or .glb of these:"
+            + "".join(f"\n  {name}" for name in missing)
+        )
+    return {template: present[name] for template, name in names.items()}

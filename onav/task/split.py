@@ -5,11 +5,12 @@ import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from onav.support.errors import OnavError
+from onav.support.errors import OnavError, log
 from onav.support.files import inside
-from onav.task.episode_file import EpisodeFile, Source
+from onav.task.episode import Episode, scene_name
+from onav.task.episode_file import EpisodeFile, Source, UnusableEpisode
 
 _SUFFIXES = (".json.gz", ".json")
 _RECORDING_NOTES = ("job.json", "tally.json")
@@ -22,6 +23,15 @@ class Listed(NamedTuple):
     scene_config: str | None
     category: str
     demonstration_steps: int | None
+    object_templates: tuple[str, ...] | None = None
+    """Of its inserted objects. None if it has none, and empty if they cannot be placed."""
+
+
+class Unusable(NamedTuple):
+    error: UnusableEpisode
+    scene: str
+    episode_id: str
+    steps: int
 
 
 @dataclass(frozen=True)
@@ -30,6 +40,14 @@ class Split:
     goal_table: dict[str, int]
     fingerprint: str
     """Of the episodes' content, so it is the same for every way of saving them."""
+    unusable: list[Unusable]
+
+    def warn_of_unusable(self) -> None:
+        if self.unusable:
+            first = self.unusable[0].error
+            log.warning(
+                f"{len(self.unusable):,} unusable demonstration(s) left out. First: {first}"
+            )
 
     @property
     def goals(self) -> list[str]:
@@ -39,27 +57,58 @@ class Split:
 
 
 def read_split(path: Path, limit: int | None = None, source: Source | None = None) -> Split:
-    """Check and list the first `limit` episodes of a split file, its folder or a content file."""
+    """Check and list the first `limit` episodes of a split file, its folder or a content file.
+
+    A faulty episode is an error. Among demonstrations, from `source`, it is only set aside.
+    """
     if limit is not None and limit < 1:
         raise OnavError(f"--limit must be at least 1, not {limit}.")
     listed: list[Listed] = []
+    unusable: list[Unusable] = []
     goal_table: dict[str, int] = {}
     digest = hashlib.sha256()
     for file in _open_files(path):
         goal_table = file.goal_table | goal_table
-        for position in range(len(file) if limit is None else min(len(file), limit - len(listed))):
-            episode = file.episode(position, source)
-            shown = episode.demonstration
-            steps = None if shown is None else len(shown.actions)
-            scene = (episode.scene_id, episode.scene_config)
-            listed.append(Listed(file.path, position, *scene, episode.goal.category, steps))
+        wanted = len(file) if limit is None else limit - len(listed) - len(unusable)
+        for position in range(min(len(file), wanted)):
+            try:
+                episode = file.episode(position, source)
+            except UnusableEpisode as error:
+                if source is None:
+                    raise
+                unusable.append(_set_aside(error, file.loosely(position)))
+                digest.update(error.problem.encode())
+                continue
+            listed.append(_listed(file.path, position, episode))
             inserted = "inserted" * episode.has_inserted_objects
             digest.update((episode.identity + episode.demonstration_digest + inserted).encode())
-        if len(listed) == limit:
+        if len(listed) + len(unusable) == limit:
             break
+    if unusable and not listed:
+        raise unusable[0].error
     if not listed:
         raise OnavError(f"{path} holds no episodes, and no content/ folder beside it does.")
-    return Split(listed, goal_table, digest.hexdigest()[:16])
+    return Split(listed, goal_table, digest.hexdigest()[:16], unusable)
+
+
+def _listed(file: Path, position: int, episode: Episode) -> Listed:
+    shown, templates = episode.demonstration, (item.template for item in episode.inserted_objects)
+    return Listed(
+        file,
+        position,
+        episode.scene_id,
+        episode.scene_config,
+        episode.goal.category,
+        None if shown is None else len(shown.actions),
+        tuple(templates) if episode.has_inserted_objects else None,
+    )
+
+
+def _set_aside(error: UnusableEpisode, written: dict[str, Any]) -> Unusable:
+    replay = written.get("reference_replay")
+    steps = max(0, len(replay) - 1) if isinstance(replay, list) else 0
+    scene, episode_id = (str(written.get(key, "unknown")) for key in ("scene_id", "episode_id"))
+    return Unusable(error, scene_name(scene), episode_id, steps)
 
 
 def _stem(path: Path) -> str:

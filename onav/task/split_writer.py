@@ -14,11 +14,12 @@ def write_episode_file(
     goal_table: dict[str, int],
     episodes: list[Any],
     goals_by_category: dict[str, Any],
+    annotation_table: dict[str, Any] | None = None,
     **provenance: Any,
 ) -> None:
     content = {
         "category_to_task_category_id": goal_table,
-        "category_to_scene_annotation_category_id": goal_table,
+        "category_to_scene_annotation_category_id": annotation_table or goal_table,
         "goals_by_category": goals_by_category,
         "episodes": episodes,
         **provenance,

@@ -57,8 +57,9 @@ def test_the_frontier_demonstrator_needs_nothing_but_its_observations(houses):
     simulator.load(*find_scenes([listed], houses / "scenes").values())
     real = Environment(simulator, episode)
     blindfolded = SimpleNamespace(
-        simulator=SimpleNamespace(protocol=simulator.protocol, has_semantics=True),
-        episode=SimpleNamespace(goal=SimpleNamespace(object_ids=episode.goal.object_ids)),
+        simulator=SimpleNamespace(protocol=simulator.protocol),
+        episode=None,
+        goal_ids=real.goal_ids,
         actions=real.actions,
     )
     agent = Frontier(blindfolded, np.random.default_rng(0))

@@ -69,8 +69,23 @@ def test_without_poses_actions_are_replayed_and_drift_is_unknown(pack):
         0,
     )
     np.testing.assert_allclose(a["gps"], b["gps"], atol=1e-4)
-    with pytest.raises(onav.OnavError, match=r"episode 'FLAT:direct.0'.*agent_state is missing"):
-        pack(without_poses(DIRECT), replay="pose")
+    account, _ = pack(without_poses(DIRECT), DIRECT, replay="pose")
+    assert account["left_out"] == {"agent_state is missing": 1}
+
+
+def test_an_unusable_demonstration_is_left_out_and_accounted_for(pack, caplog):
+    account, (arrays,) = pack(
+        with_steps(DIRECT, lambda steps: steps.pop(0)),
+        with_steps(DIRECT, lambda steps: steps[3].update(action="JUMP")),
+        {**DIRECT, "start_rotation": [0, 0, 0, 0]},
+        {**DIRECT, "object_category": "piano"},
+        EARLY_STOP,
+    )
+    assert len(arrays["actions"]) == 6 and account["scenes"]["flat"]["left_out"] == {"unusable": 4}
+    problems = [fate.get("problem", "") for fate in account["left_out_failed_or_drifted"][1:]]
+    for problem, word in zip(problems, ("placeholder", "JUMP", "quaternion", "piano"), strict=True):
+        assert word in problem
+    assert "4 unusable demonstration(s) left out. First: " in caplog.text
 
 
 def test_another_step_size_is_drift_by_pose_and_failure_by_action(pack, tmp_path, caplog):

@@ -46,7 +46,7 @@ def episodes(simulator):
     """Each reference episode that the back end can load, with its trace, in its loaded scene."""
     split = read_split(HABITAT / "episodes")
     for key, scene in find_scenes(split.episodes, SCENES).items():
-        if is_builtin(simulator) and "split" in scene.mesh.name:
+        if is_builtin(simulator) and "split" in scene.file.name:
             with pytest.raises(OnavError, match=r"ramps.*--sim habitat"):
                 simulator.load(scene)
             continue

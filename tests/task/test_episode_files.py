@@ -7,12 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import onav
 from onav import OnavError
 from onav.task.episode_file import EpisodeFile
 from onav.task.scenes import find_scenes
 from onav.task.split import read_split
-from tests.helpers import FLAT_DEMOS, ROOT, SCENES, read_gz, write_gz
+from tests.helpers import FLAT_DEMOS, HERE, ROOT, SCENES, json_lines, read_gz, write_gz
 from tests.mutations import mutated
+from tests.sim.scene_formats import habitat_web
 
 NAMES = ["STOP", "MOVE_FORWARD", "TURN_LEFT", "TURN_RIGHT", "LOOK_UP", "LOOK_DOWN"]
 
@@ -68,6 +70,19 @@ EPISODE_FORMS = {
     "sensor data": each_step(
         lambda s: s["agent_state"].update(sensor_data={"rgb": {"position": [1, 2, 3]}})
     ),
+    "Habitat-Web's fields": lambda e: e.update(
+        is_thda=None, scene_state=None, scene_dataset=None, start_room=None, info=None
+    ),
+    "PIRLNav's fields": lambda e: e.update(
+        start_position=list(map(str, e["start_position"])),
+        scene_dataset="hm3d",
+        scene_dataset_config="",
+        additional_obj_config_paths=[],
+        attempts=1,
+        _shortest_path_cache=None,
+    ),
+    "no objects": lambda e: e.update(is_thda=False, scene_state={"objects": None}),
+    "no children": lambda e: e.update(children_object_categories=["absent", e["object_category"]]),
     "placeholder's pose": lambda e: e["reference_replay"][0].update(
         agent_state=e["reference_replay"][1]["agent_state"]
     ),
@@ -81,7 +96,7 @@ def test_every_form_of_an_episode_reads_as_the_clean_one(form, clean, tmp_path):
         EPISODE_FORMS[form](episode)
     split = read(write_gz(tmp_path / "val.json.gz", content))
     assert split.fingerprint == clean
-    assert [scene.mesh.name for scene in find_scenes(split.episodes, SCENES).values()] == [
+    assert [scene.file.name for scene in find_scenes(split.episodes, SCENES).values()] == [
         "flat.basis.glb"
     ]
 
@@ -158,8 +173,66 @@ def test_a_fault_is_named_with_its_file_episode_and_field(change, field, tmp_pat
     change(content["episodes"][1])
     path = write_gz(tmp_path / "val.json.gz", content)
     place = re.escape(f"{path}, episode 'FLAT:direct.1' (episodes[1])")
+    split = read(path)
+    assert len(split.episodes) == 1 and re.search(f"{place}.*{field}", str(split.unusable[0].error))
     with pytest.raises(OnavError, match=f"{place}.*{field}"):
-        read(path)
+        onav.evaluate("replay", path, SCENES, tmp_path / "out", runtime=HERE)
+
+
+@pytest.mark.parametrize(
+    "state", [None, {}, {"position": None, "rotation": None}, {"position": [0, 0, 0]}]
+)
+def test_an_empty_agent_state_is_no_pose(state, tmp_path):
+    content = copy.deepcopy(CLEAN)
+    each_step(lambda step: step.update(agent_state=state))(content["episodes"][0])
+    file = EpisodeFile(write_gz(tmp_path / "val.json.gz", content))
+    shown = file.episode(0, "reference_replay").demonstration
+    assert shown.poses is None and shown.actions.tolist() == [1] * 16 + [0]
+
+
+@pytest.mark.parametrize("wrap", [lambda state: state, lambda state: [state]])
+def test_inserted_objects_as_released_and_as_saved_again(wrap, tmp_path):
+    content = habitat_web(tmp_path / "scenes", tmp_path / "objects")
+    written = content["episodes"][-1]
+    written["scene_state"]["objects"][1].update(scale=None, rotation=None)
+    written["scene_state"] = wrap(written["scene_state"])
+    episode = EpisodeFile(write_gz(tmp_path / "val.json.gz", content)).episode(6)
+    assert [(*item[:4], item.rotation) for item in episode.inserted_objects] == [
+        (65536, "013_apple", "fruit", 5, (0, 0.6, 0, 0.8)),
+        (65537, "072-a_toy_airplane", "plaything", 5, (0, 0, 0, 1)),
+    ]
+    assert episode.goal.is_inserted and episode.goal.objects[0].id == 65536
+
+
+def test_gibsons_goals_get_mp3ds_names(tmp_path):
+    content = copy.deepcopy(CLEAN)
+    goals = content["goals_by_category"]
+    goals["flat.basis.glb_potted plant"] = goals.pop("flat.basis.glb_plant")
+    content["episodes"][0].update(object_category="potted plant", scene_dataset="gibson")
+    assert read(write_gz(tmp_path / "val.json.gz", content)).episodes[0].category == "plant"
+
+
+def test_ovons_object_ids_and_kinds_of_a_goal(tmp_path):
+    content = read_gz(FLAT_DEMOS)
+    del content["category_to_task_category_id"], content["episodes"][1:]
+    goals = content["goals_by_category"]
+    for goal in (goal for objects in goals.values() for goal in objects):
+        goal["object_id"] = f"{goal['object_category']}_{goal['object_id']}"
+    goals["flat.basis.glb_place to lie"] = goals["flat.basis.glb_sofa"]
+    content["episodes"][0].update(
+        object_category="place to lie", children_object_categories=["hammock", "bed"]
+    )
+    path = write_gz(tmp_path / "val.json.gz", content)
+    assert [item.id for item in EpisodeFile(path).episode(0).goal.objects] == [14, 15]
+    onav.evaluate("replay", path, SCENES, tmp_path / "eval", runtime=HERE)
+    (result,) = json_lines(tmp_path / "eval" / "episodes.jsonl")
+    assert (result["goal"], result["success"], result["saw_goal"]) == ("place to lie", 1, True)
+    assert onav.record(path, SCENES, tmp_path / "demos", noise=0, runtime=HERE)["successes"] == 1
+
+    for goal in goals["flat.basis.glb_sofa"] + goals["flat.basis.glb_bed"]:
+        goal["object_id"] = "unnumbered"
+    with pytest.raises(OnavError, match="no place to lie .* has an object_id"):
+        onav.record(write_gz(path, content), SCENES, tmp_path / "blind", runtime=HERE)
 
 
 @pytest.mark.parametrize(
@@ -169,6 +242,7 @@ def test_a_fault_is_named_with_its_file_episode_and_field(change, field, tmp_pat
         (b'{"episodes": [', "not valid JSON"),
         ('{"é": 1}'.encode("latin-1"), "not UTF-8"),
         (gzip.compress(b'{"episodes": []}')[:-9], "cut short"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n", "Git LFS pointer"),
         (b'{"episodes": []}', "holds no episodes"),
         (b'{"episodes": ' + b"[" * 100_000, "nests deeper than the limit of 32"),
         (gzip.compress(b" " * (1 << 20)) * 80, "unpacks to more than 64 MiB"),
@@ -206,8 +280,9 @@ def test_any_damage_gives_a_sound_result_or_a_clear_error(content, cut, tmp_path
     except OnavError as error:
         assert str(path) in str(error)
         return
-    assert len(split.episodes) == len(content["episodes"])
-    for listed, written in zip(split.episodes, content["episodes"], strict=True):
+    assert len(split.episodes) + len(split.unusable) == len(content["episodes"])
+    for listed in split.episodes:
+        written = content["episodes"][listed.position]
         episode = EpisodeFile(path).episode(listed.position, "reference_replay")
         assert list(episode.start.position) == [float(x) for x in written["start_position"]]
         if shown := episode.demonstration:

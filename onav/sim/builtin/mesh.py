@@ -7,6 +7,13 @@ import numpy as np
 import trimesh
 
 from onav.support.errors import OnavError
+from onav.support.json_files import read_json
+from onav.task.scene_configs import INSTANCE, SceneDataset, beside, stage_config_of
+from onav.task.scenes import SceneFiles
+
+_Z_UP, _Y_UP = ((0, 0, 1), (0, 1, 0)), ((0, 1, 0), (0, 0, -1))
+"""Up and front: what Habitat assumes of a bare GLB, and of one with a config."""
+_PLAIN_STAGE = {"scale": [1, 1, 1], "origin": [0, 0, 0], "units_to_meters": 1}
 
 
 class Mesh(NamedTuple):
@@ -29,13 +36,31 @@ def to_srgb(linear: np.ndarray) -> np.ndarray:
     return np.asarray(255 * curved)
 
 
-def read_mesh(path: Path) -> Mesh:
-    triangles, colours = _read_glb(path)
-    stem = path.stem.removesuffix(".basis")
-    labelled, table = (path.with_name(f"{stem}.semantic.{kind}") for kind in ("glb", "txt"))
+def _stage_of(scene: SceneFiles) -> tuple[Path, np.ndarray]:
+    """The mesh, and the rotation [3, 3] from its axes to Habitat's."""
+    if scene.file.name.endswith(INSTANCE):
+        raise unsupported(scene.file, "is a scene instance")
+    dataset, config = SceneDataset(scene.dataset_config), stage_config_of(scene.file)
+    settings = dataset.stage_defaults | (read_json(config, dict) if config else {})
+    path = config.parent / str(settings.get("render_asset")) if config else scene.file
+    for name, plain in _PLAIN_STAGE.items():
+        if settings.get(name, plain) != plain:
+            raise unsupported(path, f"has a stage config that sets its {name}")
+    up, front = _Y_UP if settings else _Z_UP
+    try:
+        up, front = np.array([settings.get("up", up), settings.get("front", front)], float)
+        return path, np.array([np.cross(front, up), up, -front])
+    except ValueError:
+        raise OnavError(f"The up and front of {path} must each be three numbers.") from None
+
+
+def read_mesh(scene: SceneFiles) -> Mesh:
+    path, rotation = _stage_of(scene)
+    triangles, colours = _read_glb(path, rotation)
+    labelled, table = (beside(path, f".semantic.{kind}") for kind in ("glb", "txt"))
     if not (labelled.is_file() and table.is_file()):
         return Mesh(triangles, colours, np.zeros(len(triangles), np.int32))
-    labelled_triangles, labels = _read_glb(labelled)
+    labelled_triangles, labels = _read_glb(labelled, rotation)
     if not np.array_equal(labelled_triangles, triangles):
         raise unsupported(path, "has a semantic mesh with other triangles than its own")
     return Mesh(triangles, colours, _instances(labels[:, 0], table))
@@ -54,7 +79,7 @@ def _instances(labels: np.ndarray, table: Path) -> np.ndarray:
         raise OnavError(f"{table} is not an HM3D annotation table ({error}).") from None
 
 
-def _read_glb(path: Path) -> tuple[np.ndarray, np.ndarray]:
+def _read_glb(path: Path, rotation: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     try:
         scene = trimesh.load_scene(path, file_type="glb", process=False, skip_materials=True)
     except Exception as error:  # trimesh has no error type of its own
@@ -65,8 +90,8 @@ def _read_glb(path: Path) -> tuple[np.ndarray, np.ndarray]:
         part = scene.geometry[name]
         if getattr(part.visual, "kind", None) != "vertex" or not hasattr(part, "faces"):
             raise unsupported(path, "has no vertex colours")
-        x, y, z = trimesh.transform_points(part.vertices, transform).T
-        triangles.append(np.stack([x, z, -y], axis=1)[part.faces])  # Files are Z-up.
+        vertices = trimesh.transform_points(part.vertices, transform) @ rotation.T
+        triangles.append(vertices[part.faces])
         colours.append(part.visual.vertex_colors[part.faces][..., :3])
     if not triangles:
         raise unsupported(path, "is empty")

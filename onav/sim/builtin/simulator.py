@@ -4,15 +4,18 @@ import math
 from collections.abc import Collection
 
 import numpy as np
+import shapely
 
 from onav.sim.builtin.mesh import read_mesh, unsupported
 from onav.sim.builtin.navigation import Navigation
 from onav.sim.builtin.raster import block_spheres, face_normals, rasterise
 from onav.sim.builtin.walkable import NotFlat, find_walkable
 from onav.sim.interface import PLAN_CELL, FloorPlan, Simulator, SimulatorCard
+from onav.support.errors import OnavError
 from onav.task.actions import Action
+from onav.task.episode import InsertedObject
 from onav.task.pose import Pose, Vector
-from onav.task.scenes import SceneFiles
+from onav.task.scenes import IF_Y_UP, SceneFiles
 from onav.task.sensors import Frames, Sensor
 
 _BEHAVIOUR_VERSION = "1"
@@ -26,17 +29,23 @@ class BuiltinSimulator(Simulator):
         return SimulatorCard("builtin", _BEHAVIOUR_VERSION)
 
     def load(self, scene: SceneFiles) -> None:
-        self._mesh = read_mesh(scene.mesh)
+        if self.protocol.navmesh == "shipped":
+            raise OnavError("Only Habitat reads a shipped navmesh. Use --sim habitat.")
+        self._mesh = read_mesh(scene)
         try:
             self._walkable = find_walkable(self._mesh.triangles, self.protocol.body)
         except NotFlat as reason:
-            raise unsupported(scene.mesh, str(reason)) from None
+            raise OnavError(f"{unsupported(scene.file, str(reason))} {IF_Y_UP}") from None
         self._navigation = Navigation(self._walkable.area)
         self._spheres = block_spheres(self._mesh.triangles)
         self._normals = face_normals(self._mesh.triangles)
         self._waypoints_by_goal: dict[bytes, np.ndarray] = {}
         self._waypoints_by_slot: dict[int, np.ndarray] = {}
         self.has_semantics = bool(self._mesh.instances.any())
+
+    def insert(self, objects: tuple[InsertedObject, ...]) -> None:
+        if objects:
+            raise OnavError("Only Habitat inserts objects. Use --sim habitat.")
 
     def _render(self, pose: Pose, sensors: Collection[Sensor]) -> Frames:
         camera = self.protocol.camera
@@ -64,6 +73,11 @@ class BuiltinSimulator(Simulator):
 
     def distance(self, slot: int, position: Vector) -> float:
         return self._navigation.distance(self._waypoints_by_slot[slot], (position[0], position[2]))
+
+    def navmesh_offsets(self, points: np.ndarray) -> np.ndarray:
+        aside, outside = np.zeros(len(points)), ~self._navigation.contains(points[:, ::2])
+        aside[outside] = shapely.distance(self._walkable.area, shapely.points(points[outside, ::2]))
+        return np.asarray(np.hypot(aside, points[:, 1] - self._walkable.height))
 
     def floor_plan(self, height: float) -> FloorPlan:
         left, top, right, bottom = self._walkable.area.bounds

@@ -14,7 +14,7 @@ def serve(descriptor: int) -> None:
     stream = socket.socket(fileno=descriptor).makefile("rwb")
     settings = wire.receive(stream)
     try:
-        from world import World
+        from world import Refusal, World
     except ImportError as error:
         wire.send(stream, {"cannot_import": str(error)})
         return
@@ -24,6 +24,8 @@ def serve(descriptor: int) -> None:
         request = wire.receive(stream)
         try:
             reply = getattr(world, request.pop("call"))(**request)
+        except Refusal as refusal:
+            reply = {"refusal": str(refusal)}
         except Exception:
             reply = {"error": traceback.format_exc(limit=-1)}
         wire.send(stream, reply)

@@ -11,10 +11,15 @@ import habitat_sim
 import magnum as mn
 import no_sliding
 import numpy as np
+from objects import add_object, as_quaternion, has_articulated, hold_still, number_furniture
 
 _SENSOR_TYPES = {"rgb": "COLOR", "depth": "DEPTH", "semantic": "SEMANTIC"}
 _MOST_CACHED_BYTES = 16 << 20
 """Closing frees old scenes, but also lighting tables that take Mesa many seconds to rebuild."""
+
+
+class Refusal(Exception):
+    """A fault in the user's files, which onav explains. Trying again would not help."""
 
 
 class World:
@@ -22,6 +27,7 @@ class World:
         self._protocol, self._sensors, self._gpu = protocol, sensors, gpu
         self._sim: Any = None
         self._paths: dict[int, Any] = {}
+        self._inserted: list[int] = []
         self._needs_workaround = False
         self._cached_bytes = 0
 
@@ -30,21 +36,60 @@ class World:
         with tempfile.TemporaryDirectory() as folder:
             floor = Path(folder, "probe.obj")
             floor.write_text(no_sliding.PROBE_FLOOR_OBJ)
-            self.load(str(floor), None)
-        pathfinder = self._sim.pathfinder
+            self._open(str(floor), None, has_objects=False)
+        pathfinder = self._recomputed_navmesh()
         centre = pathfinder.snap_point(mn.Vector3())
         pinned = no_sliding.pins_agent_to_walls(pathfinder.try_step_no_sliding, centre)
         self._needs_workaround = pinned and not self._protocol["sliding"]
         return {"version": habitat_sim.__version__, "no_sliding_workaround": self._needs_workaround}
 
-    def load(self, mesh: str, dataset_config: str | None) -> dict[str, Any]:
-        self._paths.clear()
+    def load(
+        self, scene: str, dataset_config: str | None, size: int, has_objects: bool
+    ) -> dict[str, Any]:
+        holds_all = self._protocol["furniture"] == "all"
+        if holds_all and not habitat_sim.built_with_bullet and has_articulated(scene):
+            raise Refusal("no Bullet")
+        self._remove_inserted()
+        self._open(scene, dataset_config, has_objects)
+        self._cached_bytes += size
+        if holds_all:
+            hold_still(self._sim)
+        else:  # habitat-lab's ObjectNav has no physics, and so does not load these.
+            self._sim.get_articulated_object_manager().remove_all_objects()
+        if self._protocol["navmesh"] == "recomputed":
+            self._scene_navmesh = self._recomputed_navmesh()
+        elif self._sim.pathfinder.is_loaded:
+            self._scene_navmesh = self._sim.pathfinder
+        else:
+            raise Refusal("no shipped navmesh")
+        self._use_navmesh(self._scene_navmesh)
+        is_annotated = self._stage_is_annotated()
+        furniture = number_furniture(self._sim, is_annotated)
+        return {"stage_is_annotated": is_annotated, "furniture": furniture}
+
+    def insert(self, objects: list[dict[str, Any]]) -> dict[str, Any]:
+        self._remove_inserted()
+        for placed in objects:
+            added = add_object(self._sim, placed)
+            if added is None:
+                raise Refusal("bad object")
+            self._inserted.append(added)
+        rebuilds = objects and self._protocol["navmesh"] == "recomputed"
+        self._use_navmesh(self._recomputed_navmesh() if rebuilds else self._scene_navmesh)
+        return {}
+
+    def _remove_inserted(self) -> None:
+        while self._inserted:
+            self._sim.get_rigid_object_manager().remove_object_by_id(self._inserted.pop())
+
+    def _open(self, scene: str, dataset_config: str | None, has_objects: bool) -> None:
         settings = habitat_sim.SimulatorConfiguration()
-        settings.scene_id = mesh
+        settings.scene_id = scene
         settings.scene_dataset_config_file = dataset_config or "default"
         settings.gpu_device_id = self._gpu
         settings.allow_sliding = self._protocol["sliding"]
-        settings.enable_physics = False
+        # A build with Bullet hands out objects only while physics is on. Its clock never runs.
+        settings.enable_physics = has_objects and habitat_sim.built_with_bullet
         configuration = habitat_sim.Configuration(settings, [self._agent_configuration()])
         if self._sim is None:
             self._sim = habitat_sim.Simulator(configuration)
@@ -53,15 +98,13 @@ class World:
                 self._sim.close(destroy=False)
                 self._cached_bytes = 0
             self._sim.reconfigure(configuration)
-        self._cached_bytes += Path(mesh).stat().st_size
-        self._recompute_navmesh()
         self._agent = self._sim.get_agent(0)
-        if self._needs_workaround:
-            self._agent.controls.move_filter_fn = partial(
-                no_sliding.longest_straight_step, self._sim.pathfinder.try_step
-            )
-        annotations = self._sim.semantic_scene
-        return {"has_semantics": annotations is not None and len(annotations.objects) > 0}
+
+    def _stage_is_annotated(self) -> bool:
+        """With a table and no semantic mesh, Habitat lists objects and draws none."""
+        table, stage = self._sim.semantic_scene, self._sim.get_stage_initialization_template()
+        mesh = getattr(stage, "semantic_asset_fullpath", stage.semantic_asset_handle)
+        return table is not None and len(table.objects) > 0 and Path(mesh).is_file()
 
     def _agent_configuration(self) -> Any:
         camera = self._protocol["camera"]
@@ -69,7 +112,8 @@ class World:
         agent.height = self._protocol["body"]["height"]
         agent.radius = self._protocol["body"]["radius"]
         specifications = []
-        for name in self._sensors:
+        # HM3D v0.2 keeps its ids in textures, which load only if the agent has a colour sensor.
+        for name in sorted({*self._sensors, *["rgb"] * ("semantic" in self._sensors)}):
             sensor = habitat_sim.CameraSensorSpec()
             sensor.uuid = name
             sensor.sensor_type = getattr(habitat_sim.SensorType, _SENSOR_TYPES[name])
@@ -90,7 +134,7 @@ class World:
         }
         return agent
 
-    def _recompute_navmesh(self) -> None:
+    def _recomputed_navmesh(self) -> Any:
         """Shipped navmeshes are for another body, and with none the agent passes through walls."""
         body = self._protocol["body"]
         settings = habitat_sim.NavMeshSettings()
@@ -99,15 +143,25 @@ class World:
         settings.agent_radius = body["radius"]
         settings.agent_max_climb = body["max_climb"]
         settings.cell_height = body["navmesh_cell_height"]
-        if not self._sim.recompute_navmesh(self._sim.pathfinder, settings):
-            raise RuntimeError("no navmesh could be built for this body")
+        settings.include_static_objects = True
+        pathfinder = habitat_sim.PathFinder()
+        if not self._sim.recompute_navmesh(pathfinder, settings) or not pathfinder.navigable_area:
+            raise Refusal("no floor")
+        return pathfinder
+
+    def _use_navmesh(self, pathfinder: Any) -> None:
+        self._paths.clear()
+        self._sim.pathfinder = pathfinder
+        if self._needs_workaround:
+            self._agent.controls.move_filter_fn = partial(
+                no_sliding.longest_straight_step, pathfinder.try_step
+            )
 
     def _place(self, position: list[float], rotation: list[float]) -> None:
         # Both are stored as given, so a pose that came from here is restored bit for bit.
-        quaternion = mn.Quaternion(mn.Vector3(*rotation[:3]), rotation[3])
         node = self._agent.scene_node
         node.translation = mn.Vector3(*position)
-        node.rotation = quaternion if quaternion.is_normalized() else quaternion.normalized()
+        node.rotation = as_quaternion(rotation)
 
     def move(self, position: list[float], rotation: list[float], action: str) -> dict[str, Any]:
         self._place(position, rotation)
@@ -120,14 +174,16 @@ class World:
         }
 
     def render(
-        self, position: list[float], rotation: list[float], tilt: float
+        self, position: list[float], rotation: list[float], tilt: float, sensors: list[str]
     ) -> dict[str, np.ndarray]:
         self._place(position, rotation)
         pitch = mn.Quaternion.rotation(mn.Rad(tilt), mn.Vector3.x_axis())
         for sensor in self._agent.scene_node.node_sensors.values():
             sensor.node.rotation = pitch
-        observations = self._sim.get_sensor_observations()
-        return {name: np.asarray(observations[name]) for name in self._sensors}
+        cameras = {name: self._sim._sensors[name] for name in sensors}  # The others are not drawn.
+        for camera in cameras.values():
+            camera.draw_observation()
+        return {name: np.asarray(camera.get_observation()) for name, camera in cameras.items()}
 
     def set_goal(self, slot: int, view_points: np.ndarray) -> dict[str, Any]:
         self._paths[slot] = habitat_sim.MultiGoalShortestPath()
@@ -139,6 +195,16 @@ class World:
         path.requested_start = np.array(position, np.float32)
         self._sim.pathfinder.find_path(path)
         return {"distance": float(path.geodesic_distance)}
+
+    def navmesh_offsets(self, points: np.ndarray) -> dict[str, Any]:
+        pathfinder = self._sim.pathfinder
+        snapped = np.array([list(pathfinder.snap_point(mn.Vector3(*p))) for p in points.tolist()])
+        offsets = np.linalg.norm(snapped - points, axis=1)
+        lost = np.flatnonzero(np.isnan(offsets))  # Habitat searches only a few metres.
+        if len(lost):
+            corners = np.array([list(corner) for corner in pathfinder.build_navmesh_vertices()])
+            offsets[lost] = [np.linalg.norm(corners - points[i], axis=1).min() for i in lost]
+        return {"offsets": offsets}
 
     def floor_plan(self, cell: float, height: float) -> dict[str, Any]:
         lower, _ = self._sim.pathfinder.get_bounds()

@@ -1,0 +1,2 @@
+# habitat-lab's ObjectNav on ProcTHOR, which has HSSD's settings.
+base: hssd

@@ -1,0 +1,79 @@
+"""Objects in a Habitat scene: a scene instance's furniture, and those that episodes insert."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+import habitat_sim
+import magnum as mn
+
+_STATIC = habitat_sim.physics.MotionType.STATIC
+_AFTER_THE_STAGES_IDS = 1 << 17
+"""Also clear of Habitat-Web's inserted objects, which count from 1 << 16."""
+
+
+def as_quaternion(rotation: list[float]) -> Any:
+    quaternion = mn.Quaternion(mn.Vector3(*rotation[:3]), rotation[3])
+    return quaternion if quaternion.is_normalized() else quaternion.normalized()
+
+
+def has_articulated(scene: str) -> bool:
+    is_instance = scene.endswith(".scene_instance.json")
+    return is_instance and bool(
+        json.loads(Path(scene).read_bytes()).get("articulated_object_instances")
+    )
+
+
+def _furniture(sim: Any) -> list[Any]:
+    managers = (sim.get_rigid_object_manager(), sim.get_articulated_object_manager())
+    pieces = (p for each in managers for p in each.get_objects_by_handle_substring().values())
+    return sorted(pieces, key=lambda piece: piece.object_id)
+
+
+def hold_still(sim: Any) -> None:
+    """Habitat takes only static objects into a navmesh."""
+    for piece in _furniture(sim):
+        piece.motion_type = _STATIC
+
+
+def number_furniture(sim: Any, stage_is_annotated: bool) -> list[dict[str, Any]]:
+    """Draw each piece with an id of its own. Habitat would draw its category's."""
+    described = []
+    for piece in _furniture(sim):
+        instance_id = piece.object_id + _AFTER_THE_STAGES_IDS * stage_is_annotated
+        for node in piece.visual_scene_nodes:
+            node.semantic_id = instance_id
+        configured = getattr(piece.creation_attributes, "semantic_id", 0)
+        # Before habitat-sim 0.3.1 objects counted from 0, and since then from 1.
+        numbers = [] if stage_is_annotated else [piece.object_id, piece.object_id - 1]
+        described.append(
+            {
+                "instance_id": instance_id,
+                "handle": piece.handle,
+                "written_ids": numbers + [configured] * bool(configured),
+                "position": list(piece.translation),
+            }
+        )
+    return described
+
+
+def add_object(sim: Any, placed: dict[str, Any]) -> int | None:
+    """Insert an object as Habitat-Web does. Returns Habitat's number for it, if it loads."""
+    templates = sim.get_object_template_manager()
+    template = templates.create_template(placed["template"], False)
+    if template is None:
+        return None
+    template.scale = mn.Vector3(placed["scale"])
+    number = templates.register_template(template, f"{placed['template']} at {placed['scale']}")
+    added = (
+        sim.get_rigid_object_manager().add_object_by_template_id(number) if number >= 0 else None
+    )
+    if added is None:
+        return None
+    added.semantic_id = placed["id"]
+    added.translation = mn.Vector3(*placed["position"])
+    added.rotation = as_quaternion(placed["rotation"])
+    added.motion_type = _STATIC
+    return int(added.object_id)

@@ -1,0 +1,78 @@
+"""Finding episodes that were made for another navmesh. They would otherwise just fail."""
+
+import math
+import statistics
+from collections.abc import Iterable
+
+import msgspec
+import numpy as np
+
+from onav.sim.interface import Simulator
+from onav.support.errors import log
+from onav.task.episode import Episode
+from onav.task.scenes import IF_Y_UP
+
+_TOLERANCE = 0.095
+"""Metres. A view point that is 0.1 m off, as one voxel of a navmesh can be, is out of reach."""
+_BEYOND_ANY_BODY = 0.5
+_MOST_VIEW_POINTS = 200
+
+
+class Offsets(msgspec.Struct, frozen=True):
+    """Metres from the navmesh, of an episode's start and of its goal's median view point."""
+
+    start: float
+    view_points: float
+
+
+class OffNavmesh(msgspec.Struct, frozen=True):
+    """So many episodes are off the navmesh, with these median offsets."""
+
+    episodes: int
+    start: float
+    view_points: float
+
+    def __str__(self) -> str:
+        return f"starts by {self.start:.2f} m and view points by {self.view_points:.2f} m"
+
+
+class NavmeshCheck:
+    def __init__(self, simulator: Simulator) -> None:
+        """For the scene that is loaded now."""
+        self._simulator, self._by_goal = simulator, dict[str, float]()
+
+    def offsets(self, episode: Episode) -> Offsets | None:
+        """None if the episode fits the navmesh."""
+        measure, goal = self._simulator.navmesh_offsets, episode.goal
+        if goal.digest not in self._by_goal and len(goal.view_points) and not goal.is_inserted:
+            some = goal.view_points[:: math.ceil(len(goal.view_points) / _MOST_VIEW_POINTS)]
+            self._by_goal[goal.digest] = float(np.median(measure(some)))
+        start = float(measure(np.array([episode.start.position]))[0])
+        view_points = self._by_goal.get(goal.digest, 0.0)
+        if max(start, view_points) < _TOLERANCE:
+            return None
+        return Offsets(round(start, 3), round(view_points, 3))
+
+
+def count_off_navmesh(episodes: Iterable[Offsets | None]) -> OffNavmesh | None:
+    off = [offsets for offsets in episodes if offsets]
+    if not off:
+        return None
+    starts, view_points = [each.start for each in off], [each.view_points for each in off]
+    return OffNavmesh(len(off), *(round(statistics.median(x), 3) for x in (starts, view_points)))
+
+
+def warn_off_navmesh(stored: object, total: int) -> None:
+    """`stored` is an OffNavmesh as a result's file holds it, or None."""
+    if stored is None:
+        return
+    off = msgspec.convert(stored, OffNavmesh)
+    causes = (
+        "They were made for another body or navmesh than the protocol's, or for another version of "
+        "the scenes. Try the benchmark's protocol, or one with `navmesh: shipped`."
+    )
+    if max(off.start, off.view_points) > _BEYOND_ANY_BODY:
+        causes = (
+            f"The likely cause is a mesh that is Y-up, or other scenes of the same name. {IF_Y_UP}"
+        )
+    log.warning(f"{off.episodes:,} OF {total:,} EPISODES ARE OFF THE NAVMESH: {off}. {causes}")

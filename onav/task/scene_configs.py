@@ -1,0 +1,188 @@
+"""Habitat's JSON configs of scene datasets, scene instances, stages and objects.
+
+They are read to find a scene by its handle, and to know which files it is made of.
+"""
+
+import glob
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from onav.support.errors import OnavError
+from onav.support.json_files import read_json
+from onav.support.settings import shipped_folder
+
+DATASET, INSTANCE = ".scene_dataset_config.json", ".scene_instance.json"
+STAGE, OBJECT = ".stage_config.json", ".object_config.json"
+IMPLIED_CONFIGS = shipped_folder("configs") / "scene_datasets"
+_ENDINGS = {
+    "scene_instances": INSTANCE,
+    "stages": STAGE,
+    "objects": OBJECT,
+    "articulated_objects": ".ao_config.json",
+    "light_setups": ".lighting_config.json",
+}
+_BESIDE_A_MESH = (
+    *(STAGE, ".navmesh", ".basis.navmesh", ".house", ".scn"),
+    *("_semantic.ply", "_semantic.txt", ".semantic.glb", ".semantic.txt"),
+)
+"""What Habitat finds by a mesh's name alone."""
+_OWN_NAME = "%%CONFIG_NAME_AS_ASSET_FILENAME%%"
+_MENTIONS = {
+    ".obj": re.compile(r"^mtllib +(.+?)\s*$", re.MULTILINE),
+    ".mtl": re.compile(r"^\s*(?:map_\w+|bump) .*?(\S+)\s*$", re.MULTILINE),
+    ".urdf": re.compile(r'filename="([^"]+)"'),
+}
+_TEXT_HEAD_BYTES = 1 << 18
+
+
+def beside(mesh: Path, ending: str) -> Path:
+    return mesh.with_name(mesh.stem.removesuffix(".basis") + ending)
+
+
+def stage_config_of(file: Path) -> Path | None:
+    """The stage config that Habitat reads for a scene, if the scene is one or has one beside it."""
+    # Habitat cuts a mesh's name at its last dot, so it keeps a `.basis`.
+    config = file if file.name.endswith(STAGE) else file.with_name(file.stem + STAGE)
+    return config if config.is_file() else None
+
+
+def implied_dataset_config(mesh: Path) -> Path | None:
+    """onav's own config for a scan whose annotations Habitat would misread or miss without one."""
+    if mesh.suffix != ".glb" or stage_config_of(mesh):
+        return None
+    if beside(mesh, "_semantic.ply").is_file():
+        name = "mp3d"
+    elif all(beside(mesh, f".semantic.{kind}").is_file() for kind in ("glb", "txt")):
+        name = "hm3d-v0.2" if _has_textures(beside(mesh, ".semantic.glb")) else "hm3d-v0.1"
+    else:
+        return None
+    return IMPLIED_CONFIGS / (name + DATASET)
+
+
+def _has_textures(glb: Path) -> bool:
+    with glb.open("rb") as stream:
+        length = int.from_bytes(stream.read(20)[12:16], "little")  # Of the first chunk, its JSON.
+        try:
+            return bool(json.loads(stream.read(length)).get("textures"))
+        except ValueError:
+            return False  # The simulator reports the damage.
+
+
+class SceneDataset:
+    """The files that a scene dataset config lists. Without a config it lists none."""
+
+    def __init__(self, config: Path | None) -> None:
+        self.config = config
+        self._content: dict[str, Any] = read_json(config, dict) if config else {}
+
+    @property
+    def stage_defaults(self) -> dict[str, Any]:
+        return dict(self._section("stages").get("default_attributes") or {})
+
+    def _section(self, name: str) -> dict[str, Any]:
+        section = self._content.get(name)
+        return section if isinstance(section, dict) else {}
+
+    @cached_property
+    def _listed(self) -> dict[tuple[str, str], list[Path]]:
+        """By section, and by the file's name up to its first dot."""
+        listed = defaultdict(list)
+        for section, ending in _ENDINGS.items():
+            for pattern in _strings(self._section(section).get("paths")):
+                assert self.config is not None
+                for found in sorted(glob.glob(pattern, root_dir=self.config.parent)):
+                    path = self.config.parent / found
+                    for file in sorted(path.glob("*" + ending)) if path.is_dir() else [path]:
+                        listed[section, file.name.partition(".")[0]].append(file)
+        return listed
+
+    def named(self, section: str, handle: str) -> list[Path]:
+        """The listed files that `handle` names, with as many of its folders as any of them has.
+
+        Habitat takes the first file that contains the handle, so `flat1` could mean `flat10`.
+        """
+        *folders, name = handle.split("/")
+        candidates = [
+            file
+            for file in dict.fromkeys(self._listed.get((section, name.partition(".")[0]), ()))
+            if file.name == name or file.name.startswith(name + ".")
+        ]
+        for depth in range(1, len(folders) + 1):
+            closer = [c for c in candidates if list(c.parent.parts[-depth:]) == folders[-depth:]]
+            candidates = closer or candidates
+        return candidates
+
+    def scene(self, handle: str) -> Path | None:
+        found = self.named("scene_instances", handle) or self.named("stages", handle)
+        if len(found) > 1:
+            raise OnavError(
+                f"The scene {handle} could be any of these in {self.config}. Name one by its path:"
+                + "".join(f"\n  {path}" for path in found)
+            )
+        return found[0] if found else None
+
+    def files_of(self, scene: Path) -> list[Path]:
+        """Every file that the simulator may read for a scene or an object, as far as it exists."""
+        found: dict[Path, None] = {}
+        waiting = [scene]
+        while waiting:
+            file = waiting.pop()
+            if file not in found and _exists(file):
+                found[file] = None
+                waiting += self._mentioned_by(file)
+        return [*found, *([self.config] if self.config else [])]
+
+    def _mentioned_by(self, file: Path) -> Iterator[Path]:
+        if file.name.endswith(INSTANCE):
+            yield from self._parts_of_instance(file)
+        elif file.name.endswith((*_ENDINGS.values(), ".gltf")):
+            yield from (file.parent / text for text in _strings(read_json(file, dict)))
+        elif file.suffix in _MENTIONS:
+            with file.open(errors="replace") as stream:
+                names = _MENTIONS[file.suffix].findall(stream.read(_TEXT_HEAD_BYTES))
+            yield from (file.parent / name for name in names)
+        if file.suffix in (".glb", ".gltf", ".obj", ".ply"):
+            yield from (beside(file, ending) for ending in _BESIDE_A_MESH)
+            yield from (file.with_name(file.stem + STAGE), file.with_name("info_semantic.json"))
+            for text in _strings(self.stage_defaults):
+                yield file.parent / text.replace(_OWN_NAME, file.name.partition(".")[0])
+
+    def _parts_of_instance(self, file: Path) -> Iterator[Path]:
+        instance = read_json(file, dict)
+        parts = {
+            "stages": instance.get("stage_instance"),
+            "objects": instance.get("object_instances"),
+            "articulated_objects": instance.get("articulated_object_instances"),
+            "light_setups": instance.get("default_lighting"),
+        }
+        for section, part in parts.items():
+            for handle in dict.fromkeys(_strings(part)):
+                yield from self.named(section, handle)
+        tables = {
+            "navmesh_instance": "navmesh_instances",
+            "semantic_scene_instance": "semantic_scene_descriptor_instances",
+        }
+        for key, table in tables.items():
+            if self.config and (path := self._section(table).get(str(instance.get(key)))):
+                yield self.config.parent / str(path)
+
+
+def _exists(file: Path) -> bool:
+    """Any text in a config is tried as a file's name, such as a glTF's inline data."""
+    try:
+        return file.is_file()
+    except (OSError, ValueError):
+        return False
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings(item)
