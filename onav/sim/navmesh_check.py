@@ -15,6 +15,8 @@ from onav.task.scenes import IF_Y_UP
 _TOLERANCE = 0.095
 """Metres. A view point that is 0.1 m off, as one voxel of a navmesh can be, is out of reach."""
 _BEYOND_ANY_BODY = 0.5
+_USUAL_SHARE = 0.2
+"""Real splits have some that are off even their own navmesh."""
 _MOST_VIEW_POINTS = 200
 
 
@@ -67,6 +69,9 @@ def warn_off_navmesh(stored: object, total: int) -> None:
     if stored is None:
         return
     off = msgspec.convert(stored, OffNavmesh)
+    if off.episodes <= _USUAL_SHARE * total:
+        log.info(f"{off.episodes:,} of {total:,} episodes are off the navmesh: {off}.")
+        return
     causes = (
         "They were made for another body or navmesh than the protocol's, or for another version of "
         "the scenes. Try the benchmark's protocol, or one with `navmesh: shipped`."
