@@ -8,16 +8,27 @@ from onav.evaluation.evaluate import evaluate
 from onav.houses.generate import make_houses
 from onav.jobs.runtime import Runtime
 from onav.packing.pack import pack
-from onav.reporting.report import report
+from onav.reporting.report import AS_WRITTEN, report
 from onav.sim.habitat import find_interpreter
 from onav.support.errors import log
 from onav.support.hardware import usable_cores, visible_gpus
+from onav.support.outputs import Output, require_own_file
 from onav.training.train import train
 
 RECIPE = "houses-transformer"
 ACTING: dict[str, Any] = {"sample": True, "temperature": 0.7, "lanes": 4}
 """Greedy actions can circle for ever, and at a temperature of 1 a stray STOP ends long searches."""
 _MOST_CPU_RANKS = 4
+_STAGES = {
+    "houses": "houses",
+    "unseen": "houses",
+    "demos": "record",
+    "shards": "pack",
+    "run": "train",
+    "random": "eval",
+    "demonstrator": "eval",
+    "eval": "eval",
+}
 
 
 def demo(out: Path, runtime: Runtime, quick: bool = False) -> tuple[str, Path]:
@@ -26,6 +37,9 @@ def demo(out: Path, runtime: Runtime, quick: bool = False) -> tuple[str, Path]:
         find_interpreter(runtime.habitat_python)
     houses, unseen = out / "houses", out / "unseen"
     scenes = houses / "scenes"
+    for name, command in _STAGES.items():  # Each would refuse its folder, but only in its turn.
+        Output(out / name, command)
+    page = require_own_file(out / "report.html", AS_WRITTEN[".html"])
     log.info("1/5 Generating houses")
     make_houses(houses, train=2 if quick else 210, val=0, episodes_per_house=6 if quick else 10)
     make_houses(unseen, train=0, val=0, test=1 if quick else 20, episodes_per_house=10)
@@ -48,5 +62,4 @@ def demo(out: Path, runtime: Runtime, quick: bool = False) -> tuple[str, Path]:
         evaluate(
             contender, unseen / "test", unseen / "scenes", out / name, **options, runtime=runtime
         )
-    page = out / "report.html"
     return report([out / name for name in contenders], page), page

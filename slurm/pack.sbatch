@@ -5,11 +5,13 @@
 #       --config mp3d-rim --demos DEMOS --scenes SCENES --out SHARDS
 #
 # The array must count from 0 without gaps. Whichever task ends last completes the folder.
-# After a failure, submit the same again: finished work is kept.
+# A minute before its time limit a task requeues itself. After a failure, submit the same again.
+# Finished work is kept.
 #SBATCH --job-name=onav-pack
 #SBATCH --array=0-3
 #SBATCH --gres=gpu:1
 #SBATCH --cpus-per-task=4
+#SBATCH --signal=B:USR1@60
 #SBATCH --requeue
 #SBATCH --open-mode=append
 

@@ -38,3 +38,8 @@ class Saboteur:
 
     def act(self, observations):
         return {"action": random.choice(["move_forward"] * 8 + ["turn_left"] * 4 + ["stop"])}
+
+
+class SlowToLoad(Saboteur):
+    def __init__(self):
+        time.sleep(3600)

@@ -42,6 +42,12 @@ def pytest_runtest_setup(item):
         pytest.skip("there is no CUDA device")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    os.environ.setdefault("HF_HOME", os.path.expanduser("~/.cache/huggingface"))
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(scope="session")
 def once(tmp_path_factory):
     """Builds a folder once for all of pytest's worker processes. Tests must not change it."""

@@ -1,7 +1,9 @@
 """`onav record`: scripted demonstrations, in Habitat-Web's format."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +14,27 @@ from onav.agents.interface import Decision
 from onav.agents.rollout import rollout
 from onav.agents.script_actor import ScriptActor
 from onav.agents.scripted import DEMONSTRATORS
-from onav.jobs.job import Job, claim_folder, identify_simulator
+from onav.jobs.job import identify_simulator, run_job
 from onav.jobs.runtime import Runtime
-from onav.jobs.units import Task, Unit, cut_into_units, require_objects, scenes_fingerprint
+from onav.jobs.units import (
+    Task,
+    Unit,
+    cut_into_units,
+    require_objects,
+    scenes_fingerprint,
+    sources_of,
+)
 from onav.sim.interface import Simulator
 from onav.sim.navmesh_check import NavmeshCheck, Offsets, count_off_navmesh, warn_off_navmesh
 from onav.support.errors import OnavError, did_you_mean, log
-from onav.support.files import write_json
+from onav.support.files import local_path, write_json
+from onav.support.fingerprints import fingerprint
 from onav.support.json_files import read_json
+from onav.support.outputs import Output
 from onav.task.actions import Action
-from onav.task.episode import scene_name
+from onav.task.episode import file_stem
 from onav.task.episode_file import EpisodeFile
-from onav.task.protocol import SMALL_CAMERA_PROTOCOL, Protocol, load_protocol
+from onav.task.protocol import SMALL_CAMERA_PROTOCOL, Protocol, load_protocol, protocol_file
 from onav.task.sensors import Observation
 from onav.task.split import read_split
 from onav.task.split_writer import write_episode_file
@@ -43,6 +54,8 @@ class Tally(msgspec.Struct):
 
 @dataclass
 class _Recording(Task):
+    label, result_type, final_files = "record", Tally, (_TALLY_FILE, _SPLIT_FILE)
+
     protocol: Protocol
     demonstrator: str
     noise: float
@@ -52,6 +65,9 @@ class _Recording(Task):
 
     def __post_init__(self) -> None:
         self.sensors = DEMONSTRATORS[self.demonstrator].sensors
+
+    def files(self, unit: Unit) -> list[str]:
+        return [f"content/{unit.name}-{file_stem(unit.scene_id)}.json.gz"]
 
     def run(self, simulator: Simulator, unit: Unit, file: EpisodeFile) -> Tally:
         labels: dict[int, list[int | None]] = defaultdict(list)
@@ -72,7 +88,7 @@ class _Recording(Task):
             tally.demonstrations += 1
             tally.successes += int(played.scores().success)
             tally.steps += len(played.actions)
-        path = self.out / "content" / f"{unit.name}-{scene_name(unit.scene_id)}.json.gz"
+        path = self.out / self.files(unit)[0]
         goals, annotations = file.goals_as_written(unit.scene_id), file.annotation_table
         write_episode_file(path, self.goal_table, written, goals, annotations)
         return tally
@@ -87,6 +103,17 @@ def _reference_replay(played: Environment, labels: list[int | None]) -> msgspec.
         step = {"action": Action(action).name, "agent_state": state}
         steps.append(step if label is None else {**step, "label": Action(label).name})
     return msgspec.Raw(msgspec.json.encode(steps))
+
+
+def _copied_digest(units: list[Unit]) -> str:
+    """A recording copies its episodes whole, with the fields that onav does not read."""
+    digests, open_file = [], lru_cache(maxsize=1)(EpisodeFile)
+    for unit in units:
+        file = open_file(unit.file)
+        episodes = [file.as_written(p) | {"reference_replay": None} for p in unit.positions]
+        copied = msgspec.json.encode([episodes, file.goals_as_written(unit.scene_id)])
+        digests.append(fingerprint([msgspec.json.decode(copied), file.annotation_table]))
+    return fingerprint(digests)
 
 
 def record(
@@ -113,8 +140,9 @@ def record(
         raise OnavError(f"There is no demonstrator {demonstrator}. {hint}")
     if not 0 <= noise < 1:
         raise OnavError(f"--noise is a share of the actions, from 0 to below 1, not {noise}.")
-    folder = Path(out)
-    split = read_split(Path(episodes), limit)
+    split = read_split(local_path(episodes), limit)
+    output = Output(out, "record", [*split.places, scenes, objects, protocol_file(protocol)])
+    folder = output.folder
     require_objects(split, objects)
     units = cut_into_units(split, scenes, objects, _EPISODES_PER_UNIT)
     task = _Recording(load_protocol(protocol), demonstrator, noise, seed, split.goal_table, folder)
@@ -128,12 +156,11 @@ def record(
         "simulator": identify_simulator(runtime, task),
         "units": len(units),
     }
-    claim_folder(folder, settings, _SPLIT_FILE)
-    job = Job(folder, units, _SPLIT_FILE)
+    sources = sources_of(split, units) | {"episodes: their other fields": _copied_digest(units)}
 
-    def complete() -> None:
+    def complete(tallies: Iterable[Tally]) -> None:
         total = Tally()
-        for tally in job.results(Tally):
+        for tally in tallies:
             total.demonstrations += tally.demonstrations
             total.successes += tally.successes
             total.steps += tally.steps
@@ -145,7 +172,7 @@ def record(
         write_json(folder / _TALLY_FILE, msgspec.structs.asdict(total) | off_navmesh)
         write_episode_file(folder / _SPLIT_FILE, split.goal_table, [], {}, recorded_by=settings)
 
-    if not job.run("record", task, runtime, complete):
+    if not run_job(output, task, units, runtime, settings, sources, complete):
         return None
     tally = read_json(folder / _TALLY_FILE, dict)
     warn_off_navmesh(tally.get("off_navmesh"), tally["demonstrations"])

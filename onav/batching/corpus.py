@@ -9,7 +9,7 @@ from onav.shards.dataset import Dataset
 from onav.shards.inputs import require_same_inputs
 from onav.shards.manifest import Entry
 from onav.shards.verification import verify_sizes
-from onav.support.errors import OnavError, did_you_mean
+from onav.support.errors import OnavError, did_you_mean, log
 from onav.support.fingerprints import fingerprint, list_differences
 
 
@@ -41,6 +41,7 @@ class Corpus:
         if len(set(self.fingerprints)) < len(folders):
             raise OnavError("The same dataset is named twice in --data.")
         self.demonstrations = [Stored(d, entry) for d in self.datasets for entry in d.entries]
+        _warn_of_overlap(self.demonstrations)
         self.goals = sorted({stored.entry.goal for stored in self.demonstrations})
         self.categories = sorted({name for d in self.datasets for name in d.manifest.categories})
 
@@ -50,6 +51,21 @@ class Corpus:
                 f"{reader} reads GPS and compass, and {len(lacking)} demonstration(s) have no "
                 f"poses, such as {lacking[0].name}. {cure}"
             )
+
+
+def _warn_of_overlap(demonstrations: list[Stored]) -> None:
+    """Between datasets. Packing has named any repeats within one."""
+    seen: dict[object, Stored] = {}
+    repeats = []
+    for stored in demonstrations:
+        entry = stored.entry
+        content = (entry.scene, entry.episode_id, entry.goal, entry.label_counts, entry.inflections)
+        if (first := seen.setdefault(content, stored)).dataset is not stored.dataset:
+            repeats.append(f"{stored.name} repeats {first.name}")
+    if repeats:
+        log.warning(
+            f"{len(repeats):,} duplicate demonstration(s) count twice. First: {repeats[0]}."
+        )
 
 
 def hold_out(everything: list[Stored], wanted: Validation) -> tuple[list[Stored], list[Stored]]:

@@ -5,6 +5,7 @@ from pathlib import Path
 import onav
 from onav.cli.parser import Parser, print_result
 from onav.support.errors import OnavError
+from onav.support.files import local_path
 
 _SPLIT = "a Habitat split file, its folder, or one content file"
 
@@ -17,6 +18,7 @@ def houses_command(parser: Parser) -> None:
     parser.option("min_rooms", "N", "default: 4")
     parser.option("max_rooms", "N", "default: 6")
     parser.option("seed", "N", "default: 0")
+    parser.option("timeout", "X", "seconds before a silent worker ends the job (default: 600)")
     options = parser.parse()
     onav.make_houses(**options)
     print(options["out"])
@@ -81,7 +83,7 @@ def inspect_command(parser: Parser) -> None:
         from onav.shards.dataset import Dataset
         from onav.shards.drawing import draw_demonstration
 
-        out = Path(options.get("out", "demonstration.png"))
+        out = local_path(options.get("out", "demonstration.png"))
         draw_demonstration(Dataset(options["path"]), options["draw"], out)
         print(out)
     elif "out" in options:

@@ -5,10 +5,12 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from importlib.metadata import version
 
 from onav.cli.parser import Parser
-from onav.support.errors import OnavError, did_you_mean, log_to_stderr
+from onav.support.errors import OnavError, did_you_mean, log_to_stderr, printable
+from onav.support.signals import requeueing_on_warning
 
 _COMMANDS = {
     "demo": ("running", "do the whole job on generated houses, with no download"),
@@ -25,6 +27,7 @@ _COMMANDS = {
     "report": ("results", "compare evaluations in a table or on a page"),
     "slurm": ("running", "copy the sbatch scripts into a folder"),
 }
+_JOBS = ("record", "pack", "eval")
 
 
 def _usage() -> str:
@@ -46,7 +49,8 @@ def _dispatch(arguments: Sequence[str]) -> None:
         command = getattr(
             importlib.import_module(f"onav.cli.{module}"), f"{name.replace('-', '_')}_command"
         )
-        command(Parser(f"onav {name}", summary, arguments[1:]))
+        with requeueing_on_warning() if name in _JOBS else nullcontext():
+            command(Parser(f"onav {name}", summary, arguments[1:]))
     else:
         raise OnavError(f"There is no command {name}. {did_you_mean(name, _COMMANDS)}")
 
@@ -71,5 +75,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Interrupted. The same command continues.", file=sys.stderr)
         return 130
-    print(f"error: {message}", file=sys.stderr)
+    print(f"error: {printable(message)}", file=sys.stderr)
     return 1

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from onav.support.errors import OnavError, did_you_mean
+from onav.support.errors import OnavError, did_you_mean, one_line
 
 _RUNTIME_OPTIONS = ("sim", "habitat_python", "workers", "part", "timeout")
 
@@ -134,4 +134,4 @@ def print_result(result: dict[str, Any], as_json: bool = False) -> None:
         return f"{value:.4g}" if isinstance(value, float) else str(value)
 
     for name, value in ((name, value) for name, value in result.items() if value is not None):
-        print(f"{name.replace('_', ' ')}: {shown(value)}")
+        print(one_line(f"{name.replace('_', ' ')}: {shown(value)}"))

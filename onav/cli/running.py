@@ -1,10 +1,8 @@
 """The commands that get a user going."""
 
-from pathlib import Path
-
 from onav.cli.parser import Parser
-from onav.support.errors import OnavError
-from onav.support.files import copy_file
+from onav.support.errors import OnavError, printable
+from onav.support.files import copy_file, local_path
 from onav.support.settings import shipped_folder
 
 
@@ -16,7 +14,7 @@ def demo_command(parser: Parser) -> None:
     from onav.demo import demo
     from onav.jobs.runtime import Runtime
 
-    out = Path(options.pop("out", "runs/demo"))
+    out = local_path(options.pop("out", "runs/demo"))
     quick = options.pop("quick", False)
     table, page = demo(out, Runtime(**{"sim": "builtin", **options}), quick)
     print(f"{table}\nOpen {page} to see the episodes.")
@@ -34,7 +32,8 @@ def doctor_command(parser: Parser) -> None:
     failures = 0
     for finding in examine(**options):
         print(
-            f"{'ok  ' if finding.passed else 'FAIL'}  {finding.check}: {finding.detail}", flush=True
+            f"{'ok  ' if finding.passed else 'FAIL'}  {finding.check}: {printable(finding.detail)}",
+            flush=True,
         )
         failures += not finding.passed
     if failures:
@@ -43,7 +42,7 @@ def doctor_command(parser: Parser) -> None:
 
 def slurm_command(parser: Parser) -> None:
     parser.path("out", "DIR", "where the scripts go")
-    out = Path(parser.parse()["out"])
+    out = local_path(parser.parse()["out"])
     scripts = sorted(shipped_folder("slurm").iterdir())
     for script in scripts:
         target = out / script.name

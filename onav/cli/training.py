@@ -2,7 +2,7 @@
 
 import onav
 from onav.cli.parser import Parser, print_result
-from onav.training.signals import noting_signals
+from onav.support.signals import noting_signals
 
 
 def train_command(parser: Parser) -> None:
@@ -14,6 +14,7 @@ def train_command(parser: Parser) -> None:
     parser.option("steps", "N", "where to stop (default: the end of the schedule)")
     parser.option("init", "POLICY", "start from this policy's weights")
     parser.option("resume", "FILE", "continue from this checkpoint")
+    parser.option("timeout", "X", "seconds before a silent rank ends the job (default: 1800)")
     parser.option("strategy", "NAME", "only ddp")
     parser.epilog = (
         "Any recipe setting is an option too: --batch_size N (the global batch), "

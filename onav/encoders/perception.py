@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 
 from onav.encoders.interface import Encoder
-from onav.shards.inputs import EncoderCard, Inputs, Stream, weights_path
+from onav.shards.inputs import EncoderCard, Inputs, Stream, has_weights, weights_path
 from onav.support.components import Component, build, with_defaults
 from onav.support.errors import OnavError
 from onav.support.files import refuse_lfs_pointer, write_bytes
@@ -99,7 +99,7 @@ class Perception:
 
     def save_weights(self, folder: Path) -> None:
         for card, data in map(self._card, self.encoders):
-            if card.weights and not weights_path(folder, card).exists():
+            if card.weights and not has_weights(folder, card):
                 write_bytes(weights_path(folder, card), data)
 
     def _card(self, sensor: Sensor) -> tuple[EncoderCard, bytes]:

@@ -59,7 +59,7 @@ class Timm(Encoder):
             raise OnavError(
                 f"Cannot load the timm model {self._name} ({reason}). Check the name. Without a "
                 "network, first run `onav doctor --config RECIPE` where there is one, or name a "
-                "local file in the encoder's `weights`."
+                "local file in the encoder's `weights`, as with --encoders.rgb.weights."
             ) from None
 
     def load_pretrained(self) -> None:

@@ -1,6 +1,7 @@
 """What evaluation asks of anything that `--policy` can name, and the scripted agents as such."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
@@ -19,6 +20,8 @@ class Contender(ABC):
     record: PolicyRecord
     protocol: Protocol
     sensors: frozenset[Sensor]
+    sources: Mapping[str, str] = {}
+    """Digests of what decides its actions, beyond its record's fingerprint."""
 
     def prepare(self, gpu: int | None) -> None:  # noqa: B027
         """Load what is too large to pickle."""

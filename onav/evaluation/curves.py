@@ -11,12 +11,12 @@ Curves = dict[str, list[tuple[int, float]]]
 
 
 class _Validation(msgspec.Struct):
-    loss: float | None
+    action_loss: float | None
 
 
 class _Line(msgspec.Struct):
     step: int
-    loss: float
+    action_loss: float
     validation: _Validation | None = None
 
 
@@ -28,7 +28,7 @@ def _run_of(policy_folder: Path) -> Path:
 
 
 def training_curves(policy_folder: Path, last_step: int | None) -> Curves:
-    """Empty if the policy is no longer in its run's folder."""
+    """Of the action loss, by which `best/` is chosen. Empty if the policy has left its run."""
     run = _run_of(policy_folder)
     if last_step is None or not (run / "metrics.jsonl").is_file():
         return {}
@@ -43,11 +43,11 @@ def training_curves(policy_folder: Path, last_step: int | None) -> Curves:
     spans = np.array_split(np.arange(len(lines)), min(len(lines), _MOST_POINTS)) if lines else []
     return {
         "training": [
-            (lines[s[-1]].step, float(np.mean([lines[i].loss for i in s]))) for s in spans
+            (lines[s[-1]].step, float(np.mean([lines[i].action_loss for i in s]))) for s in spans
         ],
         "validation": [
-            (x.step, x.validation.loss)
+            (x.step, x.validation.action_loss)
             for x in lines
-            if x.validation and x.validation.loss is not None
+            if x.validation and x.validation.action_loss is not None
         ],
     }

@@ -1,6 +1,6 @@
 """`onav eval`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,17 +13,25 @@ from onav.evaluation.curves import training_curves
 from onav.evaluation.outside import Outside, looks_like_class_path
 from onav.evaluation.playing import Played, Playing
 from onav.evaluation.summary import summarise
-from onav.jobs.job import Job, claim_folder, identify_simulator
+from onav.jobs.job import identify_simulator, run_job
 from onav.jobs.runtime import Runtime
-from onav.jobs.units import cut_into_units, require_objects, scenes_fingerprint
+from onav.jobs.units import (
+    cut_into_units,
+    require_objects,
+    scene_label,
+    scenes_fingerprint,
+    sources_of,
+)
 from onav.sim.navmesh_check import warn_off_navmesh
 from onav.support.errors import OnavError, log
-from onav.support.files import write_bytes, write_json, write_json_lines
+from onav.support.files import local_path, write_bytes, write_json, write_json_lines
 from onav.support.fingerprints import fingerprint
 from onav.support.json_files import read_json
+from onav.support.outputs import Output
 from onav.support.tracking import Tracker
-from onav.task.episode import scene_name
+from onav.task.episode import file_stem
 from onav.task.episode_file import Source
+from onav.task.protocol import protocol_file
 from onav.task.split import Split, read_split
 
 if TYPE_CHECKING:
@@ -60,14 +68,28 @@ def evaluate(
     """
     if lanes < 1 or videos < 0:
         raise OnavError("--lanes must be at least 1, and --videos cannot be negative.")
-    folder, name = Path(out), policy if isinstance(policy, str) else ""
+    name = policy if isinstance(policy, str) else ""
     source: Source | None = "reference_replay" if name == "replay" else None
-    split = read_split(Path(episodes), limit, source)
+    split = read_split(local_path(episodes), limit, source)
+    is_stored = name not in SCRIPTS and not looks_like_class_path(name)
+    read = [*split.places, scenes, objects, protocol_file(protocol), policy if is_stored else None]
+    output = Output(out, "eval", read)
+    folder = output.folder
     if split.unusable:
         raise split.unusable[0].error
     require_objects(split, objects)
     if source and any(episode.demonstration_steps is None for episode in split.episodes):
         raise OnavError(f"--policy replay needs a reference_replay in every episode of {episodes}.")
+    if skipping := sum(episode.has_unknown_actions for episode in split.episodes if source):
+        log.warning(
+            f"{skipping:,} demonstration(s) have actions beyond the six, such as MOVE_BACKWARD. "
+            "The replay skips those, and may then miss its goal."
+        )
+    if straight := sum(episode.seeks_inserted_object for episode in split.episodes):
+        log.info(
+            f"{straight:,} episode(s) seek an inserted object. As in Habitat-Web, their distances "
+            "are straight lines, and they succeed within 1 m."
+        )
     units = cut_into_units(split, scenes, objects, _EPISODES_PER_UNIT)
     asked: dict[str, Any] = {
         "sample": sample,
@@ -80,7 +102,7 @@ def evaluate(
     learned = None
     if name in SCRIPTS:
         contender = Scripted(name, protocol)
-    elif looks_like_class_path(name):
+    elif not is_stored:
         contender = Outside(name, agent_options or {}, protocol, split.goal_table)
     else:
         contender = learned = _learned(Path(policy), protocol, split, insist, lanes)
@@ -95,17 +117,19 @@ def evaluate(
             f"{policy} was not trained with wandb, so there is no run to add scores to."
         )
     trained_in = set(learned.card.training.scenes if learned else ())
-    familiar = sorted(trained_in & {scene_name(episode.scene_id) for episode in split.episodes})
+    familiar = sorted(
+        trained_in & {name for u in units for name in (u.scene_name, file_stem(u.scene_id))}
+    )
     if familiar:
         log.warning(
             f"{len(familiar)} of these scenes were in the training data, such as {familiar[0]}."
         )
 
     filmed = {
-        (episode.file, episode.position): folder / "videos" / f"{number:05d}.mp4"
+        (episode.file, episode.position): f"videos/{number:05d}.mp4"
         for number, episode in enumerate(split.episodes[:videos])
     }
-    task = Playing(contender, seed, source, filmed)
+    task = Playing(contender, seed, source, folder, filmed)
     conditions: dict[str, Any] = {
         "policy": contender.record,
         "heuristics": learned.heuristics if learned else None,
@@ -115,12 +139,18 @@ def evaluate(
     }
     played_on = {"episodes": split.fingerprint, "scenes": scenes_fingerprint(units)}
     shape = {"units": len(units), "lanes": lanes if learned else 1, "videos": len(filmed)}
-    claim_folder(folder, {**conditions, **played_on, **shape}, stored.SUMMARY_FILE)
-    job = Job(folder, units, stored.SUMMARY_FILE)
+    sources = sources_of(split, units)
+    scene_labels = sorted(set(map(scene_label, units)))
+    further = {
+        "scenes": fingerprint([sources[label] for label in scene_labels]),
+        "goals": fingerprint(split.details),
+        **contender.sources,
+        **(learned.training if learned else {}),
+    }
 
-    def complete() -> None:
+    def complete(done: Iterable[Played]) -> None:
         results, pictures = [], stored.Pictures([], {})
-        for played in job.results(Played):
+        for played in done:
             results += played.results
             pictures.traces += played.pictures.traces
             pictures.plans |= played.pictures.plans
@@ -138,10 +168,14 @@ def evaluate(
             **conditions,
             scenes_seen_in_training=familiar,
             fingerprints=fingerprints,
+            conditions=further,
         )
         write_json(folder / stored.SUMMARY_FILE, summary)
 
-    if not job.run("eval", task, runtime, complete):
+    settings = {**conditions, **played_on, **shape}
+    if not run_job(
+        output, task, units, runtime, settings, sources | dict(contender.sources), complete
+    ):
         return None
     summary = read_json(folder / stored.SUMMARY_FILE, dict)
     for kind in ("unreachable", "crashed"):
@@ -149,11 +183,11 @@ def evaluate(
             log.warning(
                 f"{len(summary[kind])} {kind} episode(s) count as failures; see summary.json."
             )
-    warn_off_navmesh(summary.get("off_navmesh"), summary["episodes"])
+    warn_off_navmesh(summary.get("off_navmesh"), summary["episodes"], summary["success"] > 0.8)
     if wandb and address:
         tracker = Tracker(address, folder)
         scores = {metric: value["mean"] for metric, value in summary["all"]["metrics"].items()}
-        shown = [path for path in filmed.values() if path.exists()]
+        shown = [folder / video for video in filmed.values() if (folder / video).exists()]
         tracker.log({"step": contender.record.step, "eval": {folder.resolve().name: scores}}, shown)
         tracker.finish()
     return summary

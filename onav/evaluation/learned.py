@@ -13,9 +13,12 @@ from onav.encoders.perception import Perception
 from onav.evaluation.contenders import Contender
 from onav.evaluation.driver import Driver
 from onav.evaluation.results import Heuristics, PolicyRecord
+from onav.policies.checkpoint_file import step_reached
 from onav.policies.folder import load_policy
+from onav.support.components import code_of
 from onav.support.errors import OnavError, log
 from onav.support.fingerprints import fingerprint, list_differences
+from onav.support.outputs import code_sources
 from onav.task.protocol import Protocol, load_protocol
 from onav.task.sensors import Observation
 
@@ -75,6 +78,12 @@ class Learned(Contender):
                 f"{self.protocol.max_steps}. Lower its max_steps."
             )
         stage = saved.folder.name == "best" or training.step  # Each seed peaks at another step.
+        encoders = (self.card.inputs.encoders[sensor].options for sensor in self.sensors)
+        self.sources = code_sources(code_of([self.card.policy, *encoders]))
+        self.training = {"precision": training.precision}
+        """What else must be equal in policies that differ only in their seed."""
+        if stage is True:
+            self.training["chosen among steps up to"] = str(step_reached(saved.folder.parent))
         self.record = PolicyRecord(
             name=saved.card.policy["class_path"].rpartition(".")[2],
             fingerprint=saved.fingerprint,

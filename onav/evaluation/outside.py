@@ -16,8 +16,11 @@ from onav.agents.interface import Actor, Decision
 from onav.evaluation.contenders import Contender
 from onav.evaluation.results import PolicyRecord
 from onav.support.components import import_class
+from onav.support.digests import code_digests, file_digest
 from onav.support.errors import OnavError
-from onav.support.fingerprints import file_sha256, fingerprint
+from onav.support.fingerprints import fingerprint
+from onav.support.json_files import strings_in
+from onav.support.outputs import code_sources
 from onav.task.actions import action_code
 from onav.task.protocol import load_protocol
 from onav.task.sensors import Observation
@@ -66,8 +69,14 @@ class Outside(Contender, Actor):
         # An option that names a file, such as weights, stands for what is in it.
         named = (value for value in options.values() if isinstance(value, str))
         files = [inspect.getfile(cls), *filter(os.path.isfile, named)]
-        digest = fingerprint((class_path, options, [file_sha256(Path(file)) for file in files]))
+        digest = fingerprint((class_path, options, [file_digest(Path(file)) for file in files]))
         self.record = PolicyRecord(name=class_path, fingerprint=digest, family=digest)
+        nested = [text for text in strings_in(self._options) if os.path.isfile(text)]
+        self.sources = code_sources(code_digests([cls]))
+        if nested:
+            self.sources["agent_options: a file that they name"] = fingerprint(
+                [file_digest(Path(file)) for file in nested]
+            )
 
     def prepare(self, gpu: int | None) -> None:
         cls: Any = import_class(self._class_path, object)

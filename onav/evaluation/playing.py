@@ -11,7 +11,15 @@ from onav.agents.interface import Decision
 from onav.agents.rollout import rollout
 from onav.evaluation.contenders import Contender
 from onav.evaluation.outcome import Witness, unplayed
-from onav.evaluation.results import EpisodeResult, Pictures, Trace
+from onav.evaluation.results import (
+    CURVE_FILE,
+    EPISODES_FILE,
+    PICTURES_FILE,
+    SUMMARY_FILE,
+    EpisodeResult,
+    Pictures,
+    Trace,
+)
 from onav.evaluation.top_down import FloorPlans, trace_of
 from onav.evaluation.video import Video
 from onav.jobs.units import Task, Unit
@@ -28,10 +36,14 @@ class Played(msgspec.Struct):
 
 @dataclass
 class Playing(Task):
+    label, result_type = "eval", Played
+    final_files = (EPISODES_FILE, PICTURES_FILE, CURVE_FILE, SUMMARY_FILE)
+
     contender: Contender
     seed: int
     source: Source | None
-    filmed: dict[tuple[Path, int], Path]
+    out: Path
+    filmed: dict[tuple[Path, int], str]
     """The video of each episode, by its file and position, that is to have one."""
 
     def __post_init__(self) -> None:
@@ -39,6 +51,9 @@ class Playing(Task):
         self.sensors = self.contender.sensors | {"semantic"}
         if self.filmed:
             self.sensors |= {"rgb", "depth"}
+
+    def files(self, unit: Unit) -> list[str]:
+        return [name for p in unit.positions if (name := self.filmed.get((unit.file, p)))]
 
     def prepare(self, gpu: int | None) -> None:
         self.contender.prepare(gpu)
@@ -48,7 +63,11 @@ class Playing(Task):
         episodes = {position: file.episode(position, self.source) for position in unit.positions}
         for position in [p for p, episode in episodes.items() if not episode.goal.is_located]:
             outcomes[position] = (unplayed(episodes.pop(position), "unreachable"), Trace())
-        positions, plans, camera = list(episodes), FloorPlans(simulator), self.protocol.camera
+        positions, plans, camera = (
+            list(episodes),
+            FloorPlans(simulator, unit.scene_name),
+            self.protocol.camera,
+        )
         plan_keys = [plans.key_of(episode) for episode in episodes.values()]
         offsets = list(map(NavmeshCheck(simulator).offsets, episodes.values()))
         witnesses: dict[int, Witness] = defaultdict(Witness)
@@ -59,7 +78,7 @@ class Playing(Task):
             if path := self.filmed.get((unit.file, positions[index])):
                 if index not in videos:
                     plan = plans.drawn[plan_keys[index]]
-                    videos[index] = Video(path, plan, camera.width / camera.height)
+                    videos[index] = Video(self.out / path, plan, camera.width / camera.height)
                 videos[index].add(played, seen, decision)
 
         try:
@@ -76,4 +95,5 @@ class Playing(Task):
             for video in videos.values():
                 video.close(keep=False)
         ordered = [outcomes[position] for position in sorted(outcomes)]
-        return Played([r for r, _ in ordered], Pictures([t for _, t in ordered], plans.drawn))
+        results = [msgspec.structs.replace(r, scene=unit.scene_name) for r, _ in ordered]
+        return Played(results, Pictures([t for _, t in ordered], plans.drawn))

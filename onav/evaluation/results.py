@@ -133,3 +133,5 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     protocol: Protocol
     simulator: SimulatorCard
     fingerprints: dict[str, str]
+    conditions: dict[str, str] | None = None
+    """What else must be equal in evaluations that share a row. Release 1 did not record it."""

@@ -14,13 +14,13 @@ from onav.task.episode import Episode
 class FloorPlans:
     """A scene's navigable area, drawn once for each floor on which an episode starts."""
 
-    def __init__(self, simulator: Simulator) -> None:
-        self._simulator = simulator
+    def __init__(self, simulator: Simulator, scene: str) -> None:
+        self._simulator, self._scene = simulator, scene
         self.drawn: dict[str, Plan] = {}
 
     def key_of(self, episode: Episode) -> str:
         height = round(2 * episode.start.position[1]) / 2
-        key = f"{episode.scene} at {height:g} m"
+        key = f"{self._scene} at {height:g} m"
         if key not in self.drawn:
             navigable, origin = self._simulator.floor_plan(height)
             png = io.BytesIO()

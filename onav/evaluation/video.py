@@ -11,6 +11,7 @@ from PIL import Image, ImageDraw
 from onav.agents.environment import Environment
 from onav.agents.interface import Decision
 from onav.evaluation.results import Plan
+from onav.support.errors import OnavError
 from onav.support.files import draft_beside
 from onav.task.actions import Action
 from onav.task.sensors import Observation
@@ -33,6 +34,7 @@ class Video:
             self._draft, self._size, fps=_FRAMES_PER_SECOND, output_params=["-f", "mp4"]
         )
         self._writer.send(None)
+        self._frames = 0
 
     def add(self, played: Environment, seen: Observation, decision: Decision) -> None:
         frame = Image.new("RGB", self._size, "white")
@@ -44,7 +46,11 @@ class Video:
         pen = ImageDraw.Draw(frame)
         self._draw_map(pen, played)
         self._draw_choice(pen, played, decision)
-        self._writer.send(frame.tobytes())
+        try:
+            self._writer.send(frame.tobytes())
+        except OSError:
+            raise self._failure() from None
+        self._frames += 1
 
     def _draw_map(self, pen: ImageDraw.ImageDraw, played: Environment) -> None:
         def pixel(position: tuple[float, float, float]) -> tuple[float, float]:
@@ -74,7 +80,23 @@ class Video:
             pen.text((left + 4, top + 4), f"{action.name}  {share:.2f}", _INK, font_size=12)
 
     def close(self, keep: bool) -> None:
-        self._writer.close()
-        if keep:
-            self._draft.replace(self._path)
-        self._draft.unlink(missing_ok=True)
+        try:
+            self._writer.close()
+            if keep:
+                if not self._is_whole():
+                    raise self._failure()
+                self._draft.replace(self._path)
+        finally:
+            self._draft.unlink(missing_ok=True)
+
+    def _is_whole(self) -> bool:
+        """imageio-ffmpeg does not look at how ffmpeg ended."""
+        try:
+            return bool(imageio_ffmpeg.count_frames_and_secs(self._draft)[0] == self._frames)
+        except RuntimeError:
+            return False
+
+    def _failure(self) -> OnavError:
+        return OnavError(
+            f"ffmpeg could not write all of {self._path}. Free some space, then run this again."
+        )

@@ -9,19 +9,21 @@ from onav.houses.episodes import GOAL_TABLE, Floor
 from onav.houses.house import furnish
 from onav.houses.layout import draw_layout
 from onav.houses.scene_files import as_mesh, write_dataset_config, write_scene
-from onav.jobs.job import claim_folder
 from onav.sim.builtin.walkable import find_walkable
 from onav.support.children import call_in_children
 from onav.support.errors import OnavError
-from onav.support.files import locked, remove_unfinished
+from onav.support.files import locked
 from onav.support.fingerprints import fingerprint, stable_seed
 from onav.support.hardware import usable_cores
+from onav.support.ledger import Ledger
+from onav.support.outputs import Output
 from onav.support.progress import Progress
 from onav.task.protocol import SMALL_CAMERA_PROTOCOL, Body, load_protocol
 from onav.task.split_writer import write_episode_file
 
 _GENERATOR_VERSION = 1
 _DATASET_CONFIG = "houses/houses.scene_dataset_config.json"
+_SCENE_ENDINGS = ("basis.glb", "semantic.glb", "semantic.txt")
 _FEWEST_ROOMS, _MOST_ROOMS = 4, 16
 _HOUSES_PER_WORKER = 10  # Fewer are not worth starting one.
 
@@ -36,10 +38,12 @@ def make_houses(
     min_rooms: int = 4,
     max_rooms: int = 6,
     seed: int = 0,
+    timeout: float = 600.0,
 ) -> None:
     """Write so many houses for each split: scenes under out/scenes, episodes under out/SPLIT.
 
-    A house depends only on the seed, its split, its number and the range of rooms.
+    A house depends only on the seed, its split, its number and the range of rooms. A worker that
+    finishes no house for `timeout` seconds ends the job.
     """
     counts = {"train": train, "val": val, "test": test}
     if not _FEWEST_ROOMS <= min_rooms <= max_rooms <= _MOST_ROOMS:
@@ -49,30 +53,46 @@ def make_houses(
         )
     if min(counts.values()) < 0 or sum(counts.values()) == 0 or episodes_per_house < 1:
         raise OnavError("Ask for at least one house, and at least one episode in each.")
-    folder, rooms = Path(out), (min_rooms, max_rooms)
-    settings = {"generator": _GENERATOR_VERSION, "seed": seed, "rooms": rooms, **counts}
-    claim_folder(folder, {**settings, "episodes_per_house": episodes_per_house}, "scenes/houses")
-    body = load_protocol(SMALL_CAMERA_PROTOCOL).body
-    splits = [split for split, count in counts.items() if count]
-    busy = f"Another process is writing houses into {folder}."
-    with locked(folder / ".lock", busy), Progress("houses", sum(counts.values())) as progress:
+    splits, rooms = [split for split, count in counts.items() if count], (min_rooms, max_rooms)
+    output = Output(out, "houses", unused=counts.keys() - splits)
+    folder, body = output.folder, load_protocol(SMALL_CAMERA_PROTOCOL).body
+    writers, files = {}, {}
+    for split in splits:
+        for number in range(counts[split]):
+            name = fingerprint((_GENERATOR_VERSION, seed, rooms, split, number))[:11]
+            stem, content = (
+                f"houses/{split}/{number:05d}-{name}/{name}",
+                f"{split}/content/{name}.json.gz",
+            )
+            files[name] = [*(f"scenes/{stem}.{ending}" for ending in _SCENE_ENDINGS), content]
+            writers[name] = partial(
+                _write_house,
+                folder / "scenes",
+                rooms,
+                episodes_per_house,
+                body,
+                f"{stem}.basis.glb",
+                folder / content,
+            )
+    split_files = [f"{split}/{split}.json.gz" for split in splits]
+    ledger = Ledger(output, files, type(None), [f"scenes/{_DATASET_CONFIG}", *split_files])
+
+    def write(names: list[str]) -> None:
+        workers = min(usable_cores(), len(names) // _HOUSES_PER_WORKER)
+        with Progress("houses", len(files), len(files) - len(names)) as progress:
+            for done in call_in_children([writers[name] for name in names], workers, timeout):
+                ledger.keep(names[done], b"null")
+                progress.advance()
+
+    def complete() -> None:
         write_dataset_config(folder / "scenes" / _DATASET_CONFIG, splits)
-        write = partial(_write_house, folder / "scenes", rooms, episodes_per_house, body)
-        missing = []
-        for split in splits:
-            for number in range(counts[split]):
-                name = fingerprint((_GENERATOR_VERSION, seed, rooms, split, number))[:11]
-                content = folder / split / "content" / f"{name}.json.gz"
-                scene_id = f"houses/{split}/{number:05d}-{name}/{name}.basis.glb"
-                if content.exists():
-                    progress.advance()
-                else:
-                    missing.append(partial(write, scene_id, content))
-        for _ in call_in_children(missing, min(usable_cores(), len(missing) // _HOUSES_PER_WORKER)):
-            progress.advance()
-        for split in splits:
-            write_episode_file(folder / split / f"{split}.json.gz", GOAL_TABLE, [], {})
-        remove_unfinished(folder)
+        for name in split_files:
+            write_episode_file(folder / name, GOAL_TABLE, [], {})
+
+    settings = {"generator": _GENERATOR_VERSION, "seed": seed, "rooms": rooms, **counts}
+    with locked(folder / ".locks" / "houses", f"Another process is writing houses into {folder}."):
+        output.claim({**settings, "episodes_per_house": episodes_per_house}, {})
+        ledger.carry_out(write, complete)
 
 
 def _write_house(

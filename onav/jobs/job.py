@@ -1,25 +1,19 @@
-"""A job's output folder: its settings, the units done so far, and the step that completes it."""
+"""A job over episodes: its parts, its identity, and running the units that are not done."""
 
-import shutil
-from collections.abc import Callable, Iterator
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any, TypeVar
-
-import msgspec
+from typing import Any
 
 from onav.jobs.pool import run_units
 from onav.jobs.runtime import Runtime, gpu_of, open_simulator
-from onav.jobs.units import Task, Unit, share_of
+from onav.jobs.units import Task, Unit, scene_label, share_of
 from onav.sim.interface import SimulatorCard
 from onav.support.errors import OnavError, log
-from onav.support.files import locked, remove_unfinished, write_bytes, write_json
-from onav.support.fingerprints import list_differences
-from onav.support.json_files import read_json
+from onav.support.files import is_locked, locked
+from onav.support.ledger import Ledger
+from onav.support.outputs import Output
 from onav.support.progress import Progress
-from onav.support.settings import merge
-
-T = TypeVar("T")
 
 
 def identify_simulator(runtime: Runtime, task: Task) -> SimulatorCard:
@@ -38,86 +32,66 @@ def identify_simulator(runtime: Runtime, task: Task) -> SimulatorCard:
     return card
 
 
-def _with_later_defaults(stored: dict[str, Any], like: dict[str, Any]) -> dict[str, Any]:
-    """A setting that did not yet exist when a folder was made has its default there."""
-    filled = dict(stored)
-    for name, value in like.items():
-        if isinstance(value, msgspec.Struct):
-            with suppress(msgspec.ValidationError):
-                whole = msgspec.to_builtins(msgspec.convert(stored.get(name), type(value)))
-                filled[name] = merge(whole, stored[name])
-    return filled
+def run_job(
+    output: Output,
+    task: Task,
+    units: list[Unit],
+    runtime: Runtime,
+    settings: Mapping[str, Any],
+    sources: Mapping[str, str],
+    complete: Callable[[Iterable[Any]], None],
+    once_claimed: Callable[[], None] = lambda: None,
+) -> bool:
+    """Do this part's units, and if it is the last, call `complete` with every unit's result.
 
+    Returns whether the folder is complete. See `Output.claim` for `settings` and `sources`.
+    """
+    folder, (index, count) = output.folder, runtime.part
+    pieces = {unit.name: task.files(unit) for unit in units}
+    ledger: Ledger[Any] = Ledger(
+        output, pieces, task.result_type, task.final_files, task.listed_digests
+    )
+    share = share_of(units, runtime.part)
+    if task.protocol.navmesh == "shipped" and any(unit.scene.objects for unit in units):
+        log.warning("The shipped navmesh knows no inserted object, so agents walk through them.")
 
-def claim_folder(out: Path, settings: dict[str, Any], last_file: str) -> None:
-    """Mark `out` as made with `settings`, or refuse it if it was made otherwise."""
-    with locked(out / ".lock"):
-        if (out / "job.json").exists():
-            stored = _with_later_defaults(read_json(out / "job.json", dict), settings)
-            if changes := list_differences(stored, settings, "there", "now"):
-                raise OnavError(
-                    f"{out} was made with other settings. Choose another --out, or delete it."
-                    + changes
-                )
-        elif (out / last_file).exists():
-            raise OnavError(f"{out} already holds a {last_file}. Choose another --out.")
-        else:
-            write_json(out / "job.json", settings)
-
-
-class Job:
-    def __init__(self, out: Path, units: list[Unit], last_file: str) -> None:
-        """`last_file` is the one whose presence means that the folder is complete."""
-        self._out, self._units, self._last_file = out, units, last_file
-        self._work = out / ".work"
-
-    def _result_path(self, unit: Unit) -> Path:
-        return self._work / f"{unit.name}.json"
-
-    def results(self, shape: type[T]) -> Iterator[T]:
-        for unit in self._units:
-            yield msgspec.json.decode(self._result_path(unit).read_bytes(), type=shape)
-
-    def run(self, label: str, task: Task, runtime: Runtime, complete: Callable[[], None]) -> bool:
-        """Do this part's units. Returns whether the folder is now complete."""
-        index, count = runtime.part
-        busy = f"Another process is working on part {index}/{count} of {self._out}."
-        with locked(self._out / ".locks" / f"{index}-of-{count}", busy):
-            self._refuse_other_partitions(count)
-            if (self._out / self._last_file).exists():
-                log.info(f"{self._out} was already complete, so nothing is done again.")
-            else:
-                self._run_share(label, task, runtime)
-            with locked(self._out / ".lock"):
-                if not (self._out / self._last_file).exists():
-                    left = sum(not self._result_path(unit).exists() for unit in self._units)
-                    if left:
-                        log.info(
-                            f"Part {index}/{count} is done; the last part completes {self._out}."
-                        )
-                        return False
-                    complete()
-                    remove_unfinished(self._out)
-                shutil.rmtree(self._work, ignore_errors=True)
-        return True
-
-    def _refuse_other_partitions(self, count: int) -> None:
-        """Their shares overlap with this one."""
-        for lock in (self._out / ".locks").glob("*-of-*"):
-            if not lock.name.endswith(f"-of-{count}"):
-                with locked(
-                    lock, f"Part {lock.name} of {self._out} is still running. Wait for it."
-                ):
-                    pass
-
-    def _run_share(self, label: str, task: Task, runtime: Runtime) -> None:
-        share = share_of(self._units, runtime.part)
-        waiting = [unit for unit in share if not self._result_path(unit).exists()]
-        total, left = (sum(len(unit.positions) for unit in units) for units in (share, waiting))
-        with Progress(label, total, total - left) as progress:
+    def do(names: list[str]) -> None:
+        waiting = [unit for unit in share if unit.name in set(names)]
+        total, left = (sum(len(unit.positions) for unit in each) for each in (share, waiting))
+        with Progress(task.label, total, total - left) as progress:
 
             def keep(unit: Unit, result: bytes) -> None:
-                write_bytes(self._result_path(unit), result)
+                ledger.keep(unit.name, result)
                 progress.advance(len(unit.positions))
 
             run_units(task, waiting, runtime, keep)
+
+    own, busy = (
+        f"{index}-of-{count}",
+        f"Another process is working on part {index}/{count} of {folder}.",
+    )
+    with ExitStack() as held:
+        # Looking at another part's lock takes it for a moment, so parts start one at a time.
+        with locked(folder / ".locks" / "starting"):
+            held.enter_context(locked(folder / ".locks" / own, busy))
+            others = _running_parts(folder, own, count)
+        # A scene that stopped the job can be mended, and so can anything before the first unit.
+        read = {scene_label(unit) for unit in units if ledger.is_begun(unit.name)}
+        unread = set(map(scene_label, units)) - read
+        output.claim(settings, sources, unread, starts_anew=output.is_blank and not others)
+        once_claimed()
+        if ledger.carry_out(do, lambda: complete(ledger.results()), [unit.name for unit in share]):
+            return True
+    log.info(f"Part {index}/{count} is done; the last part completes {folder}.")
+    return False
+
+
+def _running_parts(folder: Path, own: str, count: int) -> bool:
+    """Whether others run. Those of another partition are refused, since their shares overlap."""
+    running = False
+    for lock in (lock for lock in (folder / ".locks").glob("*-of-*") if lock.name != own):
+        if is_locked(lock):
+            if not lock.name.endswith(f"-of-{count}"):
+                raise OnavError(f"Part {lock.name} of {folder} is still running. Wait for it.")
+            running = True
+    return running

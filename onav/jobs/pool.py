@@ -64,18 +64,16 @@ def _persist(worker: Worker, unit: Unit) -> bytes:
         try:
             return worker.run(variant)
         except SimulatorCrash as crash:
+            if not worker.is_cancelled:
+                log.warning(f"Restarted the simulator in {unit.scene_id}. {crash}")
             return crash
 
     def works_alone(position: int) -> bool:
         return isinstance(attempt(replace(unit, positions=(position,))), bytes)
 
-    first = attempt(unit)
-    if isinstance(first, bytes):
-        return first
-    outcome = attempt(unit)
-    log.warning(f"Restarted the simulator in {unit.scene_id}. {first}")
-    if isinstance(outcome, bytes):
-        return outcome
+    for _ in range(2):
+        if isinstance(outcome := attempt(unit), bytes):
+            return outcome
     if isinstance(attempt(replace(unit, positions=())), bytes):
         sound = tuple(p for p in unit.positions if works_alone(p) or works_alone(p))
         crashed = tuple(p for p in unit.positions if p not in sound)
@@ -84,6 +82,6 @@ def _persist(worker: Worker, unit: Unit) -> bytes:
     if isinstance(outcome, bytes):
         return outcome
     raise OnavError(
-        f"The simulator keeps failing in {unit.scene.file}. {outcome}\nCheck that file and run "
+        f"The simulator keeps failing in {unit.scene.file}. {outcome}\n  Check that file and run "
         "`onav doctor`. Finished work is kept: the same command will continue."
     )

@@ -8,6 +8,7 @@ from onav.sim.habitat import HabitatSimulator
 from onav.sim.interface import Simulator
 from onav.support.errors import OnavError
 from onav.support.hardware import usable_cores, visible_gpus
+from onav.support.waiting import START_ALLOWANCE
 from onav.task.protocol import Protocol
 from onav.task.sensors import Sensor
 
@@ -23,7 +24,7 @@ class Runtime:
     habitat_python: str | None = None
     """The interpreter that has habitat-sim. Default: ONAV_HABITAT_PYTHON, or else this one."""
     workers: int | None = None
-    """Processes, each with a simulator. 0 works in this process, where a hang is not noticed."""
+    """Processes, each with a simulator. 0 works in this one, and notices only Habitat's hangs."""
     part: tuple[int, int] = (0, 1)
     """(i, n): do only the i-th of n shares of the work, counting from 0."""
     timeout: float = 600.0
@@ -54,7 +55,11 @@ def open_simulator(
 ) -> Simulator:
     if runtime.sim == "habitat":
         return HabitatSimulator(
-            protocol, sensors, runtime.habitat_python, -1 if gpu is None else gpu
+            protocol,
+            sensors,
+            runtime.habitat_python,
+            -1 if gpu is None else gpu,
+            runtime.timeout + START_ALLOWANCE,
         )
     from onav.sim.builtin.simulator import BuiltinSimulator  # Numba and trimesh are slow to load.
 

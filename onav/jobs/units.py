@@ -5,16 +5,17 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from onav.sim.interface import Simulator
+from onav.support.digests import file_digests
 from onav.support.errors import OnavError
 from onav.support.fingerprints import fingerprint
 from onav.support.partition import balance
 from onav.task.episode_file import EpisodeFile
 from onav.task.protocol import Protocol
 from onav.task.scene_configs import IMPLIED_CONFIGS
-from onav.task.scenes import SceneFiles, find_scenes
+from onav.task.scenes import SceneFiles, distinct_names, find_scenes
 from onav.task.sensors import Sensor
 from onav.task.split import Listed, Split
 
@@ -26,6 +27,8 @@ class Unit:
     name: str
     file: Path
     scene_id: str
+    scene_name: str
+    """Unique among the job's scenes."""
     scene: SceneFiles
     positions: tuple[int, ...]
     cost: int
@@ -36,8 +39,21 @@ class Unit:
 class Task(ABC):
     """What to do with each unit. Every worker gets a pickled copy."""
 
+    label: ClassVar[str]
+    result_type: ClassVar[type]
+    final_files: ClassVar[tuple[str, ...]]
+    """What is written from all the units' results. The last marks the folder as complete."""
     protocol: Protocol
     sensors: frozenset[Sensor]
+
+    @abstractmethod
+    def files(self, unit: Unit) -> list[str]:
+        """What the unit may write, relative to the job's folder."""
+
+    @staticmethod
+    def listed_digests(folder: Path) -> dict[str, str]:
+        """Any digests of files that the final files hold."""
+        return {}
 
     def prepare(self, gpu: int | None) -> None:  # noqa: B027
         """Called once in each worker, to load models."""
@@ -64,7 +80,10 @@ def require_objects(split: Split, objects: str | Path | None) -> None:
 def cut_into_units(
     split: Split, scenes_folder: str | Path, objects: str | Path | None, most_episodes: int
 ) -> list[Unit]:
-    scenes = find_scenes(split.episodes, Path(scenes_folder), Path(objects) if objects else None)
+    scenes = find_scenes(
+        split.episodes, Path(scenes_folder), None if objects is None else Path(objects)
+    )
+    names = distinct_names(scenes)
     groups: dict[tuple[Path, str, str | None], list[Listed]] = defaultdict(list)
     for episode in split.episodes:
         groups[episode.file, episode.scene_id, episode.scene_config].append(episode)
@@ -75,12 +94,32 @@ def cut_into_units(
             positions = tuple(episode.position for episode in chosen)
             cost = sum(episode.demonstration_steps or 1 for episode in chosen)
             name = f"{len(units):06d}"
-            units.append(Unit(name, file, scene_id, scenes[scene_id, config], positions, cost))
+            scene = (scene_id, names[scene_id, config], scenes[scene_id, config])
+            units.append(Unit(name, file, *scene, positions, cost))
     return units
 
 
+def scene_label(unit: Unit) -> str:
+    return f"scenes: {unit.scene_name} (its mesh, annotations, configs or objects)"
+
+
+def sources_of(split: Split, units: list[Unit]) -> dict[str, str]:
+    """Digests of all that the episodes and scenes bring, beyond the split's fingerprint."""
+    scenes = dict.fromkeys((scene_label(unit), unit.scene) for unit in units)
+    digests = file_digests((part for _, scene in scenes for part in scene.parts), "the scenes")
+    by_label = defaultdict(list)
+    for label, scene in scenes:
+        by_label[label].append([digests[part] for part in scene.parts])
+    layout = [(unit.scene_name, len(unit.positions)) for unit in units]
+    return {
+        **{f"episodes: their {name}": digest for name, digest in split.details.items()},
+        "episodes: their division into scenes and files": fingerprint(layout),
+        **{label: fingerprint(parts) for label, parts in by_label.items()},
+    }
+
+
 def scenes_fingerprint(units: list[Unit]) -> str:
-    """Tells versions of the scenes apart by each mesh's size and beginning, without reading GBs."""
+    """Each mesh's size and beginning: what release 1 recorded, and its folders are checked by."""
     marks = []
     for file, config, *_ in dict.fromkeys(unit.scene for unit in units):
         names_none = config is None or config.parent == IMPLIED_CONFIGS

@@ -1,5 +1,6 @@
 """A worker: a simulator and a task, in this process or in one that is watched."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from onav.jobs.units import Task, Unit
 from onav.sim.interface import Simulator, SimulatorCrash
 from onav.support.children import ONE_THREAD, Child, portable
 from onav.support.errors import OnavError, is_out_of_memory
+from onav.support.waiting import START_ALLOWANCE, waiting_for
 from onav.task.episode_file import EpisodeFile
 from onav.task.scenes import SceneFiles
 
@@ -29,6 +31,8 @@ def still_working() -> None:
 
 
 class LocalWorker:
+    is_cancelled = False
+
     def __init__(self, task: Task, runtime: Runtime, index: int) -> None:
         self._task, self._runtime, self._gpu = task, runtime, gpu_of(index)
         self._simulator: Simulator | None = None
@@ -63,10 +67,10 @@ class WatchedWorker:
 
     def __init__(self, task: Task, runtime: Runtime, index: int) -> None:
         self._arguments = (task, runtime, index)
-        self._timeout = runtime.timeout
+        self._name, self._timeout = f"Worker {index}", runtime.timeout
         self._child: Child | None = None
         self._units_done = 0
-        self._cancelled = False
+        self.is_cancelled = False
         self._lock = threading.Lock()
 
     def run(self, unit: Unit) -> bytes:
@@ -75,12 +79,14 @@ class WatchedWorker:
             child.connection.send(unit)
             reply = None
             while reply is None:
-                if not child.connection.poll(self._timeout):
+                if not _answers_within(child, self._timeout):
                     self.close()
-                    raise SimulatorCrash(f"A worker made no progress for {self._timeout:g} s.")
+                    raise SimulatorCrash(
+                        f"{self._name} made no progress for {self._timeout:g} s (--timeout)."
+                    )
                 reply = child.connection.recv()
         except (EOFError, ConnectionError):
-            raise SimulatorCrash(f"A worker ended with status {self.close()}.") from None
+            raise SimulatorCrash(f"{self._name} ended with status {self.close()}.") from None
         if isinstance(reply, Exception):
             raise reply
         self._units_done += 1
@@ -90,13 +96,19 @@ class WatchedWorker:
 
     def _running_child(self) -> Child:
         with self._lock:
-            if self._cancelled:
+            if self.is_cancelled:
                 raise InterruptedError
             if self._child is not None:
                 return self._child
             child = self._child = Child(_serve, ONE_THREAD)
         child.connection.send(self._arguments)
-        # Imports and model loading can be slow on a shared file system, so they are not timed.
+        with waiting_for(f"{self._name.lower()} to import its libraries and load its models"):
+            if not _answers_within(child, limit := self._timeout + START_ALLOWANCE):
+                self.close()
+                raise OnavError(
+                    f"{self._name} did not start in {limit:g} s. If it only needs longer to load "
+                    "its models, raise --timeout. The same command will continue."
+                )
         if (error := child.connection.recv()) is not None:
             raise error
         return child
@@ -104,7 +116,7 @@ class WatchedWorker:
     def cancel(self) -> None:
         """From another thread: make `run` fail now and from now on."""
         with self._lock:
-            self._cancelled = True
+            self.is_cancelled = True
             if self._child is not None:
                 self._child.kill()
 
@@ -112,6 +124,10 @@ class WatchedWorker:
         with self._lock:
             child, self._child = self._child, None
         return None if child is None else child.close()
+
+
+def _answers_within(child: Child, seconds: float) -> bool:
+    return child.connection.poll(seconds if math.isfinite(seconds) else None)
 
 
 def _serve(connection: Connection) -> None:

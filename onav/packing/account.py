@@ -65,15 +65,13 @@ def draw_up(fates: Sequence[Fate]) -> dict[str, Any]:
 
 
 def warn_about(account: dict[str, Any]) -> None:
-    warn_off_navmesh(account.get("off_navmesh"), account["demonstrations"])
-    if inserted := account["left_out"].get("inserted objects"):
-        log.info(
-            f"To pack the {inserted:,} with inserted objects too, name their models in --objects."
-        )
     failed_left_out = account["left_out"].get("failed replay", 0)
     replayed = account["packed"] + failed_left_out
+    failed = account["failed_replays_kept"] + failed_left_out
+    is_harmless = replayed > 0 and failed <= _ALARMING_SHARE * replayed
+    warn_off_navmesh(account.get("off_navmesh"), account["demonstrations"], is_harmless)
     counts = {
-        "FAILED TO REACH THEIR GOAL": account["failed_replays_kept"] + failed_left_out,
+        "FAILED TO REACH THEIR GOAL": failed,
         f"DRIFTED OVER {_DRIFT_THAT_MATTERS} m FROM THEIR RECORDED POSES": account["drifted"],
     }
     for fault, count in counts.items():

@@ -1,6 +1,6 @@
 """`onav pack`: replay demonstrations, encode what they saw, and write shards."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,27 +10,35 @@ import msgspec
 
 from onav.encoders.devices import device_of, reproducible_inference
 from onav.encoders.perception import Perception
-from onav.jobs.job import Job, claim_folder, identify_simulator
+from onav.jobs.job import identify_simulator, run_job
 from onav.jobs.runtime import Runtime
-from onav.jobs.units import Task, Unit, cut_into_units, scenes_fingerprint
+from onav.jobs.units import Task, Unit, cut_into_units, scenes_fingerprint, sources_of
 from onav.packing.account import ACCOUNT_FILE, Fate, draw_up, warn_about
 from onav.packing.encoding import encode_steps, sensors_for
 from onav.packing.replay import LeftOut, Refused, Replayed, replay
 from onav.recipe import PackingRules, load_recipe
 from onav.shards.inputs import Inputs, Stream
-from onav.shards.manifest import MANIFEST_FILE, WrittenShard, complete_dataset
+from onav.shards.manifest import (
+    INDEX_FILE,
+    MANIFEST_FILE,
+    WrittenShard,
+    complete_dataset,
+    listed_digests,
+)
 from onav.shards.sample import Sample, step_arrays
 from onav.shards.targets import target_streams
-from onav.shards.writer import DEMONSTRATIONS_PER_SHARD, write_shard
+from onav.shards.writer import DEMONSTRATIONS_PER_SHARD, shard_name, write_shard
 from onav.sim.interface import Simulator
 from onav.sim.navmesh_check import NavmeshCheck
-from onav.support.errors import OnavError
-from onav.support.files import write_json
+from onav.support.errors import OnavError, log
+from onav.support.files import local_path, write_json
 from onav.support.json_files import read_json
-from onav.support.settings import merge
+from onav.support.outputs import Output, code_sources
+from onav.support.settings import find_config, merge
 from onav.task.episode import Episode
 from onav.task.episode_file import EpisodeFile
-from onav.task.protocol import load_protocol
+from onav.task.goal_names import refuse_lookalike_goals
+from onav.task.protocol import load_protocol, protocol_file
 from onav.task.split import read_split
 
 DEFAULT_RECIPE = "tiny-transformer"
@@ -43,6 +51,10 @@ class _Packed(msgspec.Struct):
 
 @dataclass
 class _Packing(Task):
+    label, result_type = "pack", _Packed
+    final_files = (ACCOUNT_FILE, INDEX_FILE, MANIFEST_FILE)
+    listed_digests = staticmethod(listed_digests)
+
     inputs: Inputs
     rules: PackingRules
     targets: dict[str, Stream]
@@ -53,6 +65,9 @@ class _Packing(Task):
     def __post_init__(self) -> None:
         self.protocol = self.inputs.protocol
         self.sensors = sensors_for(self.inputs.streams, self.targets)
+
+    def files(self, unit: Unit) -> list[str]:
+        return [shard_name(unit.name)]
 
     def prepare(self, gpu: int | None) -> None:
         self._perception = Perception.stored(self.inputs, self.out).to(device_of(gpu))
@@ -72,7 +87,7 @@ class _Packing(Task):
                 read = len(shown.actions) + shown.steps_after_stop if shown else 0
                 simulator.insert(())
                 offsets = None if position in unit.crashed else check.offsets(episode)
-                fate = partial(Fate, episode.scene, episode.episode_id, read, off_navmesh=offsets)
+                fate = partial(Fate, unit.scene_name, episode.episode_id, read, off_navmesh=offsets)
                 try:
                     if position in unit.crashed:
                         raise LeftOut("crashes the simulator")
@@ -84,13 +99,18 @@ class _Packing(Task):
                     raise OnavError(f"{file.name_episode(position)}: {error}.") from None
                 dropped = {reason: n for reason, n in played.dropped_steps.items() if n}
                 fates.append(fate(len(played.actions), dropped, None, played.success, played.drift))
-                yield self._sample(simulator, file, episode, played)
+                yield self._sample(simulator, unit, file, episode, played)
 
         with reproducible_inference():
             return _Packed(write_shard(self.out, unit.name, samples()), fates)
 
     def _sample(
-        self, simulator: Simulator, file: EpisodeFile, episode: Episode, played: Replayed
+        self,
+        simulator: Simulator,
+        unit: Unit,
+        file: EpisodeFile,
+        episode: Episode,
+        played: Replayed,
     ) -> Sample:
         encoded = encode_steps(
             lambda step: simulator.observe(played.poses[step], self.sensors),
@@ -104,7 +124,7 @@ class _Packing(Task):
             overlap=simulator.runs_elsewhere,
         )
         arrays = step_arrays(played.actions, played.labels, played.gps, played.compass) | encoded
-        names = (episode.scene, episode.episode_id, episode.goal.category)
+        names = (unit.scene_name, episode.episode_id, episode.goal.category)
         return Sample(*names, arrays, played.success, played.drift)
 
     def _instance_ids(
@@ -137,7 +157,7 @@ def pack(
     `objects` is the folder of the models that some of Habitat-Web's demonstrations insert.
     Returns the account of what was packed, or None while other parts are unfinished.
     """
-    folder, recipe = Path(out), load_recipe(config, overrides)
+    recipe = load_recipe(config, overrides)
     rules, chosen_protocol = recipe.packing, load_protocol(protocol or recipe.protocol)
     if objects is not None:
         if merge({}, overrides or {}).get("packing", {}).get("inserted_objects") == "leave-out":
@@ -145,12 +165,21 @@ def pack(
                 "--objects inserts what --packing.inserted_objects leaves out. Drop one."
             )
         rules = msgspec.structs.replace(rules, inserted_objects="keep")
-    split = read_split(Path(demos), limit, rules.source)
-    split.warn_of_unusable()
+    split = read_split(local_path(demos), limit, rules.source)
+    configs = [find_config("recipe", config), protocol_file(protocol or recipe.protocol)]
+    output = Output(out, "pack", [*split.places, scenes, objects, *configs])
+    folder = output.folder
+    refuse_lookalike_goals((episode.category for episode in split.episodes), demos)
     if not any(episode.demonstration_steps for episode in split.episodes):
         raise OnavError(
             f"No episode in {demos} has a {rules.source}. Record demonstrations with `onav "
             "record`, or set --packing.source to reference_replay or shortest_paths as fits."
+        )
+    inserting = sum(episode.object_templates is not None for episode in split.episodes)
+    if inserting and rules.inserted_objects == "leave-out":
+        log.warning(
+            f"{inserting:,} demonstration(s) have inserted objects, and will be left out. To pack "
+            "them too, stop now, and name their models in --objects with another --out."
         )
     units = cut_into_units(split, scenes, objects, DEMONSTRATIONS_PER_SHARD)
     perception = Perception.pretrained(recipe.encoders, chosen_protocol.camera)
@@ -165,12 +194,10 @@ def pack(
         **({} if objects is None else {"objects_inserted": True}),
     }
     settings = {**made_by, "inputs": inputs, "targets": targets, "units": len(units)}
-    claim_folder(folder, settings, MANIFEST_FILE)
-    perception.save_weights(folder)
-    job = Job(folder, units, MANIFEST_FILE)
+    sources = sources_of(split, units) | code_sources(inputs.code())
 
-    def complete() -> None:
-        done = list(job.results(_Packed))
+    def complete(results: Iterable[_Packed]) -> None:
+        done = list(results)
         unusable = [
             Fate(
                 each.scene,
@@ -192,7 +219,16 @@ def pack(
         shards = [packed.shard for packed in done]
         complete_dataset(folder, inputs, targets, split.goals, shards, made_by)
 
-    if not job.run("pack", task, runtime, complete):
+    if not run_job(
+        output,
+        task,
+        units,
+        runtime,
+        settings,
+        sources,
+        complete,
+        partial(perception.save_weights, folder),
+    ):
         return None
     account = read_json(folder / ACCOUNT_FILE, dict)
     warn_about(account)

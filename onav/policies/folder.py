@@ -11,12 +11,18 @@ from torch import Tensor
 
 from onav.encoders.foreign_weights import load_weights, with_prefix
 from onav.policies.card import POLICY_FORMAT, POLICY_VERSION, PolicyCard
-from onav.policies.checkpoint_file import read_checkpoint
+from onav.policies.checkpoint_file import checkpoints_of, read_checkpoint, step_reached
 from onav.policies.goals import with_goals
 from onav.policies.interface import Policy
 from onav.shards.inputs import copy_encoder_weights
 from onav.support.errors import OnavError
-from onav.support.files import atomic_folder, refuse_lfs_pointer, write_bytes, write_json
+from onav.support.files import (
+    atomic_folder,
+    local_path,
+    refuse_lfs_pointer,
+    write_bytes,
+    write_json,
+)
 from onav.support.fingerprints import fingerprint
 from onav.support.json_files import read_versioned
 
@@ -58,6 +64,7 @@ def _serialise(weights: dict[str, Tensor]) -> tuple[bytes, str]:
 
 def load_policy(path: Path) -> SavedPolicy:
     """From a policy folder, a run folder or a checkpoint file."""
+    local_path(path)
     if path.is_file() and path.name not in ("config.json", "model.safetensors"):
         card, content = read_checkpoint(path)
         return SavedPolicy(
@@ -70,6 +77,12 @@ def load_policy(path: Path) -> SavedPolicy:
         hint = "finish the run or name one of its checkpoints" if unfinished else "check the path"
         raise OnavError(f"There is no policy at {path}: {hint}.")
     card = read_versioned(folder / "config.json", PolicyCard, POLICY_FORMAT, POLICY_VERSION)
+    if folder == path / "policy" and step_reached(path) > (card.training.step or 0):
+        step, newest = checkpoints_of(path)[0]
+        raise OnavError(
+            f"{path} has reached step {step}, and its policy is from step {card.training.step}. "
+            f"Finish the run, or name {newest} or {folder}."
+        )
     weights = folder / "model.safetensors"
     refuse_lfs_pointer(weights)
     data = weights.read_bytes() if weights.is_file() else b""

@@ -1,7 +1,7 @@
 """`onav.DemonstrationWriter`."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from pathlib import Path
 from types import TracebackType
@@ -13,15 +13,17 @@ from onav.encoders.devices import device_of, reproducible_inference
 from onav.packing.encoding import encode_steps, sensors_for
 from onav.policies.interface import WITHOUT_POSE
 from onav.recordings.checks import check_depth, check_motion, check_rgb, is_constant_in_motion
+from onav.recordings.journal import Journal
 from onav.recordings.template import template_of
-from onav.shards.manifest import MANIFEST_FILE, WrittenShard, complete_dataset
+from onav.shards.manifest import complete_dataset
 from onav.shards.sample import Sample, step_arrays
 from onav.shards.targets import SHARE_GRIDS, target_streams
-from onav.shards.writer import DEMONSTRATIONS_PER_SHARD, write_shard
 from onav.support.errors import OnavError, log
 from onav.support.files import locked
+from onav.support.outputs import Output, code_sources
 from onav.task.actions import Action, action_code
 from onav.task.episode_file import MAX_DEMONSTRATION_STEPS
+from onav.task.goal_names import refuse_lookalike_goals
 from onav.task.pose import Pose, gps_and_compass, tilt_change, yaw_rotation
 from onav.task.sensors import EXACT_ODOMETRY, Frames, scale_depth, was_blocked
 
@@ -29,6 +31,7 @@ from onav.task.sensors import EXACT_ODOMETRY, Frames, scale_depth, was_blocked
 class DemonstrationWriter:
     """Writes a packed dataset from arrays. It is complete once the `with` block ends without error.
 
+    After an error or a kill every accepted demonstration is kept, and another writer continues.
     `like` is a recipe or a policy, whose encoders, protocol and rule for blocked steps are used.
     A step is blocked if it changes the pose by at most `odometry_tolerance` metres and radians.
     """
@@ -36,7 +39,8 @@ class DemonstrationWriter:
     def __init__(
         self, out: str | Path, *, like: str | Path, odometry_tolerance: float = EXACT_ODOMETRY
     ) -> None:
-        self._out, self._tolerance = Path(out), odometry_tolerance
+        self._output = Output(out, "DemonstrationWriter", [like])
+        self._out, self._tolerance = self._output.folder, odometry_tolerance
         self._template = template_of(like)
         self._perception, self._protocol, drops_blocked, _, tasks = self._template
         for task in sorted(SHARE_GRIDS.keys() & tasks):
@@ -44,17 +48,34 @@ class DemonstrationWriter:
         self._inputs = self._perception.describe(self._protocol, drops_blocked)
         self._targets = target_streams(set(tasks) - SHARE_GRIDS.keys(), self._inputs, 0)
         self._perception.to(device_of(0))
-        self._waiting: list[Sample] = []
-        self._written: list[WrittenShard] = []
         self._held: ExitStack | None = None
 
     def __enter__(self) -> "DemonstrationWriter":
         with ExitStack() as stack:
-            stack.enter_context(locked(self._out / ".lock", f"{self._out} is being written."))
-            if (self._out / MANIFEST_FILE).exists() or (self._out / "job.json").exists():
+            stack.enter_context(
+                locked(self._out / ".locks" / "writer", f"{self._out} is being written.")
+            )
+            self._journal = Journal(self._out)
+            if self._journal.is_closed:
                 raise OnavError(f"{self._out} already holds a dataset. Choose another folder.")
+            settings = {
+                "inputs": self._inputs,
+                "targets": self._targets,
+                "odometry_tolerance": self._tolerance,
+            }
+            sources = code_sources(self._inputs.code())
+            self._output.claim(settings, sources, starts_anew=self._output.is_blank)
+            self._output.remove_drafts()
+            self._perception.save_weights(self._out)
+            if self.count:
+                log.warning(f"Continuing {self._out}, which holds {self.count} demonstration(s).")
             self._held = stack.pop_all()
         return self
+
+    @property
+    def count(self) -> int:
+        """The demonstrations so far, with those of the writers that this one continues."""
+        return len(self._journal)
 
     def add(
         self,
@@ -76,8 +97,7 @@ class DemonstrationWriter:
         """
         if self._held is None:
             raise OnavError("Use the DemonstrationWriter in a `with` block.")
-        count = len(self._waiting) + sum(len(shard.entries) for shard in self._written)
-        name, camera = str(count if episode_id is None else episode_id), self._protocol.camera
+        name, camera = str(self.count if episode_id is None else episode_id), self._protocol.camera
         needed = sensors_for(self._inputs.streams, self._targets)
         colour, metres = np.asarray(rgb), np.asarray(depth)
         try:
@@ -92,6 +112,11 @@ class DemonstrationWriter:
                 check_depth(metres, len(codes), camera)
         except ValueError as error:
             raise OnavError(f"Demonstration {name}: {error}.") from None
+
+        earlier = self._journal.names
+        refuse_lookalike_goals([goal, *(g for _, _, g in earlier)], f"Demonstration {name}")
+        if (str(scene), name, goal) in earlier:
+            log.warning(f"Demonstration {name} of {scene} is a duplicate of an earlier one's name.")
 
         in_habitat = [Pose((-y, 0.0, -x), yaw_rotation(yaw)) for x, y, yaw in planar.tolist()]
         odometry = [gps_and_compass(in_habitat[0], pose) for pose in in_habitat]
@@ -125,12 +150,12 @@ class DemonstrationWriter:
                 self._protocol,
                 self._targets,
             )
-        arrays = step_arrays(codes[kept], codes[kept], gps, compass) | encoded
+        arrays = (
+            step_arrays(codes[kept], codes[kept], *map(np.nan_to_num, (gps, compass))) | encoded
+        )
         if np.isnan(planar).any():
             del arrays["gps"], arrays["compass"]
-        self._waiting.append(Sample(str(scene), name, str(goal), arrays))
-        if len(self._waiting) == DEMONSTRATIONS_PER_SHARD:
-            self._flush()
+        self._journal.add(Sample(str(scene), name, str(goal), arrays))
 
     def _checked_poses(self, poses: ArrayLike | None, codes: np.ndarray, name: str) -> np.ndarray:
         """[T, 3], all NaN if the robot has no odometry."""
@@ -152,23 +177,27 @@ class DemonstrationWriter:
     def _policy_reads_pose(self) -> bool:
         return self._template.reads_pose(self._inputs)
 
-    def _flush(self) -> None:
-        self._written.append(write_shard(self._out, f"{len(self._written):06d}", self._waiting))
-        self._waiting = []
-
     def __exit__(
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         held, self._held = self._held, None
         with held or ExitStack():
-            if error is not None:
-                return
-            if not (self._waiting or self._written):
-                raise OnavError(f"No demonstration was added, so {self._out} is not a dataset.")
-            self._flush()
-            self._perception.save_weights(self._out)
-            made_by = {"arrays": {"odometry_tolerance": self._tolerance}}
-            complete_dataset(self._out, self._inputs, self._targets, [], self._written, made_by)
+            if error is None:
+                if not self.count:
+                    raise OnavError(f"No demonstration was added, so {self._out} is not a dataset.")
+                self._write_manifest()
+                self._journal.close()
+            elif self.count:
+                with suppress(OSError):  # Such as the full disk that may have brought us here.
+                    self._write_manifest()
+                log.warning(
+                    f"{self._out} keeps {self.count} demonstration(s). Another writer continues it."
+                )
+
+    def _write_manifest(self) -> None:
+        self._journal.flush()
+        made_by = {"arrays": {"odometry_tolerance": self._tolerance}}
+        complete_dataset(self._out, self._inputs, self._targets, [], self._journal.shards, made_by)
 
 
 def _action_codes(actions: Sequence[int | str] | np.ndarray) -> np.ndarray:

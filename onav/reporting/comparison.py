@@ -2,7 +2,6 @@
 
 import os
 import statistics
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations, takewhile
@@ -15,7 +14,6 @@ from onav.evaluation.results import EpisodeResult, Estimate, Summary
 from onav.evaluation.statistics import mean_of
 from onav.evaluation.summary import estimate
 from onav.support.errors import OnavError, log
-from onav.support.fingerprints import fingerprint
 from onav.support.json_files import read_json_lines, read_versioned
 
 
@@ -90,26 +88,51 @@ def read_rows(folders: Sequence[Path]) -> list[Row]:
         raise OnavError("Name at least one evaluation folder.")
     absolute = [Path(os.path.abspath(folder)) for folder in folders]
     root = os.path.commonpath([folder.parent for folder in absolute])
-    groups: dict[str, dict[object, Evaluation]] = defaultdict(dict)
-    for folder, whole in zip(folders, absolute, strict=True):
-        evaluation = _read(folder, str(whole.relative_to(root)))
-        summary = evaluation.summary
-        conditions = {**summary.fingerprints, "policy": summary.policy.family}
-        group = groups[fingerprint((conditions, summary.heuristics))]
-        # A greedy policy acts the same whatever the evaluation's seed.
-        is_greedy = summary.heuristics is not None and not summary.heuristics.sample
-        first = group.setdefault(
-            (summary.policy.fingerprint, is_greedy or str(summary.seed)), evaluation
-        )
-        if first is not evaluation:
-            log.warning(f"{folder} repeats {first.folder}, and is counted once.")
-    return [Row(list(group.values())) for group in groups.values()]
+    evaluations = [
+        _read(f, str(whole.relative_to(root))) for f, whole in zip(folders, absolute, strict=True)
+    ]
+    rows: list[Row] = []
+    for evaluation in evaluations:
+        alike = [row for row in rows if all(_is_like(evaluation, each) for each in row.evaluations)]
+        others = (each for row in alike for each in row.evaluations)
+        if repeated := next((each for each in others if _repeats(evaluation, each)), None):
+            log.warning(f"{evaluation.folder} repeats {repeated.folder}, and is counted once.")
+        elif row := next(
+            (r for r in alike if all(_seeds_differ(evaluation, e) for e in r.evaluations)), None
+        ):
+            row.evaluations.append(evaluation)
+        else:
+            rows.append(Row([evaluation]))
+    return rows
+
+
+def _is_like(first: Evaluation, second: Evaluation) -> bool:
+    """Whether all that is recorded of them is equal, but for seeds and weights."""
+    a, b = first.summary, second.summary
+    recorded = [({**s.fingerprints, "policy": s.policy.family}, s.heuristics) for s in (a, b)]
+    further = None in (a.conditions, b.conditions) or a.conditions == b.conditions
+    return recorded[0] == recorded[1] and further and _played(first) == _played(second)
+
+
+def _repeats(first: Evaluation, second: Evaluation) -> bool:
+    same_policy = first.summary.policy.fingerprint == second.summary.policy.fingerprint
+    return same_policy and first.results == second.results
+
+
+def _seeds_differ(first: Evaluation, second: Evaluation) -> bool:
+    """Whether a seed accounts for what differs between them."""
+    a, b = first.summary, second.summary
+    if a.policy.fingerprint != b.policy.fingerprint:
+        return a.policy.seed != b.policy.seed
+    is_greedy = a.heuristics is not None and not a.heuristics.sample
+    return a.seed != b.seed and not is_greedy
+
+
+def _played(evaluation: Evaluation) -> list[str]:
+    return [result.identity for result in evaluation.results]
 
 
 def comparable_pairs(rows: Sequence[Row]) -> list[tuple[Row, Row]]:
     """(later, earlier) for the rows that played the same episodes."""
-
-    def played(row: Row) -> list[str]:
-        return [result.identity for result in row.evaluations[0].results]
-
-    return [(b, a) for a, b in combinations(rows, 2) if played(a) == played(b)]
+    pairs = combinations(rows, 2)
+    return [(b, a) for a, b in pairs if _played(a.evaluations[0]) == _played(b.evaluations[0])]

@@ -8,37 +8,37 @@ from typing import Any
 
 import jinja2
 import msgspec
+from matplotlib import colormaps
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
 from onav.evaluation import results as stored
 from onav.evaluation.curves import Curves
 from onav.reporting.comparison import Evaluation, Row
 from onav.reporting.tables import SCORES, Score, Table, heuristics_of, simulator_of
+from onav.support.fingerprints import fingerprint
 from onav.support.json_files import read_json
 
 
-def _curves_picture(evaluations: Sequence[Evaluation]) -> str | None:
-    """A base64 PNG, or None if no policy came with its training curve."""
-    figure = Figure(figsize=(8, 3.2), dpi=160, layout="constrained")
-    axes = figure.add_subplot(xlabel="optimizer step", ylabel="loss (dashed: validation)")
-    lines, names = [], []
-    for evaluation in {each.summary.policy.fingerprint: each for each in evaluations}.values():
-        curves: Curves = read_json(evaluation.folder / stored.CURVE_FILE, Curves)
-        if curves.get("training"):
-            lines += axes.plot(*zip(*curves["training"], strict=True), linewidth=1.2)
-            names.append(evaluation.name)
-            if curves.get("validation"):
-                axes.plot(
-                    *zip(*curves["validation"], strict=True), ".--", color=lines[-1].get_color()
-                )
-    if not lines:
+def _curves(evaluations: Sequence[Evaluation]) -> dict[str, Any] | None:
+    """A base64 PNG and its legend, or None if no policy came with its training curve."""
+    distinct = {each.summary.policy.fingerprint: each for each in evaluations}.values()
+    read = ((each.name, read_json(each.folder / stored.CURVE_FILE, Curves)) for each in distinct)
+    curves = {name: own for name, own in read if own.get("training")}
+    if not curves:
         return None
+    palette = colormaps["tab10"] if len(curves) <= 10 else colormaps["turbo"].resampled(len(curves))
+    colours = {name: to_hex(palette(number)) for number, name in enumerate(curves)}
+    figure = Figure(figsize=(8, 3.2), dpi=160, layout="constrained")
+    axes = figure.add_subplot(xlabel="optimizer step", ylabel="action loss (dashed: validation)")
+    for name, own in curves.items():
+        axes.plot(*zip(*own["training"], strict=True), linewidth=1.2, color=colours[name])
+        if own.get("validation"):
+            axes.plot(*zip(*own["validation"], strict=True), ".--", color=colours[name])
     axes.spines[["top", "right"]].set_visible(False)
-    for label in axes.legend(lines, names, frameon=False).get_texts():
-        label.set_parse_math(False)
     png = io.BytesIO()
     figure.savefig(png, format="png")
-    return base64.b64encode(png.getvalue()).decode()
+    return {"png": base64.b64encode(png.getvalue()).decode(), "colours": colours}
 
 
 def _group_table(title: str, groups: dict[str, stored.Group]) -> Table:
@@ -98,13 +98,16 @@ def page(rows: Sequence[Row], tables: Sequence[Table]) -> str:
     episodes, plans = [], {}
     for evaluation in evaluations:
         pictures = read_json(evaluation.folder / stored.PICTURES_FILE, stored.Pictures)
-        episodes.append({"results": evaluation.results, "traces": pictures.traces})
-        plans.update(pictures.plans)
+        # One scene's name can have another floor in another evaluation.
+        keys = {name: fingerprint(plan) for name, plan in pictures.plans.items()}
+        plans.update({keys[name]: plan for name, plan in pictures.plans.items()})
+        traces = [msgspec.structs.replace(t, plan=keys.get(t.plan or "")) for t in pictures.traces]
+        episodes.append({"results": evaluation.results, "traces": traces})
     loader = jinja2.FileSystemLoader(Path(__file__).parent / "templates")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
     return environment.get_template("page.html").render(
         tables=tables,
-        curves=_curves_picture(evaluations),
+        curves=_curves(evaluations),
         details=[_details(evaluation) for evaluation in evaluations],
         data=msgspec.to_builtins({"evaluations": episodes, "plans": plans}),
     )

@@ -8,11 +8,16 @@ from onav.reporting.comparison import read_rows
 from onav.reporting.tables import difference_table, score_table
 from onav.support.errors import OnavError
 from onav.support.files import as_paths, write_bytes
+from onav.support.outputs import require_own_file
 
 _WRITERS = {
     ".md": text_formats.markdown,
     ".tex": text_formats.latex,
     ".csv": text_formats.comma_separated,
+}
+AS_WRITTEN = {
+    **text_formats.AS_WRITTEN,
+    ".html": rb"\s*<!doctype html>.*<title>onav report</title>.*</html>\s*",
 }
 
 
@@ -24,6 +29,8 @@ def report(evaluations: str | Path | Sequence[str | Path], out: str | Path | Non
     suffix = None if out is None else Path(out).suffix.lower()
     if suffix not in (None, ".html", *_WRITERS):
         raise OnavError(f"A report's name must end in .html, {', '.join(_WRITERS)}, unlike {out}.")
+    if out is not None and suffix:
+        require_own_file(out, AS_WRITTEN[suffix])
     rows = read_rows(as_paths(evaluations))
     tables = [table for table in (score_table(rows), difference_table(rows)) if table.rows]
     if out is not None and suffix == ".html":

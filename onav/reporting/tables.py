@@ -1,10 +1,14 @@
 """A report's tables, as plain cells that any format can write."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import msgspec
+
 from onav.evaluation.results import Estimate, Summary
 from onav.reporting.comparison import Row, comparable_pairs
+from onav.support.fingerprints import differences
 
 SCORES = {"success": "Success", "spl": "SPL", "soft_spl": "Soft SPL"}
 
@@ -47,16 +51,44 @@ def simulator_of(summary: Summary) -> str:
     return f"{card.name} {card.version}{workaround}{'' if card.tested else ' (untested)'}"
 
 
-def _setting(summary: Summary) -> str:
-    """Rows with different episodes or protocols must not look alike."""
+def _setting(summary: Summary, others: Sequence[Summary]) -> str:
+    """The simulator and digests, then each of its settings that another row has otherwise."""
     digests = (summary.fingerprints[part][:4] for part in ("episodes", "protocol"))
-    return f"{simulator_of(summary)}, {'/'.join(digests)}"
+    differing: dict[str, object] = {}
+    for other in others:
+        protocols = (msgspec.structs.asdict(each.protocol) for each in (summary, other))
+        differing |= {name: own for name, own, _ in differences(*protocols)}
+        if summary.heuristics and other.heuristics:
+            heuristics = differences(summary.heuristics, other.heuristics)
+            differing |= {name: own for name, own, _ in heuristics if name == "odometry_tolerance"}
+        if summary.fingerprints["episodes"] == other.fingerprints["episodes"]:
+            is_kin = summary.policy.family == other.policy.family
+            for name, own, theirs in differences(summary.conditions or {}, other.conditions or {}):
+                if own and theirs and (is_kin or name in ("scenes", "goals")):
+                    differing[name] = re.sub(r"^([0-9a-f]{4})[0-9a-f]{12}$", r"\1", own)
+    named = (f"{name} {value}" for name, value in differing.items())
+    return ", ".join([simulator_of(summary), "/".join(digests), *named])
+
+
+def _cautions(row: Row) -> str:
+    """Why its scores may not mean what they seem to."""
+    summary = row.summary
+    seen = {scene for each in row.evaluations for scene in each.summary.scenes_seen_in_training}
+    off = summary.off_navmesh.episodes if summary.off_navmesh else 0
+    cautions = {
+        f"scored on training scenes ({len(seen)} of {summary.all.scenes})": seen,
+        "not trained for this": summary.policy.untrained_for,
+        f"{off} off the navmesh": off,
+    }
+    return "; ".join(caution for caution, applies in cautions.items() if applies)
 
 
 def score_table(rows: Sequence[Row]) -> Table:
+    summaries, has_cautions = [row.summary for row in rows], any(map(_cautions, rows))
     return Table(
         "Scores in percent, with 95% intervals over scenes and ± one standard deviation over seeds",
-        ["Evaluation", "Seeds", "Episodes", *SCORES.values(), "Actions", "Setting"],
+        ["Evaluation", "Seeds", "Episodes", *SCORES.values(), "Actions", "Setting"]
+        + ["Caution"] * has_cautions,
         [
             [
                 row.name,
@@ -64,7 +96,8 @@ def score_table(rows: Sequence[Row]) -> Table:
                 row.summary.episodes,
                 *(Score(row.estimate(metric), row.spread(metric)) for metric in SCORES),
                 heuristics_of(row.summary),
-                _setting(row.summary),
+                _setting(row.summary, summaries),
+                *[_cautions(row)] * has_cautions,
             ]
             for row in rows
         ],

@@ -11,6 +11,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from onav.reporting.tables import Cell, Score, Table
+from onav.support.errors import one_line
 
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
@@ -25,8 +26,20 @@ _LATEX = {
 }
 
 
+_TEX_TABLE = (
+    rb"% [^\n]*Needs booktabs\.\n\\begin\{tabular\}[^\n]*\n"
+    rb"(?:[^\n]*(?:\\\\|rule)\n)+\\end\{tabular\}\n"
+)
+AS_WRITTEN = {
+    ".md": rb"(?:\n?(?:Scores in percent|Differences in points)[^\n]*\n\n(?:\|[^\n]*\|\n)+)+",
+    ".tex": rb"(?:\n?" + _TEX_TABLE + rb")+",
+    ".csv": rb"evaluation,seeds,episodes,success,success_low,.*",
+}
+"""What a whole file of each format looks like. Only such a file is overwritten."""
+
+
 def _one_line(cell: Cell) -> str:
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", str(cell))
+    return one_line(str(cell))
 
 
 def terminal(tables: Sequence[Table]) -> str:

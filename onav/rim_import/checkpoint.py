@@ -18,7 +18,9 @@ from onav.rim_import.config import RunConfig
 from onav.rim_import.weights import AUXILIARY_HEADS, DEPTH_BACKBONE, RGB_BACKBONE, renamed
 from onav.support.components import Component, with_defaults
 from onav.support.errors import OnavError, log
+from onav.support.files import local_path
 from onav.support.fingerprints import fingerprint
+from onav.support.outputs import Output
 from onav.task.protocol import Camera, load_protocol
 from onav.task.sensors import Sensor
 
@@ -36,8 +38,9 @@ def import_rim_checkpoint(
     `config` defaults to ../logs/training_config.yaml. `like`, a policy or a recipe, replaces the
     backbones and the MP3D protocol. `goal_vectors` stands for the run's obj_embed_file.
     """
-    path, folder = Path(source), Path(out)
-    if folder.is_file() or (folder.is_dir() and any(folder.iterdir())):
+    path = local_path(source)
+    folder = Output(out, "import-rim checkpoint", [source, config, like, goal_vectors]).folder
+    if folder.is_dir() and any(folder.iterdir()):
         raise OnavError(f"{folder} is not empty. Choose another --out.")
     theirs = {k.removeprefix("module."): v for k, v in read_foreign_weights(path).items()}
     run = RunConfig(Path(config or path.absolute().parent.parent / "logs" / "training_config.yaml"))

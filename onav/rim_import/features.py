@@ -1,24 +1,33 @@
 """`onav import-rim features`."""
 
-import shutil
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
+import msgspec
+
 from onav.encoders.perception import Perception
-from onav.jobs.job import claim_folder
 from onav.recordings.template import template_of
 from onav.rim_import.assumptions import MP3D_GOALS, PROTOCOL, assumed_inputs
 from onav.rim_import.store import Store
 from onav.shards.inputs import Stream
-from onav.shards.manifest import MANIFEST_FILE, WrittenShard, complete_dataset
+from onav.shards.manifest import (
+    INDEX_FILE,
+    MANIFEST_FILE,
+    WrittenShard,
+    complete_dataset,
+    listed_digests,
+)
 from onav.shards.sample import Sample
-from onav.shards.writer import DEMONSTRATIONS_PER_SHARD, write_shard
+from onav.shards.writer import DEMONSTRATIONS_PER_SHARD, shard_name, write_shard
+from onav.support.digests import file_digests
 from onav.support.errors import OnavError, log
-from onav.support.files import locked, remove_unfinished, write_json
+from onav.support.files import locked
 from onav.support.fingerprints import fingerprint
-from onav.support.json_files import read_json
+from onav.support.ledger import Ledger
+from onav.support.outputs import Output, code_sources
 from onav.support.progress import Progress
+from onav.task.goal_names import refuse_lookalike_goals
 from onav.task.protocol import load_protocol
 from onav.task.sensors import Sensor
 
@@ -31,7 +40,8 @@ def import_rim_features(
     `like`, a policy or a recipe, supplies the encoders and protocol that the store does not record.
     `rgb` names a folder of rgb_fts/ if there are several.
     """
-    store, folder = Store(Path(source), rgb), Path(out)
+    output = Output(out, "import-rim features", [source, like])
+    store, folder = Store(Path(source), rgb), output.folder
     groups = [
         (scene, ids[start : start + DEMONSTRATIONS_PER_SHARD])
         for scene in store.scenes
@@ -57,6 +67,11 @@ def import_rim_features(
     kind = store.folders["rgb"].name if "rgb" in widths else None
     made_by = {"onav_rim_features": fingerprint(groups), "rgb_fts": kind}
 
+    pieces = {f"{number:06d}": group for number, group in enumerate(groups)}
+    final_files = (INDEX_FILE, MANIFEST_FILE)
+    files = {name: [shard_name(name)] for name in pieces}
+    ledger = Ledger(output, files, WrittenShard, final_files, listed_digests)
+
     def checked(samples: Iterator[Sample]) -> Iterator[Sample]:
         for sample in samples:
             if _widths(sample) != widths:
@@ -66,23 +81,28 @@ def import_rim_features(
                 )
             yield sample
 
-    claim_folder(folder, {**made_by, "inputs": inputs}, MANIFEST_FILE)
-    with locked(folder / ".lock", f"Another process is importing into {folder}."):
-        if not (folder / MANIFEST_FILE).exists():
-            shards = []
-            with Progress("import", sum(len(ids) for _, ids in groups)) as progress:
-                for number, (scene, ids) in enumerate(groups):
-                    done = folder / ".work" / f"{number:06d}.json"
-                    if not done.exists():
-                        write_json(
-                            done, write_shard(folder, done.stem, checked(store.samples(scene, ids)))
-                        )
-                    shards.append(read_json(done, WrittenShard))
-                    progress.advance(len(ids))
-            perception.save_weights(folder)
-            complete_dataset(folder, inputs, targets, categories, shards, made_by)
-        remove_unfinished(folder)
-        shutil.rmtree(folder / ".work", ignore_errors=True)
+    def write(names: list[str]) -> None:
+        total, left = (sum(len(pieces[name][1]) for name in each) for each in (pieces, names))
+        with Progress("import", total, total - left) as progress:
+            for name in names:
+                shard = write_shard(folder, name, checked(store.samples(*pieces[name])))
+                ledger.keep(name, msgspec.json.encode(shard))
+                progress.advance(len(shard.entries))
+
+    def complete() -> None:
+        complete_dataset(folder, inputs, targets, categories, list(ledger.results()), made_by)
+
+    refuse_lookalike_goals(store.goals(), source)
+    databases = {f"features: {file.relative_to(source)}": (s, file) for s, file in store.databases}
+    digests = file_digests((file for _, file in databases.values()), "the feature store")
+    sources = {label: digests[file][:16] for label, (_, file) in databases.items()}
+    with locked(folder / ".locks" / "import", f"Another process is importing into {folder}."):
+        read = {scene for name, (scene, _) in pieces.items() if ledger.is_begun(name)}
+        unread = [label for label, (scene, _) in databases.items() if scene not in read]
+        settings = {**made_by, "inputs": inputs}
+        output.claim(settings, sources | code_sources(inputs.code()), unread, output.is_blank)
+        perception.save_weights(folder)
+        ledger.carry_out(write, complete)
 
 
 def _widths(sample: Sample) -> dict[str, int]:

@@ -1,7 +1,7 @@
 """Reading onav_rim's LMDB feature store: a database for each scene and kind of feature."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,11 @@ from onav.support.json_files import explain
 from onav.task.actions import Action
 
 
-class _Meta(msgspec.Struct):
+class _Goal(msgspec.Struct):
     object_category: str
+
+
+class _Meta(_Goal):
     demonstration: list[Action]
     gps: list[tuple[float, float]]
     compass: list[tuple[float]]
@@ -38,15 +41,23 @@ class Store:
         if kinds:
             possible["rgb"] = root / "rgb_fts" / (rgb or kinds[0])
         self.folders = {name: folder for name, folder in possible.items() if folder.is_dir()}
-        files = [
-            folder / scene / "data.mdb" for folder in self.folders.values() for scene in self.scenes
-        ]
-        if missing := [str(path) for path in files if not path.is_file()]:
+        folders = (self._meta, *self.folders.values())
+        self.databases = [(s, folder / s / "data.mdb") for folder in folders for s in self.scenes]
+        if missing := [str(path) for _, path in self.databases if not path.is_file()]:
             raise OnavError("The store lacks these files:\n  " + "\n  ".join(missing))
 
     def episode_ids(self, scene: str) -> list[bytes]:
         with _opened(self._meta / scene) as database:
             return list(database.cursor().iternext(values=False))
+
+    def goals(self) -> set[str]:
+        found = set()
+        for scene in self.scenes:
+            with _opened(self._meta / scene) as database:
+                for _, packed in database.cursor():
+                    with suppress(ValueError):  # `samples` names the fault.
+                        found.add(msgspec.msgpack.decode(packed, type=_Goal).object_category)
+        return found
 
     def samples(self, scene: str, episode_ids: list[bytes]) -> Iterator[Sample]:
         with ExitStack() as stack:
@@ -104,5 +115,7 @@ def _features(kind: str, packed: bytes | None) -> np.ndarray:
             f"its {kind} features have several views (num_ft_views), and onav takes one"
         )
     if not (np.abs(array) <= np.finfo(np.float16).max).all():
-        raise ValueError(f"its {kind} features hold values that float16 cannot")
+        raise ValueError(
+            f"its {kind} features hold values that float16 cannot, or that are not finite"
+        )
     return array.astype(np.float16)

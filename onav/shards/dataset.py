@@ -21,10 +21,11 @@ from onav.support.errors import OnavError
 from onav.support.files import inside
 from onav.support.fingerprints import file_sha256
 from onav.support.json_files import check_versioned, read_json, read_json_lines
+from onav.support.outputs import JOB_FILE
 from onav.task.actions import Action
 
 _NPY_HEADER_BYTES = 1024
-_CURE = "Copy the dataset again, or pack it again into another folder."
+_CURE = "Copy the dataset again, or run `onav verify` and then the command that made it."
 
 
 class Dataset:
@@ -71,8 +72,7 @@ class Dataset:
             self._check(arrays, entry.steps)
         except (ValueError, tarfile.TarError) as error:
             raise OnavError(
-                f"The shard {path} is damaged at sample {entry.key} ({error}). "
-                f"`onav verify` lists all damage. {_CURE}"
+                f"The shard {path} is damaged at sample {entry.key} ({error}). {_CURE}"
             ) from None
         return arrays
 
@@ -88,7 +88,10 @@ class Dataset:
 
 
 def _why_no_dataset(folder: Path) -> str:
-    if (folder / "job.json").is_file() and "inputs" in read_json(folder / "job.json", dict):
+    job = read_json(folder / JOB_FILE, dict) if (folder / JOB_FILE).is_file() else {}
+    if job.get("command") == "DemonstrationWriter":
+        return f"{folder} was cut off. Open a DemonstrationWriter on it again to complete it."
+    if "inputs" in job:
         return f"{folder} is not completely packed. Run its command again, with all its parts."
     if (folder.absolute().parent / MANIFEST_FILE).is_file():
         return f"There is no packed dataset at {folder}. Name the folder that holds it."

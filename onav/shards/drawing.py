@@ -9,9 +9,11 @@ from onav.shards.dataset import Dataset
 from onav.shards.manifest import Entry
 from onav.support.errors import OnavError
 from onav.support.files import atomic_file
+from onav.support.outputs import require_own_file
 from onav.task.actions import Action
 
 _FRAMES_SHOWN = 8
+_CREATOR = "onav inspect --draw"
 
 
 def _choose(dataset: Dataset, name: str) -> Entry:
@@ -30,6 +32,7 @@ def draw_demonstration(dataset: Dataset, name: str, out: Path) -> None:
     entry = _choose(dataset, name)
     if out.suffix not in (".png", ".pdf", ".svg"):
         raise OnavError(f"The picture's name must end in .png, .pdf or .svg, unlike {out}.")
+    require_own_file(out, b".*" + _CREATOR.encode() + b".*")
     arrays = dataset.read(entry)
     frames = [name for name, stream in dataset.manifest.inputs.streams.items() if stream.is_frames]
     figure = Figure(figsize=(12, 4 + 1.3 * len(frames)), layout="constrained")
@@ -59,4 +62,4 @@ def draw_demonstration(dataset: Dataset, name: str, out: Path) -> None:
             panel.imshow(arrays[stream][step], cmap="gray", vmin=0, vmax=255)
             panel.set_axis_off()
     with atomic_file(out) as stream_out:
-        figure.savefig(stream_out, format=out.suffix[1:])
+        figure.savefig(stream_out, format=out.suffix[1:], metadata={"Creator": _CREATOR})

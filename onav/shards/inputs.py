@@ -5,7 +5,8 @@ from typing import Literal
 
 import msgspec
 
-from onav.support.components import Component
+from onav.support.components import Component, code_of
+from onav.support.digests import file_digest
 from onav.support.errors import OnavError, log
 from onav.support.files import copy_file, inside
 from onav.support.fingerprints import list_differences
@@ -44,16 +45,27 @@ class Inputs(msgspec.Struct, frozen=True):
     assumed: bool = False
     """Whether the protocol and encoders were supplied afterwards, and not recorded."""
 
+    def code(self) -> dict[str, str]:
+        """Digests of the source of any encoders of the user's."""
+        return code_of(card.options for card in self.encoders.values())
+
 
 def weights_path(folder: Path, card: EncoderCard) -> Path:
     return inside(folder, f"encoders/{card.weights}.safetensors", folder)
 
 
+def has_weights(folder: Path, card: EncoderCard, reread: bool = False) -> bool:
+    path = weights_path(folder, card)
+    return path.is_file() and file_digest(path, reread).startswith(str(card.weights))
+
+
 def copy_encoder_weights(inputs: Inputs, source: Path, target: Path) -> None:
     for card in inputs.encoders.values():
-        if card.weights and not weights_path(target, card).exists():
-            if not weights_path(source, card).is_file():
-                raise OnavError(f"{weights_path(source, card)} is missing. Copy it again.")
+        if card.weights and not has_weights(target, card):
+            if not has_weights(source, card):
+                raise OnavError(
+                    f"{weights_path(source, card)} is missing or altered. Copy it again."
+                )
             copy_file(weights_path(source, card), weights_path(target, card))
 
 

@@ -1,13 +1,16 @@
 """The manifest and the index, which describe a dataset without opening a shard."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
 
 from onav.shards.inputs import Inputs, Stream
+from onav.support.errors import OnavError
 from onav.support.files import write_json, write_json_lines
 from onav.support.fingerprints import file_sha256, fingerprint, stored_form
+from onav.support.json_files import read_json
 from onav.support.settings import Count
 from onav.task.episode_file import MAX_DEMONSTRATION_STEPS
 
@@ -73,6 +76,19 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 def fingerprint_of(stored_manifest: dict[str, Any]) -> str:
     """Of the file's content, so that fields added by later releases do not change it."""
     return fingerprint({**stored_manifest, "fingerprint": ""})
+
+
+def listed_digests(folder: Path) -> dict[str, str]:
+    """The SHA-256 that a dataset's manifest gives each file. A damaged one fits no file."""
+    if not (folder / MANIFEST_FILE).exists():
+        return {}
+    with suppress(OnavError, msgspec.ValidationError):
+        content = read_json(folder / MANIFEST_FILE, dict)
+        manifest = msgspec.convert(content, Manifest)
+        if fingerprint_of(content) == manifest.fingerprint:
+            shards = {name: card.sha256 for name, card in manifest.shards.items()}
+            return shards | {INDEX_FILE: manifest.index_sha256}
+    return {MANIFEST_FILE: "damaged"}
 
 
 def complete_dataset(

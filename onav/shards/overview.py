@@ -11,6 +11,7 @@ import numpy as np
 from onav.shards.dataset import Dataset
 from onav.shards.manifest import MANIFEST_FILE, Entry
 from onav.support.errors import OnavError
+from onav.support.files import local_path
 from onav.task.actions import Action
 from onav.task.split import read_split
 
@@ -28,7 +29,7 @@ def inflection_weight(entries: Sequence[Entry]) -> float:
 
 def inspect(path: str | Path) -> dict[str, Any]:
     """Counts, lengths and shares of a packed dataset, from its index alone, or of a split."""
-    path = Path(path)
+    path = local_path(path)
     for name, kind in _OTHER_FOLDERS.items():
         if (path / name).is_file():
             raise OnavError(f"{path} is {kind}. Name a packed dataset, episodes or demonstrations.")
@@ -77,7 +78,6 @@ def _of_dataset(dataset: Dataset) -> dict[str, Any]:
 
 def _of_split(path: Path) -> dict[str, Any]:
     split = read_split(path, source="reference_replay")
-    split.warn_of_unusable()
     steps = [e.demonstration_steps for e in split.episodes if e.demonstration_steps is not None]
     return {
         "kind": "demonstrations" if steps else "episodes",

@@ -25,9 +25,13 @@ def step_arrays(
     actions: np.ndarray, labels: np.ndarray, gps: np.ndarray, compass: np.ndarray
 ) -> dict[str, np.ndarray]:
     """The arrays that every sample has, in their stored types."""
-    return {
+    arrays: dict[str, np.ndarray] = {
         "actions": actions.astype(np.int8),
         "labels": labels.astype(np.int8),
         "gps": gps.astype(np.float32),
         "compass": compass.astype(np.float32),
     }
+    for name in ("gps", "compass"):
+        if len(faults := np.argwhere(~np.isfinite(arrays[name]))):
+            raise ValueError(f"its {name} is not finite at step {faults[0][0]}")
+    return arrays

@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from onav.shards.dataset import Dataset
-from onav.shards.inputs import weights_path
+from onav.shards.inputs import has_weights, weights_path
 from onav.shards.manifest import ShardCard
+from onav.support.digests import file_digest
 from onav.support.errors import OnavError
-from onav.support.files import refuse_lfs_pointer
-from onav.support.fingerprints import file_sha256
+from onav.support.files import local_path, refuse_lfs_pointer
 from onav.support.prefetch import prefetched
 from onav.support.progress import Progress
 
@@ -28,7 +28,8 @@ def _size_problem(path: Path, card: ShardCard) -> str | None:
 def _refuse(dataset: Dataset, problems: list[str | None]) -> None:
     if any(problems):
         raise OnavError(
-            f"{dataset.folder} is damaged. Copy these files again, or pack into another folder:"
+            f"{dataset.folder} is damaged. Copy these files again, or run the command that made it "
+            "again, which remakes only them:"
             + "".join(f"\n  {problem}" for problem in problems if problem)
         )
 
@@ -41,12 +42,12 @@ def verify_sizes(dataset: Dataset) -> None:
 
 def verify(folder: str | Path) -> None:
     """Read every byte of a dataset. Raises OnavError, naming each damaged file, if there is one."""
-    dataset = Dataset(Path(folder))
+    dataset = Dataset(local_path(folder))
 
     def shard_problem(name: str) -> str | None:
         path, card = dataset.shard_paths[name], dataset.manifest.shards[name]
         return _size_problem(path, card) or (
-            f"{path} is altered" if file_sha256(path) != card.sha256 else None
+            f"{path} is altered" if file_digest(path, reread=True) != card.sha256 else None
         )
 
     problems = []
@@ -56,6 +57,6 @@ def verify(folder: str | Path) -> None:
             progress.advance()
     for card in dataset.manifest.inputs.encoders.values():
         path = weights_path(dataset.folder, card)
-        if card.weights and not (path.is_file() and file_sha256(path).startswith(card.weights)):
+        if card.weights and not has_weights(dataset.folder, card, reread=True):
             problems.append(f"{path} is missing or altered")
     _refuse(dataset, problems)

@@ -11,6 +11,7 @@ import webdataset
 
 from onav.shards.manifest import Entry, ShardCard, WrittenShard
 from onav.shards.sample import Sample, inflections
+from onav.support.digests import remember_written
 from onav.support.files import atomic_file
 from onav.task.actions import Action
 
@@ -43,8 +44,12 @@ class _TarWriter(webdataset.TarWriter):
         return "w"
 
 
+def shard_name(number: str) -> str:
+    return f"shards/{number}.tar"
+
+
 def write_shard(folder: Path, number: str, samples: Iterable[Sample]) -> WrittenShard:
-    name = f"shards/{number}.tar"
+    name = shard_name(number)
     entries: list[Entry] = []
     with atomic_file(folder / name) as stream:
         checked = _Checksums(stream)
@@ -79,4 +84,5 @@ def write_shard(folder: Path, number: str, samples: Iterable[Sample]) -> Written
     if not entries:
         (folder / name).unlink()
         return WrittenShard({}, [])
+    remember_written(folder / name, checked.sha256.hexdigest())
     return WrittenShard({name: ShardCard(checked.size, checked.sha256.hexdigest())}, entries)

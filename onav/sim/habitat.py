@@ -1,5 +1,6 @@
 """The Habitat back end: habitat-sim in a process of its own, under any interpreter."""
 
+import math
 import os
 import re
 import shutil
@@ -25,6 +26,7 @@ from onav.sim.interface import (
     SimulatorCrash,
 )
 from onav.support.errors import OnavError
+from onav.support.waiting import waiting_for
 from onav.task.actions import Action
 from onav.task.episode import InsertedObject
 from onav.task.pose import Pose, Vector
@@ -35,7 +37,6 @@ from onav.task.sensors import Frames, Sensor
 
 _TESTED_VERSIONS = ("0.3.3", "0.3.4")
 _SCENES_PER_PROCESS = 25  # Habitat's memory grows with every scene that it loads.
-_SECONDS_TO_START = 600
 _INSTALL = (
     "Install it in an environment of its own (conda create -n habitat python=3.9 "
     "habitat-sim=0.3.3 headless -c conda-forge -c aihabitat) and name that environment's python "
@@ -52,8 +53,8 @@ _REFUSALS = {
     ".navmesh file beside it, or use `navmesh: recomputed`.",
     "no Bullet": "has articulated furniture, which needs a habitat-sim with Bullet: add "
     "`withbullet` to its conda command. Or leave those pieces out, with `furniture: static`.",
-    "bad object": "needs an inserted object that Habitat cannot load. Check the files under "
-    "--objects: each object config must have its mesh.",
+    "bad object": "is an inserted object that Habitat cannot load. Check that it is whole, and "
+    "that an object config has its mesh.",
 }
 
 
@@ -67,8 +68,9 @@ def find_interpreter(named: str | None) -> str:
 
 
 class _Process:
-    def __init__(self, interpreter: str) -> None:
+    def __init__(self, interpreter: str, timeout: float) -> None:
         ours, theirs = socket.socketpair()
+        ours.settimeout(timeout if math.isfinite(timeout) else None)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._process = subprocess.Popen(
             [interpreter, Path(wire.__file__).with_name("main.py"), str(theirs.fileno())],
@@ -85,6 +87,11 @@ class _Process:
         try:
             wire.send(self._stream, request)
             return wire.receive(self._stream)
+        except TimeoutError:
+            raise SimulatorCrash(
+                f"Habitat (process {self._process.pid}) gave no answer for "
+                f"{self.socket.gettimeout():g} s, the limit that --timeout sets."
+            ) from None
         except (EOFError, ConnectionError):
             status = self._process.wait()
             self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 1500))
@@ -106,9 +113,15 @@ class HabitatSimulator(Simulator):
     runs_elsewhere = True
 
     def __init__(
-        self, protocol: Protocol, sensors: Collection[Sensor], interpreter: str | None, gpu: int
+        self,
+        protocol: Protocol,
+        sensors: Collection[Sensor],
+        interpreter: str | None,
+        gpu: int,
+        timeout: float,
     ) -> None:
-        """`gpu` is a CUDA device, or -1 to render through Mesa."""
+        """`gpu` is a CUDA device, or -1 to render through Mesa. No answer may take `timeout` s."""
+        self._timeout = timeout
         super().__init__(protocol)
         self._interpreter = find_interpreter(interpreter)
         self._settings = {
@@ -119,15 +132,14 @@ class HabitatSimulator(Simulator):
         self._start()
 
     def _start(self) -> None:
-        self._process = _Process(self._interpreter)
+        self._process = _Process(self._interpreter, self._timeout)
         self._scenes_loaded = 0
         try:
-            self._process.socket.settimeout(_SECONDS_TO_START)
-            self._found = self._process.ask(**self._settings)
-            self._process.socket.settimeout(None)
-        except (SimulatorCrash, TimeoutError) as crash:
+            with waiting_for(f"Habitat to start under {self._interpreter} and prepare its shaders"):
+                self._found = self._process.ask(**self._settings)
+        except SimulatorCrash as crash:
             self.close()
-            raise SimulatorCrash(f"Habitat did not start: {crash}\n{_GL_CURE}") from None
+            raise SimulatorCrash(f"Habitat did not start: {crash}\n  {_GL_CURE}") from None
         if "cannot_import" in self._found:
             self.close()
             raise OnavError(
@@ -140,7 +152,8 @@ class HabitatSimulator(Simulator):
         if "error" in reply:
             raise SimulatorCrash(f"Habitat failed in {call}: {reply['error'].splitlines()[-1]}")
         if "refusal" in reply:
-            raise OnavError(f"{self._scene.file} {_REFUSALS[reply['refusal']]}")
+            reason, *named = reply["refusal"]
+            raise OnavError(f"{named[0] if named else self._scene.file} {_REFUSALS[reason]}")
         return reply
 
     def card(self) -> SimulatorCard:
@@ -157,9 +170,14 @@ class HabitatSimulator(Simulator):
         self._scene, self._inserted = scene, tuple[InsertedObject, ...]()
         size = sum(part.stat().st_size for part in scene.parts)
         has_objects = scene.file.name.endswith(INSTANCE) or bool(scene.objects)
-        reply = self._call(
-            "load", scene=str(scene.file), dataset_config=config, size=size, has_objects=has_objects
-        )
+        with waiting_for(f"Habitat to load {scene.file} and its navmesh"):
+            reply = self._call(
+                "load",
+                scene=str(scene.file),
+                dataset_config=config,
+                size=size,
+                has_objects=has_objects,
+            )
         self.furniture = [Furniture(**piece) for piece in reply["furniture"]]
         self.has_semantics = reply["stage_is_annotated"] or bool(self.furniture)
 

@@ -14,7 +14,7 @@ from onav.task.scenes import IF_Y_UP
 
 _TOLERANCE = 0.095
 """Metres. A view point that is 0.1 m off, as one voxel of a navmesh can be, is out of reach."""
-_BEYOND_ANY_BODY = 0.5
+_SLIGHT, _BEYOND_ANY_BODY = 0.15, 0.5
 _USUAL_SHARE = 0.2
 """Real splits have some that are off even their own navmesh."""
 _MOST_VIEW_POINTS = 200
@@ -35,7 +35,8 @@ class OffNavmesh(msgspec.Struct, frozen=True):
     view_points: float
 
     def __str__(self) -> str:
-        return f"starts by {self.start:.2f} m and view points by {self.view_points:.2f} m"
+        offsets = {"starts": self.start, "view points": self.view_points}
+        return " and ".join(f"{what} by {m:.2f} m" for what, m in offsets.items() if m >= 0.005)
 
 
 class NavmeshCheck:
@@ -64,19 +65,20 @@ def count_off_navmesh(episodes: Iterable[Offsets | None]) -> OffNavmesh | None:
     return OffNavmesh(len(off), *(round(statistics.median(x), 3) for x in (starts, view_points)))
 
 
-def warn_off_navmesh(stored: object, total: int) -> None:
+def warn_off_navmesh(stored: object, total: int, most_succeed: bool = False) -> None:
     """`stored` is an OffNavmesh as a result's file holds it, or None."""
     if stored is None:
         return
     off = msgspec.convert(stored, OffNavmesh)
-    if off.episodes <= _USUAL_SHARE * total:
+    offset = max(off.start, off.view_points)
+    if off.episodes <= _USUAL_SHARE * total or (most_succeed and offset < _SLIGHT):
         log.info(f"{off.episodes:,} of {total:,} episodes are off the navmesh: {off}.")
         return
     causes = (
         "They were made for another body or navmesh than the protocol's, or for another version of "
         "the scenes. Try the benchmark's protocol, or one with `navmesh: shipped`."
     )
-    if max(off.start, off.view_points) > _BEYOND_ANY_BODY:
+    if offset > _BEYOND_ANY_BODY:
         causes = (
             f"The likely cause is a mesh that is Y-up, or other scenes of the same name. {IF_Y_UP}"
         )

@@ -3,6 +3,8 @@
 Unlike multiprocessing's, they do not import the caller's script again, so it needs no main guard.
 """
 
+import ctypes
+import math
 import os
 import signal
 import subprocess
@@ -15,7 +17,9 @@ from functools import partial
 from multiprocessing.connection import Connection, Pipe, wait
 
 from onav.support.errors import OnavError, log, log_to_stderr
+from onav.support.waiting import START_ALLOWANCE
 
+_PR_SET_PDEATHSIG = 1
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "LP_NUM_THREADS"), "1")
 
 
@@ -40,6 +44,15 @@ class Child:
         self.connection.send(log.getEffectiveLevel())
         self.connection.send(main)
 
+    @property
+    def is_stopped(self) -> bool:
+        """By a signal such as SIGSTOP."""
+        with suppress(ChildProcessError):
+            return bool(
+                os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT)
+            )
+        return False
+
     def kill(self) -> None:
         """End the child and whatever it started."""
         with suppress(ProcessLookupError, PermissionError):
@@ -53,19 +66,34 @@ class Child:
         return self.process.returncode
 
 
-def call_in_children(calls: Sequence[Callable[[], None]], count: int) -> Iterator[None]:
-    """Share out `calls` among `count` children, or make them here. Yields as each one ends."""
+def call_in_children(
+    calls: Sequence[Callable[[], None]], count: int, timeout: float
+) -> Iterator[int]:
+    """Share out `calls` among `count` children, or make them here. Yields each index as it ends."""
     if count < 2:
-        yield from (call() for call in calls)
+        for index, call in enumerate(calls):
+            call()
+            yield index
         return
     with ExitStack() as stack:
-        left = {}
-        for share in filter(None, (calls[first::count] for first in range(count))):
-            child = Child(partial(_call_each, share), ONE_THREAD)
+        left, children = {}, {}
+        for first in range(min(count, len(calls))):
+            child = Child(partial(_call_each, calls[first::count]), ONE_THREAD)
             stack.callback(child.close)
-            left[child.connection] = len(share)
+            left[child.connection], children[child.connection] = (
+                list(range(first, len(calls), count)),
+                child,
+            )
         while busy := [connection for connection in left if left[connection]]:
-            for connection in wait(busy):
+            if not (
+                ready := wait(busy, timeout + START_ALLOWANCE if math.isfinite(timeout) else None)
+            ):
+                silent = ", ".join(str(children[each].process.pid) for each in busy)
+                raise OnavError(
+                    f"The worker with process id {silent} made no progress for {timeout:g} s "
+                    "(--timeout). The same command will continue."
+                )
+            for connection in ready:
                 assert isinstance(connection, Connection)
                 try:
                     error = connection.recv()
@@ -73,8 +101,7 @@ def call_in_children(calls: Sequence[Callable[[], None]], count: int) -> Iterato
                     error = OnavError("A worker process died. The same command will continue.")
                 if error is not None:
                     raise error
-                left[connection] -= 1
-                yield
+                yield left[connection].pop(0)
 
 
 def _call_each(calls: Sequence[Callable[[], None]], connection: Connection) -> None:
@@ -99,6 +126,8 @@ def _die_with_parent() -> None:
 
 
 def _serve(descriptor: int) -> None:
+    if sys.platform == "linux":  # A stopped child must wake to see that its parent has gone.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGCONT)
     threading.Thread(target=_die_with_parent, daemon=True).start()
     connection = Connection(descriptor)
     log_to_stderr(connection.recv())

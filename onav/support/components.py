@@ -5,11 +5,12 @@ import inspect
 import os
 import sys
 import typing
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 import msgspec
 
+from onav.support.digests import code_digests
 from onav.support.errors import OnavError
 from onav.support.settings import Settings, convert
 
@@ -73,6 +74,12 @@ def with_defaults(component: Mapping[str, Any], base: type) -> Component:
     """Every option spelt out, so that a later change of defaults cannot alter what is stored."""
     _, options = _resolve(component, base)
     return {"class_path": component["class_path"], **msgspec.to_builtins(options)}
+
+
+def code_of(components: Iterable[Mapping[str, Any]]) -> dict[str, str]:
+    """A digest of each module of the user's that the components are made of."""
+    paths = [str(component["class_path"]) for component in components]
+    return code_digests(import_class(p, object) for p in paths if not p.startswith("onav."))
 
 
 def build(component: Mapping[str, Any], base: type[T], *arguments: Any) -> T:

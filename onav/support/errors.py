@@ -12,6 +12,24 @@ class OnavError(Exception):
     """A problem that the user can cure. The message names the cause and the cure."""
 
 
+def one_line(text: str) -> str:
+    """With control characters spelt out, so that a name from a file cannot drive a terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def printable(message: str) -> str:
+    """The same for a message. It may go on in indented lines, which cannot pass for new ones."""
+    return "\n  ".join(map(one_line, message.split("\n  ")))
+
+
+def _make_printable(record: logging.LogRecord) -> bool:
+    record.msg, record.args = printable(record.getMessage()), ()
+    return True
+
+
+log.addFilter(_make_printable)
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the closest known word, or else lists them all."""
     choices = sorted(known)

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,13 +13,14 @@ from typing import IO, Any
 import msgspec
 
 from onav.support.errors import OnavError
+from onav.support.waiting import waiting_for
 
 _UNFINISHED = ".unfinished"
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
 
 def draft_beside(target: Path) -> Path:
-    """A name for an unfinished `target`, which `remove_unfinished` recognises."""
+    """A name for an unfinished `target`, which `remove_drafts` recognises."""
     return target.with_name(f".{target.name[:100]}.{uuid.uuid4().hex[:8]}{_UNFINISHED}")
 
 
@@ -52,23 +54,41 @@ def atomic_file(target: Path) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def atomic_folder(target: Path) -> Iterator[Path]:
-    """A folder that takes the place of `target` only once it is whole."""
-    draft, previous = draft_beside(target), draft_beside(target)
-    draft.mkdir(parents=True)
+    """A folder that takes the place of `target` only once it is whole.
+
+    It begins with `target`'s files, so that any of the user's stay. Replace files in it, as
+    `atomic_file` does, and never write into one: it is a link to the old file.
+    """
+    draft, previous = draft_beside(target), target.with_name(f".{target.name}.previous")
+    if previous.exists() and not target.exists():  # A kill came between the two renames.
+        previous.rename(target)
+    shutil.rmtree(previous, ignore_errors=True)
     try:
+        if target.exists():
+            shutil.copytree(target, draft, symlinks=True, copy_function=_link_or_copy)
+        draft.mkdir(parents=True, exist_ok=True)
         yield draft
         if target.exists():
             target.rename(previous)
         draft.rename(target)
         _sync_folder(target.parent)
+        shutil.rmtree(previous, ignore_errors=True)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
-        shutil.rmtree(previous, ignore_errors=True)
 
 
-def remove_unfinished(folder: Path) -> None:
-    """Delete the drafts that a killed process left under `folder`."""
-    for draft in list(folder.rglob(f".*{_UNFINISHED}")):
+def _link_or_copy(source: str, target: str) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy2(source, target)
+
+
+def remove_drafts(target: Path) -> None:
+    """Delete the drafts of `target`, and those inside it, that a killed process left."""
+    pattern = f"{'[0-9a-f]' * 8}{_UNFINISHED}"
+    drafts = [*target.parent.glob(f".{target.name}.{pattern}"), *target.rglob(f".*.{pattern}")]
+    for draft in drafts:
         if draft.is_dir():
             shutil.rmtree(draft)
         else:
@@ -105,7 +125,8 @@ def locked(path: Path, busy: str | None = None) -> Iterator[None]:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a") as stream:
         try:
-            fcntl.flock(stream, fcntl.LOCK_EX | (fcntl.LOCK_NB if busy else 0))
+            with waiting_for(f"another process to let go of {path}"):
+                fcntl.flock(stream, fcntl.LOCK_EX | (fcntl.LOCK_NB if busy else 0))
         except BlockingIOError:
             raise OnavError(busy) from None
         except OSError as error:
@@ -114,6 +135,15 @@ def locked(path: Path, busy: str | None = None) -> Iterator[None]:
                 "Write somewhere else, or have it mounted with flock."
             ) from None
         yield
+
+
+def is_locked(path: Path) -> bool:
+    with path.open("a") as stream:
+        try:
+            fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
 
 
 def refuse_lfs_pointer(path: Path) -> None:
@@ -128,8 +158,15 @@ def refuse_lfs_pointer(path: Path) -> None:
         )
 
 
+def local_path(given: str | Path) -> Path:
+    """Path() would turn s3://bucket into a folder named `s3:`."""
+    if re.match(r"[A-Za-z][\w+.-]+(::[\w+.-]+)*:/", str(given)):
+        raise OnavError(f"{given} is a URL, and onav reads and writes only local paths.")
+    return Path(given)
+
+
 def as_paths(given: str | Path | Sequence[str | Path]) -> tuple[Path, ...]:
-    return (Path(given),) if isinstance(given, str | Path) else tuple(map(Path, given))
+    return tuple(map(local_path, [given] if isinstance(given, str | Path) else given))
 
 
 def inside(folder: Path, name: str, source: object) -> Path:

@@ -4,6 +4,7 @@ import codecs
 import gzip
 import json
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -122,3 +123,11 @@ def explain(error: msgspec.ValidationError) -> str:
     problem, _, place = str(error).partition(" - at ")
     problem = problem[0].lower() + problem[1:]
     return f"{place.strip('`').removeprefix('$').lstrip('.')}: {problem}" if place else problem
+
+
+def strings_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from strings_in(item)

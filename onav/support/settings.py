@@ -10,6 +10,7 @@ import msgspec
 import yaml
 
 from onav.support.errors import OnavError, did_you_mean
+from onav.support.files import local_path
 from onav.support.json_files import as_utf8, explain
 
 T = TypeVar("T")
@@ -80,7 +81,7 @@ def find_config(kind: str, name: str | Path, beside: Path = Path()) -> Path:
     shipped = {path.stem: path for path in (shipped_folder("configs") / f"{kind}s").glob("*.yaml")}
     if str(name) in shipped:
         return shipped[str(name)]
-    if (beside / name).is_file():
+    if (beside / local_path(name)).is_file():
         return beside / name
     raise OnavError(
         f"{name} is neither a file nor a shipped {kind}. {did_you_mean(str(name), shipped)}"

@@ -11,10 +11,18 @@ import numpy as np
 from onav.support.fingerprints import fingerprint
 from onav.task.pose import Pose, Quaternion, Vector
 
+_NAMES_OF_NO_SCENE = {"mesh", "mesh_semantic", "habitat", "scene", "model"}
 
-def scene_name(scene_id: str) -> str:
+
+def file_stem(scene_id: str) -> str:
     """`hm3d/val/00800-TEEsavR23oF/TEEsavR23oF.basis.glb` is `TEEsavR23oF`."""
     return PurePosixPath(scene_id).stem.removesuffix(".basis").removesuffix(".scene_instance")
+
+
+def scene_name(scene_id: str) -> str:
+    """Its file's stem, or else its folder's: `room_0/habitat/mesh_semantic.ply` is `room_0`."""
+    names = [file_stem(scene_id), *reversed(PurePosixPath(scene_id).parent.parts)]
+    return next((name for name in names if name not in _NAMES_OF_NO_SCENE), names[0])
 
 
 def _digest(*arrays: np.ndarray | None) -> str:
@@ -60,6 +68,10 @@ class Goal:
     def digest(self) -> str:
         return _digest(self.view_points)
 
+    @cached_property
+    def objects_digest(self) -> str:
+        return fingerprint((self.objects, self.is_inserted))
+
 
 @dataclass(frozen=True, eq=False)
 class Demonstration:
@@ -91,7 +103,7 @@ class Episode:
         """A digest of the problem posed. Ids repeat in real files, so they cannot serve."""
         start = (self.start.position, self.start.rotation, self.start.tilt)
         return fingerprint(
-            (self.scene, self.episode_id, start, self.goal.category, self.goal.digest)
+            (file_stem(self.scene_id), self.episode_id, start, self.goal.category, self.goal.digest)
         )
 
     @property

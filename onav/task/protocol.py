@@ -12,6 +12,7 @@ from onav.support.settings import (
     PositiveInt,
     Settings,
     convert,
+    find_config,
     read_config,
 )
 
@@ -62,3 +63,7 @@ class Protocol(Settings, frozen=True, omit_defaults=True):
 
 def load_protocol(name: str | Path) -> Protocol:
     return convert(read_config("protocol", name), Protocol, name)
+
+
+def protocol_file(name: str | Path | None) -> Path | None:
+    return None if name is None else find_config("protocol", name)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from onav.support.errors import OnavError
-from onav.support.json_files import read_json
+from onav.support.json_files import read_json, strings_in
 from onav.support.settings import shipped_folder
 
 DATASET, INSTANCE = ".scene_dataset_config.json", ".scene_instance.json"
@@ -93,7 +93,7 @@ class SceneDataset:
         """By section, and by the file's name up to its first dot."""
         listed = defaultdict(list)
         for section, ending in _ENDINGS.items():
-            for pattern in _strings(self._section(section).get("paths")):
+            for pattern in strings_in(self._section(section).get("paths")):
                 assert self.config is not None
                 for found in sorted(glob.glob(pattern, root_dir=self.config.parent)):
                     path = self.config.parent / found
@@ -141,7 +141,7 @@ class SceneDataset:
         if file.name.endswith(INSTANCE):
             yield from self._parts_of_instance(file)
         elif file.name.endswith((*_ENDINGS.values(), ".gltf")):
-            yield from (file.parent / text for text in _strings(read_json(file, dict)))
+            yield from (file.parent / text for text in strings_in(read_json(file, dict)))
         elif file.suffix in _MENTIONS:
             with file.open(errors="replace") as stream:
                 names = _MENTIONS[file.suffix].findall(stream.read(_TEXT_HEAD_BYTES))
@@ -149,7 +149,7 @@ class SceneDataset:
         if file.suffix in (".glb", ".gltf", ".obj", ".ply"):
             yield from (beside(file, ending) for ending in _BESIDE_A_MESH)
             yield from (file.with_name(file.stem + STAGE), file.with_name("info_semantic.json"))
-            for text in _strings(self.stage_defaults):
+            for text in strings_in(self.stage_defaults):
                 yield file.parent / text.replace(_OWN_NAME, file.name.partition(".")[0])
 
     def _parts_of_instance(self, file: Path) -> Iterator[Path]:
@@ -161,7 +161,7 @@ class SceneDataset:
             "light_setups": instance.get("default_lighting"),
         }
         for section, part in parts.items():
-            for handle in dict.fromkeys(_strings(part)):
+            for handle in dict.fromkeys(strings_in(part)):
                 yield from self.named(section, handle)
         tables = {
             "navmesh_instance": "navmesh_instances",
@@ -178,11 +178,3 @@ def _exists(file: Path) -> bool:
         return file.is_file()
     except (OSError, ValueError):
         return False
-
-
-def _strings(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _strings(item)

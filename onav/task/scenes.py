@@ -1,13 +1,15 @@
 """Finding the files of the scenes and the inserted objects that episodes name."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
+from itertools import count
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from onav.support.errors import OnavError
 from onav.support.files import inside, refuse_lfs_pointer
+from onav.task.episode import scene_name
 from onav.task.scene_configs import (
     DATASET,
     INSTANCE,
@@ -22,6 +24,9 @@ IF_Y_UP = (
     'with {"render_asset": "NAME.glb", "up": [0, 1, 0], "front": [0, 0, -1]}.'
 )
 
+Key = tuple[str, str | None]
+"""A scene's id and config, as episodes give them."""
+
 
 class SceneFiles(NamedTuple):
     file: Path
@@ -35,11 +40,11 @@ class SceneFiles(NamedTuple):
 
 def find_scenes(
     episodes: Sequence[Listed], folder: Path, objects_folder: Path | None = None
-) -> dict[tuple[str, str | None], SceneFiles]:
-    """The files of each (scene id, scene config). All that are missing are listed at once."""
+) -> dict[Key, SceneFiles]:
+    """The files of each scene. All that are missing are listed at once."""
     if not folder.is_dir():
         raise OnavError(f"There is no folder of scenes at {folder}. Check --scenes.")
-    templates: dict[tuple[str, str | None], set[str]] = defaultdict(set)
+    templates: dict[Key, set[str]] = defaultdict(set)
     if objects_folder:
         for episode in episodes:
             templates[episode.scene_id, episode.scene_config].update(episode.object_templates or ())
@@ -59,6 +64,24 @@ def find_scenes(
     for part in dict.fromkeys(part for scene in scenes.values() for part in scene.parts):
         refuse_lfs_pointer(part)
     return scenes
+
+
+def distinct_names(scenes: Mapping[Key, SceneFiles]) -> dict[Key, str]:
+    """Each scene's name, after as many of its folders as tell it from others of that name."""
+    files: dict[str, set[Path]] = defaultdict(set)
+    for (scene_id, _), scene in scenes.items():
+        files[scene_name(scene_id)].add(scene.file)
+    names = {}
+    for key, scene in scenes.items():
+        name = names[key] = scene_name(key[0])
+        if len({file.resolve() for file in files[name]}) > 1:
+            depth = next(
+                n for n in count(1) if len({f.parts[-n:] for f in files[name]}) == len(files[name])
+            )
+            names[key] = "/".join(
+                [*scene.file.parts[-depth:-1], name if depth > 1 else scene.file.name]
+            )
+    return names
 
 
 class _Finder:

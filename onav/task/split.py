@@ -8,9 +8,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from onav.support.errors import OnavError, log
-from onav.support.files import inside
+from onav.support.files import inside, local_path
+from onav.support.fingerprints import fingerprint
+from onav.support.waiting import waiting_for
 from onav.task.episode import Episode, scene_name
 from onav.task.episode_file import EpisodeFile, Source, UnusableEpisode
+from onav.task.goal_names import warn_of_lookalike_goals
 
 _SUFFIXES = (".json.gz", ".json")
 _RECORDING_NOTES = ("job.json", "tally.json")
@@ -25,6 +28,8 @@ class Listed(NamedTuple):
     demonstration_steps: int | None
     object_templates: tuple[str, ...] | None = None
     """Of its inserted objects. None if it has none, and empty if they cannot be placed."""
+    seeks_inserted_object: bool = False
+    has_unknown_actions: bool = False
 
 
 class Unusable(NamedTuple):
@@ -40,14 +45,11 @@ class Split:
     goal_table: dict[str, int]
     fingerprint: str
     """Of the episodes' content, so it is the same for every way of saving them."""
+    details: dict[str, str]
+    """Digests of what the fingerprint leaves out. That must stay as release 1 stored it."""
     unusable: list[Unusable]
-
-    def warn_of_unusable(self) -> None:
-        if self.unusable:
-            first = self.unusable[0].error
-            log.warning(
-                f"{len(self.unusable):,} unusable demonstration(s) left out. First: {first}"
-            )
+    places: list[Path]
+    """The files that were read, and the folder in which more would be."""
 
     @property
     def goals(self) -> list[str]:
@@ -63,32 +65,77 @@ def read_split(path: Path, limit: int | None = None, source: Source | None = Non
     """
     if limit is not None and limit < 1:
         raise OnavError(f"--limit must be at least 1, not {limit}.")
-    listed: list[Listed] = []
-    unusable: list[Unusable] = []
-    goal_table: dict[str, int] = {}
-    digest = hashlib.sha256()
-    for file in _open_files(path):
-        goal_table = file.goal_table | goal_table
-        wanted = len(file) if limit is None else limit - len(listed) - len(unusable)
-        for position in range(min(len(file), wanted)):
+    listing = _Listing()
+    with waiting_for(f"{path} to be read"):
+        for file in _open_files(local_path(path), listing.places):
+            listing.add_file(file, len(file) if limit is None else limit - len(listing), source)
+            if len(listing) == limit:
+                break
+    if listing.unusable and not listing.episodes:
+        raise listing.unusable[0].error
+    if not listing.episodes:
+        raise OnavError(f"{path} holds no episodes, and no content/ folder beside it does.")
+    split = listing.as_split()
+    listing.warn()
+    return split
+
+
+class _Listing:
+    def __init__(self) -> None:
+        self.episodes: list[Listed] = []
+        self.unusable: list[Unusable] = []
+        self.places: list[Path] = []
+        self._goal_table: dict[str, int] = {}
+        self._problems, self._objects = hashlib.sha256(), hashlib.sha256()
+        self._first_with_content: dict[int, Listed] = {}
+        self._repeats: list[tuple[Listed, Listed]] = []
+
+    def __len__(self) -> int:
+        return len(self.episodes) + len(self.unusable)
+
+    def add_file(self, file: EpisodeFile, most: int, source: Source | None) -> None:
+        self._goal_table = file.goal_table | self._goal_table
+        for position in range(min(len(file), most)):
             try:
-                episode = file.episode(position, source)
+                self._add(file.path, position, file.episode(position, source))
             except UnusableEpisode as error:
                 if source is None:
                     raise
-                unusable.append(_set_aside(error, file.loosely(position)))
-                digest.update(error.problem.encode())
-                continue
-            listed.append(_listed(file.path, position, episode))
-            inserted = "inserted" * episode.has_inserted_objects
-            digest.update((episode.identity + episode.demonstration_digest + inserted).encode())
-        if len(listed) + len(unusable) == limit:
-            break
-    if unusable and not listed:
-        raise unusable[0].error
-    if not listed:
-        raise OnavError(f"{path} holds no episodes, and no content/ folder beside it does.")
-    return Split(listed, goal_table, digest.hexdigest()[:16], unusable)
+                self.unusable.append(_set_aside(error, file.loosely(position)))
+                self._problems.update(f"{error.problem}{self.unusable[-1][1:]}".encode())
+
+    def _add(self, file: Path, position: int, episode: Episode) -> None:
+        listed, shown = _listed(file, position, episode), episode.demonstration_digest
+        self.episodes.append(listed)
+        inserted = "inserted" * episode.has_inserted_objects
+        self._problems.update((episode.identity + shown + inserted).encode())
+        self._objects.update(f"{episode.goal.objects_digest}{episode.inserted_objects}".encode())
+        task = (episode.scene_id, episode.start, listed.category, episode.inserted_objects)
+        content = hash((*task, episode.goal.digest, shown))
+        if (first := self._first_with_content.setdefault(content, listed)) is not listed:
+            self._repeats.append((listed, first))
+
+    def as_split(self) -> Split:
+        details = {
+            "goal table": fingerprint(self._goal_table),
+            "goal objects or inserted objects": self._objects.hexdigest()[:16],
+        }
+        digest = self._problems.hexdigest()[:16]
+        return Split(self.episodes, self._goal_table, digest, details, self.unusable, self.places)
+
+    def warn(self) -> None:
+        if self.unusable:
+            first = self.unusable[0].error
+            log.warning(
+                f"{len(self.unusable):,} unusable demonstration(s) left out. First: {first}"
+            )
+        if self._repeats:
+            copy, original = (f"{e.file}, episodes[{e.position}]" for e in self._repeats[0])
+            log.warning(
+                f"{len(self._repeats):,} duplicate episode(s) count twice. First: {copy} repeats "
+                f"{original}."
+            )
+        warn_of_lookalike_goals((episode.category for episode in self.episodes), self.places[0])
 
 
 def _listed(file: Path, position: int, episode: Episode) -> Listed:
@@ -101,6 +148,8 @@ def _listed(file: Path, position: int, episode: Episode) -> Listed:
         episode.goal.category,
         None if shown is None else len(shown.actions),
         tuple(templates) if episode.has_inserted_objects else None,
+        episode.goal.is_inserted,
+        shown is not None and bool((shown.actions < 0).any()),
     )
 
 
@@ -140,15 +189,16 @@ def _split_file(folder: Path) -> Path:
     raise OnavError(f"{folder} holds no split file (NAME.json.gz).{hint}")
 
 
-def _open_files(path: Path) -> Iterator[EpisodeFile]:
+def _open_files(path: Path, places: list[Path]) -> Iterator[EpisodeFile]:
+    places.append(path)
     if path.is_dir() and path.name == "content":
         yield from map(EpisodeFile, _json_files(path))
         return
     top = EpisodeFile(_split_file(path) if path.is_dir() else path)
-    yield top
     folder = top.path.parent
     template = (top.content_pattern or "content/{scene}.json.gz").removeprefix("{data_path}/")
-    inside(folder, template, f"{top.path}: content_scenes_path")
+    places += [top.path, inside(folder, template, f"{top.path}: content_scenes_path").parent]
+    yield top
     stem = template.removesuffix(".gz").removesuffix(".json")
     if stem.count("{scene}") != 1:
         raise OnavError(f"{top.path}: content_scenes_path must hold {{scene}} once.")

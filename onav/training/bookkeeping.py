@@ -11,6 +11,7 @@ from onav.support.errors import OnavError
 from onav.training.records import Records
 from onav.training.setup import Setup
 from onav.training.validation import score
+from onav.training.watchdog import Activity, mark
 
 
 class Bookkeeping(Callback):
@@ -30,6 +31,7 @@ class Bookkeeping(Callback):
                 f"{self._setup.request.out} must be on a file system that all nodes share."
             )
         self._last_ended = time.perf_counter()
+        mark(Activity.LOADING_A_BATCH, self.step + 1)
 
     def on_train_batch_start(self, *_: Any, **__: Any) -> None:
         self._began = time.perf_counter()
@@ -49,7 +51,9 @@ class Bookkeeping(Callback):
         is_due = finished or self.step % setup.recipe.validation.every_steps == 0
         if self._validation and is_due and not self.signal:  # After a signal, time is short.
             metrics["validation"] = score(setup.objective, self._validation, pl_module.device)
+        mark(Activity.SAVING)
         if self._records:
             self._records.note(metrics, trainer.optimizers[0], finished or bool(self.signal))
         trainer.should_stop = bool(self.signal)
+        mark(Activity.LOADING_A_BATCH, self.step + 1)
         self._last_ended = time.perf_counter()

@@ -1,7 +1,6 @@
 """Checkpoints. Data order and randomness follow from the step, so neither is stored."""
 
 import io
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from onav.policies.checkpoint_file import (
     CHECKPOINT_FORMAT,
     CHECKPOINT_VERSION,
     DamagedCheckpoint,
+    checkpoints_of,
     read_checkpoint,
 )
 from onav.policies.interface import Policy
@@ -35,12 +35,6 @@ class Checkpoint:
     best_loss: float | None
 
 
-def _by_step(run: Path) -> list[tuple[int, Path]]:
-    """Newest first."""
-    names = ((re.fullmatch(r"step-(\d+)\.ckpt", p.name), p) for p in run.glob("checkpoints/*"))
-    return sorted(((int(match[1]), path) for match, path in names if match), reverse=True)
-
-
 def save(run: Path, checkpoint: Checkpoint, keep: int) -> None:
     content = {"format": CHECKPOINT_FORMAT, "version": CHECKPOINT_VERSION, **vars(checkpoint)}
     # torch.save reports a full disk as an obscure RuntimeError, so it only writes to memory.
@@ -48,7 +42,7 @@ def save(run: Path, checkpoint: Checkpoint, keep: int) -> None:
     torch.save({**content, "card": msgspec.to_builtins(checkpoint.card)}, buffer)
     write_bytes(run / "checkpoints" / f"step-{checkpoint.step:08d}.ckpt", buffer.getvalue())
     # A file of a later step was found damaged, and must not push out a sound one.
-    for path in [path for step, path in _by_step(run) if step <= checkpoint.step][keep:]:
+    for path in [path for step, path in checkpoints_of(run) if step <= checkpoint.step][keep:]:
         path.unlink()
 
 
@@ -58,13 +52,25 @@ def _settings(card: PolicyCard) -> dict[str, Any]:
     return merge(learned_by_default(), card.training.settings | spelt_out)
 
 
-def _read(path: Path, wanted: PolicyCard) -> Checkpoint:
+def _read(path: Path, wanted: PolicyCard, is_named: bool) -> Checkpoint:
     card, content = read_checkpoint(path)
-    if changes := list_differences(_settings(card), _settings(wanted), "in the checkpoint", "now"):
+    then, now = _settings(card), _settings(wanted)
+    code_then, code_now = then.pop("code", {}), now.pop("code", {})  # Release 1 recorded none.
+    if changes := list_differences(then, now, "in the checkpoint", "now"):
         raise OnavError(
             f"{path} was trained with other data or settings, so this run cannot continue it. "
             f"Restore them, or choose another --out (with --init to keep the weights).{changes}"
         )
+    if edited := [
+        name for name, digest in code_then.items() if code_now.get(name, digest) != digest
+    ]:
+        problem = f"The module {', '.join(edited)} changed since {path} was trained"
+        if not is_named:
+            raise OnavError(
+                f"{problem}. If that alters no result, continue with --resume {path}. Otherwise "
+                "choose another --out."
+            )
+        log.warning(f"{problem}. Training goes on, as --resume asks.")
     return Checkpoint(card, *(content[k] for k in ("step", "model", "optimizer", "best_loss")))
 
 
@@ -72,11 +78,13 @@ def find(run: Path, named: Path | None, wanted: PolicyCard) -> Checkpoint | None
     """Where to continue from: the run's newest sound checkpoint, or `named` if that is further."""
     if named is not None and not named.is_file():
         raise OnavError(f"There is no checkpoint at {named}. Check the path given to --resume.")
-    given = None if named is None else _read(named, wanted)
-    own = _by_step(run)
+    given = None if named is None else _read(named, wanted, is_named=True)
+    own = checkpoints_of(run)
     for _, path in own:
+        if named is not None and path.samefile(named):
+            return given
         try:
-            newest = _read(path, wanted)
+            newest = _read(path, wanted, is_named=False)
         except DamagedCheckpoint as damage:
             log.warning(f"{damage} Trying the checkpoint before it.")
             continue

@@ -4,6 +4,7 @@ Lightning's own launcher runs the user's whole script again in each rank, and ha
 several ways when one of them dies.
 """
 
+import math
 import os
 import signal
 import socket
@@ -13,15 +14,16 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
+from onav.support import signals
 from onav.support.children import Child, portable
 from onav.support.errors import OnavError
-from onav.training import signals
+from onav.training import watchdog
 from onav.training.placement import Placement
 
-_GRACE_SECONDS = 2.0
+_GRACE_SECONDS, _POLL_SECONDS = 2.0, 0.1
 
 
-def launch(run_rank: Callable[[Placement], Any], ranks: int) -> Any:
+def launch(run_rank: Callable[[Placement], Any], ranks: int, timeout: float = math.inf) -> Any:
     """Call `run_rank` in each of `ranks` new processes, and return what rank 0 returns."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -36,22 +38,30 @@ def launch(run_rank: Callable[[Placement], Any], ranks: int) -> Any:
         for rank, child in enumerate(children):
             with suppress(ConnectionError):
                 child.connection.send((run_rank, Placement(rank, ranks, rank, ranks, port=port)))
-        return _watch(children)
+        return _watch(children, timeout)
     finally:
         for child in children:
             child.close()
 
 
-def _watch(children: list[Child]) -> Any:
+def _watch(children: list[Child], timeout: float) -> Any:
+    stopped_polls = 0
     outcomes: dict[int, Any] = {}
     forwarded: set[int] = set()
     deadline = None
     while len(outcomes) < len(children) and (deadline is None or time.monotonic() < deadline):
-        for number in signals.received - forwarded:
+        for number in signals.received.keys() - forwarded:
             forwarded.add(number)
             os.kill(children[0].process.pid, number)
         running = {c.connection: rank for rank, c in enumerate(children) if rank not in outcomes}
-        for connection in wait(list(running), timeout=0.1):
+        # Ranks watch each other, unless none is left to.
+        stopped_polls = (
+            stopped_polls + 1 if all(children[r].is_stopped for r in running.values()) else 0
+        )
+        if stopped_polls * _POLL_SECONDS > timeout:
+            ranks = ", ".join(map(str, running.values()))
+            raise OnavError(f"Rank {ranks} stopped answering for {timeout:g} s (--timeout).")
+        for connection in wait(list(running), timeout=_POLL_SECONDS):
             assert isinstance(connection, Connection)
             rank = running[connection]
             try:
@@ -73,6 +83,7 @@ def _watch(children: list[Child]) -> Any:
 def _serve(connection: Connection) -> None:
     with signals.noting_signals():
         run_rank, placement = connection.recv()
+        watchdog.give_up = connection.send
         try:
             outcome = run_rank(placement)
         except signals.Interrupted as interruption:

@@ -3,6 +3,7 @@
 import logging
 import os
 import warnings
+from datetime import timedelta
 
 import torch
 from lightning.pytorch import Callback, Trainer
@@ -11,9 +12,11 @@ from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy, Stra
 
 from onav.encoders.devices import usable_gpus
 from onav.support.errors import OnavError, log
+from onav.support.waiting import START_ALLOWANCE
 from onav.training.placement import Placement
 
 _ONE_BUCKET_MIB = 2047
+_LONGEST_WAIT = 20 * 86_400  # Seconds. In milliseconds it must fit 32 bits.
 
 
 class _Placed(LightningEnvironment):
@@ -55,7 +58,9 @@ def device_for(placement: Placement) -> torch.device:
     return torch.device("cuda", placement.local_rank % gpus)
 
 
-def make_trainer(placement: Placement, device: torch.device, callback: Callback) -> Trainer:
+def make_trainer(
+    placement: Placement, device: torch.device, callback: Callback, timeout: float
+) -> Trainer:
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.ERROR)
     for advice in (".*srun.*", ".*broadcast_buffers.*", ".*LeafSpec.*", "GPU available but"):
@@ -70,6 +75,8 @@ def make_trainer(placement: Placement, device: torch.device, callback: Callback)
             find_unused_parameters=True,
             bucket_cap_mb=_ONE_BUCKET_MIB,
             broadcast_buffers=False,
+            # Longer than the watchdog's, which can say who is to blame.
+            timeout=timedelta(seconds=min(2 * timeout + 2 * START_ALLOWANCE, _LONGEST_WAIT)),
         )
     trainer = Trainer(
         accelerator=device.type,

@@ -12,11 +12,12 @@ from lightning.pytorch.strategies import DDPStrategy
 from torch import Tensor
 
 from onav.batching.loader import Share
+from onav.support import signals
 from onav.support.errors import OnavError
 from onav.support.fingerprints import stable_seed
-from onav.training import signals
 from onav.training.optimization import learning_rate, make_optimizer
 from onav.training.setup import Setup
+from onav.training.watchdog import Activity, mark
 
 
 class Imitation(LightningModule):
@@ -90,16 +91,20 @@ class Imitation(LightningModule):
         # DDP averages over ranks, and the loss is a mean over the global batch.
         scale = self.trainer.world_size / share.demonstrations
         for batch in share.micro_batches:
+            mark(Activity.COMPUTING)
             is_last = batch is share.micro_batches[-1]
             waits = isinstance(strategy, DDPStrategy) and not is_last
             with strategy.block_backward_sync() if waits else nullcontext():  # type: ignore[attr-defined]
                 with torch.autocast(self.device.type, torch.bfloat16, enabled=self._bf16):
                     losses, counts = objective(batch.to(self.device))
+                if is_last and self.trainer.world_size > 1:
+                    mark(Activity.EXCHANGING_GRADIENTS)
                 self.manual_backward(objective.weighted(losses) * scale)
             sums += torch.cat([counts.trace()[None], losses.detach()])
         if not share.micro_batches:
             # An idle rank must still join DDP's all-reduce. The action head comes first, since a
             # parameter that the other ranks leave without a gradient would now be decayed.
+            mark(Activity.EXCHANGING_GRADIENTS)
             parameters = chain(objective.policy.head.parameters(), objective.parameters())
             self.manual_backward(0 * next(p for p in parameters if p.requires_grad).sum())
         return sums

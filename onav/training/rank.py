@@ -12,11 +12,12 @@ import torch.distributed as dist
 from lightning.fabric.utilities.distributed import _destroy_dist_connection
 
 from onav.encoders.devices import tf32
+from onav.support import signals
 from onav.support.allocator import keeping_freed_memory
 from onav.support.errors import OnavError, is_out_of_memory, log
 from onav.support.files import locked
 from onav.support.hardware import usable_cores
-from onav.training import checkpoints, signals
+from onav.training import checkpoints
 from onav.training.bookkeeping import Bookkeeping
 from onav.training.lightning_trainer import device_for, make_trainer
 from onav.training.module import Imitation
@@ -25,9 +26,15 @@ from onav.training.placement import Placement
 from onav.training.records import Records
 from onav.training.request import Request
 from onav.training.setup import Setup
+from onav.training.watchdog import Activity, mark, watching
 
 
 def run_rank(request: Request, placement: Placement) -> None:
+    with watching(request.out, placement, request.timeout):
+        _run_rank(request, placement)
+
+
+def _run_rank(request: Request, placement: Placement) -> None:
     recipe, leads = request.recipe, placement.rank == 0
     if not leads:
         log.setLevel(logging.ERROR)
@@ -65,13 +72,15 @@ def run_rank(request: Request, placement: Placement) -> None:
             keeping_freed_memory(),
             _leaving_peers_on_error(),
         ):
-            make_trainer(placement, device, bookkeeping).fit(module, loader)
+            mark(Activity.MEETING_THE_OTHER_RANKS if placement.ranks > 1 else Activity.STARTING)
+            make_trainer(placement, device, bookkeeping, request.timeout).fit(module, loader)
     if bookkeeping.signal:
         name = signal.Signals(bookkeeping.signal).name
         log.info(f"Saved step {bookkeeping.step} on {name}. The same command continues from it.")
         if leads and bookkeeping.signal == signal.SIGUSR1:
             signals.requeue()
     if placement.ranks > 1:
+        mark(Activity.WAITING_FOR_THE_OTHER_RANKS_TO_END, bookkeeping.step + 1)
         dist.barrier()  # srun ends every rank once one exits, so none may before rank 0 is done.
         dist.destroy_process_group()
     if bookkeeping.signal:
@@ -81,7 +90,13 @@ def run_rank(request: Request, placement: Placement) -> None:
 def _announce(
     setup: Setup, first_step: int, placement: Placement, device: torch.device, precision: str
 ) -> None:
-    if first_step >= setup.last_step:
+    if first_step > setup.last_step:
+        log.warning(
+            f"{setup.request.out} is already past step {setup.last_step}, so its policy is that of "
+            f"step {first_step}. To stop earlier, choose another --out."
+        )
+        return
+    if first_step == setup.last_step:
         log.info(f"{setup.request.out} has already reached step {first_step}.")
         return
     if (warmup := setup.recipe.schedule.warmup_steps) > setup.schedule_steps:

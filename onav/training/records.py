@@ -12,7 +12,8 @@ from onav.policies.card import PolicyCard
 from onav.policies.folder import SavedPolicy
 from onav.shards.inputs import copy_encoder_weights
 from onav.support.errors import log
-from onav.support.files import remove_unfinished, write_bytes
+from onav.support.files import write_bytes
+from onav.support.outputs import Output
 from onav.support.progress import Progress
 from onav.support.tracking import Tracker
 from onav.training import checkpoints
@@ -35,7 +36,9 @@ class Records:
         self._best_loss = start.best_loss if start else None
         self._last_saved = time.monotonic()
         recipe, step = setup.recipe, start.step if start else 0
-        remove_unfinished(self._run)
+        output = Output(self._run, "train")
+        output.claim({}, {})  # Checkpoints hold the settings, and are checked against them.
+        output.remove_drafts()
         copy_encoder_weights(setup.corpus.inputs, setup.corpus.datasets[0].folder, self._run)
         config = self._write_config()
         self._metrics = MetricsFile(self._run / "metrics.jsonl", step)

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from onav.recipe import Recipe
 
+DEFAULT_TIMEOUT = 1800.0
+
 
 @dataclass(frozen=True)
 class Request:
@@ -14,3 +16,4 @@ class Request:
     steps: int | None = None
     init: Path | None = None
     resume: Path | None = None
+    timeout: float = DEFAULT_TIMEOUT

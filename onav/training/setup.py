@@ -22,9 +22,10 @@ from onav.recipe import Augmentation, what_is_learned
 from onav.shards.inputs import require_same_inputs
 from onav.shards.overview import inflection_weight
 from onav.shards.targets import array_of
-from onav.support.components import with_defaults
+from onav.support.components import code_of, with_defaults
 from onav.support.errors import OnavError
 from onav.support.fingerprints import fingerprint
+from onav.task.goal_names import warn_of_lookalike_goals
 from onav.training.fine_tuning import start_from
 from onav.training.request import Request
 
@@ -89,6 +90,9 @@ class Setup:
             "init": initial and initial.fingerprint,
             "goal_vectors": None if vectors is None else fingerprint(vectors.tolist()),
         }
+        if code := code_of([recipe.policy]):
+            settings["code"] = code
+        warn_of_lookalike_goals(goals, ", ".join(map(str, request.data)))
         weight = recipe.inflection_weight
         scenes = {stored.entry.scene for stored in self.training}
         card = PolicyCard(

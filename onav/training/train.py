@@ -10,10 +10,12 @@ from onav.recipe import FIXED_BY_PACKING, load_recipe
 from onav.support.errors import OnavError
 from onav.support.files import as_paths
 from onav.support.hardware import visible_gpus
+from onav.support.outputs import Output
+from onav.support.settings import find_config
+from onav.support.signals import noting_signals
 from onav.training.launcher import launch
 from onav.training.placement import Placement, given_placement
-from onav.training.request import Request
-from onav.training.signals import noting_signals
+from onav.training.request import DEFAULT_TIMEOUT, Request
 
 _WHY_NOT_DATA_PARALLEL = (
     "onav never uses DataParallel. It splits a batch's tensors between devices and not its lists, "
@@ -33,10 +35,12 @@ def train(
     strategy: str = "ddp",
     init: str | Path | None = None,
     resume: str | Path | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
 ) -> Path:
     """Train a recipe's policy, or continue the run in `out`. Returns the policy's folder.
 
     On SIGTERM, SIGUSR1 or SIGINT it saves, then raises SystemExit(128 + the signal's number).
+    If a rank makes no progress for `timeout` seconds, it is named and the job ends.
     """
     if strategy.lower().replace("_", "").replace("-", "") in ("dp", "dataparallel"):
         raise OnavError(_WHY_NOT_DATA_PARALLEL)
@@ -50,10 +54,14 @@ def train(
             f"--{name} is an option of `onav pack`, and training takes it from the dataset. Pack "
             "again with it, or to leave an input out, set --policy.inputs."
         )
-    if any(Path(out, name).exists() for name in ("manifest.json", "job.json")):
-        raise OnavError(f"{out} holds another command's output. Give the run a folder of its own.")
-    paths = (None if path is None else Path(path) for path in (init, resume))
-    request = Request(load_recipe(config, overrides), as_paths(data), Path(out), steps, *paths)
+    if not timeout > 0:
+        raise OnavError(f"--timeout must be positive, not {timeout}.")
+    recipe, datasets = load_recipe(config, overrides), as_paths(data)
+    read = [find_config("recipe", config), *datasets, init, resume, recipe.goal_vectors]
+    init, resume = (None if path is None else Path(path) for path in (init, resume))
+    request = Request(
+        recipe, datasets, Output(out, "train", read).folder, steps, init, resume, timeout
+    )
     with noting_signals():
         placement = given_placement(devices, nodes)
         gpus = visible_gpus()
@@ -63,7 +71,7 @@ def train(
         elif 0 < gpus < ranks:
             raise OnavError(f"--devices {ranks} asks for more than the {gpus} GPU(s) in sight.")
         else:
-            launch(partial(_run_rank, request), ranks)
+            launch(partial(_run_rank, request), ranks, timeout)
     return request.out / "policy"
 
 

@@ -18,6 +18,7 @@ from onav.support.errors import OnavError
 from onav.support.files import as_paths
 from onav.task.actions import Action
 from onav.training.setup import window_for
+from onav.training.watchdog import Activity, mark
 
 _BATCH, _BUDGET = 32, 4096
 
@@ -31,10 +32,12 @@ def score(objective: Objective, loader: Loader, device: torch.device) -> dict[st
     sums = torch.zeros(loss_count + len(Action) ** 2, dtype=torch.float64, device=device)
     for share in loader:
         for batch in share.micro_batches:
+            mark(Activity.VALIDATING)
             losses, counts = objective(batch.to(device))
             sums += torch.cat([losses, counts.flatten()])
     objective.train(was_training)
     if loader.ranks > 1:
+        mark(Activity.EXCHANGING_VALIDATION_SCORES)
         dist.all_reduce(sums)
     losses, counts = (
         sums[:loss_count] / len(loader.demonstrations),

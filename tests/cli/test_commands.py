@@ -47,7 +47,7 @@ def test_every_command_has_help(command, cli, capsys):
         ([*TRAIN, "--policy.class_path", "RIM"], "RIM with its module"),
         ([*TRAIN, "--data", STORED / "evaluation"], "Make one with `onav pack`"),
         ([*TRAIN, "--data", STORED / "dataset" / "shards"], "Name the folder that holds it"),
-        ([*TRAIN, "--out", STORED / "dataset"], "Give the run a folder of its own"),
+        ([*TRAIN, "--out", STORED / "dataset"], "is one of this command's inputs"),
         (["inspect", STORED / "run"], "is a run"),
         ([*EVAL, "--policy", "tests.agents_for_tests.Aimless"], "needs the methods reset(goal)"),
         ([*TRAIN, "--seed"], "--seed needs a value"),

@@ -1,4 +1,5 @@
 import json
+import resource
 import shutil
 
 import imageio_ffmpeg
@@ -213,3 +214,14 @@ def test_a_video_has_a_frame_for_each_step_and_changes_no_result(evaluate, tmp_p
     frames = [np.frombuffer(frame, np.uint8).reshape(height, width, 3) for frame in reader]
     assert len(frames) == results[0]["steps"]
     assert all(panel.std() > 3 for panel in np.split(frames[0], [320, 640, 880], axis=1))
+
+
+def test_a_video_that_cannot_be_written_whole_is_an_error(tmp_path):
+    job = start(
+        "eval", "--policy", "shortest-path", "--episodes", FLAT_EPISODES, "--scenes", SCENES,
+        "--limit", 1, "--videos", 1, "--out", tmp_path, "--sim", "builtin", "--workers", 0,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (16_384, 16_384)),
+    )  # fmt: skip
+    _, err = job.communicate(timeout=300)
+    assert job.returncode == 1 and "could not write all of" in err and "Traceback" not in err
+    assert not any(tmp_path.glob("videos/*")) and not (tmp_path / "summary.json").exists()

@@ -15,7 +15,8 @@ def contents(folder):
 def test_a_house_follows_from_its_seed_and_number_alone(houses, tmp_path):
     onav.make_houses(tmp_path / "again", train=1, val=1, episodes_per_house=6)
     again, everything = contents(tmp_path / "again"), contents(houses)
-    assert [str(name) for name in again if again[name] != everything[name]] == ["job.json"]
+    differing = {str(name) for name in again if again[name] != everything[name]}
+    assert differing == {"job.json", ".work/whole.json"}
     onav.make_houses(tmp_path / "other", train=1, val=0, seed=1)
     assert not {p.name for p in tmp_path.glob("other/**/*.glb")} & {p.name for p in everything}
     with pytest.raises(onav.OnavError, match="seed: 1 there, 2 now"):

@@ -61,3 +61,22 @@ def test_workers_do_not_outlive_a_killed_parent_which_holds_its_part(houses, tmp
     with suppress(psutil.NoSuchProcess):  # Its files close a moment before it ends.
         wait_until(lambda: worker.status() == psutil.STATUS_ZOMBIE, seconds=30)
     assert cli(*arguments)[0] == 0
+
+
+def test_a_worker_that_never_starts_says_what_it_waits_for_and_is_named(
+    houses, tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setattr("onav.jobs.worker.START_ALLOWANCE", 0)
+    monkeypatch.setattr("onav.support.waiting.FIRST_NOTICE_SECONDS", 0.1)
+    caplog.set_level("INFO", "onav")
+    others = set(psutil.Process().children())
+    where = (houses / "val", houses / "scenes", tmp_path)
+    with pytest.raises(onav.OnavError, match="Worker 0 did not start in 3 s.*--timeout"):
+        onav.evaluate(
+            "tests.agents_for_tests.SlowToLoad",
+            *where,
+            protocol="hm3d-small",
+            runtime=onav.Runtime(sim="builtin", workers=1, timeout=3),
+        )
+    assert "Waiting for worker 0 to import" in caplog.text
+    assert set(psutil.Process().children()) <= others

@@ -1,4 +1,5 @@
 import runpy
+import subprocess
 import sys
 
 import numpy as np
@@ -130,3 +131,44 @@ def test_a_robot_without_odometry_records_trains_and_acts(drive, tmp_path, caplo
             writer.add(**recording | {"poses": None})
         writer.add(**recording)
     assert Dataset(tmp_path / "posed").manifest.version == 1
+
+
+@pytest.mark.parametrize("count", [3, 40])
+def test_an_exception_loses_nothing_and_another_writer_continues(count, drive, tmp_path):
+    short = {name: value if name == "goal" else value[:2] for name, value in drive[1].items()}
+
+    def write(out, fails_at=None):
+        with onav.DemonstrationWriter(tmp_path / out, like="tiny-gru") as writer:
+            while writer.count < count + 2:
+                if writer.count == fails_at:
+                    raise ConnectionError("The robot's battery is flat.")
+                writer.add(**short)
+
+    with pytest.raises(ConnectionError):
+        write("cut", fails_at=count)
+    onav.verify(tmp_path / "cut")
+    assert onav.inspect(tmp_path / "cut")["episodes"] == count
+    with pytest.raises(onav.OnavError, match="other settings"):
+        onav.DemonstrationWriter(tmp_path / "cut", like="houses-transformer").__enter__()
+    write("cut")
+    onav.verify(tmp_path / "cut")
+    names = [entry.episode_id for entry in Dataset(tmp_path / "cut").entries]
+    assert names == [str(number) for number in range(count + 2)]
+
+
+KILLED_WRITER = """
+import os, sys, numpy as np, onav
+with onav.DemonstrationWriter(sys.argv[1], like="tiny-gru") as writer:
+    for shade in range(35):
+        rgb, depth = np.full((1, 48, 64, 3), shade, np.uint8), np.full((1, 48, 64), 2.0)
+        writer.add(goal="bed", actions=["STOP"], poses=[[0, 0, 0]], rgb=rgb, depth=depth)
+    os.kill(os.getpid(), 9)
+"""
+
+
+def test_a_kill_loses_nothing_either(tmp_path):
+    assert subprocess.run([sys.executable, "-c", KILLED_WRITER, tmp_path]).returncode == -9
+    with onav.DemonstrationWriter(tmp_path, like="tiny-gru") as writer:
+        assert writer.count == 35
+    dataset = Dataset(tmp_path)
+    assert [dataset.read(entry)["rgb"].max() for entry in dataset.entries] == list(range(35))

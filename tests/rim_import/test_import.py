@@ -203,3 +203,19 @@ def test_a_damaged_store_is_refused(tmp_path):
     shutil.copy(REFERENCE / "features" / "depth_fts" / "sceneB" / "data.mdb", path)
     onav.import_rim_features(store, tmp_path / "out")
     assert onav.inspect(tmp_path / "out")["episodes"] == 11
+
+
+def test_a_value_that_is_not_finite_is_named_as_it_comes_in(tmp_path):
+    source = shutil.copytree(REFERENCE / "features", tmp_path / "store")
+    with lmdb.open(str(source / "meta_infos_lmdb/sceneA")) as store, store.begin(write=True) as it:
+        key, packed = next(iter(it.cursor()))
+        about = msgspec.msgpack.decode(packed)
+        about["gps"][1][0] = float("nan")
+        it.put(key, msgspec.msgpack.encode(about))
+    with pytest.raises(onav.OnavError, match=f"{key.decode()}.*gps is not finite at step 1"):
+        onav.import_rim_features(source, tmp_path / "out")
+    weights = torch.load(REFERENCE / "gru" / "ckpts" / "model_step_1.pt")
+    name = next(name for name in weights if name.endswith("bias"))
+    checkpoint = their_run(tmp_path / "run", "gru", weights={name: weights[name] / 0})
+    with pytest.raises(onav.OnavError, match=f"{name}.* not finite"):
+        onav.import_rim_checkpoint(checkpoint, tmp_path / "policy")

@@ -5,6 +5,7 @@ import time
 import pytest
 
 import onav
+from onav.support.files import locked
 from tests.helpers import HERE, ROOT, json_lines, same_weights, steps_logged, wait_until
 from tests.slurm.cluster import MISSING, private_cluster
 
@@ -122,3 +123,22 @@ def test_a_cancelled_job_saves_and_is_not_requeued(slurm, submit, packed, tmp_pa
     assert [p.name for p in tmp_path.glob("run/checkpoints/*")] == [
         f"step-{steps_logged(tmp_path / 'run'):08d}.ckpt"
     ]
+
+
+@pytest.mark.parametrize("script", ["pack", "eval"])
+def test_an_array_task_requeues_on_the_time_limits_warning(
+    script, slurm, submit, houses, demos, tmp_path
+):
+    assert "#SBATCH --signal=B:USR1@" in (ROOT / "slurm" / f"{script}.sbatch").read_text()
+    source = {"pack": ["--demos", demos], "eval": ["--policy", "frontier", "--episodes", demos]}
+    options = [*source[script], "--scenes", houses / "scenes", "--sim", "builtin", "--workers", 1]
+    out = tmp_path / "out"
+    with locked(out / ".lock"):  # So that it cannot finish before the signal comes.
+        job = submit(script, ["--array=0-0"], *options, "--out", out)
+        wait_until(lambda: any(out.glob(".work/*.json")))
+        slurm("scancel", "--batch", "--signal=USR1", job)
+        wait_for(slurm, job, "PENDING", tmp_path)
+    slurm("scontrol", "update", f"JobId={job}", "StartTime=now")
+    wait_for(slurm, job, "COMPLETED", tmp_path)
+    assert "Stopped on SIGUSR1" in (tmp_path / f"slurm-{job}_0.out").read_text()
+    assert (out / {"pack": "manifest.json", "eval": "summary.json"}[script]).exists()

@@ -10,6 +10,7 @@ import torch
 import onav
 from benchmarks.synthetic import random_samples, write_dataset
 from onav.policies.auxiliary import MapTask
+from onav.policies.checkpoint_file import DamagedCheckpoint, read_checkpoint
 from onav.policies.folder import load_policy
 from onav.policies.objective import Objective
 from onav.recipe import load_recipe
@@ -120,6 +121,23 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(damage, train, caplog
     assert "step-00000004.ckpt is damaged" in caplog.text
     logged = json_lines(newest.parents[1] / "metrics.jsonl")
     assert [line["step"] for line in logged] == [1, 2, 3, 4, 5, 6]
+
+
+def test_no_flipped_bit_in_a_checkpoints_directory_goes_unseen(train):
+    path = train(steps=1) / "checkpoints" / "step-00000001.ckpt"
+    sound, expected, refused = path.read_bytes(), read_checkpoint(path)[1], 0
+    start = sound.index(b"PK\x01\x02")
+    for place in [*range(start + 60, start + 200), *range(len(sound) - 100, len(sound))]:
+        content = bytearray(sound)
+        content[place] ^= 1 << place % 8
+        path.write_bytes(content)
+        try:
+            found = read_checkpoint(path)[1]
+        except DamagedCheckpoint:
+            refused += 1
+        else:
+            torch.testing.assert_close(found["model"], expected["model"], rtol=0, atol=0)
+    assert refused > 50
 
 
 def test_a_run_is_never_silently_started_again(train, tmp_path):

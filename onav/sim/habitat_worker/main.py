@@ -25,7 +25,7 @@ def serve(descriptor: int) -> None:
         try:
             reply = getattr(world, request.pop("call"))(**request)
         except Refusal as refusal:
-            reply = {"refusal": str(refusal)}
+            reply = {"refusal": list(refusal.args)}
         except Exception:
             reply = {"error": traceback.format_exc(limit=-1)}
         wire.send(stream, reply)

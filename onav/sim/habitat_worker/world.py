@@ -72,7 +72,7 @@ class World:
         for placed in objects:
             added = add_object(self._sim, placed)
             if added is None:
-                raise Refusal("bad object")
+                raise Refusal("bad object", placed["template"])
             self._inserted.append(added)
         rebuilds = objects and self._protocol["navmesh"] == "recomputed"
         self._use_navmesh(self._recomputed_navmesh() if rebuilds else self._scene_navmesh)

@@ -1,9 +1,10 @@
-"""Stopping on a signal. A handler only sets a flag; ranks agree on it after an optimizer step."""
+"""Stopping on a signal, and asking Slurm for more time."""
 
 import os
 import signal
 import subprocess
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -11,18 +12,50 @@ from onav.support.errors import log
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1)
 """In order of precedence."""
+_ECHO_SECONDS = 2.0
+"""Slurm signals every process of a job, and a launcher passes its own on, so one can come twice."""
 
-received: set[int] = set()
+received: dict[int, float] = {}
+"""When each first came. Training's ranks agree on these after an optimizer step."""
 
 
 class Interrupted(SystemExit):
-    """Training stopped on a signal, after saving. The exit status is 128 plus its number."""
+    """Work stopped on a signal. The exit status is 128 plus its number."""
+
+
+def is_second_sigterm(number: int, first: float | None) -> bool:
+    is_repeat = first is not None and time.monotonic() - first > _ECHO_SECONDS
+    return number == signal.SIGTERM and is_repeat
 
 
 def _note(number: int, frame: object) -> None:
     if number == signal.SIGINT and number in received:
         raise KeyboardInterrupt  # A second Ctrl-C does not wait.
-    received.add(number)
+    if is_second_sigterm(number, received.get(number)):
+        log.warning("Stopping at once on a second SIGTERM. The last checkpoint stays whole.")
+        raise Interrupted(128 + number)
+    received.setdefault(number, time.monotonic())
+
+
+@contextmanager
+def requeueing_on_warning() -> Iterator[None]:
+    """For jobs whose finished work is always on disk: stop at Slurm's SIGUSR1, and requeue."""
+
+    def stop(number: int, frame: object) -> None:
+        raise Interrupted(128 + number)
+
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGUSR1, stop)
+    try:
+        yield
+    except Interrupted:
+        log.info("Stopped on SIGUSR1. Finished work is kept, and the same command continues.")
+        requeue()
+        raise
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
 
 
 @contextmanager

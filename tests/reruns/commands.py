@@ -1,0 +1,107 @@
+"""Every command that writes, with small inputs of every kind in the current folder."""
+
+import json
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import onav
+from onav.cli.main import _COMMANDS
+from tests.helpers import DATA, FLAT_DEMOS, FLAT_EPISODES, HERE, SCENES, read_gz
+from tests.releases.surface import flags_of
+from tests.rim_import.test_import import their_run
+
+PLAYED = "--scenes scenes --protocol protocol.yaml --objects objects --sim builtin --workers 0"
+COMMANDS = {
+    "houses": "houses --train 1 --val 0 --episodes_per_house 1",
+    "record": f"record --episodes episodes.json {PLAYED}",
+    "pack": f"pack --demos demos.json --config recipe.yaml {PLAYED}",
+    "import-rim features": "import-rim features store",
+    "import-rim checkpoint": "import-rim checkpoint theirs/ckpts/model_step_1.pt",
+    "train": "train --config recipe.yaml --data shards --init first --devices 1 --steps 2",
+    "eval": f"eval --policy first --episodes episodes.json --sample {PLAYED}",
+    "eval of a class": f"eval --policy mine.Walker --episodes episodes.json {PLAYED}",
+}
+USERS_CODE = """
+import onav.encoders
+import onav.policies
+from my_constants import TURNS
+
+class Frames(onav.encoders.SmallFrames):
+    pass
+
+class Memory(onav.policies.GRU):
+    pass
+
+class Walker:
+    def __init__(self, *, side: str = "TURN_LEFT"):
+        self.side = side
+
+    def reset(self, goal):
+        self.actions = iter([self.side] * TURNS + ["MOVE_FORWARD", "STOP"])
+
+    def act(self, observations):
+        return next(self.actions)
+"""
+RECIPE = """
+base: tiny-gru
+protocol: protocol.yaml
+encoders: {rgb: {class_path: mine.Frames, width: 8, height: 8}, depth: null}
+policy: {class_path: mine.Memory, width: 16, frame_channels: [4]}
+goal_vectors: vectors.npz
+batch_size: 2
+"""
+
+
+def forget_users_code():
+    for name in ("mine", "my_constants"):
+        sys.modules.pop(name, None)
+
+
+def write_inputs():
+    shutil.copytree(SCENES, "scenes")
+    shutil.copytree(DATA / "onav_rim" / "features", "store")
+    their_run(Path("theirs"), "gru")
+    for name, source in (("episodes", FLAT_EPISODES), ("demos", FLAT_DEMOS)):
+        content = read_gz(source)
+        content["episodes"] = content["episodes"][:2]
+        Path(f"{name}.json").write_text(json.dumps(content))
+    Path("objects").mkdir()
+    Path("protocol.yaml").write_text(
+        "base: hm3d-small\nmax_steps: 8\ncamera: {width: 16, height: 12}\n"
+    )
+    Path("mine.py").write_text(USERS_CODE)
+    Path("my_constants.py").write_text("TURNS = 1\n")
+    Path("plain.yaml").write_text("base: tiny-gru\nencoders: {rgb: null, depth: null}\n")
+    Path("recipe.yaml").write_text(RECIPE)
+    goals = content["category_to_task_category_id"]
+    np.savez("vectors.npz", **{goal: np.eye(8)[row] for goal, row in goals.items()})
+    onav.pack("demos.json", "scenes", "shards", config="recipe.yaml", runtime=HERE)
+    for name, seed in (("first", 1), ("second", 2)):
+        onav.train("recipe.yaml", "shards", name, overrides={"seed": seed}, steps=1, devices=1)
+
+
+def arguments(command, out):
+    return [*COMMANDS[command].split(), "--out", out]
+
+
+def writing_commands():
+    return {name for name in _COMMANDS if "--out" in flags_of(name)["flags"]}
+
+
+def contents(folder):
+    """Every file that is not hidden."""
+    names = (path.relative_to(folder) for path in Path(folder).rglob("*") if path.is_file())
+    return {
+        str(name): Path(folder, name).read_bytes()
+        for name in names
+        if not re.search(r"(^|/)\.", str(name))
+    }
+
+
+def results(folder):
+    """Without what records the time."""
+    return {name: data for name, data in contents(folder).items() if name != "metrics.jsonl"}
