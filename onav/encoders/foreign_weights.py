@@ -84,8 +84,7 @@ def load_weights(module: nn.Module, tensors: Mapping[str, Tensor], complaint: st
     ]
     if misfits:
         raise OnavError(f"{complaint}. {len(misfits)} weights do not fit:{''.join(misfits[:5])}")
-    for name in (
-        name for name, _ in module.named_parameters() if not tensors[name].isfinite().all()
-    ):
-        raise OnavError(f"{complaint}: {name} holds values that are not finite.")
+    for name, _ in module.named_parameters():
+        if not tensors[name].isfinite().all():
+            raise OnavError(f"{complaint}: {name} holds values that are not finite.")
     module.load_state_dict(tensors)

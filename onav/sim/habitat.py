@@ -26,7 +26,7 @@ from onav.sim.interface import (
     SimulatorCrash,
 )
 from onav.support.errors import OnavError
-from onav.support.waiting import waiting_for
+from onav.support.waiting import START_ALLOWANCE, waiting_for
 from onav.task.actions import Action
 from onav.task.episode import InsertedObject
 from onav.task.pose import Pose, Vector
@@ -70,7 +70,7 @@ def find_interpreter(named: str | None) -> str:
 class _Process:
     def __init__(self, interpreter: str, timeout: float) -> None:
         ours, theirs = socket.socketpair()
-        ours.settimeout(timeout if math.isfinite(timeout) else None)
+        ours.settimeout(timeout + START_ALLOWANCE if math.isfinite(timeout) else None)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._process = subprocess.Popen(
             [interpreter, Path(wire.__file__).with_name("main.py"), str(theirs.fileno())],
@@ -90,7 +90,7 @@ class _Process:
         except TimeoutError:
             raise SimulatorCrash(
                 f"Habitat (process {self._process.pid}) gave no answer for "
-                f"{self.socket.gettimeout():g} s, the limit that --timeout sets."
+                f"{self.socket.gettimeout():g} s (--timeout, and a minute more)."
             ) from None
         except (EOFError, ConnectionError):
             status = self._process.wait()
@@ -120,7 +120,7 @@ class HabitatSimulator(Simulator):
         gpu: int,
         timeout: float,
     ) -> None:
-        """`gpu` is a CUDA device, or -1 to render through Mesa. No answer may take `timeout` s."""
+        """`gpu` is a CUDA device, or -1 to render through Mesa."""
         self._timeout = timeout
         super().__init__(protocol)
         self._interpreter = find_interpreter(interpreter)

@@ -122,8 +122,8 @@ class Output:
         taken = [self.folder / name for name in self._names if _holds_something(folder / name)]
         owner = _owner(folder)
         if owner == command:
-            return
-        if owner:
+            taken = []
+        elif owner:
             raise self._refusal(f"already holds {_KINDS.get(owner, f'the output of `{owner}`')}")
         taken += [
             p for p in read if any(p.resolve().is_relative_to(folder / n) for n in self._names)

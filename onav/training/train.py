@@ -8,10 +8,9 @@ from typing import Any
 
 from onav.recipe import FIXED_BY_PACKING, load_recipe
 from onav.support.errors import OnavError
-from onav.support.files import as_paths
+from onav.support.files import as_paths, local_path
 from onav.support.hardware import visible_gpus
 from onav.support.outputs import Output
-from onav.support.settings import find_config
 from onav.support.signals import noting_signals
 from onav.training.launcher import launch
 from onav.training.placement import Placement, given_placement
@@ -57,8 +56,9 @@ def train(
     if not timeout > 0:
         raise OnavError(f"--timeout must be positive, not {timeout}.")
     recipe, datasets = load_recipe(config, overrides), as_paths(data)
-    read = [find_config("recipe", config), *datasets, init, resume, recipe.goal_vectors]
-    init, resume = (None if path is None else Path(path) for path in (init, resume))
+    # A run's own config.yaml and checkpoints may be given to it, so those are not listed.
+    read = [*datasets, init, recipe.goal_vectors]
+    init, resume = (None if path is None else local_path(path) for path in (init, resume))
     request = Request(
         recipe, datasets, Output(out, "train", read).folder, steps, init, resume, timeout
     )

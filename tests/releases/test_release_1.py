@@ -89,6 +89,13 @@ def test_a_job_ends_with_the_same_results(name, state, copy):
     assert done == {path: path.stat().st_mtime_ns for path in done}
 
 
+@pytest.mark.parametrize("out", ["datasets/frames", "half-finished/pack"])
+def test_a_damaged_shard_is_packed_again_in_place(out, copy):
+    shard = min((copy / out).glob("shards/*"))
+    shard.write_bytes(shard.read_bytes()[:2000])
+    assert_holds(uses.pack(copy / out), EXPECTED["jobs"]["pack"])
+
+
 def test_a_new_evaluation_is_recognised_as_a_repeat_of_the_old_one(copy, caplog):
     uses.evaluate(copy / "finished" / "again")
     assert onav.report(["finished/eval", "finished/again"]).count("sampled, masked") == 1

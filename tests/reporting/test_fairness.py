@@ -63,9 +63,9 @@ def test_results_that_differ_are_never_dropped_as_repeats(evaluate, tmp_path):
 
 
 def test_rows_show_the_settings_in_which_their_protocols_differ(evaluate):
-    narrow = evaluate("narrow", "shortest-path", SHORT + "camera: {hfov: 60}")
+    narrow = evaluate("narrow", "shortest-path", SHORT + "camera: {hfov_degrees: 60}")
     settings = [row["setting"] for row in rows_of(evaluate("wide", "shortest-path"), narrow)]
-    assert "camera.hfov 79" in settings[0] and "camera.hfov 60" in settings[1]
+    assert "hfov_degrees 79" in settings[0] and "hfov_degrees 60" in settings[1]
     assert "max_steps" not in settings[0]
 
 
@@ -85,7 +85,7 @@ def test_validation_loss_is_one_number_everywhere(evaluate, packed, tmp_path, cl
         "--devices", 1, "--validation.scenes", 1, "--validation.every_steps", 1,
         "--auxiliary.map", 5,
     )  # fmt: skip
-    printed = [float(loss) for loss in re.findall(r"validation loss ([\d.]*\d)", err, re.I)]
+    printed = [float(loss) for loss in re.findall(r"Validation at step \d: loss ([\d.]+)", err)]
     curves = json.loads((evaluate("eval", run) / "training_curve.json").read_text())
     drawn = [loss for _, loss in curves["validation"]]
     assert len(drawn) == 3 and drawn == pytest.approx(printed, abs=1e-3)

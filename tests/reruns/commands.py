@@ -50,7 +50,7 @@ RECIPE = """
 base: tiny-gru
 protocol: protocol.yaml
 encoders: {rgb: {class_path: mine.Frames, width: 8, height: 8}, depth: null}
-policy: {class_path: mine.Memory, width: 16, frame_channels: [4]}
+policy: {class_path: mine.Memory, width: 16, frame_channels: [4], inputs: [rgb, gps, goal]}
 goal_vectors: vectors.npz
 batch_size: 2
 """
@@ -103,5 +103,9 @@ def contents(folder):
 
 
 def results(folder):
-    """Without what records the time."""
-    return {name: data for name, data in contents(folder).items() if name != "metrics.jsonl"}
+    """Without times, JSON's spacing and the layout of pickles."""
+    return {
+        name: read_gz(Path(folder, name)) if name.endswith(".gz") else data
+        for name, data in contents(folder).items()
+        if not name.endswith(("metrics.jsonl", ".ckpt"))
+    }

@@ -14,7 +14,7 @@ import pytest
 import torch
 
 import onav
-from tests.helpers import HERE
+from tests.helpers import HERE, habitat_python
 from tests.releases.surface import flags_of
 from tests.reruns.commands import (
     COMMANDS,
@@ -228,7 +228,7 @@ CHANGES = {
         **users_code("--policy"),
         "policy": ("--policy", "second", "policy"),
         "policy's weights": ("--policy", trained_further, "policy.step"),
-        "greedy": ("--no-sample", "", "sample"),
+        "greedy": ("--sample", "false", "sample"),
         "temperature": ("--temperature", "0.5", "temperature"),
         "seed": ("--seed", "1", "seed"),
         "mask": ("--mask_blocked", "", "mask_blocked"),
@@ -243,7 +243,7 @@ CHANGES = {
     },
 }
 COVERED_ELSEWHERE = {
-    *("--sim", "--habitat_python"),  # They need Habitat: tests/sim.
+    *("--sim", "--habitat_python"),  # They need Habitat: the last test here.
     "--devices",  # It changes only the rounding: tests/training/test_ranks.py.
     "--wandb",  # It changes nothing in the folder: tests/training/test_wandb.py.
 }
@@ -256,8 +256,7 @@ def test_the_changes_reach_every_input_of_every_command():
     for name in names:
         own = [changes for command, changes in CHANGES.items() if command.split()[0] == name]
         changed = {flag for changes in own for flag, _, _ in changes.values()}
-        flags = {re.sub("^--no.", "--", flag) for flag in flags_of(name)["flags"]}
-        changed = {re.sub("^--no.", "--", flag) for flag in changed}
+        flags = set(flags_of(name)["flags"])
         assert flags - changed - COVERED_ELSEWHERE <= {"--out", "--help", "kind"}, name
 
 
@@ -294,3 +293,11 @@ def test_a_changed_input_is_named_or_gives_a_fresh_result(command, change, workp
         refusal = err.partition("error: ")[2].replace(out, "OUT")
         assert status == 1 and "--out" in refusal and re.search(named, refusal), err
         assert contents(out) == before
+
+
+@pytest.mark.habitat
+def test_another_simulator_is_named(workplace, cli):
+    habitat = ["--sim", "habitat", "--habitat_python", habitat_python()]
+    for command in ("record", "pack", "eval"):
+        status, _, err = cli(*arguments(command, f"done/{command}"), *habitat)
+        assert status == 1 and "simulator.name: 'builtin' there, 'habitat' now" in err
