@@ -26,7 +26,7 @@ from onav.sim.interface import (
     SimulatorCrash,
 )
 from onav.support.errors import OnavError
-from onav.support.waiting import START_ALLOWANCE, waiting_for
+from onav.support.waiting import waiting_for
 from onav.task.actions import Action
 from onav.task.episode import InsertedObject
 from onav.task.pose import Pose, Vector
@@ -70,7 +70,7 @@ def find_interpreter(named: str | None) -> str:
 class _Process:
     def __init__(self, interpreter: str, timeout: float) -> None:
         ours, theirs = socket.socketpair()
-        ours.settimeout(timeout + START_ALLOWANCE if math.isfinite(timeout) else None)
+        ours.settimeout(timeout if math.isfinite(timeout) else None)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._process = subprocess.Popen(
             [interpreter, Path(wire.__file__).with_name("main.py"), str(theirs.fileno())],
