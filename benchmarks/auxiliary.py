@@ -11,8 +11,8 @@ import torch
 from matplotlib.figure import Figure
 from scipy.special import xlogy
 
-from onav.policies.auxiliary import MapTask
-from onav.recipe import load_recipe
+from onav.policies.losses.loss import MapTask
+from onav.spec.recipe import load_recipe
 from onav.training import checkpoints
 from onav.training.request import Request
 from onav.training.setup import Setup

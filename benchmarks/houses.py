@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import onav
-from onav.task.split import read_split
+from onav.tasks.split import read_split
 
 SPLITS = {
     "small": {"min_rooms": 4, "max_rooms": 6, "train": 360, "val": 30, "test": 50},

@@ -15,9 +15,8 @@ import torch
 
 from benchmarks import measure, peer
 from benchmarks.synthetic import GOALS, log_normal_lengths, random_samples, write_dataset
-from onav.batching.corpus import Corpus
-from onav.batching.examples import Examples
-from onav.batching.loader import Loader
+from onav.data.corpus import Corpus
+from onav.data.loader import Examples, Loader
 
 LENGTHS = log_normal_lengths(256, 500)
 

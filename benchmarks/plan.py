@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmarks.measure import hardware
 from benchmarks.synthetic import log_normal_lengths
-from onav.batching.plan import Plan, micro_batches, rank_share
+from onav.data.plan import Plan, micro_batches, rank_share
 
 RANKS = 256
 

@@ -13,12 +13,12 @@ import numpy as np
 
 import onav
 from benchmarks import measure
-from onav.agents.environment import Environment
-from onav.jobs.runtime import gpu_of, open_simulator
-from onav.task.episode_file import EpisodeFile
-from onav.task.protocol import load_protocol
-from onav.task.scenes import find_scenes
-from onav.task.split import read_split
+from onav.sim.environment import Environment
+from onav.sim.jobs.runtime import gpu_of, open_simulator
+from onav.sim.scene_files import find_scenes
+from onav.spec.protocol import load_protocol
+from onav.tasks.episode_file import EpisodeFile
+from onav.tasks.split import read_split
 
 _SENSORS, _STEPS = ("rgb", "depth"), 1000
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from onav.shards.inputs import Inputs, Stream
-from onav.shards.manifest import complete_dataset
-from onav.shards.sample import Sample, step_arrays
-from onav.shards.targets import target_streams
-from onav.shards.writer import DEMONSTRATIONS_PER_SHARD, write_shard
-from onav.task.protocol import load_protocol
+from onav.data.inputs import Inputs
+from onav.data.manifest import complete_dataset
+from onav.data.shard_writer import DEMONSTRATIONS_PER_SHARD, Sample, step_arrays, write_shard
+from onav.data.targets import target_streams
+from onav.spec.protocol import load_protocol
+from onav.spec.streams import Stream
 
 GOALS = ("bed", "chair", "sofa")
 

@@ -17,8 +17,8 @@ import torch
 
 from benchmarks import measure, peer
 from benchmarks.synthetic import log_normal_lengths, random_samples, write_dataset
-from onav.policies.folder import load_policy
-from onav.recipe import load_recipe
+from onav.inference.folder import load_policy
+from onav.spec.recipe import load_recipe
 
 _WIDTH, _BATCH = 2048, 32
 _BUDGETS = {"rim": (None, 768), "transformer": (None,), "gru": (None,)}

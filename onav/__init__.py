@@ -8,18 +8,18 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from onav.agents.recording import record
-    from onav.evaluation.deployment import Agent, load_agent
+    from onav.data.dataset import verify
+    from onav.data.overview import inspect
     from onav.evaluation.evaluate import evaluate
-    from onav.houses.generate import make_houses
-    from onav.jobs.runtime import Runtime
-    from onav.packing.pack import pack
-    from onav.recordings.writer import DemonstrationWriter
-    from onav.reporting.report import report
-    from onav.rim_import.checkpoint import import_rim_checkpoint
-    from onav.rim_import.features import import_rim_features
-    from onav.shards.overview import inspect
-    from onav.shards.verification import verify
+    from onav.evaluation.report.report import report
+    from onav.inference.agent import Agent, load_agent
+    from onav.ingest.pack import pack
+    from onav.ingest.record import record
+    from onav.ingest.rim.checkpoint import import_rim_checkpoint
+    from onav.ingest.rim.features import import_rim_features
+    from onav.ingest.writer import DemonstrationWriter
+    from onav.scenes.generate import make_houses
+    from onav.sim.jobs.runtime import Runtime
     from onav.support.errors import OnavError
     from onav.training.train import train
     from onav.training.validation import validate
@@ -44,22 +44,22 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Agent": "evaluation.deployment",
-    "DemonstrationWriter": "recordings.writer",
+    "Agent": "inference.agent",
+    "DemonstrationWriter": "ingest.writer",
     "OnavError": "support.errors",
-    "Runtime": "jobs.runtime",
+    "Runtime": "sim.jobs.runtime",
     "evaluate": "evaluation.evaluate",
-    "import_rim_checkpoint": "rim_import.checkpoint",
-    "import_rim_features": "rim_import.features",
-    "inspect": "shards.overview",
-    "load_agent": "evaluation.deployment",
-    "make_houses": "houses.generate",
-    "pack": "packing.pack",
-    "record": "agents.recording",
-    "report": "reporting.report",
+    "import_rim_checkpoint": "ingest.rim.checkpoint",
+    "import_rim_features": "ingest.rim.features",
+    "inspect": "data.overview",
+    "load_agent": "inference.agent",
+    "make_houses": "scenes.generate",
+    "pack": "ingest.pack",
+    "record": "ingest.record",
+    "report": "evaluation.report.report",
     "train": "training.train",
     "validate": "training.validation",
-    "verify": "shards.verification",
+    "verify": "data.dataset",
 }
 
 

@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-from onav.agents.recording import record
 from onav.evaluation.evaluate import evaluate
-from onav.houses.generate import make_houses
-from onav.jobs.runtime import Runtime
-from onav.packing.pack import pack
-from onav.reporting.report import AS_WRITTEN, report
+from onav.evaluation.report.report import AS_WRITTEN, report
+from onav.ingest.pack import pack
+from onav.ingest.record import record
+from onav.scenes.generate import make_houses
 from onav.sim.habitat import find_interpreter
+from onav.sim.jobs.runtime import Runtime
 from onav.support.errors import log
 from onav.support.hardware import usable_cores, visible_gpus
 from onav.support.outputs import Output, require_own_file
@@ -52,14 +52,12 @@ def demo(out: Path, runtime: Runtime, quick: bool = False) -> tuple[str, Path]:
     briefly = {"schedule": {"steps": 5, "warmup_steps": 1}} if quick else None
     policy = train(RECIPE, out / "shards", out / "run", overrides=briefly, devices=ranks)
     log.info("5/5 Evaluating in houses that the policy has not seen")
-    contenders: dict[str, str | Path] = {
+    agents: dict[str, str | Path] = {
         "random": "random",
         "demonstrator": "frontier",
         "eval": policy,
     }
-    for name, contender in contenders.items():
-        options = ACTING if contender is policy else {}
-        evaluate(
-            contender, unseen / "test", unseen / "scenes", out / name, **options, runtime=runtime
-        )
-    return report([out / name for name in contenders], page), page
+    for name, agent in agents.items():
+        options = ACTING if agent is policy else {}
+        evaluate(agent, unseen / "test", unseen / "scenes", out / name, **options, runtime=runtime)
+    return report([out / name for name in agents], page), page

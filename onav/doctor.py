@@ -19,20 +19,20 @@ import torch.distributed as dist
 
 from onav.encoders.devices import usable_gpus
 from onav.encoders.perception import Perception
-from onav.houses.generate import make_houses
-from onav.jobs.runtime import Runtime, gpu_of, open_simulator
-from onav.recipe import load_recipe
+from onav.scenes.generate import make_houses
 from onav.sim.habitat import find_interpreter
+from onav.sim.jobs.runtime import Runtime, gpu_of, open_simulator
+from onav.sim.scene_files import find_scenes
+from onav.spec.protocol import SMALL_CAMERA_PROTOCOL, load_protocol
+from onav.spec.recipe import load_recipe
 from onav.support.children import Child, portable
 from onav.support.errors import OnavError, log_to_stderr
 from onav.support.hardware import usable_cores
-from onav.task.episode_file import EpisodeFile
-from onav.task.protocol import SMALL_CAMERA_PROTOCOL, load_protocol
-from onav.task.scenes import find_scenes
-from onav.task.split import read_split
-from onav.training.launcher import launch
-from onav.training.optimization import has_bf16
-from onav.training.placement import Placement, given_placement
+from onav.tasks.episode_file import EpisodeFile
+from onav.tasks.split import read_split
+from onav.training.launch.launcher import launch
+from onav.training.launch.placement import Placement, given_placement
+from onav.training.optimizer import has_bf16
 
 _PATIENCE = timedelta(seconds=300)
 

@@ -6,8 +6,8 @@ import pytest
 
 from onav.cli.main import main
 from onav.cli.parser import Parser
-from onav.recipe import Recipe, load_recipe
-from onav.task.protocol import load_protocol
+from onav.spec.protocol import load_protocol
+from onav.spec.recipe import Recipe, load_recipe
 from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

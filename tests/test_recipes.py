@@ -6,10 +6,10 @@ import pytest
 from onav import OnavError
 from onav.encoders import Encoder
 from onav.policies import Policy, PolicySpec
-from onav.recipe import load_recipe
-from onav.shards.inputs import Stream
+from onav.spec.protocol import load_protocol
+from onav.spec.recipe import load_recipe
+from onav.spec.streams import Stream
 from onav.support.components import build, with_defaults
-from onav.task.protocol import load_protocol
 from tests.helpers import ROOT
 
 SHIPPED = sorted(path.stem for path in ROOT.glob("configs/recipes/*.yaml"))

@@ -80,8 +80,8 @@ def inspect_command(parser: Parser) -> None:
     parser.option("out", "FILE", "where to draw it (default: demonstration.png)")
     options = parser.parse()
     if "draw" in options:
-        from onav.shards.dataset import Dataset
-        from onav.shards.drawing import draw_demonstration
+        from onav.data.dataset import Dataset
+        from onav.data.drawing import draw_demonstration
 
         out = local_path(options.get("out", "demonstration.png"))
         draw_demonstration(Dataset(options["path"]), options["draw"], out)

@@ -97,7 +97,7 @@ class Parser(argparse.ArgumentParser):
             if not name.startswith("--") or name in known:
                 rest.append(argument)
                 continue
-            from onav.recipe import Recipe
+            from onav.spec.recipe import Recipe
             from onav.support.settings import parse_yaml
 
             fields = [f"--{field}" for field in Recipe.__struct_fields__ if takes_settings]
@@ -112,7 +112,7 @@ class Parser(argparse.ArgumentParser):
             settings[name[2:]] = parse_yaml(value if equals else waiting.pop(0), name)
         options = vars(self.parse_args(rest))
         if "--part" in known:
-            from onav.jobs.runtime import Runtime
+            from onav.sim.jobs.runtime import Runtime
 
             given = {name: options.pop(name) for name in _RUNTIME_OPTIONS if name in options}
             options["runtime"] = Runtime(**given)

@@ -12,7 +12,7 @@ def demo_command(parser: Parser) -> None:
     parser.switch("quick", "a few houses and steps, to check the machinery; it will not navigate")
     options = parser.parse()
     from onav.demo import demo
-    from onav.jobs.runtime import Runtime
+    from onav.sim.jobs.runtime import Runtime
 
     out = local_path(options.pop("out", "runs/demo"))
     quick = options.pop("quick", False)

@@ -1,8 +1,7 @@
 """Frames to what is stored and fed to policies. Recipes name these classes."""
 
 from onav.encoders.ddppo import DDPPODepth
-from onav.encoders.interface import Encoder
-from onav.encoders.small_frames import SmallFrames
+from onav.encoders.encoder import Encoder, SmallFrames
 from onav.encoders.timm_model import Timm
 
 __all__ = ["DDPPODepth", "Encoder", "SmallFrames", "Timm"]

@@ -9,11 +9,11 @@ from pathlib import Path
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from onav.encoders.encoder import Encoder
 from onav.encoders.foreign_weights import load_weights, read_foreign_weights, with_prefix
-from onav.encoders.interface import Encoder
+from onav.spec.protocol import Camera
+from onav.spec.sensors import Sensor
 from onav.support.errors import OnavError
-from onav.task.protocol import Camera
-from onav.task.sensors import Sensor
 
 _POOLED_SIZE = (120, 128)
 

@@ -9,13 +9,14 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from onav.encoders.interface import Encoder
-from onav.shards.inputs import EncoderCard, Inputs, Stream, has_weights, weights_path
+from onav.data.inputs import EncoderCard, Inputs, has_weights, weights_path
+from onav.encoders.encoder import Encoder
+from onav.spec.protocol import Camera, Protocol
+from onav.spec.sensors import Frames, Sensor
+from onav.spec.streams import Stream
 from onav.support.components import Component, build, with_defaults
 from onav.support.errors import OnavError
 from onav.support.files import refuse_lfs_pointer, write_bytes
-from onav.task.protocol import Camera, Protocol
-from onav.task.sensors import Frames, Sensor
 
 _CPU = torch.device("cpu")
 

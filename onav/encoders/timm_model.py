@@ -9,11 +9,11 @@ from einops import rearrange
 from PIL import Image
 from torch import Tensor, nn
 
-from onav.encoders.interface import Encoder
+from onav.encoders.encoder import Encoder
+from onav.spec.protocol import Camera
+from onav.spec.sensors import Sensor
 from onav.support.errors import OnavError
 from onav.support.files import refuse_lfs_pointer
-from onav.task.protocol import Camera
-from onav.task.sensors import Sensor
 
 
 class Timm(Encoder):

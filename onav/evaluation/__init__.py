@@ -1,1 +1,1 @@
-"""Acting with a trained policy, and scoring any agent."""
+"""Scoring any agent in a simulator, and comparing the scores."""

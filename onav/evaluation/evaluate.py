@@ -6,16 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from onav.agents.scripted import SCRIPTS
 from onav.evaluation import results as stored
-from onav.evaluation.contenders import Contender, Scripted
+from onav.evaluation.agents import CustomAgent, EvaluatedAgent, ScriptedAgent, looks_like_class_path
 from onav.evaluation.curves import training_curves
-from onav.evaluation.outside import Outside, looks_like_class_path
-from onav.evaluation.playing import Played, Playing
+from onav.evaluation.job import EvaluationJob, UnitResults
 from onav.evaluation.summary import summarise
-from onav.jobs.job import identify_simulator, run_job
-from onav.jobs.runtime import Runtime
-from onav.jobs.units import (
+from onav.sim.experts.baselines import SCRIPTS
+from onav.sim.jobs.job import identify_simulator, run_job
+from onav.sim.jobs.runtime import Runtime
+from onav.sim.jobs.units import (
     cut_into_units,
     require_objects,
     scene_label,
@@ -23,19 +22,18 @@ from onav.jobs.units import (
     sources_of,
 )
 from onav.sim.navmesh_check import warn_off_navmesh
+from onav.spec.episode import Source, file_stem
+from onav.spec.protocol import protocol_file
 from onav.support.errors import OnavError, log
 from onav.support.files import local_path, write_bytes, write_json, write_json_lines
 from onav.support.fingerprints import fingerprint
 from onav.support.json_files import read_json
 from onav.support.outputs import Output
 from onav.support.tracking import Tracker
-from onav.task.episode import file_stem
-from onav.task.episode_file import Source
-from onav.task.protocol import protocol_file
-from onav.task.split import Split, read_split
+from onav.tasks.split import Split, read_split
 
 if TYPE_CHECKING:
-    from onav.evaluation.learned import Learned
+    from onav.evaluation.trained_agent import TrainedAgent
 
 _EPISODES_PER_UNIT = 32
 
@@ -98,25 +96,25 @@ def evaluate(
         "odometry_tolerance": odometry_tolerance,
     }
     asked = {option: value for option, value in asked.items() if value is not None}
-    contender: Contender
-    learned = None
+    agent: EvaluatedAgent
+    trained = None
     if name in SCRIPTS:
-        contender = Scripted(name, protocol)
+        agent = ScriptedAgent(name, protocol)
     elif not is_stored:
-        contender = Outside(name, agent_options or {}, protocol, split.goal_table)
+        agent = CustomAgent(name, agent_options or {}, protocol, split.goal_table)
     else:
-        contender = learned = _learned(Path(policy), protocol, split, insist, lanes)
-        learned.heuristics = stored.Heuristics(**msgspec.structs.asdict(learned.heuristics) | asked)
-    if asked and not learned:
+        agent = trained = _trained_agent(Path(policy), protocol, split, insist, lanes)
+        trained.heuristics = stored.Heuristics(**msgspec.structs.asdict(trained.heuristics) | asked)
+    if asked and not trained:
         raise OnavError(f"--{next(iter(asked))} applies only to a policy trained with onav.")
-    if agent_options and not isinstance(contender, Outside):
+    if agent_options and not isinstance(agent, CustomAgent):
         raise OnavError("--agent_options applies only to an agent given by its class path.")
-    address = learned.card.training.wandb if learned else None
+    address = trained.card.training.wandb if trained else None
     if wandb and not address:
         raise OnavError(
             f"{policy} was not trained with wandb, so there is no run to add scores to."
         )
-    trained_in = set(learned.card.training.scenes if learned else ())
+    trained_in = set(trained.card.training.scenes if trained else ())
     familiar = sorted(
         trained_in & {name for u in units for name in (u.scene_name, file_stem(u.scene_id))}
     )
@@ -129,26 +127,26 @@ def evaluate(
         (episode.file, episode.position): f"videos/{number:05d}.mp4"
         for number, episode in enumerate(split.episodes[:videos])
     }
-    task = Playing(contender, seed, source, folder, filmed)
+    task = EvaluationJob(agent, seed, source, folder, filmed)
     conditions: dict[str, Any] = {
-        "policy": contender.record,
-        "heuristics": learned.heuristics if learned else None,
+        "policy": agent.record,
+        "heuristics": trained.heuristics if trained else None,
         "seed": seed,
-        "protocol": contender.protocol,
+        "protocol": agent.protocol,
         "simulator": identify_simulator(runtime, task),
     }
     played_on = {"episodes": split.fingerprint, "scenes": scenes_fingerprint(units)}
-    shape = {"units": len(units), "lanes": lanes if learned else 1, "videos": len(filmed)}
+    shape = {"units": len(units), "lanes": lanes if trained else 1, "videos": len(filmed)}
     sources = sources_of(split, units)
     scene_labels = sorted(set(map(scene_label, units)))
     further = {
         "scenes": fingerprint([sources[label] for label in scene_labels]),
         "goals": fingerprint(split.details),
-        **contender.sources,
-        **(learned.training if learned else {}),
+        **agent.sources,
+        **(trained.training if trained else {}),
     }
 
-    def complete(done: Iterable[Played]) -> None:
+    def complete(done: Iterable[UnitResults]) -> None:
         results, pictures = [], stored.Pictures([], {})
         for played in done:
             results += played.results
@@ -156,10 +154,10 @@ def evaluate(
             pictures.plans |= played.pictures.plans
         write_json_lines(folder / stored.EPISODES_FILE, results)
         write_bytes(folder / stored.PICTURES_FILE, msgspec.json.encode(pictures))
-        curves = training_curves(learned.folder, learned.record.step) if learned else {}
+        curves = training_curves(trained.folder, trained.record.step) if trained else {}
         write_bytes(folder / stored.CURVE_FILE, msgspec.json.encode(curves))
         fingerprints = {
-            "policy": contender.record.fingerprint,
+            "policy": agent.record.fingerprint,
             **played_on,
             **{part: fingerprint(conditions[part]) for part in ("protocol", "simulator")},
         }
@@ -173,9 +171,7 @@ def evaluate(
         write_json(folder / stored.SUMMARY_FILE, summary)
 
     settings = {**conditions, **played_on, **shape}
-    if not run_job(
-        output, task, units, runtime, settings, sources | dict(contender.sources), complete
-    ):
+    if not run_job(output, task, units, runtime, settings, sources | dict(agent.sources), complete):
         return None
     summary = read_json(folder / stored.SUMMARY_FILE, dict)
     for kind in ("unreachable", "crashed"):
@@ -188,19 +184,21 @@ def evaluate(
         tracker = Tracker(address, folder)
         scores = {metric: value["mean"] for metric, value in summary["all"]["metrics"].items()}
         shown = [folder / video for video in filmed.values() if (folder / video).exists()]
-        tracker.log({"step": contender.record.step, "eval": {folder.resolve().name: scores}}, shown)
+        tracker.log({"step": agent.record.step, "eval": {folder.resolve().name: scores}}, shown)
         tracker.finish()
     return summary
 
 
-def _learned(
+def _trained_agent(
     path: Path, protocol: str | Path | None, split: Split, insist: bool, lanes: int
-) -> "Learned":
+) -> "TrainedAgent":
     if not path.exists():
         raise OnavError(
             f"There is no policy at {path}. --policy takes a policy folder, a run, a checkpoint, "
             f"a class path, or one of: {', '.join(SCRIPTS)}."
         )
-    from onav.evaluation.learned import Learned  # Only this contender needs torch.
+    from onav.evaluation.trained_agent import TrainedAgent
 
-    return Learned(path, protocol, {episode.category for episode in split.episodes}, insist, lanes)
+    return TrainedAgent(
+        path, protocol, {episode.category for episode in split.episodes}, insist, lanes
+    )

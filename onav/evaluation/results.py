@@ -1,15 +1,13 @@
 """The stored form of an evaluation. See docs/formats.md."""
 
-import math
 from typing import Literal
 
 import msgspec
 
-from onav.sim.interface import SimulatorCard
+from onav.inference.heuristics import Heuristics
 from onav.sim.navmesh_check import OffNavmesh, Offsets
-from onav.support.errors import OnavError
-from onav.task.protocol import Protocol
-from onav.task.sensors import EXACT_ODOMETRY
+from onav.sim.simulator import SimulatorCard
+from onav.spec.protocol import Protocol
 
 FORMAT, VERSION = "onav-evaluation", 1
 SUMMARY_FILE = "summary.json"
@@ -27,25 +25,6 @@ Cause = Literal[
     "unreachable",
     "crashed",
 ]
-
-
-class Heuristics(msgspec.Struct, frozen=True):
-    """Everything between a policy's logits and its action."""
-
-    always_stored = ("sample", "mask_blocked", "odometry_tolerance", "temperature")
-
-    sample: bool = False
-    mask_blocked: bool = False
-    odometry_tolerance: float = EXACT_ODOMETRY
-    temperature: float = 1.0
-
-    def __post_init__(self) -> None:
-        if not 0 < self.temperature < math.inf:
-            raise OnavError("The temperature must be above 0. For greedy actions, do not sample.")
-        if self.temperature != 1 and not self.sample:
-            raise OnavError("A temperature applies to sampled actions only: add --sample.")
-        if not self.odometry_tolerance >= 0:
-            raise OnavError("The odometry tolerance cannot be negative.")
 
 
 class PolicyRecord(msgspec.Struct, frozen=True, kw_only=True):

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from onav.batching.batch import Steps
-from onav.policies.interface import Memory, Policy, Recall
-from onav.policies.shared_weights import SharedWeights
-from onav.policies.spec import PolicySpec
-from onav.policies.stepping import TimeMajor
-from onav.policies.tokens import StepEmbedding
+from onav.data.batch import Steps
+from onav.policies.inputs.module import PolicySpec
+from onav.policies.inputs.tokens import StepEmbedding
+from onav.policies.kernels.linear import SharedWeights
+from onav.policies.kernels.recurrence import TimeMajor
+from onav.policies.policy import Memory, Policy, Recall
 from onav.support.settings import PositiveInt
 
 

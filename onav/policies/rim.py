@@ -11,13 +11,13 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from onav.batching.batch import Steps
-from onav.policies.interface import Memory, Policy, Recall
-from onav.policies.layers import ApplyLinear, Block, attention, plain_linear
-from onav.policies.shared_weights import SharedWeights
-from onav.policies.spec import PolicySpec
-from onav.policies.stepping import TimeMajor
-from onav.policies.tokens import as_direction
+from onav.data.batch import Steps
+from onav.policies.block import ApplyLinear, Block, attention, plain_linear
+from onav.policies.inputs.module import PolicySpec
+from onav.policies.inputs.tokens import as_direction
+from onav.policies.kernels.linear import SharedWeights
+from onav.policies.kernels.recurrence import TimeMajor
+from onav.policies.policy import Memory, Policy, Recall
 from onav.support.errors import OnavError
 from onav.support.settings import PositiveInt
 

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from onav.batching.batch import Steps
-from onav.policies.interface import Memory, Policy, Recall
-from onav.policies.layers import Block, attention, merge_heads, split_heads
-from onav.policies.spec import PolicySpec
+from onav.data.batch import Steps
+from onav.policies.block import Block, attention, merge_heads, split_heads
+from onav.policies.inputs.module import PolicySpec
+from onav.policies.policy import Memory, Policy, Recall
 from onav.support.settings import PositiveInt
 
 

@@ -1,1 +1,1 @@
-"""Simulators: one interface, with Habitat and the built-in renderer behind it."""
+"""The simulators, the rollout loop, the scripted experts, and jobs over episodes."""

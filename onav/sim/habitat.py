@@ -17,7 +17,9 @@ import msgspec
 import numpy as np
 
 from onav.sim.habitat_worker import wire
-from onav.sim.interface import (
+from onav.sim.scene_configs import INSTANCE
+from onav.sim.scene_files import IF_Y_UP, SceneFiles
+from onav.sim.simulator import (
     PLAN_CELL,
     FloorPlan,
     Furniture,
@@ -25,15 +27,13 @@ from onav.sim.interface import (
     SimulatorCard,
     SimulatorCrash,
 )
+from onav.spec.actions import Action
+from onav.spec.episode import InsertedObject
+from onav.spec.pose import Pose, Vector
+from onav.spec.protocol import Protocol
+from onav.spec.sensors import Frames, Sensor
 from onav.support.errors import OnavError
-from onav.support.waiting import waiting_for
-from onav.task.actions import Action
-from onav.task.episode import InsertedObject
-from onav.task.pose import Pose, Vector
-from onav.task.protocol import Protocol
-from onav.task.scene_configs import INSTANCE
-from onav.task.scenes import IF_Y_UP, SceneFiles
-from onav.task.sensors import Frames, Sensor
+from onav.support.progress import waiting_for
 
 _TESTED_VERSIONS = ("0.3.3", "0.3.4")
 _SCENES_PER_PROCESS = 25  # Habitat's memory grows with every scene that it loads.

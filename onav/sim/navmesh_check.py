@@ -7,10 +7,10 @@ from collections.abc import Iterable
 import msgspec
 import numpy as np
 
-from onav.sim.interface import Simulator
+from onav.sim.scene_files import IF_Y_UP
+from onav.sim.simulator import Simulator
+from onav.spec.episode import Episode
 from onav.support.errors import log
-from onav.task.episode import Episode
-from onav.task.scenes import IF_Y_UP
 
 _TOLERANCE = 0.095
 """Metres. A view point that is 0.1 m off, as one voxel of a navmesh can be, is out of reach."""

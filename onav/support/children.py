@@ -17,7 +17,7 @@ from functools import partial
 from multiprocessing.connection import Connection, Pipe, wait
 
 from onav.support.errors import OnavError, log, log_to_stderr
-from onav.support.waiting import START_ALLOWANCE
+from onav.support.progress import START_ALLOWANCE
 
 _PR_SET_PDEATHSIG = 1
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "LP_NUM_THREADS"), "1")

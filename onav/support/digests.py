@@ -13,8 +13,8 @@ from pathlib import Path
 import msgspec
 
 from onav.support.fingerprints import file_sha256
-from onav.support.prefetch import prefetched
-from onav.support.waiting import waiting_for
+from onav.support.parallel import prefetched
+from onav.support.progress import waiting_for
 
 _SMALLEST_REMEMBERED = 1 << 16
 _SETTLED_NANOSECONDS = 2 * 10**9

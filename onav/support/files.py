@@ -13,7 +13,7 @@ from typing import IO, Any
 import msgspec
 
 from onav.support.errors import OnavError
-from onav.support.waiting import waiting_for
+from onav.support.progress import waiting_for
 
 _UNFINISHED = ".unfinished"
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"

@@ -14,7 +14,7 @@ from onav.support.errors import OnavError, log
 from onav.support.files import locked, write_bytes
 from onav.support.fingerprints import fingerprint
 from onav.support.outputs import WORK_FOLDER, Output
-from onav.support.waiting import waiting_for
+from onav.support.progress import waiting_for
 
 T = TypeVar("T")
 _WHOLE = "whole"

@@ -6,12 +6,12 @@ from typing import Any
 import torch.distributed as dist
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from onav.batching.loader import Loader
+from onav.data.loader import Loader
 from onav.support.errors import OnavError
+from onav.training.launch.watchdog import Activity, mark
 from onav.training.records import Records
 from onav.training.setup import Setup
 from onav.training.validation import score
-from onav.training.watchdog import Activity, mark
 
 
 class Bookkeeping(Callback):

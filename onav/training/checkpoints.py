@@ -9,16 +9,16 @@ import msgspec
 import torch
 from torch import Tensor
 
-from onav.policies.card import PolicyCard
-from onav.policies.checkpoint_file import (
+from onav.inference.card import PolicyCard
+from onav.inference.checkpoint_file import (
     CHECKPOINT_FORMAT,
     CHECKPOINT_VERSION,
     DamagedCheckpoint,
     checkpoints_of,
     read_checkpoint,
 )
-from onav.policies.interface import Policy
-from onav.recipe import learned_by_default
+from onav.policies.policy import Policy
+from onav.spec.recipe import learned_by_default
 from onav.support.components import with_defaults
 from onav.support.errors import OnavError, log
 from onav.support.files import write_bytes

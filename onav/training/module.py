@@ -11,16 +11,16 @@ from lightning.pytorch import LightningModule
 from lightning.pytorch.strategies import DDPStrategy
 from torch import Tensor
 
-from onav.batching.loader import Share
+from onav.data.loader import RankBatch
 from onav.support import signals
 from onav.support.errors import OnavError
 from onav.support.fingerprints import stable_seed
-from onav.training.optimization import learning_rate, make_optimizer
+from onav.training.launch.watchdog import Activity, mark
+from onav.training.optimizer import learning_rate, make_optimizer
 from onav.training.setup import Setup
-from onav.training.watchdog import Activity, mark
 
 
-class Imitation(LightningModule):
+class ImitationModule(LightningModule):
     def __init__(
         self, setup: Setup, precision: str, optimizer_state: dict[int, Any] | None
     ) -> None:
@@ -45,7 +45,7 @@ class Imitation(LightningModule):
         """Micro-batches move one at a time, in `training_step`."""
         return batch
 
-    def training_step(self, share: Share) -> dict[str, Any]:
+    def training_step(self, share: RankBatch) -> dict[str, Any]:
         recipe, objective = self._recipe, self.objective
         torch.manual_seed(stable_seed(recipe.seed, share.step, self.global_rank))
         sums = self._backpropagate(share)
@@ -84,7 +84,7 @@ class Imitation(LightningModule):
             },
         }
 
-    def _backpropagate(self, share: Share) -> Tensor:
+    def _backpropagate(self, share: RankBatch) -> Tensor:
         """Leaves the global batch's gradient on every rank. Returns [right guesses, *losses]."""
         objective, strategy = self.objective, self.trainer.strategy
         sums = torch.zeros(1 + len(objective.loss_weights), device=self.device)
@@ -110,7 +110,7 @@ class Imitation(LightningModule):
         return sums
 
     @torch.no_grad()
-    def _blame(self, share: Share) -> OnavError:
+    def _blame(self, share: RankBatch) -> OnavError:
         """Every rank comes here together, and runs its demonstrations again one by one."""
         everyone: list[str] = []
         culprits: list[str] = []

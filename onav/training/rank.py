@@ -13,20 +13,19 @@ from lightning.fabric.utilities.distributed import _destroy_dist_connection
 
 from onav.encoders.devices import tf32
 from onav.support import signals
-from onav.support.allocator import keeping_freed_memory
 from onav.support.errors import OnavError, is_out_of_memory, log
 from onav.support.files import locked
-from onav.support.hardware import usable_cores
+from onav.support.hardware import keeping_freed_memory, usable_cores
 from onav.training import checkpoints
 from onav.training.bookkeeping import Bookkeeping
-from onav.training.lightning_trainer import device_for, make_trainer
-from onav.training.module import Imitation
-from onav.training.optimization import resolve_precision
-from onav.training.placement import Placement
+from onav.training.launch.placement import Placement
+from onav.training.launch.trainer import device_for, make_trainer
+from onav.training.launch.watchdog import Activity, mark, watching
+from onav.training.module import ImitationModule
+from onav.training.optimizer import resolve_precision
 from onav.training.records import Records
 from onav.training.request import Request
 from onav.training.setup import Setup
-from onav.training.watchdog import Activity, mark, watching
 
 
 def run_rank(request: Request, placement: Placement) -> None:
@@ -64,7 +63,7 @@ def _run_rank(request: Request, placement: Placement) -> None:
             setup.objective.policy.compile_for_training()
         loader = setup.loader(first_step, placement.rank, placement.ranks, device.type == "cuda")
         bookkeeping = Bookkeeping(setup, loader, records, first_step)
-        module = Imitation(setup, precision, start.optimizer if start else None)
+        module = ImitationModule(setup, precision, start.optimizer if start else None)
         del start
         with (
             _explaining_out_of_memory(recipe.step_budget),

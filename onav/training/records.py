@@ -8,9 +8,9 @@ from typing import Any
 import msgspec
 import yaml
 
-from onav.policies.card import PolicyCard
-from onav.policies.folder import SavedPolicy
-from onav.shards.inputs import copy_encoder_weights
+from onav.data.inputs import copy_encoder_weights
+from onav.inference.card import PolicyCard
+from onav.inference.folder import SavedPolicy
 from onav.support.errors import log
 from onav.support.files import write_bytes
 from onav.support.outputs import Output

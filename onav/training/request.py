@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from onav.recipe import Recipe
+from onav.spec.recipe import Recipe
 
 DEFAULT_TIMEOUT = 1800.0
 

@@ -9,24 +9,23 @@ from typing import Any
 import msgspec
 import torch
 
-from onav.batching.corpus import Corpus, Stored, hold_out
-from onav.batching.examples import Examples
-from onav.batching.loader import Loader
-from onav.policies.auxiliary import CategoriesTask, MapTask, SegmentationTask, Task, ViewTask
-from onav.policies.card import PolicyCard, Training
-from onav.policies.folder import load_policy
-from onav.policies.goals import GOAL_VECTORS, read_goal_vectors
-from onav.policies.interface import WITHOUT_POSE, Policy
-from onav.policies.objective import Objective
-from onav.recipe import Augmentation, what_is_learned
-from onav.shards.inputs import require_same_inputs
-from onav.shards.overview import inflection_weight
-from onav.shards.targets import array_of
+from onav.data.corpus import Corpus, Stored, hold_out
+from onav.data.inputs import require_same_inputs
+from onav.data.loader import Examples, Loader
+from onav.data.overview import inflection_weight
+from onav.data.targets import array_of
+from onav.encoders.foreign_weights import load_weights
+from onav.inference.card import PolicyCard, Training
+from onav.inference.folder import SavedPolicy, load_policy
+from onav.policies.inputs.goals import GOAL_VECTORS, read_goal_vectors, with_goals
+from onav.policies.losses.loss import CategoriesTask, MapTask, SegmentationTask, Task, ViewTask
+from onav.policies.policy import WITHOUT_POSE, Policy
+from onav.spec.episode import warn_of_lookalike_goals
+from onav.spec.recipe import Augmentation, what_is_learned
 from onav.support.components import code_of, with_defaults
-from onav.support.errors import OnavError
-from onav.support.fingerprints import fingerprint
-from onav.task.goal_names import warn_of_lookalike_goals
-from onav.training.fine_tuning import start_from
+from onav.support.errors import OnavError, log
+from onav.support.fingerprints import fingerprint, list_differences
+from onav.training.objective import Objective
 from onav.training.request import Request
 
 
@@ -178,3 +177,24 @@ def window_for(
             f"at once, but step_budget is {budget}. Raise step_budget or lower window."
         )
     return window
+
+
+def _structure(card: PolicyCard) -> dict[str, Any]:
+    options = with_defaults(card.policy, Policy)
+    return {"policy": options | {"dropout": None, "inputs": sorted(options.get("inputs", ()))}}
+
+
+def start_from(initial: SavedPolicy, policy: Policy, card: PolicyCard) -> None:
+    """Load `initial` into `policy`, which `card` describes."""
+    changes = list_differences(_structure(initial.card), _structure(card), "there", "now")
+    complaint = f"The recipe's policy is not built like the one in {initial.folder}"
+    refusal = OnavError(f"{complaint}. Set these as they are there:{changes}")
+    # The weights fit any number of heads, and mean something else with each.
+    if initial.card.policy.get("heads") != card.policy.get("heads"):
+        raise refusal
+    try:
+        load_weights(policy, with_goals(initial.weights, initial.card.goals, card.goals), complaint)
+    except OnavError as misfit:
+        raise (refusal if changes else misfit) from None
+    if changes:
+        log.warning(f"The weights of {initial.folder} were trained with other options:{changes}")

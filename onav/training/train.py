@@ -6,14 +6,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from onav.recipe import FIXED_BY_PACKING, load_recipe
+from onav.spec.recipe import FIXED_BY_PACKING, load_recipe
 from onav.support.errors import OnavError
 from onav.support.files import as_paths, local_path
 from onav.support.hardware import visible_gpus
 from onav.support.outputs import Output
 from onav.support.signals import noting_signals
-from onav.training.launcher import launch
-from onav.training.placement import Placement, given_placement
+from onav.training.launch.launcher import launch
+from onav.training.launch.placement import Placement, given_placement
 from onav.training.request import DEFAULT_TIMEOUT, Request
 
 _WHY_NOT_DATA_PARALLEL = (
@@ -78,6 +78,6 @@ def train(
 def _run_rank(request: Request, placement: Placement) -> None:
     # Hides DDP's advice, from C++, to turn off an option that onav needs.
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
-    from onav.training.rank import run_rank  # A launcher need not wait for torch and Lightning.
+    from onav.training.rank import run_rank
 
     run_rank(request, placement)

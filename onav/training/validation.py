@@ -7,18 +7,17 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from onav.batching.corpus import Corpus
-from onav.batching.examples import Examples
-from onav.batching.loader import Loader
+from onav.data.corpus import Corpus
+from onav.data.inputs import require_same_inputs
+from onav.data.loader import Examples, Loader
 from onav.encoders.devices import device_of, tf32
-from onav.policies.folder import load_policy
-from onav.policies.objective import Objective
-from onav.shards.inputs import require_same_inputs
+from onav.inference.folder import load_policy
+from onav.spec.actions import Action
 from onav.support.errors import OnavError
 from onav.support.files import as_paths
-from onav.task.actions import Action
+from onav.training.launch.watchdog import Activity, mark
+from onav.training.objective import Objective
 from onav.training.setup import window_for
-from onav.training.watchdog import Activity, mark
 
 _BATCH, _BUDGET = 32, 4096
 

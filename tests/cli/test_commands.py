@@ -102,7 +102,7 @@ def test_the_doctor_gives_each_failure_its_cure(python_without_habitat, cli):
 
 def test_the_demo_chains_everything(cli, tmp_path, monkeypatch):
     monkeypatch.setattr("onav.demo.usable_cores", lambda: 1)
-    monkeypatch.setattr("onav.jobs.pool.worker_count", lambda runtime: 0)
+    monkeypatch.setattr("onav.sim.jobs.workers.worker_count", lambda runtime: 0)
     status, out, _ = cli("demo", "--quick", "--out", tmp_path)
     assert (
         status == 0

@@ -11,11 +11,11 @@ from PIL import Image
 from torchvision import transforms
 
 import onav
+from onav.data.dataset import Dataset
 from onav.encoders import DDPPODepth, SmallFrames, Timm
 from onav.encoders.foreign_weights import read_foreign_weights
 from onav.encoders.perception import Perception
-from onav.shards.dataset import Dataset
-from onav.task.protocol import load_protocol
+from onav.spec.protocol import load_protocol
 from tests.helpers import FLAT_DEMOS, HERE, SCENES, read_gz, write_gz
 
 CAMERA = load_protocol("mp3d-2021").camera
@@ -128,8 +128,8 @@ def test_acting_computes_the_packed_features_with_no_network_or_source_file(tmp_
 
     seen, actions = [], iter(packed["actions"].tolist())
     monkeypatch.setattr(
-        "onav.evaluation.driver.Driver._choose",
-        lambda *_: onav.agents.interface.Decision(next(actions)),
+        "onav.inference.runner.PolicyRunner._choose",
+        lambda *_: onav.spec.actions.Decision(next(actions)),
     )
     recall = onav.policies.GRU.recall
     monkeypatch.setattr(

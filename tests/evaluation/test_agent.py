@@ -8,10 +8,10 @@ import torch
 import onav
 from onav.encoders import SmallFrames
 from onav.encoders.perception import Perception
-from onav.evaluation.driver import Driver
-from onav.evaluation.results import Heuristics
-from onav.policies.folder import load_policy
-from onav.task.sensors import Observation
+from onav.inference.folder import load_policy
+from onav.inference.heuristics import Heuristics
+from onav.inference.runner import PolicyRunner
+from onav.spec.sensors import Observation
 from tests.helpers import FLAT_EPISODES, ROOT
 
 HM3D = {"chair": 0, "bed": 1, "plant": 2, "toilet": 3, "tv_monitor": 4, "sofa": 5}
@@ -70,7 +70,7 @@ def test_after_a_blocked_step_the_policy_waits_and_the_action_is_masked(run):
     policy.head[-1].bias.data += policy.head[-1].bias.new_tensor([0, 30, 20, 10, 0, 0])
 
     def play(odometry, **options):
-        driver = Driver(
+        driver = PolicyRunner(
             policy, Perception.stored(saved.card.inputs, saved.folder), Heuristics(**options), 1
         )
         driver.reset(0, "bed", 0)
@@ -87,7 +87,9 @@ def test_after_a_blocked_step_the_policy_waits_and_the_action_is_masked(run):
 
     # It remembers what it would if it had turned right at once.
     policy.head[-1].bias.data[3] += 90
-    driver = Driver(policy, Perception.stored(saved.card.inputs, saved.folder), Heuristics(), 1)
+    driver = PolicyRunner(
+        policy, Perception.stored(saved.card.inputs, saved.folder), Heuristics(), 1
+    )
     driver.reset(0, "bed", 0)
     frames = {"rgb": observations()["rgb"], "depth": observations()["depth"][..., 0]}
     for x, turn in (slipping[0], *slipping[3:]):
@@ -103,7 +105,7 @@ def test_a_temperature_sharpens_the_probabilities(run):
     def probabilities(temperature):
         heuristics = Heuristics(sample=True, temperature=temperature)
         perception = Perception.stored(saved.card.inputs, saved.folder)
-        driver = Driver(saved.build(), perception, heuristics, 1)
+        driver = PolicyRunner(saved.build(), perception, heuristics, 1)
         driver.reset(0, "bed", 0)
         return driver.decide({0: Observation(frames, (0, 0), 0)})[0].probabilities
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from onav.evaluation.statistics import mean_of, proportion_of
+from onav.evaluation.summary import mean_of, proportion_of
 
 TRIALS = 800
 

@@ -11,9 +11,9 @@ from torch.utils.checkpoint import checkpoint, get_device_states
 import onav
 from benchmarks.auxiliary import constant_losses
 from benchmarks.synthetic import random_samples, write_dataset
-from onav.batching.batch import Batch
-from onav.policies.auxiliary import ViewTask
-from onav.recipe import load_recipe
+from onav.data.batch import Batch
+from onav.policies.losses.loss import ViewTask
+from onav.spec.recipe import load_recipe
 from onav.training.request import Request
 from onav.training.setup import Setup
 from tests.helpers import ALL_TASKS, features, json_lines
@@ -61,10 +61,10 @@ def checkpoint_as_on_cuda(function, *arguments, **options):
 def test_a_chunk_is_recomputed_with_the_same_dropout(variant, dropout_of, tmp_path, monkeypatch):
     data, results = features(tmp_path, [12, 7]), []
     if dropout_of == "onav":
-        monkeypatch.setattr("onav.policies.dropout._FEWEST_WORTH_IT", 1)
+        monkeypatch.setattr("onav.policies.kernels.dropout._FEWEST_WORTH_IT", 1)
     for way in (lambda function, *arguments, **_: function(*arguments), checkpoint_as_on_cuda):
         spy = mock.Mock(side_effect=way)
-        monkeypatch.setattr("onav.policies.objective.checkpoint", spy)
+        monkeypatch.setattr("onav.training.objective.checkpoint", spy)
         setup = set_up(data, variant, step_budget=6, **{"policy.dropout": 0.3})
         torch.manual_seed(1)
         results.append(gradients(setup))

@@ -8,15 +8,15 @@ import torch
 from torch.nn import functional as F
 
 import onav
-from onav.batching.batch import Queries, Steps
-from onav.evaluation.driver import Driver
-from onav.evaluation.results import Heuristics
+from onav.data.batch import Queries, Steps
+from onav.data.trail import TRAIL_WIDTH, short_moves, trail
+from onav.inference.heuristics import Heuristics
+from onav.inference.runner import PolicyRunner
 from onav.policies import GRU, LSTM, RIM, PolicySpec, Transformer, rim
-from onav.policies.dropout import drop, has_fast_dropout
-from onav.policies.layers import attention, plain_linear
-from onav.shards.inputs import Stream
-from onav.task.sensors import Observation
-from onav.task.trail import TRAIL_WIDTH, short_moves, trail
+from onav.policies.block import attention, plain_linear
+from onav.policies.kernels.dropout import drop, has_fast_dropout
+from onav.spec.sensors import Observation
+from onav.spec.streams import Stream
 from tests.policies.variants import VARIANTS, make_policy
 
 LENGTHS = (9, 9, 6, 2, 1)
@@ -53,7 +53,7 @@ class Passthrough:
 def test_stepping_equals_the_whole_pass_as_episodes_come_and_go(variant):
     policy = make_policy(variant).eval()
     steps = random_steps(policy)
-    driver = Driver(policy, Passthrough(steps), Heuristics(sample=True), lanes=2)
+    driver = PolicyRunner(policy, Passthrough(steps), Heuristics(sample=True), lanes=2)
     previous, stepped = torch.zeros_like(steps.index), torch.zeros(*steps.index.shape, 6)
     waiting, playing, tick = [3, 0, 4, 2, 1], {}, 0
     while waiting or playing:
@@ -209,7 +209,7 @@ def test_packed_weights_equal_plain_ones(kind, monkeypatch):
     policy = make_policy(kind)
     steps = random_steps(policy)
     plain = outputs_and_gradients(policy, steps)
-    monkeypatch.setattr("onav.policies.packed_weights._FEWEST_WORTH_IT", 0)
+    monkeypatch.setattr("onav.policies.kernels.linear._FEWEST_WORTH_IT", 0)
     with torch.profiler.profile() as profile:
         packed = outputs_and_gradients(policy, steps)
     assert "mkldnn::_linear_pointwise" in {event.name for event in profile.events()}

@@ -3,7 +3,7 @@
 import torch
 
 from onav.policies import Policy, PolicySpec
-from onav.shards.inputs import Stream
+from onav.spec.streams import Stream
 from onav.support.components import build
 
 SMALL = {

@@ -11,8 +11,8 @@ import msgspec
 
 from onav.cli.main import main
 from onav.cli.parser import Parser
-from onav.recipe import load_recipe
-from onav.task.protocol import load_protocol
+from onav.spec.protocol import load_protocol
+from onav.spec.recipe import load_recipe
 
 MODULES = ("onav", "onav.policies", "onav.encoders")
 

@@ -7,10 +7,10 @@ import msgspec
 import pytest
 
 import onav
-from onav.shards.inputs import EncoderCard, Inputs
-from onav.sim.interface import SimulatorCard
+from onav.data.inputs import EncoderCard, Inputs
+from onav.sim.simulator import SimulatorCard
+from onav.spec.protocol import load_protocol
 from onav.support.fingerprints import fingerprint
-from onav.task.protocol import load_protocol
 from tests.helpers import DATA
 from tests.releases import surface, uses
 

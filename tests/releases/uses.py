@@ -5,8 +5,8 @@ import json
 import numpy as np
 
 import onav
-from onav.policies.folder import load_policy
-from onav.shards.dataset import Dataset
+from onav.data.dataset import Dataset
+from onav.inference.folder import load_policy
 from tests.helpers import SCENES, json_lines, read_gz
 
 SMALL = {"width": 8, "height": 8}

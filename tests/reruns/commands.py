@@ -11,8 +11,8 @@ import numpy as np
 import onav
 from onav.cli.main import _COMMANDS
 from tests.helpers import DATA, FLAT_DEMOS, FLAT_EPISODES, HERE, SCENES, read_gz
+from tests.ingest.test_rim_import import their_run
 from tests.releases.surface import flags_of
-from tests.rim_import.test_import import their_run
 
 PLAYED = "--scenes scenes --protocol protocol.yaml --objects objects --sim builtin --workers 0"
 COMMANDS = {

@@ -11,9 +11,9 @@ import numpy as np
 import trimesh
 from PIL import Image
 
-from onav.houses.scene_files import _glb
+from onav.scenes.house_files import _glb
 from onav.sim.builtin.mesh import read_mesh
-from onav.task.scenes import SceneFiles
+from onav.sim.scene_files import SceneFiles
 from tests.helpers import FLAT_DEMOS, SCENES, read_gz, write_gz
 
 FOLDER = SCENES / "houses" / "val" / "00000-flat"

@@ -10,14 +10,14 @@ import numpy as np
 import pytest
 
 from onav import OnavError, Runtime
-from onav.agents.environment import Environment
-from onav.jobs.runtime import gpu_of, open_simulator
-from onav.task.actions import Action
-from onav.task.episode_file import EpisodeFile
-from onav.task.pose import Pose, tilt_change, wrap_angle
-from onav.task.protocol import load_protocol
-from onav.task.scenes import SceneFiles, find_scenes
-from onav.task.split import read_split
+from onav.sim.environment import Environment
+from onav.sim.jobs.runtime import gpu_of, open_simulator
+from onav.sim.scene_files import SceneFiles, find_scenes
+from onav.spec.actions import Action
+from onav.spec.pose import Pose, tilt_change, wrap_angle
+from onav.spec.protocol import load_protocol
+from onav.tasks.episode_file import EpisodeFile
+from onav.tasks.split import read_split
 from tests.helpers import HABITAT, SCENES, read_gz
 
 SENSORS = ("rgb", "depth", "semantic")

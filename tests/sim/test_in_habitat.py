@@ -10,9 +10,9 @@ import psutil
 import pytest
 
 import onav
-from onav.jobs.runtime import gpu_of
-from onav.shards.dataset import Dataset
+from onav.data.dataset import Dataset
 from onav.sim.habitat_worker import wire
+from onav.sim.jobs.runtime import gpu_of
 from tests.helpers import (
     HABITAT,
     SCENES,

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import onav
-from onav.jobs.runtime import gpu_of, open_simulator
-from onav.task.episode_file import EpisodeFile
-from onav.task.protocol import load_protocol
-from onav.task.scenes import find_scenes
-from onav.task.split import read_split
+from onav.sim.jobs.runtime import gpu_of, open_simulator
+from onav.sim.scene_files import find_scenes
+from onav.spec.protocol import load_protocol
+from onav.tasks.episode_file import EpisodeFile
+from onav.tasks.split import read_split
 from tests.helpers import FLAT_DEMOS, SCENES, json_lines, read_gz, write_gz
 from tests.sim.scene_formats import FLAT, FOLDER, Y_UP, Z_UP, episodes_in, write, y_up_glb
 

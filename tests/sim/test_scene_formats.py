@@ -11,13 +11,13 @@ import numpy as np
 import pytest
 
 import onav
-from onav.agents.environment import Environment
-from onav.jobs.runtime import gpu_of, open_simulator
-from onav.shards.dataset import Dataset
-from onav.task.episode_file import EpisodeFile
-from onav.task.protocol import load_protocol
-from onav.task.scenes import SceneFiles, find_scenes
-from onav.task.split import read_split
+from onav.data.dataset import Dataset
+from onav.sim.environment import Environment
+from onav.sim.jobs.runtime import gpu_of, open_simulator
+from onav.sim.scene_files import SceneFiles, find_scenes
+from onav.spec.protocol import load_protocol
+from onav.tasks.episode_file import EpisodeFile
+from onav.tasks.split import read_split
 from tests.helpers import FLAT_DEMOS, SCENES, habitat_python, json_lines, read_gz, write_gz
 from tests.sim import scene_formats as formats
 

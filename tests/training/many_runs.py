@@ -8,7 +8,7 @@ from functools import partial
 
 import torch
 
-from onav.training.launcher import launch
+from onav.training.launch.launcher import launch
 from onav.training.rank import run_rank
 
 

@@ -12,8 +12,8 @@ import pytest
 import onav
 from benchmarks.kill_stress import kill_repeatedly
 from benchmarks.synthetic import random_samples, write_dataset
-from onav.policies.folder import load_policy
-from onav.training.placement import Placement, given_placement
+from onav.inference.folder import load_policy
+from onav.training.launch.placement import Placement, given_placement
 from tests.helpers import ROOT, features, json_lines, same_weights, start, steps_logged, wait_until
 
 

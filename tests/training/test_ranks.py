@@ -9,10 +9,10 @@ import pytest
 import torch
 
 import onav
-from onav.policies.checkpoint_file import read_checkpoint
-from onav.policies.folder import load_policy
-from onav.recipe import load_recipe
-from onav.training.placement import Placement
+from onav.inference.checkpoint_file import read_checkpoint
+from onav.inference.folder import load_policy
+from onav.spec.recipe import load_recipe
+from onav.training.launch.placement import Placement
 from onav.training.rank import run_rank
 from onav.training.request import Request
 from tests.helpers import ALL_TASKS, GOALS, features, json_lines, losses, same_weights

@@ -9,13 +9,13 @@ import torch
 
 import onav
 from benchmarks.synthetic import random_samples, write_dataset
-from onav.policies.auxiliary import MapTask
-from onav.policies.checkpoint_file import DamagedCheckpoint, read_checkpoint
-from onav.policies.folder import load_policy
-from onav.policies.objective import Objective
-from onav.recipe import load_recipe
-from onav.task.protocol import load_protocol
-from onav.training import optimization
+from onav.inference.checkpoint_file import DamagedCheckpoint, read_checkpoint
+from onav.inference.folder import load_policy
+from onav.policies.losses.loss import MapTask
+from onav.spec.protocol import load_protocol
+from onav.spec.recipe import load_recipe
+from onav.training import optimizer as optimization
+from onav.training.objective import Objective
 from tests.helpers import GOALS, features, json_lines, losses, same_weights
 from tests.policies.variants import make_policy
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import trimesh
 
+from onav.sim.scene_configs import INSTANCE, SceneDataset, beside, stage_config_of
+from onav.sim.scene_files import SceneFiles
 from onav.support.errors import OnavError
 from onav.support.json_files import read_json
-from onav.task.scene_configs import INSTANCE, SceneDataset, beside, stage_config_of
-from onav.task.scenes import SceneFiles
 
 _Z_UP, _Y_UP = ((0, 0, 1), (0, 1, 0)), ((0, 1, 0), (0, 0, -1))
 """Up and front: what Habitat assumes of a bare GLB, and of one with a config."""

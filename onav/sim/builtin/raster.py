@@ -9,7 +9,7 @@ import math
 import numba
 import numpy as np
 
-from onav.task.pose import Vector
+from onav.spec.pose import Vector
 
 _NEAR = 0.01
 _BLOCK = 12

@@ -10,13 +10,13 @@ from onav.sim.builtin.mesh import read_mesh, unsupported
 from onav.sim.builtin.navigation import Navigation
 from onav.sim.builtin.raster import block_spheres, face_normals, rasterise
 from onav.sim.builtin.walkable import NotFlat, find_walkable
-from onav.sim.interface import PLAN_CELL, FloorPlan, Simulator, SimulatorCard
+from onav.sim.scene_files import IF_Y_UP, SceneFiles
+from onav.sim.simulator import PLAN_CELL, FloorPlan, Simulator, SimulatorCard
+from onav.spec.actions import Action
+from onav.spec.episode import InsertedObject
+from onav.spec.pose import Pose, Vector
+from onav.spec.sensors import Frames, Sensor
 from onav.support.errors import OnavError
-from onav.task.actions import Action
-from onav.task.episode import InsertedObject
-from onav.task.pose import Pose, Vector
-from onav.task.scenes import IF_Y_UP, SceneFiles
-from onav.task.sensors import Frames, Sensor
 
 _BEHAVIOUR_VERSION = "1"
 """Goes up when a change could alter results."""

@@ -9,7 +9,7 @@ import shapely
 from scipy import ndimage
 
 from onav.sim.builtin.raster import face_normals
-from onav.task.protocol import Body
+from onav.spec.protocol import Body
 
 _CELL = 0.05
 _SMALLEST_ISLAND_CELLS = 400

@@ -1,1 +1,0 @@
-"""Acting: the interface, the scripted agents, the rollout loop, and recording."""

@@ -1,1 +1,0 @@
-"""From a dataset to aligned micro-batches: the plan, the collator and the loader."""

@@ -1,0 +1,1 @@
+"""Packed datasets, and the way from them to aligned micro-batches. See docs/formats.md."""

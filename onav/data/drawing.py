@@ -1,0 +1,65 @@
+"""A picture of one packed demonstration: its path, its actions and any frames."""
+
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from onav.data.dataset import Dataset
+from onav.data.manifest import Entry
+from onav.spec.actions import Action
+from onav.support.errors import OnavError
+from onav.support.files import atomic_file
+from onav.support.outputs import require_own_file
+
+_FRAMES_SHOWN = 8
+_CREATOR = "onav inspect --draw"
+
+
+def _choose(dataset: Dataset, name: str) -> Entry:
+    if name.isdecimal() and int(name) < len(dataset.entries):
+        return dataset.entries[int(name)]
+    for entry in dataset.entries:
+        if name in (entry.key, f"{entry.scene}/{entry.episode_id}"):
+            return entry
+    raise OnavError(
+        f"{dataset.folder} has no demonstration {name}. Give a number from 0 to "
+        f"{len(dataset.entries) - 1}, a key from its index, or SCENE/EPISODE_ID."
+    )
+
+
+def draw_demonstration(dataset: Dataset, name: str, out: Path) -> None:
+    entry = _choose(dataset, name)
+    if out.suffix not in (".png", ".pdf", ".svg"):
+        raise OnavError(f"The picture's name must end in .png, .pdf or .svg, unlike {out}.")
+    require_own_file(out, b".*" + _CREATOR.encode() + b".*")
+    arrays = dataset.read(entry)
+    frames = [name for name, stream in dataset.manifest.inputs.streams.items() if stream.is_frames]
+    figure = Figure(figsize=(12, 4 + 1.3 * len(frames)), layout="constrained")
+    title = f"{entry.scene}, episode {entry.episode_id}: find {entry.goal} ({entry.steps} steps)"
+    figure.suptitle(title, parse_math=False)
+    grid = figure.add_gridspec(
+        1 + len(frames), _FRAMES_SHOWN, height_ratios=[3] + [1] * len(frames)
+    )
+
+    path = figure.add_subplot(grid[0, :3], xlabel="right (m)", ylabel="forward (m)")
+    forward, right = arrays["gps"].T
+    path.plot(right, forward, color="lightgrey", zorder=0)
+    dots = path.scatter(right, forward, c=np.arange(entry.steps), s=14)
+    path.set_aspect("equal", adjustable="datalim")
+    figure.colorbar(dots, label="step")
+
+    timeline = figure.add_subplot(grid[0, 3:], xlabel="step")
+    timeline.plot(arrays["actions"], ".", label="taken")
+    differs = np.flatnonzero(arrays["labels"] != arrays["actions"])
+    timeline.plot(differs, arrays["labels"][differs], "x", label="to learn instead")
+    timeline.set_yticks(list(Action), [action.name for action in Action])
+    timeline.legend()
+
+    for row, stream in enumerate(frames, start=1):
+        for column, step in enumerate(np.linspace(0, entry.steps - 1, _FRAMES_SHOWN, dtype=int)):
+            panel = figure.add_subplot(grid[row, column], title=f"{stream} {step}")
+            panel.imshow(arrays[stream][step], cmap="gray", vmin=0, vmax=255)
+            panel.set_axis_off()
+    with atomic_file(out) as stream_out:
+        figure.savefig(stream_out, format=out.suffix[1:], metadata={"Creator": _CREATOR})

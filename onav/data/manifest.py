@@ -1,0 +1,116 @@
+"""The manifest and the index, which describe a dataset without opening a shard."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from onav.data.inputs import Inputs
+from onav.spec.episode import MAX_DEMONSTRATION_STEPS
+from onav.spec.streams import Stream
+from onav.support.errors import OnavError
+from onav.support.files import write_json, write_json_lines
+from onav.support.fingerprints import file_sha256, fingerprint, stored_form
+from onav.support.json_files import read_json
+from onav.support.settings import Count
+
+FORMAT = "onav-dataset"
+VERSION = 2
+"""Version 2 may hold demonstrations without poses. Any other dataset is written as version 1."""
+MANIFEST_FILE = "manifest.json"
+INDEX_FILE = "index.jsonl"
+
+
+class Entry(msgspec.Struct, frozen=True, gc=False):
+    """A line of the index: one demonstration."""
+
+    always_stored = ("success", "drift")
+
+    key: str
+    shard: str
+    offset: Count
+    size: Count
+    crc32: int
+    steps: Annotated[int, msgspec.Meta(ge=1, le=MAX_DEMONSTRATION_STEPS)]
+    scene: str
+    episode_id: str
+    goal: str
+    label_counts: tuple[int, int, int, int, int, int]
+    inflections: int
+    success: bool | None = None
+    drift: float | None = None
+    has_poses: bool = True
+
+
+class ShardCard(msgspec.Struct, frozen=True):
+    size: Count
+    sha256: str
+
+
+class WrittenShard(msgspec.Struct):
+    cards: dict[str, ShardCard]
+    """Empty if there was no sample to write."""
+    entries: list[Entry]
+
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    always_stored = ("format", "version")
+
+    format: str = FORMAT
+    version: int = 1
+    inputs: Inputs
+    targets: dict[str, Stream]
+    categories: list[str]
+    """The last axis of target_categories and target_segmentation."""
+    shards: dict[str, ShardCard]
+    index_sha256: str
+    made_by: dict[str, Any]
+    fingerprint: str = ""
+
+    @property
+    def arrays(self) -> dict[str, Stream]:
+        """The streams and the targets."""
+        return {str(name): stream for name, stream in self.inputs.streams.items()} | self.targets
+
+
+def fingerprint_of(stored_manifest: dict[str, Any]) -> str:
+    """Of the file's content, so that fields added by later releases do not change it."""
+    return fingerprint({**stored_manifest, "fingerprint": ""})
+
+
+def listed_digests(folder: Path) -> dict[str, str]:
+    """The SHA-256 that a dataset's manifest gives each file. A damaged one fits no file."""
+    if not (folder / MANIFEST_FILE).exists():
+        return {}
+    with suppress(OnavError, msgspec.ValidationError):
+        content = read_json(folder / MANIFEST_FILE, dict)
+        manifest = msgspec.convert(content, Manifest)
+        if fingerprint_of(content) == manifest.fingerprint:
+            shards = {name: card.sha256 for name, card in manifest.shards.items()}
+            return shards | {INDEX_FILE: manifest.index_sha256}
+    return {MANIFEST_FILE: "damaged"}
+
+
+def complete_dataset(
+    folder: Path,
+    inputs: Inputs,
+    targets: dict[str, Stream],
+    categories: list[str],
+    shards: list[WrittenShard],
+    made_by: dict[str, Any],
+) -> None:
+    """Write the index and then the manifest, which makes the folder a dataset."""
+    entries = [entry for shard in shards for entry in shard.entries]
+    write_json_lines(folder / INDEX_FILE, map(stored_form, entries))
+    manifest = Manifest(
+        version=1 if all(entry.has_poses for entry in entries) else 2,
+        inputs=inputs,
+        targets=targets,
+        categories=categories,
+        shards={name: card for shard in shards for name, card in shard.cards.items()},
+        index_sha256=file_sha256(folder / INDEX_FILE),
+        made_by=made_by,
+    )
+    content = stored_form(manifest)
+    write_json(folder / MANIFEST_FILE, {**content, "fingerprint": fingerprint_of(content)})

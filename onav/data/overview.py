@@ -1,0 +1,92 @@
+"""`onav inspect`: what a dataset or a split holds."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from onav.data.dataset import Dataset
+from onav.data.manifest import MANIFEST_FILE, Entry
+from onav.spec.actions import Action
+from onav.support.errors import OnavError
+from onav.support.files import local_path
+from onav.tasks.split import read_split
+
+_OTHER_FOLDERS = {
+    "metrics.jsonl": "a run",
+    "model.safetensors": "a policy",
+    "episodes.jsonl": "an evaluation",
+}
+
+
+def inflection_weight(entries: Sequence[Entry]) -> float:
+    """Steps for each change of action."""
+    return sum(e.steps for e in entries) / max(1, sum(e.inflections for e in entries))
+
+
+def inspect(path: str | Path) -> dict[str, Any]:
+    """Counts, lengths and shares of a packed dataset, from its index alone, or of a split."""
+    path = local_path(path)
+    for name, kind in _OTHER_FOLDERS.items():
+        if (path / name).is_file():
+            raise OnavError(f"{path} is {kind}. Name a packed dataset, episodes or demonstrations.")
+    is_dataset = (path / MANIFEST_FILE).exists() or (path / "shards").is_dir()
+    return _of_dataset(Dataset(path)) if is_dataset else _of_split(path)
+
+
+def _lengths(steps: list[int]) -> dict[str, Any]:
+    return {
+        "steps": sum(steps),
+        "lengths": {
+            "min": min(steps),
+            "median": float(np.median(steps)),
+            "mean": round(float(np.mean(steps)), 1),
+            "max": max(steps),
+        },
+    }
+
+
+def _shares(names: Iterable[str]) -> dict[str, float]:
+    counts = Counter(names)
+    return {name: round(count / counts.total(), 4) for name, count in counts.most_common()}
+
+
+def _of_dataset(dataset: Dataset) -> dict[str, Any]:
+    entries, manifest = dataset.entries, dataset.manifest
+    labels = np.sum([entry.label_counts for entry in entries], axis=0)
+    return {
+        "kind": "dataset",
+        "episodes": len(entries),
+        "scenes": len({entry.scene for entry in entries}),
+        **_lengths([entry.steps for entry in entries]),
+        "failed_replays": sum(entry.success is False for entry in entries),
+        "action_shares": {a.name: round(float(labels[a] / labels.sum()), 4) for a in Action},
+        "goal_shares": _shares(entry.goal for entry in entries),
+        "inflection_weight": inflection_weight(entries),
+        "streams": msgspec.to_builtins(manifest.arrays),
+        "encoders": {name: card.options for name, card in manifest.inputs.encoders.items()},
+        "encoders_and_protocol_assumed": manifest.inputs.assumed,
+        "blocked_steps_removed": manifest.inputs.blocked_steps_removed,
+        "shards": len(manifest.shards),
+        "bytes": sum(card.size for card in manifest.shards.values()),
+        "fingerprint": manifest.fingerprint,
+    }
+
+
+def _of_split(path: Path) -> dict[str, Any]:
+    split = read_split(path, source="reference_replay")
+    steps = [e.demonstration_steps for e in split.episodes if e.demonstration_steps is not None]
+    return {
+        "kind": "demonstrations" if steps else "episodes",
+        "episodes": len(split.episodes),
+        "scenes": len({episode.scene_id for episode in split.episodes}),
+        "demonstrations": len(steps),
+        "with_inserted_objects": sum(e.object_templates is not None for e in split.episodes),
+        "unusable": len(split.unusable),
+        **(_lengths(steps) if steps else {}),
+        "goal_shares": _shares(episode.category for episode in split.episodes),
+        "fingerprint": split.fingerprint,
+    }

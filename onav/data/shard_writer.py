@@ -1,0 +1,121 @@
+"""One demonstration as it is stored."""
+
+import hashlib
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+import webdataset
+
+from onav.data.manifest import Entry, ShardCard, WrittenShard
+from onav.spec.actions import Action
+from onav.support.digests import remember_written
+from onav.support.files import atomic_file
+
+
+@dataclass(frozen=True)
+class Sample:
+    scene: str
+    episode_id: str
+    goal: str
+    arrays: dict[str, np.ndarray]
+    """actions, labels, any gps and compass, then streams and targets; all [T, ...]."""
+    success: bool | None = None
+    drift: float | None = None
+
+
+def inflections(actions: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """bool [T]: where repeating the last action would be wrong. The first step counts."""
+    return np.concatenate([[True], labels[1:] != actions[:-1]])
+
+
+def step_arrays(
+    actions: np.ndarray, labels: np.ndarray, gps: np.ndarray, compass: np.ndarray
+) -> dict[str, np.ndarray]:
+    """The arrays that every sample has, in their stored types."""
+    arrays: dict[str, np.ndarray] = {
+        "actions": actions.astype(np.int8),
+        "labels": labels.astype(np.int8),
+        "gps": gps.astype(np.float32),
+        "compass": compass.astype(np.float32),
+    }
+    for name in ("gps", "compass"):
+        if len(faults := np.argwhere(~np.isfinite(arrays[name]))):
+            raise ValueError(f"its {name} is not finite at step {faults[0][0]}")
+    return arrays
+
+
+DEMONSTRATIONS_PER_SHARD = 64
+
+
+class _Checksums:
+    """A file that keeps checksums of what passes through, so nothing is read back."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = stream
+        self.sha256 = hashlib.sha256()
+        self.crc32 = 0
+        self.size = 0
+
+    def write(self, data: bytes) -> None:
+        self._stream.write(data)
+        self.sha256.update(data)
+        self.crc32 = zlib.crc32(data, self.crc32)
+        self.size += len(data)
+
+    def tell(self) -> int:
+        return self.size
+
+
+class _TarWriter(webdataset.TarWriter):
+    @staticmethod
+    def tarmode(fileobj: object, compress: object = None) -> str:
+        """The default stream mode holds back part of each sample, which would blur checksums."""
+        return "w"
+
+
+def shard_name(number: str) -> str:
+    return f"shards/{number}.tar"
+
+
+def write_shard(folder: Path, number: str, samples: Iterable[Sample]) -> WrittenShard:
+    name = shard_name(number)
+    entries: list[Entry] = []
+    with atomic_file(folder / name) as stream:
+        checked = _Checksums(stream)
+        with _TarWriter(checked, mtime=0, user="onav", group="onav") as tar:
+            for sample in samples:
+                # WebDataset ends a key at its first dot, so no name of the user's goes into it.
+                key, offset, checked.crc32 = f"{number}-{len(entries):05d}", checked.size, 0
+                about = {
+                    "scene": sample.scene,
+                    "episode_id": sample.episode_id,
+                    "goal": sample.goal,
+                }
+                arrays = {f"{k}.npy": np.ascontiguousarray(v) for k, v in sample.arrays.items()}
+                tar.write({"__key__": key, "json": about, **arrays})
+                actions, labels = sample.arrays["actions"], sample.arrays["labels"]
+                entries.append(
+                    Entry(
+                        key=key,
+                        shard=name,
+                        offset=offset,
+                        size=checked.size - offset,
+                        crc32=checked.crc32,
+                        steps=len(actions),
+                        label_counts=tuple(np.bincount(labels, minlength=len(Action)).tolist()),
+                        inflections=int(inflections(actions, labels).sum()),
+                        success=sample.success,
+                        drift=sample.drift,
+                        has_poses="gps" in sample.arrays,
+                        **about,
+                    )
+                )
+    if not entries:
+        (folder / name).unlink()
+        return WrittenShard({}, [])
+    remember_written(folder / name, checked.sha256.hexdigest())
+    return WrittenShard({name: ShardCard(checked.size, checked.sha256.hexdigest())}, entries)

@@ -1,0 +1,78 @@
+"""The trail: where the agent has been, looked and collided, as seen from where it stands.
+
+It is computed from GPS, compass and actions. A small policy is slow to learn this much geometry.
+"""
+
+import math
+
+import numba
+import numpy as np
+
+from onav.spec.actions import Action
+
+_DIRECTIONS = 12
+_RANGES = (1.0, 2.0, 3.5, 5.5)
+_REMEMBERED_STEPS = 500
+_FULL_STRIDE = 0.9
+TRAIL_WIDTH = _DIRECTIONS * (len(_RANGES) + 2)
+
+_TURNS = np.arange(_DIRECTIONS, dtype=np.float32) * (math.tau / _DIRECTIONS)
+_WAY_X, _WAY_Y = np.cos(_TURNS), np.sin(_TURNS)
+_REACH = np.repeat(np.array(_RANGES, np.float32), _DIRECTIONS)
+_PROBE_X, _PROBE_Y = (_REACH * np.tile(way, len(_RANGES)) for way in (_WAY_X, _WAY_Y))
+
+
+def short_moves(gps: np.ndarray, actions: np.ndarray, forward_step: float) -> np.ndarray:
+    """bool [T - 1]: the moves that fell short. The last step's action is not needed."""
+    strides = np.hypot(*np.diff(np.asarray(gps, np.float32), axis=0).T)
+    is_move = actions[: len(strides)] == Action.MOVE_FORWARD
+    return np.asarray(is_move & (strides < _FULL_STRIDE * forward_step))
+
+
+def trail(gps: np.ndarray, compass: np.ndarray, collided: np.ndarray, first: int = 0) -> np.ndarray:
+    """float32 [T - first, TRAIL_WIDTH] from 0 to 1, for each step from `first` on.
+
+    For each range and then each direction, leftward from straight ahead: how near the path so far
+    comes to that point. Then for each direction, how nearly it was faced from around here, and last
+    how nearly a move that way `collided`.
+    """
+    forward, right = np.array(gps, np.float32).T.copy()
+    compass = np.array(compass, np.float32)
+    return _trail(forward, right, np.cos(compass), np.sin(compass), collided, first)
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def _trail(
+    forward: np.ndarray,
+    right: np.ndarray,
+    cos: np.ndarray,
+    sin: np.ndarray,
+    collided: np.ndarray,
+    first: int,
+) -> np.ndarray:
+    out = np.empty((len(forward) - first, TRAIL_WIDTH), np.float32)
+    one, half = np.float32(1), np.float32(0.5)
+    for now in range(first, len(forward)):
+        nearest, headings = _REACH * _REACH, np.zeros((2, _DIRECTIONS), np.float32)
+        faced, blocked = headings[0], headings[1]
+        for then in range(max(0, now - _REMEMBERED_STEPS), now):
+            # That step's place and heading in this step's frame: x ahead, y to the left.
+            ahead, left = forward[then] - forward[now], right[now] - right[then]
+            x, y = ahead * cos[now] + left * sin[now], left * cos[now] - ahead * sin[now]
+            facing_x = cos[then] * cos[now] + sin[then] * sin[now]
+            facing_y = sin[then] * cos[now] - cos[then] * sin[now]
+            for probe in range(len(nearest)):
+                gap_x, gap_y = _PROBE_X[probe] - x, _PROBE_Y[probe] - y
+                squared = gap_x * gap_x + gap_y * gap_y
+                nearest[probe] = squared if squared < nearest[probe] else nearest[probe]
+            closeness = one / (half * (one + x * x + y * y))
+            for way in range(_DIRECTIONS):
+                alike = (facing_x * _WAY_X[way] + facing_y * _WAY_Y[way] - half) * closeness
+                faced[way] = alike if alike > faced[way] else faced[way]
+            if collided[then]:
+                for way in range(_DIRECTIONS):
+                    alike = 4 * (facing_x * _WAY_X[way] + facing_y * _WAY_Y[way]) - 3
+                    blocked[way] = max(blocked[way], alike / (1 + 8 * (x * x + y * y)))
+        out[now - first, : len(nearest)] = one - np.sqrt(nearest) / _REACH
+        out[now - first, len(nearest) :] = headings.ravel()
+    return out

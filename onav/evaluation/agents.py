@@ -1,0 +1,155 @@
+"""What evaluation asks of anything that `--policy` can name, and the scripted agents as such."""
+
+import inspect
+import os
+import random
+import re
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from onav.evaluation.results import PolicyRecord
+from onav.sim.environment import Environment
+from onav.sim.experts.baselines import SCRIPTS
+from onav.sim.experts.script import ScriptActor
+from onav.sim.rollout import Actor
+from onav.spec.actions import Decision, action_code
+from onav.spec.protocol import SMALL_CAMERA_PROTOCOL, Protocol, load_protocol
+from onav.spec.sensors import Observation, Sensor
+from onav.support.components import import_class
+from onav.support.digests import code_digests, file_digest
+from onav.support.errors import OnavError
+from onav.support.fingerprints import fingerprint
+from onav.support.json_files import strings_in
+from onav.support.outputs import code_sources
+
+
+class EvaluatedAgent(ABC):
+    """Pickled to the workers, which then call `prepare`."""
+
+    record: PolicyRecord
+    protocol: Protocol
+    sensors: frozenset[Sensor]
+    sources: Mapping[str, str] = {}
+    """Digests of what decides its actions, beyond its record's fingerprint."""
+
+    def prepare(self, gpu: int | None) -> None:  # noqa: B027
+        """Load what is too large to pickle."""
+
+    def acting(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    @abstractmethod
+    def actors(self, overlap: bool) -> list[Actor]:
+        """With `overlap`, a second actor is welcome to decide while the first's episodes step."""
+
+
+class ScriptedAgent(EvaluatedAgent):
+    def __init__(self, name: str, protocol: str | Path | None) -> None:
+        self._script, self.sensors = SCRIPTS[name], SCRIPTS[name].sensors
+        self.protocol = load_protocol(protocol or SMALL_CAMERA_PROTOCOL)
+        self.record = PolicyRecord(
+            name=name, fingerprint=fingerprint(name), family=fingerprint(name)
+        )
+
+    def actors(self, overlap: bool) -> list[Actor]:
+        return [ScriptActor(self._script)]
+
+
+def looks_like_class_path(name: str) -> bool:
+    return re.fullmatch(r"([A-Za-z_]\w*\.)+[A-Z]\w*", name) is not None and not Path(name).exists()
+
+
+def _takes(cls: type, method: str, *arguments: object, **options: object) -> bool:
+    found = getattr(cls, method, None)
+    if not inspect.isfunction(inspect.getattr_static(cls, method, None)):
+        return callable(found)
+    try:
+        inspect.signature(getattr(cls, method)).bind(None, *arguments, **options)
+    except TypeError:
+        return False
+    return True
+
+
+class CustomAgent(EvaluatedAgent, Actor):
+    """Any class with `reset(goal=NAME)` and `act(observations)`."""
+
+    sensors = frozenset({"rgb", "depth"})
+
+    def __init__(
+        self,
+        class_path: str,
+        options: Mapping[str, Any],
+        protocol: str | Path | None,
+        goal_table: dict[str, int],
+    ) -> None:
+        cls = import_class(class_path, object)
+        if not (_takes(cls, "reset", goal="") and _takes(cls, "act", {})):
+            raise OnavError(f"{class_path} needs the methods reset(goal) and act(observations).")
+        if protocol is None:
+            raise OnavError(
+                f"Name the camera and body for {class_path}: --protocol hm3d-2022, say."
+            )
+        self.protocol, self._goal_table = load_protocol(protocol), goal_table
+        try:
+            inspect.signature(cls).bind(**options)
+        except TypeError as error:
+            raise OnavError(f"{class_path}: {error}. Check --agent_options.") from None
+        self._class_path, self._options = class_path, dict(options)
+        # An option that names a file, such as weights, stands for what is in it.
+        named = (value for value in options.values() if isinstance(value, str))
+        files = [inspect.getfile(cls), *filter(os.path.isfile, named)]
+        digest = fingerprint((class_path, options, [file_digest(Path(file)) for file in files]))
+        self.record = PolicyRecord(name=class_path, fingerprint=digest, family=digest)
+        nested = [text for text in strings_in(self._options) if os.path.isfile(text)]
+        self.sources = code_sources(code_digests([cls]))
+        if nested:
+            self.sources["agent_options: a file that they name"] = fingerprint(
+                [file_digest(Path(file)) for file in nested]
+            )
+
+    def prepare(self, gpu: int | None) -> None:
+        cls: Any = import_class(self._class_path, object)
+        torch = sys.modules.get("torch")
+        if gpu is not None and torch and torch.cuda.is_available():
+            torch.cuda.set_device(gpu)
+        self._agent = cls(**self._options)
+
+    def actors(self, overlap: bool) -> list[Actor]:
+        return [self]
+
+    def begin(self, lane: int, environment: Environment, seed: int) -> None:
+        # The global generators are the only ones within reach.
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+        if "torch" in sys.modules:
+            sys.modules["torch"].manual_seed(seed)
+        self._goal = environment.episode.goal.category
+        self._agent.reset(goal=self._goal)
+
+    def decide(self, observations: dict[int, Observation]) -> dict[int, Decision | None]:
+        seen = observations[0]
+        given = {
+            "rgb": seen.frames["rgb"],
+            "depth": seen.frames["depth"][..., None],
+            "gps": np.array(seen.gps, np.float32),
+            "compass": np.array([seen.compass], np.float32),
+        }
+        if self._goal in self._goal_table:
+            given["objectgoal"] = np.array([self._goal_table[self._goal]], np.int64)
+        answer = self._agent.act(given)
+        action = answer.get("action") if isinstance(answer, Mapping) else answer
+        try:
+            code = action_code(action.item() if hasattr(action, "item") else action)  # type: ignore[union-attr, arg-type]
+        except (ValueError, TypeError, RuntimeError):
+            code = -1
+        if code < 0:
+            raise OnavError(
+                f"{self.record.name}.act returned {answer!r}. Return 0 to 5, or an action's name."
+            )
+        return {0: Decision(code)}

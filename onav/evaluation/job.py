@@ -1,0 +1,99 @@
+"""Playing a unit of episodes, in a worker."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from onav.evaluation.agents import EvaluatedAgent
+from onav.evaluation.monitor import EpisodeMonitor, unplayed
+from onav.evaluation.pictures import FloorPlans, Video, trace_of
+from onav.evaluation.results import (
+    CURVE_FILE,
+    EPISODES_FILE,
+    PICTURES_FILE,
+    SUMMARY_FILE,
+    EpisodeResult,
+    Pictures,
+    Trace,
+)
+from onav.sim.environment import Environment
+from onav.sim.jobs.units import Job, Unit
+from onav.sim.navmesh_check import NavmeshCheck
+from onav.sim.rollout import rollout
+from onav.sim.simulator import Simulator
+from onav.spec.actions import Decision
+from onav.spec.episode import Source
+from onav.spec.sensors import Observation
+from onav.tasks.episode_file import EpisodeFile
+
+
+class UnitResults(msgspec.Struct):
+    results: list[EpisodeResult]
+    pictures: Pictures
+
+
+@dataclass
+class EvaluationJob(Job):
+    label, result_type = "eval", UnitResults
+    final_files = (EPISODES_FILE, PICTURES_FILE, CURVE_FILE, SUMMARY_FILE)
+
+    agent: EvaluatedAgent
+    seed: int
+    source: Source | None
+    out: Path
+    filmed: dict[tuple[Path, int], str]
+    """The video of each episode, by its file and position, that is to have one."""
+
+    def __post_init__(self) -> None:
+        self.protocol = self.agent.protocol
+        self.sensors = self.agent.sensors | {"semantic"}
+        if self.filmed:
+            self.sensors |= {"rgb", "depth"}
+
+    def files(self, unit: Unit) -> list[str]:
+        return [name for p in unit.positions if (name := self.filmed.get((unit.file, p)))]
+
+    def prepare(self, gpu: int | None) -> None:
+        self.agent.prepare(gpu)
+
+    def run(self, simulator: Simulator, unit: Unit, file: EpisodeFile) -> UnitResults:
+        outcomes = {p: (unplayed(file.episode(p), "crashed"), Trace()) for p in unit.crashed}
+        episodes = {position: file.episode(position, self.source) for position in unit.positions}
+        for position in [p for p, episode in episodes.items() if not episode.goal.is_located]:
+            outcomes[position] = (unplayed(episodes.pop(position), "unreachable"), Trace())
+        positions, plans, camera = (
+            list(episodes),
+            FloorPlans(simulator, unit.scene_name),
+            self.protocol.camera,
+        )
+        plan_keys = [plans.key_of(episode) for episode in episodes.values()]
+        offsets = list(map(NavmeshCheck(simulator).offsets, episodes.values()))
+        monitors: dict[int, EpisodeMonitor] = defaultdict(EpisodeMonitor)
+        videos: dict[int, Video] = {}
+
+        def watch(index: int, played: Environment, seen: Observation, decision: Decision) -> None:
+            monitors[index].see(played, seen)
+            if path := self.filmed.get((unit.file, positions[index])):
+                if index not in videos:
+                    plan = plans.drawn[plan_keys[index]]
+                    videos[index] = Video(self.out / path, plan, camera.width / camera.height)
+                videos[index].add(played, seen, decision)
+
+        try:
+            with self.agent.acting():
+                actors = self.agent.actors(overlap=simulator.runs_elsewhere)
+                for index, played in rollout(
+                    simulator, actors, list(episodes.values()), self.sensors, self.seed, watch
+                ):
+                    result = monitors[index].result(played, offsets[index])
+                    outcomes[positions[index]] = (result, trace_of(played, plan_keys[index]))
+                    if index in videos:
+                        videos.pop(index).close(keep=True)
+        finally:
+            for video in videos.values():
+                video.close(keep=False)
+        ordered = [outcomes[position] for position in sorted(outcomes)]
+        results = [msgspec.structs.replace(r, scene=unit.scene_name) for r, _ in ordered]
+        return UnitResults(results, Pictures([t for _, t in ordered], plans.drawn))

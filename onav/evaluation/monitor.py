@@ -1,0 +1,80 @@
+"""How an episode went, and why it failed if it did."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from onav.evaluation.results import Cause, EpisodeResult
+from onav.sim.environment import Environment
+from onav.sim.navmesh_check import Offsets
+from onav.spec.episode import Episode
+from onav.spec.sensors import Observation, is_in_view, pixels_of
+
+_STUCK_STEPS, _STUCK_RADIUS = 50, 0.5
+_LEFT_BY = 1.0
+
+
+@dataclass
+class EpisodeMonitor:
+    """Follows one episode. It knows more than the agent does."""
+
+    distances: list[float] = field(default_factory=list)
+    """After each step."""
+    first_sighting: int | None = None
+
+    def see(self, environment: Environment, before: Observation) -> None:
+        if self.first_sighting is None and is_in_view(
+            pixels_of(environment.goal_ids, before.frames["semantic"])
+        ):
+            self.first_sighting = len(self.distances)
+        self.distances.append(environment.distance())
+
+    def result(self, played: Environment, offsets: Offsets | None) -> EpisodeResult:
+        scores, distances = played.scores(), [played.start_distance, *self.distances]
+        saw_goal = self.first_sighting is not None if played.goal_ids else None
+        return EpisodeResult(
+            **_names(played.episode),
+            **scores._asdict(),
+            oracle_success=float(min(distances) < played.goal.success_distance),
+            steps=len(played.actions),
+            collisions=sum(played.collisions),
+            start_distance=distances[0] if math.isfinite(distances[0]) else None,
+            saw_goal=saw_goal,
+            cause=None if scores.success else self._cause(played, distances, saw_goal, offsets),
+            off_navmesh=offsets,
+        )
+
+    def _cause(
+        self,
+        played: Environment,
+        distances: list[float],
+        saw_goal: bool | None,
+        offsets: Offsets | None,
+    ) -> Cause:
+        if math.isinf(distances[0]):
+            return "unreachable"
+        reach = played.goal.success_distance
+        if offsets and offsets.view_points >= reach and min(distances) >= reach:
+            return "off the navmesh"
+        end, recent = played.poses[-1].position, played.poses[-_STUCK_STEPS:]
+        stayed = all(math.dist(pose.position, end) < _STUCK_RADIUS for pose in recent)
+        if not played.stopped and len(recent) == _STUCK_STEPS and stayed:
+            return "stuck"
+        if saw_goal is False:
+            return "never saw the goal"
+        if saw_goal and distances[-1] > min(distances[self.first_sighting :]) + _LEFT_BY:
+            return "saw it and left"
+        return "stopped too far" if played.stopped else "out of steps"
+
+
+def _names(episode: Episode) -> dict[str, Any]:
+    return {
+        "scene": episode.scene,
+        "episode_id": episode.episode_id,
+        "identity": episode.identity,
+        "goal": episode.goal.category,
+    }
+
+
+def unplayed(episode: Episode, cause: Cause) -> EpisodeResult:
+    return EpisodeResult(**_names(episode), cause=cause)

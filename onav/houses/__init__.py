@@ -1,1 +1,0 @@
-"""Procedural houses and their episodes, written in HM3D's layout."""

@@ -1,0 +1,1 @@
+"""The policy folder, and acting with it. Needs no simulator."""

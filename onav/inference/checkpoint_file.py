@@ -1,0 +1,59 @@
+"""Reading a checkpoint, which both resuming and acting do."""
+
+import re
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import torch
+
+from onav.inference.card import PolicyCard
+from onav.support.errors import OnavError, is_out_of_memory
+from onav.support.files import refuse_lfs_pointer
+from onav.support.json_files import check_versioned
+
+CHECKPOINT_FORMAT, CHECKPOINT_VERSION = "onav-checkpoint", 1
+_FOLDER_FLAG = 0x10
+
+
+class DamagedCheckpoint(OnavError):
+    pass
+
+
+class _Header(msgspec.Struct):
+    card: PolicyCard
+    step: int
+
+
+def checkpoints_of(run: Path) -> list[tuple[int, Path]]:
+    """With their steps, newest first."""
+    names = ((re.fullmatch(r"step-(\d+)\.ckpt", p.name), p) for p in run.glob("checkpoints/*"))
+    return sorted(((int(match[1]), path) for match, path in names if match), reverse=True)
+
+
+def step_reached(run: Path) -> int:
+    return max((step for step, _ in checkpoints_of(run)), default=0)
+
+
+def read_checkpoint(path: Path) -> tuple[PolicyCard, dict[str, Any]]:
+    """A checkpoint's card and its whole content, after checking every byte."""
+    refuse_lfs_pointer(path)
+    try:
+        with zipfile.ZipFile(path) as archive:  # torch.load ignores the archive's checksums.
+            if damaged := archive.testzip():
+                raise zipfile.BadZipFile(f"wrong checksum in {damaged}")
+            # torch would take such a member for a folder, and leave its tensor unwritten.
+            if any(member.external_attr & _FOLDER_FLAG for member in archive.infolist()):
+                raise zipfile.BadZipFile("its directory is damaged")
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # A damaged archive can raise nearly anything.
+        if isinstance(error, PermissionError | FileNotFoundError) or is_out_of_memory(error):
+            raise
+        reason = str(error).partition(". ")[0]
+        raise DamagedCheckpoint(f"{path} is damaged or is not a checkpoint ({reason}).") from None
+    if not isinstance(content, dict) or "format" not in content:
+        raise OnavError(f"{path} is not onav's. If it is onav_rim's, use `onav import-rim`.")
+    return check_versioned(
+        content, _Header, CHECKPOINT_FORMAT, CHECKPOINT_VERSION, path
+    ).card, content

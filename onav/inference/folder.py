@@ -1,0 +1,91 @@
+"""The policy folder, which holds all that acting needs."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import safetensors.torch
+from torch import Tensor
+
+from onav.data.inputs import copy_encoder_weights
+from onav.encoders.foreign_weights import load_weights, with_prefix
+from onav.inference.card import POLICY_FORMAT, POLICY_VERSION, PolicyCard
+from onav.inference.checkpoint_file import checkpoints_of, read_checkpoint, step_reached
+from onav.policies.inputs.goals import with_goals
+from onav.policies.policy import Policy
+from onav.support.errors import OnavError
+from onav.support.files import (
+    atomic_folder,
+    local_path,
+    refuse_lfs_pointer,
+    write_bytes,
+    write_json,
+)
+from onav.support.fingerprints import fingerprint
+from onav.support.json_files import read_versioned
+
+
+@dataclass(frozen=True)
+class SavedPolicy:
+    card: PolicyCard
+    weights: dict[str, Tensor]
+    folder: Path
+    """Where encoders/ is."""
+
+    def build(self, extra_goals: Sequence[str] = ()) -> Policy:
+        card = self.card
+        goals = (*card.goals, *(goal for goal in extra_goals if goal not in card.goals))
+        policy = msgspec.structs.replace(card, goals=goals).new_policy()
+        complaint = f"{self.folder} does not fit {card.policy['class_path']}"
+        load_weights(policy, with_goals(self.weights, card.goals, goals), complaint)
+        return policy.eval()
+
+    @property
+    def fingerprint(self) -> str:
+        card = self.card
+        return fingerprint((_serialise(self.weights)[1], card.policy, card.goals, card.inputs))
+
+    def save(self, target: Path) -> None:
+        data, digest = _serialise(self.weights)
+        with atomic_folder(target) as draft:
+            write_bytes(draft / "model.safetensors", data)
+            copy_encoder_weights(self.card.inputs, self.folder, draft)
+            write_json(
+                draft / "config.json", msgspec.structs.replace(self.card, weights_sha256=digest)
+            )
+
+
+def _serialise(weights: dict[str, Tensor]) -> tuple[bytes, str]:
+    data = safetensors.torch.save({k: v.cpu().contiguous().clone() for k, v in weights.items()})
+    return data, hashlib.sha256(data).hexdigest()
+
+
+def load_policy(path: Path) -> SavedPolicy:
+    """From a policy folder, a run folder or a checkpoint file."""
+    local_path(path)
+    if path.is_file() and path.name not in ("config.json", "model.safetensors"):
+        card, content = read_checkpoint(path)
+        return SavedPolicy(
+            card, with_prefix(content["model"], "policy."), path.resolve().parents[1]
+        )
+    candidates = (path.parent,) if path.is_file() else (path, path / "policy")
+    folder = next((each for each in candidates if (each / "config.json").is_file()), None)
+    if folder is None:
+        unfinished = (path / "checkpoints").is_dir()
+        hint = "finish the run or name one of its checkpoints" if unfinished else "check the path"
+        raise OnavError(f"There is no policy at {path}: {hint}.")
+    card = read_versioned(folder / "config.json", PolicyCard, POLICY_FORMAT, POLICY_VERSION)
+    if folder == path / "policy" and step_reached(path) > (card.training.step or 0):
+        step, newest = checkpoints_of(path)[0]
+        raise OnavError(
+            f"{path} has reached step {step}, and its policy is from step {card.training.step}. "
+            f"Finish the run, or name {newest} or {folder}."
+        )
+    weights = folder / "model.safetensors"
+    refuse_lfs_pointer(weights)
+    data = weights.read_bytes() if weights.is_file() else b""
+    if hashlib.sha256(data).hexdigest() != card.weights_sha256:
+        raise OnavError(f"{weights} is missing or is not the file that config.json describes.")
+    return SavedPolicy(card, safetensors.torch.load(data), folder)

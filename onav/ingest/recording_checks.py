@@ -1,0 +1,73 @@
+"""Wrong units and axes would train without complaint, so they are looked for here."""
+
+import math
+
+import numpy as np
+
+from onav.spec.actions import BODY_ACTIONS, Action
+from onav.spec.pose import wrap_angle
+from onav.spec.protocol import Camera, Protocol
+
+_FARTHER_THAN_ANY_WALL = 100.0
+_AXES = "x forward and y to the left in metres, and yaw in radians, anticlockwise from x"
+
+
+def check_rgb(rgb: np.ndarray, steps: int, camera: Camera) -> None:
+    shape = (steps, camera.height, camera.width, 3)
+    if rgb.shape != shape or rgb.dtype != np.uint8:
+        raise ValueError(f"rgb must be uint8 of shape {shape}, not {rgb.dtype} of {rgb.shape}")
+
+
+def check_depth(depth: np.ndarray, steps: int, camera: Camera) -> None:
+    shape = (steps, camera.height, camera.width)
+    if depth.shape != shape:
+        raise ValueError(f"depth must have the shape {shape}, not {depth.shape}")
+    sampled = depth[:, ::4, ::4]
+    readings = sampled[np.isfinite(sampled) & (sampled != 0)]
+    if not readings.size or readings.min() < 0:
+        raise ValueError("depth must be positive, with 0 or NaN only where there is no reading")
+    if depth.dtype.kind != "f" or np.median(readings) > _FARTHER_THAN_ANY_WALL:
+        raise ValueError(
+            f"depth must be floating-point metres, but it is {depth.dtype} with a median of "
+            f"{np.median(readings):g}. If it is in millimetres, divide it by 1000"
+        )
+    if readings.max() <= 1:
+        raise ValueError("depth never exceeds 1, so it seems to be normalised. Give it in metres")
+
+
+def is_constant_in_motion(poses: np.ndarray, actions: np.ndarray) -> bool:
+    """Whether the poses stay the same through moves or turns, as a stand-in for odometry does."""
+    moves = np.isin(actions[:-1], BODY_ACTIONS).any()
+    return bool(moves and poses.shape == (len(actions), 3) and (poses == poses[0]).all())
+
+
+def check_motion(poses: np.ndarray, actions: np.ndarray, protocol: Protocol) -> None:
+    """Compare what the poses did with what the actions say, allowing for collisions and slip."""
+    if poses.shape != (len(actions), 3) or not np.isfinite(poses).all():
+        raise ValueError(
+            f"poses must be {len(actions)} finite rows of x, y and yaw, not {poses.shape}"
+        )
+    (dx, dy, turned), yaw, done = np.diff(poses, axis=0).T, poses[:-1, 2], actions[:-1]
+    leftward = np.array([wrap_angle(angle) for angle in turned])
+    turns = np.concatenate(
+        [leftward[done == Action.TURN_LEFT], -leftward[done == Action.TURN_RIGHT]]
+    )
+    expected = math.radians(protocol.turn_degrees)
+    if len(turns) and not 0.5 < np.median(turns) / expected < 1.5:
+        raise ValueError(
+            f"a turn should change yaw by {expected:.2f} toward its side, but changes it by "
+            f"{np.median(turns):.2f}. Poses must be {_AXES}, each from before its action"
+        )
+    lengths, forward = np.hypot(dx, dy), done == Action.MOVE_FORWARD
+    if not forward.any():
+        return
+    stride = float(np.quantile(lengths[forward], 0.9, method="higher"))
+    if not 0.5 < stride / protocol.forward_step < 1.5:
+        raise ValueError(
+            f"MOVE_FORWARD should move {protocol.forward_step} m, but moves {stride:.3g}. "
+            f"Poses must be {_AXES}"
+        )
+    full = forward & (lengths > stride / 2)
+    alignment = (dx * np.cos(yaw) + dy * np.sin(yaw))[full] / lengths[full]
+    if np.mean(alignment < math.cos(math.radians(25))) > 0.25:
+        raise ValueError(f"MOVE_FORWARD does not go where yaw points. Poses must be {_AXES}")

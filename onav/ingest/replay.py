@@ -1,0 +1,114 @@
+"""Replaying a demonstration without rendering: the poses to render, and how well it went."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from onav.sim.environment import GoalDistance
+from onav.sim.jobs.workers import still_working
+from onav.sim.simulator import Simulator
+from onav.spec.actions import MOVE_BACKWARD, NO_MOTION, Action
+from onav.spec.episode import Episode
+from onav.spec.pose import Pose, gps_and_compass
+from onav.spec.recipe import PackingRules
+from onav.spec.sensors import was_blocked
+
+
+class LeftOut(Exception):
+    """Its message is the reason, as the account gives it."""
+
+
+class Refused(ValueError):
+    """The rules say to stop at such a demonstration."""
+
+
+class Replayed(NamedTuple):
+    poses: list[Pose]
+    """Before each step that is kept."""
+    actions: np.ndarray  # [T]
+    labels: np.ndarray  # [T]
+    gps: np.ndarray  # [T, 2]
+    compass: np.ndarray  # [T]
+    success: bool | None
+    drift: float | None
+    """The farthest that replaying the actions strays from the recorded poses, if there are any."""
+    dropped_steps: dict[str, int]
+
+
+def replay(simulator: Simulator, episode: Episode, rules: PackingRules, inserts: bool) -> Replayed:
+    """With `inserts`, the episode's objects go into the scene, and stay there for rendering."""
+    shown, protocol = episode.demonstration, simulator.protocol
+    if shown is None or not len(shown.actions):
+        raise LeftOut("no demonstration")
+    if episode.has_inserted_objects and rules.inserted_objects == "leave-out":
+        raise LeftOut("inserted objects")
+    if episode.has_inserted_objects and inserts and not episode.inserted_objects:
+        raise LeftOut("inserted objects without positions")
+    unknown = (shown.actions < 0) | (shown.labels < 0)
+    if unknown.any() and rules.unknown_actions == "leave-out":
+        raise LeftOut("unknown action")
+    if unknown.any() and rules.unknown_actions == "refuse":
+        raise Refused(f"step {unknown.argmax() + 1} is not one of ObjectNav's six actions")
+    if shown.poses is None and rules.replay == "pose":
+        raise LeftOut("agent_state is missing")
+
+    simulator.insert(episode.inserted_objects if inserts else ())
+    poses, drift = _walk(simulator, episode.start, shown.actions), None
+    if shown.poses is not None:
+        recorded = [episode.start] + [
+            Pose(tuple(row[:3]), tuple(row[3:]), walked.tilt)
+            for row, walked in zip(shown.poses.tolist(), poses[1:], strict=True)
+        ]
+        gaps = (math.dist(a.position, b.position) for a, b in zip(poses, recorded, strict=True))
+        drift = round(max(gaps), 4)
+        poses = poses if rules.replay == "action" else recorded
+
+    success = None
+    if episode.goal.is_located and (inserts or not episode.goal.is_inserted):
+        goal = GoalDistance(simulator, episode.goal)
+        arrived = goal.as_scored(poses[-1].position) < goal.success_distance
+        success = bool(arrived and shown.actions[-1] == Action.STOP)
+    if success is False and rules.failed == "leave-out":
+        raise LeftOut("failed replay")
+
+    odometry = [gps_and_compass(episode.start, pose) for pose in poses]
+    blocked = np.zeros_like(unknown)
+    if rules.blocked_steps == "drop":
+        blocked[:] = list(map(was_blocked, shown.actions.tolist(), odometry, odometry[1:]))
+    kept = np.flatnonzero(~(unknown | blocked))
+    excess = 0 if rules.overlong == "keep" else max(0, len(kept) - protocol.max_steps)
+    if excess and rules.overlong == "leave-out":
+        raise LeftOut("overlong")
+    kept = kept[: len(kept) - excess]
+    if not len(kept):
+        raise LeftOut("no steps left")
+    return Replayed(
+        [poses[step] for step in kept],
+        shown.actions[kept],
+        shown.labels[kept],
+        np.array([odometry[step][0] for step in kept]),
+        np.array([odometry[step][1] for step in kept]),
+        success,
+        drift,
+        {
+            "after STOP": shown.steps_after_stop,
+            "unknown action": int(unknown.sum()),
+            "blocked": int((blocked & ~unknown).sum()),
+            "over the step limit": excess,
+        },
+    )
+
+
+def _walk(simulator: Simulator, start: Pose, actions: np.ndarray) -> list[Pose]:
+    poses = [start]
+    for action in actions.tolist():
+        pose = poses[-1]
+        if action == MOVE_BACKWARD:
+            behind, _ = simulator.move(pose.facing(pose.yaw + math.pi), Action.MOVE_FORWARD)
+            pose = pose._replace(position=behind.position)
+        elif action != NO_MOTION:
+            pose, _ = simulator.move(pose, action)
+        poses.append(pose)
+    still_working()
+    return poses

@@ -1,0 +1,47 @@
+"""What onav_rim takes for granted and does not store."""
+
+from pathlib import Path
+
+import msgspec
+
+from onav.data.inputs import Inputs
+from onav.encoders.perception import Perception
+from onav.spec.protocol import Protocol
+from onav.spec.sensors import Sensor
+from onav.spec.streams import Stream
+from onav.support.errors import OnavError
+from onav.support.fingerprints import list_differences
+
+PROTOCOL = "mp3d-2021"
+
+MP3D_GOALS = (
+    *("chair", "table", "picture", "cabinet", "cushion", "sofa", "bed", "chest_of_drawers"),
+    *("plant", "sink", "toilet", "stool", "towel", "tv_monitor", "shower", "bathtub", "counter"),
+    *("fireplace", "gym_equipment", "seating", "clothes"),
+)
+GOALS = (
+    *MP3D_GOALS,
+    *(
+        "foodstuff",
+        "stationery",
+        "fruit",
+        "plaything",
+        "hand_tool",
+        "game_equipment",
+        "kitchenware",
+    ),
+)
+
+
+def assumed_inputs(
+    widths: dict[Sensor, int], perception: Perception, protocol: Protocol, source: Path
+) -> Inputs:
+    """Inputs for features of these widths, made by those of the encoders that are known."""
+    streams = {sensor: Stream("float16", (width,)) for sensor, width in sorted(widths.items())}
+    described = perception.describe(protocol, blocked_steps_removed=True)
+    shared = streams.keys() & described.streams.keys()
+    needed, made = ({s: each[s] for s in shared} for each in (streams, described.streams))
+    if changes := list_differences(needed, made, f"in {source}", "from the encoders"):
+        raise OnavError(f"These encoders cannot have made these features. Check --like.{changes}")
+    encoders = {sensor: described.encoders[sensor] for sensor in sorted(shared)}
+    return msgspec.structs.replace(described, streams=streams, encoders=encoders, assumed=True)

@@ -1,1 +1,0 @@
-"""From demonstrations to shards: replay, auxiliary targets, and the account of both."""

@@ -1,0 +1,1 @@
+"""Faster forms of plain torch operations. `switch` turns them all off."""

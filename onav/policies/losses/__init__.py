@@ -1,0 +1,1 @@
+"""Auxiliary losses: each holds its target, its head and its value."""

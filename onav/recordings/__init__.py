@@ -1,1 +1,0 @@
-"""Datasets from recordings that come as arrays, such as a robot's."""

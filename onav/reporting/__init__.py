@@ -1,1 +1,0 @@
-"""Evaluations side by side: tables for the terminal and for papers, and a page."""

@@ -1,0 +1,1 @@
+"""Generated houses, their furniture and their episodes."""

@@ -1,0 +1,119 @@
+"""A house's goals, their view points, and episodes that start well away from them."""
+
+import math
+from typing import Any
+
+import numpy as np
+import shapely
+
+from onav.scenes.house import Thing
+from onav.scenes.layout import Layout, Rectangle, across
+from onav.sim.builtin.navigation import Navigation
+from onav.sim.builtin.walkable import Walkable
+from onav.spec.pose import yaw_rotation
+
+GOAL_TABLE = {"chair": 0, "bed": 1, "plant": 2, "toilet": 3, "tv_monitor": 4, "sofa": 5}
+"""HM3D's categories and task ids."""
+
+_VIEW_RANGE = 1.0
+_VIEW_SPACING = 0.1
+_NEAREST_START = 2.5
+_FEWEST_PLACES = 20
+_FEWEST_STARTS = 10
+_START_THINNING = 17
+
+
+class Floor:
+    """The part of a house that an agent can reach."""
+
+    def __init__(self, walkable: Walkable, layout: Layout) -> None:
+        area = max(shapely.get_parts(walkable.area), key=lambda part: part.area)
+        self._rooms = [room for _, room in layout.rooms]
+        outlines = shapely.union_all([shapely.box(*room).exterior for room in self._rooms])
+        openings = [across(d.axis, (d.wall - 0.1, d.wall + 0.1), d.span) for d in layout.doors]
+        self._walls = outlines - shapely.union_all([shapely.box(*opening) for opening in openings])
+        shapely.prepare(self._walls)
+        self._height = round(walkable.height, 4)
+        self._navigation = Navigation(area)
+        left, top, right, bottom = area.bounds
+        axes = np.arange(left, right, _VIEW_SPACING), np.arange(top, bottom, _VIEW_SPACING)
+        grid = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 2).round(3)
+        # The margin keeps these points on Habitat's navmesh, whose outline differs slightly.
+        self._standing = grid[shapely.contains_xy(area.buffer(-0.03), grid)]
+        # A passage that only just admits the body may be closed in Habitat.
+        roomy = max(shapely.get_parts(area.buffer(-0.1)), key=lambda part: part.area)
+        self.reaches_every_room = all(
+            roomy.intersection(shapely.box(*room)).area > 1 for room in self._rooms
+        )
+        self._starts = grid[shapely.contains_xy(roomy, grid)][::_START_THINNING]
+
+    def view_points(self, thing: Thing) -> np.ndarray:
+        """[N, 2]: where the agent is within range of the thing, with no wall between them."""
+        footprint = thing.footprint
+        near = self._standing[_gaps(self._standing, footprint) <= _VIEW_RANGE]
+        sees = _gaps(near, self._rooms[thing.room]) == 0
+        corners = shapely.get_coordinates(shapely.box(*footprint))[:4]
+        for target in (*corners, corners.mean(axis=0)):
+            eyes = near[~sees]
+            sights = shapely.linestrings(np.stack([eyes, np.broadcast_to(target, eyes.shape)], 1))
+            sees[~sees] = ~shapely.intersects(self._walls, sights)
+        return near[sees]
+
+    def goal_entry(self, object_id: int, thing: Thing) -> dict[str, Any]:
+        centre, points = thing.bounds.mean(axis=0).round(3), self.view_points(thing)
+        half_yaws = np.arctan2(*(points - centre[::2]).T) / 2
+        rotations = np.column_stack([np.sin(half_yaws), np.cos(half_yaws)]).round(5)
+        views = [
+            {
+                "agent_state": {"position": (x, self._height, z), "rotation": (0, y, 0, w)},
+                "iou": None,
+            }
+            for x, z, y, w in np.hstack([points, rotations]).tolist()
+        ]
+        return {
+            "position": centre.tolist(),
+            "object_id": object_id,
+            "object_name": f"{thing.category}_{object_id}",
+            "object_category": thing.category,
+            "view_points": views,
+        }
+
+    def far_starts(self, things: list[Thing]) -> dict[str, np.ndarray] | None:
+        """For each category, starts [N, 3] as x, z and distance. None if a category has too few."""
+        found = {}
+        for category in GOAL_TABLE:
+            views = [self.view_points(thing) for thing in things if thing.category == category]
+            if min(map(len, views), default=0) < _FEWEST_PLACES:
+                return None
+            waypoints = self._navigation.waypoints(np.concatenate(views))
+            distances = self._navigation.distances(waypoints, self._starts)
+            found[category] = np.column_stack([self._starts, distances])[
+                distances >= _NEAREST_START
+            ]
+            if len(found[category]) < _FEWEST_STARTS:
+                return None
+        return found
+
+    def draw_episodes(
+        self, random: np.random.Generator, starts: dict[str, np.ndarray], count: int
+    ) -> list[dict[str, Any]]:
+        """Episodes without their ids, taking the categories in turn."""
+        order = random.permutation(list(GOAL_TABLE)).tolist()
+        episodes = []
+        for category in (order[number % len(order)] for number in range(count)):
+            x, z, distance = random.choice(starts[category]).tolist()
+            episodes.append(
+                {
+                    "start_position": (x, self._height, z),
+                    "start_rotation": yaw_rotation(random.uniform(-math.pi, math.pi)),
+                    "info": {"geodesic_distance": round(distance, 4)},
+                    "goals": [],
+                    "object_category": category,
+                }
+            )
+        return episodes
+
+
+def _gaps(points: np.ndarray, rectangle: Rectangle) -> np.ndarray:
+    outside = np.maximum(np.maximum(rectangle[:2] - points, points - rectangle[2:]), 0)
+    return np.asarray(np.linalg.norm(outside, axis=1))

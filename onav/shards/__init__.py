@@ -1,1 +1,0 @@
-"""The stored dataset: WebDataset shards, an index and a manifest. See docs/formats.md."""

@@ -1,0 +1,79 @@
+"""How far a goal is, and how near counts as being there."""
+
+import math
+from collections.abc import Collection
+
+import numpy as np
+
+from onav.sim.simulator import Simulator
+from onav.spec.actions import Action
+from onav.spec.episode import Episode, Goal
+from onav.spec.pose import Vector, gps_and_compass
+from onav.spec.sensors import Observation, Sensor
+from onav.tasks.task import Scores, path_length, score
+
+_INSERTED_SUCCESS_DISTANCE = 1.0  # Habitat-Web's THDA_SUCCESS_DISTANCE.
+
+
+class GoalDistance:
+    def __init__(self, simulator: Simulator, goal: Goal, slot: int = 0) -> None:
+        """Goals that are measured at the same time need different slots."""
+        self._simulator, self._goal, self._slot = simulator, goal, slot
+        usual = simulator.protocol.success_distance
+        self.success_distance = _INSERTED_SUCCESS_DISTANCE if goal.is_inserted else usual
+        ends = goal.view_points if len(goal.view_points) else np.array(goal.positions, np.float32)
+        simulator.set_goal(slot, ends)
+
+    def on_foot(self, position: Vector) -> float:
+        return self._simulator.distance(self._slot, position)
+
+    def as_scored(self, position: Vector) -> float:
+        if self._goal.is_inserted:
+            return min(math.dist(position, place) for place in self._goal.positions)
+        return self.on_foot(position)
+
+
+class Environment:
+    def __init__(self, simulator: Simulator, episode: Episode, slot: int = 0) -> None:
+        """Episodes that run at the same time need different slots."""
+        self.simulator, self.episode = simulator, episode
+        self.poses = [episode.start]
+        self.actions: list[int] = []
+        self.collisions: list[bool] = []
+        self.goal = GoalDistance(simulator, episode.goal, slot)
+        self.goal_ids = simulator.instance_ids(episode.goal)
+        self._measured: tuple[Vector, float] | None = None
+        self.start_distance = self.distance()
+
+    @property
+    def stopped(self) -> bool:
+        return self.actions[-1:] == [Action.STOP]
+
+    @property
+    def done(self) -> bool:
+        return self.stopped or len(self.actions) >= self.simulator.protocol.max_steps
+
+    def observe(self, sensors: Collection[Sensor]) -> Observation:
+        frames = self.simulator.observe(self.poses[-1], sensors)
+        return Observation(frames, *gps_and_compass(self.episode.start, self.poses[-1]))
+
+    def step(self, action: int) -> None:
+        pose, collided = self.simulator.move(self.poses[-1], action)
+        self.poses.append(pose)
+        self.actions.append(action)
+        self.collisions.append(collided)
+
+    def distance(self) -> float:
+        position = self.poses[-1].position
+        if self._measured is None or self._measured[0] != position:
+            self._measured = (position, self.goal.as_scored(position))
+        return self._measured[1]
+
+    def scores(self) -> Scores:
+        return score(
+            self.start_distance,
+            self.distance(),
+            path_length(self.poses),
+            self.stopped,
+            self.goal.success_distance,
+        )

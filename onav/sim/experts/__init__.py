@@ -1,0 +1,1 @@
+"""Scripted agents: the demonstrators, and the baselines of evaluation."""

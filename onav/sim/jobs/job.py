@@ -1,0 +1,97 @@
+"""A job over episodes: its parts, its identity, and running the units that are not done."""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+from onav.sim.jobs.runtime import Runtime, gpu_of, open_simulator
+from onav.sim.jobs.units import Job, Unit, scene_label, share_of
+from onav.sim.jobs.workers import run_units
+from onav.sim.simulator import SimulatorCard
+from onav.support.errors import OnavError, log
+from onav.support.files import is_locked, locked
+from onav.support.ledger import Ledger
+from onav.support.outputs import Output
+from onav.support.progress import Progress
+
+
+def identify_simulator(runtime: Runtime, job: Job) -> SimulatorCard:
+    """Start the simulator once, so that a broken one is reported before any work."""
+    with closing(open_simulator(runtime, job.protocol, (), gpu_of(0))) as simulator:
+        card = simulator.card()
+    if not card.tested:
+        log.warning(
+            f"habitat-sim {card.version} is untested with onav; 0.3.3 and 0.3.4 are tested."
+        )
+    if card.no_sliding_workaround:
+        log.warning(
+            "This habitat-sim pins the agent to walls when sliding is off, as 0.3.4 does. onav "
+            "steps around that and records it, but use 0.3.3 for scores that you will publish."
+        )
+    return card
+
+
+def run_job(
+    output: Output,
+    job: Job,
+    units: list[Unit],
+    runtime: Runtime,
+    settings: Mapping[str, Any],
+    sources: Mapping[str, str],
+    complete: Callable[[Iterable[Any]], None],
+    once_claimed: Callable[[], None] = lambda: None,
+) -> bool:
+    """Do this part's units, and if it is the last, call `complete` with every unit's result.
+
+    Returns whether the folder is complete. See `Output.claim` for `settings` and `sources`.
+    """
+    folder, (index, count) = output.folder, runtime.part
+    pieces = {unit.name: job.files(unit) for unit in units}
+    ledger: Ledger[Any] = Ledger(
+        output, pieces, job.result_type, job.final_files, job.listed_digests
+    )
+    share = share_of(units, runtime.part)
+    if job.protocol.navmesh == "shipped" and any(unit.scene.objects for unit in units):
+        log.warning("The shipped navmesh knows no inserted object, so agents walk through them.")
+
+    def do(names: list[str]) -> None:
+        waiting = [unit for unit in share if unit.name in set(names)]
+        total, left = (sum(len(unit.positions) for unit in each) for each in (share, waiting))
+        with Progress(job.label, total, total - left) as progress:
+
+            def keep(unit: Unit, result: bytes) -> None:
+                ledger.keep(unit.name, result)
+                progress.advance(len(unit.positions))
+
+            run_units(job, waiting, runtime, keep)
+
+    own, busy = (
+        f"{index}-of-{count}",
+        f"Another process is working on part {index}/{count} of {folder}.",
+    )
+    with ExitStack() as held:
+        # Looking at another part's lock takes it for a moment, so parts start one at a time.
+        with locked(folder / ".locks" / "starting"):
+            held.enter_context(locked(folder / ".locks" / own, busy))
+            others = _running_parts(folder, own, count)
+        # A scene that stopped the job can be mended, and so can anything before the first unit.
+        read = {scene_label(unit) for unit in units if ledger.is_begun(unit.name)}
+        unread = set(map(scene_label, units)) - read
+        output.claim(settings, sources, unread, starts_anew=output.is_blank and not others)
+        once_claimed()
+        if ledger.carry_out(do, lambda: complete(ledger.results()), [unit.name for unit in share]):
+            return True
+    log.info(f"Part {index}/{count} is done; the last part completes {folder}.")
+    return False
+
+
+def _running_parts(folder: Path, own: str, count: int) -> bool:
+    """Whether others run. Those of another partition are refused, since their shares overlap."""
+    running = False
+    for lock in (lock for lock in (folder / ".locks").glob("*-of-*") if lock.name != own):
+        if is_locked(lock):
+            if not lock.name.endswith(f"-of-{count}"):
+                raise OnavError(f"Part {lock.name} of {folder} is still running. Wait for it.")
+            running = True
+    return running

@@ -1,0 +1,133 @@
+"""Units of work. They follow from the episodes alone, never from the number of workers."""
+
+import zlib
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from onav.sim.scene_configs import IMPLIED_CONFIGS
+from onav.sim.scene_files import SceneFiles, distinct_names, find_scenes
+from onav.sim.simulator import Simulator
+from onav.spec.protocol import Protocol
+from onav.spec.sensors import Sensor
+from onav.support.digests import file_digests
+from onav.support.errors import OnavError
+from onav.support.fingerprints import fingerprint
+from onav.support.parallel import balance
+from onav.tasks.episode_file import EpisodeFile
+from onav.tasks.split import Listed, Split
+
+
+@dataclass(frozen=True)
+class Unit:
+    """Some episodes of one scene and one file."""
+
+    name: str
+    file: Path
+    scene_id: str
+    scene_name: str
+    """Unique among the job's scenes."""
+    scene: SceneFiles
+    positions: tuple[int, ...]
+    cost: int
+    crashed: tuple[int, ...] = ()
+    """Episodes taken out of `positions` because each, alone, crashes or hangs the simulator."""
+
+
+class Job(ABC):
+    """What to do with each unit. Every worker gets a pickled copy."""
+
+    label: ClassVar[str]
+    result_type: ClassVar[type]
+    final_files: ClassVar[tuple[str, ...]]
+    """What is written from all the units' results. The last marks the folder as complete."""
+    protocol: Protocol
+    sensors: frozenset[Sensor]
+
+    @abstractmethod
+    def files(self, unit: Unit) -> list[str]:
+        """What the unit may write, relative to the job's folder."""
+
+    @staticmethod
+    def listed_digests(folder: Path) -> dict[str, str]:
+        """Any digests of files that the final files hold."""
+        return {}
+
+    def prepare(self, gpu: int | None) -> None:  # noqa: B027
+        """Called once in each worker, to load models."""
+
+    @abstractmethod
+    def run(self, simulator: Simulator, unit: Unit, file: EpisodeFile) -> Any:
+        """Do the unit, whose scene is loaded, and return a result that JSON can hold."""
+
+
+def require_objects(split: Split, objects: str | Path | None) -> None:
+    """Episodes that are played need their inserted objects. Only packing can leave them out."""
+    inserting = [episode for episode in split.episodes if episode.object_templates is not None]
+    for episode in inserting:
+        if objects is None or not episode.object_templates:
+            place = EpisodeFile(episode.file).name_episode(episode.position)
+            raise OnavError(
+                f"{len(inserting):,} episode(s) have inserted objects, such as {place}. Name the "
+                "folder of their models in --objects."
+                if objects is None
+                else f"{place}: scene_state must give each object's id, template and position."
+            )
+
+
+def cut_into_units(
+    split: Split, scenes_folder: str | Path, objects: str | Path | None, most_episodes: int
+) -> list[Unit]:
+    scenes = find_scenes(
+        split.episodes, Path(scenes_folder), None if objects is None else Path(objects)
+    )
+    names = distinct_names(scenes)
+    groups: dict[tuple[Path, str, str | None], list[Listed]] = defaultdict(list)
+    for episode in split.episodes:
+        groups[episode.file, episode.scene_id, episode.scene_config].append(episode)
+    units: list[Unit] = []
+    for (file, scene_id, config), episodes in groups.items():
+        for start in range(0, len(episodes), most_episodes):
+            chosen = episodes[start : start + most_episodes]
+            positions = tuple(episode.position for episode in chosen)
+            cost = sum(episode.demonstration_steps or 1 for episode in chosen)
+            name = f"{len(units):06d}"
+            scene = (scene_id, names[scene_id, config], scenes[scene_id, config])
+            units.append(Unit(name, file, *scene, positions, cost))
+    return units
+
+
+def scene_label(unit: Unit) -> str:
+    return f"scenes: {unit.scene_name} (its mesh, annotations, configs or objects)"
+
+
+def sources_of(split: Split, units: list[Unit]) -> dict[str, str]:
+    """Digests of all that the episodes and scenes bring, beyond the split's fingerprint."""
+    scenes = dict.fromkeys((scene_label(unit), unit.scene) for unit in units)
+    digests = file_digests((part for _, scene in scenes for part in scene.parts), "the scenes")
+    by_label = defaultdict(list)
+    for label, scene in scenes:
+        by_label[label].append([digests[part] for part in scene.parts])
+    layout = [(unit.scene_name, len(unit.positions)) for unit in units]
+    return {
+        **{f"episodes: their {name}": digest for name, digest in split.details.items()},
+        "episodes: their division into scenes and files": fingerprint(layout),
+        **{label: fingerprint(parts) for label, parts in by_label.items()},
+    }
+
+
+def scenes_fingerprint(units: list[Unit]) -> str:
+    """Each mesh's size and beginning: what release 1 recorded, and its folders are checked by."""
+    marks = []
+    for file, config, *_ in dict.fromkeys(unit.scene for unit in units):
+        names_none = config is None or config.parent == IMPLIED_CONFIGS
+        with file.open("rb") as stream:
+            marks.append((zlib.crc32(stream.read(1 << 16)), file.stat().st_size, names_none))
+    return fingerprint(marks)
+
+
+def share_of(units: list[Unit], part: tuple[int, int]) -> list[Unit]:
+    index, count = part
+    return [units[i] for i in sorted(balance([unit.cost for unit in units], count)[index])]

@@ -1,0 +1,116 @@
+"""The one loop in which agents act."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from onav.sim.environment import Environment
+from onav.sim.jobs.workers import still_working
+from onav.sim.simulator import Simulator
+from onav.spec.actions import Decision
+from onav.spec.episode import Episode
+from onav.spec.sensors import Observation, Sensor
+from onav.support.fingerprints import stable_seed
+
+Watcher = Callable[[int, Environment, Observation, Decision], None]
+"""Called after each step with the episode's index, and what was seen and decided before it."""
+
+
+class Actor(ABC):
+    """Plays `lanes` episodes at once."""
+
+    lanes = 1
+
+    @abstractmethod
+    def begin(self, lane: int, environment: Environment, seed: int) -> None: ...
+
+    @abstractmethod
+    def decide(self, observations: dict[int, Observation]) -> dict[int, Decision | None]:
+        """A decision for each lane that has an observation. None ends its episode without STOP."""
+
+
+@dataclass
+class _Team:
+    """An actor and the episodes in its lanes."""
+
+    actor: Actor
+    first_slot: int
+    playing: dict[int, tuple[int, Environment]] = field(default_factory=dict)
+    observations: dict[int, Observation] = field(default_factory=dict)
+    decisions: dict[int, Decision | None] = field(default_factory=dict)
+    simulating: Future[None] | None = None
+
+
+def rollout(
+    simulator: Simulator,
+    actors: Sequence[Actor],
+    episodes: Sequence[Episode],
+    sensors: Collection[Sensor],
+    seed: int,
+    watch: Watcher,
+) -> Iterator[tuple[int, Environment]]:
+    """Play `episodes`, yielding each with its index as it ends. Its last distance is measured.
+
+    With several actors, the simulator steps one's episodes while the next one decides. Their
+    turns are fixed, so timing never changes who plays what.
+    """
+    by_objects = defaultdict(list)  # The scene holds one set of inserted objects at a time.
+    for index, episode in enumerate(episodes):
+        by_objects[episode.inserted_objects].append((index, episode))
+    for objects, together in by_objects.items():
+        simulator.insert(objects)
+        yield from _play(simulator, actors, deque(together), sensors, seed, watch)
+    simulator.insert(())
+
+
+def _play(
+    simulator: Simulator,
+    actors: Sequence[Actor],
+    waiting: deque[tuple[int, Episode]],
+    sensors: Collection[Sensor],
+    seed: int,
+    watch: Watcher,
+) -> Iterator[tuple[int, Environment]]:
+    ended: deque[tuple[int, Environment]] = deque()
+
+    def simulate(team: _Team) -> None:
+        for lane, decision in team.decisions.items():
+            index, environment = team.playing[lane]
+            if decision is not None:
+                environment.step(decision.action)
+                watch(index, environment, team.observations[lane], decision)
+            if decision is None or environment.done:
+                environment.distance()  # Now, before its slot goes to the next episode.
+                ended.append(team.playing.pop(lane))
+        for lane in range(team.actor.lanes):
+            if waiting and lane not in team.playing:
+                index, episode = waiting.popleft()
+                environment = Environment(simulator, episode, team.first_slot + lane)
+                team.playing[lane] = (index, environment)
+                team.actor.begin(lane, environment, stable_seed(seed, episode.identity))
+        team.observations = {lane: env.observe(sensors) for lane, (_, env) in team.playing.items()}
+        still_working()
+
+    teams = deque(_Team(actor, number * actor.lanes) for number, actor in enumerate(actors))
+    with ThreadPoolExecutor(1) as background:
+
+        def start_simulating(team: _Team) -> None:
+            if len(actors) > 1:
+                team.simulating = background.submit(simulate, team)
+            else:
+                simulate(team)
+
+        for team in teams:
+            start_simulating(team)
+        while teams:
+            team = teams.popleft()
+            if team.simulating is not None:
+                team.simulating.result()
+            if team.playing:
+                team.decisions = team.actor.decide(team.observations)
+                start_simulating(team)
+                teams.append(team)
+            while ended:
+                yield ended.popleft()

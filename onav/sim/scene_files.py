@@ -1,0 +1,150 @@
+"""Finding the files of the scenes and the inserted objects that episodes name."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from itertools import count
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from onav.sim.scene_configs import DATASET, INSTANCE, OBJECT, SceneDataset, implied_dataset_config
+from onav.spec.episode import scene_name
+from onav.support.errors import OnavError
+from onav.support.files import inside, refuse_lfs_pointer
+from onav.tasks.split import Listed
+
+IF_Y_UP = (
+    "Habitat reads a bare GLB as Z-up. For a Y-up NAME.glb, put a NAME.stage_config.json beside it "
+    'with {"render_asset": "NAME.glb", "up": [0, 1, 0], "front": [0, 0, -1]}.'
+)
+
+Key = tuple[str, str | None]
+"""A scene's id and config, as episodes give them."""
+
+
+class SceneFiles(NamedTuple):
+    file: Path
+    """A mesh, a stage config or a scene instance."""
+    dataset_config: Path | None
+    objects: tuple[tuple[str, Path], ...] = ()
+    """The file of each template that its episodes insert."""
+    parts: tuple[Path, ...] = ()
+    """All the files that those stand for: meshes, annotations, furniture and configs."""
+
+
+def find_scenes(
+    episodes: Sequence[Listed], folder: Path, objects_folder: Path | None = None
+) -> dict[Key, SceneFiles]:
+    """The files of each scene. All that are missing are listed at once."""
+    if not folder.is_dir():
+        raise OnavError(f"There is no folder of scenes at {folder}. Check --scenes.")
+    templates: dict[Key, set[str]] = defaultdict(set)
+    if objects_folder:
+        for episode in episodes:
+            templates[episode.scene_id, episode.scene_config].update(episode.object_templates or ())
+    objects = _find_objects(set().union(*templates.values()), objects_folder)
+    finder, scenes = _Finder(folder.absolute()), {}
+    for key, source in {(e.scene_id, e.scene_config): e.file for e in episodes}.items():
+        file, dataset = finder.find(*key, source)
+        own = tuple((template, objects[template]) for template in sorted(templates[key]))
+        parts = dataset.files_of(file)
+        parts += (part for _, path in own for part in SceneDataset(None).files_of(path))
+        scenes[key] = SceneFiles(file, dataset.config, own, tuple(parts))
+    if finder.missing:
+        raise OnavError(
+            f"The episodes need scene files that are not under {folder}. Point --scenes at the "
+            "folder that holds these:" + "".join(f"\n  {name}" for name in finder.missing)
+        )
+    for part in dict.fromkeys(part for scene in scenes.values() for part in scene.parts):
+        refuse_lfs_pointer(part)
+    return scenes
+
+
+def distinct_names(scenes: Mapping[Key, SceneFiles]) -> dict[Key, str]:
+    """Each scene's name, after as many of its folders as tell it from others of that name."""
+    files: dict[str, set[Path]] = defaultdict(set)
+    for (scene_id, _), scene in scenes.items():
+        files[scene_name(scene_id)].add(scene.file)
+    names = {}
+    for key, scene in scenes.items():
+        name = names[key] = scene_name(key[0])
+        if len({file.resolve() for file in files[name]}) > 1:
+            depth = next(
+                n for n in count(1) if len({f.parts[-n:] for f in files[name]}) == len(files[name])
+            )
+            names[key] = "/".join(
+                [*scene.file.parts[-depth:-1], name if depth > 1 else scene.file.name]
+            )
+    return names
+
+
+class _Finder:
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._dataset = folder, cache(SceneDataset)
+        self.missing: dict[str, None] = {}
+
+    def find(self, scene_id: str, config_id: str | None, source: Path) -> tuple[Path, SceneDataset]:
+        file = self._file(scene_id, f"{source}: scene_id")
+        config = self._file(config_id, f"{source}: scene_dataset_config") if config_id else None
+        is_handle = file is None and not PurePosixPath(scene_id).suffix
+        if config is None and file is not None:
+            is_instance = file.name.endswith(INSTANCE)
+            config = _config_above(file.parents) if is_instance else implied_dataset_config(file)
+        elif config_id is None and is_handle:
+            config = _config_above([self._folder])
+        dataset = self._dataset(config)
+        if is_handle:
+            file = dataset.scene(scene_id)
+        if file is None:
+            self.missing[scene_id] = None
+        if config is None and config_id:
+            self.missing[config_id] = None
+        return file or self._folder / scene_id, dataset
+
+    def _file(self, name: str, source: str) -> Path | None:
+        inside(self._folder, name, source)
+        candidates = (self._folder / place for place in self._places(PurePosixPath(name)))
+        return next((path for path in candidates if path.is_file()), None)
+
+    def _places(self, name: PurePosixPath) -> Iterator[PurePosixPath]:
+        yield name
+        # --scenes may also be the dataset's own folder, such as data/scene_datasets/mp3d.
+        yield PurePosixPath(*name.parts[1:])
+        if self._folder.name in name.parts:
+            yield PurePosixPath(*name.parts[name.parts.index(self._folder.name) + 1 :])
+        if "gibson" in str(name):  # Where Habitat-Web's and PIRLNav's loaders look instead.
+            yield PurePosixPath("gibson_semantic", name.name)
+
+
+def _config_above(folders: Iterable[Path]) -> Path | None:
+    """For episodes that leave it to habitat-lab's settings: the nearest, if it is alone."""
+    for folder in folders:
+        if configs := [path for path in folder.glob("*" + DATASET) if path.name[0] != "."]:
+            if len(configs) > 1:
+                raise OnavError(
+                    f"{folder} holds several scene dataset configs, and the episodes name none. "
+                    "Give them a scene_dataset_config."
+                )
+            return configs[0]
+    return None
+
+
+def _find_objects(templates: set[str], folder: Path | None) -> dict[str, Path]:
+    """Each template's object config or else its mesh, by name, anywhere under `folder`."""
+    if folder is None:
+        return {}
+    if not folder.is_dir():
+        raise OnavError(f"There is no folder of objects at {folder}. Check --objects.")
+    present = {
+        path.name.removesuffix(ending): path.absolute()
+        for ending in (".glb", OBJECT)
+        for path in sorted(folder.rglob("*" + ending), reverse=True)
+    }
+    names = {each: each.removesuffix(OBJECT).removesuffix(".glb") for each in templates}
+    if missing := sorted(set(names.values()) - present.keys()):
+        raise OnavError(
+            f"The episodes insert objects that are not under {folder}. Point --objects at the "
+            f"folder that holds the {OBJECT} or .glb of these:"
+            + "".join(f"\n  {name}" for name in missing)
+        )
+    return {template: present[name] for template, name in names.items()}

@@ -1,0 +1,1 @@
+"""The shared vocabulary: actions, poses, streams, sensors, protocols and recipes."""

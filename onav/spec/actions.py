@@ -1,0 +1,49 @@
+"""The six actions, numbered as Habitat numbers them."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Action(IntEnum):
+    STOP = 0
+    MOVE_FORWARD = 1
+    TURN_LEFT = 2
+    TURN_RIGHT = 3
+    LOOK_UP = 4
+    LOOK_DOWN = 5
+
+
+# Recordings also hold actions that no policy can take. They get negative codes.
+MOVE_BACKWARD = -1
+NO_MOTION = -2
+
+BODY_ACTIONS = (Action.MOVE_FORWARD, Action.TURN_LEFT, Action.TURN_RIGHT)
+
+_CODES: dict[int | str, int] = {
+    **{action.value: action.value for action in Action},
+    **{str(action.value): action.value for action in Action},
+    **{action.name: action.value for action in Action},
+    "MOVE_BACKWARD": MOVE_BACKWARD,
+    "GRAB_RELEASE": NO_MOTION,
+    "NO_OP": NO_MOTION,
+}
+
+
+def action_code(written: int | str) -> int:
+    """The code of an action given by number, or by name in any case."""
+    code = _CODES.get(written)
+    if code is None and isinstance(written, str):
+        code = _CODES.get(written.strip().upper())
+    if code is None:
+        names = ", ".join(action.name for action in Action)
+        raise ValueError(f"{written!r} is not an ObjectNav action ({names}, or 0 to 5)")
+    return code
+
+
+class Decision(NamedTuple):
+    action: int
+    label: int | None = None
+    """What a demonstrator would have done, where noise made it do something else."""
+    probabilities: np.ndarray | None = None  # [6]

@@ -1,0 +1,140 @@
+"""Episodes and demonstrations, whatever form their file had."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import PurePosixPath
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from onav.spec.pose import Pose, Quaternion, Vector
+from onav.support.errors import OnavError, log
+from onav.support.fingerprints import fingerprint
+
+MAX_DEMONSTRATION_STEPS = 50_000
+
+Source = Literal["reference_replay", "shortest_paths"]
+"""The field that demonstrations are taken from."""
+
+_NAMES_OF_NO_SCENE = {"mesh", "mesh_semantic", "habitat", "scene", "model"}
+
+
+def file_stem(scene_id: str) -> str:
+    """`hm3d/val/00800-TEEsavR23oF/TEEsavR23oF.basis.glb` is `TEEsavR23oF`."""
+    return PurePosixPath(scene_id).stem.removesuffix(".basis").removesuffix(".scene_instance")
+
+
+def scene_name(scene_id: str) -> str:
+    """Its file's stem, or else its folder's: `room_0/habitat/mesh_semantic.ply` is `room_0`."""
+    names = [file_stem(scene_id), *reversed(PurePosixPath(scene_id).parent.parts)]
+    return next((name for name in names if name not in _NAMES_OF_NO_SCENE), names[0])
+
+
+def _digest(*arrays: np.ndarray | None) -> str:
+    return hashlib.sha256(b"|".join(b"" if a is None else a.tobytes() for a in arrays)).hexdigest()
+
+
+class GoalObject(NamedTuple):
+    id: int | None
+    name: str | None
+    position: Vector | None
+
+
+class InsertedObject(NamedTuple):
+    """An object that Habitat-Web puts into the scene for one episode."""
+
+    id: int
+    template: str
+    category: str | None
+    scale: float
+    position: Vector
+    rotation: Quaternion
+
+
+@dataclass(frozen=True, eq=False)
+class Goal:
+    """Every object of one category in one scene."""
+
+    category: str
+    objects: tuple[GoalObject, ...]
+    view_points: np.ndarray  # float32 [N, 3]
+    is_inserted: bool = False
+    """Habitat-Web measures the way to such a goal in a straight line, and not to view points."""
+
+    @property
+    def positions(self) -> list[Vector]:
+        return [item.position for item in self.objects if item.position]
+
+    @property
+    def is_located(self) -> bool:
+        return len(self.positions if self.is_inserted else self.view_points) > 0
+
+    @cached_property
+    def digest(self) -> str:
+        return _digest(self.view_points)
+
+    @cached_property
+    def objects_digest(self) -> str:
+        return fingerprint((self.objects, self.is_inserted))
+
+
+@dataclass(frozen=True, eq=False)
+class Demonstration:
+    actions: np.ndarray  # int8 [T]: what was done, ending at the first STOP if there is one
+    labels: np.ndarray  # int8 [T]: what to learn
+    poses: np.ndarray | None  # float64 [T, 7]: position and rotation after each action
+    steps_after_stop: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Episode:
+    episode_id: str
+    scene_id: str
+    """Relative to the folder of scenes."""
+    scene_config: str | None
+    start: Pose
+    goal: Goal
+    has_inserted_objects: bool = False
+    inserted_objects: tuple[InsertedObject, ...] = ()
+    """Empty also if it has some, but the file does not say what and where each is."""
+    demonstration: Demonstration | None = None
+
+    @property
+    def scene(self) -> str:
+        return scene_name(self.scene_id)
+
+    @property
+    def identity(self) -> str:
+        """A digest of the problem posed. Ids repeat in real files, so they cannot serve."""
+        start = (self.start.position, self.start.rotation, self.start.tilt)
+        return fingerprint(
+            (file_stem(self.scene_id), self.episode_id, start, self.goal.category, self.goal.digest)
+        )
+
+    @property
+    def demonstration_digest(self) -> str:
+        shown = self.demonstration
+        return "" if shown is None else _digest(shown.actions, shown.labels, shown.poses)
+
+
+def _lookalikes(goals: Iterable[str], source: object) -> str | None:
+    spellings = defaultdict(list)
+    for goal in sorted(set(goals)):
+        spellings[" ".join(goal.casefold().split())].append(repr(goal))
+    alike = [" and ".join(each) for each in spellings.values() if len(each) > 1]
+    if not alike:
+        return None
+    return f"{source}: the goals {', '.join(alike)} differ only in case or spaces."
+
+
+def refuse_lookalike_goals(goals: Iterable[str], source: object) -> None:
+    if problem := _lookalikes(goals, source):
+        raise OnavError(f"{problem} Spell each goal one way.")
+
+
+def warn_of_lookalike_goals(goals: Iterable[str], source: object) -> None:
+    if problem := _lookalikes(goals, source):
+        log.warning(f"{problem} They count as different goals.")

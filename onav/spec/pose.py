@@ -1,0 +1,62 @@
+"""Where the agent is, in Habitat's frame: Y is up, and the unrotated agent faces -Z."""
+
+import math
+from typing import NamedTuple
+
+from onav.spec.actions import Action
+
+Vector = tuple[float, float, float]
+Quaternion = tuple[float, float, float, float]
+"""x, y, z, w."""
+
+
+class Pose(NamedTuple):
+    position: Vector
+    rotation: Quaternion
+    tilt: float = 0.0
+    """The camera's pitch in radians, up positive."""
+
+    @property
+    def yaw(self) -> float:
+        """Radians to the left of -Z."""
+        return _yaw_of(rotate(self.rotation, (0.0, 0.0, -1.0)))
+
+    def facing(self, yaw: float) -> "Pose":
+        return Pose(self.position, yaw_rotation(yaw), self.tilt)
+
+
+def _yaw_of(direction: Vector) -> float:
+    return math.atan2(-direction[0], -direction[2])
+
+
+def yaw_rotation(yaw: float) -> Quaternion:
+    return (0.0, math.sin(yaw / 2), 0.0, math.cos(yaw / 2))
+
+
+def rotate(rotation: Quaternion, vector: Vector) -> Vector:
+    x, y, z, w = rotation
+    a, b, c = vector
+    scale = 2 / (x * x + y * y + z * z + w * w)
+    u, v, t = y * c - z * b, z * a - x * c, x * b - y * a
+    return (
+        a + scale * (w * u + y * t - z * v),
+        b + scale * (w * v + z * u - x * t),
+        c + scale * (w * t + x * v - y * u),
+    )
+
+
+def gps_and_compass(start: Pose, pose: Pose) -> tuple[tuple[float, float], float]:
+    """(forward, right) in metres and the heading in radians, left positive, in start's frame."""
+    x, y, z, w = start.rotation
+    undo = (-x, -y, -z, w)
+    here, origin = pose.position, start.position
+    offset = rotate(undo, (here[0] - origin[0], here[1] - origin[1], here[2] - origin[2]))
+    return (-offset[2], offset[0]), _yaw_of(rotate(undo, rotate(pose.rotation, (0.0, 0.0, -1.0))))
+
+
+def tilt_change(action: int, tilt_degrees: float) -> float:
+    return math.radians(tilt_degrees) * ((action == Action.LOOK_UP) - (action == Action.LOOK_DOWN))
+
+
+def wrap_angle(angle: float) -> float:
+    return (angle + math.pi) % math.tau - math.pi

@@ -1,0 +1,41 @@
+"""Doing the next piece of work in threads while the caller uses the last."""
+
+import heapq
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def prefetched(
+    make: Callable[[T], R], items: Iterable[T], threads: int
+) -> Generator[R, None, None]:
+    """`map(make, items)`, in order and `threads` items ahead. Errors surface in their turn."""
+    if threads == 0:
+        yield from map(make, items)
+        return
+    pool = ThreadPoolExecutor(threads)
+    pending: deque[Future[R]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(make, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def balance(costs: Sequence[int], count: int) -> list[list[int]]:
+    """Indices into `costs` for each share. The dearest left goes to the lightest share."""
+    shares: list[list[int]] = [[] for _ in range(count)]
+    loads = [(0, share) for share in range(count)]
+    for index in sorted(range(len(costs)), key=costs.__getitem__, reverse=True):
+        load, share = loads[0]
+        shares[share].append(index)
+        heapq.heapreplace(loads, (load + costs[index], share))
+    return shares

@@ -1,1 +1,0 @@
-"""ObjectNav itself: actions, protocols, episode files, sensors and metrics."""

@@ -1,0 +1,1 @@
+"""Episode files, and the tasks that give episodes their goals and scores."""

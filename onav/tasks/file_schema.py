@@ -1,0 +1,100 @@
+"""The parts of Habitat's episode files that onav reads. Everything else is skipped unparsed."""
+
+import math
+from typing import Annotated, Any
+
+import msgspec
+
+from onav.spec.pose import Quaternion
+
+_Coordinate = Annotated[float, msgspec.Meta(gt=-1e6, lt=1e6)]
+Position = tuple[_Coordinate, _Coordinate, _Coordinate]
+WrittenAction = int | str | None
+
+
+def _check_rotation(name: str, rotation: Quaternion) -> None:
+    if not abs(math.hypot(*rotation) - 1) < 0.01:
+        raise ValueError(f"{name} must be a unit quaternion (x, y, z, w), not {list(rotation)}")
+
+
+class Place(msgspec.Struct, gc=False):
+    position: Position
+
+
+class ViewPoint(msgspec.Struct, gc=False):
+    agent_state: Place
+
+
+class GoalObject(msgspec.Struct):
+    position: Position | None = None
+    object_id: int | str | None = None
+    object_name: str | int | None = None
+    object_category: str | None = None
+    view_points: list[ViewPoint] | None = None
+
+
+class Placement(msgspec.Struct, gc=False):
+    """In Habitat-Web's and PIRLNav's own types both fields default to null."""
+
+    position: Position | None = None
+    rotation: Quaternion | None = None
+
+    def __post_init__(self) -> None:
+        if self.rotation is not None:
+            _check_rotation("rotation", self.rotation)
+
+
+class ObjectInScene(Placement):
+    object_id: int | None = None
+    object_template: str | None = None
+    semantic_category_id: int | None = None
+    scale: Annotated[float, msgspec.Meta(ge=0, lt=1e6)] | None = None
+
+
+class SceneState(msgspec.Struct):
+    objects: list[ObjectInScene] | None = None
+
+
+class Step(msgspec.Struct, gc=False):
+    action: WrittenAction
+    agent_state: Placement | None = None
+    label: WrittenAction = None
+
+
+class PathPoint(msgspec.Struct, gc=False):
+    action: WrittenAction
+
+
+class EpisodeEntry(msgspec.Struct):
+    episode_id: str | int
+    scene_id: str
+    start_position: Position
+    start_rotation: Quaternion
+    scene_dataset_config: str | None = None
+    object_category: str | None = None
+    goals: list[GoalObject] | None = None
+    is_thda: bool | None = None
+    scene_state: SceneState | list[SceneState] | None = None
+    """An object as Habitat-Web released it, and a list of one as its loader saves it again."""
+    scene_dataset: str | None = None
+    children_object_categories: list[str] | None = None
+
+    def __post_init__(self) -> None:
+        _check_rotation("start_rotation", self.start_rotation)
+
+
+class RecordedSteps(msgspec.Struct):
+    reference_replay: list[Step] | None = None
+
+
+class ShortestPaths(msgspec.Struct):
+    shortest_paths: list[list[PathPoint | WrittenAction]] | None = None
+
+
+class Content(msgspec.Struct):
+    episodes: list[msgspec.Raw]
+    goals_by_category: dict[str, msgspec.Raw] | None = None
+    category_to_task_category_id: dict[str, int] | None = None
+    category_to_mp3d_category_id: dict[str, Any] | None = None
+    category_to_scene_annotation_category_id: dict[str, Any] | None = None
+    content_scenes_path: str | None = None

@@ -1,0 +1,1 @@
+"""Starting, placing and watching the ranks of a run."""

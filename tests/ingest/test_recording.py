@@ -1,0 +1,68 @@
+import json
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import onav
+from onav.sim.builtin.simulator import BuiltinSimulator
+from onav.sim.environment import Environment
+from onav.sim.experts.frontier import Frontier
+from onav.sim.scene_files import find_scenes
+from onav.spec.protocol import load_protocol
+from onav.tasks.episode_file import EpisodeFile
+from onav.tasks.split import read_split
+from tests.helpers import HERE, read_gz
+
+
+def test_demonstrations_are_in_habitat_webs_format_with_labels_for_noise(demos):
+    tally = json.loads((demos / "tally.json").read_text())
+    assert tally["demonstrations"] == 36 and tally["successes"] >= 33
+    episodes = [e for path in demos.glob("content/*") for e in read_gz(path)["episodes"]]
+    steps = [step for episode in episodes for step in episode["reference_replay"][1:]]
+    assert len(steps) == tally["steps"]
+    for episode in episodes:
+        first = episode["reference_replay"][0]
+        assert (first["action"], first["agent_state"]["position"]) == (
+            "STOP",
+            episode["start_position"],
+        )
+    relabelled = [step for step in steps if "label" in step]
+    assert all("STOP" != step["action"] != step["label"] for step in relabelled)
+    put_off = sum(step["label"] == "STOP" for step in relabelled)
+    assert len(episodes) < put_off < 3 * len(episodes)
+    assert 0.07 < (len(relabelled) - put_off) / len(steps) < 0.15  # Some are right by luck.
+
+
+def test_replaying_a_recording_scores_as_it_did(demos, houses, tmp_path):
+    summary = onav.evaluate("replay", demos, houses / "scenes", tmp_path, runtime=HERE)
+    assert summary["success"] * 36 == pytest.approx(
+        json.loads((demos / "tally.json").read_text())["successes"]
+    )
+
+
+def test_shortest_paths_are_shorter(demos, houses, tmp_path):
+    options = {"demonstrator": "shortest-path", "noise": 0, "runtime": HERE}
+    tally = onav.record(houses / "train", houses / "scenes", tmp_path, **options)
+    assert tally["successes"] == 36
+    assert tally["steps"] < 0.75 * onav.inspect(demos)["steps"]
+
+
+def test_the_frontier_demonstrator_needs_nothing_but_its_observations(houses):
+    listed = read_split(houses / "val").episodes[0]
+    episode, simulator = (
+        EpisodeFile(listed.file).episode(0),
+        BuiltinSimulator(load_protocol("hm3d-small")),
+    )
+    simulator.load(*find_scenes([listed], houses / "scenes").values())
+    real = Environment(simulator, episode)
+    blindfolded = SimpleNamespace(
+        simulator=SimpleNamespace(protocol=simulator.protocol),
+        episode=None,
+        goal_ids=real.goal_ids,
+        actions=real.actions,
+    )
+    agent = Frontier(blindfolded, np.random.default_rng(0))
+    while not real.done:
+        real.step(agent.act(real.observe(agent.sensors)))
+    assert real.scores().success
