@@ -11,7 +11,7 @@ import torch
 from matplotlib.figure import Figure
 from scipy.special import xlogy
 
-from onav.policies.losses.loss import MapTask
+from onav.policies.losses.map import MapLoss
 from onav.spec.recipe import load_recipe
 from onav.training import checkpoints
 from onav.training.request import Request
@@ -62,10 +62,10 @@ def _draw_maps(setup: Setup, out: Path) -> None:
     batch = setup.validation_loader(setup.loader(0)).load(0).micro_batches[0]
     # The longest window that begins its episode.
     batch = batch.row(int((batch.steps.previous_action[:, 0] == 0).int().argmax()))
-    task = next(head for head in setup.objective.heads if isinstance(head, MapTask))
-    steps = task.ask(batch.steps, batch)
+    task = next(head for head in setup.objective.heads if isinstance(head, MapLoss))
+    steps = task._ask(batch.steps, batch)
     predicted = task.logits(setup.objective.policy.eval()(steps), steps).sigmoid().numpy()
-    target = np.unpackbits(batch.targets["map"][0].numpy(), axis=-1)
+    target = np.unpackbits(batch.targets[task.key][0].numpy(), axis=-1)
     figure = Figure(figsize=(8, 3.6), layout="constrained")
     panels = figure.subplots(2, 5)
     for row, (name, maps) in enumerate((("target", target), ("predicted", predicted))):

@@ -17,6 +17,8 @@ from benchmarks import measure, peer
 from benchmarks.synthetic import GOALS, log_normal_lengths, random_samples, write_dataset
 from onav.data.corpus import Corpus
 from onav.data.loader import Examples, Loader
+from onav.data.pipeline import Pipeline
+from onav.spec.streams import DataSpec
 
 LENGTHS = log_normal_lengths(256, 500)
 
@@ -31,7 +33,10 @@ def _steps_per_second(epoch: Callable[[], None]) -> float:
 
 def ours(folder: Path) -> float:
     corpus = Corpus([write_dataset(folder / "shards", random_samples(LENGTHS, 2048))])
-    examples = Examples(goals=GOALS, streams=("rgb", "depth"), inflection_weight=3.5)
+    pipeline = Pipeline(DataSpec(corpus.inputs.protocol, corpus.inputs.streams)).towards(
+        ["rgb", "depth"]
+    )
+    examples = Examples(goals=GOALS, pipeline=pipeline, inflection_weight=3.5)
     sizes = {"batch_size": 32, "window": 500, "max_steps": 500, "budget": 1024}
     loader = Loader(
         demonstrations=corpus.demonstrations, examples=examples, seed=0, recurrent=False, **sizes

@@ -8,7 +8,6 @@ import numpy as np
 from onav.data.inputs import Inputs
 from onav.data.manifest import complete_dataset
 from onav.data.shard_writer import DEMONSTRATIONS_PER_SHARD, Sample, step_arrays, write_shard
-from onav.data.targets import target_streams
 from onav.spec.protocol import load_protocol
 from onav.spec.streams import Stream
 
@@ -43,7 +42,10 @@ def write_dataset(folder: Path, samples: Iterator[Sample], goals: Sequence[str] 
         width = group[0].arrays["rgb"].shape[1]
         shards.append(write_shard(folder, f"{len(shards):06d}", group))
     stream = Stream("float16", (width,))
-    inputs = Inputs(load_protocol("mp3d-2021"), {"rgb": stream, "depth": stream}, {}, False)
-    targets = target_streams(["map", "categories"], inputs, len(goals))
+    inputs = Inputs(load_protocol("mp3d-2021"), {"rgb": stream, "depth": stream}, {}, False, False)
+    targets = {
+        "target_map": Stream("uint8", (2, 48, 6)),
+        "target_categories": Stream("float16", (len(goals),)),
+    }
     complete_dataset(folder, inputs, targets, list(goals), shards, {"synthetic": True})
     return folder

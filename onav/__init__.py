@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from onav.data.dataset import verify
     from onav.data.overview import inspect
+    from onav.data.transforms import Transform
     from onav.evaluation.evaluate import evaluate
     from onav.evaluation.report.report import report
     from onav.inference.agent import Agent, load_agent
@@ -20,15 +21,29 @@ if TYPE_CHECKING:
     from onav.ingest.writer import DemonstrationWriter
     from onav.scenes.generate import make_houses
     from onav.sim.jobs.runtime import Runtime
+    from onav.spec.episode import Goal
+    from onav.spec.sensors import GoalMask, Sensor, State
+    from onav.spec.streams import DataSpec, Stream
     from onav.support.errors import OnavError
+    from onav.tasks.objectnav import ObjectNav
+    from onav.tasks.task import Task
     from onav.training.train import train
     from onav.training.validation import validate
 
 __all__ = [
     "Agent",
+    "DataSpec",
     "DemonstrationWriter",
+    "Goal",
+    "GoalMask",
+    "ObjectNav",
     "OnavError",
     "Runtime",
+    "Sensor",
+    "State",
+    "Stream",
+    "Task",
+    "Transform",
     "evaluate",
     "import_rim_checkpoint",
     "import_rim_features",
@@ -44,6 +59,15 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Sensor": "spec.sensors",
+    "State": "spec.sensors",
+    "GoalMask": "spec.sensors",
+    "Stream": "spec.streams",
+    "DataSpec": "spec.streams",
+    "Goal": "spec.episode",
+    "Task": "tasks.task",
+    "ObjectNav": "tasks.objectnav",
+    "Transform": "data.transforms",
     "Agent": "inference.agent",
     "DemonstrationWriter": "ingest.writer",
     "OnavError": "support.errors",

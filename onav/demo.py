@@ -1,7 +1,7 @@
 """`onav demo`: the whole job on generated houses. Every stage continues if it is run again."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from onav.evaluation.evaluate import evaluate
 from onav.evaluation.report.report import AS_WRITTEN, report
@@ -11,6 +11,7 @@ from onav.scenes.generate import make_houses
 from onav.sim.habitat import find_interpreter
 from onav.sim.jobs.runtime import Runtime
 from onav.support.errors import log
+from onav.support.files import local_path
 from onav.support.hardware import usable_cores, visible_gpus
 from onav.support.outputs import Output, require_own_file
 from onav.training.train import train
@@ -31,8 +32,21 @@ _STAGES = {
 }
 
 
-def demo(out: Path, runtime: Runtime, quick: bool = False) -> tuple[str, Path]:
-    """Returns the table of scores and the path of the page."""
+def demo(
+    out: str | Path = "runs/demo",
+    sim: Literal["habitat", "builtin"] = "builtin",
+    habitat_python: str | None = None,
+    quick: bool = False,
+) -> tuple[str, Path]:
+    """Returns the table of scores and the path of the page.
+
+    Args:
+        out: The folder to write.
+        sim: The simulator.
+        habitat_python: The interpreter that has habitat-sim. By default ONAV_HABITAT_PYTHON.
+        quick: A few houses and steps, to check the machinery. It will not navigate.
+    """
+    out, runtime = local_path(out), Runtime(sim=sim, habitat_python=habitat_python)
     if runtime.sim == "habitat":
         find_interpreter(runtime.habitat_python)
     houses, unseen = out / "houses", out / "unseen"

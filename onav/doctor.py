@@ -12,13 +12,13 @@ from functools import partial
 from importlib.metadata import version
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 import torch.distributed as dist
 
 from onav.encoders.devices import usable_gpus
-from onav.encoders.perception import Perception
+from onav.ingest.template import packing_inputs
 from onav.scenes.generate import make_houses
 from onav.sim.habitat import find_interpreter
 from onav.sim.jobs.runtime import Runtime, gpu_of, open_simulator
@@ -44,11 +44,19 @@ class Finding(NamedTuple):
 
 
 def examine(
-    sim: str = "habitat",
+    sim: Literal["habitat", "builtin"] = "habitat",
     habitat_python: str | None = None,
     config: str | None = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> Iterator[Finding]:
+    """Check this machine.
+
+    Args:
+        sim: The simulator to try.
+        habitat_python: The interpreter that has habitat-sim. By default ONAV_HABITAT_PYTHON.
+        config: Also fetch this recipe's encoders, for nodes with no network.
+        overrides: Settings of that recipe.
+    """
     if overrides and not config:
         raise OnavError(f"--{next(iter(overrides))} is a recipe setting, so it needs --config.")
     checks: dict[str, Callable[[], str]] = {
@@ -57,9 +65,7 @@ def examine(
         "DDP": _all_reduce,
         "Slurm": _slurm,
     }
-    runtime = Runtime(
-        sim="builtin" if sim == "builtin" else "habitat", habitat_python=habitat_python
-    )
+    runtime = Runtime(sim=sim, habitat_python=habitat_python)
     if runtime.sim == "habitat":
         checks["Habitat's interpreter"] = partial(find_interpreter, habitat_python)
     checks["test render"] = partial(_in_child, partial(_render, runtime))
@@ -183,9 +189,6 @@ def _render(runtime: Runtime) -> str:
 
 def _encoders(config: str, overrides: Mapping[str, Any] | None) -> str:
     recipe = load_recipe(config, overrides)
-    protocol = load_protocol(recipe.protocol)
-    streams = (
-        Perception.pretrained(recipe.encoders, protocol.camera).describe(protocol, False).streams
-    )
+    streams = packing_inputs(recipe, load_protocol(recipe.protocol))[1].streams
     shapes = ", ".join(f"{sensor} {list(stream.shape)}" for sensor, stream in streams.items())
     return f"{shapes}; ready for packing with no network (set HF_HUB_OFFLINE=1 there)"

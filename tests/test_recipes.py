@@ -37,7 +37,7 @@ def test_the_protocols_are_the_challenges():
     for name in ("mp3d-2021", "hm3d-2022"):
         protocol = load_protocol(name)
         assert msgspec.structs.astuple(protocol.body) == (0.88, 0.18, 0.2, 0.2)
-        assert msgspec.structs.astuple(protocol.camera) == (640, 480, 79, 0.88, 0.5, 5)
+        assert msgspec.structs.astuple(protocol.camera) == (640, 480, 79, 0.88, 0.5, 5, 0, 0)
         assert msgspec.structs.astuple(protocol)[2:8] == (0.25, 30, 30, False, 500, 0.1)
     tall = load_protocol("hm3d-2023-discrete")
     assert msgspec.structs.astuple(tall.body) == (1.41, 0.17, 0.1, 0.05)

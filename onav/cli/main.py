@@ -1,40 +1,40 @@
-"""The `onav` command. Each subcommand is imported only when it is run."""
+"""The `onav` command. A subcommand imports its libraries only when it is run."""
 
 import errno
-import importlib
 import os
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
 from importlib.metadata import version
 
+from onav.cli import commands
 from onav.cli.parser import Parser
 from onav.support.errors import OnavError, did_you_mean, log_to_stderr, printable
 from onav.support.signals import requeueing_on_warning
 
 _COMMANDS = {
-    "demo": ("running", "do the whole job on generated houses, with no download"),
-    "doctor": ("running", "check this machine, and say how to cure what is wrong"),
-    "houses": ("data", "generate furnished houses and their episodes"),
-    "record": ("data", "record scripted demonstrations"),
-    "pack": ("data", "replay demonstrations into WebDataset shards"),
-    "import-rim": ("data", "import onav_rim's features or a checkpoint"),
-    "inspect": ("data", "show what a dataset or an episode file holds"),
-    "verify": ("data", "check every byte of a packed dataset"),
-    "train": ("training", "train a policy, or continue a run"),
-    "validate": ("training", "score a policy on packed demonstrations"),
-    "eval": ("results", "score an agent on episodes in a simulator"),
-    "report": ("results", "compare evaluations in a table or on a page"),
-    "slurm": ("running", "copy the sbatch scripts into a folder"),
+    "demo": "do the whole job on generated houses, with no download",
+    "doctor": "check this machine, and say how to cure what is wrong",
+    "houses": "generate furnished houses and their episodes",
+    "record": "record scripted demonstrations",
+    "pack": "replay demonstrations into WebDataset shards",
+    "import-rim": "import onav_rim's features or a checkpoint",
+    "inspect": "show what a dataset or an episode file holds",
+    "verify": "check every byte of a packed dataset",
+    "train": "train a policy, or continue a run",
+    "validate": "score a policy on packed demonstrations",
+    "eval": "score an agent on episodes in a simulator",
+    "report": "compare evaluations in a table or on a page",
+    "slurm": "copy the sbatch scripts into a folder",
 }
 _JOBS = ("record", "pack", "eval")
 
 
 def _usage() -> str:
-    commands = "".join(f"  {name:<12}{summary}\n" for name, (_, summary) in _COMMANDS.items())
+    listed = "".join(f"  {name:<12}{summary}\n" for name, summary in _COMMANDS.items())
     return (
         "usage: onav COMMAND [options]\n\nOffline imitation learning for object-goal navigation."
-        f"\n\n{commands}\n`onav COMMAND --help` lists a command's options."
+        f"\n\n{listed}\n`onav COMMAND --help` lists a command's options."
     )
 
 
@@ -45,12 +45,9 @@ def _dispatch(arguments: Sequence[str]) -> None:
     elif name == "--version":
         print(f"onav {version('onav')}")
     elif name in _COMMANDS:
-        module, summary = _COMMANDS[name]
-        command = getattr(
-            importlib.import_module(f"onav.cli.{module}"), f"{name.replace('-', '_')}_command"
-        )
+        command = getattr(commands, f"{name.replace('-', '_')}_command")
         with requeueing_on_warning() if name in _JOBS else nullcontext():
-            command(Parser(f"onav {name}", summary, arguments[1:]))
+            command(Parser(f"onav {name}", _COMMANDS[name], arguments[1:]))
     else:
         raise OnavError(f"There is no command {name}. {did_you_mean(name, _COMMANDS)}")
 

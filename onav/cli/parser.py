@@ -1,14 +1,19 @@
-"""Options. One that is not given is left out, so that the library's default applies."""
+"""Options, taken from the library's signatures and docstrings.
+
+One that is not given is left out, so that the library's default applies.
+"""
 
 import argparse
+import inspect
 import json
 import re
-from collections.abc import Sequence
+import typing
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NoReturn
 
-from onav.support.errors import OnavError, did_you_mean, one_line
+import docstring_parser
 
-_RUNTIME_OPTIONS = ("sim", "habitat_python", "workers", "part", "timeout")
+from onav.support.errors import OnavError, did_you_mean, one_line
 
 
 def _part(written: str) -> tuple[int, int]:
@@ -40,6 +45,34 @@ def _nested_settings(recipe: Any) -> dict[str, str]:
     }
 
 
+def _mapping(written: str) -> dict[str, Any]:
+    from onav.support.settings import parse_yaml
+
+    content = parse_yaml(written, written)
+    if not isinstance(content, dict):
+        raise argparse.ArgumentTypeError(f"write it as '{{name: value, ...}}', not {written}")
+    return content
+
+
+def _form_of(hint: Any) -> dict[str, Any]:
+    """How an argument of this type is written."""
+    if typing.get_origin(hint) is typing.Literal:
+        return {"choices": typing.get_args(hint)}
+    if hint == tuple[int, int]:
+        return {"type": _part, "metavar": "I/N"}
+    if hint is bool:
+        return {"action": "store_true"}
+    kinds = {typing.get_origin(each) or each for each in typing.get_args(hint) or [hint]}
+    forms: dict[Any, dict[str, Any]] = {
+        bool: {"type": _boolean, "nargs": "?", "const": True, "metavar": "true|false"},
+        Sequence: {"nargs": "+", "action": "extend", "metavar": "PATH"},
+        Mapping: {"type": _mapping, "metavar": "YAML"},
+        int: {"type": int, "metavar": "N"},
+        float: {"type": float, "metavar": "X"},
+    }
+    return next((form for kind, form in forms.items() if kind in kinds), {})
+
+
 class Parser(argparse.ArgumentParser):
     def __init__(self, name: str, summary: str, arguments: Sequence[str]) -> None:
         super().__init__(
@@ -48,47 +81,43 @@ class Parser(argparse.ArgumentParser):
             argument_default=argparse.SUPPRESS,
             allow_abbrev=False,
         )
+        self.takes_settings = False
+        self._runtime: type | None = None
         self._arguments = [_underscored(argument) for argument in arguments]
 
     def error(self, message: str) -> NoReturn:
         raise OnavError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
 
-    def path(self, name: str, kind: str, help: str, **more: Any) -> None:
-        self.add_argument(f"--{name}", metavar=kind, required=True, help=help, **more)
+    def add_arguments_of(
+        self,
+        function: Callable[..., Any],
+        positional: Collection[str] = (),
+        without: Collection[str] = (),
+    ) -> None:
+        """An option for each argument. `runtime` gives its own, and `overrides` a recipe's."""
+        hints = typing.get_type_hints(function)
+        documented = docstring_parser.parse(inspect.getdoc(function) or "").params
+        helps = {each.arg_name: each.description or "" for each in documented}
+        for name, parameter in inspect.signature(function).parameters.items():
+            if name == "runtime":
+                self._runtime = hints[name]
+                self.add_arguments_of(hints[name])
+            elif name == "overrides":
+                self.takes_settings = True
+            elif name not in without:
+                form, default = _form_of(hints[name]), parameter.default
+                is_required = default is parameter.empty
+                if not (is_required or default is None or isinstance(default, bool | tuple)):
+                    helps[name] += f" Default: {default}."
+                form["help"] = helps[name].replace("%", "%%")
+                if name in positional:
+                    self.add_argument(name, **form)
+                else:
+                    self.add_argument(f"--{name}", required=is_required, **form)
 
-    def option(self, name: str, kind: str, help: str, **more: Any) -> None:
-        convert = {"N": int, "X": float}.get(kind, str)
-        self.add_argument(f"--{name}", metavar=kind, type=convert, help=help, **more)
-
-    def switch(self, name: str, help: str) -> None:
-        self.add_argument(f"--{name}", action="store_true", help=help)
-
-    def choice_of_two(self, name: str, help: str) -> None:
-        both = {"nargs": "?", "const": True, "type": _boolean, "metavar": "true|false"}
-        self.add_argument(f"--{name}", help=help, **both)  # type: ignore[arg-type]
-
-    def simulator(self, default: str = "habitat") -> None:
-        self.add_argument("--sim", choices=("habitat", "builtin"), help=f"default: {default}")
-        self.option(
-            "habitat_python", "PATH", "the interpreter with habitat-sim (ONAV_HABITAT_PYTHON)"
-        )
-
-    def job(self, default_protocol: str) -> None:
-        """The options that record, pack and eval share."""
-        self.path("scenes", "DIR", "the folder that scene ids are relative to")
-        self.path("out", "DIR", "run the same command again to continue in it")
-        self.option(
-            "protocol", "NAME|FILE", f"body, camera and rules (default: {default_protocol})"
-        )
-        self.option("objects", "DIR", "the models that Habitat-Web's episodes insert")
-        self.option("limit", "N", "only the first N episodes")
-        self.simulator()
-        self.option("workers", "N", "processes with a simulator each; 0 works in this one")
-        self.add_argument("--part", type=_part, metavar="I/N", help="one of N shares, from 0")
-        self.option("timeout", "X", "seconds before a silent worker is restarted (default: 600)")
-
-    def parse(self, takes_settings: bool = False) -> dict[str, Any]:
+    def parse(self) -> dict[str, Any]:
         """Keyword arguments for the library. Any recipe settings come as `overrides`."""
+        takes_settings = self.takes_settings
         known, rest, settings = self._option_string_actions, [], {}
         waiting = list(self._arguments)
         while waiting:
@@ -111,11 +140,9 @@ class Parser(argparse.ArgumentParser):
                 self.error(f"the setting {name} needs a value")
             settings[name[2:]] = parse_yaml(value if equals else waiting.pop(0), name)
         options = vars(self.parse_args(rest))
-        if "--part" in known:
-            from onav.sim.jobs.runtime import Runtime
-
-            given = {name: options.pop(name) for name in _RUNTIME_OPTIONS if name in options}
-            options["runtime"] = Runtime(**given)
+        if self._runtime:
+            names = inspect.signature(self._runtime).parameters
+            options["runtime"] = self._runtime(**{n: options.pop(n) for n in names if n in options})
         return {**options, "overrides": settings} if takes_settings else options
 
 

@@ -1,6 +1,9 @@
-"""The typed micro-batch. Its tensors cannot disagree about rows or length, or it is not built."""
+"""The typed micro-batch, and the collator that pads it.
 
-from collections.abc import Callable
+A batch whose tensors disagree about rows or length cannot be built.
+"""
+
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -8,6 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+
+from onav.spec.streams import STEP_STREAMS, Arrays
+
+STEP_FIELDS = (*STEP_STREAMS, "index", "trail")
+"""The streams that Steps holds as fields."""
 
 
 class Queries(NamedTuple):
@@ -28,20 +36,31 @@ def _require_aligned(lengths: tuple[int, ...], tensors: dict[str, Tensor]) -> No
 
 @dataclass(frozen=True)
 class Steps:
-    """What a policy sees of B episodes, longest first, padded with zeros to T steps."""
+    """What a policy sees of B episodes, longest first, padded to T steps.
+
+    Args:
+        streams: [B, T, ...] each: those of the cameras, sensors and transforms that it reads.
+        gps: [B, T, 2], forward and right of the start.
+        compass: [B, T], in radians to the left.
+        goal: [B, T], a row of the policy's goals.
+        previous_action: [B, T], the action plus 1, and 0 at an episode's start.
+        index: [B, T], the step's number in its episode.
+        lengths: The real steps of each row.
+        trail: [B, T, 72], if it is an input.
+        queries: Set by the view loss. A policy is free to ignore it.
+        wants_cells: Set by the map loss. A policy is free to ignore it.
+    """
 
     streams: dict[str, Tensor]
-    """float16 features [B, T, F] or uint8 frames [B, T, h, w, C]."""
-    gps: Tensor  # [B, T, 2]
-    compass: Tensor  # [B, T]
-    goal: Tensor  # [B, T]: a row of the policy's goals
-    previous_action: Tensor  # [B, T]: the action plus 1, and 0 at an episode's start
-    index: Tensor  # [B, T]: the step's number in its episode
+    gps: Tensor
+    compass: Tensor
+    goal: Tensor
+    previous_action: Tensor
+    index: Tensor
     lengths: tuple[int, ...]
-    trail: Tensor | None = field(default=None, kw_only=True)  # [B, T, 72], if it is an input
+    trail: Tensor | None = field(default=None, kw_only=True)
     queries: Queries | None = field(default=None, kw_only=True)
     wants_cells: bool = field(default=False, kw_only=True)
-    """Both are set only for the auxiliary tasks, which a policy is free to ignore."""
 
     def __post_init__(self) -> None:
         if list(self.lengths) != sorted(self.lengths, reverse=True):
@@ -49,10 +68,23 @@ class Steps:
         _require_aligned(self.lengths, {**self.streams, **self._small_tensors()})
 
     def _small_tensors(self) -> dict[str, Tensor]:
-        names = ("gps", "compass", "goal", "previous_action", "index", "trail")
-        return {name: tensor for name in names if (tensor := getattr(self, name)) is not None}
+        return {name: x for name in STEP_FIELDS if (x := getattr(self, name)) is not None}
+
+    def packed(self, name: str) -> Tensor:
+        """[N, ...]: any stream at the real steps.
+
+        Args:
+            name: Of one of `streams`, or of a field such as `gps`.
+        """
+        return self.pack(getattr(self, name) if name in STEP_FIELDS else self.streams[name])
 
     def map(self, change: Callable[[Tensor], Tensor], lengths: tuple[int, ...]) -> "Steps":
+        """A copy with every tensor changed alike.
+
+        Args:
+            change: From one tensor [B, T, ...] to another.
+            lengths: Of the rows that result.
+        """
         streams = {name: change(stream) for name, stream in self.streams.items()}
         small: dict[str, Any] = {name: change(x) for name, x in self._small_tensors().items()}
         return Steps(streams, lengths=lengths, **small)
@@ -66,12 +98,20 @@ class Steps:
         return torch.from_numpy(real).to(self.gps.device, non_blocking=True)
 
     def pack(self, padded: Tensor) -> Tensor:
-        """[B, T, ...] to [N, ...], the real steps alone."""
+        """[N, ...]: the real steps alone.
+
+        Args:
+            padded: [B, T, ...].
+        """
         flat = padded.flatten(0, 1)
         return flat if self._real is None else flat.index_select(0, self._real)
 
     def unpack(self, packed: Tensor) -> Tensor:
-        """[N, ...] to [B, T, ...], with zeros for padding."""
+        """[B, T, ...], with zeros for padding.
+
+        Args:
+            packed: [N, ...].
+        """
         rows, length = len(self.lengths), self.lengths[0]
         if self._real is not None:
             zeros = packed.new_zeros(rows * length, *packed.shape[1:])
@@ -84,7 +124,7 @@ class Batch:
     steps: Steps
     targets: dict[str, Tensor]
     """[B, T, ...] each. `labels`; `weights` and `shares`, which sum to 1 over a demonstration,
-    with and without inflection weighting; and what the auxiliary tasks need."""
+    with and without inflection weighting; and what the auxiliary losses need."""
     names: tuple[str, ...]
 
     def __post_init__(self) -> None:
@@ -101,7 +141,7 @@ class Batch:
         )
 
     def to(self, device: torch.device) -> "Batch":
-        return self._map(lambda tensor: tensor.to(device, non_blocking=True), self.steps.lengths)
+        return self._map(lambda tensor: _moved(tensor, device), self.steps.lengths)
 
     def chunk(self, rows: int, start: int, stop: int) -> "Batch":
         lengths = tuple(min(length, stop) - start for length in self.steps.lengths[:rows])
@@ -111,3 +151,35 @@ class Batch:
         length = self.steps.lengths[row]
         alone = self._map(lambda tensor: tensor[row : row + 1, :length], (length,))
         return replace(alone, names=(self.names[row],))
+
+
+def _moved(tensor: Tensor, device: torch.device) -> Tensor:
+    if tensor.stride(1) == 0:  # A stream that is per episode travels once.
+        return tensor[:, :1].to(device, non_blocking=True).expand_as(tensor)
+    return tensor.to(device, non_blocking=True)
+
+
+def _pad(rows: list[np.ndarray], pin: bool) -> Tensor:
+    """The only place where padding is added."""
+    length = len(rows[0])
+    if length > 1 and all(len(row) == 1 or row.strides[0] == 0 for row in rows):
+        once = _pad([row[:1] for row in rows], pin)
+        return once.expand(-1, length, *once.shape[2:])
+    dtype = getattr(torch, rows[0].dtype.name)
+    padded = torch.empty((len(rows), *rows[0].shape), dtype=dtype, pin_memory=pin)
+    for slot, row in zip(padded.numpy(), rows, strict=True):
+        slot[: len(row)], slot[len(row) :] = row, 0
+    return padded
+
+
+def collate(
+    rows: Sequence[Arrays], names: Sequence[str], inputs: Collection[str], pin: bool = False
+) -> Batch:
+    """For training and acting alike. `rows` come longest first, and `inputs` are what the policy
+    reads. With `pin`, copies to a GPU can be asynchronous.
+    """
+    tensors = {name: _pad([row[name] for row in rows], pin) for name in rows[0]}
+    fields: dict[str, Any] = {name: tensors.pop(name) for name in STEP_FIELDS if name in tensors}
+    streams = {name: tensors.pop(name) for name in inputs if name not in STEP_FIELDS}
+    lengths = tuple(len(row["index"]) for row in rows)
+    return Batch(Steps(streams, lengths=lengths, **fields), tensors, tuple(names))

@@ -1,4 +1,4 @@
-"""Reading a packed dataset."""
+"""Reading a packed dataset, and verifying it against its manifest."""
 
 import io
 import math
@@ -27,6 +27,7 @@ from onav.support.fingerprints import file_sha256
 from onav.support.json_files import check_versioned, read_json, read_json_lines
 from onav.support.outputs import JOB_FILE
 from onav.support.parallel import prefetched
+from onav.support.process_state import restores_process_state
 from onav.support.progress import Progress
 
 _NPY_HEADER_BYTES = 1024
@@ -41,6 +42,7 @@ class Dataset:
             raise OnavError(_why_no_dataset(folder))
         content = read_json(path, dict)
         self.manifest = check_versioned(content, Manifest, FORMAT, VERSION, path)
+        self._streams = self.manifest.arrays
         self.shard_paths = {name: inside(folder, name, path) for name in self.manifest.shards}
         if fingerprint_of(content) != self.manifest.fingerprint:
             raise OnavError(f"{path} was altered after packing. {_CURE}")
@@ -58,7 +60,8 @@ class Dataset:
     def read(self, entry: Entry) -> dict[str, np.ndarray]:
         """A sample's arrays, checked against its CRC. They are read-only views of one buffer.
 
-        A demonstration without poses gets NaN for GPS and compass.
+        A demonstration without poses gets NaN for GPS and compass. A stream that is stored once
+        for the episode is repeated for each step.
         """
         path = self.shard_paths[entry.shard]
         try:
@@ -74,6 +77,9 @@ class Dataset:
             if not entry.has_poses:
                 unknown = np.full((entry.steps, 2), np.nan, np.float32)
                 arrays |= {"gps": unknown, "compass": unknown[:, 0]}
+            for name, declared in self._streams.items():
+                if declared.per == "episode" and name in arrays:
+                    arrays[name] = np.broadcast_to(arrays[name], (entry.steps, *declared.shape))
             self._check(arrays, entry.steps)
         except (ValueError, tarfile.TarError) as error:
             raise OnavError(
@@ -82,9 +88,10 @@ class Dataset:
         return arrays
 
     def _check(self, arrays: dict[str, np.ndarray], steps: int) -> None:
-        declared = self.manifest.arrays
         shapes = {"actions": (), "labels": (), "gps": (2,), "compass": ()}
-        for name, shape in (shapes | {k: stream.shape for k, stream in declared.items()}).items():
+        for name, shape in (
+            shapes | {k: stream.shape for k, stream in self._streams.items()}
+        ).items():
             if name not in arrays or arrays[name].shape != (steps, *shape):
                 raise ValueError(f"{name} does not have the shape {(steps, *shape)}")
         for name in ("actions", "labels"):
@@ -150,8 +157,15 @@ def verify_sizes(dataset: Dataset) -> None:
     _refuse(dataset, [_size_problem(dataset.shard_paths[name], card) for name, card in shards])
 
 
+@restores_process_state
 def verify(folder: str | Path) -> None:
-    """Read every byte of a dataset. Raises OnavError, naming each damaged file, if there is one."""
+    """Check every byte of a packed dataset.
+
+    Raises OnavError, naming each damaged file, if there is one.
+
+    Args:
+        folder: A packed dataset.
+    """
     dataset = Dataset(local_path(folder))
 
     def shard_problem(name: str) -> str | None:

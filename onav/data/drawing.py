@@ -34,7 +34,7 @@ def draw_demonstration(dataset: Dataset, name: str, out: Path) -> None:
         raise OnavError(f"The picture's name must end in .png, .pdf or .svg, unlike {out}.")
     require_own_file(out, b".*" + _CREATOR.encode() + b".*")
     arrays = dataset.read(entry)
-    frames = [name for name, stream in dataset.manifest.inputs.streams.items() if stream.is_frames]
+    frames = [name for name, stream in dataset.manifest.inputs.streams.items() if stream.is_image]
     figure = Figure(figsize=(12, 4 + 1.3 * len(frames)), layout="constrained")
     title = f"{entry.scene}, episode {entry.episode_id}: find {entry.goal} ({entry.steps} steps)"
     figure.suptitle(title, parse_math=False)
@@ -57,9 +57,12 @@ def draw_demonstration(dataset: Dataset, name: str, out: Path) -> None:
     timeline.legend()
 
     for row, stream in enumerate(frames, start=1):
+        is_colour = arrays[stream].shape[-1] >= 3
         for column, step in enumerate(np.linspace(0, entry.steps - 1, _FRAMES_SHOWN, dtype=int)):
             panel = figure.add_subplot(grid[row, column], title=f"{stream} {step}")
-            panel.imshow(arrays[stream][step], cmap="gray", vmin=0, vmax=255)
+            panel.imshow(
+                arrays[stream][step][..., : 3 if is_colour else 1], cmap="gray", vmin=0, vmax=255
+            )
             panel.set_axis_off()
     with atomic_file(out) as stream_out:
         figure.savefig(stream_out, format=out.suffix[1:], metadata={"Creator": _CREATOR})

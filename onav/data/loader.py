@@ -1,150 +1,68 @@
-"""A stored demonstration as arrays to learn from, before it is cut into windows."""
+"""The loader. One item is one rank's whole part of one optimizer step."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from onav.data.batch import Batch, Steps
+from onav.data.batch import Batch, collate
 from onav.data.corpus import Stored
+from onav.data.pipeline import Pipeline, assemble
 from onav.data.plan import Plan, Window, micro_batches, rank_share
 from onav.data.shard_writer import inflections
-from onav.data.targets import array_of
-from onav.data.trail import short_moves, trail
 from onav.spec.actions import Action
-from onav.spec.recipe import Augmentation
+from onav.spec.streams import Arrays
 from onav.support.parallel import prefetched
 
-Arrays = dict[str, np.ndarray]
 
-_MIRRORED_ACTION = np.array([0, 1, Action.TURN_RIGHT, Action.TURN_LEFT, 4, 5], np.int8)
+class Targets(Protocol):
+    """What the loader asks of a loss."""
+
+    key: str
+
+    def _load(self, stored: Arrays, categories: Sequence[str]) -> np.ndarray: ...
+
+    def _draw(self, window: Arrays, random: np.random.Generator) -> Arrays: ...
 
 
 @dataclass(frozen=True, kw_only=True)
 class Examples:
+    """Makes a stored demonstration into arrays to learn from."""
+
     goals: tuple[str, ...]
-    streams: tuple[str, ...]
+    pipeline: Pipeline
     inflection_weight: float
     stop_weight: float | None = None
-    trail: bool = False
-    tasks: tuple[str, ...] = ()
-    categories: tuple[str, ...] = ()
-    augmentation: Augmentation = Augmentation()
+    losses: Sequence[Targets] = ()
+
+    def before_transforms(self, stored: Stored, read: Arrays) -> Arrays:
+        return assemble(
+            {name: read[name] for name in self.pipeline.needs},
+            read["gps"],
+            read["compass"],
+            self.goals.index(stored.entry.goal),
+            np.append(-1, read["actions"][:-1]),
+        )
 
     def make(self, stored: Stored, random: np.random.Generator) -> Arrays:
-        """Arrays [T, ...]: the streams, the other inputs, and the targets."""
-        read, manifest = stored.dataset.read(stored.entry), stored.dataset.manifest
-        arrays = {
-            name: read[name] for name in ("actions", "labels", "gps", "compass", *self.streams)
-        }
-        arrays |= {task: read[array_of(task, manifest.inputs)] for task in self.tasks}
-        for task, names in (("categories", self.categories), ("segmentation", self.goals)):
-            if task in arrays:
-                arrays[task] = _by_name(arrays[task], manifest.categories, names)
-        if self.augmentation.mirror and random.random() < 0.5:
-            arrays = self._mirrored(arrays)
-        if noise := self.augmentation.pose_noise:
-            for name in ("gps", "compass"):
-                arrays[name] = random.normal(arrays[name], noise).astype(np.float32)
-        if self.trail:
-            # From the exact poses, or pose noise would look like collisions.
-            collided = short_moves(
-                read["gps"], read["actions"], manifest.inputs.protocol.forward_step
-            )
-            arrays["trail"] = trail(arrays["gps"], arrays["compass"], collided)
-
-        actions, labels, steps = arrays.pop("actions"), arrays["labels"], stored.entry.steps
-        weights = np.where(inflections(actions, labels), self.inflection_weight, 1.0)
+        """Arrays [T, ...]: the inputs, the labels with their weights, and the losses' targets."""
+        read, steps = stored.dataset.read(stored.entry), stored.entry.steps
+        categories, labels = stored.dataset.manifest.categories, read["labels"]
+        arrays = self.before_transforms(stored, read) | {"labels": labels.astype(np.int64)}
+        arrays |= {loss.key: loss._load(read, categories) for loss in self.losses}
+        weights = np.where(inflections(read["actions"], labels), self.inflection_weight, 1.0)
         if self.stop_weight is not None:
             weights[labels == Action.STOP] = self.stop_weight
-        return arrays | {
-            "goal": np.full(steps, self.goals.index(stored.entry.goal)),
-            "previous_action": np.concatenate([[0], actions[:-1] + 1], dtype=np.int64),
-            "labels": labels.astype(np.int64),
+        return self.pipeline.whole(arrays, random) | {
             "weights": (weights / weights.sum()).astype(np.float32),
             "shares": np.full(steps, 1 / steps, np.float32),
         }
 
-    def _mirrored(self, arrays: Arrays) -> Arrays:
-        """The same demonstration in a house with left and right exchanged."""
-        mirrored = arrays | {
-            "actions": _MIRRORED_ACTION[arrays["actions"]],
-            "labels": _MIRRORED_ACTION[arrays["labels"]],
-            "gps": arrays["gps"] * np.array([1, -1], np.float32),
-            "compass": -arrays["compass"],
-        }
-        for name in arrays.keys() & {*self.streams, "view", "segmentation"}:
-            mirrored[name] = _flipped(arrays[name])
-        if "map" in arrays:
-            mirrored["map"] = np.packbits(np.unpackbits(arrays["map"], axis=-1)[..., ::-1], axis=-1)
-        return mirrored
-
-
-def _by_name(shares: np.ndarray, stored: Sequence[str], wanted: Sequence[str]) -> np.ndarray:
-    """[..., stored] to [..., wanted], with -1 for a category that the dataset does not know."""
-    if tuple(stored) == tuple(wanted):
-        return shares
-    chosen = shares.take([stored.index(name) if name in stored else 0 for name in wanted], axis=-1)
-    chosen[..., [name not in stored for name in wanted]] = -1
-    return chosen
-
-
-def _flipped(frames: np.ndarray) -> np.ndarray:
-    """[T, h, w, C] with its columns reversed. One gather for each row beats a strided copy."""
-    *_, width, channels = frames.shape
-    order = np.arange(width * channels).reshape(width, channels)[::-1].ravel()
-    return frames.reshape(-1, width * channels).take(order, axis=1).reshape(frames.shape)
-
-
-_QUERY_HORIZON = 20
-
-
-def cut(example: Arrays, window: Window, max_steps: int, random: np.random.Generator) -> Arrays:
-    """A window of an example. Previous actions and weights stay those of the whole."""
-    row = {name: array[window.start : window.stop] for name, array in example.items()}
-    # Acting never counts to the step limit, so a window that would starts again from 0.
-    row["index"] = np.arange(window.steps) + (window.start if window.stop <= max_steps else 0)
-    if "view" in row:
-        reachable = np.minimum(np.arange(window.steps) + _QUERY_HORIZON, window.steps)
-        asked = random.integers(reachable)
-        row |= {
-            "query": asked,
-            "query_gps": row["gps"][asked],
-            "query_compass": row["compass"][asked],
-        }
-    return row
-
-
-def _pad(rows: list[np.ndarray], pin: bool) -> Tensor:
-    dtype = getattr(torch, rows[0].dtype.name)
-    padded = torch.empty((len(rows), *rows[0].shape), dtype=dtype, pin_memory=pin)
-    for slot, row in zip(padded.numpy(), rows, strict=True):
-        slot[: len(row)], slot[len(row) :] = row, 0
-    return padded
-
-
-def collate(
-    rows: Sequence[Arrays], names: Sequence[str], streams: Collection[str], pin: bool = False
-) -> Batch:
-    """`rows` come longest first. With `pin`, copies to a GPU can be asynchronous."""
-    tensors = {name: _pad([row[name] for row in rows], pin) for name in rows[0]}
-    steps = Steps(
-        streams={name: tensors.pop(name) for name in streams},
-        lengths=tuple(len(row["index"]) for row in rows),
-        gps=tensors.pop("gps"),
-        compass=tensors.pop("compass"),
-        goal=tensors.pop("goal"),
-        previous_action=tensors.pop("previous_action"),
-        index=tensors.pop("index"),
-        trail=tensors.pop("trail", None),
-    )
-    return Batch(steps, tensors, tuple(names))
-
 
 class RankBatch(NamedTuple):
+    """One rank's part of a global batch."""
+
     step: int
     """Counting from 0."""
     micro_batches: list[Batch]
@@ -197,12 +115,22 @@ class Loader:
         }
         batches = [
             collate(
-                [cut(examples[w.demonstration], w, self.max_steps, random(*w)) for w in group],
+                [self._cut(examples[w.demonstration], w, random(*w)) for w in group],
                 [self.demonstrations[w.demonstration].name for w in group],
-                self.examples.streams,
+                self.examples.pipeline.inputs,
                 self.pin,
             )
             for group in micro_batches(share, self.budget, self.recurrent)
         ]
         count = len({window.demonstration for window in everyone})
         return RankBatch(step, batches, count, sum(window.steps for window in everyone))
+
+    def _cut(self, example: Arrays, window: Window, random: np.random.Generator) -> Arrays:
+        """A window of an example. Previous actions and weights stay those of the whole."""
+        row = {name: array[window.start : window.stop] for name, array in example.items()}
+        # Step indices never reach max_steps in evaluation, so windows beyond it are renumbered.
+        first = window.start if window.stop <= self.max_steps else 0
+        row["index"] = first + np.arange(window.steps)
+        for loss in self.examples.losses:
+            row |= loss._draw(row, random)
+        return row

@@ -17,7 +17,7 @@ from onav.support.settings import Count
 
 FORMAT = "onav-dataset"
 VERSION = 2
-"""Version 2 may hold demonstrations without poses. Any other dataset is written as version 1."""
+"""A dataset that version 1 can hold is written as that. See docs/formats.md."""
 MANIFEST_FILE = "manifest.json"
 INDEX_FILE = "index.jsonl"
 
@@ -71,7 +71,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def arrays(self) -> dict[str, Stream]:
         """The streams and the targets."""
-        return {str(name): stream for name, stream in self.inputs.streams.items()} | self.targets
+        return self.inputs.streams | self.targets
 
 
 def fingerprint_of(stored_manifest: dict[str, Any]) -> str:
@@ -103,8 +103,9 @@ def complete_dataset(
     """Write the index and then the manifest, which makes the folder a dataset."""
     entries = [entry for shard in shards for entry in shard.entries]
     write_json_lines(folder / INDEX_FILE, map(stored_form, entries))
+    is_new = "losses" in made_by or not all(entry.has_poses for entry in entries)
     manifest = Manifest(
-        version=1 if all(entry.has_poses for entry in entries) else 2,
+        version=2 if is_new else inputs.format_version,
         inputs=inputs,
         targets=targets,
         categories=categories,

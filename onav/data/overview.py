@@ -11,9 +11,12 @@ import numpy as np
 from onav.data.dataset import Dataset
 from onav.data.manifest import MANIFEST_FILE, Entry
 from onav.spec.actions import Action
+from onav.spec.protocol import load_protocol
 from onav.support.errors import OnavError
 from onav.support.files import local_path
+from onav.support.process_state import restores_process_state
 from onav.tasks.split import read_split
+from onav.tasks.task import task_of
 
 _OTHER_FOLDERS = {
     "metrics.jsonl": "a run",
@@ -27,14 +30,22 @@ def inflection_weight(entries: Sequence[Entry]) -> float:
     return sum(e.steps for e in entries) / max(1, sum(e.inflections for e in entries))
 
 
-def inspect(path: str | Path) -> dict[str, Any]:
-    """Counts, lengths and shares of a packed dataset, from its index alone, or of a split."""
+@restores_process_state
+def inspect(path: str | Path, *, protocol: str | Path | None = None) -> dict[str, Any]:
+    """Show what a dataset or an episode file holds.
+
+    Returns counts, lengths and shares. Of a dataset it reads only the index.
+
+    Args:
+        path: A packed dataset, or a Habitat split file, its folder, or one content file.
+        protocol: For episodes of a task of your own: the protocol that names it.
+    """
     path = local_path(path)
     for name, kind in _OTHER_FOLDERS.items():
         if (path / name).is_file():
             raise OnavError(f"{path} is {kind}. Name a packed dataset, episodes or demonstrations.")
     is_dataset = (path / MANIFEST_FILE).exists() or (path / "shards").is_dir()
-    return _of_dataset(Dataset(path)) if is_dataset else _of_split(path)
+    return _of_dataset(Dataset(path)) if is_dataset else _of_split(path, protocol)
 
 
 def _lengths(steps: list[int]) -> dict[str, Any]:
@@ -76,8 +87,9 @@ def _of_dataset(dataset: Dataset) -> dict[str, Any]:
     }
 
 
-def _of_split(path: Path) -> dict[str, Any]:
-    split = read_split(path, source="reference_replay")
+def _of_split(path: Path, protocol: str | Path | None) -> dict[str, Any]:
+    task = task_of(None if protocol is None else load_protocol(protocol))
+    split = read_split(path, source="reference_replay", task=task)
     steps = [e.demonstration_steps for e in split.episodes if e.demonstration_steps is not None]
     return {
         "kind": "demonstrations" if steps else "episodes",

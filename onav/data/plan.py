@@ -15,7 +15,8 @@ from onav.support.fingerprints import stable_seed
 from onav.support.parallel import balance
 
 _FEWEST_RECURRENT_ROWS = 32
-"""A recurrence reads all its weights at each step, so few rows cost more than recomputing."""
+"""A recurrence reads all its weights at each time step, however few its rows. So it is faster to
+keep this many rows together and use activation checkpointing over time."""
 
 
 class Window(NamedTuple):

@@ -1,4 +1,4 @@
-"""One demonstration as it is stored."""
+"""One demonstration as it is stored, and writing a shard of them."""
 
 import hashlib
 import zlib
@@ -22,7 +22,8 @@ class Sample:
     episode_id: str
     goal: str
     arrays: dict[str, np.ndarray]
-    """actions, labels, any gps and compass, then streams and targets; all [T, ...]."""
+    """actions, labels, any gps and compass, then streams and targets: [T, ...], or [1, ...] if
+    one is per episode."""
     success: bool | None = None
     drift: float | None = None
 

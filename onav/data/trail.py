@@ -4,11 +4,14 @@ It is computed from GPS, compass and actions. A small policy is slow to learn th
 """
 
 import math
+from collections.abc import Mapping
 
 import numba
 import numpy as np
 
+from onav.data.transforms import Transform
 from onav.spec.actions import Action
+from onav.spec.streams import Arrays, DataSpec, Stream
 
 _DIRECTIONS = 12
 _RANGES = (1.0, 2.0, 3.5, 5.5)
@@ -20,6 +23,28 @@ _TURNS = np.arange(_DIRECTIONS, dtype=np.float32) * (math.tau / _DIRECTIONS)
 _WAY_X, _WAY_Y = np.cos(_TURNS), np.sin(_TURNS)
 _REACH = np.repeat(np.array(_RANGES, np.float32), _DIRECTIONS)
 _PROBE_X, _PROBE_Y = (_REACH * np.tile(way, len(_RANGES)) for way in (_WAY_X, _WAY_Y))
+
+
+class Trail(Transform):
+    remembers = True
+    writes: Mapping[str, Stream] = {"trail": Stream("float32", (TRAIL_WIDTH,), "vector")}
+
+    def __init__(self, spec: DataSpec) -> None:
+        super().__init__(spec)
+        # Pose noise would look like collisions.
+        self._exact = "exact_gps" if "exact_gps" in spec.streams else "gps"
+        self.reads = ("gps", "compass", "previous_action", self._exact)
+
+    def apply(self, arrays: Arrays, random: np.random.Generator) -> Arrays:
+        return self._from_step(0, arrays)
+
+    def latest(self, arrays: Arrays, random: np.random.Generator) -> Arrays:
+        return self._from_step(len(arrays["gps"]) - 1, arrays)
+
+    def _from_step(self, first: int, arrays: Arrays) -> Arrays:
+        actions = arrays["previous_action"][1:] - 1
+        collided = short_moves(arrays[self._exact], actions, self.spec.protocol.forward_step)
+        return {"trail": trail(arrays["gps"], arrays["compass"], collided, first)}
 
 
 def short_moves(gps: np.ndarray, actions: np.ndarray, forward_step: float) -> np.ndarray:

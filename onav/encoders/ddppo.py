@@ -11,8 +11,7 @@ from torch.nn import functional as F
 
 from onav.encoders.encoder import Encoder
 from onav.encoders.foreign_weights import load_weights, read_foreign_weights, with_prefix
-from onav.spec.protocol import Camera
-from onav.spec.sensors import Sensor
+from onav.spec.protocol import Camera, Modality
 from onav.support.errors import OnavError
 
 _POOLED_SIZE = (120, 128)
@@ -47,9 +46,17 @@ class _Bottleneck(nn.Module):
 
 
 class DDPPODepth(Encoder):
-    """2,048 features of a depth frame. `weights` is a released DD-PPO checkpoint file."""
+    """2,048 features of a depth frame, from DD-PPO's ResNet-50.
 
-    def __init__(self, sensor: Sensor, camera: Camera, *, weights: str | None = None) -> None:
+    Args:
+        sensor: `depth`.
+        camera: The one that the frames come from.
+        weights: A released DD-PPO checkpoint file.
+    """
+
+    kind = "vector"
+
+    def __init__(self, sensor: Modality, camera: Camera, *, weights: str | None = None) -> None:
         super().__init__(sensor, camera)
         if sensor != "depth":
             raise OnavError(f"DDPPODepth encodes depth, not {sensor}.")

@@ -1,19 +1,29 @@
-"""What onav asks of an encoder."""
+"""What onav asks of an encoder, and the simplest one."""
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from onav.spec.protocol import Camera
-from onav.spec.sensors import Sensor
+from onav.spec.protocol import Camera, Modality
+from onav.spec.streams import Kind
 from onav.support.settings import PositiveInt
 
 
 class Encoder(nn.Module):
-    """A frozen function of one sensor's frames. Its options are keyword-only arguments."""
+    """A frozen function of one sensor's frames. Its options are keyword-only arguments.
 
-    def __init__(self, sensor: Sensor, camera: Camera) -> None:
+    A subclass may declare the `kind` of the stream that it gives. If it does not, [h, w, C] is
+    taken for an image and anything else for a vector.
+
+    Args:
+        sensor: `rgb` or `depth`.
+        camera: The one that the frames come from, with its `width` and `height`.
+    """
+
+    kind: Kind | None = None
+
+    def __init__(self, sensor: Modality, camera: Camera) -> None:
         super().__init__()
         self.sensor, self.camera = sensor, camera
 
@@ -28,32 +38,53 @@ class Encoder(nn.Module):
         return slice(None), slice(None)
 
     def preprocess(self, frame: np.ndarray) -> np.ndarray:
-        """Takes uint8 [H, W, 3] for rgb, or float32 [H, W] from 0 to 1 for depth."""
+        """One frame as `forward` wants it.
+
+        Args:
+            frame: uint8 [H, W, 3] for rgb, or float32 [H, W] from 0 to 1 for depth.
+        """
         return frame
 
     def forward(self, batch: Tensor) -> Tensor:
-        """From preprocessed frames to features [N, F], or to uint8 frames [N, h, w, C]."""
+        """Features [N, F], or uint8 frames [N, h, w, C].
+
+        Args:
+            batch: N preprocessed frames.
+        """
         return batch
 
     @torch.no_grad()
     def encode(self, frames: list[np.ndarray], device: torch.device) -> np.ndarray:
-        """Features are rounded to float16 here, so that acting sees what training saw."""
+        """What is stored. Features are rounded to float16, so acting sees what training saw.
+
+        Args:
+            frames: As the camera gives them.
+            device: Where its weights are.
+        """
         batch = torch.from_numpy(np.stack([self.preprocess(frame) for frame in frames]))
         encoded: Tensor = self(batch.to(device))
         return (encoded if encoded.dtype == torch.uint8 else encoded.half()).cpu().numpy()
 
 
 class SmallFrames(Encoder):
-    """Averages a frame down to `width` by `height`, with one byte for each channel."""
+    """Averages a frame down to `width` by `height`, with one byte for each channel.
+
+    Args:
+        sensor: `rgb` or `depth`.
+        camera: The one that the frames come from.
+        width: In pixels.
+        height: In pixels.
+    """
 
     def __init__(
-        self, sensor: Sensor, camera: Camera, *, width: PositiveInt = 64, height: PositiveInt = 48
+        self, sensor: Modality, camera: Camera, *, width: PositiveInt = 64, height: PositiveInt = 48
     ) -> None:
         super().__init__(sensor, camera)
         self._size = (width, height)
+        self.kind = "depth" if sensor == "depth" else "color"
 
     def encode(self, frames: list[np.ndarray], device: torch.device) -> np.ndarray:
-        # As one tall picture. Frames end on whole rows before and after, so none bleeds.
+        # Resized as one tall picture. Each frame spans whole output rows, so they never mix.
         width, height = self._size
         tall = Image.fromarray(np.concatenate(frames))
         small = np.array(tall.resize((width, height * len(frames)), Image.Resampling.BOX))

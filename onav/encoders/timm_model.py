@@ -10,8 +10,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from onav.encoders.encoder import Encoder
-from onav.spec.protocol import Camera
-from onav.spec.sensors import Sensor
+from onav.spec.protocol import Camera, Modality
 from onav.support.errors import OnavError
 from onav.support.files import refuse_lfs_pointer
 
@@ -19,14 +18,20 @@ from onav.support.files import refuse_lfs_pointer
 class Timm(Encoder):
     """The pooled features of a timm model, from a centre crop.
 
-    `preprocessing: onav_rim` resizes the short side to 224 bilinearly and crops a square of 224.
-    `timm` uses the model's own size, crop and interpolation. `weights` is a local file to use
-    instead of the hub's.
+    Args:
+        sensor: `rgb` or `depth`.
+        camera: The one that the frames come from.
+        name: Such as `timm/resnet18.a1_in1k`.
+        preprocessing: `timm` uses the model's own size, crop and interpolation. `onav_rim` resizes
+            the short side to 224 bilinearly and crops a square of 224.
+        weights: A local file to use instead of the hub's.
     """
+
+    kind = "vector"
 
     def __init__(
         self,
-        sensor: Sensor,
+        sensor: Modality,
         camera: Camera,
         *,
         name: str,

@@ -1,4 +1,4 @@
-"""What evaluation asks of anything that `--policy` can name, and the scripted agents as such."""
+"""What evaluation asks of anything that `--policy` can name: scripted agents and the user's own."""
 
 import inspect
 import os
@@ -19,14 +19,15 @@ from onav.sim.experts.baselines import SCRIPTS
 from onav.sim.experts.script import ScriptActor
 from onav.sim.rollout import Actor
 from onav.spec.actions import Decision, action_code
-from onav.spec.protocol import SMALL_CAMERA_PROTOCOL, Protocol, load_protocol
-from onav.spec.sensors import Observation, Sensor
+from onav.spec.protocol import Protocol
+from onav.spec.sensors import Observation
 from onav.support.components import import_class
 from onav.support.digests import code_digests, file_digest
 from onav.support.errors import OnavError
 from onav.support.fingerprints import fingerprint
 from onav.support.json_files import strings_in
 from onav.support.outputs import code_sources
+from onav.tasks.task import sensors_of
 
 
 class EvaluatedAgent(ABC):
@@ -34,7 +35,7 @@ class EvaluatedAgent(ABC):
 
     record: PolicyRecord
     protocol: Protocol
-    sensors: frozenset[Sensor]
+    sensors: frozenset[str]
     sources: Mapping[str, str] = {}
     """Digests of what decides its actions, beyond its record's fingerprint."""
 
@@ -50,9 +51,9 @@ class EvaluatedAgent(ABC):
 
 
 class ScriptedAgent(EvaluatedAgent):
-    def __init__(self, name: str, protocol: str | Path | None) -> None:
+    def __init__(self, name: str, protocol: Protocol) -> None:
         self._script, self.sensors = SCRIPTS[name], SCRIPTS[name].sensors
-        self.protocol = load_protocol(protocol or SMALL_CAMERA_PROTOCOL)
+        self.protocol = protocol
         self.record = PolicyRecord(
             name=name, fingerprint=fingerprint(name), family=fingerprint(name)
         )
@@ -76,26 +77,29 @@ def _takes(cls: type, method: str, *arguments: object, **options: object) -> boo
     return True
 
 
+def agent_class(class_path: str) -> type:
+    cls = import_class(class_path, object)
+    if not (_takes(cls, "reset", goal="") and _takes(cls, "act", {})):
+        raise OnavError(f"{class_path} needs the methods reset(goal) and act(observations).")
+    return cls
+
+
 class CustomAgent(EvaluatedAgent, Actor):
     """Any class with `reset(goal=NAME)` and `act(observations)`."""
-
-    sensors = frozenset({"rgb", "depth"})
 
     def __init__(
         self,
         class_path: str,
         options: Mapping[str, Any],
-        protocol: str | Path | None,
+        protocol: Protocol,
         goal_table: dict[str, int],
     ) -> None:
-        cls = import_class(class_path, object)
-        if not (_takes(cls, "reset", goal="") and _takes(cls, "act", {})):
-            raise OnavError(f"{class_path} needs the methods reset(goal) and act(observations).")
-        if protocol is None:
-            raise OnavError(
-                f"Name the camera and body for {class_path}: --protocol hm3d-2022, say."
-            )
-        self.protocol, self._goal_table = load_protocol(protocol), goal_table
+        cls = agent_class(class_path)
+        self.protocol, self._goal_table, suite = protocol, goal_table, sensors_of(protocol, {})
+        modalities = {name: source.modality for name, source in protocol.frame_sources.items()}
+        frames = [name for name, modality in modalities.items() if modality != "semantic"]
+        self._depths = {name for name in frames if modalities[name] == "depth"}
+        self._given, self.sensors = (*frames, *suite.sensors), suite.needs.union(frames)
         try:
             inspect.signature(cls).bind(**options)
         except TypeError as error:
@@ -118,7 +122,7 @@ class CustomAgent(EvaluatedAgent, Actor):
         torch = sys.modules.get("torch")
         if gpu is not None and torch and torch.cuda.is_available():
             torch.cuda.set_device(gpu)
-        self._agent = cls(**self._options)
+        self._agent, self.suite = cls(**self._options), sensors_of(self.protocol, {})
 
     def actors(self, overlap: bool) -> list[Actor]:
         return [self]
@@ -135,8 +139,10 @@ class CustomAgent(EvaluatedAgent, Actor):
     def decide(self, observations: dict[int, Observation]) -> dict[int, Decision | None]:
         seen = observations[0]
         given = {
-            "rgb": seen.frames["rgb"],
-            "depth": seen.frames["depth"][..., None],
+            **{
+                name: seen.frames[name][..., None] if name in self._depths else seen.frames[name]
+                for name in self._given
+            },
             "gps": np.array(seen.gps, np.float32),
             "compass": np.array([seen.compass], np.float32),
         }

@@ -7,10 +7,17 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from onav.evaluation import results as stored
-from onav.evaluation.agents import CustomAgent, EvaluatedAgent, ScriptedAgent, looks_like_class_path
+from onav.evaluation.agents import (
+    CustomAgent,
+    EvaluatedAgent,
+    ScriptedAgent,
+    agent_class,
+    looks_like_class_path,
+)
 from onav.evaluation.curves import training_curves
 from onav.evaluation.job import EvaluationJob, UnitResults
 from onav.evaluation.summary import summarise
+from onav.inference.heuristics import Heuristics
 from onav.sim.experts.baselines import SCRIPTS
 from onav.sim.jobs.job import identify_simulator, run_job
 from onav.sim.jobs.runtime import Runtime
@@ -23,21 +30,24 @@ from onav.sim.jobs.units import (
 )
 from onav.sim.navmesh_check import warn_off_navmesh
 from onav.spec.episode import Source, file_stem
-from onav.spec.protocol import protocol_file
+from onav.spec.protocol import SMALL_CAMERA_PROTOCOL, load_protocol, protocol_file
 from onav.support.errors import OnavError, log
 from onav.support.files import local_path, write_bytes, write_json, write_json_lines
 from onav.support.fingerprints import fingerprint
 from onav.support.json_files import read_json
-from onav.support.outputs import Output
+from onav.support.outputs import Output, code_sources
+from onav.support.process_state import restores_process_state
 from onav.support.tracking import Tracker
-from onav.tasks.split import Split, read_split
+from onav.tasks.split import read_split
+from onav.tasks.task import task_code, task_of
 
 if TYPE_CHECKING:
-    from onav.evaluation.trained_agent import TrainedAgent
+    from onav.inference.folder import SavedPolicy
 
 _EPISODES_PER_UNIT = 32
 
 
+@restores_process_state
 def evaluate(
     policy: str | Path,
     episodes: str | Path,
@@ -59,17 +69,49 @@ def evaluate(
     wandb: bool = False,
     runtime: Runtime = Runtime(),
 ) -> dict[str, Any] | None:
-    """Score a policy folder, run, checkpoint, scripted agent or class path on episodes.
+    """Score an agent on episodes in a simulator.
 
-    `objects` is the folder of the models that Habitat-Web's episodes insert.
     Returns the summary, or None while other parts are unfinished.
+
+    Args:
+        policy: A policy folder, run or checkpoint; `random`, `replay`, `frontier` or
+            `shortest-path`; or the path of a class with `reset(goal)` and `act(observations)`.
+        episodes: A Habitat split file, its folder, or one content file.
+        scenes: The folder that scene ids are relative to.
+        out: The folder to write. The same call continues in it.
+        protocol: A shipped name or a file. By default the policy's, and `hm3d-small` for scripted
+            agents.
+        limit: Only so many episodes, from the first.
+        objects: The folder of the models that Habitat-Web's episodes insert.
+        seed: Each episode's randomness follows from it.
+        sample: Whether to sample actions. By default the likeliest is taken.
+        temperature: When sampling, below 1 is nearer to greedy. By default 1.
+        mask_blocked: Whether a blocked action is never repeated. By default, if blocked steps were
+            removed from the training data.
+        odometry_tolerance: A step that changes the pose by at most so many metres and radians is
+            blocked. By default 1e-4.
+        insist: Go on with a camera, body or goal that the policy was not trained for.
+        lanes: The number of environments in each worker.
+        agent_options: Keyword arguments for an agent's class, as {name: value}.
+        videos: Film so many episodes, from the first.
+        wandb: Add the scores and videos to the policy's wandb run.
+        runtime: The simulator and its workers.
     """
     if lanes < 1 or videos < 0:
         raise OnavError("--lanes must be at least 1, and --videos cannot be negative.")
     name = policy if isinstance(policy, str) else ""
     source: Source | None = "reference_replay" if name == "replay" else None
-    split = read_split(local_path(episodes), limit, source)
     is_stored = name not in SCRIPTS and not looks_like_class_path(name)
+    saved = _stored_policy(Path(policy)) if is_stored else None
+    if protocol is None and not saved and name not in SCRIPTS:
+        agent_class(name)  # A fault in the class is named first.
+        raise OnavError(f"Name the camera and body for {name}: --protocol hm3d-2022, say.")
+    rules = (
+        saved.card.inputs.protocol
+        if saved and protocol is None
+        else load_protocol(protocol or SMALL_CAMERA_PROTOCOL)
+    )
+    split = read_split(local_path(episodes), limit, source, task_of(rules))
     read = [*split.places, scenes, objects, protocol_file(protocol), policy if is_stored else None]
     output = Output(out, "eval", read)
     folder = output.folder
@@ -99,12 +141,15 @@ def evaluate(
     agent: EvaluatedAgent
     trained = None
     if name in SCRIPTS:
-        agent = ScriptedAgent(name, protocol)
-    elif not is_stored:
-        agent = CustomAgent(name, agent_options or {}, protocol, split.goal_table)
+        agent = ScriptedAgent(name, rules)
+    elif saved is None:
+        agent = CustomAgent(name, agent_options or {}, rules, split.goal_table)
     else:
-        agent = trained = _trained_agent(Path(policy), protocol, split, insist, lanes)
-        trained.heuristics = stored.Heuristics(**msgspec.structs.asdict(trained.heuristics) | asked)
+        from onav.evaluation.trained_agent import TrainedAgent
+
+        goals = {episode.category for episode in split.episodes}
+        agent = trained = TrainedAgent(Path(policy), saved, rules, goals, insist, lanes)
+        trained.heuristics = Heuristics(**msgspec.structs.asdict(trained.heuristics) | asked)
     if asked and not trained:
         raise OnavError(f"--{next(iter(asked))} applies only to a policy trained with onav.")
     if agent_options and not isinstance(agent, CustomAgent):
@@ -137,12 +182,13 @@ def evaluate(
     }
     played_on = {"episodes": split.fingerprint, "scenes": scenes_fingerprint(units)}
     shape = {"units": len(units), "lanes": lanes if trained else 1, "videos": len(filmed)}
-    sources = sources_of(split, units)
+    sources = sources_of(split, units, rules)
     scene_labels = sorted(set(map(scene_label, units)))
     further = {
         "scenes": fingerprint([sources[label] for label in scene_labels]),
         "goals": fingerprint(split.details),
         **agent.sources,
+        **code_sources(task_code(rules)),
         **(trained.training if trained else {}),
     }
 
@@ -162,6 +208,7 @@ def evaluate(
             **{part: fingerprint(conditions[part]) for part in ("protocol", "simulator")},
         }
         summary = stored.Summary(
+            version=rules.format_version,
             **summarise(results),
             **conditions,
             scenes_seen_in_training=familiar,
@@ -189,16 +236,12 @@ def evaluate(
     return summary
 
 
-def _trained_agent(
-    path: Path, protocol: str | Path | None, split: Split, insist: bool, lanes: int
-) -> "TrainedAgent":
+def _stored_policy(path: Path) -> "SavedPolicy":
     if not path.exists():
         raise OnavError(
             f"There is no policy at {path}. --policy takes a policy folder, a run, a checkpoint, "
             f"a class path, or one of: {', '.join(SCRIPTS)}."
         )
-    from onav.evaluation.trained_agent import TrainedAgent
+    from onav.inference.folder import load_policy  # Other agents need no torch.
 
-    return TrainedAgent(
-        path, protocol, {episode.category for episode in split.episodes}, insist, lanes
-    )
+    return load_policy(path)

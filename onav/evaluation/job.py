@@ -1,4 +1,4 @@
-"""Playing a unit of episodes, in a worker."""
+"""Evaluating a unit of episodes, in a worker."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from onav.evaluation.agents import EvaluatedAgent
-from onav.evaluation.monitor import EpisodeMonitor, unplayed
+from onav.evaluation.monitor import EpisodeMonitor, unplayed, with_task_scores
 from onav.evaluation.pictures import FloorPlans, Video, trace_of
 from onav.evaluation.results import (
     CURVE_FILE,
@@ -88,6 +88,7 @@ class EvaluationJob(Job):
                     simulator, actors, list(episodes.values()), self.sensors, self.seed, watch
                 ):
                     result = monitors[index].result(played, offsets[index])
+                    result = with_task_scores(result, file.task, played)
                     outcomes[positions[index]] = (result, trace_of(played, plan_keys[index]))
                     if index in videos:
                         videos.pop(index).close(keep=True)

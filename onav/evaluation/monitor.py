@@ -4,11 +4,15 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
+
 from onav.evaluation.results import Cause, EpisodeResult
 from onav.sim.environment import Environment
 from onav.sim.navmesh_check import Offsets
 from onav.spec.episode import Episode
 from onav.spec.sensors import Observation, is_in_view, pixels_of
+from onav.support.errors import OnavError
+from onav.tasks.task import Task
 
 _STUCK_STEPS, _STUCK_RADIUS = 50, 0.5
 _LEFT_BY = 1.0
@@ -65,6 +69,17 @@ class EpisodeMonitor:
         if saw_goal and distances[-1] > min(distances[self.first_sighting :]) + _LEFT_BY:
             return "saw it and left"
         return "stopped too far" if played.stopped else "out of steps"
+
+
+def with_task_scores(result: EpisodeResult, task: Task, played: Environment) -> EpisodeResult:
+    scores = {name: float(x) for name, x in task.scores(played.episode, played.poses).items()}
+    for name, value in scores.items():
+        if name in EpisodeResult.__struct_fields__ or not math.isfinite(value):
+            raise OnavError(
+                f"{type(task).__name__}.scores gave {name} = {value} in episode "
+                f"{result.episode_id}. Each score must be finite, and have a name of its own."
+            )
+    return msgspec.structs.replace(result, task_scores=scores) if scores else result
 
 
 def _names(episode: Episode) -> dict[str, Any]:

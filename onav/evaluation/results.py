@@ -9,7 +9,8 @@ from onav.sim.navmesh_check import OffNavmesh, Offsets
 from onav.sim.simulator import SimulatorCard
 from onav.spec.protocol import Protocol
 
-FORMAT, VERSION = "onav-evaluation", 1
+FORMAT, VERSION = "onav-evaluation", 2
+"""An evaluation has the version that its protocol needs."""
 SUMMARY_FILE = "summary.json"
 EPISODES_FILE = "episodes.jsonl"
 PICTURES_FILE = "paths.json"
@@ -55,6 +56,7 @@ class EpisodeResult(msgspec.Struct, frozen=True, kw_only=True):
     saw_goal: bool | None = None
     cause: Cause | None = None
     off_navmesh: Offsets | None = None
+    task_scores: dict[str, float] | msgspec.UnsetType = msgspec.UNSET
 
 
 class Trace(msgspec.Struct, frozen=True):
@@ -91,7 +93,7 @@ class Group(msgspec.Struct, frozen=True):
 
 class Summary(msgspec.Struct, frozen=True, kw_only=True):
     format: str = FORMAT
-    version: int = VERSION
+    version: int = 1
     episodes: int
     success: float
     spl: float

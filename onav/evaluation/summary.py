@@ -42,6 +42,13 @@ def _group(results: Sequence[EpisodeResult]) -> Group:
         "collisions",
     )
     metrics = {name: estimate(name, [getattr(r, name) for r in results], scenes) for name in names}
+    own = [result.task_scores or {} for result in results]
+    for name in sorted({name for scores in own for name in scores}):
+        values = [scores[name] for scores in own if name in scores]
+        is_whole = len(values) == len(results)  # An episode that was not played has none.
+        metrics[name] = (
+            mean_of(values, scenes, (-math.inf, math.inf)) if is_whole else Estimate(None)
+        )
     return Group(len(results), len(set(scenes)), metrics)
 
 

@@ -14,13 +14,27 @@ from onav.inference.folder import SavedPolicy, load_policy
 from onav.inference.heuristics import Heuristics, OdometryCheck
 from onav.inference.runner import PolicyRunner
 from onav.spec.sensors import EXACT_ODOMETRY, Frames, Observation, Odometry
+from onav.spec.streams import POSE_STREAMS, as_stream
 from onav.support.errors import OnavError, did_you_mean
 from onav.support.fingerprints import stable_seed
+from onav.support.process_state import restores_process_state
 from onav.tasks.split import read_split
+from onav.tasks.task import task_of
 
 
 class Agent:
-    """Made by `load_agent`."""
+    """A trained policy that takes habitat-lab's observations. `load_agent` makes it.
+
+    Its `goals` are the names of what it was trained to find, and its `observation_names` are what
+    `act` must be given.
+
+    Args:
+        saved: The loaded policy.
+        heuristics: How its logits become actions.
+        goal_table: From names to ids.
+        device: Where it computes.
+        seed: For sampled actions.
+    """
 
     def __init__(
         self,
@@ -31,18 +45,25 @@ class Agent:
         seed: int,
     ) -> None:
         self.goals = saved.card.goals
-        """The names of what it was trained to find."""
         self._inputs, self._goal_table, self._seed = saved.card.inputs, goal_table, seed
         policy = saved.build().to(device)
-        streams = policy.tokens.stream_names
-        self.observation_names = (*streams, *(("gps", "compass") if policy.reads_pose else ()))
-        """What `act` must be given."""
-        perception = Perception.stored(self._inputs, saved.folder, only=streams).to(device)
-        self._runner = PolicyRunner(policy, perception, heuristics, 1, OdometryCheck())
+        pipeline = saved.card.pipeline(policy)
+        reads_pose = policy.reads_pose or pipeline.reads_pose
+        self.observation_names = (*sorted(pipeline.needs), *(POSE_STREAMS if reads_pose else ()))
+        perception = Perception.stored(self._inputs, saved.folder, only=pipeline.needs).to(device)
+        self._readings = perception.readings
+        self._sources = {
+            name: self._inputs.protocol.source_of(name) for name in perception.encoders
+        }
+        self._runner = PolicyRunner(policy, perception, pipeline, heuristics, 1, OdometryCheck())
         self._episodes, self._has_goal = 0, False
 
     def reset(self, goal: str | int | None = None) -> None:
-        """Begin an episode. Without a goal, the first observation's `objectgoal` gives it."""
+        """Begin an episode.
+
+        Args:
+            goal: Its name or id. Without one, the first observation's `objectgoal` gives it.
+        """
         self._episodes += 1
         self._has_goal = False
         if goal is not None:
@@ -50,9 +71,12 @@ class Agent:
             self._has_goal = True
 
     def act(self, observations: Mapping[str, Any]) -> int:
-        """The action, 0 to 5, for `rgb`, `depth`, `gps` and `compass` as habitat-lab gives them.
+        """The action, 0 to 5.
 
-        Only those in `observation_names` are needed. Without a pose, no action is masked.
+        Args:
+            observations: Those in `observation_names`. Frames, `gps` and `compass` are as
+                habitat-lab gives them, and a sensor's reading is as its stream declares. Without a
+                pose, no action is masked.
         """
         if not self._has_goal:
             if "objectgoal" not in observations:
@@ -87,19 +111,23 @@ class Agent:
         return (forward, right), float(_array(observations, "compass", (1,))[0])
 
     def _frames(self, observations: Mapping[str, Any]) -> Frames:
-        camera, frames = self._inputs.protocol.camera, Frames()
-        if "rgb" in self.observation_names:
-            frames["rgb"] = _array(observations, "rgb", (camera.height, camera.width, 3))
-            if frames["rgb"].dtype != np.uint8:
-                raise OnavError(f"rgb must be uint8, not {frames['rgb'].dtype}.")
-        if "depth" in self.observation_names:
-            depth = _array(observations, "depth", (camera.height, camera.width, 1))[..., 0]
-            if depth.min() < 0 or depth.max() > 1:
-                raise OnavError(
-                    f"depth must be clipped to {camera.min_depth} to {camera.max_depth} m and "
-                    f"scaled to 0 to 1, but it runs from {depth.min():g} to {depth.max():g}."
-                )
-            frames["depth"] = depth.astype(np.float32)
+        frames = {
+            name: as_stream(_array(observations, name, stream.shape), stream, (), name)
+            for name, stream in self._readings.items()
+        }
+        for name, (_, camera, modality) in sorted(self._sources.items(), reverse=True):
+            if modality == "rgb":
+                frames[name] = _array(observations, name, (camera.height, camera.width, 3))
+                if frames[name].dtype != np.uint8:
+                    raise OnavError(f"{name} must be uint8, not {frames[name].dtype}.")
+            else:
+                depth = _array(observations, name, (camera.height, camera.width, 1))[..., 0]
+                if depth.min() < 0 or depth.max() > 1:
+                    raise OnavError(
+                        f"{name} must be clipped to {camera.min_depth} to {camera.max_depth} m and "
+                        f"scaled to 0 to 1, but it runs from {depth.min():g} to {depth.max():g}."
+                    )
+                frames[name] = depth.astype(np.float32)
         return frames
 
 
@@ -116,6 +144,7 @@ def _array(observations: Mapping[str, Any], name: str, shape: tuple[int, ...]) -
     return array
 
 
+@restores_process_state
 def load_agent(
     path: str | Path,
     *,
@@ -129,12 +158,24 @@ def load_agent(
 ) -> Agent:
     """Load a policy folder, run folder or checkpoint for acting.
 
-    `goal_table`, or the episode file that holds it, is needed only for goals given as integers.
-    `mask_blocked` defaults to whether blocked steps were removed from the training data.
+    Args:
+        path: A policy folder, a run or a checkpoint.
+        goal_table: From names to ids, or the episode file that holds it. It is needed only for
+            goals that are given as integers.
+        device: Such as `cuda`.
+        sample: Whether to sample actions, and not take the likeliest.
+        temperature: With `sample`, below 1 is nearer to greedy.
+        seed: For sampled actions.
+        mask_blocked: Whether a blocked action is never repeated. By default, if blocked steps were
+            removed from the training data.
+        odometry_tolerance: A step that changes the pose by at most so many metres and radians is
+            blocked.
     """
     saved = load_policy(Path(path))
     if isinstance(goal_table, str | Path):
-        goal_table = read_split(Path(goal_table), limit=1).goal_table
+        goal_table = read_split(
+            Path(goal_table), 1, task=task_of(saved.card.inputs.protocol)
+        ).goal_table
     masked = saved.card.inputs.blocked_steps_removed if mask_blocked is None else mask_blocked
     heuristics = Heuristics(sample, masked, odometry_tolerance, temperature)
     return Agent(saved, heuristics, goal_table, torch.device(device), seed)

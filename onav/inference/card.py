@@ -5,16 +5,20 @@ from typing import Any
 
 import msgspec
 
+from onav.data.batch import STEP_FIELDS
 from onav.data.inputs import Inputs
+from onav.data.pipeline import Pipeline
 from onav.policies.inputs.module import PolicySpec
-from onav.policies.policy import Policy
+from onav.policies.inputs.tokens import USUAL_INPUTS
+from onav.policies.policy import Policy, input_modules
 from onav.spec.recipe import learned_by_default
-from onav.support.components import Component, build, with_defaults
+from onav.spec.streams import DataSpec
+from onav.support.components import Component, build, code_of, with_defaults
 from onav.support.errors import OnavError
 from onav.support.fingerprints import differences
 from onav.support.settings import merge
 
-POLICY_FORMAT, POLICY_VERSION = "onav-policy", 1
+POLICY_FORMAT, POLICY_VERSION = "onav-policy", 2
 
 
 class Training(msgspec.Struct, frozen=True, kw_only=True):
@@ -33,13 +37,25 @@ class Training(msgspec.Struct, frozen=True, kw_only=True):
 
 class PolicyCard(msgspec.Struct, frozen=True, kw_only=True):
     format: str = POLICY_FORMAT
-    version: int = POLICY_VERSION
+    version: int = 1
     policy: Component
     goals: tuple[str, ...]
     goal_vector_size: int | None = None
     inputs: Inputs
     training: Training
     weights_sha256: str = ""
+    transforms: list[Component] | msgspec.UnsetType = msgspec.UNSET
+    """Those that acting needs too."""
+
+    def __post_init__(self) -> None:
+        """A policy that version 1 can hold is written as that."""
+        inputs = self.policy.get("inputs", ())
+        is_new = self.transforms or any(each not in (*USUAL_INPUTS, "trail") for each in inputs)
+        msgspec.structs.force_setattr(self, "version", 2 if is_new else self.inputs.format_version)
+
+    def code(self) -> dict[str, str]:
+        """Digests of the source of the user's classes in the policy and its transforms."""
+        return code_of([self.policy, *input_modules(self.policy), *(self.transforms or ())])
 
     def chosen_settings(self) -> dict[str, Any]:
         """Those that are not defaults, so a setting that a later release adds is no change."""
@@ -49,9 +65,17 @@ class PolicyCard(msgspec.Struct, frozen=True, kw_only=True):
         changes = differences(defaults, merge(defaults, self.training.settings))
         return {"class": self.policy["class_path"]} | {name: value for name, _, value in changes}
 
+    def _whole_pipeline(self) -> Pipeline:
+        return Pipeline(DataSpec(self.inputs.protocol, self.inputs.streams), self.transforms or ())
+
+    def pipeline(self, policy: Policy) -> Pipeline:
+        """From its stored streams to what `policy` reads."""
+        return self._whole_pipeline().towards(policy.tokens.reads)
+
     def new_policy(self) -> Policy:
         """With fresh weights."""
-        streams, protocol = self.inputs.streams, self.inputs.protocol
+        made, protocol = self._whole_pipeline().streams, self.inputs.protocol
+        streams = {name: stream for name, stream in made.items() if name not in STEP_FIELDS}
         spec = PolicySpec(
             streams, self.goals, protocol.max_steps, self.goal_vector_size, protocol.forward_step
         )

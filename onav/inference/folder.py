@@ -45,7 +45,8 @@ class SavedPolicy:
     @property
     def fingerprint(self) -> str:
         card = self.card
-        return fingerprint((_serialise(self.weights)[1], card.policy, card.goals, card.inputs))
+        described = (card.policy, card.goals, card.inputs, *(card.transforms or ()))
+        return fingerprint((_serialise(self.weights)[1], *described))
 
     def save(self, target: Path) -> None:
         data, digest = _serialise(self.weights)

@@ -1,4 +1,4 @@
-"""Telling a blocked robot from odometry that does not work, so that the mask never stops it."""
+"""How logits become an action: sampling, and the mask on blocked actions."""
 
 import math
 
@@ -32,6 +32,8 @@ class Heuristics(msgspec.Struct, frozen=True):
 
 
 class OdometryCheck:
+    """Tells a blocked robot from odometry that does not work, so that the mask never stops it."""
+
     def __init__(self) -> None:
         self._has_changed = self._is_frozen = False
 
@@ -46,5 +48,5 @@ class OdometryCheck:
                 "are not masked until they change. Without odometry, leave both out."
             )
         elif not self._has_changed or action != Action.MOVE_FORWARD:
-            logits[_OTHER_ACTIONS] = -np.inf  # Only another motion can show which it is.
+            logits[_OTHER_ACTIONS] = -np.inf  # Force another motion, to see if the pose changes.
         return seems_blocked and not self._is_frozen

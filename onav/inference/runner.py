@@ -1,12 +1,13 @@
 """Stepping a policy through several episodes at once. Needs no simulator."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 
-from onav.data.batch import Steps
-from onav.data.trail import TRAIL_WIDTH, short_moves, trail
+from onav.data.batch import Steps, collate
+from onav.data.pipeline import History, Pipeline, assemble
 from onav.encoders.perception import Perception
 from onav.inference.heuristics import Heuristics, OdometryCheck
 from onav.policies.policy import Policy
@@ -22,8 +23,7 @@ class _Lane:
     index: int = 0
     last_action: int = -1
     last_odometry: Odometry | None = None
-    path: np.ndarray = field(default_factory=lambda: np.zeros((0, 4)))
-    """GPS, compass and the previous action at each step that the policy was shown."""
+    history: History = field(default_factory=dict)
     logits: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
 
@@ -34,6 +34,7 @@ class PolicyRunner:
         self,
         policy: Policy,
         perception: Perception,
+        pipeline: Pipeline,
         heuristics: Heuristics,
         lanes: int,
         odometry_check: OdometryCheck | None = None,
@@ -44,6 +45,8 @@ class PolicyRunner:
         self._width, self._lanes = lanes, dict[int, _Lane]()
         self._device = next(policy.parameters()).device
         self._idle = Observation(perception.blank_frames(), (0.0, 0.0), 0.0)
+        self._pipeline, read = pipeline, {name: pipeline.streams[name] for name in pipeline.inputs}
+        self._idle_row = {name: np.zeros((1, *s.shape), s.dtype) for name, s in read.items()}
         with torch.no_grad():
             self._fresh = policy.initial_memory(1)
             self._memory = tuple(part.repeat_interleave(lanes, dim=0) for part in self._fresh)
@@ -103,35 +106,21 @@ class PolicyRunner:
         if not self._policy.recurrent and any(self._lanes[n].index >= limit for n in moving):
             raise OnavError(f"This policy remembers at most {limit} steps. Start a new episode.")
         seen = [moving.get(number, self._idle) for number in range(self._width)]
-        numbers = np.zeros((3, self._width), np.int64)
-        for number, lane in self._lanes.items():
-            index = lane.index if number in moving else min(lane.index, limit - 1)
-            numbers[:, number] = (lane.goal, lane.last_action + 1, index)
-
-        def column(array: np.ndarray) -> torch.Tensor:
-            return torch.from_numpy(array[:, None]).to(self._device)  # [lanes, 1, ...]
-
         encoded = self._perception.encode([observation.frames for observation in seen])
-        return Steps(
-            streams={str(name): column(array) for name, array in encoded.items()},
-            gps=column(np.array([observation.gps for observation in seen], np.float32)),
-            compass=column(np.array([observation.compass for observation in seen], np.float32)),
-            goal=column(numbers[0]),
-            previous_action=column(numbers[1]),
-            index=column(numbers[2]),
-            lengths=(1,) * self._width,
-            trail=column(self._extend_trails(moving)) if self._policy.tokens.uses_trail else None,
-        )
-
-    def _extend_trails(self, moving: dict[int, Observation]) -> np.ndarray:
-        trails = np.zeros((self._width, TRAIL_WIDTH), np.float32)
-        for number, observation in moving.items():
-            lane = self._lanes[number]
-            now = [(*observation.gps, observation.compass, lane.last_action)]
-            path = lane.path = np.concatenate([lane.path, now])
-            collided = short_moves(path[:, :2], path[1:, 3], self._policy.spec.forward_step)
-            trails[number] = trail(path[:, :2], path[:, 2], collided, first=len(path) - 1)[0]
-        return trails
+        rows = []
+        for number, observation in enumerate(seen):
+            lane, row = self._lanes.get(number), self._idle_row
+            if lane and number in moving:
+                streams = {name: array[number : number + 1] for name, array in encoded.items()}
+                pose = ([observation.gps], [observation.compass])
+                step = assemble(streams, *pose, lane.goal, [lane.last_action])
+                row = self._pipeline.step(step, lane.history)
+            # An idle lane writes into a transformer's cache too, at the slot that comes next.
+            index = (
+                0 if lane is None else min(lane.index, math.inf if number in moving else limit - 1)
+            )
+            rows.append(row | {"index": np.array([index], np.int64)})
+        return collate(rows, [""] * len(rows), self._pipeline.inputs).to(self._device).steps
 
     def _choose(self, lane: _Lane) -> Decision:
         odds = np.exp((lane.logits - lane.logits.max()) / self._heuristics.temperature)

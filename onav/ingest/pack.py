@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -23,12 +23,14 @@ from onav.data.shard_writer import (
     step_arrays,
     write_shard,
 )
-from onav.data.targets import target_streams
 from onav.encoders.devices import device_of, reproducible_inference
 from onav.encoders.perception import Perception
 from onav.ingest.account import ACCOUNT_FILE, PackingOutcome, draw_up, warn_about
-from onav.ingest.encoding import encode_steps, sensors_for
+from onav.ingest.encoding import Encoding
 from onav.ingest.replay import LeftOut, Refused, Replayed, replay
+from onav.ingest.template import packing_inputs
+from onav.policies.losses.loss import build_losses, recorded_losses, stored_targets
+from onav.sim.environment import GoalDistance
 from onav.sim.jobs.job import identify_simulator, run_job
 from onav.sim.jobs.runtime import Runtime
 from onav.sim.jobs.units import Job, Unit, cut_into_units, scenes_fingerprint, sources_of
@@ -36,22 +38,25 @@ from onav.sim.navmesh_check import NavmeshCheck
 from onav.sim.simulator import Simulator
 from onav.spec.episode import Episode, refuse_lookalike_goals
 from onav.spec.protocol import load_protocol, protocol_file
-from onav.spec.recipe import PackingRules, load_recipe
-from onav.spec.streams import Stream
+from onav.spec.recipe import PackingRules, Recipe, load_recipe
+from onav.spec.sensors import State
+from onav.spec.streams import DataSpec
 from onav.support.errors import OnavError, log
 from onav.support.files import local_path, write_json
 from onav.support.json_files import read_json
 from onav.support.outputs import Output, code_sources
+from onav.support.process_state import restores_process_state
 from onav.support.settings import find_config, merge
 from onav.tasks.episode_file import EpisodeFile
 from onav.tasks.split import read_split
+from onav.tasks.task import task_of
 
 DEFAULT_RECIPE = "tiny-transformer"
 
 
 class _Packed(msgspec.Struct):
     shard: WrittenShard
-    outcomes: list[PackingOutcome]
+    outcomes: list[PackingOutcome] = msgspec.field(name="fates")  # As release 1 stored them.
 
 
 @dataclass
@@ -61,27 +66,33 @@ class _PackingJob(Job):
     listed_digests = staticmethod(listed_digests)
 
     inputs: Inputs
+    recipe: Recipe
     rules: PackingRules
-    targets: dict[str, Stream]
-    categories: list[str]
+    categories: tuple[str, ...]
+    sensors: frozenset[str]
     inserts_objects: bool
     out: Path
 
     def __post_init__(self) -> None:
         self.protocol = self.inputs.protocol
-        self.sensors = sensors_for(self.inputs.streams, self.targets)
+
+    @property
+    def _reads_instances(self) -> bool:
+        return any(name.endswith("semantic") for name in self.sensors)
 
     def files(self, unit: Unit) -> list[str]:
         return [shard_name(unit.name)]
 
     def prepare(self, gpu: int | None) -> None:
-        self._perception = Perception.stored(self.inputs, self.out).to(device_of(gpu))
+        perception = Perception.stored(self.inputs, self.out).to(device_of(gpu))
+        self._encoding = _encoding(perception, self.inputs, self.recipe, self.categories)
 
     def run(self, simulator: Simulator, unit: Unit, file: EpisodeFile) -> _Packed:
-        if "semantic" in self.sensors and not simulator.has_semantics:
+        if self._reads_instances and not simulator.has_semantics:
             raise OnavError(
                 f"{unit.scene.file} has no semantic annotations. Install them, or set "
-                "auxiliary.categories and auxiliary.segmentation to 0."
+                "auxiliary.categories and auxiliary.segmentation to 0, and use no sensor that "
+                "reads them."
             )
         outcomes, check = [], NavmeshCheck(simulator)
 
@@ -121,17 +132,30 @@ class _PackingJob(Job):
         episode: Episode,
         played: Replayed,
     ) -> Sample:
-        encoded = encode_steps(
-            lambda step: simulator.observe(played.poses[step], self.sensors),
-            played.gps,
-            played.compass,
-            [pose.tilt for pose in played.poses],
-            self._perception,
-            self.protocol,
-            self.targets,
-            self._instance_ids(simulator, file, episode) if "semantic" in self.sensors else (),
-            overlap=simulator.runs_elsewhere,
-        )
+        ids = self._instance_ids(simulator, file, episode) if self._reads_instances else ()
+        measure = cache(lambda: GoalDistance(simulator, episode.goal))
+        lasting: dict[str, Any] = {
+            "memory": {},
+            "episode": episode,
+            "goal_ids": simulator.instance_ids(episode.goal),
+            "category_ids": ids,
+            "path": played.gps,
+            "crop": self._encoding.crop,
+            "measure": (lambda at: measure().as_scored(at)) if episode.goal.is_located else None,
+        }
+
+        def state_at(step: int) -> State:
+            pose, (forward, right) = played.poses[step], played.gps[step].tolist()
+            return State(
+                step=step,
+                frames=simulator.observe(pose, self.sensors),
+                gps=(forward, right),
+                compass=float(played.compass[step]),
+                pose=pose,
+                **lasting,
+            )
+
+        encoded = self._encoding.encode(state_at, len(played.poses), simulator.runs_elsewhere)
         arrays = step_arrays(played.actions, played.labels, played.gps, played.compass) | encoded
         names = (unit.scene_name, episode.episode_id, episode.goal.category)
         return Sample(*names, arrays, played.success, played.drift)
@@ -149,6 +173,14 @@ class _PackingJob(Job):
         return [known.get(name, () if goals else None) for name in self.categories]
 
 
+def _encoding(
+    perception: Perception, inputs: Inputs, recipe: Recipe, categories: tuple[str, ...]
+) -> Encoding:
+    losses = build_losses(recipe, DataSpec(inputs.protocol, inputs.streams, categories))
+    return Encoding(perception, inputs.sensor_suite(), losses)
+
+
+@restores_process_state
 def pack(
     demos: str | Path,
     scenes: str | Path,
@@ -161,10 +193,20 @@ def pack(
     objects: str | Path | None = None,
     runtime: Runtime = Runtime(),
 ) -> dict[str, Any] | None:
-    """Pack demonstrations with a recipe's encoders, rules and auxiliary targets.
+    """Replay demonstrations into WebDataset shards, with a recipe's encoders, sensors and losses.
 
-    `objects` is the folder of the models that some of Habitat-Web's demonstrations insert.
     Returns the account of what was packed, or None while other parts are unfinished.
+
+    Args:
+        demos: A Habitat split file, its folder, or one content file.
+        scenes: The folder that scene ids are relative to.
+        out: The folder to write. The same call continues in it.
+        config: The recipe: a shipped name or a file.
+        overrides: Settings of the recipe, such as {"packing.failed": "leave-out"}.
+        protocol: A shipped name or a file, in place of the recipe's.
+        limit: Only so many episodes, from the first.
+        objects: The folder of the models that Habitat-Web's episodes insert.
+        runtime: The simulator and its workers.
     """
     recipe = load_recipe(config, overrides)
     rules, chosen_protocol = recipe.packing, load_protocol(protocol or recipe.protocol)
@@ -174,7 +216,7 @@ def pack(
                 "--objects inserts what --packing.inserted_objects leaves out. Drop one."
             )
         rules = msgspec.structs.replace(rules, inserted_objects="keep")
-    split = read_split(local_path(demos), limit, rules.source)
+    split = read_split(local_path(demos), limit, rules.source, task_of(chosen_protocol))
     configs = [find_config("recipe", config), protocol_file(protocol or recipe.protocol)]
     output = Output(out, "pack", [*split.places, scenes, objects, *configs])
     folder = output.folder
@@ -191,19 +233,23 @@ def pack(
             "them too, stop now, and name their models in --objects with another --out."
         )
     units = cut_into_units(split, scenes, objects, DEMONSTRATIONS_PER_SHARD)
-    perception = Perception.pretrained(recipe.encoders, chosen_protocol.camera)
-    inputs = perception.describe(chosen_protocol, rules.blocked_steps == "drop")
-    targets = target_streams(recipe.auxiliary.active, inputs, len(split.goals))
-    job = _PackingJob(inputs, rules, targets, split.goals, objects is not None, folder)
+    perception, inputs = packing_inputs(recipe, chosen_protocol)
+    encoding = _encoding(perception, inputs, recipe, categories := tuple(split.goals))
+    targets = stored_targets(encoding.losses)
+    own_losses, loss_code = recorded_losses(recipe)
+    job = _PackingJob(
+        inputs, recipe, rules, categories, encoding.needs, objects is not None, folder
+    )
     made_by = {
         "demonstrations": split.fingerprint,
         "scenes": scenes_fingerprint(units),
         "rules": rules,
         "simulator": identify_simulator(runtime, job),
         **({} if objects is None else {"objects_inserted": True}),
+        **({"losses": own_losses} if own_losses else {}),
     }
     settings = {**made_by, "inputs": inputs, "targets": targets, "units": len(units)}
-    sources = sources_of(split, units) | code_sources(inputs.code())
+    sources = sources_of(split, units, chosen_protocol) | code_sources(inputs.code() | loss_code)
 
     def complete(results: Iterable[_Packed]) -> None:
         done = list(results)
@@ -226,7 +272,8 @@ def pack(
                 "settings decide that."
             )
         shards = [packed.shard for packed in done]
-        complete_dataset(folder, inputs, targets, split.goals, shards, made_by)
+        code = {"code_of_losses": loss_code} if loss_code else {}
+        complete_dataset(folder, inputs, targets, split.goals, shards, made_by | code)
 
     if not run_job(
         output,

@@ -34,8 +34,10 @@ from onav.support.files import local_path, write_json
 from onav.support.fingerprints import fingerprint
 from onav.support.json_files import read_json
 from onav.support.outputs import Output
+from onav.support.process_state import restores_process_state
 from onav.tasks.episode_file import EpisodeFile, write_episode_file
 from onav.tasks.split import read_split
+from onav.tasks.task import task_of
 
 _EPISODES_PER_UNIT = 256
 _SPLIT_FILE = "demos.json.gz"
@@ -114,6 +116,7 @@ def _copied_digest(units: list[Unit]) -> str:
     return fingerprint(digests)
 
 
+@restores_process_state
 def record(
     episodes: str | Path,
     scenes: str | Path,
@@ -129,23 +132,33 @@ def record(
 ) -> dict[str, Any] | None:
     """Record a scripted demonstration of each episode.
 
-    About a share `noise` of the actions is random, each labelled with what the demonstrator would
-    have done. Returns counts of what was recorded, or None while other parts are unfinished.
-    `objects` is the folder of the models that Habitat-Web's episodes insert.
+    Returns counts of what was recorded, or None while other parts are unfinished.
+
+    Args:
+        episodes: A Habitat split file, its folder, or one content file.
+        scenes: The folder that scene ids are relative to.
+        out: The folder to write. The same call continues in it.
+        demonstrator: `frontier` or `shortest-path`.
+        noise: About this share of the actions is random, each labelled with what the demonstrator
+            would have done.
+        protocol: The body, cameras and rules: a shipped name or a file.
+        seed: Each episode's randomness follows from it.
+        limit: Only so many episodes, from the first.
+        objects: The folder of the models that Habitat-Web's episodes insert.
+        runtime: The simulator and its workers.
     """
     if demonstrator not in DEMONSTRATORS:
         hint = did_you_mean(demonstrator, DEMONSTRATORS)
         raise OnavError(f"There is no demonstrator {demonstrator}. {hint}")
     if not 0 <= noise < 1:
         raise OnavError(f"--noise is a share of the actions, from 0 to below 1, not {noise}.")
-    split = read_split(local_path(episodes), limit)
+    rules = load_protocol(protocol)
+    split = read_split(local_path(episodes), limit, task=task_of(rules))
     output = Output(out, "record", [*split.places, scenes, objects, protocol_file(protocol)])
     folder = output.folder
     require_objects(split, objects)
     units = cut_into_units(split, scenes, objects, _EPISODES_PER_UNIT)
-    job = _RecordingJob(
-        load_protocol(protocol), demonstrator, noise, seed, split.goal_table, folder
-    )
+    job = _RecordingJob(rules, demonstrator, noise, seed, split.goal_table, folder)
     settings = {
         "episodes": split.fingerprint,
         "scenes": scenes_fingerprint(units),
@@ -156,7 +169,9 @@ def record(
         "simulator": identify_simulator(runtime, job),
         "units": len(units),
     }
-    sources = sources_of(split, units) | {"episodes: their other fields": _copied_digest(units)}
+    sources = sources_of(split, units, rules) | {
+        "episodes: their other fields": _copied_digest(units)
+    }
 
     def complete(tallies: Iterable[Tally]) -> None:
         total = Tally()

@@ -12,27 +12,27 @@ _FARTHER_THAN_ANY_WALL = 100.0
 _AXES = "x forward and y to the left in metres, and yaw in radians, anticlockwise from x"
 
 
-def check_rgb(rgb: np.ndarray, steps: int, camera: Camera) -> None:
+def check_rgb(name: str, rgb: np.ndarray, steps: int, camera: Camera) -> None:
     shape = (steps, camera.height, camera.width, 3)
     if rgb.shape != shape or rgb.dtype != np.uint8:
-        raise ValueError(f"rgb must be uint8 of shape {shape}, not {rgb.dtype} of {rgb.shape}")
+        raise ValueError(f"{name} must be uint8 of shape {shape}, not {rgb.dtype} of {rgb.shape}")
 
 
-def check_depth(depth: np.ndarray, steps: int, camera: Camera) -> None:
+def check_depth(name: str, depth: np.ndarray, steps: int, camera: Camera) -> None:
     shape = (steps, camera.height, camera.width)
     if depth.shape != shape:
-        raise ValueError(f"depth must have the shape {shape}, not {depth.shape}")
+        raise ValueError(f"{name} must have the shape {shape}, not {depth.shape}")
     sampled = depth[:, ::4, ::4]
     readings = sampled[np.isfinite(sampled) & (sampled != 0)]
     if not readings.size or readings.min() < 0:
-        raise ValueError("depth must be positive, with 0 or NaN only where there is no reading")
+        raise ValueError(f"{name} must be positive, with 0 or NaN only where there is no reading")
     if depth.dtype.kind != "f" or np.median(readings) > _FARTHER_THAN_ANY_WALL:
         raise ValueError(
-            f"depth must be floating-point metres, but it is {depth.dtype} with a median of "
+            f"{name} must be floating-point metres, but it is {depth.dtype} with a median of "
             f"{np.median(readings):g}. If it is in millimetres, divide it by 1000"
         )
     if readings.max() <= 1:
-        raise ValueError("depth never exceeds 1, so it seems to be normalised. Give it in metres")
+        raise ValueError(f"{name} never exceeds 1, so it seems to be normalised. Give it in metres")
 
 
 def is_constant_in_motion(poses: np.ndarray, actions: np.ndarray) -> bool:

@@ -1,51 +1,71 @@
 """`onav.DemonstrationWriter`."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import cached_property
 from pathlib import Path
 from types import TracebackType
 
+import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
 from onav.data.manifest import complete_dataset
 from onav.data.shard_writer import Sample, step_arrays
-from onav.data.targets import SHARE_GRIDS, target_streams
 from onav.encoders.devices import device_of, reproducible_inference
-from onav.ingest.encoding import encode_steps, sensors_for
+from onav.ingest.encoding import Encoding
 from onav.ingest.journal import Journal
 from onav.ingest.recording_checks import check_depth, check_motion, check_rgb, is_constant_in_motion
 from onav.ingest.template import template_of
+from onav.policies.losses.loss import Loss, build_losses, recorded_losses, stored_targets
 from onav.policies.policy import WITHOUT_POSE
 from onav.spec.actions import Action, action_code
 from onav.spec.episode import MAX_DEMONSTRATION_STEPS, refuse_lookalike_goals
 from onav.spec.pose import Pose, gps_and_compass, tilt_change, yaw_rotation
-from onav.spec.sensors import EXACT_ODOMETRY, Frames, scale_depth, was_blocked
+from onav.spec.protocol import Camera
+from onav.spec.sensors import EXACT_ODOMETRY, Frames, SensorSuite, State, scale_depth, was_blocked
+from onav.spec.streams import Arrays, DataSpec, as_stream
 from onav.support.errors import OnavError, log
 from onav.support.files import locked
 from onav.support.outputs import Output, code_sources
+from onav.support.process_state import restores_process_state
 
 
 class DemonstrationWriter:
     """Writes a packed dataset from arrays. It is complete once the `with` block ends without error.
 
     After an error or a kill every accepted demonstration is kept, and another writer continues.
-    `like` is a recipe or a policy, whose encoders, protocol and rule for blocked steps are used.
-    A step is blocked if it changes the pose by at most `odometry_tolerance` metres and radians.
+
+    Args:
+        out: The dataset's folder.
+        like: A recipe or a policy, whose encoders, sensors, protocol and rule for blocked steps
+            are used.
+        odometry_tolerance: A step that changes the pose by at most so many metres and radians is
+            blocked.
     """
 
+    @restores_process_state
     def __init__(
         self, out: str | Path, *, like: str | Path, odometry_tolerance: float = EXACT_ODOMETRY
     ) -> None:
         self._output = Output(out, "DemonstrationWriter", [like])
         self._out, self._tolerance = self._output.folder, odometry_tolerance
         self._template = template_of(like)
-        self._perception, self._protocol, drops_blocked, _, tasks = self._template
-        for task in sorted(SHARE_GRIDS.keys() & tasks):
-            log.warning(f"Recordings have no annotations. Train with --auxiliary.{task} 0.")
-        self._inputs = self._perception.describe(self._protocol, drops_blocked)
-        self._targets = target_streams(set(tasks) - SHARE_GRIDS.keys(), self._inputs, 0)
+        self._perception, self._protocol, card, recipe = self._template
+        self._inputs = msgspec.structs.replace(card.inputs, assumed=False)
+        self._suite, self._losses = self._inputs.sensor_suite(), dict[str, Loss]()
+        spec = DataSpec(self._protocol, self._inputs.streams)
+        for name, loss in (build_losses(recipe, spec) if recipe else {}).items():
+            if any(frame.endswith("semantic") for frame in loss.needs):
+                is_own = recipe and name in recipe.losses
+                weight = f"losses.{name}.weight" if is_own else f"auxiliary.{name}"
+                log.warning(f"Recordings have no annotations. Train with --{weight} 0.")
+            else:
+                self._losses[name] = loss
+        self._targets = stored_targets(self._losses)
+        own, self._loss_code = recorded_losses(recipe) if recipe else ({}, {})
+        own = {name: component for name, component in own.items() if name in self._losses}
+        self._about_losses = {"losses": own} if own else {}
         self._perception.to(device_of(0))
         self._held: ExitStack | None = None
 
@@ -61,8 +81,9 @@ class DemonstrationWriter:
                 "inputs": self._inputs,
                 "targets": self._targets,
                 "odometry_tolerance": self._tolerance,
+                **self._about_losses,
             }
-            sources = code_sources(self._inputs.code())
+            sources = code_sources(self._inputs.code() | self._loss_code)
             self._output.claim(settings, sources, starts_anew=self._output.is_blank)
             self._output.remove_drafts()
             self._perception.save_weights(self._out)
@@ -86,32 +107,37 @@ class DemonstrationWriter:
         depth: ArrayLike | None = None,
         scene: str = "recording",
         episode_id: str | None = None,
+        streams: Mapping[str, ArrayLike] | None = None,
     ) -> None:
         """Add a demonstration of T steps. Row t of each array is from before action t.
 
-        `rgb` is uint8 [T, H, W, 3]. `depth` is [T, H, W] in metres along the optical axis, with 0
-        or NaN for no reading. `poses` is [T, 3] in any fixed frame with z up, as in ROS: x and y
-        in metres, and yaw in radians, anticlockwise from x. It may be left out if the policy reads
-        no pose. A demonstration that is refused leaves the writer usable.
+        A demonstration that is refused leaves the writer usable.
+
+        Args:
+            goal: The name of its category.
+            actions: T names or numbers.
+            poses: [T, 3] in any fixed frame with z up, as in ROS: x and y in metres, and yaw in
+                radians, anticlockwise from x. They may be left out if the policy reads no pose.
+            rgb: uint8 [T, H, W, 3], at the size of the protocol's camera.
+            depth: [T, H, W] in metres along the optical axis, with 0 or NaN for no reading.
+            scene: Validation holds demonstrations out by this name.
+            episode_id: By default, its number.
+            streams: By name: further cameras' frames, such as `back_rgb`, and what only a simulator
+                could compute, such as a sensor's readings or `target_NAME` for a loss.
         """
         if self._held is None:
             raise OnavError("Use the DemonstrationWriter in a `with` block.")
-        name, camera = str(self.count if episode_id is None else episode_id), self._protocol.camera
-        needed = sensors_for(self._inputs.streams, self._targets)
-        colour, metres = np.asarray(rgb), np.asarray(depth)
+        name = str(self.count if episode_id is None else episode_id)
+        given = {"rgb": rgb, "depth": depth, **(streams or {})}
+        encoding = self._encoding_without(given)
         try:
             if not isinstance(goal, str) or not goal:
                 raise ValueError(f"the goal must be a category's name, not {goal!r}")
             codes = _action_codes(actions)
             planar = self._checked_poses(poses, codes, name)
-            if "rgb" in needed:
-                check_rgb(colour, len(codes), camera)
-            if "depth" in needed:
-                metres = metres[..., 0] if metres.shape[3:] == (1,) else metres
-                check_depth(metres, len(codes), camera)
-        except ValueError as error:
-            raise OnavError(f"Demonstration {name}: {error}.") from None
-
+            frames, supplied = self._checked_streams(given, encoding.needs, len(codes))
+        except (ValueError, OnavError) as error:
+            raise OnavError(f"Demonstration {name}: {str(error).rstrip('.')}.") from None
         earlier = self._journal.names
         refuse_lookalike_goals([goal, *(g for _, _, g in earlier)], f"Demonstration {name}")
         if (str(scene), name, goal) in earlier:
@@ -131,30 +157,70 @@ class DemonstrationWriter:
             [0, *(tilt_change(c, self._protocol.tilt_degrees) for c in codes.tolist())]
         )
 
-        def frames_at(step: int) -> Frames:
-            frames: Frames = {"rgb": colour[kept[step]]} if "rgb" in needed else {}
-            if "depth" in needed:
-                frames["depth"] = scale_depth(
-                    np.nan_to_num(metres[kept[step]].astype(np.float32)), camera
-                )
-            return frames
+        memory: dict[object, object] = {}
 
-        with reproducible_inference():
-            encoded = encode_steps(
-                frames_at,
-                gps,
-                compass,
-                tilts[kept].tolist(),
-                self._perception,
-                self._protocol,
-                self._targets,
+        def state_at(step: int) -> State:
+            t, seen = kept[step], Frames()
+            for key, values in frames.items():
+                _, camera, modality = sources[key]
+                is_depth = modality == "depth"
+                seen[key] = _scaled(values[t], camera) if is_depth else values[t]
+            seen |= {key: supplied[key][t] for key in supplied.keys() & self._suite.streams.keys()}
+            return State(
+                step=step,
+                frames=seen,
+                gps=odometry[t][0],
+                compass=odometry[t][1],
+                pose=in_habitat[t]._replace(tilt=float(tilts[t])),
+                memory=memory,
+                path=gps,
+                crop=encoding.crop,
             )
+
+        sources = self._protocol.frame_sources
+        with reproducible_inference():
+            encoded = encoding.encode(state_at, len(kept))
+        for key, stream in self._targets.items():
+            if key in supplied:
+                encoded[key] = supplied[key][kept if stream.per == "step" else [0]]
         arrays = (
             step_arrays(codes[kept], codes[kept], *map(np.nan_to_num, (gps, compass))) | encoded
         )
         if np.isnan(planar).any():
             del arrays["gps"], arrays["compass"]
         self._journal.add(Sample(str(scene), name, str(goal), arrays))
+
+    def _encoding_without(self, given: Collection[str]) -> Encoding:
+        """Of what the caller does not supply."""
+        sensors = {name: each for name, each in self._suite.sensors.items() if name not in given}
+        losses = {name: loss for name, loss in self._losses.items() if loss.key not in given}
+        return Encoding(self._perception, SensorSuite(sensors), losses)
+
+    def _checked_streams(
+        self, given: Mapping[str, ArrayLike | None], needs: Collection[str], steps: int
+    ) -> tuple[Arrays, Arrays]:
+        """The frames that are needed, and the readings and targets that were supplied."""
+        frames, declared = {}, self._suite.streams | self._targets
+        for name in given.keys() - {*declared, *self._protocol.frame_sources}:
+            raise ValueError(f"streams has {name}, which `like` does not know")
+        for name in sorted(needs, reverse=True):
+            _, camera, modality = self._protocol.source_of(name)
+            array = np.asarray(given.get(name))
+            if modality == "rgb":
+                check_rgb(name, array, steps, camera)
+            elif modality == "depth":
+                array = array[..., 0] if array.shape[3:] == (1,) else array
+                check_depth(name, array, steps, camera)
+            else:
+                readers = [n for n, sensor in self._suite.sensors.items() if name in sensor.needs]
+                raise ValueError(f"a recording has no annotations, so give {readers[0]} in streams")
+            frames[name] = array
+        supplied = {}
+        for name, stream in declared.items():
+            if (values := given.get(name)) is not None:
+                array = as_stream(values, stream, (steps,) * (stream.per == "step"), name)
+                supplied[name] = np.broadcast_to(array, (steps, *stream.shape))
+        return frames, supplied
 
     def _checked_poses(self, poses: ArrayLike | None, codes: np.ndarray, name: str) -> np.ndarray:
         """[T, 3], all NaN if the robot has no odometry."""
@@ -164,7 +230,7 @@ class DemonstrationWriter:
                 check_motion(planar, codes, self._protocol)
                 return planar
         fault = "it has no poses" if poses is None else "its poses never change"
-        if tasks := sorted({"view", "map"}.intersection(self._template.auxiliary_tasks)):
+        if tasks := sorted(name for name, loss in self._losses.items() if loss.needs_pose):
             raise ValueError(f"{fault}, and the {tasks[0]} task needs them")
         if self._policy_reads_pose:
             raise ValueError(f"{fault}, and the policy reads them. {WITHOUT_POSE.rstrip('.')}")
@@ -174,7 +240,7 @@ class DemonstrationWriter:
 
     @cached_property
     def _policy_reads_pose(self) -> bool:
-        return self._template.reads_pose(self._inputs)
+        return self._template.reads_pose()
 
     def __exit__(
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
@@ -195,8 +261,12 @@ class DemonstrationWriter:
 
     def _write_manifest(self) -> None:
         self._journal.flush()
-        made_by = {"arrays": {"odometry_tolerance": self._tolerance}}
+        made_by = {"arrays": {"odometry_tolerance": self._tolerance}, **self._about_losses}
         complete_dataset(self._out, self._inputs, self._targets, [], self._journal.shards, made_by)
+
+
+def _scaled(metres: np.ndarray, camera: Camera) -> np.ndarray:
+    return scale_depth(np.nan_to_num(metres.astype(np.float32)), camera)
 
 
 def _action_codes(actions: Sequence[int | str] | np.ndarray) -> np.ndarray:

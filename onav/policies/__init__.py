@@ -1,10 +1,29 @@
-"""Policies. Recipes name these classes, and a policy of your own subclasses `Policy`."""
+"""Policies, input modules and losses. Recipes name these classes, or your own subclasses."""
 
 from onav.data.batch import Steps
-from onav.policies.inputs.module import PolicySpec
+from onav.policies.inputs.frames import FrameEncoder
+from onav.policies.inputs.module import InputModule, PolicySpec
+from onav.policies.inputs.standard import Vector
+from onav.policies.kernels.switch import plain_kernels
+from onav.policies.losses.loss import Loss
 from onav.policies.policy import Memory, Policy, Recall
 from onav.policies.recurrent import GRU, LSTM
 from onav.policies.rim import RIM
 from onav.policies.transformer import Transformer
 
-__all__ = ["GRU", "LSTM", "RIM", "Memory", "Policy", "PolicySpec", "Recall", "Steps", "Transformer"]
+__all__ = [
+    "GRU",
+    "LSTM",
+    "RIM",
+    "FrameEncoder",
+    "InputModule",
+    "Loss",
+    "Memory",
+    "Policy",
+    "PolicySpec",
+    "Recall",
+    "Steps",
+    "Transformer",
+    "Vector",
+    "plain_kernels",
+]

@@ -2,15 +2,12 @@
 
 from typing import Any, ClassVar
 
-import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from onav.data.batch import Steps
 from onav.policies.inputs.module import PolicySpec
 from onav.policies.inputs.tokens import StepEmbedding
-from onav.policies.kernels.linear import SharedWeights
-from onav.policies.kernels.recurrence import TimeMajor
+from onav.policies.kernels.recurrence import GRULayers, in_float32
 from onav.policies.policy import Memory, Policy, Recall
 from onav.support.settings import PositiveInt
 
@@ -36,50 +33,40 @@ class _Recurrent(Policy):
         zeros = next(self.parameters()).new_zeros
         return tuple(zeros(rows, self.rnn.num_layers, self.width) for _ in range(self._states))
 
+
+class LSTM(_Recurrent):
+    """A baseline that remembers with an LSTM.
+
+    Args:
+        spec: What the policy takes from its data.
+        layers: Of the LSTM.
+        step_embedding: As in `Policy`, but none by default.
+        **options: Those of `Policy`.
+    """
+
+    _network, _states = nn.LSTM, 2
+
     def recall(self, tokens: Tensor, steps: Steps, memory: Memory) -> Recall:
-        states = tuple(state.transpose(0, 1).contiguous() for state in memory)  # [layers, B, D]
-        # oneDNN has no bf16 LSTM on many CPUs, and cuDNN would turn bf16 into float16.
-        with torch.autocast(tokens.device.type, enabled=False):
-            tokens = tokens.to(states[0].dtype)
-            features, after = self.rnn(tokens, states if self._states == 2 else states[0])
-        after = after if self._states == 2 else (after,)
+        features, after = in_float32(self.rnn, tokens, tuple(map(_layers_first, memory)))
         return Recall(features, tuple(state.transpose(0, 1) for state in after))
 
 
-class LSTM(_Recurrent):
-    _network, _states = nn.LSTM, 2
-
-
 class GRU(_Recurrent):
-    _network, _states = nn.GRU, 1
+    """A baseline that remembers with a GRU.
+
+    Args:
+        spec: What the policy takes from its data.
+        layers: Of the GRU.
+        step_embedding: As in `Policy`, but none by default.
+        **options: Those of `Policy`.
+    """
+
+    _network, _states = GRULayers, 1
 
     def recall(self, tokens: Tensor, steps: Steps, memory: Memory) -> Recall:
-        if tokens.device.type != "cpu" or not torch.is_grad_enabled():
-            return super().recall(tokens, steps, memory)
-        # torch's CPU GRU works through padding, and takes a weight gradient at every step.
-        order, shared = TimeMajor(steps.lengths, tokens.device), SharedWeights()
-        x, last = order.pack(tokens), []
-        for layer, state in enumerate(memory[0].unbind(1)):
-            weight_in, weight_state, bias_in, bias_state = (
-                self.rnn.get_parameter(f"{kind}_l{layer}")
-                for kind in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
-            )
-            states = []
-            for from_input in order.split(F.linear(x, weight_in, bias_in)):
-                state = state[: len(from_input)]
-                from_state = shared.linear(state, weight_state, bias_state)
-                state = _gru_cell(from_input.to(state.dtype), from_state.to(state.dtype), state)
-                states.append(state)
-            x = torch.cat(states)
-            last.append(state)
-        return Recall(order.unpack(x), (torch.stack(last, dim=1),))
+        features, after = self.rnn(tokens, _layers_first(memory[0]), steps.lengths)
+        return Recall(features, (after.transpose(0, 1),))
 
 
-def _gru_cell(from_input: Tensor, from_state: Tensor, state: Tensor) -> Tensor:
-    sizes = [2 * state.shape[1], state.shape[1]]
-    (gates_in, new_in), (gates_state, new_state) = (
-        from_input.split(sizes, 1),
-        from_state.split(sizes, 1),
-    )
-    reset, keep = torch.sigmoid(gates_in + gates_state).chunk(2, dim=1)
-    return torch.lerp(torch.tanh(torch.addcmul(new_in, reset, new_state)), state, keep)
+def _layers_first(state: Tensor) -> Tensor:
+    return state.transpose(0, 1).contiguous()  # [layers, B, D]

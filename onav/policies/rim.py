@@ -5,6 +5,7 @@ step's token; its outputs are the next map and the features of the action.
 """
 
 import math
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, Literal
 
@@ -12,10 +13,16 @@ import torch
 from torch import Tensor, nn
 
 from onav.data.batch import Steps
-from onav.policies.block import ApplyLinear, Block, attention, plain_linear
+from onav.policies.block import Block
 from onav.policies.inputs.module import PolicySpec
-from onav.policies.inputs.tokens import as_direction
-from onav.policies.kernels.linear import SharedWeights
+from onav.policies.inputs.standard import as_direction
+from onav.policies.kernels.attention import attention
+from onav.policies.kernels.linear import (
+    ApplyLinear,
+    applying_linear_layers,
+    plain_linear,
+    recurrent_linear,
+)
 from onav.policies.kernels.recurrence import TimeMajor
 from onav.policies.policy import Memory, Policy, Recall
 from onav.support.errors import OnavError
@@ -27,6 +34,20 @@ def _embed_point(width: int) -> nn.Sequential:
 
 
 class RIM(Policy):
+    """Recursive Implicit Maps: a grid of map tokens that a transformer rewrites at each step.
+
+    Args:
+        spec: What the policy takes from its data.
+        grid: Map tokens on each side.
+        cell_tokens: Whether the cells start from one token, or each from its own.
+        cell_positions: Whether each cell's place is embedded.
+        pose_in_attention: Whether places and the agent's pose are added to queries and keys.
+        layers: Transformer blocks.
+        heads: Of attention.
+        feedforward: The hidden width of each block's MLP.
+        **options: Those of `Policy`.
+    """
+
     answers_queries = True
 
     def __init__(
@@ -78,12 +99,19 @@ class RIM(Policy):
     def read(
         self, x: Tensor, position: Tensor | None, linear: ApplyLinear = plain_linear
     ) -> Tensor:
-        """One step. `x` [B, K + 1 or 2, D] is the map, the step's token, and any query."""
+        """One step of the transformer.
+
+        Args:
+            x: [B, K + 1 or 2, D]: the map, the step's token, and any query.
+            position: Of the same shape, to add to queries and keys.
+            linear: Computes the product inside each linear layer.
+        """
         bias = self.get_buffer("bias_with_query") if x.shape[1] > self.cell_count + 1 else None
         dropout = self.dropout * self.training
         attend = partial(attention, heads=self._heads, dropout=dropout, bias=bias)
-        for block in self.blocks:
-            x = block(x, attend, position, linear)
+        with nullcontext() if linear is plain_linear else applying_linear_layers(linear):
+            for block in self.blocks:
+                x = block(x, attend, position)
         return x
 
     def recall(self, tokens: Tensor, steps: Steps, memory: Memory) -> Recall:
@@ -96,8 +124,7 @@ class RIM(Policy):
                 self.gps_position(gps) + self.compass_position(as_direction(compass))
             )
 
-        # The compiler schedules weight gradients itself, and cannot see through SharedWeights.
-        linear = plain_linear if self._compiled else SharedWeights()
+        linear = plain_linear if self._compiled else recurrent_linear()
         cells, maps, replies = memory[0], [], []
         for time, extra in enumerate(order.split(extras)):  # extra: [live, 1 or 2, D]
             live, position = len(extra), None

@@ -9,14 +9,24 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from onav.data.batch import Steps
-from onav.policies.block import Block, attention, merge_heads, split_heads
+from onav.policies.block import Block
 from onav.policies.inputs.module import PolicySpec
+from onav.policies.kernels.attention import causal_attention, merge_heads, split_heads
 from onav.policies.policy import Memory, Policy, Recall
 from onav.support.settings import PositiveInt
 
 
 class Transformer(Policy):
-    """Its memory is a key-value cache as long as the protocol's step limit, so it never rolls."""
+    """A causal transformer. In acting, it keeps a key-value cache as long as the step limit.
+
+    Args:
+        spec: What the policy takes from its data.
+        layers: Transformer blocks.
+        heads: Of attention.
+        feedforward: The hidden width of each block's MLP.
+        recency: Whether attention favours recent steps, as in ALiBi.
+        **options: Those of `Policy`.
+    """
 
     recurrent = False
     slopes: Tensor | None
@@ -57,18 +67,7 @@ class Transformer(Policy):
         if self.slopes is not None:
             times = torch.arange(steps.lengths[0], device=query.device)
             bias = self._bias(times[None, None, :, None] - times)
-
-        def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-            own = None if bias is None else bias[..., : query.shape[1], : query.shape[1]]
-            return attention(query, key, value, self._heads, dropout, own, causal=bias is None)
-
-        if query.device.type != "cpu":
-            return steps.pack(attend(*map(steps.unpack, (query, key, value))))
-        # On a CPU a call for each episode is cheaper than attending to padding.
-        episodes = zip(
-            *(x[None].split(list(steps.lengths), dim=1) for x in (query, key, value)), strict=True
-        )
-        return torch.cat([attend(*episode) for episode in episodes], dim=1)[0]
+        return causal_attention(steps, query, key, value, self._heads, dropout, bias)
 
     def _through_cache(
         self, steps: Steps, keys: Tensor, values: Tensor, query: Tensor, key: Tensor, value: Tensor

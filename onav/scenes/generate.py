@@ -18,6 +18,7 @@ from onav.support.fingerprints import fingerprint, stable_seed
 from onav.support.hardware import usable_cores
 from onav.support.ledger import Ledger
 from onav.support.outputs import Output
+from onav.support.process_state import restores_process_state
 from onav.support.progress import Progress
 from onav.tasks.episode_file import write_episode_file
 
@@ -28,6 +29,7 @@ _FEWEST_ROOMS, _MOST_ROOMS = 4, 16
 _HOUSES_PER_WORKER = 10  # Fewer are not worth starting one.
 
 
+@restores_process_state
 def make_houses(
     out: str | Path,
     *,
@@ -40,10 +42,20 @@ def make_houses(
     seed: int = 0,
     timeout: float = 600.0,
 ) -> None:
-    """Write so many houses for each split: scenes under out/scenes, episodes under out/SPLIT.
+    """Generate furnished houses and their episodes.
 
-    A house depends only on the seed, its split, its number and the range of rooms. A worker that
-    finishes no house for `timeout` seconds ends the job.
+    A house depends only on the seed, its split, its number and the range of rooms.
+
+    Args:
+        out: Gets scenes/, and a folder of episodes for each split.
+        train: Houses in the train split.
+        val: Houses in the val split.
+        test: Houses in the test split.
+        episodes_per_house: In every split.
+        min_rooms: The fewest in a house.
+        max_rooms: The most in a house.
+        seed: Another gives other houses.
+        timeout: Seconds after which a worker that finishes no house ends the job.
     """
     counts = {"train": train, "val": val, "test": test}
     if not _FEWEST_ROOMS <= min_rooms <= max_rooms <= _MOST_ROOMS:

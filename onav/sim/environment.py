@@ -1,4 +1,4 @@
-"""How far a goal is, and how near counts as being there."""
+"""One episode in progress: what has happened in it, and how far its goal is."""
 
 import math
 from collections.abc import Collection
@@ -9,13 +9,15 @@ from onav.sim.simulator import Simulator
 from onav.spec.actions import Action
 from onav.spec.episode import Episode, Goal
 from onav.spec.pose import Vector, gps_and_compass
-from onav.spec.sensors import Observation, Sensor
+from onav.spec.sensors import Observation, SensorSuite, State
 from onav.tasks.task import Scores, path_length, score
 
 _INSERTED_SUCCESS_DISTANCE = 1.0  # Habitat-Web's THDA_SUCCESS_DISTANCE.
 
 
 class GoalDistance:
+    """How far a goal is, and how near counts as being there."""
+
     def __init__(self, simulator: Simulator, goal: Goal, slot: int = 0) -> None:
         """Goals that are measured at the same time need different slots."""
         self._simulator, self._goal, self._slot = simulator, goal, slot
@@ -43,6 +45,7 @@ class Environment:
         self.goal = GoalDistance(simulator, episode.goal, slot)
         self.goal_ids = simulator.instance_ids(episode.goal)
         self._measured: tuple[Vector, float] | None = None
+        self._sensor_memory: dict[object, object] = {}
         self.start_distance = self.distance()
 
     @property
@@ -53,9 +56,25 @@ class Environment:
     def done(self) -> bool:
         return self.stopped or len(self.actions) >= self.simulator.protocol.max_steps
 
-    def observe(self, sensors: Collection[Sensor]) -> Observation:
-        frames = self.simulator.observe(self.poses[-1], sensors)
-        return Observation(frames, *gps_and_compass(self.episode.start, self.poses[-1]))
+    def observe(self, sensors: Collection[str], suite: SensorSuite | None = None) -> Observation:
+        """The frames named in `sensors`, which must hold those that `suite` needs."""
+        pose = self.poses[-1]
+        frames = self.simulator.observe(pose, sensors)
+        gps, compass = gps_and_compass(self.episode.start, pose)
+        if suite is not None and suite.sensors:
+            state = State(
+                step=len(self.actions),
+                frames=frames,
+                gps=gps,
+                compass=compass,
+                pose=pose,
+                memory=self._sensor_memory,
+                episode=self.episode,
+                goal_ids=self.goal_ids,
+                measure=self.goal.as_scored,
+            )
+            frames = frames | suite.read(state)
+        return Observation(frames, gps, compass)
 
     def step(self, action: int) -> None:
         pose, collided = self.simulator.move(self.poses[-1], action)

@@ -31,7 +31,7 @@ from onav.spec.actions import Action
 from onav.spec.episode import InsertedObject
 from onav.spec.pose import Pose, Vector
 from onav.spec.protocol import Protocol
-from onav.spec.sensors import Frames, Sensor
+from onav.spec.sensors import Frames
 from onav.support.errors import OnavError
 from onav.support.progress import waiting_for
 
@@ -115,7 +115,7 @@ class HabitatSimulator(Simulator):
     def __init__(
         self,
         protocol: Protocol,
-        sensors: Collection[Sensor],
+        sensors: Collection[str],
         interpreter: str | None,
         gpu: int,
         timeout: float,
@@ -124,9 +124,18 @@ class HabitatSimulator(Simulator):
         self._timeout = timeout
         super().__init__(protocol)
         self._interpreter = find_interpreter(interpreter)
+        names = set(sensors) or {"depth"}
+        # HM3D v0.2 keeps its ids in textures, which load only if the agent has a colour sensor.
+        modalities = {self.frame_sources[name].modality for name in names}
+        if "semantic" in modalities and "rgb" not in modalities:
+            names.add("rgb")
         self._settings = {
             "protocol": msgspec.to_builtins(msgspec.structs.asdict(protocol)),
-            "sensors": sorted(sensors) or ["depth"],
+            "sensors": {
+                name: {"modality": modality, **msgspec.structs.asdict(camera)}
+                for name in sorted(names)
+                for _, camera, modality in [self.frame_sources[name]]
+            },
             "gpu": gpu,
         }
         self._start()
@@ -188,13 +197,14 @@ class HabitatSimulator(Simulator):
             self._call("insert", objects=placed)
             self._inserted = objects
 
-    def _render(self, pose: Pose, sensors: Collection[Sensor]) -> Frames:
+    def _render(self, pose: Pose, sensors: Collection[str]) -> Frames:
         reply = self._call("render", **pose._asdict(), sensors=sorted(sensors))
         frames = {sensor: reply[sensor] for sensor in sensors}
-        if "rgb" in frames:
-            frames["rgb"] = np.ascontiguousarray(frames["rgb"][..., :3])
-        if "semantic" in frames:
-            frames["semantic"] = frames["semantic"].astype(np.int32)
+        for name, frame in frames.items():
+            if (modality := self.frame_sources[name].modality) == "rgb":
+                frames[name] = np.ascontiguousarray(frame[..., :3])
+            elif modality == "semantic":
+                frames[name] = frame.astype(np.int32)
         return frames
 
     def set_goal(self, slot: int, view_points: np.ndarray) -> None:

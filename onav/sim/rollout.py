@@ -11,7 +11,7 @@ from onav.sim.jobs.workers import still_working
 from onav.sim.simulator import Simulator
 from onav.spec.actions import Decision
 from onav.spec.episode import Episode
-from onav.spec.sensors import Observation, Sensor
+from onav.spec.sensors import Observation, SensorSuite
 from onav.support.fingerprints import stable_seed
 
 Watcher = Callable[[int, Environment, Observation, Decision], None]
@@ -22,6 +22,8 @@ class Actor(ABC):
     """Plays `lanes` episodes at once."""
 
     lanes = 1
+    suite: SensorSuite | None = None
+    """Any sensors whose readings it is given."""
 
     @abstractmethod
     def begin(self, lane: int, environment: Environment, seed: int) -> None: ...
@@ -32,7 +34,7 @@ class Actor(ABC):
 
 
 @dataclass
-class _Team:
+class _Group:
     """An actor and the episodes in its lanes."""
 
     actor: Actor
@@ -47,7 +49,7 @@ def rollout(
     simulator: Simulator,
     actors: Sequence[Actor],
     episodes: Sequence[Episode],
-    sensors: Collection[Sensor],
+    sensors: Collection[str],
     seed: int,
     watch: Watcher,
 ) -> Iterator[tuple[int, Environment]]:
@@ -69,48 +71,51 @@ def _play(
     simulator: Simulator,
     actors: Sequence[Actor],
     waiting: deque[tuple[int, Episode]],
-    sensors: Collection[Sensor],
+    sensors: Collection[str],
     seed: int,
     watch: Watcher,
 ) -> Iterator[tuple[int, Environment]]:
     ended: deque[tuple[int, Environment]] = deque()
 
-    def simulate(team: _Team) -> None:
-        for lane, decision in team.decisions.items():
-            index, environment = team.playing[lane]
+    def simulate(group: _Group) -> None:
+        for lane, decision in group.decisions.items():
+            index, environment = group.playing[lane]
             if decision is not None:
                 environment.step(decision.action)
-                watch(index, environment, team.observations[lane], decision)
+                watch(index, environment, group.observations[lane], decision)
             if decision is None or environment.done:
                 environment.distance()  # Now, before its slot goes to the next episode.
-                ended.append(team.playing.pop(lane))
-        for lane in range(team.actor.lanes):
-            if waiting and lane not in team.playing:
+                ended.append(group.playing.pop(lane))
+        for lane in range(group.actor.lanes):
+            if waiting and lane not in group.playing:
                 index, episode = waiting.popleft()
-                environment = Environment(simulator, episode, team.first_slot + lane)
-                team.playing[lane] = (index, environment)
-                team.actor.begin(lane, environment, stable_seed(seed, episode.identity))
-        team.observations = {lane: env.observe(sensors) for lane, (_, env) in team.playing.items()}
+                environment = Environment(simulator, episode, group.first_slot + lane)
+                group.playing[lane] = (index, environment)
+                group.actor.begin(lane, environment, stable_seed(seed, episode.identity))
+        group.observations = {
+            lane: env.observe(sensors, group.actor.suite)
+            for lane, (_, env) in group.playing.items()
+        }
         still_working()
 
-    teams = deque(_Team(actor, number * actor.lanes) for number, actor in enumerate(actors))
+    groups = deque(_Group(actor, number * actor.lanes) for number, actor in enumerate(actors))
     with ThreadPoolExecutor(1) as background:
 
-        def start_simulating(team: _Team) -> None:
+        def start_simulating(group: _Group) -> None:
             if len(actors) > 1:
-                team.simulating = background.submit(simulate, team)
+                group.simulating = background.submit(simulate, group)
             else:
-                simulate(team)
+                simulate(group)
 
-        for team in teams:
-            start_simulating(team)
-        while teams:
-            team = teams.popleft()
-            if team.simulating is not None:
-                team.simulating.result()
-            if team.playing:
-                team.decisions = team.actor.decide(team.observations)
-                start_simulating(team)
-                teams.append(team)
+        for group in groups:
+            start_simulating(group)
+        while groups:
+            group = groups.popleft()
+            if group.simulating is not None:
+                group.simulating.result()
+            if group.playing:
+                group.decisions = group.actor.decide(group.observations)
+                start_simulating(group)
+                groups.append(group)
             while ended:
                 yield ended.popleft()

@@ -17,7 +17,7 @@ from onav.spec.actions import Action
 from onav.spec.episode import Goal, GoalObject, InsertedObject
 from onav.spec.pose import Pose, Vector, tilt_change
 from onav.spec.protocol import Protocol
-from onav.spec.sensors import Frames, Sensor, scale_depth
+from onav.spec.sensors import Frames, scale_depth
 from onav.support.errors import OnavError
 
 PLAN_CELL = 0.1
@@ -58,7 +58,7 @@ class Simulator(ABC):
     """Whether calls wait for another process, so that this one can work meanwhile."""
 
     def __init__(self, protocol: Protocol) -> None:
-        self.protocol = protocol
+        self.protocol, self.frame_sources = protocol, protocol.frame_sources
         self.has_semantics = False
         """Whether the loaded scene has instance annotations."""
         self.furniture: list[Furniture] = []
@@ -74,7 +74,7 @@ class Simulator(ABC):
         """Put these into the scene and its navmesh, in place of the last. Then set goals again."""
 
     @abstractmethod
-    def _render(self, pose: Pose, sensors: Collection[Sensor]) -> Frames:
+    def _render(self, pose: Pose, sensors: Collection[str]) -> Frames:
         """Depth is in metres along the optical axis, and 0 where there is nothing."""
 
     @abstractmethod
@@ -113,11 +113,12 @@ class Simulator(ABC):
             meant.sort(key=lambda piece: math.dist(piece.position, place))
         return meant[0].instance_id if meant else item.id
 
-    def observe(self, pose: Pose, sensors: Collection[Sensor]) -> Frames:
+    def observe(self, pose: Pose, sensors: Collection[str]) -> Frames:
         """Frames as habitat-lab's sensors give them, with depth scaled to 0..1."""
         frames = self._render(pose, sensors) if sensors else {}
-        if "depth" in frames:
-            frames["depth"] = scale_depth(frames["depth"], self.protocol.camera)
+        for name, frame in frames.items():
+            if (source := self.frame_sources[name]).modality == "depth":
+                frames[name] = scale_depth(frame, source.camera)
         return frames
 
     def move(self, pose: Pose, action: int) -> tuple[Pose, bool]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePosixPath
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -56,20 +56,35 @@ class InsertedObject(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Goal:
-    """Every object of one category in one scene."""
+    """What an episode asks for.
+
+    Args:
+        category: Its name. Policies embed it, and scores are broken down by it.
+        view_points: [N, 3]. Distances are measured to the nearest, and STOP near one succeeds.
+        objects: The annotated objects that it stands for, each with an `id` and a `position`.
+        is_inserted: Whether it is one of Habitat-Web's inserted objects, to which distances are
+            straight lines.
+        details: Anything else that the task's sensors or scores need, as JSON could hold it.
+    """
 
     category: str
-    objects: tuple[GoalObject, ...]
-    view_points: np.ndarray  # float32 [N, 3]
+    view_points: np.ndarray
+    objects: tuple[GoalObject, ...] = ()
     is_inserted: bool = False
-    """Habitat-Web measures the way to such a goal in a straight line, and not to view points."""
+    details: Any = None
+
+    def __post_init__(self) -> None:
+        points = np.asarray(self.view_points, np.float32).reshape(-1, 3)
+        object.__setattr__(self, "view_points", points)
 
     @property
     def positions(self) -> list[Vector]:
+        """Of its objects."""
         return [item.position for item in self.objects if item.position]
 
     @property
     def is_located(self) -> bool:
+        """Whether there is anything to measure a distance to."""
         return len(self.positions if self.is_inserted else self.view_points) > 0
 
     @cached_property
@@ -78,7 +93,8 @@ class Goal:
 
     @cached_property
     def objects_digest(self) -> str:
-        return fingerprint((self.objects, self.is_inserted))
+        details = () if self.details is None else (self.details,)
+        return fingerprint((self.objects, self.is_inserted, *details))
 
 
 @dataclass(frozen=True, eq=False)

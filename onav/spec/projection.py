@@ -38,8 +38,8 @@ class Projector:
             self._up,
             (camera.min_depth, camera.max_depth),
             (gps[0], gps[1], camera.elevation),
-            compass,
-            tilt,
+            compass + math.radians(camera.yaw_degrees),
+            tilt + math.radians(camera.pitch_degrees),
         )
 
 

@@ -1,11 +1,14 @@
-"""A protocol fixes what episode files leave open: the body, the camera and the rules."""
+"""A protocol fixes what episode files leave open: the body, the cameras and the rules."""
 
 import math
+import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple, get_args
 
 import msgspec
 
+from onav.support.components import Component
+from onav.support.errors import OnavError, did_you_mean
 from onav.support.settings import (
     NonNegative,
     PositiveFloat,
@@ -18,6 +21,8 @@ from onav.support.settings import (
 
 Degrees = Annotated[float, msgspec.Meta(gt=0, lt=180)]
 
+Modality = Literal["rgb", "depth", "semantic"]
+
 SMALL_CAMERA_PROTOCOL = "hm3d-small"
 
 
@@ -28,13 +33,17 @@ class Body(Settings, frozen=True):
     navmesh_cell_height: PositiveFloat
 
 
-class Camera(Settings, frozen=True):
+class Camera(Settings, frozen=True, omit_defaults=True):
     width: PositiveInt
     height: PositiveInt
     hfov_degrees: Degrees
     elevation: PositiveFloat
     min_depth: NonNegative
     max_depth: PositiveFloat
+    pitch_degrees: Annotated[float, msgspec.Meta(ge=-90, le=90)] = 0.0
+    """Up positive. Looking up and down adds to it."""
+    yaw_degrees: Annotated[float, msgspec.Meta(ge=-180, le=180)] = 0.0
+    """Left positive."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -45,6 +54,18 @@ class Camera(Settings, frozen=True):
     def focal_length(self) -> float:
         """In pixels."""
         return self.width / 2 / math.tan(math.radians(self.hfov_degrees) / 2)
+
+
+class FrameSource(NamedTuple):
+    camera_name: str
+    """Empty for the main camera."""
+    camera: Camera
+    modality: Modality
+
+
+def is_frame_name(name: str) -> bool:
+    """Such as `rgb` from the main camera, or `back_depth` from the one named back."""
+    return name.rpartition("_")[2] in get_args(Modality)
 
 
 class Protocol(Settings, frozen=True, omit_defaults=True):
@@ -59,10 +80,52 @@ class Protocol(Settings, frozen=True, omit_defaults=True):
     navmesh: Literal["recomputed", "shipped"] = "recomputed"
     furniture: Literal["static", "all"] = "static"
     """Which objects of a scene instance are obstacles: as in habitat-lab, or movable ones too."""
+    cameras: dict[str, Camera] = {}
+    """Beside the main one."""
+    task: Component | None = None
+    """By default, ObjectNav."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in self.cameras:
+            if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
+                raise ValueError(f"name a camera with small letters, digits and _, unlike {name!r}")
+
+    @property
+    def frame_sources(self) -> dict[str, FrameSource]:
+        """Every frame that can be rendered, by its name."""
+        return {
+            f"{name}_{modality}".lstrip("_"): FrameSource(name, camera, modality)
+            for name, camera in {"": self.camera, **self.cameras}.items()
+            for modality in get_args(Modality)
+        }
+
+    def source_of(self, frame: str) -> FrameSource:
+        sources = self.frame_sources
+        if frame not in sources:
+            raise OnavError(
+                f"No camera of the protocol gives {frame}. Add one under its `cameras`. "
+                f"{did_you_mean(frame, sources)}"
+            )
+        return sources[frame]
+
+    @property
+    def format_version(self) -> int:
+        """The lowest version of a stored format that can hold it."""
+        added = (self.cameras, self.task, self.camera.pitch_degrees, self.camera.yaw_degrees)
+        is_usual = (self.navmesh, self.furniture) == ("recomputed", "static")
+        return 1 if is_usual and not any(added) else 2
 
 
 def load_protocol(name: str | Path) -> Protocol:
-    return convert(read_config("protocol", name), Protocol, name)
+    """A further camera is like the main one, but for the settings that it has."""
+    content = read_config("protocol", name)
+    main, cameras = content.get("camera"), content.get("cameras")
+    if isinstance(main, dict) and isinstance(cameras, dict):
+        content["cameras"] = {
+            key: main | own if isinstance(own, dict) else own for key, own in cameras.items()
+        }
+    return convert(content, Protocol, name)
 
 
 def protocol_file(name: str | Path | None) -> Path | None:

@@ -91,12 +91,14 @@ class Wandb(Settings, frozen=True):
 
 class Recipe(Settings, frozen=True, kw_only=True):
     protocol: str
-    encoders: dict[Literal["rgb", "depth"], Component | None]
+    encoders: dict[str, Component | None]
+    sensors: dict[str, Component | None] = {}
     packing: PackingRules = PackingRules()
 
     policy: Component
     goal_vectors: str | None = None
     auxiliary: AuxiliaryWeights = AuxiliaryWeights()
+    losses: dict[str, Component | None] = {}
     inflection_weight: PositiveFloat | Literal["auto"] = "auto"
     stop_weight: PositiveFloat | None = None
 
@@ -104,6 +106,7 @@ class Recipe(Settings, frozen=True, kw_only=True):
     batch_size: PositiveInt = 32
     window: PositiveInt | None = None
     augmentation: Augmentation = Augmentation()
+    transforms: list[Component] = []
     optimizer: Optimizer = Optimizer()
     schedule: Schedule = Schedule()
     precision: Literal["float32", "bf16", "auto"] = "float32"
@@ -112,19 +115,33 @@ class Recipe(Settings, frozen=True, kw_only=True):
 
     step_budget: PositiveInt = 4096
     loader_workers: Count = 1
+    kernels: Literal["fast", "plain"] = "fast"
     compile: bool = False
     gpu_fused_adamw: bool = False
     checkpoints: Checkpoints = Checkpoints()
     wandb: Wandb = Wandb()
+    callbacks: list[Component] = []
+    loggers: list[Component] = []
+    log_every_n_steps: PositiveInt = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in self.encoders:
+            if name.rpartition("_")[2] not in ("rgb", "depth"):
+                raise ValueError(
+                    f"encoders.{name}: an encoder is for rgb, depth, CAMERA_rgb or CAMERA_depth. "
+                    "Other streams, such as a semantic mask, come from `sensors`"
+                )
 
 
-FIXED_BY_PACKING = ("protocol", "encoders", "packing")
+FIXED_BY_PACKING = ("protocol", "encoders", "sensors", "packing")
 """Training takes these from the dataset."""
 _FREE_TO_CHANGE = (
     *FIXED_BY_PACKING,
     # The vectors themselves are compared, wherever their file is.
     "goal_vectors",
     *("step_budget", "loader_workers", "compile", "gpu_fused_adamw", "checkpoints", "wandb"),
+    *("kernels", "callbacks", "loggers", "log_every_n_steps"),
 )
 
 
@@ -132,7 +149,8 @@ def what_is_learned(recipe: Recipe) -> dict[str, Any]:
     """The settings that affect the trained weights, and so cannot change on a resume."""
     settings = msgspec.to_builtins(recipe)
     del settings["validation"]["every_steps"]
-    return {name: value for name, value in settings.items() if name not in _FREE_TO_CHANGE}
+    unused = [name for name in ("losses", "transforms") if not settings[name]]
+    return {k: v for k, v in settings.items() if k not in (*_FREE_TO_CHANGE, *unused)}
 
 
 def learned_by_default() -> dict[str, Any]:

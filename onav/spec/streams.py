@@ -1,18 +1,141 @@
-"""Streams."""
+"""Streams: the named arrays of a demonstration, each with a declared kind."""
 
-from typing import Literal
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Literal, get_args
 
 import msgspec
+import numpy as np
+from numpy.typing import ArrayLike
 
+from onav.spec.actions import Action
+from onav.spec.protocol import Protocol, is_frame_name
+from onav.support.errors import OnavError
 from onav.support.settings import PositiveInt
 
+Kind = Literal["color", "depth", "mask", "vector", "tokens", "category"]
+DType = Literal["uint8", "int32", "int64", "float16", "float32"]
 
-class Stream(msgspec.Struct, frozen=True):
-    """The type and shape of one step of an array."""
+Arrays = dict[str, np.ndarray]
+"""Streams by name, each [T, ...]."""
 
-    dtype: Literal["uint8", "float16"]
+
+class Stream(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What one step of a named array holds.
+
+    Args:
+        dtype: uint8, int32, int64, float16 or float32.
+        shape: Of one step.
+        kind: `color`, `depth` and `mask` are images, uint8 [h, w, C]. `vector` is [F], `tokens` is
+            [K, F], and `category` is one integer. The target of a loss needs no kind.
+        per: `episode` if it never changes, as a goal does. It is then read and stored once.
+        classes: How many values a category has.
+    """
+
+    dtype: DType
     shape: tuple[PositiveInt, ...]
+    kind: Kind | None = None
+    per: Literal["step", "episode"] = "step"
+    classes: PositiveInt | None = None
 
     @property
-    def is_frames(self) -> bool:
-        return len(self.shape) == 3
+    def is_image(self) -> bool:
+        """Whether its kind is color, depth or mask."""
+        return self.kind in ("color", "depth", "mask")
+
+
+POSE_STREAMS = ("gps", "compass")
+STEP_STREAMS = {
+    "gps": Stream("float32", (2,), "vector"),
+    "compass": Stream("float32", (), "vector"),
+    "goal": Stream("int64", (), "category", "episode"),
+    "previous_action": Stream("int64", (), "category", classes=len(Action) + 1),
+}
+"""What every demonstration has, whatever its cameras and sensors."""
+
+_RESERVED = {*STEP_STREAMS, "actions", "labels", "weights", "shares", "index", "names", "trail"}
+
+
+@dataclass(frozen=True)
+class DataSpec:
+    """What a transform or a loss is told about the data.
+
+    Args:
+        protocol: The body, the cameras and the rules.
+        streams: By name. A transform also sees those that earlier transforms add.
+        categories: For a loss, the goal categories of the dataset.
+        mirrors: With `augmentation.mirror`, the sensors' and the losses' `mirrored` by stream.
+    """
+
+    protocol: Protocol
+    streams: Mapping[str, Stream]
+    categories: tuple[str, ...] = ()
+    mirrors: Mapping[str, Callable[[np.ndarray], np.ndarray]] | None = None
+
+
+def implied_kind(name: str, stream: Stream) -> Kind:
+    """Release 1 declared no kinds. Its streams with three axes were frames, and others features."""
+    if len(stream.shape) != 3:
+        return "vector"
+    return "depth" if name.endswith("depth") else "color"
+
+
+def with_kinds(streams: Mapping[str, Stream]) -> dict[str, Stream]:
+    return {
+        name: msgspec.structs.replace(stream, kind=stream.kind or implied_kind(name, stream))
+        for name, stream in streams.items()
+    }
+
+
+def check_stream_name(name: str, owner: str) -> None:
+    """A new name becomes part of file names and of weights' names."""
+    if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
+        raise OnavError(f"{owner}: name it with small letters, digits and _, unlike {name!r}.")
+    if name in _RESERVED or name.startswith("target_") or is_frame_name(name):
+        raise OnavError(f"{owner}: onav uses the name {name} itself. Choose another.")
+
+
+def declared_stream(stream: object, owner: str, needs_kind: bool = True) -> Stream:
+    """A stream that a user's class declares, checked."""
+    if not isinstance(stream, Stream):
+        raise OnavError(f"{owner} must declare its stream, as onav.Stream(dtype, shape, kind).")
+    try:
+        stream = msgspec.convert(msgspec.structs.asdict(stream), Stream)
+    except msgspec.ValidationError as error:
+        raise OnavError(f"{owner} declares a stream that cannot be: {error}.") from None
+    if needs_kind and stream.kind is None:
+        raise OnavError(f"{owner} must declare a kind: {', '.join(get_args(Kind))}.")
+    if stream.is_image and (stream.dtype != "uint8" or len(stream.shape) != 3):
+        raise OnavError(f"{owner}: a {stream.kind} stream is uint8 of shape (h, w, channels).")
+    is_integer = stream.shape == () and "int" in stream.dtype
+    if stream.kind == "category" and not (is_integer and stream.classes):
+        raise OnavError(f"{owner}: a category is an integer of shape (), and has `classes`.")
+    return stream
+
+
+def as_stream(
+    values: ArrayLike, stream: Stream, steps: tuple[int, ...], owner: str, allow_nan: bool = False
+) -> np.ndarray:
+    """`values` as [*steps, *stream.shape] of the stream's type. Refuses what that would spoil."""
+    given, shape = np.asarray(values), (*steps, *stream.shape)
+    given = given[..., None] if (*given.shape, 1) == shape else given
+    if given.shape != shape or given.dtype.kind not in "buif":
+        raise OnavError(f"{owner} must be numbers of shape {shape}, not {given.shape}.")
+    with np.errstate(over="ignore", invalid="ignore"):
+        array = given.astype(stream.dtype, copy=False)
+    if array.dtype.kind == "f":
+        if (np.isinf(array) if allow_nan else ~np.isfinite(array)).any():
+            raise OnavError(f"{owner} holds values that are not finite as {stream.dtype}.")
+    elif array is not given and not np.array_equal(array, given):
+        raise OnavError(f"{owner} holds values that {stream.dtype} cannot. Scale and round them.")
+    if stream.classes and not 0 <= array.min() <= array.max() < stream.classes:
+        raise OnavError(f"{owner} must be from 0 to {stream.classes - 1}.")
+    return array
+
+
+def flipped(images: np.ndarray) -> np.ndarray:
+    """[T, h, w, C] with its columns reversed. One gather for each row beats a strided copy."""
+    *_, width, channels = images.shape
+    order = np.arange(width * channels).reshape(width, channels)[::-1].ravel()
+    return images.reshape(-1, width * channels).take(order, axis=1).reshape(images.shape)

@@ -1,11 +1,11 @@
-"""Policies, encoders and agents, named by class path and configured through their constructors."""
+"""Classes that are named by class path, and configured through their constructors."""
 
 import importlib
 import inspect
 import os
 import sys
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, TypeVar
 
 import msgspec
@@ -25,7 +25,8 @@ def import_class(class_path: str, base: type[T]) -> type[T]:
     if not module_name:
         raise OnavError(f"Give the class {class_path} with its module, as package.module.Class.")
     if os.getcwd() not in sys.path:
-        # A console script, unlike `python`, does not look in the working folder.
+        # A console script, unlike `python`, does not look in the working folder. Public
+        # functions take it out of the path again when they return.
         sys.path.append(os.getcwd())
     try:
         found = getattr(importlib.import_module(module_name), class_name)
@@ -70,10 +71,16 @@ def _resolve(component: Mapping[str, Any], base: type[T]) -> tuple[type[T], Sett
     return cls, convert(given, _options_of(cls), class_path)
 
 
-def with_defaults(component: Mapping[str, Any], base: type) -> Component:
-    """Every option spelt out, so that a later change of defaults cannot alter what is stored."""
-    _, options = _resolve(component, base)
-    return {"class_path": component["class_path"], **msgspec.to_builtins(options)}
+def with_defaults(
+    component: Mapping[str, Any], base: type, beside: Collection[str] = ()
+) -> Component:
+    """Every option spelt out, so that a later change of defaults cannot alter what is stored.
+
+    The keys in `beside` are no options of the class, and are kept as they are.
+    """
+    kept = {key: component[key] for key in beside if key in component}
+    _, options = _resolve({k: v for k, v in component.items() if k not in kept}, base)
+    return {"class_path": component["class_path"], **kept, **msgspec.to_builtins(options)}
 
 
 def code_of(components: Iterable[Mapping[str, Any]]) -> dict[str, str]:
@@ -82,6 +89,16 @@ def code_of(components: Iterable[Mapping[str, Any]]) -> dict[str, str]:
     return code_digests(import_class(p, object) for p in paths if not p.startswith("onav."))
 
 
-def build(component: Mapping[str, Any], base: type[T], *arguments: Any) -> T:
+def option_names(cls: type) -> tuple[str, ...]:
+    return _options_of(cls).__struct_fields__
+
+
+def resolve(component: Mapping[str, Any], base: type[T]) -> tuple[type[T], dict[str, Any]]:
+    """The class, and its checked options."""
     cls, options = _resolve(component, base)
-    return cls(*arguments, **msgspec.structs.asdict(options))
+    return cls, msgspec.structs.asdict(options)
+
+
+def build(component: Mapping[str, Any], base: type[T], *arguments: Any) -> T:
+    cls, options = resolve(component, base)
+    return cls(*arguments, **options)

@@ -18,8 +18,8 @@ def stored_form(value: Any) -> Any:
     if isinstance(value, msgspec.Struct):
         always = getattr(value, "always_stored", ())
         return {
-            name: stored_form(getattr(value, name))
-            for name, default in _defaults(type(value)).items()
+            stored_name: stored_form(getattr(value, name))
+            for (name, stored_name), default in _defaults(type(value)).items()
             if name in always or getattr(value, name) != default
         }
     if isinstance(value, dict):
@@ -30,9 +30,9 @@ def stored_form(value: Any) -> Any:
 
 
 @cache
-def _defaults(struct: type[msgspec.Struct]) -> dict[str, Any]:
+def _defaults(struct: type[msgspec.Struct]) -> dict[tuple[str, str], Any]:
     return {
-        field.name: field.default
+        (field.name, field.encode_name): field.default
         if field.default_factory is msgspec.NODEFAULT
         else field.default_factory()
         for field in msgspec.structs.fields(struct)

@@ -1,7 +1,6 @@
 """One episode or demonstration file. Episodes are decoded on demand, so large files stay small."""
 
 import gzip
-from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
@@ -23,12 +22,11 @@ from onav.support.errors import OnavError
 from onav.support.files import write_bytes
 from onav.support.json_files import explain, read_json
 from onav.tasks import file_schema as schema
+from onav.tasks.task import Task, task_of
 
 T = TypeVar("T")
 
 _USUAL_OBJECT_SCALE = 5.0
-_GIBSON_CATEGORIES = {"couch": "sofa", "tv": "tv_monitor", "potted plant": "plant"}
-"""Habitat-Web and PIRLNav give Gibson's goals MP3D's names."""
 
 
 class UnusableEpisode(OnavError):
@@ -41,11 +39,11 @@ class UnusableEpisode(OnavError):
 
 
 class EpisodeFile:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, task: Task | None = None) -> None:
+        self.path, self.task = path, task or task_of(None)
         self._content = read_json(path, schema.Content)
         self._goal_entries = self._content.goals_by_category or {}
-        self._goals: dict[tuple[str, tuple[str, ...]], Goal] = {}
+        self.cache: dict[Any, Any] = {}
 
     def __len__(self) -> int:
         return len(self._content.episodes)
@@ -64,13 +62,22 @@ class EpisodeFile:
         table = content.category_to_mp3d_category_id
         return table or content.category_to_scene_annotation_category_id or {}
 
+    def table(self, name: str) -> Any:
+        """A top-level entry of the file."""
+        if (EpisodeFile, name) not in self.cache:
+            raw = read_json(self.path, dict[str, msgspec.Raw])[name]
+            self.cache[EpisodeFile, name] = msgspec.json.decode(raw)
+        return self.cache[EpisodeFile, name]
+
     def episode(self, position: int, source: Source | None = None) -> Episode:
         """The episode at `position`, with its demonstration if `source` has one."""
         raw = self._content.episodes[position]
         try:
-            entry = _decode(raw, schema.EpisodeEntry)
+            entry = written = _decode(raw, self.task.episode_type)
+            if not isinstance(entry, schema.EpisodeEntry):
+                entry = _decode(raw, schema.EpisodeEntry)
             scene_id = _under_scenes_folder(entry.scene_id)
-            config, placed = entry.scene_dataset_config, _objects_in_scene(entry)
+            config, placed = entry.scene_dataset_config, entry.objects_in_scene
             return Episode(
                 episode_id=str(entry.episode_id),
                 scene_id=scene_id,
@@ -78,7 +85,7 @@ class EpisodeFile:
                 if config and config != "default"
                 else None,
                 start=Pose(entry.start_position, entry.start_rotation),
-                goal=self._goal_of(entry, scene_id),
+                goal=self._goal(written),
                 has_inserted_objects=bool(entry.is_thda or placed),
                 inserted_objects=self._inserted_objects(placed),
                 demonstration=_read_demonstration(raw, source) if source else None,
@@ -104,59 +111,43 @@ class EpisodeFile:
         return msgspec.json.decode(self._content.episodes[position], type=dict[str, msgspec.Raw])
 
     def goals_as_written(self, scene_id: str) -> dict[str, msgspec.Raw]:
-        prefix = _goal_prefix(scene_id)
+        prefix = goal_prefix(scene_id)
         return {key: raw for key, raw in self._goal_entries.items() if key.startswith(prefix)}
 
     def scene_goals(self, scene_id: str) -> list[Goal]:
         """Every category's objects in a scene. Early files, with inline goals, have none."""
-        prefix = _goal_prefix(scene_id)
+        prefix = goal_prefix(scene_id)
         try:
             keys = self.goals_as_written(scene_id)
-            return [self._shared_goal(prefix, (key.removeprefix(prefix),)) for key in keys]
+            return [self.shared_goal(prefix, (key.removeprefix(prefix),)) for key in keys]
         except ValueError as error:
             raise OnavError(f"{self.path}: {error}.") from None
 
-    def _shared_goal(self, prefix: str, categories: tuple[str, ...]) -> Goal:
-        """The first category's goal, with the objects of all."""
-        if (prefix, categories) not in self._goals:
+    def has_goal(self, key: str) -> bool:
+        return key in self._goal_entries
+
+    def shared_goal(self, prefix: str, categories: tuple[str, ...]) -> Goal:
+        """From goals_by_category: the first category's goal, with the objects of all."""
+        if (prefix, categories) not in self.cache:
             objects = []
             for key in (prefix + category for category in categories):
                 try:
                     objects += _decode(self._goal_entries[key], list[schema.GoalObject])
                 except ValueError as error:
                     raise ValueError(f"goals_by_category[{key!r}]: {error}") from None
-            self._goals[prefix, categories] = _make_goal(categories[0], objects)
-        return self._goals[prefix, categories]
+            self.cache[prefix, categories] = goal_of_objects(categories[0], objects)
+        goal: Goal = self.cache[prefix, categories]
+        return goal
 
-    def _goal_of(self, entry: schema.EpisodeEntry, scene_id: str) -> Goal:
-        inline, prefix = entry.goals or [], _goal_prefix(scene_id)
-        category = entry.object_category
-        if category is None:
-            named = {goal.object_category for goal in inline if goal.object_category}
-            if len(named) != 1:
-                raise ValueError(
-                    f"object_category is missing and its goals name {len(named)} categories, "
-                    "so this is not an ObjectNav episode"
-                )
-            category = named.pop()
-        is_shared = prefix + category in self._goal_entries
-        if entry.is_thda or (inline and _objects_in_scene(entry)):
-            own = inline or not is_shared
-            goal = _make_goal(category, inline) if own else self._shared_goal(prefix, (category,))
-            return replace(goal, is_inserted=bool(entry.is_thda))
-        if is_shared:
-            # As in OVON: a kind of the goal is as good as the goal, where the scene has one.
-            children = entry.children_object_categories or ()
-            present = (child for child in children if prefix + child in self._goal_entries)
-            goal = self._shared_goal(prefix, tuple(dict.fromkeys((category, *present))))
-        elif inline:
-            goal = _make_goal(category, inline)
-        else:
-            raise ValueError(f"goals is empty and goals_by_category has no {prefix + category!r}")
-        if not goal.is_located:
-            raise ValueError(f"goals: no {category} has view_points, which ObjectNav needs")
-        if entry.scene_dataset == "gibson" and category in _GIBSON_CATEGORIES:
-            return replace(goal, category=_GIBSON_CATEGORIES[category])
+    def _goal(self, written: Any) -> Goal:
+        try:
+            goal = self.task.goal(written, self)
+        except KeyError as error:
+            raise ValueError(
+                f"{type(self.task).__name__} needs {error}, which is missing"
+            ) from None
+        if not isinstance(goal, Goal):
+            raise OnavError(f"{type(self.task).__name__}.goal must return an onav.Goal.")
         return goal
 
     def _inserted_objects(self, placed: list[schema.ObjectInScene]) -> tuple[InsertedObject, ...]:
@@ -175,13 +166,6 @@ class EpisodeFile:
         return tuple(inserted)
 
 
-def _objects_in_scene(entry: schema.EpisodeEntry) -> list[schema.ObjectInScene]:
-    state = entry.scene_state
-    if isinstance(state, list):
-        state = state[0] if state else None
-    return (state.objects or []) if state else []
-
-
 def _decode(raw: msgspec.Raw, shape: type[T]) -> T:
     try:
         return msgspec.json.decode(raw, type=shape, strict=False)
@@ -193,15 +177,13 @@ def _under_scenes_folder(written: str) -> str:
     return str(PurePosixPath(written.replace("\\", "/"))).rpartition("data/scene_datasets/")[2]
 
 
-def _goal_prefix(scene_id: str) -> str:
-    return scene_id.rpartition("/")[2] + "_"
+def goal_prefix(scene_id: str) -> str:
+    return PurePosixPath(scene_id.replace("\\", "/")).name + "_"
 
 
-def _make_goal(category: str, objects: list[schema.GoalObject]) -> Goal:
+def goal_of_objects(category: str, objects: list[schema.GoalObject]) -> Goal:
     points = [view.agent_state.position for item in objects for view in item.view_points or ()]
-    return Goal(
-        category, tuple(map(_goal_object, objects)), np.array(points, np.float32).reshape(-1, 3)
-    )
+    return Goal(category, np.array(points), tuple(map(_goal_object, objects)))
 
 
 def _goal_object(item: schema.GoalObject) -> GoalObject:

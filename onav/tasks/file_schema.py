@@ -66,21 +66,26 @@ class PathPoint(msgspec.Struct, gc=False):
 
 
 class EpisodeEntry(msgspec.Struct):
+    """What episodes have in every task."""
+
     episode_id: str | int
     scene_id: str
     start_position: Position
     start_rotation: Quaternion
     scene_dataset_config: str | None = None
-    object_category: str | None = None
-    goals: list[GoalObject] | None = None
     is_thda: bool | None = None
     scene_state: SceneState | list[SceneState] | None = None
     """An object as Habitat-Web released it, and a list of one as its loader saves it again."""
-    scene_dataset: str | None = None
-    children_object_categories: list[str] | None = None
 
     def __post_init__(self) -> None:
         _check_rotation("start_rotation", self.start_rotation)
+
+    @property
+    def objects_in_scene(self) -> list[ObjectInScene]:
+        state = self.scene_state
+        if isinstance(state, list):
+            state = state[0] if state else None
+        return (state.objects or []) if state else []
 
 
 class RecordedSteps(msgspec.Struct):

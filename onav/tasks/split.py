@@ -13,6 +13,7 @@ from onav.support.files import inside, local_path
 from onav.support.fingerprints import fingerprint
 from onav.support.progress import waiting_for
 from onav.tasks.episode_file import EpisodeFile, UnusableEpisode
+from onav.tasks.task import Task
 
 _SUFFIXES = (".json.gz", ".json")
 _RECORDING_NOTES = ("job.json", "tally.json")
@@ -57,7 +58,9 @@ class Split:
         return sorted(self.goal_table, key=self.goal_table.__getitem__) + sorted(unlisted)
 
 
-def read_split(path: Path, limit: int | None = None, source: Source | None = None) -> Split:
+def read_split(
+    path: Path, limit: int | None = None, source: Source | None = None, task: Task | None = None
+) -> Split:
     """Check and list the first `limit` episodes of a split file, its folder or a content file.
 
     A faulty episode is an error. Among demonstrations, from `source`, it is only set aside.
@@ -66,7 +69,7 @@ def read_split(path: Path, limit: int | None = None, source: Source | None = Non
         raise OnavError(f"--limit must be at least 1, not {limit}.")
     listing = _Listing()
     with waiting_for(f"{path} to be read"):
-        for file in _open_files(local_path(path), listing.places):
+        for file in _open_files(local_path(path), listing.places, task):
             listing.add_file(file, len(file) if limit is None else limit - len(listing), source)
             if len(listing) == limit:
                 break
@@ -188,12 +191,12 @@ def _split_file(folder: Path) -> Path:
     raise OnavError(f"{folder} holds no split file (NAME.json.gz).{hint}")
 
 
-def _open_files(path: Path, places: list[Path]) -> Iterator[EpisodeFile]:
+def _open_files(path: Path, places: list[Path], task: Task | None) -> Iterator[EpisodeFile]:
     places.append(path)
     if path.is_dir() and path.name == "content":
-        yield from map(EpisodeFile, _json_files(path))
+        yield from (EpisodeFile(each, task) for each in _json_files(path))
         return
-    top = EpisodeFile(_split_file(path) if path.is_dir() else path)
+    top = EpisodeFile(_split_file(path) if path.is_dir() else path, task)
     folder = top.path.parent
     template = (top.content_pattern or "content/{scene}.json.gz").removeprefix("{data_path}/")
     places += [top.path, inside(folder, template, f"{top.path}: content_scenes_path").parent]
@@ -204,4 +207,4 @@ def _open_files(path: Path, places: list[Path]) -> Iterator[EpisodeFile]:
     pattern = "*".join(glob.escape(piece) for piece in stem.split("{scene}"))
     for content in _json_files(folder, pattern):
         if content != top.path:
-            yield EpisodeFile(content)
+            yield EpisodeFile(content, task)

@@ -1,15 +1,87 @@
-"""Success, SPL and soft SPL, as habitat-lab computes them."""
+"""A task reads an episode's goal, gives the goal's streams, and scores the episode."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
+from onav.spec.episode import Episode, Goal
 from onav.spec.pose import Pose
+from onav.spec.protocol import Protocol
+from onav.spec.sensors import Sensor, SensorSuite
+from onav.support.components import Component, build, code_of
+from onav.support.errors import OnavError
+
+if TYPE_CHECKING:
+    from onav.tasks.episode_file import EpisodeFile
+
+_OBJECTNAV = {"class_path": "onav.ObjectNav"}
+
+
+class Task:
+    """What episodes ask for. A protocol names its task, and its options are keyword-only arguments.
+
+    Success, SPL and soft SPL are measured to the goal's view points in every task.
+    """
+
+    episode_type: ClassVar[Any] = dict
+    """What each episode's JSON is decoded into for `goal`. A msgspec struct is checked and fast."""
+
+    def goal(self, episode: Any, file: "EpisodeFile") -> Goal:
+        """An episode's goal. Raises ValueError, with the reason, if it has none.
+
+        Args:
+            episode: As it is written in the file.
+            file: `file.table(name)` gives a top-level entry, and `file.cache` is a dictionary for
+                whatever its episodes share.
+        """
+        raise NotImplementedError
+
+    def sensors(self, protocol: Protocol) -> dict[str, Sensor]:
+        """The goal's streams by name, beside its category, which is always the stream `goal`.
+
+        Args:
+            protocol: To make the sensors with.
+        """
+        return {}
+
+    def scores(self, episode: Episode, poses: Sequence[Pose]) -> dict[str, float]:
+        """Further metrics by name. Evaluations hold each one's mean and interval.
+
+        Args:
+            episode: With its `goal` and `start`.
+            poses: The start, and then the pose after each action.
+        """
+        return {}
+
+
+def task_of(protocol: Protocol | None) -> Task:
+    return build((protocol and protocol.task) or _OBJECTNAV, Task)
+
+
+def task_code(protocol: Protocol) -> dict[str, str]:
+    """Digests of the source of a task of the user's."""
+    return code_of([protocol.task] if protocol.task else [])
+
+
+def sensors_of(
+    protocol: Protocol, components: Mapping[str, Component], only: Collection[str] | None = None
+) -> SensorSuite:
+    """The task's sensors and a recipe's, or `only` those of some streams."""
+    if only is not None and not only:
+        return SensorSuite({})
+    sensors = task_of(protocol).sensors(protocol)
+    if shared := sensors.keys() & components.keys():
+        raise OnavError(f"The task already has a sensor {min(shared)}. Name yours otherwise.")
+    wanted = {*sensors, *components} if only is None else only
+    sensors |= {
+        name: build(c, Sensor, protocol) for name, c in components.items() if name in wanted
+    }
+    return SensorSuite({name: sensors[name] for name in sorted(sensors) if name in wanted})
 
 
 class Scores(NamedTuple):
-    """None stands where Habitat gives inf or nan: no path leads to the goal."""
+    """As habitat-lab computes them. None stands where Habitat gives inf or nan."""
 
     success: float
     spl: float | None

@@ -1,7 +1,7 @@
 """Checkpoints. Data order and randomness follow from the step, so neither is stored."""
 
 import io
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +12,18 @@ from torch import Tensor
 from onav.inference.card import PolicyCard
 from onav.inference.checkpoint_file import (
     CHECKPOINT_FORMAT,
-    CHECKPOINT_VERSION,
     DamagedCheckpoint,
     checkpoints_of,
     read_checkpoint,
 )
-from onav.policies.policy import Policy
+from onav.policies.policy import spelt_out
 from onav.spec.recipe import learned_by_default
-from onav.support.components import with_defaults
 from onav.support.errors import OnavError, log
 from onav.support.files import write_bytes
 from onav.support.fingerprints import list_differences
 from onav.support.settings import merge
+
+_STORED_IF_USED = ("callbacks", "from_callbacks", "stopped_early")
 
 
 @dataclass(frozen=True)
@@ -33,23 +33,34 @@ class Checkpoint:
     model: dict[str, Tensor]
     optimizer: dict[int, Any]
     best_loss: float | None
+    callbacks: dict[str, Any] = field(default_factory=dict)
+    """The states of the user's callbacks, as Lightning stores them."""
+    from_callbacks: dict[str, Any] = field(default_factory=dict)
+    """What they added in `on_save_checkpoint`."""
+    stopped_early: bool = False
+
+    def content(self) -> dict[str, Any]:
+        """As it is stored."""
+        own = {k: v for k, v in vars(self).items() if v or k not in _STORED_IF_USED}
+        header = {"format": CHECKPOINT_FORMAT, "version": self.card.version}
+        return {**header, **own, "card": msgspec.to_builtins(self.card)}
 
 
 def save(run: Path, checkpoint: Checkpoint, keep: int) -> None:
-    content = {"format": CHECKPOINT_FORMAT, "version": CHECKPOINT_VERSION, **vars(checkpoint)}
     # torch.save reports a full disk as an obscure RuntimeError, so it only writes to memory.
     buffer = io.BytesIO()
-    torch.save({**content, "card": msgspec.to_builtins(checkpoint.card)}, buffer)
+    torch.save(checkpoint.content(), buffer)
     write_bytes(run / "checkpoints" / f"step-{checkpoint.step:08d}.ckpt", buffer.getvalue())
-    # A file of a later step was found damaged, and must not push out a sound one.
+    # Any file of a later step was found damaged. It does not count among those that are kept.
     for path in [path for step, path in checkpoints_of(run) if step <= checkpoint.step][keep:]:
         path.unlink()
 
 
 def _settings(card: PolicyCard) -> dict[str, Any]:
     """A setting that did not yet exist when a checkpoint was written has its default there."""
-    spelt_out = {"seed": card.training.seed, "policy": with_defaults(card.policy, Policy)}
-    return merge(learned_by_default(), card.training.settings | spelt_out)
+    own = {"seed": card.training.seed, "policy": spelt_out(card.policy)}
+    settings = {k: v for k, v in card.training.settings.items() if k != "callbacks"}
+    return merge(learned_by_default(), settings | own)
 
 
 def _read(path: Path, wanted: PolicyCard, is_named: bool) -> Checkpoint:
@@ -71,7 +82,9 @@ def _read(path: Path, wanted: PolicyCard, is_named: bool) -> Checkpoint:
                 "choose another --out."
             )
         log.warning(f"{problem}. Training goes on, as --resume asks.")
-    return Checkpoint(card, *(content[k] for k in ("step", "model", "optimizer", "best_loss")))
+    stored = {each.name: content[each.name] for each in fields(Checkpoint) if each.name in content}
+    stored["card"] = card
+    return Checkpoint(**stored)
 
 
 def find(run: Path, named: Path | None, wanted: PolicyCard) -> Checkpoint | None:

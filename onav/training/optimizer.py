@@ -1,8 +1,4 @@
-"""Muon (Jordan et al., 2024): momentum whose singular values are all brought near 1.
-
-Small networks trained from pixels learn several times faster with it than with Adam. torch's own
-takes no convolutions, and computes in bf16, which most CPUs emulate slowly.
-"""
+"""The optimizer, with Muon as an option, the learning-rate schedule and the choice of precision."""
 
 import math
 from pathlib import Path
@@ -13,12 +9,11 @@ from torch import Tensor, nn
 
 from onav.spec.recipe import Recipe
 from onav.support.errors import OnavError
-from onav.training.objective import Objective
 
 _NARROWEST = 16
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _ITERATIONS = 5
-_UPDATE_RMS = 0.4  # Of the learning rate: about Adam's, so that one rate serves both.
+_UPDATE_RMS = 0.4  # Times the learning rate. It is about Adam's, so one rate serves both.
 
 
 def hidden_matrices(model: nn.Module) -> list[Tensor]:
@@ -40,10 +35,17 @@ def orthogonalised(matrix: Tensor) -> Tensor:
 
 
 class MuonAdamW(torch.optim.AdamW):
-    """Muon for the groups that are marked `muon`, and AdamW for the others."""
+    """Muon for the groups that are marked `muon`, and AdamW for the others.
+
+    Muon (Jordan et al., 2024) is momentum whose singular values are all brought near 1. Small
+    networks trained from pixels learn several times faster with it than with Adam. torch's own
+    takes no convolutions, and computes in bf16, which most CPUs emulate slowly.
+    """
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
+        with torch.enable_grad():
+            loss = closure and closure()  # Lightning's hooks run in it, and must see the gradients.
         for group in (group for group in self.param_groups if group.get("muon")):
             rate, beta = group["lr"], group["betas"][0]
             for weight in (weight for weight in group["params"] if weight.grad is not None):
@@ -57,21 +59,23 @@ class MuonAdamW(torch.optim.AdamW):
                     update.reshape_as(weight), alpha=size
                 )
                 weight.grad = None
-        return super().step(closure)
+        super().step()
+        return loss
 
 
-def make_optimizer(model: Objective, recipe: Recipe, device: torch.device) -> torch.optim.AdamW:
+def make_optimizer(model: nn.Module, recipe: Recipe, device: torch.device) -> torch.optim.AdamW:
     """Biases and the gains of norms, which are all one-dimensional, get no weight decay."""
     settings = recipe.optimizer
     # Not the auxiliary heads: orthogonalising the map's would take longer than the rest of a step.
-    for_muon = hidden_matrices(model.policy) if settings.muon else []
+    for_muon = hidden_matrices(model.get_submodule("policy")) if settings.muon else []
     others = [p for p in model.parameters() if all(p is not matrix for matrix in for_muon)]
     groups: list[dict[str, Any]] = [
-        {"params": [p for p in others if p.ndim > 1]},
-        {"params": [p for p in others if p.ndim <= 1], "weight_decay": 0.0},
-        {"params": for_muon, "muon": True},
+        {"name": "decayed", "params": [p for p in others if p.ndim > 1]},
+        {"name": "undecayed", "params": [p for p in others if p.ndim <= 1], "weight_decay": 0.0},
     ]
-    return MuonAdamW(
+    if for_muon:
+        groups.append({"name": "muon", "params": for_muon, "muon": True})
+    return (MuonAdamW if for_muon else torch.optim.AdamW)(
         groups,
         weight_decay=settings.weight_decay,
         lr=settings.learning_rate,

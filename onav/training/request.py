@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from onav.spec.recipe import Recipe
 
@@ -17,3 +18,6 @@ class Request:
     init: Path | None = None
     resume: Path | None = None
     timeout: float = DEFAULT_TIMEOUT
+    callbacks: tuple[Any, ...] = ()
+    loggers: tuple[Any, ...] = ()
+    """Both beside the recipe's: instances, or class paths with options."""

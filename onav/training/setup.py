@@ -1,31 +1,34 @@
 """From a recipe and datasets to everything that a run needs, checked before any rank waits."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 import torch
+from torch import nn
 
 from onav.data.corpus import Corpus, Stored, hold_out
 from onav.data.inputs import require_same_inputs
 from onav.data.loader import Examples, Loader
 from onav.data.overview import inflection_weight
-from onav.data.targets import array_of
+from onav.data.pipeline import Pipeline, acting_transforms
 from onav.encoders.foreign_weights import load_weights
 from onav.inference.card import PolicyCard, Training
 from onav.inference.folder import SavedPolicy, load_policy
 from onav.policies.inputs.goals import GOAL_VECTORS, read_goal_vectors, with_goals
-from onav.policies.losses.loss import CategoriesTask, MapTask, SegmentationTask, Task, ViewTask
-from onav.policies.policy import WITHOUT_POSE, Policy
+from onav.policies.losses.loss import Loss, build_losses, chosen_losses, mirror_of, recorded_losses
+from onav.policies.policy import WITHOUT_POSE, Policy, input_modules, spelt_out
 from onav.spec.episode import warn_of_lookalike_goals
-from onav.spec.recipe import Augmentation, what_is_learned
-from onav.support.components import code_of, with_defaults
+from onav.spec.recipe import what_is_learned
+from onav.spec.streams import DataSpec
+from onav.support.components import code_of
 from onav.support.errors import OnavError, log
 from onav.support.fingerprints import fingerprint, list_differences
-from onav.training.objective import Objective
+from onav.training.module import Objective
 from onav.training.request import Request
 
 
@@ -33,7 +36,7 @@ class Setup:
     def __init__(self, request: Request) -> None:
         self.request = request
         recipe = self.recipe = msgspec.structs.replace(
-            request.recipe, policy=with_defaults(request.recipe.policy, Policy)
+            request.recipe, policy=spelt_out(request.recipe.policy)
         )
         corpus = self.corpus = Corpus(request.data)
         self.training, self.validation = hold_out(corpus.demonstrations, recipe.validation)
@@ -48,33 +51,66 @@ class Setup:
                 "where to stop. For a longer schedule, start a new run with --schedule.steps or "
                 "--schedule.epochs, and with --init to keep an earlier one's weights."
             )
-        self._streams = corpus.datasets[0].manifest.arrays
         self.card, policy = self._start_policy()
-        tasks = {name: (self._task(name, policy), w) for name, w in recipe.auxiliary.active.items()}
-        if policy.reads_pose:
-            corpus.require_poses("The policy", WITHOUT_POSE)
-        if "view" in tasks:
-            corpus.require_poses("The view task", "Set auxiliary.view to 0.")
-        self.objective = Objective(policy, recipe.step_budget, tasks)
+        inputs = corpus.inputs
+        losses = build_losses(
+            recipe, DataSpec(inputs.protocol, inputs.streams, tuple(corpus.categories))
+        )
+        for name, loss in losses.items():
+            self._require_targets(name, loss)
+            loss.build(policy)
+        weights = {name: weight for name, (_, weight) in chosen_losses(recipe).items()}
+        weighted = {name: (loss, weights[name]) for name, loss in losses.items()}
+        self.objective = Objective(policy, recipe.step_budget, weighted)
+        _warn_of_batch_norm(self.objective)
         self.window = window_for(policy, recipe.window, corpus.demonstrations, recipe.step_budget)
-        streams = policy.tokens.stream_names
-        for sensor in (s for s, encoder in recipe.encoders.items() if not encoder and s in streams):
-            raise OnavError(
-                f"The recipe's encoders.{sensor} is null. Take it out of policy.inputs."
-            )
-        flipped = [*streams, *(["rgb"] if "view" in tasks else [])]
-        if recipe.augmentation.mirror and not all(self._streams[s].is_frames for s in flipped):
-            raise OnavError("Frozen features cannot be mirrored. Set augmentation.mirror to false.")
-        self._examples = Examples(
+
+        acting = self.card.pipeline(policy)
+        if policy.reads_pose or acting.reads_pose:
+            corpus.require_poses("The policy", WITHOUT_POSE)
+        for name in (name for name, loss in losses.items() if loss.needs_pose):
+            corpus.require_poses(f"The {name} task", f"Set {self._weight_of(name)} to 0.")
+        for name in acting.needs:
+            for group, chosen in (("encoders", recipe.encoders), ("sensors", recipe.sensors)):
+                if name in chosen and not chosen[name]:
+                    raise OnavError(
+                        f"The recipe's {group}.{name} is null. Take it out of policy.inputs."
+                    )
+        self._plain_examples = Examples(
             goals=self.card.goals,
-            streams=streams,
-            trail=policy.tokens.uses_trail,
+            pipeline=acting,
             inflection_weight=self.card.training.inflection_weight,
             stop_weight=recipe.stop_weight,
-            tasks=tuple(tasks),
-            categories=tuple(corpus.categories),
-            augmentation=recipe.augmentation,
+            losses=tuple(losses.values()),
         )
+        augmented = self._training_pipeline(policy, losses.values())
+        self._examples = replace(self._plain_examples, pipeline=augmented)
+        self._try_transforms()
+
+    def _training_pipeline(self, policy: Policy, losses: Iterable[Loss]) -> Pipeline:
+        recipe, inputs = self.recipe, self.corpus.inputs
+        transforms, mirrors = list(recipe.transforms), {}
+        if noise := recipe.augmentation.pose_noise:
+            transforms.insert(
+                0, {"class_path": "onav.data.transforms.PoseNoise", "deviation": noise}
+            )
+        if recipe.augmentation.mirror:
+            transforms.insert(0, {"class_path": "onav.data.transforms.Mirror"})
+            suite = inputs.sensor_suite(self._plain_examples.pipeline.needs)
+            mirrors = {n: mirror_of(each, suite.streams[n]) for n, each in suite.sensors.items()}
+            mirrors |= {loss.key: mirror_of(loss, loss.stream) for loss in losses}
+        known = {name: mirror for name, mirror in mirrors.items() if mirror}
+        spec = DataSpec(inputs.protocol, inputs.streams, mirrors=known)
+        return Pipeline(spec, transforms).towards(policy.tokens.reads)
+
+    def _try_transforms(self) -> None:
+        """On one demonstration, so that a fault shows now and on every rank."""
+        first, plain = self.training[0], self._plain_examples
+        if self.recipe.transforms or self.recipe.augmentation.mirror:
+            self._examples.make(first, np.random.default_rng(0))
+        if self.card.transforms:
+            arrays = plain.before_transforms(first, first.dataset.read(first.entry))
+            plain.pipeline.require_same_when_acting(arrays)
 
     def _start_policy(self) -> tuple[PolicyCard, Policy]:
         recipe, corpus, request = self.recipe, self.corpus, self.request
@@ -89,8 +125,14 @@ class Setup:
             "init": initial and initial.fingerprint,
             "goal_vectors": None if vectors is None else fingerprint(vectors.tolist()),
         }
-        if code := code_of([recipe.policy]):
+        components = [recipe.policy, *input_modules(recipe.policy), *recipe.transforms]
+        if code := code_of(components) | recorded_losses(recipe)[1]:
             settings["code"] = code
+        if callbacks := [*recipe.callbacks, *request.callbacks]:
+            # They may change what is learned, so reports pool only runs that have the same.
+            settings["callbacks"] = [
+                c if isinstance(c, dict) else type(c).__name__ for c in callbacks
+            ]
         warn_of_lookalike_goals(goals, ", ".join(map(str, request.data)))
         weight = recipe.inflection_weight
         scenes = {stored.entry.scene for stored in self.training}
@@ -99,6 +141,7 @@ class Setup:
             goals=goals,
             goal_vector_size=None if vectors is None else vectors.shape[1],
             inputs=corpus.inputs,
+            transforms=acting_transforms(recipe.transforms) or msgspec.UNSET,
             training=Training(
                 step=0,
                 seed=settings.pop("seed"),
@@ -116,26 +159,35 @@ class Setup:
         policy = card.new_policy()
         if initial:
             require_same_inputs(initial.card.inputs, corpus.inputs, (request.init, request.data[0]))
-            start_from(initial, policy, card)
+            _start_from(initial, policy, card)
         if vectors is not None:
             policy.load_state_dict({GOAL_VECTORS: vectors}, strict=False)
         return card, policy
 
-    def _task(self, name: str, policy: Policy) -> Task:
-        array = array_of(name, self.corpus.inputs)
-        for dataset in self.corpus.datasets:
-            if array.startswith("target_") and array not in dataset.manifest.targets:
+    def _weight_of(self, loss: str) -> str:
+        return f"losses.{loss}.weight" if loss in self.recipe.losses else f"auxiliary.{loss}"
+
+    def _require_targets(self, name: str, loss: Loss) -> None:
+        own, code = recorded_losses(self.recipe)
+        for dataset in () if loss.source else self.corpus.datasets:
+            stored, made_by = dataset.manifest.targets.get(loss.key), dataset.manifest.made_by
+            packed = made_by.get("losses", {}).get(name, {})
+            is_another = name in own and (
+                stored != loss.stream or packed.get("class_path") != own[name]["class_path"]
+            )
+            if stored is None or is_another:
                 raise OnavError(
-                    f"{dataset.folder} has no targets for the {name} task. Set auxiliary.{name} "
-                    "to 0, or if it came from `onav pack`, pack it again with this recipe."
+                    f"{dataset.folder} has no targets for the {name} task. Set "
+                    f"{self._weight_of(name)} to 0, or if it came from `onav pack`, pack it again "
+                    "with this recipe."
                 )
-        if name == "view":
-            return ViewTask(policy, self._streams[array].shape)
-        if name == "map":
-            return MapTask(policy)
-        if name == "segmentation":
-            return SegmentationTask(policy)
-        return CategoriesTask(policy, len(self.corpus.categories))
+            code_then = made_by.get("code_of_losses", {})
+            is_edited = any(code_then.get(module, now) != now for module, now in code.items())
+            if name in own and (is_edited or list_differences(packed, own[name], "", "")):
+                log.warning(
+                    f"The code or the options of the {name} loss have changed since "
+                    f"{dataset.folder} was packed. If that changes its target, pack again."
+                )
 
     def loader(self, first_step: int, rank: int = 0, ranks: int = 1, pin: bool = False) -> Loader:
         return Loader(
@@ -155,8 +207,20 @@ class Setup:
         )
 
     def validation_loader(self, like: Loader) -> Loader:
-        plain = replace(self._examples, augmentation=Augmentation())
+        plain = self._plain_examples
         return replace(like, demonstrations=self.validation, examples=plain, seed=0, steps=None)
+
+
+def _warn_of_batch_norm(objective: Objective) -> None:
+    kinds = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
+    for name, layer in objective.train().named_modules():
+        if isinstance(layer, kinds) and layer.training:
+            log.warning(
+                f"{name} is a BatchNorm, so what is learned depends on the number of ranks and on "
+                "step_budget, and later steps leak into earlier ones. Use GroupNorm or LayerNorm, "
+                "or keep it in eval mode."
+            )
+            return
 
 
 def window_for(
@@ -180,12 +244,17 @@ def window_for(
 
 
 def _structure(card: PolicyCard) -> dict[str, Any]:
-    options = with_defaults(card.policy, Policy)
-    return {"policy": options | {"dropout": None, "inputs": sorted(options.get("inputs", ()))}}
+    options = spelt_out(card.policy)
+    return {
+        "policy": options | {"dropout": None, "inputs": sorted(options.get("inputs", ()), key=str)}
+    }
 
 
-def start_from(initial: SavedPolicy, policy: Policy, card: PolicyCard) -> None:
+def _start_from(initial: SavedPolicy, policy: Policy, card: PolicyCard) -> None:
     """Load `initial` into `policy`, which `card` describes."""
+    then, now = ({"transforms": each.transforms or []} for each in (initial.card, card))
+    if changes := list_differences(then, now, "there", "now"):
+        log.warning(f"{initial.folder} was trained with other transforms:{changes}")
     changes = list_differences(_structure(initial.card), _structure(card), "there", "now")
     complaint = f"The recipe's policy is not built like the one in {initial.folder}"
     refusal = OnavError(f"{complaint}. Set these as they are there:{changes}")

@@ -1,6 +1,7 @@
 """`onav train`."""
 
 import os
+import pickle
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -11,6 +12,7 @@ from onav.support.errors import OnavError
 from onav.support.files import as_paths, local_path
 from onav.support.hardware import visible_gpus
 from onav.support.outputs import Output
+from onav.support.process_state import restores_process_state
 from onav.support.signals import noting_signals
 from onav.training.launch.launcher import launch
 from onav.training.launch.placement import Placement, given_placement
@@ -22,6 +24,7 @@ _WHY_NOT_DATA_PARALLEL = (
 )
 
 
+@restores_process_state
 def train(
     config: str | Path,
     data: str | Path | Sequence[str | Path],
@@ -35,11 +38,28 @@ def train(
     init: str | Path | None = None,
     resume: str | Path | None = None,
     timeout: float = DEFAULT_TIMEOUT,
+    callbacks: Sequence[Any] = (),
+    loggers: Sequence[Any] = (),
 ) -> Path:
-    """Train a recipe's policy, or continue the run in `out`. Returns the policy's folder.
+    """Train a recipe's policy, or continue a run.
 
-    On SIGTERM, SIGUSR1 or SIGINT it saves, then raises SystemExit(128 + the signal's number).
-    If a rank makes no progress for `timeout` seconds, it is named and the job ends.
+    Returns the policy's folder. On SIGTERM, SIGUSR1 or SIGINT it saves, and then raises
+    SystemExit(128 + the signal's number).
+
+    Args:
+        config: The recipe: a shipped name, such as `tiny-transformer` or `mp3d-rim`, or a file.
+        data: One or more packed datasets.
+        out: The run's folder. The same call continues in it.
+        overrides: Settings of the recipe, such as {"policy.dropout": 0}.
+        steps: Where to stop. By default, at the end of the schedule.
+        devices: Ranks on each node. By default the GPUs in sight, or 1.
+        nodes: It is checked against what srun or torchrun started.
+        strategy: Only `ddp`.
+        init: A policy whose weights to start from.
+        resume: A checkpoint to continue from.
+        timeout: Seconds after which a rank that makes no progress is named, and the job ends.
+        callbacks: Lightning callbacks, beside the recipe's. With several ranks each gets a copy.
+        loggers: Lightning loggers, beside the recipe's.
     """
     if strategy.lower().replace("_", "").replace("-", "") in ("dp", "dataparallel"):
         raise OnavError(_WHY_NOT_DATA_PARALLEL)
@@ -60,7 +80,15 @@ def train(
     read = [*datasets, init, recipe.goal_vectors]
     init, resume = (None if path is None else local_path(path) for path in (init, resume))
     request = Request(
-        recipe, datasets, Output(out, "train", read).folder, steps, init, resume, timeout
+        recipe,
+        datasets,
+        Output(out, "train", read).folder,
+        steps,
+        init,
+        resume,
+        timeout,
+        tuple(callbacks),
+        tuple(loggers),
     )
     with noting_signals():
         placement = given_placement(devices, nodes)
@@ -71,8 +99,25 @@ def train(
         elif 0 < gpus < ranks:
             raise OnavError(f"--devices {ranks} asks for more than the {gpus} GPU(s) in sight.")
         else:
+            _require_portable([*callbacks, *loggers])
             launch(partial(_run_rank, request), ranks, timeout)
     return request.out / "policy"
+
+
+def _require_portable(instances: Sequence[Any]) -> None:
+    """Each rank is a new process, and gets a pickled copy."""
+    for each in instances:
+        name = type(each).__name__
+        if type(each).__module__ == "__main__":
+            raise OnavError(
+                f"Other ranks cannot import {name} from your script. Put it in a module."
+            )
+        try:
+            pickle.dumps(each)
+        except (pickle.PicklingError, TypeError, AttributeError) as error:
+            raise OnavError(
+                f"{name} cannot be sent to the other ranks ({error}). Name it by its class_path."
+            ) from None
 
 
 def _run_rank(request: Request, placement: Placement) -> None:

@@ -1,60 +1,42 @@
-"""Scoring a policy on demonstrations, each counted once on any number of ranks."""
+"""`onav validate`."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
-import torch.distributed as dist
 
 from onav.data.corpus import Corpus
 from onav.data.inputs import require_same_inputs
 from onav.data.loader import Examples, Loader
-from onav.encoders.devices import device_of, tf32
+from onav.encoders.devices import device_of
 from onav.inference.folder import load_policy
-from onav.spec.actions import Action
 from onav.support.errors import OnavError
 from onav.support.files import as_paths
-from onav.training.launch.watchdog import Activity, mark
-from onav.training.objective import Objective
+from onav.support.process_state import restores_process_state
+from onav.training.module import Objective, ValidationScores
 from onav.training.setup import window_for
 
 _BATCH, _BUDGET = 32, 4096
 
 
-@torch.no_grad()
-@tf32(False)
 def score(objective: Objective, loader: Loader, device: torch.device) -> dict[str, Any]:
-    was_training = objective.training
-    objective.eval()
-    loss_count = len(objective.loss_weights)
-    sums = torch.zeros(loss_count + len(Action) ** 2, dtype=torch.float64, device=device)
-    for share in loader:
-        for batch in share.micro_batches:
-            mark(Activity.VALIDATING)
-            losses, counts = objective(batch.to(device))
-            sums += torch.cat([losses, counts.flatten()])
-    objective.train(was_training)
-    if loader.ranks > 1:
-        mark(Activity.EXCHANGING_VALIDATION_SCORES)
-        dist.all_reduce(sums)
-    losses, counts = (
-        sums[:loss_count] / len(loader.demonstrations),
-        sums[loss_count:].view(len(Action), -1),
-    )
-    right, total = counts.diag().tolist(), counts.sum(1).tolist()
-    return {
-        "loss": objective.weighted(losses).item(),
-        **dict(zip(objective.loss_weights, losses.tolist(), strict=True)),
-        "accuracy": sum(right) / sum(total),
-        "recall": {a.name: right[a] / total[a] if total[a] else None for a in Action},
-        "demonstrations": len(loader.demonstrations),
-        "steps": int(sum(total)),
-    }
+    validation = ValidationScores(objective.eval(), device)
+    for batch in loader:
+        validation.add(batch)
+    return validation.scores()
 
 
+@restores_process_state
 def validate(policy: str | Path, data: str | Path | Sequence[str | Path]) -> dict[str, Any]:
-    """A policy's cloning loss, weighted as in its training, with accuracy and per-action recall."""
+    """Score a policy on packed demonstrations.
+
+    Returns its cloning loss, weighted as in its training, with accuracy and per-action recall.
+
+    Args:
+        policy: A policy folder, a run or a checkpoint.
+        data: One or more packed datasets.
+    """
     folders = as_paths(data)
     saved, corpus = load_policy(Path(policy)), Corpus(folders)
     card = saved.card
@@ -65,15 +47,15 @@ def validate(policy: str | Path, data: str | Path | Sequence[str | Path]) -> dic
         )
     device = device_of(0)
     model = saved.build().to(device)
-    if model.reads_pose:
+    pipeline = card.pipeline(model)
+    if model.reads_pose or pipeline.reads_pose:
         corpus.require_poses(str(policy), "Name a dataset that has them.")
     budget = max(_BUDGET, model.spec.max_steps)
     loader = Loader(
         demonstrations=corpus.demonstrations,
         examples=Examples(
             goals=card.goals,
-            streams=model.tokens.stream_names,
-            trail=model.tokens.uses_trail,
+            pipeline=pipeline,
             inflection_weight=card.training.inflection_weight,
             stop_weight=card.training.stop_weight,
         ),

@@ -8,8 +8,10 @@ from hypothesis import strategies as st
 
 import onav
 from onav.data.corpus import Corpus, hold_out
-from onav.data.loader import Examples, Loader
-from onav.spec.recipe import Augmentation, Validation
+from onav.data.loader import Loader
+from onav.spec.recipe import Validation, load_recipe
+from onav.training.request import Request
+from onav.training.setup import Setup
 from tests.helpers import features
 
 LENGTHS = [1, 2, 5, 9, 17, 30, 31, 44, 60]
@@ -21,7 +23,10 @@ def corpus(tmp_path_factory):
 
 
 def loader(corpus, examples=None, **options):
-    plain = Examples(goals=tuple(corpus.goals), streams=("rgb", "depth"), inflection_weight=3.0)
+    """`examples` are settings of the recipe."""
+    settings = {"inflection_weight": 3.0, "policy.width": 8, **(examples or {})}
+    folders = tuple(dataset.folder for dataset in corpus.datasets)
+    setup = Setup(Request(load_recipe("tiny-gru", settings), folders, folders[0] / "unused"))
     defaults = {
         "batch_size": 4,
         "seed": 0,
@@ -32,7 +37,7 @@ def loader(corpus, examples=None, **options):
     }
     return Loader(
         demonstrations=corpus.demonstrations,
-        examples=replace(plain, **examples or {}),
+        examples=setup.loader(0).examples,
         **defaults | options,
     )
 
@@ -59,7 +64,7 @@ def test_every_tensor_of_a_row_is_the_same_window_of_the_same_demonstration(
     shares = [
         share
         for rank in range(ranks)
-        for share in loader(corpus, {"tasks": ("view",)}, rank=rank, **options)
+        for share in loader(corpus, {"auxiliary.view": 1}, rank=rank, **options)
     ]
     for batch in (batch for share in shares for batch in share.micro_batches):
         steps, targets = batch.steps, batch.targets
@@ -100,7 +105,7 @@ def test_a_misaligned_batch_cannot_be_built(corpus):
 
 
 def test_workers_change_nothing_even_with_noise(corpus):
-    noisy = {"augmentation": Augmentation(pose_noise=0.5)}
+    noisy = {"augmentation.pose_noise": 0.5}
     runs = [loader(corpus, noisy, workers=n, steps=range(7)) for n in (0, 3)] + [
         loader(corpus, steps=range(7))
     ]
@@ -118,17 +123,22 @@ def test_the_stop_weight_replaces_the_inflection_weight(corpus):
 
 def test_mirroring_exchanges_left_and_right_everywhere(packed):
     frames = Corpus([packed])
-    plain = loader(frames, {"tasks": ("view", "map", "segmentation"), "trail": True}).examples
-    a = plain.make(frames.demonstrations[0], None)
-    b = replace(plain, augmentation=Augmentation(mirror=True)).make(
-        frames.demonstrations[0], np.random.default_rng(2)
+    settings = {
+        "auxiliary": {"view": 1, "map": 1, "segmentation": 1},
+        "policy.inputs": ["rgb", "depth", "goal", "trail"],
+    }
+    a, b = (
+        loader(frames, settings | {"augmentation.mirror": mirror}).examples.make(
+            frames.demonstrations[0], np.random.default_rng(2)
+        )
+        for mirror in (False, True)
     )
     to_the_right = a["trail"].reshape(-1, 6, 12)[..., -np.arange(12)]
     np.testing.assert_allclose(b["trail"].reshape(-1, 6, 12), to_the_right, atol=1e-4)
-    for name in ("rgb", "depth", "view", "segmentation"):
+    for name in ("rgb", "depth", "target_view", "target_segmentation"):
         np.testing.assert_array_equal(b[name], a[name][:, :, ::-1])
     np.testing.assert_array_equal(
-        np.unpackbits(b["map"], axis=-1), np.unpackbits(a["map"], axis=-1)[..., ::-1]
+        np.unpackbits(b["target_map"], axis=-1), np.unpackbits(a["target_map"], axis=-1)[..., ::-1]
     )
     np.testing.assert_array_equal(b["labels"], np.array([0, 1, 3, 2])[a["labels"]])
     np.testing.assert_array_equal(
@@ -143,14 +153,12 @@ def test_datasets_mix_by_goal_name_unless_their_features_differ(tmp_path):
     first = features(tmp_path / "a", [3, 3], goals=("sofa", "bed"))
     second = features(tmp_path / "b", [3, 3], goals=("chair", "sofa"))
     both = Corpus([first, second])
-    examples = loader(
-        both, {"tasks": ("categories",), "categories": tuple(both.categories)}
-    ).examples
+    examples = loader(both, {"auxiliary.categories": 1}).examples
     made = [examples.make(stored, None) for stored in both.demonstrations]
     assert [both.goals[each["goal"][0]] for each in made] == ["sofa", "bed", "chair", "sofa"]
     sofa_and_bed = both.datasets[0].read(both.datasets[0].entries[0])["target_categories"]
     np.testing.assert_array_equal(
-        made[0]["categories"], np.c_[sofa_and_bed[:, 1], [-1] * 3, sofa_and_bed[:, 0]]
+        made[0]["target_categories"], np.c_[sofa_and_bed[:, 1], [-1] * 3, sofa_and_bed[:, 0]]
     )
     with pytest.raises(
         onav.OnavError, match=r"different encoders or cameras[\s\S]*\[6\] in .*\[7\] in"

@@ -18,7 +18,8 @@ from onav.encoders.perception import Perception
 from onav.spec.protocol import load_protocol
 from tests.helpers import FLAT_DEMOS, HERE, SCENES, read_gz, write_gz
 
-CAMERA = load_protocol("mp3d-2021").camera
+PROTOCOL = load_protocol("mp3d-2021")
+CAMERA = PROTOCOL.camera
 RESNET = "timm/resnet18.a1_in1k"
 FRAME = np.random.default_rng(0).integers(256, size=(480, 640, 3), dtype=np.uint8)
 
@@ -72,7 +73,7 @@ def test_timm_weights_from_the_hub_and_from_a_file_agree_with_timm(tmp_path):
     expected = model.forward_head(model.forward_features(batch), pre_logits=True).detach().numpy()
     for source in ({}, {"weights": str(tmp_path / "local.pth")}):
         perception = Perception.pretrained(
-            {"rgb": {"class_path": "onav.encoders.Timm", "name": RESNET, **source}}, CAMERA
+            {"rgb": {"class_path": "onav.encoders.Timm", "name": RESNET, **source}}, PROTOCOL
         )
         np.testing.assert_allclose(
             perception.encode([{"rgb": FRAME}])["rgb"], expected, rtol=2e-3, atol=1e-4

@@ -31,7 +31,7 @@ def observations(step=0, **changes):
 def logits_after(agent, goal, **changes):
     agent.reset(goal=goal)
     assert agent.act(observations(**changes)) in range(6)
-    return agent._driver._lanes[0].logits.tolist()
+    return agent._runner._lanes[0].logits.tolist()
 
 
 def test_an_integer_goal_needs_its_datasets_table(run):
@@ -70,15 +70,19 @@ def test_after_a_blocked_step_the_policy_waits_and_the_action_is_masked(run):
     policy.head[-1].bias.data += policy.head[-1].bias.new_tensor([0, 30, 20, 10, 0, 0])
 
     def play(odometry, **options):
-        driver = PolicyRunner(
-            policy, Perception.stored(saved.card.inputs, saved.folder), Heuristics(**options), 1
+        runner = PolicyRunner(
+            policy,
+            Perception.stored(saved.card.inputs, saved.folder),
+            saved.card.pipeline(policy),
+            Heuristics(**options),
+            1,
         )
-        driver.reset(0, "bed", 0)
+        runner.reset(0, "bed", 0)
         frames = {"rgb": observations()["rgb"], "depth": observations()["depth"][..., 0]}
         actions = [
-            driver.decide({0: Observation(frames, (x, 0), turn)})[0].action for x, turn in odometry
+            runner.decide({0: Observation(frames, (x, 0), turn)})[0].action for x, turn in odometry
         ]
-        return actions, driver._lanes[0]
+        return actions, runner._lanes[0]
 
     slipping = [(0, 0), (0.004, 0), (0.004, 0.004), (0.004, -0.5), (0.25, -0.5)]
     assert play(slipping)[0] == play(slipping, mask_blocked=True)[0] == [1] * 5
@@ -87,15 +91,19 @@ def test_after_a_blocked_step_the_policy_waits_and_the_action_is_masked(run):
 
     # It remembers what it would if it had turned right at once.
     policy.head[-1].bias.data[3] += 90
-    driver = PolicyRunner(
-        policy, Perception.stored(saved.card.inputs, saved.folder), Heuristics(), 1
+    runner = PolicyRunner(
+        policy,
+        Perception.stored(saved.card.inputs, saved.folder),
+        saved.card.pipeline(policy),
+        Heuristics(),
+        1,
     )
-    driver.reset(0, "bed", 0)
+    runner.reset(0, "bed", 0)
     frames = {"rgb": observations()["rgb"], "depth": observations()["depth"][..., 0]}
     for x, turn in (slipping[0], *slipping[3:]):
-        driver.decide({0: Observation(frames, (x, 0), turn)})
+        runner.decide({0: Observation(frames, (x, 0), turn)})
         policy.head[-1].bias.data[3] -= 90 * (turn == 0)
-    np.testing.assert_allclose(driver._lanes[0].logits, lane.logits, atol=1e-4)
+    np.testing.assert_allclose(runner._lanes[0].logits, lane.logits, atol=1e-4)
 
 
 def test_a_temperature_sharpens_the_probabilities(run):
@@ -105,9 +113,10 @@ def test_a_temperature_sharpens_the_probabilities(run):
     def probabilities(temperature):
         heuristics = Heuristics(sample=True, temperature=temperature)
         perception = Perception.stored(saved.card.inputs, saved.folder)
-        driver = PolicyRunner(saved.build(), perception, heuristics, 1)
-        driver.reset(0, "bed", 0)
-        return driver.decide({0: Observation(frames, (0, 0), 0)})[0].probabilities
+        policy = saved.build()
+        runner = PolicyRunner(policy, perception, saved.card.pipeline(policy), heuristics, 1)
+        runner.reset(0, "bed", 0)
+        return runner.decide({0: Observation(frames, (0, 0), 0)})[0].probabilities
 
     squared = probabilities(1) ** 2
     np.testing.assert_allclose(probabilities(0.5), squared / squared.sum())
@@ -133,7 +142,7 @@ def camera_only(once, packed):
 
 def preferring(run, biases, **options):
     agent = onav.load_agent(run, **options)
-    agent._driver._policy.head[-1].bias.data += torch.tensor(biases)
+    agent._runner._policy.head[-1].bias.data += torch.tensor(biases)
     agent.reset(goal="bed")
     return agent
 
@@ -188,7 +197,7 @@ def precisions():
     operators = (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn)
     return [each.fp32_precision for each in operators]
 agent, before, during = onav.load_agent({str(run)!r}), precisions(), []
-agent._driver._policy.register_forward_hook(lambda *_: during.extend(precisions()))
+agent._runner._policy.register_forward_hook(lambda *_: during.extend(precisions()))
 agent.reset(goal="bed")
 agent.act(observations())
 assert (during, precisions()) == (["ieee"] * 3, before)

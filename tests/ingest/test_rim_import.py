@@ -82,9 +82,12 @@ def test_imported_policies_give_onav_rims_logits_and_scores(kind, imported, tmp_
         cli("import-rim", "checkpoint", their_run(tmp_path, kind), "--out", tmp_path / "policy")[0]
         == 0
     )
-    policy, corpus = load_policy(tmp_path / "policy").build(), Corpus([imported])
+    saved, corpus = load_policy(tmp_path / "policy"), Corpus([imported])
+    policy = saved.build()
     theirs = np.load(REFERENCE / kind / "logits.npz")
-    examples = Examples(goals=policy.spec.goals, streams=("rgb", "depth"), inflection_weight=1)
+    examples = Examples(
+        goals=policy.spec.goals, pipeline=saved.card.pipeline(policy), inflection_weight=1
+    )
     options = {
         "batch_size": 1,
         "seed": 0,

@@ -1,5 +1,6 @@
 """The budget bounds memory and changes no result, and every loss can be learned."""
 
+from collections import Counter
 from unittest import mock
 
 import pytest
@@ -12,7 +13,8 @@ import onav
 from benchmarks.auxiliary import constant_losses
 from benchmarks.synthetic import random_samples, write_dataset
 from onav.data.batch import Batch
-from onav.policies.losses.loss import ViewTask
+from onav.policies import plain_kernels
+from onav.policies.kernels import dropout
 from onav.spec.recipe import load_recipe
 from onav.training.request import Request
 from onav.training.setup import Setup
@@ -60,15 +62,21 @@ def checkpoint_as_on_cuda(function, *arguments, **options):
 @pytest.mark.parametrize("dropout_of", ["torch", "onav"])
 def test_a_chunk_is_recomputed_with_the_same_dropout(variant, dropout_of, tmp_path, monkeypatch):
     data, results = features(tmp_path, [12, 7]), []
-    if dropout_of == "onav":
-        monkeypatch.setattr("onav.policies.kernels.dropout._FEWEST_WORTH_IT", 1)
+    monkeypatch.setattr(dropout, "_FEWEST_WORTH_IT", 1)
+    masks = mock.Mock(side_effect=dropout._masked)
+    monkeypatch.setattr(dropout, "_masked", masks)
     for way in (lambda function, *arguments, **_: function(*arguments), checkpoint_as_on_cuda):
         spy = mock.Mock(side_effect=way)
-        monkeypatch.setattr("onav.training.objective.checkpoint", spy)
+        monkeypatch.setattr("onav.training.module.checkpoint", spy)
         setup = set_up(data, variant, step_budget=6, **{"policy.dropout": 0.3})
         torch.manual_seed(1)
-        results.append(gradients(setup))
+        masks.reset_mock()
+        with plain_kernels(dropout_of == "torch"):
+            results.append(gradients(setup))
         assert spy.call_count > 1
+    # A mask of onav's is drawn forward, backward, and once more if its chunk is recomputed.
+    uses = Counter(call.args[1] for call in masks.call_args_list)
+    assert set(uses.values()) == ({2, 3} if dropout_of == "onav" else set())
     torch.testing.assert_close(*results, atol=1e-6, rtol=1e-5)
 
 
@@ -108,15 +116,15 @@ def test_the_view_asked_for_is_not_also_its_own_negative(tmp_path):
     setup = set_up(features(tmp_path, [4, 2]), "rim")
     (batch,) = setup.loader(0).load(0).micro_batches
     views = torch.eye(4, 6).expand(2, 4, 6)
-    batch = Batch(batch.steps, batch.targets | {"view": views}, batch.names)
-    task = ViewTask(setup.objective.policy, (6,))
+    batch = Batch(batch.steps, batch.targets | {"target_view": views}, batch.names)
+    task = setup.objective.heads[0]
     task.view = torch.nn.Identity()
     output = setup.objective.policy(batch.steps)
     perfect = output._replace(
         recall=output.recall._replace(answers=views[0][batch.targets["query"]])
     )
     # With the positive counted twice, no answer could get below log 2.
-    assert task.losses(perfect, batch.steps, batch, batch).max() < 1e-3
+    assert task._values(perfect, batch.steps, batch, batch).max() < 1e-3
 
 
 @pytest.mark.parametrize("recipe", ["tiny-gru", "tiny-transformer", "tiny-rim"])

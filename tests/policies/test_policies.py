@@ -1,22 +1,27 @@
 import platform
+from collections import Counter
 from dataclasses import replace
 from functools import partial
 
+import msgspec
 import numpy as np
 import pytest
 import torch
 from torch.nn import functional as F
+from torch.nn.utils.parametrize import register_parametrization
 
 import onav
 from onav.data.batch import Queries, Steps
+from onav.data.pipeline import Pipeline
 from onav.data.trail import TRAIL_WIDTH, short_moves, trail
 from onav.inference.heuristics import Heuristics
 from onav.inference.runner import PolicyRunner
-from onav.policies import GRU, LSTM, RIM, PolicySpec, Transformer, rim
-from onav.policies.block import attention, plain_linear
+from onav.policies import GRU, LSTM, RIM, PolicySpec, Transformer, plain_kernels
+from onav.policies.kernels.attention import attention
 from onav.policies.kernels.dropout import drop, has_fast_dropout
+from onav.spec.protocol import load_protocol
 from onav.spec.sensors import Observation
-from onav.spec.streams import Stream
+from onav.spec.streams import DataSpec, Stream
 from tests.policies.variants import VARIANTS, make_policy
 
 LENGTHS = (9, 9, 6, 2, 1)
@@ -28,15 +33,18 @@ def random_steps(policy, lengths=LENGTHS, seed=0):
     torch.manual_seed(seed)
     size = (len(lengths), lengths[0])
     streams = {
-        name: (torch.rand(*size, *s.shape) * (255 if s.is_frames else 1)).to(
-            getattr(torch, s.dtype)
-        )
+        name: (torch.rand(*size, *s.shape) * (255 if s.is_image else 1)).to(getattr(torch, s.dtype))
         for name, s in policy.spec.streams.items()
     }
-    walked = torch.rand(*size, TRAIL_WIDTH) if policy.tokens.uses_trail else None
+    walked = torch.rand(*size, TRAIL_WIDTH) if "trail" in policy.tokens.reads else None
     goal, index = torch.randint(3, (size[0], 1)).expand(size), torch.arange(size[1]).expand(size)
     pose = (torch.randn(*size, 2), torch.randn(size))
     return Steps(streams, *pose, goal, torch.randint(7, size), index, lengths, trail=walked)
+
+
+def pipeline_for(policy):
+    protocol = msgspec.structs.replace(load_protocol("hm3d-small"), forward_step=1.5)
+    return Pipeline(DataSpec(protocol, policy.spec.streams)).towards(policy.tokens.reads)
 
 
 class Passthrough:
@@ -53,14 +61,16 @@ class Passthrough:
 def test_stepping_equals_the_whole_pass_as_episodes_come_and_go(variant):
     policy = make_policy(variant).eval()
     steps = random_steps(policy)
-    driver = PolicyRunner(policy, Passthrough(steps), Heuristics(sample=True), lanes=2)
+    runner = PolicyRunner(
+        policy, Passthrough(steps), pipeline_for(policy), Heuristics(sample=True), lanes=2
+    )
     previous, stepped = torch.zeros_like(steps.index), torch.zeros(*steps.index.shape, 6)
     waiting, playing, tick = [3, 0, 4, 2, 1], {}, 0
     while waiting or playing:
         for lane in {0, 1} - set(playing):
             if waiting:
                 playing[lane] = (waiting.pop(0), 0)
-                driver.reset(lane, policy.spec.goals[steps.goal[playing[lane][0], 0]], tick)
+                runner.reset(lane, policy.spec.goals[steps.goal[playing[lane][0], 0]], tick)
         tick += 1
         # Lanes also pause.
         active = {lane: at for lane, at in playing.items() if (tick + lane) % 4}
@@ -72,12 +82,12 @@ def test_stepping_equals_the_whole_pass_as_episodes_come_and_go(variant):
             )
             for lane, at in active.items()
         }
-        for lane, decision in driver.decide(seen).items():
+        for lane, decision in runner.decide(seen).items():
             row, time = playing.pop(lane)
             stepped[row, time] = torch.from_numpy(decision.probabilities).log()
             if time + 1 < LENGTHS[row]:
                 playing[lane], previous[row, time + 1] = (row, time + 1), decision.action + 1
-    if policy.tokens.uses_trail:
+    if "trail" in policy.tokens.reads:
         paths = zip(
             steps.gps.numpy(), steps.compass.numpy(), previous[:, 1:].numpy() - 1, strict=True
         )
@@ -138,13 +148,19 @@ def test_an_input_that_is_off_has_no_effect(variant, ignored):
     assert torch.equal(policy(steps).logits, policy(changed).logits)
 
 
-@every_variant
-def test_a_query_never_changes_the_action_logits(variant):
+@pytest.mark.parametrize("variant", [name for name in VARIANTS if name.startswith("rim")])
+def test_a_query_is_answered_and_never_changes_the_action_logits(variant):
     policy = make_policy(variant).eval()
     steps = random_steps(policy)
-    queries = Queries(torch.randn(5, 9, policy.width), torch.randn(5, 9, 2), torch.randn(5, 9))
-    asked = policy(replace(steps, queries=queries, wants_cells=True))
-    torch.testing.assert_close(asked.logits, policy(steps).logits, atol=1e-5, rtol=0)
+    queries = [
+        Queries(torch.randn(5, 9, policy.width), torch.randn(5, 9, 2), torch.randn(5, 9))
+        for _ in range(2)
+    ]
+    asked = [policy(replace(steps, queries=each, wants_cells=True)) for each in queries]
+    one, other = (steps.pack(output.recall.answers) for output in asked)
+    assert (one - other).abs().amax(1).min() > 1e-2
+    for output in asked:
+        torch.testing.assert_close(output.logits, policy(steps).logits, atol=1e-5, rtol=0)
 
 
 def test_rim_answers_from_its_map_and_not_from_the_current_view():
@@ -179,9 +195,10 @@ def test_with_recency_an_older_step_matters_less():
 def test_a_frame_is_described_differently_for_each_goal_but_segmented_alike():
     policy = make_policy("gru frames").eval()
     steps = random_steps(policy, (2,))
-    one, other = (policy(replace(steps, goal=torch.full((1, 2), goal))).sight for goal in (0, 1))
-    assert torch.equal(one.segments, other.segments) and one.segments.shape == (2, 2, 3, 3)
-    assert not torch.allclose(one.parts[0], other.parts[0])
+    one, other = (policy(replace(steps, goal=torch.full((1, 2), goal))).parts for goal in (0, 1))
+    key = policy.tokens.inputs["frames"].segments_key
+    assert torch.equal(one[key], other[key]) and one[key].shape == (2, 2, 3, 3)
+    assert not torch.allclose(one["frames"], other["frames"])
 
 
 def outputs_and_gradients(policy, steps):
@@ -191,16 +208,80 @@ def outputs_and_gradients(policy, steps):
     return logits.float(), {name: parameter.grad for name, parameter in policy.named_parameters()}
 
 
-@pytest.mark.parametrize("bf16", [False, True])
-def test_shared_weights_equal_plain_linear_layers(bf16, monkeypatch):
-    policy = make_policy("rim")
+def operations_in(work):
+    with torch.profiler.profile() as profile:
+        result = work()
+    return result, Counter(event.name for event in profile.events())
+
+
+@pytest.mark.parametrize(
+    ("kind", "bf16", "kernel"),
+    [
+        ("rim", False, "_Step"),
+        ("rim", True, "_Step"),
+        ("gru", False, "_Step"),
+        ("transformer", False, "aten::scaled_dot_product_attention"),
+    ],
+)
+def test_the_fast_kernels_equal_the_plain_ones(kind, bf16, kernel):
+    policy = make_policy(kind)
     steps = random_steps(policy, (90, 90, 70, 3))  # Enough rows for several products.
     with torch.autocast("cpu", enabled=bf16):
-        fast = outputs_and_gradients(policy, steps)
-    monkeypatch.setattr(rim, "SharedWeights", lambda: plain_linear)
-    torch.testing.assert_close(
-        fast, outputs_and_gradients(policy, steps), atol=0.06 if bf16 else 1e-6, rtol=1e-4
-    )
+        fast, used = operations_in(lambda: outputs_and_gradients(policy, steps))
+    with plain_kernels():
+        plain, plainly_used = operations_in(lambda: outputs_and_gradients(policy, steps))
+    assert used[kernel] > plainly_used[kernel]
+    torch.testing.assert_close(fast, plain, atol=0.06 if bf16 else 1e-6, rtol=1e-4)
+
+
+@pytest.mark.parametrize("variant", ["rim", "transformer frames", "gru", "lstm goal vectors"])
+def test_every_layer_with_weights_is_called_so_hooks_see_it(variant):
+    policy, called = make_policy(variant), set()
+    layers = {m for m in policy.modules() if isinstance(m, torch.nn.Linear | torch.nn.RNNBase)}
+    for layer in layers:
+        layer.register_forward_hook(lambda module, *_: called.add(module))
+    outputs_and_gradients(policy, random_steps(policy))
+    assert called == layers
+
+
+class LowRank(torch.nn.Module):
+    def __init__(self, layer):
+        super().__init__()
+        self.down = torch.nn.Parameter(torch.randn(2, layer.in_features))
+        self.up = torch.nn.Parameter(0.1 * torch.randn(layer.out_features, 2))
+
+    def forward(self, weight):
+        return weight + self.up @ self.down
+
+
+class Adapted(LowRank):
+    def __init__(self, layer):
+        super().__init__(layer)
+        self.layer = layer
+
+    def forward(self, x):
+        return self.layer(x) + x @ self.down.T @ self.up.T
+
+
+@pytest.mark.parametrize("kind", ["rim", "transformer"])
+@pytest.mark.parametrize("way", ["wrapper", "parametrization"])
+def test_lora_changes_the_logits_and_gets_the_plain_gradients(kind, way):
+    policy = make_policy(kind).requires_grad_(False)
+    steps = random_steps(policy)
+    before = policy(steps).logits
+    for block in policy.blocks:
+        if way == "wrapper":
+            block.value = Adapted(block.value)
+        else:
+            register_parametrization(block.value, "weight", LowRank(block.value))
+    logits, gradients = outputs_and_gradients(policy, steps)
+    assert not torch.allclose(logits, before, atol=1e-3)
+    assert {name for name, g in gradients.items() if g is not None and g.any()} == {
+        name for name in gradients if name.endswith((".up", ".down"))
+    }
+    with plain_kernels():
+        plain = outputs_and_gradients(policy, steps)
+    torch.testing.assert_close((logits, gradients), plain, atol=1e-6, rtol=1e-4)
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="weights are packed on x86 only")
@@ -226,14 +307,6 @@ def test_compiled_rim_equals_the_plain_one(monkeypatch):
     )
     policy.compile_for_training()
     torch.testing.assert_close(outputs_and_gradients(policy, steps), plain, atol=1e-6, rtol=1e-4)
-
-
-def test_the_cpu_gru_equals_torchs(monkeypatch):
-    policy = make_policy("gru")
-    steps = random_steps(policy)
-    fast = outputs_and_gradients(policy, steps)
-    monkeypatch.delattr(GRU, "recall")
-    torch.testing.assert_close(fast, outputs_and_gradients(policy, steps), atol=1e-6, rtol=1e-4)
 
 
 @pytest.mark.parametrize(

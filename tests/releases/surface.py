@@ -17,8 +17,12 @@ from onav.spec.recipe import load_recipe
 MODULES = ("onav", "onav.policies", "onav.encoders")
 
 
+def name_of(value):
+    return getattr(value, "__name__", repr(value))
+
+
 def plain(value):
-    return msgspec.json.decode(msgspec.json.encode(value, enc_hook=lambda f: f.__name__))
+    return msgspec.json.decode(msgspec.json.encode(value, enc_hook=name_of))
 
 
 def arguments_of(function):
@@ -54,8 +58,8 @@ def flags_of(command):
     class Parsing(Exception):
         pass
 
-    def interrupt(parser, takes_settings=False):
-        raise Parsing(parser._actions, takes_settings)
+    def interrupt(parser):
+        raise Parsing(parser._actions, parser.takes_settings)
 
     try:
         with mock.patch.object(Parser, "parse", interrupt):

@@ -64,7 +64,7 @@ def test_the_host_waits_once_in_each_step(train):
             train("tiny-rim", "run", gpu_fused_adamw=True)
         finally:
             torch.cuda.set_sync_debug_mode("default")
-    stepping = ("onav/policies/", "onav/batching/", "onav/training/module.py")
+    stepping = ("onav/policies/", "onav/data/", "onav/training/module.py")
     waits = [
         w
         for w in caught

@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from onav.training.objective import Objective
 
 import onav
 from benchmarks.synthetic import random_samples, write_dataset
@@ -15,7 +16,6 @@ from onav.policies.losses.loss import MapTask
 from onav.spec.protocol import load_protocol
 from onav.spec.recipe import load_recipe
 from onav.training import optimizer as optimization
-from onav.training.objective import Objective
 from tests.helpers import GOALS, features, json_lines, losses, same_weights
 from tests.policies.variants import make_policy
 

@@ -9,6 +9,7 @@ from onav.evaluation.report.tables import difference_table, score_table
 from onav.support.errors import OnavError
 from onav.support.files import as_paths, write_bytes
 from onav.support.outputs import require_own_file
+from onav.support.process_state import restores_process_state
 
 _WRITERS = {
     ".md": text_formats.markdown,
@@ -21,10 +22,15 @@ AS_WRITTEN = {
 }
 
 
+@restores_process_state
 def report(evaluations: str | Path | Sequence[str | Path], out: str | Path | None = None) -> str:
-    """Compare evaluations. Returns tables for a terminal, and writes `out` if it is given.
+    """Compare evaluations in a table or on a page.
 
-    The ending of `out` chooses its format: .html, .md, .tex or .csv.
+    Returns the tables as text for a terminal.
+
+    Args:
+        evaluations: Their folders.
+        out: A file to write as well: .html for the page, or .md, .tex or .csv.
     """
     suffix = None if out is None else Path(out).suffix.lower()
     if suffix not in (None, ".html", *_WRITERS):

@@ -56,7 +56,11 @@ def _setting(summary: Summary, others: Sequence[Summary]) -> str:
     digests = (summary.fingerprints[part][:4] for part in ("episodes", "protocol"))
     differing: dict[str, object] = {}
     for other in others:
-        protocols = (msgspec.structs.asdict(each.protocol) for each in (summary, other))
+        protocols = (
+            msgspec.structs.asdict(each.protocol)
+            | {"camera": msgspec.structs.asdict(each.protocol.camera)}
+            for each in (summary, other)
+        )
         differing |= {name: own for name, own, _ in differences(*protocols)}
         if summary.heuristics and other.heuristics:
             heuristics = differences(summary.heuristics, other.heuristics)
@@ -83,11 +87,19 @@ def _cautions(row: Row) -> str:
     return "; ".join(caution for caution, applies in cautions.items() if applies)
 
 
+def _task_score(row: Row, name: str) -> str:
+    """A task's own metric, in its own units, averaged over the seeds."""
+    means = [each.summary.all.metrics.get(name, Estimate(None)).mean for each in row.evaluations]
+    known = [mean for mean in means if mean is not None]
+    return f"{sum(known) / len(known):.3g}" if len(known) == len(means) else "-"
+
+
 def score_table(rows: Sequence[Row]) -> Table:
     summaries, has_cautions = [row.summary for row in rows], any(map(_cautions, rows))
+    own = sorted({name for row in rows for name in row.evaluations[0].results[0].task_scores or ()})
     return Table(
         "Scores in percent, with 95% intervals over scenes and ± one standard deviation over seeds",
-        ["Evaluation", "Seeds", "Episodes", *SCORES.values(), "Actions", "Setting"]
+        ["Evaluation", "Seeds", "Episodes", *SCORES.values(), *own, "Actions", "Setting"]
         + ["Caution"] * has_cautions,
         [
             [
@@ -95,6 +107,7 @@ def score_table(rows: Sequence[Row]) -> Table:
                 len(row.evaluations),
                 row.summary.episodes,
                 *(Score(row.estimate(metric), row.spread(metric)) for metric in SCORES),
+                *(_task_score(row, name) for name in own),
                 heuristics_of(row.summary),
                 _setting(row.summary, summaries),
                 *[_cautions(row)] * has_cautions,

@@ -6,8 +6,6 @@ import msgspec
 
 from onav.data.inputs import Inputs
 from onav.encoders.perception import Perception
-from onav.spec.protocol import Protocol
-from onav.spec.sensors import Sensor
 from onav.spec.streams import Stream
 from onav.support.errors import OnavError
 from onav.support.fingerprints import list_differences
@@ -33,15 +31,17 @@ GOALS = (
 )
 
 
-def assumed_inputs(
-    widths: dict[Sensor, int], perception: Perception, protocol: Protocol, source: Path
-) -> Inputs:
+def assumed_inputs(widths: dict[str, int], perception: Perception, source: Path) -> Inputs:
     """Inputs for features of these widths, made by those of the encoders that are known."""
-    streams = {sensor: Stream("float16", (width,)) for sensor, width in sorted(widths.items())}
-    described = perception.describe(protocol, blocked_steps_removed=True)
+    streams = {
+        sensor: Stream("float16", (width,), "vector") for sensor, width in sorted(widths.items())
+    }
+    described = perception.describe(blocked_steps_removed=True)
     shared = streams.keys() & described.streams.keys()
     needed, made = ({s: each[s] for s in shared} for each in (streams, described.streams))
     if changes := list_differences(needed, made, f"in {source}", "from the encoders"):
         raise OnavError(f"These encoders cannot have made these features. Check --like.{changes}")
     encoders = {sensor: described.encoders[sensor] for sensor in sorted(shared)}
-    return msgspec.structs.replace(described, streams=streams, encoders=encoders, assumed=True)
+    return msgspec.structs.replace(
+        described, stored_streams=streams, encoders=encoders, assumed=True
+    )

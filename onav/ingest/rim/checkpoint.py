@@ -15,15 +15,16 @@ from onav.ingest.rim.config import RunConfig
 from onav.ingest.template import template_of
 from onav.policies.inputs.goals import GOAL_VECTORS, read_goal_vectors
 from onav.policies.policy import Policy
-from onav.spec.protocol import Camera, load_protocol
-from onav.spec.sensors import Sensor
+from onav.spec.protocol import Protocol, load_protocol
 from onav.support.components import Component, with_defaults
 from onav.support.errors import OnavError, log
 from onav.support.files import local_path
 from onav.support.fingerprints import fingerprint
 from onav.support.outputs import Output
+from onav.support.process_state import restores_process_state
 
 
+@restores_process_state
 def import_rim_checkpoint(
     source: str | Path,
     out: str | Path,
@@ -34,8 +35,12 @@ def import_rim_checkpoint(
 ) -> None:
     """Turn an onav_rim checkpoint, with the frozen backbones in it, into a policy folder.
 
-    `config` defaults to ../logs/training_config.yaml. `like`, a policy or a recipe, replaces the
-    backbones and the MP3D protocol. `goal_vectors` stands for the run's obj_embed_file.
+    Args:
+        source: The checkpoint file.
+        out: The policy folder to write.
+        config: The checkpoint's settings. By default ../logs/training_config.yaml.
+        like: A policy or a recipe, whose encoders and protocol replace the backbones and MP3D's.
+        goal_vectors: The checkpoint's obj_embed_file, as .npz or .json.
     """
     path = local_path(source)
     folder = Output(out, "import-rim checkpoint", [source, config, like, goal_vectors]).folder
@@ -49,7 +54,7 @@ def import_rim_checkpoint(
     else:
         perception, protocol, *_ = template_of(like)
     options = with_defaults(run.policy(protocol.max_steps), Policy)
-    perception = perception or _backbones(theirs, run, protocol.camera, path)
+    perception = perception or _backbones(theirs, run, protocol, path)
     weights = renamed(theirs)
     if run.get("MODEL.obj_embed_file", None):
         if goal_vectors is None:
@@ -61,7 +66,7 @@ def import_rim_checkpoint(
             k.replace("parts.goal.", "parts.goal.projection."): v for k, v in weights.items()
         }
         weights[GOAL_VECTORS] = read_goal_vectors(Path(goal_vectors), GOALS)
-    widths: dict[Sensor, int] = {
+    widths: dict[str, int] = {
         sensor: weights[key].shape[1]
         for sensor in ("rgb", "depth")
         if (key := f"tokens.parts.{sensor}.0.weight") in weights
@@ -72,7 +77,7 @@ def import_rim_checkpoint(
         policy=options,
         goals=GOALS,
         goal_vector_size=weights[GOAL_VECTORS].shape[1] if GOAL_VECTORS in weights else None,
-        inputs=assumed_inputs(widths, perception, protocol, path),
+        inputs=assumed_inputs(widths, perception, path),
         training=Training(
             step=int(step[1]) if step else None,
             seed=run.get("SEED", None),
@@ -98,15 +103,17 @@ def import_rim_checkpoint(
         SavedPolicy(card, policy.state_dict(), Path(staging)).save(folder)
 
 
-def _backbones(theirs: dict[str, Tensor], run: RunConfig, camera: Camera, path: Path) -> Perception:
+def _backbones(
+    theirs: dict[str, Tensor], run: RunConfig, protocol: Protocol, path: Path
+) -> Perception:
     rgb, depth = with_prefix(theirs, RGB_BACKBONE), with_prefix(theirs, DEPTH_BACKBONE)
-    components: dict[Sensor, Component] = {}
+    components: dict[str, Component] = {}
     if rgb:
         timm_options = {"name": run.rgb_model, "preprocessing": "onav_rim"}
         components["rgb"] = {"class_path": "onav.encoders.Timm", **timm_options}
     if depth:
         components["depth"] = {"class_path": "onav.encoders.DDPPODepth"}
-    perception = Perception(components, camera)
+    perception = Perception(components, protocol)
     if rgb:
         model = perception.encoders["rgb"].get_submodule("model")
         if "clip" in str(run.rgb_model):

@@ -20,7 +20,6 @@ from onav.ingest.rim.store import Store
 from onav.ingest.template import template_of
 from onav.spec.episode import refuse_lookalike_goals
 from onav.spec.protocol import load_protocol
-from onav.spec.sensors import Sensor
 from onav.spec.streams import Stream
 from onav.support.digests import file_digests
 from onav.support.errors import OnavError, log
@@ -28,16 +27,21 @@ from onav.support.files import locked
 from onav.support.fingerprints import fingerprint
 from onav.support.ledger import Ledger
 from onav.support.outputs import Output, code_sources
+from onav.support.process_state import restores_process_state
 from onav.support.progress import Progress
 
 
+@restores_process_state
 def import_rim_features(
     source: str | Path, out: str | Path, *, like: str | Path | None = None, rgb: str | None = None
 ) -> None:
     """Turn onav_rim's feature store into a packed dataset.
 
-    `like`, a policy or a recipe, supplies the encoders and protocol that the store does not record.
-    `rgb` names a folder of rgb_fts/ if there are several.
+    Args:
+        source: The feature store's folder.
+        out: The dataset's folder.
+        like: A policy or a recipe, for the encoders and protocol that onav_rim does not record.
+        rgb: Which of the store's folders under rgb_fts/, if there are several.
     """
     output = Output(out, "import-rim features", [source, like])
     store, folder = Store(Path(source), rgb), output.folder
@@ -53,12 +57,11 @@ def import_rim_features(
         widths = _widths(next(samples))
     if like is None:
         log.warning("Without --like, a policy trained on this can be validated, but cannot act.")
-        protocol = load_protocol(PROTOCOL)
-        perception = Perception({}, protocol.camera)
+        perception = Perception({}, load_protocol(PROTOCOL))
     else:
-        perception, protocol, *_ = template_of(like)
-    visual: dict[Sensor, int] = {s: widths[s] for s in ("rgb", "depth") if s in widths}
-    inputs = assumed_inputs(visual, perception, protocol, Path(source))
+        perception = template_of(like).perception
+    visual: dict[str, int] = {s: widths[s] for s in ("rgb", "depth") if s in widths}
+    inputs = assumed_inputs(visual, perception, Path(source))
     categories = list(MP3D_GOALS) if "target_categories" in widths else []
     if widths.get("target_categories", 0) != len(categories):
         raise OnavError(f"{source}: sem_fts must have MP3D's {len(categories)} categories.")

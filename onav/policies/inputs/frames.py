@@ -1,37 +1,61 @@
 """A small trainable encoder of RGB-D frames that is told what to look for."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
+from typing import Annotated, Any, cast
 
+import msgspec
 import torch
 from einops import rearrange
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from onav.spec.streams import Stream
+from onav.data.batch import Steps
+from onav.policies.inputs.goals import GOAL_TABLE
+from onav.policies.inputs.module import InputModule, PolicySpec, Shared
 from onav.support.errors import OnavError
+from onav.support.settings import PositiveInt
+
+Channels = Annotated[tuple[PositiveInt, ...], msgspec.Meta(min_length=1)]
 
 _PATCH = 4
 _QUARTERS = 4
 _FAINT = -3.0  # The first logit that a goal is somewhere: most of a frame is something else.
 
 
-class FrameEncoder(nn.Module):
-    """A CNN that marks where each goal is in the frame, and describes it for the wanted goal.
+class FrameEncoder(InputModule):
+    """A small CNN on images of one size, which describes them for the wanted goal.
 
-    The goal picks its own marks, and scales and shifts the last layer (FiLM: Perez et al., AAAI
-    2018). Joining it only to the output would make the CNN describe every object in every frame.
+    It marks where each goal is. The wanted goal picks its own marks, and scales and shifts the last
+    layer (FiLM: Perez et al., AAAI 2018), so the CNN need not describe every object in every frame.
+
+    Args:
+        spec: What the policy takes from its data.
+        channels: Of its layers. Each after the first halves the image.
+        goal_width: Of the goal's embedding. The policy sets it.
+        **options: Those of `InputModule`. Its streams are stacked as channels.
     """
 
     def __init__(
-        self, streams: Mapping[str, Stream], channels: Sequence[int], goal_width: int, width: int
+        self,
+        spec: PolicySpec,
+        *,
+        channels: Channels = (32, 64),
+        goal_width: PositiveInt = 32,
+        **options: Any,
     ) -> None:
-        super().__init__()
-        (rows, columns), *other_sizes = {stream.shape[:2] for stream in streams.values()}
+        super().__init__(spec, **options)
+        streams, width = [spec.stream(name) for name in self.streams], self.width
+        if not streams or not all(stream.is_image for stream in streams):
+            raise OnavError(f"A FrameEncoder reads images, unlike {', '.join(self.streams)}.")
+        (rows, columns), *other_sizes = {stream.shape[:2] for stream in streams}
         if other_sizes or rows % _PATCH or columns % _PATCH:
             raise OnavError(f"Stored frames must be of one size, in multiples of {_PATCH} pixels.")
-        planes = sum(stream.shape[2] for stream in streams.values()) + ("depth" in streams)
+        self._depth = next((i for i, stream in enumerate(streams) if stream.kind == "depth"), None)
+        self._no_goals = (len(spec.goals), goal_width)
+        self.segments_key = f"segments of {self.streams[0]}"
+        planes = sum(stream.shape[2] for stream in streams) + (self._depth is not None)
         self.patches = nn.Linear(planes * _PATCH**2, channels[0], bias=False)
         self.places = nn.Parameter(torch.zeros(rows // _PATCH, columns // _PATCH, channels[0]))
         self.halvings = nn.ModuleList(
@@ -52,20 +76,26 @@ class FrameEncoder(nn.Module):
         upward = torch.linspace(2, -2, rows)[:, None, None].expand(rows, columns, 1)
         self.register_buffer("upward", _as_patches(upward[None]), persistent=False)
 
-    def forward(
-        self, frames: Mapping[str, Tensor], goal: Tensor, embeddings: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Takes uint8 frames [N, rows, columns, C], and goals [N] as rows of embeddings [G, E].
+    def read(self, steps: Steps, shared: Shared) -> Tensor:
+        table = shared[GOAL_TABLE] if GOAL_TABLE in shared else steps.gps.new_zeros(self._no_goals)
+        frames = [steps.packed(name) for name in self.streams]
+        features, shared[self.segments_key] = self(frames, steps.packed("goal"), table)
+        return cast(Tensor, features)
 
-        Returns features [N, width], and logits [N, 2h, 2w, G] that each goal is in each place.
+    def forward(
+        self, frames: Sequence[Tensor], goal: Tensor, embeddings: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Features [N, width], and logits [N, 2h, 2w, G] that each goal is in each place.
+
+        Args:
+            frames: uint8 [N, rows, columns, C] each.
+            goal: [N], rows of `embeddings`.
+            embeddings: Of all G goals, [G, goal_width].
         """
-        planes = {
-            name: _as_patches(frame).to(self.places.dtype).sub_(128).mul_(1 / 64)
-            for name, frame in frames.items()
-        }
-        if "depth" in planes:  # Tells furniture from the floor, and one piece from another.
-            planes["height"] = (planes["depth"] + 2.5) * self.get_buffer("upward") * 0.5
-        x = F.relu(self.patches(torch.cat(list(planes.values()), dim=-1)) + self.places)
+        planes = [_as_patches(x).to(self.places.dtype).sub_(128).mul_(1 / 64) for x in frames]
+        if self._depth is not None:  # Height tells furniture from the floor, and from each other.
+            planes.append((planes[self._depth] + 2.5) * self.get_buffer("upward") * 0.5)
+        x = F.relu(self.patches(torch.cat(planes, dim=-1)) + self.places)
         x = x.permute(0, 3, 1, 2)  # Channels stay last in memory, where oneDNN wants them.
         for halving in self.halvings:
             x = F.relu(halving(x), inplace=True)
@@ -75,7 +105,7 @@ class FrameEncoder(nn.Module):
         marks = (F.linear(x, detectors) + _FAINT).unflatten(-1, (-1, _QUARTERS))  # [N, h, w, G, 4]
         chosen = goal[:, None, None, None, None].expand_as(marks[..., :1, :])
         wanted = marks.gather(3, chosen)[..., 0, :].sigmoid()  # [N, h, w, 4]
-        films = self.film(embeddings).to(self.places.dtype)  # Its gradient is a long sum.
+        films = self.film(embeddings).to(self.places.dtype)  # Its gradient sums many rows.
         scale, shift = F.embedding(goal, films).to(x.dtype)[:, None, None].chunk(2, dim=-1)
         x = self.describe(torch.cat([x, 8 * wanted], dim=-1))
         x = F.relu(torch.addcmul(shift, x, 1 + scale), inplace=True)

@@ -1,18 +1,51 @@
-"""Goals are matched by name: vectors for them from a file, and carrying them between policies."""
+"""The goal as an input. Goals are matched by name, in files of vectors and between policies."""
 
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional as F
 
+from onav.data.batch import Steps
+from onav.policies.inputs.module import InputModule, PolicySpec, Shared
 from onav.support.errors import OnavError
 from onav.support.json_files import read_json
 
 GOAL_VECTORS = "tokens.parts.goal.vectors"
 GOAL_EMBEDDINGS = "tokens.parts.goal.weight"
+GOAL_TABLE = "goal table"
+"""What the goal's module offers: every goal's embedding, [G, width]."""
+
+
+class GoalInput(InputModule):
+    """A learned embedding of each goal, or else a learned projection of its fixed vector."""
+
+    vectors: Tensor
+
+    def __init__(self, spec: PolicySpec, **options: Any) -> None:
+        super().__init__(spec, **options)
+        self._count, self._has_vectors = len(spec.goals), bool(spec.goal_vector_size)
+        if spec.goal_vector_size:
+            self.register_buffer("vectors", torch.zeros(self._count, spec.goal_vector_size))
+            self.projection = nn.Linear(spec.goal_vector_size, self.width)
+        else:
+            self.weight = nn.Parameter(nn.init.normal_(torch.empty(self._count, self.width)))
+
+    def forward(self, goal: Tensor) -> Tensor:
+        if self._has_vectors:
+            projected: Tensor = self.projection(self.vectors[goal])
+            return projected
+        return F.embedding(goal, self.weight)
+
+    def offer(self, shared: Shared) -> None:
+        shared[GOAL_TABLE] = self(torch.arange(self._count, device=next(self.parameters()).device))
+
+    def read(self, steps: Steps, shared: Shared) -> Tensor:
+        return F.embedding(steps.packed("goal"), shared[GOAL_TABLE].to(steps.gps.dtype))
 
 
 def read_goal_vectors(path: Path, goals: Sequence[str]) -> Tensor:

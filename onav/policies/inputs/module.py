@@ -1,15 +1,90 @@
-"""What a policy takes from its data, as opposed to its recipe."""
+"""What an input module is, and what it and its policy are told about the data."""
 
 import msgspec
+from torch import Tensor, nn
 
-from onav.spec.sensors import Sensor
-from onav.spec.streams import Stream
+from onav.data.batch import Steps
+from onav.data.trail import Trail
+from onav.spec.streams import STEP_STREAMS, Stream, with_kinds
+from onav.support.errors import OnavError
+from onav.support.settings import PositiveInt
+
+Shared = dict[str, Tensor]
+"""Within one pass: what input modules offer to each other and to losses."""
 
 
 class PolicySpec(msgspec.Struct, frozen=True):
-    streams: dict[Sensor, Stream]
+    """What a policy takes from its data, as opposed to its recipe.
+
+    Args:
+        streams: Those of the cameras, the sensors and the transforms.
+        goals: The names of the goal categories.
+        max_steps: The protocol's step limit.
+        goal_vector_size: Set when goals are given vectors and not learned embeddings.
+        forward_step: In metres.
+    """
+
+    streams: dict[str, Stream]
     goals: tuple[str, ...]
     max_steps: int
     goal_vector_size: int | None = None
-    """Set when goals are given vectors and not learned embeddings."""
     forward_step: float = 0.25
+
+    def __post_init__(self) -> None:
+        msgspec.structs.force_setattr(self, "streams", with_kinds(self.streams))
+
+    def stream(self, name: str) -> Stream:
+        """Any stream that can be an input.
+
+        Args:
+            name: One of `streams`, or `gps`, `compass`, `goal`, `previous_action` or `trail`.
+        """
+        known = {**STEP_STREAMS, **Trail.writes, **self.streams}
+        if name not in known:
+            raise OnavError(
+                f"The dataset has no {name}. Take it out of policy.inputs, or pack with an encoder "
+                f"or a sensor for it. It has {', '.join(known)}."
+            )
+        stream = known[name]
+        return (
+            msgspec.structs.replace(stream, classes=len(self.goals)) if name == "goal" else stream
+        )
+
+
+class InputModule(nn.Module):
+    """Turns some streams into one part of a step's token. Its weights are trained with the policy.
+
+    A subclass defines `forward`, which takes each of its streams at the N real steps, [N, ...] in
+    its stored type, and returns [N, width]. Its options are keyword-only arguments, and it hands
+    those that it does not know on as **options.
+
+    Args:
+        spec: What the policy takes from its data.
+        streams: The names of those that it reads.
+        width: Of its part. With `join: sum`, the policy's width takes its place.
+    """
+
+    def __init__(
+        self, spec: PolicySpec, *, streams: tuple[str, ...], width: PositiveInt = 32
+    ) -> None:
+        super().__init__()
+        self.streams, self.width = tuple(streams), width
+        for name in streams:
+            spec.stream(name)
+
+    def offer(self, shared: Shared) -> None:
+        """Called on every module before any is read. Most need not define it.
+
+        Args:
+            shared: Tensors by name, for other modules and for losses to use in this pass.
+        """
+
+    def read(self, steps: Steps, shared: Shared) -> Tensor:
+        """Its part, [N, width]. By default it calls `forward` with its streams.
+
+        Args:
+            steps: The whole batch.
+            shared: What the modules have offered.
+        """
+        part: Tensor = self(*map(steps.packed, self.streams))
+        return part

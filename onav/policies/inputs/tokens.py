@@ -1,37 +1,36 @@
-"""From one step's inputs to one token."""
+"""From one step's inputs to one token: which module reads each stream, and joining their parts."""
 
 import math
-from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from onav.data.batch import Steps
-from onav.data.trail import TRAIL_WIDTH
+from onav.data.batch import STEP_FIELDS, Steps
 from onav.policies.inputs.frames import FrameEncoder
-from onav.policies.inputs.module import PolicySpec
-from onav.spec.actions import Action
+from onav.policies.inputs.goals import GoalInput
+from onav.policies.inputs.module import InputModule, PolicySpec, Shared
+from onav.policies.inputs.standard import Category, Heading, TrailInput, Vector
+from onav.spec.protocol import is_frame_name
+from onav.support.components import Component, option_names, resolve
 from onav.support.errors import OnavError
 
-Input = Literal["depth", "rgb", "gps", "compass", "goal", "previous_action", "trail"]
+Input = str | Component
+"""A stream's name, or an input module's `class_path` with its options and any `name`."""
 Join = Literal["concat", "project", "sum"]
 StepEmbedding = Literal["sinusoidal", "learned", "none"]
-
 USUAL_INPUTS: tuple[Input, ...] = ("depth", "rgb", "gps", "compass", "goal", "previous_action")
-_SMALL_WIDTH, _TRAIL_PART_WIDTH = 32, 64
 
-
-class Sight(NamedTuple):
-    """What was made of the N real steps' frames or features, for the auxiliary tasks."""
-
-    parts: list[Tensor]  # [N, ...] each: the visual parts of the tokens
-    segments: Tensor | None  # [N, h, w, G]: logits that each goal is in each place of the frame
-
-
-def as_direction(compass: Tensor) -> Tensor:
-    return torch.stack([compass.cos(), compass.sin()], dim=-1)
+_Choice = tuple[type[InputModule], dict[str, Any]]
+_OWN_MODULES: dict[str, _Choice] = {
+    "compass": (Heading, {}),
+    "goal": (GoalInput, {}),
+    "trail": (TrailInput, {"relu": True, "width": 64}),
+}
+"""For the streams whose kind does not say enough."""
+_FIRST_PARTS = ("frames", "depth", "rgb", "gps", "compass", "goal", "previous_action", "trail")
+"""Parts are joined in this order and then by name, however `inputs` lists them."""
 
 
 def sinusoids(index: Tensor, width: int) -> Tensor:
@@ -41,18 +40,31 @@ def sinusoids(index: Tensor, width: int) -> Tensor:
     return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)[:, :width]
 
 
-class GoalVectors(nn.Module):
-    """Goals as fixed vectors, such as word embeddings, and a learned projection."""
+def _default_modules(
+    spec: PolicySpec, names: Sequence[str], widths: Mapping[str, int], channels: Sequence[int]
+) -> dict[str, _Choice]:
+    """By each stream's kind. The images of one camera share a CNN."""
+    chosen: dict[str, _Choice] = {}
+    for name in sorted(set(names)):
+        stream, (camera, _, modality) = spec.stream(name), name.rpartition("_")
+        width = widths[modality] if is_frame_name(name) else None
+        if stream.is_image:
+            part = f"{camera}_frames".lstrip("_") if width else name
+            blank = {"streams": (), "width": 0, "channels": channels}
+            _, options = chosen.setdefault(part, (FrameEncoder, blank))
+            options["streams"] += (name,)
+            options["width"] += width or widths["depth"]
+        else:
+            usual: _Choice = (Category if stream.kind == "category" else Vector, {})
+            cls, own = (Vector, {"relu": True, "width": width}) if width else usual
+            cls, own = _OWN_MODULES.get(name, (cls, own))
+            chosen[name] = (cls, {"streams": (name,), **own})
+    return chosen
 
-    vectors: Tensor
 
-    def __init__(self, goals: int, size: int, width: int) -> None:
-        super().__init__()
-        self.register_buffer("vectors", torch.zeros(goals, size))
-        self.projection = nn.Linear(size, width)
-
-    def forward(self, goal: Tensor) -> Tensor:
-        return self.projection(self.vectors[goal])
+def named_module(component: Component) -> tuple[str, _Choice]:
+    cls, options = resolve({k: v for k, v in component.items() if k != "name"}, InputModule)
+    return str(component.get("name") or "_".join(options.get("streams", ()))), (cls, options)
 
 
 class Tokens(nn.Module):
@@ -69,55 +81,28 @@ class Tokens(nn.Module):
     ) -> None:
         super().__init__()
         self._width, self._join, self._step_embedding = width, join, step_embedding
-        visual = [name for name in ("depth", "rgb") if name in inputs]
-        for name in set(visual) - set(spec.streams):
-            raise OnavError(f"The dataset has no {name}. Take it out of policy.inputs.")
-        streams = {str(name): stream for name, stream in spec.streams.items()}
-        self.stream_names, self.uses_trail = tuple(visual), "trail" in inputs
-        self._frame_names = [name for name in visual if streams[name].is_frames]
-
-        # Parts are joined in the order in which they are added here.
-        sizes: dict[str, int] = {}
+        names = [each for each in inputs if isinstance(each, str)]
+        chosen = _default_modules(spec, names, visual_widths, frame_channels)
         self.parts = nn.ModuleDict()
+        for name, choice in (named_module(each) for each in inputs if not isinstance(each, str)):
+            if name in chosen or not name.isidentifier():
+                raise OnavError(f"Give {choice[0].__name__} in policy.inputs a `name` of its own.")
+            chosen[name] = choice
+        summed: dict[str, Any] = {"width": width, "norm": True, "goal_width": width}
+        imposed = summed if join == "sum" else {}
+        order = [name for name in _FIRST_PARTS if name in chosen]
+        for name in order + sorted(chosen.keys() - set(order)):
+            if hasattr(self.parts, name):
+                raise OnavError(
+                    f"torch keeps the name {name} for itself. Name the input otherwise."
+                )
+            cls, options = chosen[name]
+            own = {key: value for key, value in imposed.items() if key in option_names(cls)}
+            self.parts[name] = cls(spec, **options | own)
+        self.reads = tuple(dict.fromkeys(s for part in self.inputs.values() for s in part.streams))
+        """Every stream that the parts are made from."""
 
-        def size_of(name: str, when_concatenated: int = _SMALL_WIDTH) -> int:
-            sizes[name] = width if join == "sum" else when_concatenated
-            return sizes[name]
-
-        def linear(inputs: int, outputs: int, *activation: nn.Module) -> nn.Sequential:
-            norm = [nn.LayerNorm(outputs)] if join == "sum" else []
-            return nn.Sequential(nn.Linear(inputs, outputs), *activation, *norm)
-
-        self._goal_count = len(spec.goals)
-        self._goal_width = width if join == "sum" else _SMALL_WIDTH
-        if self._frame_names:
-            self.parts["frames"] = FrameEncoder(
-                {name: streams[name] for name in self._frame_names},
-                frame_channels,
-                self._goal_width,
-                size_of("frames", sum(visual_widths[name] for name in self._frame_names)),
-            )
-        for name in (name for name in visual if name not in self._frame_names):
-            size = size_of(name, visual_widths[name])
-            self.parts[name] = linear(math.prod(streams[name].shape), size, nn.ReLU())
-        self.visual_width = sum(sizes.values())
-        for name in (name for name in ("gps", "compass") if name in inputs):
-            self.parts[name] = linear(2, size_of(name))
-        if "goal" in inputs:
-            goals, vector_size = len(spec.goals), spec.goal_vector_size
-            self.parts["goal"] = (
-                GoalVectors(goals, vector_size, size_of("goal"))
-                if vector_size
-                else nn.Embedding(goals, size_of("goal"))
-            )
-        if "previous_action" in inputs:
-            self.parts["previous_action"] = nn.Embedding(
-                len(Action) + 1, size_of("previous_action")
-            )
-        if self.uses_trail:
-            size = size_of("trail", _TRAIL_PART_WIDTH)
-            self.parts["trail"] = linear(TRAIL_WIDTH, size, nn.ReLU())
-
+        sizes = {name: part.width for name, part in self.inputs.items()}
         total = sum(sizes.values())
         if not sizes or (join == "concat" and total != width):
             raise OnavError(
@@ -131,34 +116,33 @@ class Tokens(nn.Module):
         after_sum = (nn.LayerNorm(width), nn.Dropout(dropout))
         self.after_sum = nn.Sequential(*(after_sum if join == "sum" else ()))
 
-    def forward(self, steps: Steps) -> tuple[Tensor, Sight]:
-        """Tokens [N, D] for the N real steps."""
-        goal, visual, others, segments = steps.pack(steps.goal), [], [], None
-        if "goal" in self.parts:
-            embeddings = self.parts["goal"](torch.arange(self._goal_count, device=goal.device))
-        else:
-            embeddings = steps.gps.new_zeros(self._goal_count, self._goal_width)
-        for name, part in self.parts.items():
-            if name == "frames":
-                frames = {each: steps.pack(steps.streams[each]) for each in self._frame_names}
-                features, segments = part(frames, goal, embeddings)
-                visual.append(features)
-            elif name in self.stream_names:
-                visual.append(part(steps.pack(steps.streams[name]).flatten(1).to(steps.gps.dtype)))
-            elif name == "compass":
-                others.append(part(as_direction(steps.pack(steps.compass))))
-            elif name == "goal":
-                others.append(F.embedding(goal, embeddings.to(steps.gps.dtype)))
-            elif name == "trail":
-                assert steps.trail is not None
-                others.append(part(4 * steps.pack(steps.trail) - 1))
-            else:
-                others.append(part(steps.pack(getattr(steps, name))))
-        parts = visual + others
+    @property
+    def inputs(self) -> dict[str, InputModule]:
+        return cast(dict[str, InputModule], dict(self.parts.items()))
+
+    @property
+    def stream_names(self) -> tuple[str, ...]:
+        """Those that it reads in `Steps.streams`."""
+        return tuple(name for name in self.reads if name not in STEP_FIELDS)
+
+    def forward(self, steps: Steps) -> tuple[Tensor, Shared]:
+        """Tokens [N, D] for the N real steps, and each part by name with what the modules offer."""
+        shared: Shared = {}
+        inputs, index = self.inputs, steps.packed("index")
+        for module in inputs.values():
+            module.offer(shared)
+        for name, module in inputs.items():
+            part = shared[name] = module.read(steps, shared)
+            if part.shape != (len(index), module.width):
+                raise OnavError(
+                    f"The input {name} must give [N, {module.width}] for N steps, since that is "
+                    f"its width. It gave {list(part.shape)} for {len(index)}."
+                )
+        parts = [shared[name] for name in inputs]
         joined = torch.stack(parts).sum(0) if self._join == "sum" else torch.cat(parts, dim=-1)
-        tokens, index = self.projection(joined), steps.pack(steps.index)
+        tokens = self.projection(joined)
         if self.step_table is not None:
             tokens = tokens + self.step_table(index.clamp(max=self.step_table.num_embeddings - 1))
         elif self._step_embedding == "sinusoidal":
             tokens = tokens + sinusoids(index, self._width)
-        return self.after_sum(tokens), Sight(visual, segments)
+        return self.after_sum(tokens), shared

@@ -1,7 +1,7 @@
 """Dropout that is cheap on a CPU, where drawing torch's masks takes a fifth of a training step.
 
-Each element's fate is a hash of its position and of a seed from torch's generator. So the mask is
-never stored, and recomputing a chunk draws the same one.
+Whether an element is kept is a hash of its position and of a seed from torch's generator. So the
+mask is never stored, and recomputing a chunk draws the same one.
 """
 
 from typing import Any
@@ -11,6 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+from onav.policies.kernels.switch import use_fast_kernels
 
 _FEWEST_WORTH_IT = 4096
 
@@ -52,7 +54,7 @@ class _Drop(torch.autograd.Function):
 
 def has_fast_dropout(x: Tensor) -> bool:
     is_supported = x.device.type == "cpu" and x.dtype in (torch.float32, torch.bfloat16)
-    return is_supported and not torch.compiler.is_compiling() and x.numel() >= _FEWEST_WORTH_IT
+    return is_supported and use_fast_kernels() and x.numel() >= _FEWEST_WORTH_IT
 
 
 def drop(x: Tensor, p: float) -> Tensor:

@@ -1,11 +1,14 @@
-"""Products of one weight matrix with a few rows at a time, again and again.
+"""Linear layers that are applied at every time step of a recurrence.
 
-A BLAS call rearranges the weights each time, which for few rows costs as much as multiplying.
-On x86 CPUs oneDNN can rearrange them once.
+Plain autograd computes a weight-sized gradient at each step and adds it to the last, which is bound
+by memory traffic and, in bf16, loses precision. Here steps are gathered into large products that
+add up in float32. On x86 CPUs, oneDNN also rearranges each weight matrix only once.
 """
 
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -13,7 +16,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-Linear = Callable[[Tensor], Tensor]
+from onav.policies.kernels.switch import use_fast_kernels
+
+_Product = Callable[[Tensor], Tensor]
+ApplyLinear = Callable[[nn.Linear, Tensor], Tensor]
 
 _FEWEST_WORTH_IT = 2**17
 _CAN_PACK = (
@@ -24,7 +30,7 @@ _CAN_PACK = (
 )
 
 
-def repeated_linear(weight: Tensor, bias: Tensor | None = None) -> Linear:
+def repeated_linear(weight: Tensor, bias: Tensor | None = None) -> _Product:
     """`F.linear` with these weights, for use outside autograd."""
     suits = weight.is_cpu and weight.dtype == torch.float32 and weight.numel() >= _FEWEST_WORTH_IT
     if not (_CAN_PACK and suits):
@@ -43,7 +49,7 @@ class _GradientAccumulator:
     def __init__(self, weight: Tensor, bias: Tensor, dtype: torch.dtype) -> None:
         self._weight, self._bias = weight.detach(), bias.detach()
         self.dtype, self._exact = dtype, weight.dtype
-        self._to_input: Linear | None = None
+        self._to_input: _Product | None = None
         self._inputs: list[Tensor] = []
         self._gradients: list[Tensor] = []
         self._rows = 0
@@ -80,7 +86,7 @@ class _GradientAccumulator:
 
 
 class _Collect(torch.autograd.Function):
-    """Its output is a ticket that every step takes, so its backward runs after all of theirs."""
+    """Every step depends on its empty output, so its backward runs after all of theirs."""
 
     @staticmethod
     def forward(
@@ -97,7 +103,7 @@ class _Collect(torch.autograd.Function):
 class _Step(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, ticket: Tensor, accumulator: _GradientAccumulator, linear: Linear
+        ctx: Any, x: Tensor, dependency: Tensor, accumulator: _GradientAccumulator, linear: _Product
     ) -> Tensor:
         ctx.accumulator = accumulator
         ctx.save_for_backward(x)
@@ -113,13 +119,15 @@ class SharedWeights:
     """An `ApplyLinear` for one pass through a recurrence."""
 
     def __init__(self) -> None:
-        self._opened: dict[int, tuple[Tensor, _GradientAccumulator, Linear]] = {}
+        self._opened: dict[int, tuple[Tensor, _GradientAccumulator, _Product]] = {}
 
     def __call__(self, layer: nn.Linear, x: Tensor) -> Tensor:
         return self.linear(x, layer.weight, layer.bias)
 
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        if not torch.is_grad_enabled():
+        # A computed weight, as under a parametrization, is another tensor at every step.
+        is_trained = all(isinstance(p, nn.Parameter) and p.requires_grad for p in (weight, bias))
+        if not (is_trained and torch.is_grad_enabled()):
             return F.linear(x, weight, bias)
         if id(weight) not in self._opened:
             device = x.device.type
@@ -133,5 +141,34 @@ class SharedWeights:
                 accumulator,
                 forward,
             )
-        ticket, accumulator, forward = self._opened[id(weight)]
-        return _Step.apply(x.to(accumulator.dtype), ticket, accumulator, forward)
+        dependency, accumulator, forward = self._opened[id(weight)]
+        return _Step.apply(x.to(accumulator.dtype), dependency, accumulator, forward)
+
+
+def plain_linear(layer: nn.Linear, x: Tensor) -> Tensor:
+    return F.linear(x, layer.weight, layer.bias)
+
+
+def recurrent_linear() -> ApplyLinear:
+    """How to apply linear layers in one pass through a recurrence."""
+    return SharedWeights() if use_fast_kernels() else plain_linear
+
+
+_apply: ContextVar[ApplyLinear] = ContextVar("apply", default=plain_linear)
+
+
+@contextmanager
+def applying_linear_layers(linear: ApplyLinear) -> Iterator[None]:
+    token = _apply.set(linear)
+    try:
+        yield
+    finally:
+        _apply.reset(token)
+
+
+class Linear(nn.Linear):
+    """Is called like any layer, so hooks and adapters work. Only its product may be exchanged."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        linear = plain_linear if torch.compiler.is_compiling() else _apply.get()
+        return linear(self, input)

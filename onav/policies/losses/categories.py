@@ -1,11 +1,115 @@
-"""How much of a frame, or of each part of it, each goal category fills."""
+"""Losses on how much of a frame, or of each part of it, each goal category fills."""
 
 from collections.abc import Sequence
 
 import numba
 import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+from torch.nn import functional as F
 
+from onav.data.batch import Batch, Steps
+from onav.policies.inputs.frames import FrameEncoder
+from onav.policies.losses.loss import Loss
+from onav.policies.policy import Output, Policy
+from onav.spec.sensors import State
+from onav.spec.streams import Arrays, DataSpec, Stream, flipped
+from onav.support.errors import OnavError
+
+_GRID = (6, 8)
 _MOST_INSTANCES = 1 << 20
+
+
+class CategoriesLoss(Loss):
+    """Say, from the frame alone, which categories are in view and how much of it each fills."""
+
+    needs = ("semantic",)
+
+    def __init__(self, spec: DataSpec) -> None:
+        super().__init__(spec)
+        self.stream = Stream("float16", (max(1, len(spec.categories)),))
+
+    def _targets(self, states: Sequence[State]) -> ArrayLike:
+        instances = np.stack([state.frames["semantic"][state.crop] for state in states])
+        return category_shares(instances, states[0].category_ids, ())
+
+    def _load(self, stored: Arrays, categories: Sequence[str]) -> np.ndarray:
+        return _by_name(stored[self.key], categories, self.spec.categories)
+
+    def mirrored(self, values: np.ndarray) -> np.ndarray:
+        return values
+
+    def build(self, policy: Policy) -> None:
+        visual = {
+            name: part.width
+            for name, part in policy.tokens.inputs.items()
+            if {"rgb", "depth"} & set(part.streams)
+        }
+        if not visual:
+            raise OnavError("The categories task needs rgb or depth among policy.inputs.")
+        self._parts = tuple(visual)
+        self.tell = nn.Sequential(
+            nn.Dropout(policy.dropout),
+            nn.Linear(sum(visual.values()), 2 * len(self.spec.categories)),
+        )
+
+    def _values(self, output: Output, steps: Steps, chunk: Batch, whole: Batch) -> Tensor:
+        told = self.tell(torch.cat([output.parts[name] for name in self._parts], dim=-1))
+        presence, share = told.chunk(2, dim=-1)  # [N, C]
+        target = steps.pack(chunk.targets[self.key]).to(steps.gps.dtype)
+        errors = (share.sigmoid() - target).square() + F.binary_cross_entropy_with_logits(
+            presence, (target > 0).to(presence.dtype), reduction="none"
+        )
+        known = target >= 0
+        return (errors * known).sum(1) / known.sum(1).clamp(min=1)
+
+
+class SegmentationLoss(Loss):
+    """Teach the frame encoder where each goal is, which actions alone teach it slowly."""
+
+    needs = ("semantic",)
+
+    def __init__(self, spec: DataSpec) -> None:
+        super().__init__(spec)
+        self.stream = Stream("float16", (*_GRID, max(1, len(spec.categories))))
+
+    def _targets(self, states: Sequence[State]) -> ArrayLike:
+        instances = np.stack([state.frames["semantic"] for state in states])
+        return category_shares(instances, states[0].category_ids, _GRID)
+
+    def _load(self, stored: Arrays, categories: Sequence[str]) -> np.ndarray:
+        return _by_name(stored[self.key], categories, self._goals)
+
+    def mirrored(self, values: np.ndarray) -> np.ndarray:
+        return flipped(values)
+
+    def build(self, policy: Policy) -> None:
+        cnns = (part for part in policy.tokens.inputs.values() if isinstance(part, FrameEncoder))
+        main = next((cnn for cnn in cnns if {"rgb", "depth"} & set(cnn.streams)), None)
+        if main is None or "goal" not in policy.tokens.reads:
+            raise OnavError(
+                "The segmentation task needs stored frames and the goal among policy.inputs."
+            )
+        self._segments, self._goals = main.segments_key, policy.spec.goals
+
+    def _values(self, output: Output, steps: Steps, chunk: Batch, whole: Batch) -> Tensor:
+        logits = output.parts[self._segments]
+        target = steps.pack(chunk.targets[self.key]).to(steps.gps.dtype)  # [N, 6, 8, G]
+        if logits.shape != target.shape:
+            logits = F.interpolate(logits.movedim(3, 1), target.shape[1:3], mode="area")
+            logits = logits.movedim(1, 3)
+        errors = F.binary_cross_entropy_with_logits(logits, target, reduction="none").mean((1, 2))
+        return (errors * (target[:, 0, 0] >= 0)).sum(1)
+
+
+def _by_name(shares: np.ndarray, stored: Sequence[str], wanted: Sequence[str]) -> np.ndarray:
+    """[..., stored] to [..., wanted], with -1 for a category that the dataset does not know."""
+    if tuple(stored) == tuple(wanted):
+        return shares
+    chosen = shares.take([stored.index(name) if name in stored else 0 for name in wanted], axis=-1)
+    chosen[..., [name not in stored for name in wanted]] = -1
+    return chosen
 
 
 def category_shares(

@@ -1,131 +1,160 @@
-"""Auxiliary tasks for any policy: RIM's three, and segmentation. Heads serve training only."""
+"""What an auxiliary loss is, and building those of a recipe."""
 
-import math
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from typing import ClassVar
 
-import torch
+import numpy as np
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from onav.data.batch import Batch, Queries, Steps
-from onav.data.targets import MAP_SIZE
-from onav.policies.inputs.tokens import as_direction
+from onav.data.batch import Batch, Steps
 from onav.policies.policy import Output, Policy
+from onav.spec.recipe import AuxiliaryWeights, Recipe
+from onav.spec.sensors import State, explained
+from onav.spec.streams import (
+    Arrays,
+    DataSpec,
+    Stream,
+    as_stream,
+    check_stream_name,
+    declared_stream,
+    flipped,
+)
+from onav.support.components import Component, build, code_of, with_defaults
 from onav.support.errors import OnavError
+from onav.support.settings import NonNegative, convert
 
-_TEMPERATURE = 0.1
-_MAP_CODE_PER_CELL = 64
+_OWN = {
+    "view": "onav.policies.losses.view.ViewLoss",
+    "map": "onav.policies.losses.map.MapLoss",
+    "categories": "onav.policies.losses.categories.CategoriesLoss",
+    "segmentation": "onav.policies.losses.categories.SegmentationLoss",
+}
+"""The classes that a recipe's `auxiliary` weights stand for."""
 
 
-class Task(nn.Module):
-    def ask(self, steps: Steps, batch: Batch) -> Steps:
+class Loss(nn.Module):
+    """An auxiliary loss: its target, which packing stores, its head, and its value.
+
+    A subclass sets `stream`, lists in `needs` the frames that its target is made from, and defines
+    `target`, `build` and `forward`. To allow mirroring, one whose target is no image also defines
+    `mirrored(values)`, for [T, ...]. Its options are keyword-only arguments. Its head serves
+    training only, and is not part of the policy.
+
+    Args:
+        spec: The dataset's streams, protocol and categories.
+    """
+
+    stream: Stream
+    needs: tuple[str, ...] = ()
+    needs_pose: ClassVar[bool] = False
+    """Whether a demonstration without poses is of no use to it."""
+    key: str
+    """Its target's name in a batch and in a dataset."""
+    source: str | None = None
+    """One of the dataset's streams that is its target, so that packing has none to store."""
+
+    def __init__(self, spec: DataSpec) -> None:
+        super().__init__()
+        self.spec = spec
+
+    def target(self, state: State) -> ArrayLike:
+        """One step of its target. Packing calls it.
+
+        Args:
+            state: What is known before this step.
+        """
+        raise NotImplementedError
+
+    def build(self, policy: Policy) -> None:
+        """Make its head. Training calls it.
+
+        Args:
+            policy: With its `width` and `dropout`. Do not keep it as an attribute.
+        """
+
+    def forward(self, features: Tensor, target: Tensor) -> Tensor:
+        """Its value at each of N steps, [N]. onav averages it within each demonstration.
+
+        Args:
+            features: [N, width], from which the policy chooses its action.
+            target: [N, ...], in the stream's type.
+        """
+        raise NotImplementedError
+
+    # onav's own losses also use the following, which may change.
+
+    def _targets(self, states: Sequence[State]) -> ArrayLike:
+        return np.array([self.target(state) for state in states])
+
+    def _load(self, stored: Arrays, categories: Sequence[str]) -> np.ndarray:
+        """Its target, from a demonstration of a dataset with these categories."""
+        return stored[self.source or self.key]
+
+    def _draw(self, window: Arrays, random: np.random.Generator) -> Arrays:
+        """Further targets, drawn at random for one window."""
+        return {}
+
+    def _ask(self, steps: Steps, batch: Batch) -> Steps:
         """Add what the policy must be told."""
         return steps
 
-    def losses(self, output: Output, steps: Steps, chunk: Batch, whole: Batch) -> Tensor:
+    def _values(self, output: Output, steps: Steps, chunk: Batch, whole: Batch) -> Tensor:
         """[N], for the real steps of `chunk`, which is a span of time of `whole`."""
-        raise NotImplementedError
-
-
-class ViewTask(Task):
-    """Given a pose on the path, pick the view from there among all the views of the window."""
-
-    def __init__(self, policy: Policy, view_shape: tuple[int, ...]) -> None:
-        super().__init__()
-        width = policy.width
-        self.query = nn.Sequential(nn.Linear(4, width), nn.LayerNorm(width))
-        self.answer = None if policy.answers_queries else nn.Linear(2 * width, width)
-        self.view = nn.Sequential(
-            nn.Dropout(policy.dropout), nn.Linear(width, math.prod(view_shape))
+        values: Tensor = self(
+            steps.pack(output.recall.features), steps.pack(chunk.targets[self.key])
         )
-
-    def ask(self, steps: Steps, batch: Batch) -> Steps:
-        gps, compass = batch.targets["query_gps"], batch.targets["query_compass"]
-        tokens = self.query(torch.cat([gps, as_direction(compass)], dim=-1))
-        return replace(steps, queries=Queries(tokens, gps, compass))
-
-    def losses(self, output: Output, steps: Steps, chunk: Batch, whole: Batch) -> Tensor:
-        answers = output.recall.answers
-        if self.answer is not None and steps.queries is not None:
-            both = torch.cat([output.recall.features, steps.queries.tokens], dim=-1)
-            answers = F.gelu(self.answer(both))
-        rows = len(steps.lengths)
-        guesses = F.normalize(self.view(answers), dim=-1)  # [B, T, F]
-        views = F.normalize(whole.targets["view"][:rows].flatten(2).to(steps.gps.dtype), dim=-1)
-        scores = torch.einsum("btf,bsf->bts", guesses, views) / _TEMPERATURE  # [B, T, whole T]
-        is_padding = whole.targets["shares"][:rows, None] == 0
-        scores = steps.pack(scores.masked_fill(is_padding, -math.inf))
-        return F.cross_entropy(scores, steps.pack(chunk.targets["query"]), reduction="none")
+        return values
 
 
-class MapTask(Task):
-    """Draw the obstacles and the explored area around the agent."""
-
-    def __init__(self, policy: Policy) -> None:
-        super().__init__()
-        code = _MAP_CODE_PER_CELL if policy.cell_count else 4 * _MAP_CODE_PER_CELL
-        self.draw = nn.Sequential(
-            nn.Linear(policy.width, code),
-            nn.ReLU(),
-            nn.Flatten(),
-            nn.Dropout(policy.dropout),
-            nn.Linear(code * max(1, policy.cell_count), 2 * MAP_SIZE * MAP_SIZE),
-            nn.Unflatten(1, (2, MAP_SIZE, MAP_SIZE)),
-        )
-
-    def ask(self, steps: Steps, batch: Batch) -> Steps:
-        return replace(steps, wants_cells=True)
-
-    def logits(self, output: Output, steps: Steps) -> Tensor:
-        cells = output.recall.cells
-        return self.draw(steps.pack(output.recall.features if cells is None else cells))
-
-    def losses(self, output: Output, steps: Steps, chunk: Batch, whole: Batch) -> Tensor:
-        logits = self.logits(output, steps)  # [N, 2, 48, 48]
-        shifts = torch.arange(7, -1, -1, dtype=torch.uint8, device=logits.device)
-        bits = (steps.pack(chunk.targets["map"])[..., None] >> shifts & 1).flatten(-2)
-        errors = F.binary_cross_entropy_with_logits(logits, bits.to(logits.dtype), reduction="none")
-        return errors.flatten(1).mean(1)
+def chosen_losses(recipe: Recipe) -> dict[str, tuple[Component, float]]:
+    """Each loss whose weight is not 0, with that weight."""
+    chosen: dict[str, tuple[Component, float]] = {
+        name: ({"class_path": _OWN[name]}, weight)
+        for name, weight in recipe.auxiliary.active.items()
+    }
+    for name, written in sorted(recipe.losses.items()):
+        if name in (*AuxiliaryWeights.__struct_fields__, "action", "total"):
+            raise OnavError(f"losses.{name}: onav has a loss of that name. Choose another.")
+        check_stream_name(f"{name}_loss", f"losses.{name}")
+        options = dict(written or {"weight": 0})
+        weight = convert(options.pop("weight", 1), NonNegative, f"losses.{name}.weight")  # type: ignore[call-overload]
+        if weight:
+            chosen[name] = (with_defaults(options, Loss), weight)
+    return chosen
 
 
-class CategoriesTask(Task):
-    """Say, from the frame alone, which categories are in view and how much of it each fills."""
-
-    def __init__(self, policy: Policy, categories: int) -> None:
-        super().__init__()
-        if not policy.tokens.visual_width:
-            raise OnavError("The categories task needs rgb or depth among policy.inputs.")
-        self.tell = nn.Sequential(
-            nn.Dropout(policy.dropout), nn.Linear(policy.tokens.visual_width, 2 * categories)
-        )
-
-    def losses(self, output: Output, steps: Steps, chunk: Batch, whole: Batch) -> Tensor:
-        told = self.tell(torch.cat(output.sight.parts, dim=-1))
-        presence, share = told.chunk(2, dim=-1)  # [N, C]
-        target = steps.pack(chunk.targets["categories"]).to(steps.gps.dtype)
-        errors = (share.sigmoid() - target).square() + F.binary_cross_entropy_with_logits(
-            presence, (target > 0).to(presence.dtype), reduction="none"
-        )
-        known = target >= 0
-        return (errors * known).sum(1) / known.sum(1).clamp(min=1)
+def recorded_losses(recipe: Recipe) -> tuple[dict[str, Component], dict[str, str]]:
+    """The user's own losses without their weights, and digests of their source."""
+    own = {name: c for name, (c, _) in chosen_losses(recipe).items() if name in recipe.losses}
+    return own, code_of(own.values())
 
 
-class SegmentationTask(Task):
-    """Teach the frame encoder where each goal is, which actions alone teach it slowly."""
+def build_losses(recipe: Recipe, spec: DataSpec) -> dict[str, Loss]:
+    """They have no heads yet."""
+    losses = {}
+    for name, (component, _) in chosen_losses(recipe).items():
+        loss = losses[name] = build(component, Loss, spec)
+        loss.key, declared = f"target_{name}", getattr(loss, "stream", None)
+        loss.stream = declared_stream(declared, f"The loss {name}", needs_kind=False)
+        for frame in loss.needs:
+            spec.protocol.source_of(frame)
+    return losses
 
-    def __init__(self, policy: Policy) -> None:
-        super().__init__()
-        if not {"frames", "goal"} <= set(policy.tokens.parts):
-            raise OnavError(
-                "The segmentation task needs stored frames and the goal among policy.inputs."
-            )
 
-    def losses(self, output: Output, steps: Steps, chunk: Batch, whole: Batch) -> Tensor:
-        logits = output.sight.segments
-        assert logits is not None
-        target = steps.pack(chunk.targets["segmentation"]).to(steps.gps.dtype)  # [N, 6, 8, G]
-        if logits.shape != target.shape:
-            logits = F.interpolate(logits.movedim(3, 1), target.shape[1:3], mode="area")
-            logits = logits.movedim(1, 3)
-        errors = F.binary_cross_entropy_with_logits(logits, target, reduction="none").mean((1, 2))
-        return (errors * (target[:, 0, 0] >= 0)).sum(1)
+def stored_targets(losses: Mapping[str, Loss]) -> dict[str, Stream]:
+    """The arrays that packing must add."""
+    return {loss.key: loss.stream for loss in losses.values() if loss.source is None}
+
+
+def targets_at(loss: Loss, states: Sequence[State]) -> np.ndarray:
+    try:
+        return as_stream(loss._targets(states), loss.stream, (len(states),), "its target")
+    except OnavError as error:
+        owner = f"The loss {loss.key.removeprefix('target_')}"
+        raise OnavError(explained(owner, states[0], error)) from None
+
+
+def mirror_of(owner: object, stream: Stream) -> Callable[[np.ndarray], np.ndarray] | None:
+    """How to mirror what a sensor or a loss gives, if that is known."""
+    return getattr(owner, "mirrored", flipped if stream.is_image else None)

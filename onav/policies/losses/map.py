@@ -1,13 +1,70 @@
-"""The map target: what has been seen so far, around the agent and turned to its heading."""
+"""RIM's map loss: what has been seen so far, around the agent and turned to its heading."""
 
 import math
+from dataclasses import replace
 
 import numba
 import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+from torch.nn import functional as F
 
-from onav.data.targets import MAP_CELL, MAP_SIZE
+from onav.data.batch import Batch, Steps
+from onav.policies.losses.loss import Loss
+from onav.policies.policy import Output, Policy
 from onav.spec.projection import HEADROOM, Projector, obstacles_among
 from onav.spec.protocol import Protocol
+from onav.spec.sensors import State
+from onav.spec.streams import Stream
+
+MAP_SIZE = 48
+MAP_CELL = 0.25
+"""Metres."""
+_MAP_CODE_PER_CELL = 64
+
+
+class MapLoss(Loss):
+    """Draw the obstacles and the explored area around the agent."""
+
+    stream = Stream("uint8", (2, MAP_SIZE, MAP_SIZE // 8))  # Packed bits.
+    needs, needs_pose = ("depth",), True
+
+    def target(self, state: State) -> ArrayLike:
+        assert state.path is not None
+        if MapLoss not in state.memory:
+            state.memory[MapLoss] = LocalMapper(self.spec.protocol, state.path)
+        mapper: LocalMapper = state.memory[MapLoss]
+        gps = state.path[state.step]
+        return mapper.step(state.frames["depth"], gps, state.compass, state.pose.tilt)
+
+    def mirrored(self, values: np.ndarray) -> np.ndarray:
+        return np.packbits(np.unpackbits(values, axis=-1)[..., ::-1], axis=-1)
+
+    def build(self, policy: Policy) -> None:
+        code = _MAP_CODE_PER_CELL if policy.cell_count else 4 * _MAP_CODE_PER_CELL
+        self.draw = nn.Sequential(
+            nn.Linear(policy.width, code),
+            nn.ReLU(),
+            nn.Flatten(),
+            nn.Dropout(policy.dropout),
+            nn.Linear(code * max(1, policy.cell_count), 2 * MAP_SIZE * MAP_SIZE),
+            nn.Unflatten(1, (2, MAP_SIZE, MAP_SIZE)),
+        )
+
+    def _ask(self, steps: Steps, batch: Batch) -> Steps:
+        return replace(steps, wants_cells=True)
+
+    def logits(self, output: Output, steps: Steps) -> Tensor:
+        cells = output.recall.cells
+        return self.draw(steps.pack(output.recall.features if cells is None else cells))
+
+    def _values(self, output: Output, steps: Steps, chunk: Batch, whole: Batch) -> Tensor:
+        logits = self.logits(output, steps)  # [N, 2, 48, 48]
+        shifts = torch.arange(7, -1, -1, dtype=torch.uint8, device=logits.device)
+        bits = (steps.pack(chunk.targets[self.key])[..., None] >> shifts & 1).flatten(-2)
+        errors = F.binary_cross_entropy_with_logits(logits, bits.to(logits.dtype), reduction="none")
+        return errors.flatten(1).mean(1)
 
 
 class LocalMapper:

@@ -15,7 +15,8 @@ from onav.sim.simulator import PLAN_CELL, FloorPlan, Simulator, SimulatorCard
 from onav.spec.actions import Action
 from onav.spec.episode import InsertedObject
 from onav.spec.pose import Pose, Vector
-from onav.spec.sensors import Frames, Sensor
+from onav.spec.protocol import Camera
+from onav.spec.sensors import Frames
 from onav.support.errors import OnavError
 
 _BEHAVIOUR_VERSION = "1"
@@ -47,22 +48,26 @@ class BuiltinSimulator(Simulator):
         if objects:
             raise OnavError("Only Habitat inserts objects. Use --sim habitat.")
 
-    def _render(self, pose: Pose, sensors: Collection[Sensor]) -> Frames:
-        camera = self.protocol.camera
+    def _render(self, pose: Pose, sensors: Collection[str]) -> Frames:
+        sources = {name: self.frame_sources[name] for name in sensors}
+        cameras = {source.camera_name: source.camera for source in sources.values()}
+        drawn = {name: self._draw(pose, camera) for name, camera in cameras.items()}
+        return {name: drawn[each.camera_name][each.modality] for name, each in sources.items()}
+
+    def _draw(self, pose: Pose, camera: Camera) -> Frames:
         x, y, z = pose.position
         rgb, depth, semantic = rasterise(
             *self._mesh,
             self._spheres,
             self._normals,
             (x, y + camera.elevation, z),
-            pose.yaw,
-            pose.tilt,
+            pose.yaw + math.radians(camera.yaw_degrees),
+            pose.tilt + math.radians(camera.pitch_degrees),
             camera.focal_length,
             camera.width,
             camera.height,
         )
-        frames = {"rgb": rgb, "depth": depth, "semantic": semantic}
-        return {sensor: frames[sensor] for sensor in sensors}
+        return {"rgb": rgb, "depth": depth, "semantic": semantic}
 
     def set_goal(self, slot: int, view_points: np.ndarray) -> None:
         key = view_points.tobytes()

@@ -7,13 +7,13 @@ import numpy as np
 from onav.sim.environment import Environment
 from onav.sim.rollout import Actor
 from onav.spec.actions import BODY_ACTIONS, Action, Decision
-from onav.spec.sensors import EXACT_ODOMETRY, Observation, Sensor
+from onav.spec.sensors import EXACT_ODOMETRY, Observation
 
 
 class Script:
     """A scripted agent's state for one episode."""
 
-    sensors: frozenset[Sensor] = frozenset()
+    sensors: frozenset[str] = frozenset()
 
     def __init__(self, environment: Environment, random: np.random.Generator) -> None:
         self.environment, self.random = environment, random

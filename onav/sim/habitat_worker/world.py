@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -23,7 +24,7 @@ class Refusal(Exception):
 
 
 class World:
-    def __init__(self, protocol: dict[str, Any], sensors: list[str], gpu: int) -> None:
+    def __init__(self, protocol: dict[str, Any], sensors: dict[str, Any], gpu: int) -> None:
         self._protocol, self._sensors, self._gpu = protocol, sensors, gpu
         self._sim: Any = None
         self._paths: dict[int, Any] = {}
@@ -107,17 +108,15 @@ class World:
         return table is not None and len(table.objects) > 0 and Path(mesh).is_file()
 
     def _agent_configuration(self) -> Any:
-        camera = self._protocol["camera"]
         agent = habitat_sim.AgentConfiguration()
         agent.height = self._protocol["body"]["height"]
         agent.radius = self._protocol["body"]["radius"]
         specifications = []
-        # HM3D v0.2 keeps its ids in textures, which load only if the agent has a colour sensor.
-        for name in sorted({*self._sensors, *["rgb"] * ("semantic" in self._sensors)}):
+        for name, camera in self._sensors.items():
             sensor = habitat_sim.CameraSensorSpec()
             sensor.uuid = name
-            sensor.sensor_type = getattr(habitat_sim.SensorType, _SENSOR_TYPES[name])
-            sensor.channels = 4 if name == "rgb" else 1
+            sensor.sensor_type = getattr(habitat_sim.SensorType, _SENSOR_TYPES[camera["modality"]])
+            sensor.channels = 4 if camera["modality"] == "rgb" else 1
             sensor.resolution = [camera["height"], camera["width"]]
             sensor.position = [0.0, camera["elevation"], 0.0]
             sensor.hfov = camera["hfov_degrees"]
@@ -177,9 +176,13 @@ class World:
         self, position: list[float], rotation: list[float], tilt: float, sensors: list[str]
     ) -> dict[str, np.ndarray]:
         self._place(position, rotation)
-        pitch = mn.Quaternion.rotation(mn.Rad(tilt), mn.Vector3.x_axis())
-        for sensor in self._agent.scene_node.node_sensors.values():
-            sensor.node.rotation = pitch
+        for name, sensor in self._agent.scene_node.node_sensors.items():
+            yaw, pitch = (
+                math.radians(self._sensors[name][f"{a}_degrees"]) for a in ("yaw", "pitch")
+            )
+            turned = mn.Quaternion.rotation(mn.Rad(yaw), mn.Vector3.y_axis())
+            tilted = mn.Quaternion.rotation(mn.Rad(pitch + tilt), mn.Vector3.x_axis())
+            sensor.node.rotation = turned * tilted
         cameras = {name: self._sim._sensors[name] for name in sensors}  # The others are not drawn.
         for camera in cameras.values():
             camera.draw_observation()

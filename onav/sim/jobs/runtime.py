@@ -7,7 +7,6 @@ from typing import Literal
 from onav.sim.habitat import HabitatSimulator
 from onav.sim.simulator import Simulator
 from onav.spec.protocol import Protocol
-from onav.spec.sensors import Sensor
 from onav.support.errors import OnavError
 from onav.support.hardware import usable_cores, visible_gpus
 from onav.support.progress import START_ALLOWANCE
@@ -18,17 +17,23 @@ _WORKERS_PER_GPU = 2
 
 @dataclass(frozen=True, kw_only=True)
 class Runtime:
-    """Where `record`, `pack` and `evaluate` do their work."""
+    """Where `record`, `pack` and `evaluate` do their work.
+
+    Args:
+        sim: The simulator.
+        habitat_python: The interpreter that has habitat-sim. By default ONAV_HABITAT_PYTHON, or
+            else this one.
+        workers: Processes, each with a simulator. 0 works in this one, and then notices only
+            Habitat's hangs.
+        part: Do only the I-th of N shares of the work, counting from 0.
+        timeout: Seconds without a step after which a worker is restarted.
+    """
 
     sim: Literal["habitat", "builtin"] = "habitat"
     habitat_python: str | None = None
-    """The interpreter that has habitat-sim. Default: ONAV_HABITAT_PYTHON, or else this one."""
     workers: int | None = None
-    """Processes, each with a simulator. 0 works in this one, and notices only Habitat's hangs."""
     part: tuple[int, int] = (0, 1)
-    """(i, n): do only the i-th of n shares of the work, counting from 0."""
     timeout: float = 600.0
-    """Seconds without a step after which a worker is restarted."""
 
     def __post_init__(self) -> None:
         index, count = self.part
@@ -51,7 +56,7 @@ def gpu_of(worker: int) -> int | None:
 
 
 def open_simulator(
-    runtime: Runtime, protocol: Protocol, sensors: Collection[Sensor], gpu: int | None
+    runtime: Runtime, protocol: Protocol, sensors: Collection[str], gpu: int | None
 ) -> Simulator:
     if runtime.sim == "habitat":
         return HabitatSimulator(

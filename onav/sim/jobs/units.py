@@ -11,13 +11,14 @@ from onav.sim.scene_configs import IMPLIED_CONFIGS
 from onav.sim.scene_files import SceneFiles, distinct_names, find_scenes
 from onav.sim.simulator import Simulator
 from onav.spec.protocol import Protocol
-from onav.spec.sensors import Sensor
 from onav.support.digests import file_digests
 from onav.support.errors import OnavError
 from onav.support.fingerprints import fingerprint
+from onav.support.outputs import code_sources
 from onav.support.parallel import balance
 from onav.tasks.episode_file import EpisodeFile
 from onav.tasks.split import Listed, Split
+from onav.tasks.task import task_code
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Job(ABC):
     final_files: ClassVar[tuple[str, ...]]
     """What is written from all the units' results. The last marks the folder as complete."""
     protocol: Protocol
-    sensors: frozenset[Sensor]
+    sensors: frozenset[str]
 
     @abstractmethod
     def files(self, unit: Unit) -> list[str]:
@@ -103,7 +104,7 @@ def scene_label(unit: Unit) -> str:
     return f"scenes: {unit.scene_name} (its mesh, annotations, configs or objects)"
 
 
-def sources_of(split: Split, units: list[Unit]) -> dict[str, str]:
+def sources_of(split: Split, units: list[Unit], protocol: Protocol) -> dict[str, str]:
     """Digests of all that the episodes and scenes bring, beyond the split's fingerprint."""
     scenes = dict.fromkeys((scene_label(unit), unit.scene) for unit in units)
     digests = file_digests((part for _, scene in scenes for part in scene.parts), "the scenes")
@@ -115,6 +116,7 @@ def sources_of(split: Split, units: list[Unit]) -> dict[str, str]:
         **{f"episodes: their {name}": digest for name, digest in split.details.items()},
         "episodes: their division into scenes and files": fingerprint(layout),
         **{label: fingerprint(parts) for label, parts in by_label.items()},
+        **code_sources(task_code(protocol)),
     }
 
 

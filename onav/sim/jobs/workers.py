@@ -1,4 +1,4 @@
-"""A worker: a simulator and a task, in this process or in one that is watched."""
+"""Workers, each with a simulator, and handing units to them past any crashes."""
 
 import math
 import threading
@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import closing, suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from multiprocessing.connection import Connection
 
 import msgspec
@@ -20,6 +20,7 @@ from onav.support.children import ONE_THREAD, Child, portable
 from onav.support.errors import OnavError, is_out_of_memory, log
 from onav.support.progress import START_ALLOWANCE, waiting_for
 from onav.tasks.episode_file import EpisodeFile
+from onav.tasks.task import task_of
 
 _UNITS_PER_PROCESS = 500  # Bounds what a leaky library or agent can pile up.
 
@@ -27,7 +28,7 @@ _report_alive: Callable[[], None] | None = None
 
 
 def still_working() -> None:
-    """Tasks call this at every step, so that a slow unit is not taken for a hung one."""
+    """Jobs call this at every step, so that a slow unit is not taken for a hung one."""
     if _report_alive is not None:
         _report_alive()
 
@@ -39,7 +40,7 @@ class LocalWorker:
         self._job, self._runtime, self._gpu = job, runtime, gpu_of(index)
         self._simulator: Simulator | None = None
         self._scene: SceneFiles | None = None
-        self._open_file = lru_cache(maxsize=1)(EpisodeFile)
+        self._open_file = lru_cache(maxsize=1)(partial(EpisodeFile, task=task_of(job.protocol)))
         job.prepare(self._gpu)
 
     def run(self, unit: Unit) -> bytes:

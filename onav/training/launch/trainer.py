@@ -3,10 +3,15 @@
 import logging
 import os
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
+from typing import Any
 
 import torch
 from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy, Strategy
 
@@ -14,7 +19,14 @@ from onav.encoders.devices import usable_gpus
 from onav.support.errors import OnavError, log
 from onav.support.progress import START_ALLOWANCE
 from onav.training.launch.placement import Placement
+from onav.training.lightning_internals import leave_signals_alone
+from onav.training.request import Request
 
+_ADVICE = (
+    *("srun", "broadcast_buffers", "LeafSpec", "GPU available but", "sync_dist=True"),
+    *("ModelCheckpoint with manual optimization", "Checkpoint directory .* is not empty"),
+    "number of training batches",
+)
 _ONE_BUCKET_MIB = 2047
 _LONGEST_WAIT = 20 * 86_400  # Seconds. In milliseconds it must fit 32 bits.
 
@@ -58,13 +70,32 @@ def device_for(placement: Placement) -> torch.device:
     return torch.device("cuda", placement.local_rank % gpus)
 
 
+@contextmanager
+def without_lightnings_advice() -> Iterator[None]:
+    """It is about settings that onav chooses on purpose."""
+    loggers = [logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric")]
+    levels = [logger.level for logger in loggers]
+    with warnings.catch_warnings():
+        for advice in _ADVICE:
+            warnings.filterwarnings("ignore", f".*{advice}")
+        for logger in loggers:
+            logger.setLevel(logging.ERROR)
+        try:
+            yield
+        finally:
+            for logger, level in zip(loggers, levels, strict=True):
+                logger.setLevel(level)
+
+
 def make_trainer(
-    placement: Placement, device: torch.device, callback: Callback, timeout: float
+    request: Request,
+    placement: Placement,
+    device: torch.device,
+    last_step: int,
+    validates: bool,
+    callbacks: list[Callback],
+    loggers: list[Logger],
 ) -> Trainer:
-    for name in ("lightning.pytorch", "lightning.fabric"):
-        logging.getLogger(name).setLevel(logging.ERROR)
-    for advice in (".*srun.*", ".*broadcast_buffers.*", ".*LeafSpec.*", "GPU available but"):
-        warnings.filterwarnings("ignore", advice)
     environment = _Placed(placement)
     strategy: Strategy = SingleDeviceStrategy(device)
     if placement.ranks > 1:
@@ -76,23 +107,31 @@ def make_trainer(
             bucket_cap_mb=_ONE_BUCKET_MIB,
             broadcast_buffers=False,
             # Longer than the watchdog's, which can say who is to blame.
-            timeout=timedelta(seconds=min(2 * timeout + 2 * START_ALLOWANCE, _LONGEST_WAIT)),
+            timeout=timedelta(
+                seconds=min(2 * request.timeout + 2 * START_ALLOWANCE, _LONGEST_WAIT)
+            ),
         )
+    by_steps: dict[str, Any] = {
+        "val_check_interval": request.recipe.validation.every_steps,
+        "check_val_every_n_epoch": None,
+    }
     trainer = Trainer(
         accelerator=device.type,
         strategy=strategy,
         num_nodes=placement.ranks,
         plugins=[environment],
-        callbacks=[callback],
-        max_epochs=1,  # The loader spans all the steps that are left.
+        default_root_dir=request.out,
+        callbacks=callbacks,
+        logger=loggers or False,
+        log_every_n_steps=request.recipe.log_every_n_steps,
+        max_steps=last_step,
+        max_epochs=-1,
+        num_sanity_val_steps=0,
+        inference_mode=False,
         use_distributed_sampler=False,
-        logger=False,
-        enable_checkpointing=False,
-        enable_progress_bar=False,
+        enable_progress_bar=any(isinstance(each, ProgressBar) for each in callbacks),
         enable_model_summary=False,
+        **(by_steps if validates else {"limit_val_batches": 0}),
     )
-    # Lightning's SIGTERM handler calls a collective from inside the handler, and saves nothing;
-    # its check for that signal costs a broadcast and a wait for the GPU at every step.
-    trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
-    trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
+    leave_signals_alone(trainer)
     return trainer

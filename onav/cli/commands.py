@@ -1,0 +1,150 @@
+"""Each command: call its function in the library, and print the result."""
+
+from pathlib import Path
+
+import onav
+from onav.cli.parser import Parser, print_result
+from onav.support.errors import OnavError, log, printable
+from onav.support.files import copy_file, local_path
+from onav.support.settings import shipped_folder
+from onav.support.signals import noting_signals
+
+
+def demo_command(parser: Parser) -> None:
+    from onav.demo import demo
+
+    parser.add_arguments_of(demo)
+    table, page = demo(**parser.parse())
+    print(f"{table}\nOpen {page} to see the episodes.")
+
+
+def doctor_command(parser: Parser) -> None:
+    from onav.doctor import examine
+
+    parser.add_arguments_of(examine)
+    parser.epilog = "With --config, any recipe setting is an option too."
+    failures = 0
+    for finding in examine(**parser.parse()):
+        verdict = "ok  " if finding.passed else "FAIL"
+        print(f"{verdict}  {finding.check}: {printable(finding.detail)}", flush=True)
+        failures += not finding.passed
+    if failures:
+        raise OnavError(f"{failures} check(s) failed. Each says its cure above.")
+
+
+def houses_command(parser: Parser) -> None:
+    parser.add_arguments_of(onav.make_houses)
+    options = parser.parse()
+    onav.make_houses(**options)
+    print(options["out"])
+
+
+def record_command(parser: Parser) -> None:
+    parser.add_arguments_of(onav.record)
+    if tally := onav.record(**parser.parse()):
+        print_result({**tally, "crashed": len(tally["crashed"])})
+
+
+def pack_command(parser: Parser) -> None:
+    parser.add_arguments_of(onav.pack)
+    parser.epilog = "Any recipe setting is an option too, such as --packing.failed leave-out."
+    options = parser.parse()
+    if account := onav.pack(**options):
+        totals = {
+            k: v for k, v in account.items() if k not in ("scenes", "left_out_failed_or_drifted")
+        }
+        print_result({**totals, "account for each scene": Path(options["out"], "account.json")})
+
+
+def import_rim_command(parser: Parser) -> None:
+    parser.add_argument("kind", choices=("features", "checkpoint"))
+    parser.add_argument("source", help="The feature store's folder, or the checkpoint file.")
+    parser.add_argument("--out", required=True, help="The dataset or policy folder to write.")
+    parser.add_arguments_of(onav.import_rim_features, without=("source", "out"))
+    parser.add_arguments_of(onav.import_rim_checkpoint, without=("source", "out", "like"))
+    options = parser.parse()
+    kind = options.pop("kind")
+    for name in {"features": ("config", "goal_vectors"), "checkpoint": ("rgb",)}[kind]:
+        if name in options:
+            raise OnavError(f"--{name} does not apply to `onav import-rim {kind}`.")
+    (onav.import_rim_features if kind == "features" else onav.import_rim_checkpoint)(**options)
+    print(options["out"])
+
+
+def inspect_command(parser: Parser) -> None:
+    parser.add_arguments_of(onav.inspect, positional=["path"])
+    parser.add_argument("--json", action="store_true", help="Print JSON.")
+    parser.add_argument(
+        "--draw", help="Draw a packed demonstration: its number, key or SCENE/EPISODE_ID."
+    )
+    parser.add_argument("--out", help="Where to draw it. Default: demonstration.png.")
+    options = parser.parse()
+    as_json = options.pop("json", False)
+    if "draw" in options:
+        from onav.data.dataset import Dataset
+        from onav.data.drawing import draw_demonstration
+
+        out = local_path(options.get("out", "demonstration.png"))
+        draw_demonstration(Dataset(local_path(options["path"])), options["draw"], out)
+        print(out)
+    elif "out" in options:
+        raise OnavError("--out goes with --draw.")
+    else:
+        print_result(onav.inspect(**options), as_json)
+
+
+def verify_command(parser: Parser) -> None:
+    parser.add_argument("dataset", help="A packed dataset.")
+    dataset = parser.parse()["dataset"]
+    onav.verify(dataset)
+    print(f"{dataset} is intact.")
+
+
+def train_command(parser: Parser) -> None:
+    # From before the slow imports, so that an early warning from Slurm does not kill the job.
+    with noting_signals():
+        # On the command line, callbacks and loggers are settings of the recipe.
+        parser.add_arguments_of(onav.train, without=("callbacks", "loggers"))
+        parser.epilog = (
+            "Any recipe setting is an option too: --batch_size N (the global batch), "
+            "--seed N, --policy.dropout P, --step_budget N, --precision auto, --wandb.mode online, "
+            "and so on. docs/recipes.md lists them."
+        )
+        print(onav.train(**parser.parse()))
+
+
+def validate_command(parser: Parser) -> None:
+    parser.add_arguments_of(onav.validate)
+    parser.add_argument("--json", action="store_true", help="Print JSON.")
+    options = parser.parse()
+    as_json = options.pop("json", False)
+    print_result(onav.validate(**options), as_json)
+
+
+def eval_command(parser: Parser) -> None:
+    parser.add_arguments_of(onav.evaluate)
+    options = parser.parse()
+    if summary := onav.evaluate(**options):
+        print(onav.report(options["out"]))
+        print_result({"failures": summary["causes"]})
+
+
+def report_command(parser: Parser) -> None:
+    parser.add_arguments_of(onav.report, positional=["evaluations"])
+    options = parser.parse()
+    print(onav.report(**options), end="")
+    if "out" in options:
+        log.info(f"Wrote {options['out']}")
+
+
+def slurm_command(parser: Parser) -> None:
+    parser.add_argument("--out", required=True, help="Where the scripts go.")
+    out = local_path(parser.parse()["out"])
+    scripts = sorted(shipped_folder("slurm").iterdir())
+    for script in scripts:
+        target = out / script.name
+        if target.exists() and target.read_bytes() != script.read_bytes():
+            raise OnavError(f"{target} exists and differs. Move it, or choose another --out.")
+    for script in scripts:
+        copy_file(script, out / script.name)
+        print(out / script.name)

@@ -1,0 +1,153 @@
+"""From stored or observed streams to a policy's inputs. The loader and the agent both use it."""
+
+import copy
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from onav.data.transforms import Transform
+from onav.spec.streams import (
+    POSE_STREAMS,
+    STEP_STREAMS,
+    Arrays,
+    DataSpec,
+    Stream,
+    as_stream,
+    check_stream_name,
+    declared_stream,
+)
+from onav.support.components import Component, build, resolve, with_defaults
+from onav.support.errors import OnavError, did_you_mean
+
+History = dict[int, Arrays]
+"""In acting: for each transform that remembers, what it has read in this episode."""
+
+_TRAIL = {"class_path": "onav.data.trail.Trail"}
+_STEPS_COMPARED = 8
+
+
+def assemble(
+    streams: Arrays, gps: ArrayLike, compass: ArrayLike, goal: int, actions_before: ArrayLike
+) -> Arrays:
+    """T steps before any transform. `actions_before` [T] is -1 at an episode's start."""
+    previous_action = np.asarray(actions_before, np.int64) + 1
+    return {
+        **streams,
+        "gps": np.asarray(gps, np.float32),
+        "compass": np.asarray(compass, np.float32),
+        "goal": np.full(len(previous_action), goal, np.int64),
+        "previous_action": previous_action,
+    }
+
+
+def acting_transforms(transforms: Sequence[Component]) -> list[Component]:
+    """Those that are no augmentations, with their defaults spelt out."""
+    acting = (each for each in transforms if not resolve(each, Transform)[0].training_only)
+    return [with_defaults(each, Transform) for each in acting]
+
+
+def _changed_by(transform: Transform) -> set[str]:
+    """One that declares what it `writes` changes nothing else."""
+    return set(transform.writes or transform.reads)
+
+
+class Pipeline:
+    def __init__(self, spec: DataSpec, transforms: Sequence[Component] = ()) -> None:
+        """Everything that can be made of the streams in `spec`. The trail comes last."""
+        self.streams = {**STEP_STREAMS, **spec.streams}
+        self._transforms: list[Transform] = []
+        for component in (*transforms, _TRAIL):
+            transform = build(component, Transform, replace(spec, streams=dict(self.streams)))
+            self._declare(transform, is_trail=component is _TRAIL)
+            self._transforms.append(transform)
+        self.inputs, self.needs = tuple(self.streams), tuple(spec.streams)
+        self._random = np.random.default_rng(0)
+
+    def _declare(self, transform: Transform, is_trail: bool) -> None:
+        owner = f"The transform {type(transform).__name__}"
+        for name in transform.reads:
+            if name not in self.streams:
+                hint = did_you_mean(name, self.streams)
+                raise OnavError(f"{owner} reads {name}, which the data does not have. {hint}")
+        if not (transform.reads or transform.training_only):
+            raise OnavError(f"{owner} must list the streams that it reads in `reads`.")
+        for name, written in transform.writes.items():
+            stream = declared_stream(written, owner)
+            if name not in self.streams and not is_trail:
+                check_stream_name(name, owner)
+            is_fixed = transform.training_only or name in STEP_STREAMS
+            if is_fixed and self.streams.get(name, stream) != stream:
+                raise OnavError(f"{owner} cannot change the shape or type of {name}.")
+            self.streams[name] = stream
+
+    def towards(self, inputs: Collection[str]) -> "Pipeline":
+        """Only what it takes to make `inputs`. Its `needs` are the streams that it starts from."""
+        pruned, wanted = copy.copy(self), {*inputs, *STEP_STREAMS}
+        pruned._transforms = []
+        for transform in reversed(self._transforms):
+            if not transform.reads or wanted & _changed_by(transform):
+                pruned._transforms.insert(0, transform)
+                wanted |= set(transform.reads)
+        pruned.inputs = tuple(dict.fromkeys((*STEP_STREAMS, *inputs)))
+        pruned.needs = tuple(name for name in self.needs if name in wanted)
+        return pruned
+
+    @property
+    def reads_pose(self) -> bool:
+        acting = (each for each in self._transforms if not each.training_only)
+        return any(name in each.reads for each in acting for name in POSE_STREAMS)
+
+    def whole(self, arrays: Arrays, random: np.random.Generator) -> Arrays:
+        """A demonstration's inputs. Arrays that are no streams, such as labels, pass through."""
+        for transform in self._transforms:
+            given = {name: arrays[name] for name in transform.reads} or dict(arrays)
+            arrays = arrays | self._checked(transform, transform.apply(given, random), arrays)
+        return self._without_unread(arrays)
+
+    def step(self, arrays: Arrays, history: History) -> Arrays:
+        """One step's inputs in acting, [1, ...] each."""
+        for number, transform in enumerate(self._transforms):
+            given = {name: arrays[name] for name in transform.reads}
+            if transform.remembers:
+                past = history.get(number, {name: x[:0] for name, x in given.items()})
+                given = history[number] = {n: np.concatenate([past[n], given[n]]) for n in given}
+            latest = transform.latest(dict(given), self._random)
+            arrays = arrays | self._checked(transform, latest, arrays)
+        return self._without_unread(arrays)
+
+    def _without_unread(self, arrays: Arrays) -> Arrays:
+        return {n: x for n, x in arrays.items() if n in self.inputs or n not in self.streams}
+
+    def _checked(
+        self, transform: Transform, results: Mapping[str, ArrayLike], before: Arrays
+    ) -> Arrays:
+        owner, steps = f"The transform {type(transform).__name__}", (len(before["goal"]),)
+        if missing := transform.writes.keys() - results.keys():
+            raise OnavError(f"{owner} did not return {min(missing)}, which it `writes`.")
+        checked = {}
+        for name, values in results.items():
+            if name in transform.writes:
+                stream = transform.writes[name]
+            elif name in (transform.reads or before) and not transform.writes:
+                stream = Stream(before[name].dtype.name, before[name].shape[1:])  # type: ignore[arg-type]
+            else:
+                raise OnavError(f"{owner} returned {name}, which it must declare in `writes`.")
+            # A missing pose is NaN, and so is whatever is made of it.
+            checked[name] = as_stream(values, stream, steps, f"{owner}: {name}", allow_nan=True)
+        return checked
+
+    def require_same_when_acting(self, arrays: Arrays) -> None:
+        """Refuses transforms that give a demonstration other inputs than an agent would get."""
+        history: History = {}
+        whole = self.whole(arrays, np.random.default_rng(1))
+        for t in range(min(_STEPS_COMPARED, len(arrays["goal"]))):
+            stepped = self.step({name: x[t : t + 1] for name, x in arrays.items()}, history)
+            for name in self.inputs:
+                if not np.allclose(stepped[name][0], whole[name][t], 1e-2, 1e-3, equal_nan=True):
+                    raise OnavError(
+                        f"The transforms would give an acting agent another {name} than training "
+                        "sees. One that reads earlier steps needs `remembers = True`, a random one "
+                        "needs `training_only = True`, and none may read later steps."
+                    )

@@ -1,0 +1,111 @@
+"""Transforms, from streams to streams, and the two that `augmentation` turns on."""
+
+from collections.abc import Callable, Mapping
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from onav.spec.actions import Action
+from onav.spec.streams import POSE_STREAMS, STEP_STREAMS, Arrays, DataSpec, Stream, flipped
+from onav.support.errors import OnavError
+
+_MIRRORED_ACTION = np.array([0, 1, Action.TURN_RIGHT, Action.TURN_LEFT, 4, 5])
+_MIRRORED_PREVIOUS_ACTION = np.append(0, _MIRRORED_ACTION + 1)
+_STEP_MIRRORS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "gps": lambda gps: gps * np.array([1, -1], np.float32),
+    "compass": np.negative,
+    "goal": np.asarray,
+    "previous_action": _MIRRORED_PREVIOUS_ACTION.take,
+    "labels": _MIRRORED_ACTION.take,
+}
+
+
+class Transform:
+    """Changes streams or derives new ones, in the loader and in the acting agent alike.
+
+    A subclass lists in `reads` the streams that it needs, and defines `apply`. If it adds or
+    reshapes any, it declares in `writes` all that it returns. An augmentation sets `training_only`,
+    and one whose result depends on earlier steps sets `remembers`. Its options are keyword-only
+    arguments.
+
+    Args:
+        spec: The streams so far, and the protocol.
+    """
+
+    reads: tuple[str, ...] = ()
+    writes: Mapping[str, Stream] = {}
+    training_only: ClassVar[bool] = False
+    remembers: ClassVar[bool] = False
+
+    def __init__(self, spec: DataSpec) -> None:
+        self.spec = spec
+
+    def apply(self, arrays: Arrays, random: np.random.Generator) -> Mapping[str, ArrayLike]:
+        """The streams that it changes or adds, [T, ...] each.
+
+        Args:
+            arrays: Those in `reads`, or all if that is empty. They are [T, ...] and read-only.
+            random: Follows from the seed, the epoch and the demonstration. For augmentations only.
+        """
+        raise NotImplementedError
+
+    def latest(self, arrays: Arrays, random: np.random.Generator) -> Mapping[str, ArrayLike]:
+        """In acting, the last step of what `apply` gives, [1, ...]. Override it only for speed.
+
+        Args:
+            arrays: The episode so far if it `remembers`, and otherwise this step alone.
+            random: As for `apply`.
+        """
+        return {name: np.asarray(x)[-1:] for name, x in self.apply(arrays, random).items()}
+
+
+class Mirror(Transform):
+    """Half of the time, the same demonstration in a house with left and right exchanged."""
+
+    training_only = True
+
+    def __init__(self, spec: DataSpec) -> None:
+        super().__init__(spec)
+        self._sources = spec.protocol.frame_sources
+        images = {name: flipped for name, stream in spec.streams.items() if stream.is_image}
+        self._mirrors = {**images, **(spec.mirrors or {}), **_STEP_MIRRORS}
+
+    def apply(self, arrays: Arrays, random: np.random.Generator) -> Arrays:
+        for name in arrays:
+            self._require_mirrorable(name)
+        if random.random() >= 0.5:
+            return {}
+        return {name: self._mirrors[name](array) for name, array in arrays.items()}
+
+    def _require_mirrorable(self, name: str) -> None:
+        source = self._sources.get(name)
+        if source and source.camera.yaw_degrees % 180:
+            problem = f"The camera of {name} faces sideways, so its frames cannot be mirrored."
+        elif name in self._mirrors:
+            return
+        elif source:
+            problem = f"Frozen features cannot be mirrored, and {name} has them."
+        else:
+            problem = f"{name} cannot be mirrored, unless its class defines mirrored(values)."
+        raise OnavError(f"{problem} Set augmentation.mirror to false.")
+
+
+class PoseNoise(Transform):
+    """Gaussian noise on GPS and compass. The trail tells collisions from the exact GPS."""
+
+    training_only = True
+    reads = POSE_STREAMS
+    writes: Mapping[str, Stream] = {
+        "gps": STEP_STREAMS["gps"],
+        "compass": STEP_STREAMS["compass"],
+        "exact_gps": STEP_STREAMS["gps"],
+    }
+
+    def __init__(self, spec: DataSpec, *, deviation: float) -> None:
+        super().__init__(spec)
+        self._deviation = deviation
+
+    def apply(self, arrays: Arrays, random: np.random.Generator) -> Arrays:
+        noisy = {name: random.normal(arrays[name], self._deviation) for name in POSE_STREAMS}
+        return noisy | {"exact_gps": arrays["gps"]}

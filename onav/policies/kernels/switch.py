@@ -1,0 +1,30 @@
+"""The one switch between onav's kernels and the plain torch operations that they equal."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+_is_plain = False
+
+
+@contextmanager
+def plain_kernels(enabled: bool = True) -> Iterator[None]:
+    """Within it, every policy in this process uses plain torch operations alone.
+
+    Results are equal to rounding, and dropout draws other masks.
+
+    Args:
+        enabled: If false, it changes nothing.
+    """
+    global _is_plain
+    before, _is_plain = _is_plain, _is_plain or enabled
+    try:
+        yield
+    finally:
+        _is_plain = before
+
+
+def use_fast_kernels() -> bool:
+    """The compiler cannot see through them, and does their work itself."""
+    return not (_is_plain or torch.compiler.is_compiling())

@@ -1,0 +1,76 @@
+"""RIM's contrastive loss on the view from a queried pose."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from PIL import Image
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from onav.data.batch import Batch, Queries, Steps
+from onav.policies.inputs.standard import as_direction
+from onav.policies.losses.loss import Loss
+from onav.policies.policy import Output, Policy
+from onav.spec.sensors import State
+from onav.spec.streams import Arrays, DataSpec, Stream, flipped
+from onav.support.errors import OnavError
+
+_TEMPERATURE = 0.1
+_QUERY_HORIZON = 20
+_THUMBNAIL = (6, 8)
+
+
+class ViewLoss(Loss):
+    """Given a pose on the path, pick the view from there among all the views of the window."""
+
+    needs_pose = True
+
+    def __init__(self, spec: DataSpec) -> None:
+        """The view is the frozen rgb features, or else a thumbnail of the frame."""
+        super().__init__(spec)
+        if "rgb" not in spec.streams:
+            raise OnavError("The auxiliary view task needs an rgb encoder.")
+        if spec.streams["rgb"].is_image:
+            self.stream, self.needs = Stream("float16", (*_THUMBNAIL, 3)), ("rgb",)
+            self.mirrored = flipped
+        else:
+            self.stream, self.source = spec.streams["rgb"], "rgb"
+
+    def target(self, state: State) -> ArrayLike:
+        small = Image.fromarray(state.frames["rgb"]).resize(_THUMBNAIL[::-1], Image.Resampling.BOX)
+        return np.asarray(small) / 255 - 0.5
+
+    def _draw(self, window: Arrays, random: np.random.Generator) -> Arrays:
+        steps = len(window["gps"])
+        asked = random.integers(np.minimum(np.arange(steps) + _QUERY_HORIZON, steps))
+        pose = {f"query_{name}": window[name][asked] for name in ("gps", "compass")}
+        return {"query": asked, **pose}
+
+    def build(self, policy: Policy) -> None:
+        width = policy.width
+        self.query = nn.Sequential(nn.Linear(4, width), nn.LayerNorm(width))
+        self.answer = None if policy.answers_queries else nn.Linear(2 * width, width)
+        self.view = nn.Sequential(
+            nn.Dropout(policy.dropout), nn.Linear(width, math.prod(self.stream.shape))
+        )
+
+    def _ask(self, steps: Steps, batch: Batch) -> Steps:
+        gps, compass = batch.targets["query_gps"], batch.targets["query_compass"]
+        tokens = self.query(torch.cat([gps, as_direction(compass)], dim=-1))
+        return replace(steps, queries=Queries(tokens, gps, compass))
+
+    def _values(self, output: Output, steps: Steps, chunk: Batch, whole: Batch) -> Tensor:
+        answers = output.recall.answers
+        if self.answer is not None and steps.queries is not None:
+            both = torch.cat([output.recall.features, steps.queries.tokens], dim=-1)
+            answers = F.gelu(self.answer(both))
+        rows = len(steps.lengths)
+        guesses = F.normalize(self.view(answers), dim=-1)  # [B, T, F]
+        views = F.normalize(whole.targets[self.key][:rows].flatten(2).to(steps.gps.dtype), dim=-1)
+        scores = torch.einsum("btf,bsf->bts", guesses, views) / _TEMPERATURE  # [B, T, whole T]
+        is_padding = whole.targets["shares"][:rows, None] == 0
+        scores = steps.pack(scores.masked_fill(is_padding, -math.inf))
+        return F.cross_entropy(scores, steps.pack(chunk.targets["query"]), reduction="none")

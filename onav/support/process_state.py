@@ -1,0 +1,80 @@
+"""Leaving the caller's process as it was."""
+
+import functools
+import logging
+import os
+import random
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import ParamSpec, TypeVar
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def restores_process_state(function: Callable[P, R]) -> Callable[P, R]:
+    """For public functions. Afterwards the random generators, warning filters, log levels,
+    environment variables, `sys.path` and torch's number of threads are as before.
+    """
+
+    @functools.wraps(function)
+    def restoring(*arguments: P.args, **options: P.kwargs) -> R:
+        with (
+            warnings.catch_warnings(),
+            _settings_restored(),
+            _generators_restored(),
+            _torch_restored(),
+        ):
+            return function(*arguments, **options)
+
+    return restoring
+
+
+@contextmanager
+def _settings_restored() -> Iterator[None]:
+    path, variables = list(sys.path), dict(os.environ)
+    loggers = [logging.root, *logging.root.manager.loggerDict.values()]
+    levels = {each: each.level for each in loggers if isinstance(each, logging.Logger)}
+    try:
+        yield
+    finally:
+        sys.path[:] = path
+        for name in os.environ.keys() - variables.keys():
+            del os.environ[name]
+        os.environ.update({k: v for k, v in variables.items() if os.environ.get(k) != v})
+        for logger, level in levels.items():
+            if logger.level != level:
+                logger.setLevel(level)
+
+
+@contextmanager
+def _generators_restored() -> Iterator[None]:
+    import numpy as np
+
+    states = (random.getstate(), np.random.get_state())
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+
+
+@contextmanager
+def _torch_restored() -> Iterator[None]:
+    """Without importing torch, which many commands do not need."""
+    if torch := sys.modules.get("torch"):
+        seed, state, threads = torch.initial_seed(), torch.get_rng_state(), torch.get_num_threads()
+        on_gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+    try:
+        yield
+    finally:
+        if torch:
+            torch.manual_seed(seed)  # Also for GPUs that the caller has not used yet.
+            torch.set_rng_state(state)
+            torch.cuda.set_rng_state_all(on_gpus)
+            if torch.get_num_threads() != threads:
+                torch.set_num_threads(threads)
+        elif imported := sys.modules.get("torch"):
+            imported.seed()  # As in a fresh import.

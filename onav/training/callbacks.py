@@ -1,0 +1,188 @@
+"""onav's own callbacks: preemption on every rank, and metrics and checkpoints on rank 0."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import torch.distributed as dist
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint
+
+from onav.support.errors import OnavError, log
+from onav.training import checkpoints
+from onav.training.extensions import saved_states
+from onav.training.launch.watchdog import Activity, mark
+from onav.training.run_folder import RunFolder
+from onav.training.setup import Setup
+
+
+class Preemption(Callback):
+    """Notes the signal that the ranks agreed on in a step, and decides whether to validate."""
+
+    def __init__(self, setup: Setup, is_monitored: bool) -> None:
+        """`is_monitored` says that callbacks of the user's may act on validation."""
+        self._setup, self._is_monitored = setup, is_monitored
+        self.signal: int | None = None
+        self.validates = False
+        """Whether validation follows the step that has just ended."""
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        steps = [trainer.global_step] * trainer.world_size
+        if trainer.world_size > 1:
+            dist.all_gather_object(steps, trainer.global_step)
+        if len(set(steps)) > 1:
+            raise OnavError(
+                f"The ranks found checkpoints of different steps: {sorted(set(steps))}. "
+                f"{self._setup.request.out} must be on a file system that all nodes share."
+            )
+        mark(Activity.LOADING_A_BATCH, trainer.global_step + 1)
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any, **__: Any
+    ) -> None:
+        is_finished = trainer.global_step == self._setup.last_step or trainer.should_stop
+        self.signal = None if is_finished else outputs["signal"]
+        is_due = is_finished or trainer.global_step % self._setup.recipe.validation.every_steps == 0
+        # After a signal time is short. But a callback that missed a score would go another way.
+        has_time = self._is_monitored or not self.signal
+        self.validates = bool(self._setup.validation) and is_due and has_time
+
+
+class AfterStep(Checkpoint):
+    """Calls `after_step` once a step is over, with any validation and any end of its epoch.
+
+    Lightning calls a `Checkpoint` after all other callbacks, so it sees what they decided.
+    """
+
+    def __init__(self, preemption: Preemption) -> None:
+        self._preemption, self._is_pending = preemption, False
+
+    def after_step(self, trainer: Trainer) -> None:
+        raise NotImplementedError
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        self._is_pending = True
+        if not (self._preemption.validates or trainer.is_last_batch):
+            self._end_step(trainer)
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not trainer.is_last_batch:
+            self._end_step(trainer)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._end_step(trainer)
+
+    def _end_step(self, trainer: Trainer) -> None:
+        if self._is_pending:
+            self._is_pending = False
+            self.after_step(trainer)
+
+
+class Metrics(AfterStep):
+    """A line of metrics.jsonl for each step, wandb, and the progress bar."""
+
+    def __init__(self, preemption: Preemption, folder: RunFolder) -> None:
+        super().__init__(preemption)
+        self._folder = folder
+        self._began = self._last_ended = time.perf_counter()
+
+    def restart_clock(self) -> None:
+        self._last_ended = time.perf_counter()
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.restart_clock()
+
+    def on_train_batch_start(self, *_: Any, **__: Any) -> None:
+        self._began = time.perf_counter()
+
+    def on_train_batch_end(  # type: ignore[override]
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any, **__: Any
+    ) -> None:
+        seconds = time.perf_counter() - self._last_ended
+        self._line = outputs["metrics"] | {
+            "seconds": seconds,
+            "steps_per_second": outputs["metrics"]["demo_steps"] / seconds,
+            "waiting_seconds": self._began - self._last_ended,
+        }
+        super().on_train_batch_end(trainer)
+
+    def after_step(self, trainer: Trainer) -> None:
+        mark(Activity.SAVING)
+        if self._preemption.validates:
+            scores = self._line["validation"] = trainer.lightning_module.validation_scores
+            log.info(
+                "Validation at step {step}: loss {action_loss:.4f}, accuracy {accuracy:.3f}".format(
+                    step=trainer.global_step,
+                    **scores,  # type: ignore[arg-type]
+                )
+            )
+        self._folder.add_metrics(self._line)
+
+
+class Checkpoints(AfterStep):
+    """Checkpoints, and the policies that a run exports: best/, snapshots/ and policy/."""
+
+    def __init__(
+        self,
+        preemption: Preemption,
+        folder: RunFolder,
+        setup: Setup,
+        best_loss: float | None,
+        others: Sequence[Callback],
+    ) -> None:
+        super().__init__(preemption)
+        self._folder, self._setup, self._others = folder, setup, others
+        self._best_loss, self._last_saved = best_loss, time.monotonic()
+
+    def _checkpoint(self, trainer: Trainer, **more: Any) -> checkpoints.Checkpoint:
+        step, moments = trainer.global_step, trainer.optimizers[0].state_dict()["state"]
+        model = self._setup.objective.state_dict()
+        return checkpoints.Checkpoint(
+            self._folder.card(step), step, model, moments, self._best_loss, **more
+        )
+
+    def on_save_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        """So a file of Lightning's ModelCheckpoint serves as --policy and as --resume."""
+        checkpoint |= self._checkpoint(trainer).content()
+
+    def after_step(self, trainer: Trainer) -> None:
+        step, settings = trainer.global_step, self._setup.recipe.checkpoints
+        if self._preemption.validates:
+            loss = trainer.lightning_module.validation_scores["action_loss"]  # type: ignore[index]
+            if self._best_loss is None or loss < self._best_loss:
+                self._best_loss = float(loss)
+                self._folder.export(step, "best")
+        if settings.snapshot_every_steps and step % settings.snapshot_every_steps == 0:
+            self._folder.export(step, f"snapshots/step-{step:08d}")
+        is_last = step == self._setup.last_step or trainer.should_stop or self._preemption.signal
+        overdue = time.monotonic() - self._last_saved >= 60 * settings.every_minutes
+        if is_last or overdue or step % settings.every_steps == 0:
+            self._folder.sync_metrics()
+            states, added = saved_states(self._others, trainer)
+            checkpoint = self._checkpoint(
+                trainer, callbacks=states, from_callbacks=added, stopped_early=trainer.should_stop
+            )
+            checkpoints.save(self._folder.path, checkpoint, settings.keep)
+            self._last_saved = time.monotonic()
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not self._preemption.signal:  # An interrupted run must not look finished.
+            self._folder.export(trainer.global_step, "policy")
+
+
+class StopOnSignal(AfterStep):
+    """Comes last, so that until then `should_stop` means that a callback of the user's set it."""
+
+    def __init__(self, preemption: Preemption, metrics: Metrics | None) -> None:
+        super().__init__(preemption)
+        self._metrics = metrics
+
+    def after_step(self, trainer: Trainer) -> None:
+        if trainer.should_stop:
+            self._preemption.signal = None
+        trainer.should_stop = trainer.should_stop or bool(self._preemption.signal)
+        mark(Activity.LOADING_A_BATCH, trainer.global_step + 1)
+        if self._metrics:
+            self._metrics.restart_clock()

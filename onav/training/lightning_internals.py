@@ -1,0 +1,46 @@
+"""Every private attribute of Lightning that onav touches. Its version is pinned for these."""
+
+import atexit
+from collections.abc import Callable
+
+from lightning.fabric.utilities.distributed import _destroy_dist_connection
+from lightning.pytorch import Trainer
+
+
+def leave_signals_alone(trainer: Trainer) -> None:
+    """Lightning's SIGTERM handler calls a collective from inside the handler, and saves nothing.
+
+    Its check for that signal also costs a broadcast and a wait for the GPU at every step.
+    """
+    trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
+    trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
+
+
+def start_at(trainer: Trainer, step: int, steps_per_epoch: int) -> None:
+    """Set `global_step`, `current_epoch` and `batch_idx` as after so many steps.
+
+    They follow from the step, so a checkpoint of any release resumes, with no loop state in it.
+    """
+    epoch, batches = divmod(step, steps_per_epoch)
+    loop = trainer.fit_loop.epoch_loop
+    trainer.fit_loop.epoch_progress.increment_by(epoch)
+    loop.manual_optimization.optim_step_progress.increment_by(step)
+    loop.batch_progress.total.increment_by(step)
+    loop._batches_that_stepped = step
+
+    def reset_first_epoch() -> None:
+        del loop.reset
+        loop.reset()
+        loop.batch_progress.current.increment_by(batches)
+
+    loop.reset = reset_first_epoch  # type: ignore[method-assign]
+
+
+def validate_when(trainer: Trainer, is_due: Callable[[], bool]) -> None:
+    """Lightning would skip validation after the last step, and insist on it after a signal."""
+    trainer.fit_loop.epoch_loop._should_check_val_fx = lambda data_fetcher: is_due()  # type: ignore[method-assign]
+
+
+def skip_closing_the_group() -> None:
+    """At exit Lightning closes NCCL's group, which would wait for peers that wait for this rank."""
+    atexit.unregister(_destroy_dist_connection)

@@ -1,0 +1,113 @@
+"""What rank 0 writes into a run: its config, its metrics and its policies."""
+
+import os
+import uuid
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import msgspec
+import yaml
+
+from onav.data.inputs import copy_encoder_weights
+from onav.inference.card import PolicyCard
+from onav.inference.folder import SavedPolicy, load_policy
+from onav.support.errors import OnavError
+from onav.support.files import write_bytes
+from onav.support.outputs import Output
+from onav.support.progress import Progress
+from onav.support.tracking import Tracker
+from onav.training.setup import Setup
+
+
+class _Line(msgspec.Struct):
+    step: int
+
+
+def _as_yaml(value: Any) -> bytes:
+    plain = msgspec.json.decode(msgspec.json.encode(value))
+    return yaml.safe_dump(plain, sort_keys=False).encode()
+
+
+class RunFolder:
+    def __init__(self, setup: Setup, step: int, precision: str, stack: ExitStack) -> None:
+        """For a run that goes on after `step`. `stack` ends wandb's run and the progress bar."""
+        self._setup, self.path, self._precision = setup, setup.request.out, precision
+        output = Output(self.path, "train")
+        output.claim({}, {})  # Checkpoints hold the settings, and are checked against them.
+        output.remove_drafts()
+        copy_encoder_weights(setup.corpus.inputs, setup.corpus.datasets[0].folder, self.path)
+        config = self._write_config()
+        self._metrics = self.path / "metrics.jsonl"
+        self._drop_metrics_after(step)
+        self._wandb, self._tracker = self._wandb_address(), None
+        if self._wandb:
+            self._tracker = Tracker(self._wandb, self.path, setup.recipe.wandb.timeout, config)
+            stack.callback(self._tracker.finish)
+        self._progress = stack.enter_context(Progress("train", setup.last_step, step))
+
+    def _write_config(self) -> dict[str, Any]:
+        """The recipe, with what packing fixed as the data has it."""
+        corpus = self._setup.corpus
+        as_packed = {
+            "protocol": "protocol.yaml",
+            "encoders": {name: card.options for name, card in corpus.inputs.encoders.items()},
+            "sensors": corpus.inputs.sensors,
+            "packing": corpus.datasets[0].manifest.made_by.get("rules")
+            or {"blocked_steps": "drop" if corpus.inputs.blocked_steps_removed else "keep"},
+        }
+        config: dict[str, Any] = msgspec.to_builtins(self._setup.recipe) | as_packed
+        notes = "".join(f"# Data: {d.folder} ({d.manifest.fingerprint})\n" for d in corpus.datasets)
+        notes += f"# Precision in use: {self._precision}\n"
+        write_bytes(self.path / "protocol.yaml", _as_yaml(corpus.inputs.protocol))
+        write_bytes(self.path / "config.yaml", notes.encode() + _as_yaml(config))
+        return config
+
+    def _wandb_address(self) -> dict[str, str | None] | None:
+        settings, path = self._setup.recipe.wandb, self.path / "wandb_id"
+        if settings.mode == "disabled":
+            return None
+        if not path.exists():
+            write_bytes(path, uuid.uuid4().hex[:12].encode())
+        names = {"id": path.read_text().strip(), "name": self.path.resolve().name}
+        return {
+            **names,
+            "project": settings.project,
+            "entity": settings.entity,
+            "mode": settings.mode,
+        }
+
+    def card(self, step: int) -> PolicyCard:
+        card, change = self._setup.card, msgspec.structs.replace
+        training = change(card.training, step=step, precision=self._precision, wandb=self._wandb)
+        return change(card, training=training)
+
+    def export(self, step: int, name: str) -> None:
+        weights = self._setup.objective.policy.state_dict()
+        SavedPolicy(self.card(step), weights, self.path).save(self.path / name)
+
+    def has_policy_of(self, step: int) -> bool:
+        with suppress(OnavError):
+            return load_policy(self.path / "policy").card.training.step == step
+        return False
+
+    def _drop_metrics_after(self, step: int) -> None:
+        """Those steps will be trained again, and each must have one line."""
+        kept = []
+        for line in self._metrics.read_bytes().splitlines() if self._metrics.exists() else ():
+            with suppress(ValueError):  # A kill cut it short.
+                if msgspec.json.decode(line, type=_Line).step <= step:
+                    kept.append(line + b"\n")
+        write_bytes(self._metrics, b"".join(kept))
+
+    def add_metrics(self, line: dict[str, Any]) -> None:
+        with self._metrics.open("ab") as stream:
+            stream.write(msgspec.json.encode(line) + b"\n")
+        if self._tracker:
+            self._tracker.log(line)
+        rate = line["steps_per_second"]
+        self._progress.advance(note=f"loss {line['loss']:.4f}, {rate:,.0f} demo steps/s")
+
+    def sync_metrics(self) -> None:
+        """Before a checkpoint, so that none is ever ahead of its lines."""
+        with self._metrics.open("ab") as stream:
+            os.fsync(stream.fileno())
