@@ -8,6 +8,7 @@ from onav.cli.main import main
 from onav.cli.parser import Parser
 from onav.spec.protocol import load_protocol
 from onav.spec.recipe import Recipe, load_recipe
+from tests import reference
 from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -103,6 +104,18 @@ def test_the_example_recipe_loads_and_every_setting_is_described(tmp_path):
     for field in msgspec.structs.fields(Recipe):
         for name in (field.name, *getattr(field.type, "__struct_fields__", ())):
             assert re.search(rf"[`.]{name}[`.]", text), name
+
+
+def test_every_public_name_has_a_docstring_with_its_arguments():
+    for name, value in reference.entries():
+        docstring = reference.docstring_of(value)
+        arguments = [parameter.name for parameter in reference.parameters_of(value)]
+        assert docstring.short_description, name
+        assert [each.arg_name.lstrip("*") for each in docstring.params] == arguments, name
+
+
+def test_the_reference_is_that_of_the_docstrings():
+    assert reference.PAGE.read_text() == reference.page(), "run python -m tests.reference"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

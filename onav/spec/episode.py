@@ -89,10 +89,12 @@ class Goal:
 
     @cached_property
     def digest(self) -> str:
+        """Of its view points."""
         return _digest(self.view_points)
 
     @cached_property
     def objects_digest(self) -> str:
+        """Of its objects and details."""
         details = () if self.details is None else (self.details,)
         return fingerprint((self.objects, self.is_inserted, *details))
 

@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 
@@ -171,6 +172,15 @@ def _announce(
     )
 
 
+def _is_lightnings_refusal(error: BaseException) -> bool:
+    """Its callbacks raise a plain RuntimeError when their settings cannot work."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    in_callback = frame.f_globals.get("__name__", "").startswith("lightning.pytorch.callbacks")
+    return isinstance(error, MisconfigurationException) or (
+        in_callback and type(error) is RuntimeError
+    )
+
+
 @contextmanager
 def _explaining_errors(budget: int) -> Iterator[None]:
     try:
@@ -182,6 +192,6 @@ def _explaining_errors(budget: int) -> Iterator[None]:
                 f"Out of memory. Lower step_budget, which is {budget}: try --step_budget "
                 f"{max(1, budget // 2)}. That does not change what is learned, and the run resumes."
             ) from None
-        if isinstance(error, MisconfigurationException) or "EarlyStopping" in str(error):
+        if _is_lightnings_refusal(error):
             raise OnavError(" ".join(str(error).split())) from None
         raise

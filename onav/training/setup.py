@@ -213,7 +213,7 @@ class Setup:
 
 def _warn_of_batch_norm(objective: Objective) -> None:
     kinds = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
-    for name, layer in objective.train().named_modules():
+    for name, layer in objective.named_modules():
         if isinstance(layer, kinds) and layer.training:
             log.warning(
                 f"{name} is a BatchNorm, so what is learned depends on the number of ranks and on "

@@ -18,7 +18,7 @@ from onav.spec.pose import Pose, tilt_change, wrap_angle
 from onav.spec.protocol import load_protocol
 from onav.tasks.episode_file import EpisodeFile
 from onav.tasks.split import read_split
-from tests.helpers import HABITAT, SCENES, read_gz
+from tests.helpers import FLAT_EPISODES, HABITAT, SCENES, read_gz
 
 SENSORS = ("rgb", "depth", "semantic")
 TRACES = {(t["scene"], t["episode_id"]): t for t in read_gz(HABITAT / "traces.json.gz")}
@@ -75,6 +75,41 @@ def test_frames_at_the_recorded_poses(simulator):
             assert np.mean(seen["semantic"] == semantic) >= share
             compared += 1
     assert compared >= 8
+
+
+def test_a_further_camera_sees_what_the_main_one_would_from_its_place(simulator):
+    change = msgspec.structs.replace
+    wide = change(PROTOCOL.camera, width=80, height=40, hfov_degrees=100, elevation=0.5)
+    cameras = {
+        "back": change(PROTOCOL.camera, yaw_degrees=180),
+        "left_down": change(PROTOCOL.camera, yaw_degrees=90, pitch_degrees=-20),
+        "wide": wide,
+    }
+    runtime, (episode, _) = Runtime(sim=simulator.card().name), next(episodes(simulator))
+    (scene,) = find_scenes(read_split(FLAT_EPISODES).episodes, SCENES).values()
+
+    def observe(protocol, pose):
+        frames = list(protocol.frame_sources)
+        with closing(open_simulator(runtime, protocol, frames, gpu_of(0))) as another:
+            another.load(scene)
+            return another.observe(pose, frames)
+
+    pose = episode.start._replace(tilt=tilt_change(Action.LOOK_UP, 10))
+    seen = observe(change(PROTOCOL, cameras=cameras), pose)
+    left_down = pose.facing(pose.yaw + math.pi / 2)._replace(tilt=-pose.tilt)
+    expected = {
+        "": simulator.observe(pose, SENSORS),
+        "back_": simulator.observe(
+            pose.facing(pose.yaw + math.pi)._replace(tilt=pose.tilt), SENSORS
+        ),
+        "left_down_": simulator.observe(left_down, SENSORS),
+        "wide_": observe(change(PROTOCOL, camera=wide), pose),
+    }
+    for camera, frames in expected.items():
+        for sensor in SENSORS:
+            alike = np.isclose(seen[camera + sensor], frames[sensor], atol=1e-3)
+            assert alike.mean() > 0.99, camera + sensor
+    assert np.isclose(seen["back_depth"], seen["depth"], atol=1e-3).mean() < 0.8
 
 
 def test_geodesic_distances_at_the_recorded_poses(simulator):

@@ -6,6 +6,7 @@ several ways when one of them dies.
 
 import math
 import os
+import pickle
 import signal
 import socket
 import time
@@ -36,8 +37,10 @@ def launch(run_rank: Callable[[Placement], Any], ranks: int, timeout: float = ma
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     try:
         for rank, child in enumerate(children):
+            # `send` would share the memory of a callback's tensors, and each rank needs a copy.
+            work = pickle.dumps((run_rank, Placement(rank, ranks, rank, ranks, port=port)))
             with suppress(ConnectionError):
-                child.connection.send((run_rank, Placement(rank, ranks, rank, ranks, port=port)))
+                child.connection.send_bytes(work)
         return _watch(children, timeout)
     finally:
         for child in children:

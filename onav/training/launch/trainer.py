@@ -25,7 +25,7 @@ from onav.training.request import Request
 _ADVICE = (
     *("srun", "broadcast_buffers", "LeafSpec", "GPU available but", "sync_dist=True"),
     *("ModelCheckpoint with manual optimization", "Checkpoint directory .* is not empty"),
-    "number of training batches",
+    *("number of training batches", "in eval mode at the start"),
 )
 _ONE_BUCKET_MIB = 2047
 _LONGEST_WAIT = 20 * 86_400  # Seconds. In milliseconds it must fit 32 bits.
