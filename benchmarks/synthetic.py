@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from onav.data.inputs import Inputs
-from onav.data.manifest import complete_dataset
-from onav.data.shard_writer import DEMONSTRATIONS_PER_SHARD, Sample, step_arrays, write_shard
+from onav.data.manifest import DEMONSTRATIONS_PER_SHARD, complete_dataset
+from onav.data.shard_writer import Sample, step_arrays, write_shard
 from onav.spec.protocol import load_protocol
 from onav.spec.streams import Stream
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from onav.evaluation.evaluate import evaluate
     from onav.evaluation.report.report import report
     from onav.inference.agent import Agent, load_agent
+    from onav.ingest.encode import encode
     from onav.ingest.pack import pack
     from onav.ingest.record import record
     from onav.ingest.rim.checkpoint import import_rim_checkpoint
@@ -44,6 +45,7 @@ __all__ = [
     "Stream",
     "Task",
     "Transform",
+    "encode",
     "evaluate",
     "import_rim_checkpoint",
     "import_rim_features",
@@ -72,6 +74,7 @@ _HOMES = {
     "DemonstrationWriter": "ingest.writer",
     "OnavError": "support.errors",
     "Runtime": "sim.jobs.runtime",
+    "encode": "ingest.encode",
     "evaluate": "evaluation.evaluate",
     "import_rim_checkpoint": "ingest.rim.checkpoint",
     "import_rim_features": "ingest.rim.features",

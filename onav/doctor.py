@@ -14,6 +14,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+import msgspec
 import torch
 import torch.distributed as dist
 
@@ -24,7 +25,7 @@ from onav.sim.habitat import find_interpreter
 from onav.sim.jobs.runtime import Runtime, gpu_of, open_simulator
 from onav.sim.scene_files import find_scenes
 from onav.spec.protocol import SMALL_CAMERA_PROTOCOL, load_protocol
-from onav.spec.recipe import load_recipe
+from onav.spec.recipe import BackboneSettings, load_recipe
 from onav.support.children import Child, portable
 from onav.support.errors import OnavError, log_to_stderr
 from onav.support.hardware import usable_cores
@@ -189,6 +190,7 @@ def _render(runtime: Runtime) -> str:
 
 def _encoders(config: str, overrides: Mapping[str, Any] | None) -> str:
     recipe = load_recipe(config, overrides)
-    streams = packing_inputs(recipe, load_protocol(recipe.protocol))[1].streams
+    ahead = msgspec.structs.replace(recipe, backbone=BackboneSettings())  # So that all are fetched.
+    streams = packing_inputs(ahead, load_protocol(recipe.protocol))[1].streams
     shapes = ", ".join(f"{sensor} {list(stream.shape)}" for sensor, stream in streams.items())
-    return f"{shapes}; ready for packing with no network (set HF_HUB_OFFLINE=1 there)"
+    return f"{shapes}; ready for packing and training with no network (set HF_HUB_OFFLINE=1 there)"

@@ -92,6 +92,12 @@ def packed(once, houses, demos):
 
 
 @pytest.fixture(scope="session")
+def frames(once, houses, demos):
+    options = {"config": "frames", "limit": 8, "runtime": HERE}
+    return once("frames", lambda out: onav.pack(demos, houses / "scenes", out, **options))
+
+
+@pytest.fixture(scope="session")
 def run(once, packed):
     overrides = {"validation": {"scenes": 1, "every_steps": 20}}
     return once(

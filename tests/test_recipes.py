@@ -20,17 +20,18 @@ SHIPPED = sorted(path.stem for path in ROOT.glob("configs/recipes/*.yaml"))
 )
 def test_every_recipe_builds_its_policy(name):
     recipe = load_recipe(name)
-    for encoder in recipe.encoders.values():
-        with_defaults(encoder, Encoder)
-    frames = {"rgb": Stream("uint8", (48, 64, 3)), "depth": Stream("uint8", (48, 64, 1))}
-    frozen = dict.fromkeys(frames, Stream("float16", (2048,)))
-    streams = frames if "SmallFrames" in recipe.encoders["rgb"]["class_path"] else frozen
+    streams = {"rgb": Stream("uint8", (48, 64, 3)), "depth": Stream("uint8", (48, 64, 1))}
+    for sensor, encoder in recipe.encoders.items():
+        if with_defaults(encoder, Encoder).get("output") == "tokens":
+            streams[sensor] = Stream("float16", (2, 3, 8), "tokens")
+        elif "SmallFrames" not in encoder["class_path"]:
+            streams[sensor] = Stream("float16", (2048,))
     policy = build(
         recipe.policy,
         Policy,
         PolicySpec(streams, ("bed",), load_protocol(recipe.protocol).max_steps),
     )
-    assert policy.width == recipe.policy["width"]
+    assert policy.width == recipe.policy.get("width", 512)
 
 
 def test_the_protocols_are_the_challenges():

@@ -1,6 +1,7 @@
 """Each command: call its function in the library, and print the result."""
 
 from pathlib import Path
+from typing import Any
 
 import onav
 from onav.cli.parser import Parser, print_result
@@ -8,6 +9,7 @@ from onav.support.errors import OnavError, log, printable
 from onav.support.files import copy_file, local_path
 from onav.support.settings import shipped_folder
 from onav.support.signals import noting_signals
+from onav.support.storage import place_of
 
 
 def demo_command(parser: Parser) -> None:
@@ -41,6 +43,7 @@ def houses_command(parser: Parser) -> None:
 
 def record_command(parser: Parser) -> None:
     parser.add_arguments_of(onav.record)
+    parser.epilog = "With --config, any recipe setting is an option too."
     if tally := onav.record(**parser.parse()):
         print_result({**tally, "crashed": len(tally["crashed"])})
 
@@ -49,11 +52,21 @@ def pack_command(parser: Parser) -> None:
     parser.add_arguments_of(onav.pack)
     parser.epilog = "Any recipe setting is an option too, such as --packing.failed leave-out."
     options = parser.parse()
-    if account := onav.pack(**options):
-        totals = {
-            k: v for k, v in account.items() if k not in ("scenes", "left_out_failed_or_drifted")
-        }
-        print_result({**totals, "account for each scene": Path(options["out"], "account.json")})
+    _print_account(onav.pack(**options), options["out"])
+
+
+def encode_command(parser: Parser) -> None:
+    parser.add_arguments_of(onav.encode, without=("sim", "habitat_python"))
+    parser.epilog = "Any recipe setting is an option too, such as --encoders.rgb.output tokens."
+    options = parser.parse()
+    _print_account(onav.encode(**options), options["out"])
+
+
+def _print_account(account: dict[str, Any] | None, out: str) -> None:
+    if account:
+        details = ("scenes", "left_out_failed_or_drifted")
+        totals = {name: value for name, value in account.items() if name not in details}
+        print_result({**totals, "account for each scene": Path(out, "account.json")})
 
 
 def import_rim_command(parser: Parser) -> None:
@@ -85,7 +98,7 @@ def inspect_command(parser: Parser) -> None:
         from onav.data.drawing import draw_demonstration
 
         out = local_path(options.get("out", "demonstration.png"))
-        draw_demonstration(Dataset(local_path(options["path"])), options["draw"], out)
+        draw_demonstration(Dataset(place_of(options["path"])), options["draw"], out)
         print(out)
     elif "out" in options:
         raise OnavError("--out goes with --draw.")
@@ -94,7 +107,7 @@ def inspect_command(parser: Parser) -> None:
 
 
 def verify_command(parser: Parser) -> None:
-    parser.add_argument("dataset", help="A packed dataset.")
+    parser.add_argument("dataset", help="A packed dataset, or its URL.")
     dataset = parser.parse()["dataset"]
     onav.verify(dataset)
     print(f"{dataset} is intact.")

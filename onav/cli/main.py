@@ -10,6 +10,7 @@ from importlib.metadata import version
 from onav.cli import commands
 from onav.cli.parser import Parser
 from onav.support.errors import OnavError, did_you_mean, log_to_stderr, printable
+from onav.support.files import without_credentials
 from onav.support.signals import requeueing_on_warning
 
 _COMMANDS = {
@@ -18,6 +19,7 @@ _COMMANDS = {
     "houses": "generate furnished houses and their episodes",
     "record": "record scripted demonstrations",
     "pack": "replay demonstrations into WebDataset shards",
+    "encode": "derive a recipe's dataset from stored frames, with no simulator",
     "import-rim": "import onav_rim's features or a checkpoint",
     "inspect": "show what a dataset or an episode file holds",
     "verify": "check every byte of a packed dataset",
@@ -27,7 +29,7 @@ _COMMANDS = {
     "report": "compare evaluations in a table or on a page",
     "slurm": "copy the sbatch scripts into a folder",
 }
-_JOBS = ("record", "pack", "eval")
+_JOBS = ("record", "pack", "encode", "eval")
 
 
 def _usage() -> str:
@@ -72,5 +74,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Interrupted. The same command continues.", file=sys.stderr)
         return 130
-    print(f"error: {printable(message)}", file=sys.stderr)
+    print(f"error: {printable(without_credentials(message))}", file=sys.stderr)
     return 1

@@ -101,7 +101,7 @@ class Parser(argparse.ArgumentParser):
         for name, parameter in inspect.signature(function).parameters.items():
             if name == "runtime":
                 self._runtime = hints[name]
-                self.add_arguments_of(hints[name])
+                self.add_arguments_of(hints[name], without=without)
             elif name == "overrides":
                 self.takes_settings = True
             elif name not in without:

@@ -12,7 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from onav.data.deferred import Deferred
 from onav.spec.streams import STEP_STREAMS, Arrays
+from onav.support.parallel import in_threads
 
 STEP_FIELDS = (*STEP_STREAMS, "index", "trail")
 """The streams that Steps holds as fields."""
@@ -159,26 +161,37 @@ def _moved(tensor: Tensor, device: torch.device) -> Tensor:
     return tensor.to(device, non_blocking=True)
 
 
-def _pad(rows: list[np.ndarray], pin: bool) -> Tensor:
+def _pad(rows: list[np.ndarray], pin: bool, threads: int) -> Tensor:
     """The only place where padding is added."""
     length = len(rows[0])
-    if length > 1 and all(len(row) == 1 or row.strides[0] == 0 for row in rows):
-        once = _pad([row[:1] for row in rows], pin)
+    is_constant = (isinstance(r, np.ndarray) and (len(r) == 1 or not r.strides[0]) for r in rows)
+    if length > 1 and all(is_constant):
+        once = _pad([row[:1] for row in rows], pin, threads)
         return once.expand(-1, length, *once.shape[2:])
     dtype = getattr(torch, rows[0].dtype.name)
     padded = torch.empty((len(rows), *rows[0].shape), dtype=dtype, pin_memory=pin)
+    unread: list[Callable[[], None]] = []
     for slot, row in zip(padded.numpy(), rows, strict=True):
-        slot[: len(row)], slot[len(row) :] = row, 0
+        slot[len(row) :] = 0
+        if isinstance(row, Deferred):
+            unread += row.pieces(slot[: len(row)])
+        else:
+            slot[: len(row)] = row
+    in_threads(unread, threads)
     return padded
 
 
 def collate(
-    rows: Sequence[Arrays], names: Sequence[str], inputs: Collection[str], pin: bool = False
+    rows: Sequence[Arrays],
+    names: Sequence[str],
+    inputs: Collection[str],
+    pin: bool = False,
+    threads: int = 0,
 ) -> Batch:
     """For training and acting alike. `rows` come longest first, and `inputs` are what the policy
-    reads. With `pin`, copies to a GPU can be asynchronous.
+    reads. With `pin`, copies to a GPU can be asynchronous. `threads` read what was deferred.
     """
-    tensors = {name: _pad([row[name] for row in rows], pin) for name in rows[0]}
+    tensors = {name: _pad([row[name] for row in rows], pin, threads) for name in rows[0]}
     fields: dict[str, Any] = {name: tensors.pop(name) for name in STEP_FIELDS if name in tensors}
     streams = {name: tensors.pop(name) for name in inputs if name not in STEP_FIELDS}
     lengths = tuple(len(row["index"]) for row in rows)

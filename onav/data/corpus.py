@@ -1,15 +1,15 @@
 """Several datasets as one list of demonstrations, and holding some out."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from onav.data.dataset import Dataset, verify_sizes
 from onav.data.inputs import require_same_inputs
 from onav.data.manifest import Entry
-from onav.spec.recipe import Validation
+from onav.spec.recipe import Cache, Validation
 from onav.support.errors import OnavError, did_you_mean, log
 from onav.support.fingerprints import fingerprint, list_differences
+from onav.support.storage import Place
 
 
 class Stored(NamedTuple):
@@ -23,10 +23,10 @@ class Stored(NamedTuple):
 
 
 class Corpus:
-    def __init__(self, folders: Sequence[Path]) -> None:
+    def __init__(self, folders: Sequence[Place], cache: Cache | None = None) -> None:
         if not folders:
             raise OnavError("Name at least one packed dataset.")
-        self.datasets = [Dataset(folder) for folder in folders]
+        self.datasets = [Dataset(folder, cache) for folder in folders]
         self.inputs = self.datasets[0].manifest.inputs
         self.fingerprints = [dataset.manifest.fingerprint for dataset in self.datasets]
         for dataset in self.datasets:

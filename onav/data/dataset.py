@@ -1,93 +1,161 @@
 """Reading a packed dataset, and verifying it against its manifest."""
 
+import hashlib
 import io
 import math
 import tarfile
 import zlib
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
-from onav.data.inputs import has_weights, weights_path
+from onav.data.cache import ShardCache
+from onav.data.deferred import Deferred
+from onav.data.inputs import EncoderCard, has_weights, weights_name, weights_path
 from onav.data.manifest import (
     FORMAT,
     INDEX_FILE,
     MANIFEST_FILE,
+    TABLE,
     VERSION,
     Entry,
     Manifest,
-    ShardCard,
     fingerprint_of,
 )
 from onav.spec.actions import Action
+from onav.spec.recipe import Cache
+from onav.spec.streams import Arrays
 from onav.support.digests import file_digest
 from onav.support.errors import OnavError
-from onav.support.files import inside, local_path, refuse_lfs_pointer
-from onav.support.fingerprints import file_sha256
-from onav.support.json_files import check_versioned, read_json, read_json_lines
+from onav.support.files import inside, refuse_lfs_pointer, write_bytes
+from onav.support.json_files import check_versioned, parse_json, read_json
 from onav.support.outputs import JOB_FILE
 from onav.support.parallel import prefetched
 from onav.support.process_state import restores_process_state
 from onav.support.progress import Progress
+from onav.support.storage import Place, open_storage, place_of
 
 _NPY_HEADER_BYTES = 1024
 _CURE = "Copy the dataset again, or run `onav verify` and then the command that made it."
+_READERS = 4
+_BYTES_PER_REQUEST = 32 << 20
 
 
 class Dataset:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        path = folder / MANIFEST_FILE
-        if not path.is_file():
+    def __init__(self, folder: Place, cache: Cache | None = None) -> None:
+        self.folder, self.storage = folder, open_storage(folder)
+        self.is_remote = not isinstance(folder, Path)
+        path = self.storage.path(MANIFEST_FILE)
+        if (data := self._whole(MANIFEST_FILE)) is None:
             raise OnavError(_why_no_dataset(folder))
-        content = read_json(path, dict)
+        content = parse_json(data, dict, path)
         self.manifest = check_versioned(content, Manifest, FORMAT, VERSION, path)
-        self._streams = self.manifest.arrays
-        self.shard_paths = {name: inside(folder, name, path) for name in self.manifest.shards}
+        self._streams, self.codecs = self.manifest.arrays, self.manifest.inputs.stored_codecs()
+        for name in self.manifest.shards:
+            inside(Path(folder), name, path)
         if fingerprint_of(content) != self.manifest.fingerprint:
             raise OnavError(f"{path} was altered after packing. {_CURE}")
-        index = folder / INDEX_FILE
-        if not index.is_file() or file_sha256(index) != self.manifest.index_sha256:
-            raise OnavError(f"{index} is missing or altered. {_CURE}")
-        self.entries = read_json_lines(index, Entry)
-        for entry in self.entries:
+        self.entries = self._read_index()
+        is_cached = cache and cache.folder and self.is_remote
+        self._cache = (
+            ShardCache(cache, self.manifest, self.storage) if cache and is_cached else None
+        )
+
+    def _whole(self, name: str) -> bytes | None:
+        try:
+            return self.storage.whole(name)
+        except FileNotFoundError:
+            return None
+
+    def _read_index(self) -> list[Entry]:
+        path, data = self.storage.path(INDEX_FILE), self._whole(INDEX_FILE)
+        if data is None or hashlib.sha256(data).hexdigest() != self.manifest.index_sha256:
+            raise OnavError(f"{path} is missing or altered. {_CURE}")
+        try:
+            entries = msgspec.json.Decoder(Entry).decode_lines(data)
+        except (ValueError, RecursionError) as error:
+            raise OnavError(f"{path} is damaged: {error}.") from None
+        for entry in entries:
             card = self.manifest.shards.get(entry.shard)
             if card is None or entry.offset + entry.size > card.size:
-                raise OnavError(f"{index}: sample {entry.key} lies in no shard of the manifest.")
-        if not self.entries:
-            raise OnavError(f"{folder} holds no demonstrations.")
+                raise OnavError(f"{path}: sample {entry.key} lies in no shard of the manifest.")
+        if not entries:
+            raise OnavError(f"{self.folder} holds no demonstrations.")
+        return entries
 
-    def read(self, entry: Entry) -> dict[str, np.ndarray]:
+    def read(self, entry: Entry) -> Arrays:
         """A sample's arrays, checked against its CRC. They are read-only views of one buffer.
 
         A demonstration without poses gets NaN for GPS and compass. A stream that is stored once
-        for the episode is repeated for each step.
+        for the episode is repeated for each step, and one with a file for each step is `Deferred`.
         """
-        path = self.shard_paths[entry.shard]
+        data = self._bytes(entry, entry.offset, entry.size, lambda b: zlib.crc32(b) == entry.crc32)
         try:
-            with path.open("rb") as stream:
-                stream.seek(entry.offset)
-                data = stream.read(entry.size)
-        except FileNotFoundError:
-            raise OnavError(f"The shard {path} is missing. {_CURE}") from None
-        try:
-            if len(data) != entry.size or zlib.crc32(data) != entry.crc32:
-                raise ValueError("it is cut short" if len(data) < entry.size else "wrong checksum")
             arrays = _decode(data)
             if not entry.has_poses:
                 unknown = np.full((entry.steps, 2), np.nan, np.float32)
                 arrays |= {"gps": unknown, "compass": unknown[:, 0]}
             for name, declared in self._streams.items():
-                if declared.per == "episode" and name in arrays:
+                if (table := arrays.get(name + TABLE)) is not None:
+                    fill = partial(self._fill, entry, name, table)
+                    arrays[name] = Deferred.of(fill, len(table), declared)
+                elif declared.per == "episode" and name in arrays:
                     arrays[name] = np.broadcast_to(arrays[name], (entry.steps, *declared.shape))
             self._check(arrays, entry.steps)
         except (ValueError, tarfile.TarError) as error:
-            raise OnavError(
-                f"The shard {path} is damaged at sample {entry.key} ({error}). {_CURE}"
-            ) from None
+            raise self._damage(entry, error) from None
         return arrays
 
-    def _check(self, arrays: dict[str, np.ndarray], steps: int) -> None:
+    def read_files(self, entry: Entry, table: np.ndarray) -> list[bytes]:
+        """Some rows of one of a sample's tables, in one request. Each is offset, size and CRC."""
+        rows = table.tolist()
+        first, end = rows[0][0], rows[-1][0] + rows[-1][1]
+        files: list[bytes] = []
+
+        def is_sound(data: bytes) -> bool:
+            files[:] = [data[offset - first : offset - first + size] for offset, size, _ in rows]
+            return all(zlib.crc32(file) == row[2] for file, row in zip(files, rows, strict=True))
+
+        self._bytes(entry, first, end - first, is_sound)
+        return files
+
+    def _fill(
+        self, entry: Entry, name: str, table: np.ndarray, first: int, out: np.ndarray
+    ) -> None:
+        codec = self.codecs.get(name)
+        files = self.read_files(entry, table[first : first + len(out)])
+        for step, file in zip(out[:, None], files, strict=True):
+            if codec:
+                codec.write_step(file, step[0])
+            else:
+                step[0] = _array_at(file, 0)
+
+    def _bytes(
+        self, entry: Entry, offset: int, size: int, is_sound: Callable[[bytes], bool]
+    ) -> bytes:
+        """A remote read that fails its check is made once more, and past the cache."""
+        for afresh in (False, True) if self.is_remote else (False,):
+            try:
+                if self._cache:
+                    data = self._cache.read(entry.shard, offset, size, afresh)
+                else:
+                    data = self.storage.read(entry.shard, offset, size)
+            except FileNotFoundError:
+                path = self.storage.path(entry.shard)
+                raise OnavError(f"The shard {path} is missing. {_CURE}") from None
+            if len(data) == size and is_sound(data):
+                return data
+        raise self._damage(entry, "it is cut short" if len(data) < size else "wrong checksum")
+
+    def _damage(self, entry: Entry, cause: object) -> OnavError:
+        fault = "has changed or is damaged" if self.is_remote else "is damaged"
+        path = self.storage.path(entry.shard)
+        return OnavError(f"The shard {path} {fault} at sample {entry.key} ({cause}). {_CURE}")
+
+    def _check(self, arrays: Arrays, steps: int) -> None:
         shapes = {"actions": (), "labels": (), "gps": (2,), "compass": ()}
         for name, shape in (
             shapes | {k: stream.shape for k, stream in self._streams.items()}
@@ -98,11 +166,27 @@ class Dataset:
             if arrays[name].min() < 0 or arrays[name].max() >= len(Action):
                 raise ValueError(f"{name} holds an unknown action")
 
+    def encoder_weights(self, card: EncoderCard) -> bytes:
+        name = weights_name(card)
+        data = self._whole(name) or b""
+        if not hashlib.sha256(data).hexdigest().startswith(str(card.weights)):
+            raise OnavError(f"{self.storage.path(name)} is missing or altered. Copy it again.")
+        return data
 
-def _why_no_dataset(folder: Path) -> str:
+    def copy_encoder_weights(self, target: Path) -> None:
+        for card in self.manifest.inputs.encoders.values():
+            if card.weights and not has_weights(target, card):
+                write_bytes(weights_path(target, card), self.encoder_weights(card))
+
+
+def _why_no_dataset(folder: Place) -> str:
+    if not isinstance(folder, Path):
+        return f"There is no packed dataset at {folder}: it has no {MANIFEST_FILE}."
     job = read_json(folder / JOB_FILE, dict) if (folder / JOB_FILE).is_file() else {}
     if job.get("command") == "DemonstrationWriter":
         return f"{folder} was cut off. Open a DemonstrationWriter on it again to complete it."
+    if (folder / "rendered" / MANIFEST_FILE).is_file():
+        return f"{folder} holds demonstrations. Their dataset is {folder / 'rendered'}."
     if "inputs" in job:
         return f"{folder} is not completely packed. Run its command again, with all its parts."
     if (folder.absolute().parent / MANIFEST_FILE).is_file():
@@ -110,36 +194,50 @@ def _why_no_dataset(folder: Path) -> str:
     return f"There is no packed dataset at {folder}. Make one with `onav pack`."
 
 
-def _decode(data: bytes) -> dict[str, np.ndarray]:
+def _array_at(data: bytes, start: int) -> np.ndarray:
     """What webdataset would decode, without its three copies of every byte."""
-    arrays = {}
+    header = io.BytesIO(data[start : start + _NPY_HEADER_BYTES])
+    np.lib.format.read_magic(header)
+    shape, transposed, dtype = np.lib.format.read_array_header_1_0(header)
+    if transposed or dtype.kind not in "uif":
+        raise ValueError("a member is not a plain array of numbers")
+    return np.frombuffer(data, dtype, math.prod(shape), start + header.tell()).reshape(shape)
+
+
+def _decode(data: bytes) -> Arrays:
     with tarfile.TarFile(fileobj=io.BytesIO(data)) as tar:
-        for member in tar:
-            if not member.name.endswith(".npy"):
-                continue
-            start = member.offset_data
-            header = io.BytesIO(data[start : start + _NPY_HEADER_BYTES])
-            np.lib.format.read_magic(header)
-            shape, transposed, dtype = np.lib.format.read_array_header_1_0(header)
-            if transposed or dtype.kind not in "uif":
-                raise ValueError(f"{member.name} is not a plain array of numbers")
-            flat = np.frombuffer(data, dtype, math.prod(shape), start + header.tell())
-            arrays[member.name.split(".")[1]] = flat.reshape(shape)
-    return arrays
+        return {
+            member.name.partition(".")[2].removesuffix(".npy"): _array_at(data, member.offset_data)
+            for member in tar
+            if member.name.endswith(".npy")
+        }
 
 
-_READERS = 4
-
-
-def _size_problem(path: Path, card: ShardCard) -> str | None:
-    if not path.is_file():
+def _size_problem(dataset: Dataset, shard: str) -> str | None:
+    path, expected = dataset.storage.path(shard), dataset.manifest.shards[shard].size
+    try:
+        size = dataset.storage.size(shard)
+    except FileNotFoundError:
         return f"{path} is missing"
-    size = path.stat().st_size
-    if size != card.size:
-        refuse_lfs_pointer(path)
-        fault = "truncated" if size < card.size else "altered"
-        return f"{path} is {fault}: it has {size:,} bytes and should have {card.size:,}"
+    if size != expected:
+        refuse_lfs_pointer(Path(path))
+        fault = "truncated" if size < expected else "altered"
+        return f"{path} is {fault}: it has {size:,} bytes and should have {expected:,}"
     return None
+
+
+def _content_problem(dataset: Dataset, shard: str) -> str | None:
+    path, card = dataset.storage.path(shard), dataset.manifest.shards[shard]
+    if problem := _size_problem(dataset, shard):
+        return problem
+    if dataset.is_remote:
+        running = hashlib.sha256()
+        for offset in range(0, card.size, _BYTES_PER_REQUEST):
+            running.update(dataset.storage.read(shard, offset, _BYTES_PER_REQUEST))
+        digest = running.hexdigest()
+    else:
+        digest = file_digest(Path(path), reread=True)
+    return f"{path} is altered" if digest != card.sha256 else None
 
 
 def _refuse(dataset: Dataset, problems: list[str | None]) -> None:
@@ -153,8 +251,8 @@ def _refuse(dataset: Dataset, problems: list[str | None]) -> None:
 
 def verify_sizes(dataset: Dataset) -> None:
     """The check that is quick enough to make before every run."""
-    shards = dataset.manifest.shards.items()
-    _refuse(dataset, [_size_problem(dataset.shard_paths[name], card) for name, card in shards])
+    check, readers = partial(_size_problem, dataset), 4 * _READERS * dataset.is_remote
+    _refuse(dataset, list(prefetched(check, dataset.manifest.shards, readers)))
 
 
 @restores_process_state
@@ -164,23 +262,17 @@ def verify(folder: str | Path) -> None:
     Raises OnavError, naming each damaged file, if there is one.
 
     Args:
-        folder: A packed dataset.
+        folder: A packed dataset, or its URL.
     """
-    dataset = Dataset(local_path(folder))
-
-    def shard_problem(name: str) -> str | None:
-        path, card = dataset.shard_paths[name], dataset.manifest.shards[name]
-        return _size_problem(path, card) or (
-            f"{path} is altered" if file_digest(path, reread=True) != card.sha256 else None
-        )
-
-    problems = []
-    with Progress("verify", len(dataset.shard_paths)) as progress:
-        for problem in prefetched(shard_problem, dataset.shard_paths, _READERS):
+    dataset, problems = Dataset(place_of(folder)), []
+    shards = dataset.manifest.shards
+    with Progress("verify", len(shards)) as progress:
+        for problem in prefetched(partial(_content_problem, dataset), shards, _READERS):
             problems.append(problem)
             progress.advance()
-    for card in dataset.manifest.inputs.encoders.values():
-        path = weights_path(dataset.folder, card)
-        if card.weights and not has_weights(dataset.folder, card, reread=True):
-            problems.append(f"{path} is missing or altered")
+    for card in (card for card in dataset.manifest.inputs.encoders.values() if card.weights):
+        if isinstance(dataset.folder, str):
+            dataset.encoder_weights(card)
+        elif not has_weights(dataset.folder, card, reread=True):
+            problems.append(f"{weights_path(dataset.folder, card)} is missing or altered")
     _refuse(dataset, problems)

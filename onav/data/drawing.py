@@ -60,9 +60,8 @@ def draw_demonstration(dataset: Dataset, name: str, out: Path) -> None:
         is_colour = arrays[stream].shape[-1] >= 3
         for column, step in enumerate(np.linspace(0, entry.steps - 1, _FRAMES_SHOWN, dtype=int)):
             panel = figure.add_subplot(grid[row, column], title=f"{stream} {step}")
-            panel.imshow(
-                arrays[stream][step][..., : 3 if is_colour else 1], cmap="gray", vmin=0, vmax=255
-            )
+            (frame,) = np.asarray(arrays[stream][step : step + 1])
+            panel.imshow(frame[..., : 3 if is_colour else 1], cmap="gray", vmin=0, vmax=255)
             panel.set_axis_off()
     with atomic_file(out) as stream_out:
         figure.savefig(stream_out, format=out.suffix[1:], metadata={"Creator": _CREATOR})

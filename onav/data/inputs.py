@@ -5,7 +5,9 @@ from pathlib import Path
 
 import msgspec
 
+from onav.data.codecs import FrameCodec
 from onav.spec.protocol import Protocol, is_frame_name
+from onav.spec.recipe import FrameFormat
 from onav.spec.sensors import SensorSuite
 from onav.spec.streams import Stream, implied_kind, with_kinds
 from onav.support.components import Component, code_of
@@ -23,6 +25,23 @@ class EncoderCard(msgspec.Struct, frozen=True):
     weights: str | None = None
     """A digest that also names the file under encoders/. None if the encoder has no weights."""
 
+    @property
+    def chosen(self) -> Component:
+        """Its options as a user writes them."""
+        return {key: value for key, value in self.options.items() if key != "architecture"}
+
+    @property
+    def is_new(self) -> bool:
+        """Whether it is one of onav's own that release 1 could not build."""
+        is_timm = self.options["class_path"] == "onav.encoders.Timm"
+        is_extended = self.options.get("preprocessing") == "whole" or "size" in self.options
+        return "architecture" in self.options or (is_timm and is_extended)
+
+
+def is_stored_by_step(stream: Stream) -> bool:
+    """Tokens are as large as frames, so a window must not cost the whole demonstration."""
+    return stream.kind == "tokens" and stream.per == "step"
+
 
 class Inputs(msgspec.Struct, frozen=True, omit_defaults=True):
     protocol: Protocol
@@ -35,6 +54,8 @@ class Inputs(msgspec.Struct, frozen=True, omit_defaults=True):
     """Whether the protocol and encoders were supplied afterwards, and not recorded."""
     sensors: dict[str, Component] = {}
     """The recipe's. The task may have more."""
+    frames: dict[str, FrameFormat] = {}
+    """How frames are stored, or for those with an encoder, how they were before it read them."""
 
     def __post_init__(self) -> None:
         stored = {
@@ -52,8 +73,27 @@ class Inputs(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def format_version(self) -> int:
         """The lowest version of a stored format that can hold it."""
-        is_new = any(stream.kind for stream in self.stored_streams.values())
-        return 2 if is_new else self.protocol.format_version
+        has_kinds = any(stream.kind for stream in self.stored_streams.values())
+        has_new_encoder = any(card.is_new for card in self.encoders.values())
+        return 2 if has_kinds or has_new_encoder or self.frames else self.protocol.format_version
+
+    def stored_codecs(self) -> dict[str, FrameCodec]:
+        """Of the frames that are stored as such."""
+        return {
+            name: FrameCodec(self.protocol.source_of(name).modality, settings)
+            for name, settings in self.frames.items()
+            if name not in self.encoders
+        }
+
+    @property
+    def has_files_of_steps(self) -> bool:
+        return bool(self.stored_codecs()) or any(map(is_stored_by_step, self.streams.values()))
+
+    def only(self, names: Collection[str]) -> "Inputs":
+        """What these streams are, without the others."""
+        fields = ("stored_streams", "encoders", "sensors", "frames")
+        kept = {f: {n: x for n, x in getattr(self, f).items() if n in names} for f in fields}
+        return msgspec.structs.replace(self, **kept)
 
     def sensor_suite(self, only: Collection[str] | None = None) -> SensorSuite:
         """The sensors that its streams come from, or `only` some streams."""
@@ -65,8 +105,12 @@ class Inputs(msgspec.Struct, frozen=True, omit_defaults=True):
         return code_of([*(card.options for card in self.encoders.values()), *self.sensors.values()])
 
 
+def weights_name(card: EncoderCard) -> str:
+    return f"encoders/{card.weights}.safetensors"
+
+
 def weights_path(folder: Path, card: EncoderCard) -> Path:
-    return inside(folder, f"encoders/{card.weights}.safetensors", folder)
+    return inside(folder, weights_name(card), folder)
 
 
 def has_weights(folder: Path, card: EncoderCard, reread: bool = False) -> bool:
@@ -94,6 +138,7 @@ def require_same_inputs(first: Inputs, second: Inputs, names: tuple[object, obje
             "cameras": each.protocol.cameras,
             "encoders": {name: each.encoders[name] for name in known},
             "sensors": each.sensors,
+            "frames": {name: form for name, form in each.frames.items() if name in each.streams},
         }
         for each in (first, second)
     ]
@@ -102,7 +147,7 @@ def require_same_inputs(first: Inputs, second: Inputs, names: tuple[object, obje
     if sizes or changes:
         raise OnavError(
             f"{names[0]} and {names[1]} were made with different encoders or cameras, or other "
-            f"sensors. Pack with one recipe and protocol for both.{changes}{sizes}"
+            f"sensors or frames. Pack with one recipe and protocol for both.{changes}{sizes}"
         )
     if first.encoders.keys() != second.encoders.keys():
         log.warning(f"Cannot tell whether {names[0]} and {names[1]} share their encoders.")

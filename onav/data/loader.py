@@ -1,8 +1,9 @@
 """The loader. One item is one rank's whole part of one optimizer step."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from functools import partial
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -13,7 +14,10 @@ from onav.data.plan import Plan, Window, micro_batches, rank_share
 from onav.data.shard_writer import inflections
 from onav.spec.actions import Action
 from onav.spec.streams import Arrays
-from onav.support.parallel import prefetched
+from onav.support.parallel import in_threads, prefetched
+
+_CONNECTIONS = 8
+"""Requests at a time to a remote dataset, where each spends most of its time waiting."""
 
 
 class Targets(Protocol):
@@ -65,16 +69,33 @@ class RankBatch(NamedTuple):
 
     step: int
     """Counting from 0."""
-    micro_batches: list[Batch]
+    micro_batches: Sequence[Batch]
     """None at all, if there are more ranks than windows."""
     demonstrations: int
     demo_steps: int
     """Both of the global batch."""
 
 
+class _MadeInTurn(Sequence[Batch]):
+    """Micro-batches that are too large to hold all at once. The first is ready."""
+
+    def __init__(self, make: Callable[[int], Batch], count: int, ahead: int) -> None:
+        self._make, self._count, self._ahead = make, count, ahead
+        self._ready = {0: make(0)} if count else {}
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, number: Any) -> Any:
+        return self._ready.pop(number, None) or self._make(range(self._count)[number])
+
+    def __iter__(self) -> Iterator[Batch]:
+        return prefetched(self.__getitem__, range(self._count), self._ahead)
+
+
 @dataclass(kw_only=True)
 class Loader:
-    """Workers are threads: reading, checksums and copies all release the GIL."""
+    """Workers are threads: reading, checksums, decoding and copies all release the GIL."""
 
     demonstrations: Sequence[Stored]
     examples: Examples
@@ -95,12 +116,17 @@ class Loader:
         lengths = [stored.entry.steps for stored in self.demonstrations]
         self.plan = Plan(lengths, self.batch_size, self.seed, self.window)
         self._steps = range(self.plan.steps_per_epoch) if self.steps is None else self.steps
+        datasets = {stored.dataset for stored in self.demonstrations}
+        self._connections = _CONNECTIONS * any(dataset.is_remote for dataset in datasets)
+        self._is_large = any(dataset.manifest.inputs.has_files_of_steps for dataset in datasets)
+        self.ahead = min(self.workers, 1) if self._is_large else self.workers
+        """Steps to load ahead. With frames or tokens, workers share one micro-batch instead."""
 
     def __len__(self) -> int:
         return len(self._steps)
 
     def __iter__(self) -> Iterator[RankBatch]:
-        return prefetched(self.load, self._steps, self.workers)
+        return prefetched(self.load, self._steps, self.ahead)
 
     def load(self, step: int) -> RankBatch:
         everyone = self.plan.global_batch(step)
@@ -109,19 +135,25 @@ class Loader:
         def random(*parts: int) -> np.random.Generator:
             return np.random.default_rng((self.seed, self.plan.epoch_of(step), *parts))
 
-        examples = {
-            chosen: self.examples.make(self.demonstrations[chosen], random(chosen))
-            for chosen in {window.demonstration for window in share}
-        }
-        batches = [
-            collate(
-                [self._cut(examples[w.demonstration], w, random(*w)) for w in group],
-                [self.demonstrations[w.demonstration].name for w in group],
+        chosen = sorted({window.demonstration for window in share})
+        making = [partial(self.examples.make, self.demonstrations[n], random(n)) for n in chosen]
+        examples = dict(zip(chosen, in_threads(making, self._connections), strict=True))
+        groups = micro_batches(share, self.budget, self.recurrent and not self._is_large)
+
+        def micro_batch(number: int) -> Batch:
+            return collate(
+                [self._cut(examples[w.demonstration], w, random(*w)) for w in groups[number]],
+                [self.demonstrations[w.demonstration].name for w in groups[number]],
                 self.examples.pipeline.inputs,
                 self.pin,
+                max(self.workers, self._connections),
             )
-            for group in micro_batches(share, self.budget, self.recurrent)
-        ]
+
+        batches: Sequence[Batch]
+        if self._is_large:
+            batches = _MadeInTurn(micro_batch, len(groups), self.ahead)
+        else:
+            batches = list(map(micro_batch, range(len(groups))))
         count = len({window.demonstration for window in everyone})
         return RankBatch(step, batches, count, sum(window.steps for window in everyone))
 

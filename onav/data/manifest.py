@@ -20,10 +20,13 @@ VERSION = 2
 """A dataset that version 1 can hold is written as that. See docs/formats.md."""
 MANIFEST_FILE = "manifest.json"
 INDEX_FILE = "index.jsonl"
+DEMONSTRATIONS_PER_SHARD = 64
+TABLE = ".files"
+"""Ends the name of an array [T, 3] with the offset, size and CRC-32 of each step's file."""
 
 
 class Entry(msgspec.Struct, frozen=True, gc=False):
-    """A line of the index: one demonstration."""
+    """A line of the index: one demonstration. Its bytes hold all but the files of single steps."""
 
     always_stored = ("success", "drift")
 
@@ -72,6 +75,10 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     def arrays(self) -> dict[str, Stream]:
         """The streams and the targets."""
         return self.inputs.streams | self.targets
+
+
+def shard_name(number: str) -> str:
+    return f"shards/{number}.tar"
 
 
 def fingerprint_of(stored_manifest: dict[str, Any]) -> str:

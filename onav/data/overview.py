@@ -13,8 +13,8 @@ from onav.data.manifest import MANIFEST_FILE, Entry
 from onav.spec.actions import Action
 from onav.spec.protocol import load_protocol
 from onav.support.errors import OnavError
-from onav.support.files import local_path
 from onav.support.process_state import restores_process_state
+from onav.support.storage import place_of
 from onav.tasks.split import read_split
 from onav.tasks.task import task_of
 
@@ -37,10 +37,12 @@ def inspect(path: str | Path, *, protocol: str | Path | None = None) -> dict[str
     Returns counts, lengths and shares. Of a dataset it reads only the index.
 
     Args:
-        path: A packed dataset, or a Habitat split file, its folder, or one content file.
+        path: A packed dataset or its URL, or a Habitat split file, its folder, or one content file.
         protocol: For episodes of a task of your own: the protocol that names it.
     """
-    path = local_path(path)
+    path = place_of(path)
+    if isinstance(path, str):
+        return _of_dataset(Dataset(path))
     for name, kind in _OTHER_FOLDERS.items():
         if (path / name).is_file():
             raise OnavError(f"{path} is {kind}. Name a packed dataset, episodes or demonstrations.")
@@ -78,7 +80,8 @@ def _of_dataset(dataset: Dataset) -> dict[str, Any]:
         "goal_shares": _shares(entry.goal for entry in entries),
         "inflection_weight": inflection_weight(entries),
         "streams": msgspec.to_builtins(manifest.arrays),
-        "encoders": {name: card.options for name, card in manifest.inputs.encoders.items()},
+        "encoders": {name: card.chosen for name, card in manifest.inputs.encoders.items()},
+        "frames": msgspec.to_builtins(manifest.inputs.frames) or None,
         "encoders_and_protocol_assumed": manifest.inputs.assumed,
         "blocked_steps_removed": manifest.inputs.blocked_steps_removed,
         "shards": len(manifest.shards),

@@ -3,10 +3,13 @@
 import copy
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from onav.data.deferred import Deferred
 from onav.data.transforms import Transform
 from onav.spec.streams import (
     POSE_STREAMS,
@@ -25,7 +28,7 @@ History = dict[int, Arrays]
 """In acting: for each transform that remembers, what it has read in this episode."""
 
 _TRAIL = {"class_path": "onav.data.trail.Trail"}
-_STEPS_COMPARED = 8
+_STEPS_COMPARED, _STEPS_READ = 8, 64
 
 
 def assemble(
@@ -51,6 +54,10 @@ def acting_transforms(transforms: Sequence[Component]) -> list[Component]:
 def _changed_by(transform: Transform) -> set[str]:
     """One that declares what it `writes` changes nothing else."""
     return set(transform.writes or transform.reads)
+
+
+def _stream_of(array: np.ndarray) -> Stream:
+    return Stream(array.dtype.name, array.shape[1:])  # type: ignore[arg-type]
 
 
 class Pipeline:
@@ -82,6 +89,13 @@ class Pipeline:
                 raise OnavError(f"{owner} cannot change the shape or type of {name}.")
             self.streams[name] = stream
 
+    def then(self, transforms: Sequence[Transform]) -> "Pipeline":
+        longer = copy.copy(self)
+        longer.streams, longer._transforms = dict(self.streams), [*self._transforms, *transforms]
+        for transform in transforms:
+            longer._declare(transform, is_trail=False)
+        return longer
+
     def towards(self, inputs: Collection[str]) -> "Pipeline":
         """Only what it takes to make `inputs`. Its `needs` are the streams that it starts from."""
         pruned, wanted = copy.copy(self), {*inputs, *STEP_STREAMS}
@@ -103,8 +117,27 @@ class Pipeline:
         """A demonstration's inputs. Arrays that are no streams, such as labels, pass through."""
         for transform in self._transforms:
             given = {name: arrays[name] for name in transform.reads} or dict(arrays)
-            arrays = arrays | self._checked(transform, transform.apply(given, random), arrays)
+            has_deferred = any(isinstance(array, Deferred) for array in given.values())
+            if has_deferred and transform._defers:
+                arrays = arrays | cast(Arrays, transform.apply(given, random))
+            elif has_deferred and transform.reads and not transform.remembers:
+                arrays = arrays | self._put_off(transform, given, int(random.integers(1 << 62)))
+            else:
+                arrays = arrays | (read := {name: np.asarray(x) for name, x in given.items()})
+                arrays |= self._checked(transform, transform.apply(read, random), arrays)
         return self._without_unread(arrays)
+
+    def _put_off(self, transform: Transform, given: Arrays, seed: int) -> Arrays:
+        """It runs on each window as that is read, and draws the same in all of them."""
+
+        def fill(name: str, first: int, out: np.ndarray) -> None:
+            read = {n: np.asarray(x[first : first + len(out)]) for n, x in given.items()}
+            results = transform.apply(dict(read), np.random.default_rng(seed))
+            out[...] = (read | self._checked(transform, results, read))[name]
+
+        steps = len(next(iter(given.values())))
+        streams = transform.writes or {name: _stream_of(x) for name, x in given.items()}
+        return {n: Deferred.of(partial(fill, n), steps, s, False) for n, s in streams.items()}
 
     def step(self, arrays: Arrays, history: History) -> Arrays:
         """One step's inputs in acting, [1, ...] each."""
@@ -123,7 +156,10 @@ class Pipeline:
     def _checked(
         self, transform: Transform, results: Mapping[str, ArrayLike], before: Arrays
     ) -> Arrays:
-        owner, steps = f"The transform {type(transform).__name__}", (len(before["goal"]),)
+        owner, steps = (
+            f"The transform {type(transform).__name__}",
+            (len(next(iter(before.values()))),),
+        )
         if missing := transform.writes.keys() - results.keys():
             raise OnavError(f"{owner} did not return {min(missing)}, which it `writes`.")
         checked = {}
@@ -131,7 +167,7 @@ class Pipeline:
             if name in transform.writes:
                 stream = transform.writes[name]
             elif name in (transform.reads or before) and not transform.writes:
-                stream = Stream(before[name].dtype.name, before[name].shape[1:])  # type: ignore[arg-type]
+                stream = _stream_of(before[name])
             else:
                 raise OnavError(f"{owner} returned {name}, which it must declare in `writes`.")
             # A missing pose is NaN, and so is whatever is made of it.
@@ -141,6 +177,7 @@ class Pipeline:
     def require_same_when_acting(self, arrays: Arrays) -> None:
         """Refuses transforms that give a demonstration other inputs than an agent would get."""
         history: History = {}
+        arrays = {name: np.asarray(array[:_STEPS_READ]) for name, array in arrays.items()}
         whole = self.whole(arrays, np.random.default_rng(1))
         for t in range(min(_STEPS_COMPARED, len(arrays["goal"]))):
             stepped = self.step({name: x[t : t + 1] for name, x in arrays.items()}, history)

@@ -1,19 +1,23 @@
 """One demonstration as it is stored, and writing a shard of them."""
 
 import hashlib
+import io
+import tarfile
 import zlib
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 import webdataset
 
-from onav.data.manifest import Entry, ShardCard, WrittenShard
+from onav.data.manifest import TABLE, Entry, ShardCard, WrittenShard, shard_name
 from onav.spec.actions import Action
 from onav.support.digests import remember_written
 from onav.support.files import atomic_file
+
+_OWNER = "onav"
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,8 @@ class Sample:
     one is per episode."""
     success: bool | None = None
     drift: float | None = None
+    files: Mapping[str, Sequence[bytes]] = field(default_factory=dict)
+    """What is stored as a file for each step, by a name such as rgb.jpg."""
 
 
 def inflections(actions: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -47,9 +53,6 @@ def step_arrays(
         if len(faults := np.argwhere(~np.isfinite(arrays[name]))):
             raise ValueError(f"its {name} is not finite at step {faults[0][0]}")
     return arrays
-
-
-DEMONSTRATIONS_PER_SHARD = 64
 
 
 class _Checksums:
@@ -78,8 +81,22 @@ class _TarWriter(webdataset.TarWriter):
         return "w"
 
 
-def shard_name(number: str) -> str:
-    return f"shards/{number}.tar"
+def _write_files(
+    tar: _TarWriter, checked: _Checksums, key: str, files: Mapping[str, Sequence[bytes]]
+) -> dict[str, np.ndarray]:
+    """One stream's files follow each other, so a window is one range. Returns their tables."""
+    tables = {}
+    for member, contents in files.items():
+        (name, _, extension), rows = member.partition("."), []
+        for step, data in enumerate(contents):
+            header = tarfile.TarInfo(f"{key}.{name}.{step:05d}.{extension}")
+            header.size, header.mode = len(data), tar.mode
+            header.uname = header.gname = _OWNER
+            tar.tarstream.addfile(header, io.BytesIO(data))  # `write` would gzip a .gz again.
+            padded = len(data) + -len(data) % tarfile.BLOCKSIZE
+            rows.append((checked.size - padded, len(data), zlib.crc32(data)))
+        tables[name + TABLE] = np.array(rows, np.int64)
+    return tables
 
 
 def write_shard(folder: Path, number: str, samples: Iterable[Sample]) -> WrittenShard:
@@ -87,16 +104,20 @@ def write_shard(folder: Path, number: str, samples: Iterable[Sample]) -> Written
     entries: list[Entry] = []
     with atomic_file(folder / name) as stream:
         checked = _Checksums(stream)
-        with _TarWriter(checked, mtime=0, user="onav", group="onav") as tar:
+        with _TarWriter(checked, mtime=0, user=_OWNER, group=_OWNER) as tar:
             for sample in samples:
                 # WebDataset ends a key at its first dot, so no name of the user's goes into it.
-                key, offset, checked.crc32 = f"{number}-{len(entries):05d}", checked.size, 0
+                key = f"{number}-{len(entries):05d}"
+                tables = _write_files(tar, checked, key, sample.files)
+                offset, checked.crc32 = checked.size, 0
                 about = {
                     "scene": sample.scene,
                     "episode_id": sample.episode_id,
                     "goal": sample.goal,
                 }
-                arrays = {f"{k}.npy": np.ascontiguousarray(v) for k, v in sample.arrays.items()}
+                arrays = {
+                    f"{k}.npy": np.ascontiguousarray(v) for k, v in (sample.arrays | tables).items()
+                }
                 tar.write({"__key__": key, "json": about, **arrays})
                 actions, labels = sample.arrays["actions"], sample.arrays["labels"]
                 entries.append(

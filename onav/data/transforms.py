@@ -1,11 +1,12 @@
 """Transforms, from streams to streams, and the two that `augmentation` turns on."""
 
 from collections.abc import Callable, Mapping
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from onav.data.deferred import mapped
 from onav.spec.actions import Action
 from onav.spec.streams import POSE_STREAMS, STEP_STREAMS, Arrays, DataSpec, Stream, flipped
 from onav.support.errors import OnavError
@@ -37,6 +38,8 @@ class Transform:
     writes: Mapping[str, Stream] = {}
     training_only: ClassVar[bool] = False
     remembers: ClassVar[bool] = False
+    _defers: ClassVar[bool] = False
+    """Whether `apply` takes `Deferred` streams as they are, and puts its own work off too."""
 
     def __init__(self, spec: DataSpec) -> None:
         self.spec = spec
@@ -46,6 +49,7 @@ class Transform:
 
         Args:
             arrays: Those in `reads`, or all if that is empty. They are [T, ...] and read-only.
+                With compressed frames among them, T may be one window of the demonstration.
             random: Follows from the seed, the epoch and the demonstration. For augmentations only.
         """
         raise NotImplementedError
@@ -63,7 +67,7 @@ class Transform:
 class Mirror(Transform):
     """Half of the time, the same demonstration in a house with left and right exchanged."""
 
-    training_only = True
+    training_only = _defers = True
 
     def __init__(self, spec: DataSpec) -> None:
         super().__init__(spec)
@@ -76,7 +80,10 @@ class Mirror(Transform):
             self._require_mirrorable(name)
         if random.random() >= 0.5:
             return {}
-        return {name: self._mirrors[name](array) for name, array in arrays.items()}
+        return {name: self._mirrored(name, array) for name, array in arrays.items()}
+
+    def _mirrored(self, name: str, array: np.ndarray) -> Any:
+        return mapped(array, lambda steps, _: self._mirrors[name](steps))
 
     def _require_mirrorable(self, name: str) -> None:
         source = self._sources.get(name)

@@ -3,5 +3,6 @@
 from onav.encoders.ddppo import DDPPODepth
 from onav.encoders.encoder import Encoder, SmallFrames
 from onav.encoders.timm_model import Timm
+from onav.encoders.transformers_model import Transformers
 
-__all__ = ["DDPPODepth", "Encoder", "SmallFrames", "Timm"]
+__all__ = ["DDPPODepth", "Encoder", "SmallFrames", "Timm", "Transformers"]

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from onav.spec.protocol import Camera, Modality
 from onav.spec.streams import Kind
+from onav.support.components import Component, import_class, with_defaults
 from onav.support.settings import PositiveInt
 
 
@@ -27,6 +28,11 @@ class Encoder(nn.Module):
         super().__init__()
         self.sensor, self.camera = sensor, camera
 
+    @classmethod
+    def _as_stored(cls, options: Component) -> Component:
+        """Its options as a dataset or a policy holds them, to build it from with no network."""
+        return options
+
     def load_pretrained(self) -> None:
         """Fetch the weights. This happens once; datasets and policies then hold a copy.
 
@@ -46,7 +52,7 @@ class Encoder(nn.Module):
         return frame
 
     def forward(self, batch: Tensor) -> Tensor:
-        """Features [N, F], or uint8 frames [N, h, w, C].
+        """Features [N, F], tokens [N, rows, columns, F], or uint8 frames [N, h, w, C].
 
         Args:
             batch: N preprocessed frames.
@@ -64,6 +70,16 @@ class Encoder(nn.Module):
         batch = torch.from_numpy(np.stack([self.preprocess(frame) for frame in frames]))
         encoded: Tensor = self(batch.to(device))
         return (encoded if encoded.dtype == torch.uint8 else encoded.half()).cpu().numpy()
+
+
+def stored_options(component: Component) -> Component:
+    options = with_defaults(component, Encoder)
+    return import_class(options["class_path"], Encoder)._as_stored(options)
+
+
+def without_source(options: Component) -> Component:
+    """Where the weights came from is not stored: they themselves are."""
+    return {key: value for key, value in options.items() if key != "weights"}
 
 
 class SmallFrames(Encoder):

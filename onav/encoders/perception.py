@@ -4,16 +4,20 @@ import hashlib
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import safetensors.torch
 import torch
 
+from onav.data.codecs import FrameCodec
 from onav.data.inputs import EncoderCard, Inputs, has_weights, weights_path
-from onav.encoders.encoder import Encoder
+from onav.encoders.encoder import Encoder, stored_options, without_source
+from onav.encoders.foreign_weights import load_weights
 from onav.spec.protocol import Protocol, is_frame_name
-from onav.spec.sensors import Frames
+from onav.spec.recipe import FrameFormat
+from onav.spec.sensors import WHOLE_FRAME, Frames
 from onav.spec.streams import Arrays, Stream, with_kinds
-from onav.support.components import Component, build, with_defaults
+from onav.support.components import Component, build
 from onav.support.errors import OnavError
 from onav.support.files import refuse_lfs_pointer, write_bytes
 
@@ -24,23 +28,46 @@ def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
 
 
+def read_encoder_weights(folder: Path, card: EncoderCard, encoder: Encoder) -> None:
+    path = weights_path(folder, card)
+    refuse_lfs_pointer(path)
+    data = path.read_bytes() if path.is_file() else b""
+    if _digest(data) != card.weights:
+        raise OnavError(f"{path} is missing or altered. Copy it again.")
+    complaint = (
+        f"{path} does not fit {card.options['class_path']} as the installed libraries build it"
+    )
+    load_weights(encoder, safetensors.torch.load(data), complaint)
+
+
 class Perception:
     def __init__(
         self,
         components: Mapping[str, Component],
         protocol: Protocol,
         readings: Mapping[str, Stream] | None = None,
+        formats: Mapping[str, FrameFormat] | None = None,
     ) -> None:
         """The encoders have no trained weights yet: use `pretrained` or `stored`.
 
-        `readings` are the streams of sensors, which pass through as they are.
+        `readings` are the streams of sensors, which pass through as they are. Frames that have one
+        of `formats` pass through that first, and are a stream themselves if they have no encoder.
         """
-        self._options = {name: with_defaults(c, Encoder) for name, c in sorted(components.items())}
+        self._options = {name: stored_options(c) for name, c in sorted(components.items())}
         self._protocol, self._device, self.readings = protocol, _CPU, dict(readings or {})
+        self.codecs: dict[str, FrameCodec] = {}
+        for name, settings in sorted((formats or {}).items()):
+            _, camera, modality = protocol.source_of(name)
+            self.codecs[name] = FrameCodec(modality, settings.for_camera(camera))
         self.encoders: dict[str, Encoder] = {}
         for name, options in self._options.items():
             _, camera, modality = protocol.source_of(name)
+            if codec := self.codecs.get(name):
+                camera = msgspec.structs.replace(camera, width=codec.width, height=codec.height)
             self.encoders[name] = build(options, Encoder, modality, camera).eval()
+        self.frame_names = frozenset([*self.encoders, *self.codecs])
+        self.stored_frames = {n: c for n, c in self.codecs.items() if n not in self.encoders}
+        self._images = {n: c for n, c in self.stored_frames.items() if c.modality != "semantic"}
 
     @classmethod
     def pretrained(
@@ -48,8 +75,9 @@ class Perception:
         components: Mapping[str, Component | None],
         protocol: Protocol,
         readings: Mapping[str, Stream] | None = None,
+        formats: Mapping[str, FrameFormat] | None = None,
     ) -> "Perception":
-        perception = cls({name: c for name, c in components.items() if c}, protocol, readings)
+        perception = cls({n: c for n, c in components.items() if c}, protocol, readings, formats)
         for encoder in perception.encoders.values():
             encoder.load_pretrained()
             encoder.eval()
@@ -66,25 +94,21 @@ class Perception:
         """The encoders that a dataset or a policy in `folder` holds, or `only` those streams'."""
         wanted = {name: s for name, s in inputs.streams.items() if only is None or name in only}
         framed = set(filter(is_frame_name, wanted))
-        if unknown := sorted(framed - inputs.encoders.keys()):
+        if unknown := sorted(framed - {*inputs.encoders, *inputs.frames}):
             raise OnavError(
                 f"{folder} does not hold the encoder for {' or '.join(unknown)}, so it cannot turn "
                 "frames into features. Import it again with --like RECIPE or --like POLICY."
             )
-        cards = {name: inputs.encoders[name] for name in framed}
+        cards = {name: card for name, card in inputs.encoders.items() if name in framed}
         perception = cls(
             {name: card.options for name, card in cards.items()},
             protocol or inputs.protocol,
             {name: stream for name, stream in wanted.items() if name not in framed},
+            {name: each for name, each in inputs.frames.items() if only is None or name in only},
         )
         for name, card in cards.items():
             if card.weights:
-                path = weights_path(folder, card)
-                refuse_lfs_pointer(path)
-                data = path.read_bytes() if path.is_file() else b""
-                if _digest(data) != card.weights:
-                    raise OnavError(f"{path} is missing or altered. Copy it again.")
-                perception.encoders[name].load_state_dict(safetensors.torch.load(data))
+                read_encoder_weights(folder, card, perception.encoders[name])
         return perception
 
     def to(self, device: torch.device) -> "Perception":
@@ -93,22 +117,46 @@ class Perception:
             encoder.to(device)
         return self
 
-    def encode(self, frames: Sequence[Frames]) -> Arrays:
+    def encode(self, frames: Sequence[Frames], compress: bool = True) -> Arrays:
+        """Every stream, from the cameras' frames. Without `compress` a lossy codec is skipped."""
+        seen = [each | self.as_if_stored(each, self.codecs, compress) for each in frames]
+        return self.features(seen) | {
+            name: np.stack([codec.as_step(each[name]) for each in seen])
+            for name, codec in self._images.items()
+        }
+
+    def as_if_stored(self, frames: Frames, names: Collection[str], compress: bool = True) -> Frames:
+        return {
+            n: c.as_if_stored(frames[n], compress) for n, c in self.codecs.items() if n in names
+        }
+
+    def features(self, frames: Sequence[Frames]) -> Arrays:
+        """The encoders' and the sensors' streams, from frames that are as if stored."""
         encoded = {
             name: encoder.encode([each[name] for each in frames], self._device)
             for name, encoder in self.encoders.items()
         }
         return encoded | {name: np.stack([each[name] for each in frames]) for name in self.readings}
 
+    def crop(self) -> tuple[slice, slice]:
+        """The rows and columns of the main camera's frame that its rgb encoder sees."""
+        encoder, camera = self.encoders.get("rgb"), self._protocol.camera
+        if encoder is None or "rgb" not in self.codecs:
+            return encoder.crop() if encoder else WHOLE_FRAME
+        sides = ((encoder.camera.height, camera.height), (encoder.camera.width, camera.width))
+        rows, columns = (
+            slice(*(round(end * full / stored) for end in span.indices(stored)[:2]))
+            for span, (stored, full) in zip(encoder.crop(), sides, strict=True)
+        )
+        return rows, columns
+
     def blank_frames(self) -> Frames:
         blank = {name: np.zeros(s.shape, s.dtype) for name, s in self.readings.items()}
-        for name in self.encoders:
+        for name in self.frame_names:
             _, camera, modality = self._protocol.source_of(name)
-            size = (camera.height, camera.width)
-            is_colour = modality == "rgb"
-            blank[name] = (
-                np.zeros((*size, 3), np.uint8) if is_colour else np.zeros(size, np.float32)
-            )
+            size = (camera.height, camera.width, *[3] * (modality == "rgb"))
+            dtype = {"rgb": "uint8", "depth": "float32", "semantic": "int32"}[modality]
+            blank[name] = np.zeros(size, dtype)
         return blank
 
     def describe(
@@ -123,6 +171,7 @@ class Perception:
             )
             for name, encoder in self.encoders.items()
         }
+        streams |= {name: codec.stream for name, codec in self._images.items()}
         return Inputs(
             self._protocol,
             with_kinds(streams) | self.readings,
@@ -130,6 +179,7 @@ class Perception:
             blocked_steps_removed,
             assumed=False,
             sensors=dict(sensors or {}),
+            frames={name: codec.settings for name, codec in self.codecs.items()},
         )
 
     def save_weights(self, folder: Path) -> None:
@@ -140,5 +190,5 @@ class Perception:
     def _card(self, sensor: str) -> tuple[EncoderCard, bytes]:
         state = self.encoders[sensor].state_dict()
         data = safetensors.torch.save({k: v.cpu().contiguous().clone() for k, v in state.items()})
-        options = {k: v for k, v in self._options[sensor].items() if k != "weights"}
+        options = without_source(self._options[sensor])
         return EncoderCard(options, _digest(data) if state else None), data

@@ -1,33 +1,35 @@
-"""Any timm model as a frozen encoder."""
+"""Any timm model as an encoder."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-import numpy as np
-import torch
-from einops import rearrange
 from PIL import Image
-from torch import Tensor, nn
+from torch import Tensor
 
-from onav.encoders.encoder import Encoder
+from onav.encoders.backbone import Backbone, Output, Size, as_pair, patches_among
 from onav.spec.protocol import Camera, Modality
+from onav.support.components import Component
 from onav.support.errors import OnavError
 from onav.support.files import refuse_lfs_pointer
 
+_ADDED_OPTIONS = {"size": None, "output": "pooled", "grid": None}
+"""Release 1 had none of these, so its fingerprints hold only if their defaults are not stored."""
 
-class Timm(Encoder):
-    """The pooled features of a timm model, from a centre crop.
+
+class Timm(Backbone):
+    """A timm model's pooled features, or its grid of tokens.
 
     Args:
         sensor: `rgb` or `depth`.
         camera: The one that the frames come from.
         name: Such as `timm/resnet18.a1_in1k`.
-        preprocessing: `timm` uses the model's own size, crop and interpolation. `onav_rim` resizes
-            the short side to 224 bilinearly and crops a square of 224.
+        preprocessing: `whole` resizes the whole frame. `timm` takes the model's own centre crop,
+            and `onav_rim` resizes bilinearly and crops a square of 224. Both narrow the view.
+        size: What the model is given: a square's side, or [height, width]. By default its own.
+        output: `pooled`, or `tokens` for a ViT's patches or a CNN's last feature map.
+        grid: [rows, columns] to average the tokens down to.
         weights: A local file to use instead of the hub's.
     """
-
-    kind = "vector"
 
     def __init__(
         self,
@@ -35,30 +37,39 @@ class Timm(Encoder):
         camera: Camera,
         *,
         name: str,
-        preprocessing: Literal["onav_rim", "timm"] = "timm",
+        preprocessing: Literal["onav_rim", "timm", "whole"] = "timm",
+        size: Size | None = None,
+        output: Output = "pooled",
+        grid: Size | None = None,
         weights: str | None = None,
     ) -> None:
-        super().__init__(sensor, camera)
-        self._name, self._weights = name.removeprefix("timm/"), weights
+        super().__init__(sensor, camera, name.removeprefix("timm/"), output, grid)
+        self._weights, self._sizing = weights, dict[str, Any]()
         self.model = self._create()
         config = self.model.pretrained_cfg
-        assert isinstance(config, dict)
-        self._side, short_side, resampling = 224, 224, "bilinear"
-        if preprocessing == "timm":
-            self._side = config["input_size"][-1]
-            short_side, resampling = int(self._side / config["crop_pct"]), config["interpolation"]
-        self._resampling = Image.Resampling[resampling.upper()]
-        shortest = min(camera.width, camera.height)
-        self._resized = tuple(short_side * n // shortest for n in (camera.width, camera.height))
-        self._left, self._top = (round((n - self._side) / 2) for n in self._resized)
-        for statistic in ("mean", "std"):
-            self.register_buffer(statistic, torch.tensor(config[statistic]), persistent=False)
+        side, kept, resampling = (
+            config["input_size"][-1],
+            config["crop_pct"],
+            config["interpolation"],
+        )
+        if preprocessing == "onav_rim":
+            side, kept, resampling = 224, 1, "bilinear"
+        kept = None if preprocessing == "whole" else kept
+        self._set_view(as_pair(size or side), kept, Image.Resampling[resampling.upper()])
+        self._set_statistics(config["mean"], config["std"])
+        if config.get("fixed_input_size") and self._size != tuple(config["input_size"][1:]):
+            self._sizing = {"img_size": self._size}  # timm then resamples its position embeddings.
+            self.model = self._create()
 
-    def _create(self, **source: object) -> nn.Module:
+    @classmethod
+    def _as_stored(cls, options: Component) -> Component:
+        return {k: v for k, v in options.items() if (k, v) not in _ADDED_OPTIONS.items()}
+
+    def _create(self, **source: Any) -> Any:
         import timm  # It takes seconds to import, which most commands can do without.
 
         try:
-            return timm.create_model(self._name, num_classes=0, **source)  # type: ignore[arg-type]
+            return timm.create_model(self._name, num_classes=0, **self._sizing, **source)
         except Exception as error:  # timm and the hub raise many kinds.
             reason = str(error).strip().splitlines()[0]
             raise OnavError(
@@ -74,22 +85,18 @@ class Timm(Encoder):
             refuse_lfs_pointer(Path(self._weights))
         overlay = {"file": self._weights} if self._weights else None
         self.model = self._create(pretrained=True, pretrained_cfg_overlay=overlay)
+        self._tell_of_crop()
 
-    def crop(self) -> tuple[slice, slice]:
-        scales = (self.camera.height / self._resized[1], self.camera.width / self._resized[0])
-        rows, columns = (
-            slice(round(start * scale), round((start + self._side) * scale))
-            for start, scale in zip((self._top, self._left), scales, strict=True)
-        )
-        return rows, columns
-
-    def preprocess(self, frame: np.ndarray) -> np.ndarray:
-        if self.sensor == "depth":
-            frame = np.repeat((frame * 255 + 0.5).astype(np.uint8)[..., None], 3, axis=2)
-        resized = np.asarray(Image.fromarray(frame).resize(self._resized, self._resampling))  # type: ignore[arg-type]
-        return resized[self._top : self._top + self._side, self._left : self._left + self._side]
-
-    def forward(self, batch: Tensor) -> Tensor:
-        normalised = (batch / 255 - self.get_buffer("mean")) / self.get_buffer("std")
-        features: Tensor = self.model(rearrange(normalised, "n h w c -> n c h w"))
+    def _pooled(self, pixels: Tensor) -> Tensor:
+        features: Tensor = self.model(pixels)
         return features.flatten(1)
+
+    def _tokens(self, pixels: Tensor) -> Tensor:
+        features: Tensor = self.model.forward_features(pixels)
+        if features.ndim == 4:
+            is_channels_last = getattr(self.model, "output_fmt", None) == "NHWC"
+            return features if is_channels_last else features.movedim(1, 3)
+        grid = getattr(getattr(self.model, "patch_embed", None), "grid_size", None)
+        if grid is None or grid[0] * grid[1] > features.shape[1]:
+            raise OnavError(f"The tokens of {self._name} form no grid. Set `output` to pooled.")
+        return patches_among(features, *grid)

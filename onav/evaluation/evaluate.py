@@ -62,6 +62,7 @@ def evaluate(
     temperature: float | None = None,
     mask_blocked: bool | None = None,
     odometry_tolerance: float | None = None,
+    compress_frames: bool | None = None,
     insist: bool = False,
     lanes: int = 8,
     agent_options: Mapping[str, Any] | None = None,
@@ -90,6 +91,8 @@ def evaluate(
             removed from the training data.
         odometry_tolerance: A step that changes the pose by at most so many metres and radians is
             blocked. By default 1e-4.
+        compress_frames: Whether frames pass through the lossy codec that the training data did. By
+            default they do.
         insist: Go on with a camera, body or goal that the policy was not trained for.
         lanes: The number of environments in each worker.
         agent_options: Keyword arguments for an agent's class, as {name: value}.
@@ -136,6 +139,7 @@ def evaluate(
         "temperature": temperature,
         "mask_blocked": mask_blocked,
         "odometry_tolerance": odometry_tolerance,
+        "compress_frames": compress_frames,
     }
     asked = {option: value for option, value in asked.items() if value is not None}
     agent: EvaluatedAgent

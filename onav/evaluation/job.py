@@ -19,7 +19,7 @@ from onav.evaluation.results import (
     Trace,
 )
 from onav.sim.environment import Environment
-from onav.sim.jobs.units import Job, Unit
+from onav.sim.jobs.units import SimulatorJob, Unit
 from onav.sim.navmesh_check import NavmeshCheck
 from onav.sim.rollout import rollout
 from onav.sim.simulator import Simulator
@@ -35,7 +35,7 @@ class UnitResults(msgspec.Struct):
 
 
 @dataclass
-class EvaluationJob(Job):
+class EvaluationJob(SimulatorJob):
     label, result_type = "eval", UnitResults
     final_files = (EPISODES_FILE, PICTURES_FILE, CURVE_FILE, SUMMARY_FILE)
 

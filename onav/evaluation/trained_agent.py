@@ -65,8 +65,8 @@ class TrainedAgent(EvaluatedAgent):
         policy = saved.build()
         self._streams = self.card.pipeline(policy).needs
         # These fail here, and not in every worker.
-        encoders = Perception.stored(self.card.inputs, self.folder, only=self._streams).encoders
-        self.sensors = frozenset(encoders) | self.card.inputs.sensor_suite(self._streams).needs
+        perception = Perception.stored(self.card.inputs, self.folder, only=self._streams)
+        self.sensors = perception.frame_names | self.card.inputs.sensor_suite(self._streams).needs
         for name in self.sensors:
             protocol.source_of(name)
         mismatches = list_differences(
@@ -91,7 +91,7 @@ class TrainedAgent(EvaluatedAgent):
             )
         stage = saved.folder.name == "best" or training.step  # Each seed peaks at another step.
         inputs = self.card.inputs
-        makers = [inputs.encoders[name].options for name in encoders]
+        makers = [inputs.encoders[name].options for name in perception.encoders]
         makers += [sensor for name, sensor in inputs.sensors.items() if name in self._streams]
         self.sources = code_sources(self.card.code() | code_of(makers))
         self.training = {"precision": training.precision}

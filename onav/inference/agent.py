@@ -53,7 +53,7 @@ class Agent:
         perception = Perception.stored(self._inputs, saved.folder, only=pipeline.needs).to(device)
         self._readings = perception.readings
         self._sources = {
-            name: self._inputs.protocol.source_of(name) for name in perception.encoders
+            name: self._inputs.protocol.source_of(name) for name in perception.frame_names
         }
         self._runner = PolicyRunner(policy, perception, pipeline, heuristics, 1, OdometryCheck())
         self._episodes, self._has_goal = 0, False
@@ -155,6 +155,7 @@ def load_agent(
     seed: int = 0,
     mask_blocked: bool | None = None,
     odometry_tolerance: float = EXACT_ODOMETRY,
+    compress_frames: bool = True,
 ) -> Agent:
     """Load a policy folder, run folder or checkpoint for acting.
 
@@ -170,6 +171,7 @@ def load_agent(
             removed from the training data.
         odometry_tolerance: A step that changes the pose by at most so many metres and radians is
             blocked.
+        compress_frames: Whether frames pass through the lossy codec that the training data did.
     """
     saved = load_policy(Path(path))
     if isinstance(goal_table, str | Path):
@@ -177,5 +179,5 @@ def load_agent(
             Path(goal_table), 1, task=task_of(saved.card.inputs.protocol)
         ).goal_table
     masked = saved.card.inputs.blocked_steps_removed if mask_blocked is None else mask_blocked
-    heuristics = Heuristics(sample, masked, odometry_tolerance, temperature)
+    heuristics = Heuristics(sample, masked, odometry_tolerance, temperature, compress_frames)
     return Agent(saved, heuristics, goal_table, torch.device(device), seed)

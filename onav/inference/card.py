@@ -1,17 +1,21 @@
 """A policy's config.json: how to build it, what it is fed, and where it came from."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 import msgspec
+import torch
 
 from onav.data.batch import STEP_FIELDS
 from onav.data.inputs import Inputs
 from onav.data.pipeline import Pipeline
+from onav.encoders.encoder import stored_options
+from onav.policies.inputs.backbones import Backbones
 from onav.policies.inputs.module import PolicySpec
 from onav.policies.inputs.tokens import USUAL_INPUTS
-from onav.policies.policy import Policy, input_modules
-from onav.spec.recipe import learned_by_default
+from onav.policies.policy import Policy, input_modules, spelt_out, streams_named
+from onav.spec.recipe import Recipe, learned_by_default
 from onav.spec.streams import DataSpec
 from onav.support.components import Component, build, code_of, with_defaults
 from onav.support.errors import OnavError
@@ -46,16 +50,20 @@ class PolicyCard(msgspec.Struct, frozen=True, kw_only=True):
     weights_sha256: str = ""
     transforms: list[Component] | msgspec.UnsetType = msgspec.UNSET
     """Those that acting needs too."""
+    backbones: dict[str, Component] | msgspec.UnsetType = msgspec.UNSET
+    """The encoders that run inside it, by stream. Their weights are among its own."""
 
     def __post_init__(self) -> None:
         """A policy that version 1 can hold is written as that."""
         inputs = self.policy.get("inputs", ())
-        is_new = self.transforms or any(each not in (*USUAL_INPUTS, "trail") for each in inputs)
+        has_new_input = any(each not in (*USUAL_INPUTS, "trail") for each in inputs)
+        is_new = self.transforms or self.backbones or has_new_input
         msgspec.structs.force_setattr(self, "version", 2 if is_new else self.inputs.format_version)
 
     def code(self) -> dict[str, str]:
         """Digests of the source of the user's classes in the policy and its transforms."""
-        return code_of([self.policy, *input_modules(self.policy), *(self.transforms or ())])
+        others = [*(self.transforms or ()), *(self.backbones or {}).values()]
+        return code_of([self.policy, *input_modules(self.policy), *others])
 
     def chosen_settings(self) -> dict[str, Any]:
         """Those that are not defaults, so a setting that a later release adds is no change."""
@@ -68,15 +76,37 @@ class PolicyCard(msgspec.Struct, frozen=True, kw_only=True):
     def _whole_pipeline(self) -> Pipeline:
         return Pipeline(DataSpec(self.inputs.protocol, self.inputs.streams), self.transforms or ())
 
-    def pipeline(self, policy: Policy) -> Pipeline:
-        """From its stored streams to what `policy` reads."""
-        return self._whole_pipeline().towards(policy.tokens.reads)
+    def pipeline(self, policy: Policy, whole: Pipeline | None = None) -> Pipeline:
+        """From its stored streams to what `policy` reads. Training's `whole` also augments."""
+        whole, reads, backbones = (
+            whole or self._whole_pipeline(),
+            policy.tokens.reads,
+            policy.tokens.backbones,
+        )
+        if backbones:
+            whole, reads = whole.then(backbones.preprocessing), backbones.reading(reads)
+        return whole.towards(reads)
 
-    def new_policy(self) -> Policy:
-        """With fresh weights."""
+    def new_policy(self, sources: Mapping[str, Component] | None = None) -> Policy:
+        """With fresh weights. `sources` are its backbones' options with where to fetch theirs."""
         made, protocol = self._whole_pipeline().streams, self.inputs.protocol
         streams = {name: stream for name, stream in made.items() if name not in STEP_FIELDS}
+        backbones = None
+        if self.backbones:
+            with torch.random.fork_rng(devices=[]):  # The rest starts as it would without them.
+                backbones = Backbones(DataSpec(protocol, dict(streams)), sources or self.backbones)
+            streams |= backbones.streams
         spec = PolicySpec(
             streams, self.goals, protocol.max_steps, self.goal_vector_size, protocol.forward_step
         )
-        return build(self.policy, Policy, spec)
+        policy = build(self.policy, Policy, spec)
+        policy.tokens.backbones = backbones
+        return policy
+
+
+def backbones_of(recipe: Recipe) -> dict[str, Component]:
+    """The encoders inside the recipe's policy that it reads."""
+    if not recipe.encoders_inside:
+        return {}
+    read = streams_named(spelt_out(recipe.policy))
+    return {n: stored_options(each) for n, each in recipe.encoders_inside.items() if n in read}

@@ -46,6 +46,7 @@ class SavedPolicy:
     def fingerprint(self) -> str:
         card = self.card
         described = (card.policy, card.goals, card.inputs, *(card.transforms or ()))
+        described += (card.backbones,) if card.backbones else ()
         return fingerprint((_serialise(self.weights)[1], *described))
 
     def save(self, target: Path) -> None:

@@ -13,7 +13,7 @@ _OTHER_ACTIONS = [action for action in Action if action not in BODY_ACTIONS]
 
 
 class Heuristics(msgspec.Struct, frozen=True):
-    """Everything between a policy's logits and its action."""
+    """What can be chosen about how a trained policy acts."""
 
     always_stored = ("sample", "mask_blocked", "odometry_tolerance", "temperature")
 
@@ -21,6 +21,8 @@ class Heuristics(msgspec.Struct, frozen=True):
     mask_blocked: bool = False
     odometry_tolerance: float = EXACT_ODOMETRY
     temperature: float = 1.0
+    compress_frames: bool = True
+    """Whether frames pass through the lossy codec of the training data, if it had one."""
 
     def __post_init__(self) -> None:
         if not 0 < self.temperature < math.inf:

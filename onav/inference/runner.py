@@ -106,7 +106,8 @@ class PolicyRunner:
         if not self._policy.recurrent and any(self._lanes[n].index >= limit for n in moving):
             raise OnavError(f"This policy remembers at most {limit} steps. Start a new episode.")
         seen = [moving.get(number, self._idle) for number in range(self._width)]
-        encoded = self._perception.encode([observation.frames for observation in seen])
+        frames = [observation.frames for observation in seen]
+        encoded = self._perception.encode(frames, self._heuristics.compress_frames)
         rows = []
         for number, observation in enumerate(seen):
             lane, row = self._lanes.get(number), self._idle_row

@@ -6,10 +6,12 @@ from typing import Any
 
 import msgspec
 
+from onav.data.manifest import INDEX_FILE, MANIFEST_FILE, WrittenShard
 from onav.sim.navmesh_check import Offsets, count_off_navmesh, warn_off_navmesh
 from onav.support.errors import log
 
 ACCOUNT_FILE = "account.json"
+FINAL_FILES = (ACCOUNT_FILE, INDEX_FILE, MANIFEST_FILE)
 _DRIFT_THAT_MATTERS = 0.1
 _ALARMING_SHARE = 0.2
 
@@ -26,6 +28,13 @@ class PackingOutcome(msgspec.Struct, omit_defaults=True, gc=False):
     off_navmesh: Offsets | None = None
     problem: str | None = None
     """Of an unusable demonstration."""
+
+
+class Packed(msgspec.Struct):
+    """The result of one unit of packing."""
+
+    shard: WrittenShard
+    outcomes: list[PackingOutcome] = msgspec.field(name="fates")  # As release 1 stored them.
 
 
 def _totals(outcomes: Sequence[PackingOutcome]) -> dict[str, Any]:

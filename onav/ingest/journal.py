@@ -5,11 +5,13 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from onav.data.manifest import MANIFEST_FILE, WrittenShard
-from onav.data.shard_writer import DEMONSTRATIONS_PER_SHARD, Sample, write_shard
+from onav.data.manifest import DEMONSTRATIONS_PER_SHARD, MANIFEST_FILE, WrittenShard
+from onav.data.shard_writer import Sample, write_shard
 from onav.support.files import atomic_file, draft_beside, write_json
 from onav.support.json_files import read_json
 from onav.support.outputs import WORK_FOLDER
+
+_FILES = "files of steps"
 
 
 class Journal:
@@ -24,7 +26,9 @@ class Journal:
             with np.load(path) as stored:
                 arrays = dict(stored)
             scene, episode_id, goal = msgspec.json.decode(arrays.pop("names").tobytes())
-            self._loose.append(Sample(scene, episode_id, goal, arrays))
+            packed = arrays.pop(_FILES, None)
+            files = {} if packed is None else msgspec.msgpack.decode(packed.tobytes())
+            self._loose.append(Sample(scene, episode_id, goal, arrays, files=files))
 
     def __len__(self) -> int:
         return self._in_shards + len(self._loose)
@@ -45,9 +49,11 @@ class Journal:
     def add(self, sample: Sample) -> None:
         if len(self._loose) >= DEMONSTRATIONS_PER_SHARD:
             self.flush()
-        names = msgspec.json.encode((sample.scene, sample.episode_id, sample.goal))
+        others = {"names": msgspec.json.encode((sample.scene, sample.episode_id, sample.goal))}
+        others |= {_FILES: msgspec.msgpack.encode(sample.files)} if sample.files else {}
+        as_arrays = {name: np.frombuffer(data, np.uint8) for name, data in others.items()}
         with atomic_file(self._path(len(self))) as stream:
-            np.savez(stream, **sample.arrays | {"names": np.frombuffer(names, np.uint8)})  # type: ignore[arg-type]
+            np.savez(stream, **sample.arrays | as_arrays)  # type: ignore[arg-type]
         self._loose.append(sample)
 
     def flush(self) -> None:

@@ -1,21 +1,25 @@
 """`onav record`: scripted demonstrations, in Habitat-Web's format."""
 
-from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import lru_cache
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
+import numpy as np
 
+from onav.data.codecs import CompressedFrames
+from onav.data.manifest import DEMONSTRATIONS_PER_SHARD, shard_name
+from onav.ingest.account import FINAL_FILES, Packed
 from onav.sim.environment import Environment
 from onav.sim.experts.baselines import DEMONSTRATORS
 from onav.sim.experts.script import ScriptActor
 from onav.sim.jobs.job import identify_simulator, run_job
 from onav.sim.jobs.runtime import Runtime
 from onav.sim.jobs.units import (
-    Job,
+    SimulatorJob,
     Unit,
     cut_into_units,
     require_objects,
@@ -26,8 +30,9 @@ from onav.sim.navmesh_check import NavmeshCheck, Offsets, count_off_navmesh, war
 from onav.sim.rollout import rollout
 from onav.sim.simulator import Simulator
 from onav.spec.actions import Action, Decision
-from onav.spec.episode import file_stem
+from onav.spec.episode import Demonstration, Episode, file_stem, refuse_lookalike_goals
 from onav.spec.protocol import SMALL_CAMERA_PROTOCOL, Protocol, load_protocol, protocol_file
+from onav.spec.recipe import load_recipe
 from onav.spec.sensors import Observation
 from onav.support.errors import OnavError, did_you_mean, log
 from onav.support.files import local_path, write_json
@@ -35,13 +40,18 @@ from onav.support.fingerprints import fingerprint
 from onav.support.json_files import read_json
 from onav.support.outputs import Output
 from onav.support.process_state import restores_process_state
+from onav.support.settings import find_config
 from onav.tasks.episode_file import EpisodeFile, write_episode_file
-from onav.tasks.split import read_split
+from onav.tasks.split import Split, read_split
 from onav.tasks.task import task_of
+
+if TYPE_CHECKING:
+    from onav.ingest.packer import Packer, Shown
 
 _EPISODES_PER_UNIT = 256
 _SPLIT_FILE = "demos.json.gz"
 _TALLY_FILE = "tally.json"
+_RENDERED = "rendered"
 
 
 class Tally(msgspec.Struct):
@@ -50,11 +60,12 @@ class Tally(msgspec.Struct):
     steps: int = 0
     crashed: list[str] = []
     off_navmesh: list[Offsets] = []
+    packed: Packed | msgspec.UnsetType = msgspec.UNSET
 
 
 @dataclass
-class _RecordingJob(Job):
-    label, result_type, final_files = "record", Tally, (_TALLY_FILE, _SPLIT_FILE)
+class _RecordingJob(SimulatorJob):
+    label, result_type = "record", Tally
 
     protocol: Protocol
     demonstrator: str
@@ -62,36 +73,105 @@ class _RecordingJob(Job):
     seed: int
     goal_table: dict[str, int]
     out: Path
+    packer: "Packer | None"
 
     def __post_init__(self) -> None:
-        self.sensors = DEMONSTRATORS[self.demonstrator].sensors
+        self._codecs = self.packer.inputs.stored_codecs() if self.packer else {}
+        self._observed = DEMONSTRATORS[self.demonstrator].sensors.union(self._codecs)
+        self.sensors = self._observed.union(self.packer.needs if self.packer else ())
+        of_dataset = [f"{_RENDERED}/{name}" for name in FINAL_FILES if self.packer]
+        self.final_files = (*of_dataset, _TALLY_FILE, _SPLIT_FILE)
 
     def files(self, unit: Unit) -> list[str]:
-        return [f"content/{unit.name}-{file_stem(unit.scene_id)}.json.gz"]
+        content = f"content/{unit.name}-{file_stem(unit.scene_id)}.json.gz"
+        return [content, *([f"{_RENDERED}/{shard_name(unit.name)}"] if self.packer else [])]
+
+    def prepare(self, gpu: int | None) -> None:
+        if self.packer:
+            self.packer.prepare(gpu)
 
     def run(self, simulator: Simulator, unit: Unit, file: EpisodeFile) -> Tally:
-        labels: dict[int, list[int | None]] = defaultdict(list)
-
-        def keep_label(index: int, _: Environment, __: Observation, decision: Decision) -> None:
-            labels[index].append(decision.label)
-
-        actor = ScriptActor(DEMONSTRATORS[self.demonstrator], self.noise)
-        episodes = [file.episode(position) for position in unit.positions]
+        episodes = {position: file.episode(position) for position in unit.positions}
         tally = Tally(crashed=[file.name_episode(position) for position in unit.crashed])
-        tally.off_navmesh = list(filter(None, map(NavmeshCheck(simulator).offsets, episodes)))
-        written = []
-        for index, played in rollout(
-            simulator, [actor], episodes, self.sensors, self.seed, keep_label
-        ):
-            replay = _reference_replay(played, labels.pop(index))
-            written.append({**file.as_written(unit.positions[index]), "reference_replay": replay})
-            tally.demonstrations += 1
-            tally.successes += int(played.scores().success)
-            tally.steps += len(played.actions)
+        offsets = map(NavmeshCheck(simulator).offsets, episodes.values())
+        tally.off_navmesh, written = list(filter(None, offsets)), []
+
+        def play(positions: Sequence[int]) -> Iterator["Shown"]:
+            chosen = [episodes[position] for position in positions]
+            for index, played, labels, frames in self._play(simulator, chosen):
+                replay = _reference_replay(played, labels)
+                written.append({**file.as_written(positions[index]), "reference_replay": replay})
+                tally.demonstrations += 1
+                tally.successes += int(played.scores().success)
+                tally.steps += len(played.actions)
+                shown = replace(played.episode, demonstration=_demonstration(played, labels))
+                yield positions[index], shown, frames
+
+        if self.packer:
+            # One at a time, since packing uses the simulator between them.
+            shown = (each for position in unit.positions for each in list(play([position])))
+            tally.packed = self.packer.replay_unit(simulator, unit, file, shown, True)
+        else:
+            deque(play(unit.positions), maxlen=0)
         path = self.out / self.files(unit)[0]
         goals, annotations = file.goals_as_written(unit.scene_id), file.annotation_table
         write_episode_file(path, self.goal_table, written, goals, annotations)
         return tally
+
+    def _play(
+        self, simulator: Simulator, episodes: Sequence[Episode]
+    ) -> Iterator[tuple[int, Environment, list[int | None], dict[str, CompressedFrames]]]:
+        """Each episode as it ends, with its index, its labels and its compressed frames."""
+        labels: dict[int, list[int | None]] = defaultdict(list)
+        files: dict[tuple[int, str], list[bytes]] = defaultdict(list)
+
+        def watch(index: int, _: Environment, seen: Observation, decision: Decision) -> None:
+            labels[index].append(decision.label)
+            for name, codec in self._codecs.items():
+                files[index, name].append(codec.compress(seen.frames[name]))
+
+        actor = ScriptActor(DEMONSTRATORS[self.demonstrator], self.noise)
+        for index, played in rollout(
+            simulator, [actor], episodes, self._observed, self.seed, watch
+        ):
+            frames = {
+                n: CompressedFrames(c, files.pop((index, n), [])) for n, c in self._codecs.items()
+            }
+            yield index, played, labels.pop(index, []), frames
+
+
+def _demonstration(played: Environment, labels: list[int | None]) -> Demonstration:
+    """As it would be read from the file."""
+    to_learn = [
+        a if label is None else label for a, label in zip(played.actions, labels, strict=True)
+    ]
+    poses = np.array([(*pose.position, *pose.rotation) for pose in played.poses[1:]])
+    return Demonstration(np.array(played.actions, np.int8), np.array(to_learn, np.int8), poses)
+
+
+def _packing(
+    config: str | Path,
+    overrides: Mapping[str, Any] | None,
+    protocol: Protocol,
+    split: Split,
+    out: Path,
+) -> tuple["Packer", Callable[[], None]]:
+    """The packer, and what stores its encoders' weights. Recording alone needs no torch."""
+    from onav.ingest.packer import Packer
+    from onav.ingest.template import packing_inputs
+
+    recipe = load_recipe(config, overrides)
+    if recipe.protocol != SMALL_CAMERA_PROTOCOL and load_protocol(recipe.protocol) != protocol:
+        raise OnavError(f"The recipe is for another protocol. Add --protocol {recipe.protocol}.")
+    refuse_lookalike_goals((episode.category for episode in split.episodes), "The episodes")
+    # Without --objects, episodes that have any have been refused.
+    has_objects = any(episode.object_templates for episode in split.episodes)
+    rules = msgspec.structs.replace(
+        recipe.packing, **{"inserted_objects": "keep"} if has_objects else {}
+    )
+    perception, inputs = packing_inputs(recipe, protocol)
+    packer = Packer(recipe, rules, perception, inputs, split.goals, out / _RENDERED)
+    return packer, partial(perception.save_weights, packer.out)
 
 
 def _reference_replay(played: Environment, labels: list[int | None]) -> msgspec.Raw:
@@ -128,6 +208,8 @@ def record(
     seed: int = 0,
     limit: int | None = None,
     objects: str | Path | None = None,
+    config: str | Path | None = None,
+    overrides: Mapping[str, Any] | None = None,
     runtime: Runtime = Runtime(),
 ) -> dict[str, Any] | None:
     """Record a scripted demonstration of each episode.
@@ -145,6 +227,8 @@ def record(
         seed: Each episode's randomness follows from it.
         limit: Only so many episodes, from the first.
         objects: The folder of the models that Habitat-Web's episodes insert.
+        config: A recipe, such as `frames`, whose dataset is written to OUT/rendered on the way.
+        overrides: Settings of that recipe, such as {"frames.rgb.width": 224}.
         runtime: The simulator and its workers.
     """
     if demonstrator not in DEMONSTRATORS:
@@ -154,12 +238,23 @@ def record(
         raise OnavError(f"--noise is a share of the actions, from 0 to below 1, not {noise}.")
     rules = load_protocol(protocol)
     split = read_split(local_path(episodes), limit, task=task_of(rules))
-    output = Output(out, "record", [*split.places, scenes, objects, protocol_file(protocol)])
+    if overrides and not config:
+        raise OnavError(
+            f"--{next(iter(overrides))} is a setting of a recipe. Name one in --config."
+        )
+    configs = [protocol_file(protocol), config and find_config("recipe", config)]
+    read, unused = [*split.places, scenes, objects, *configs], [] if config else [_RENDERED]
+    output = Output(out, "record", read, unused)
     folder = output.folder
     require_objects(split, objects)
-    units = cut_into_units(split, scenes, objects, _EPISODES_PER_UNIT)
-    job = _RecordingJob(rules, demonstrator, noise, seed, split.goal_table, folder)
-    settings = {
+    units = cut_into_units(
+        split, scenes, objects, DEMONSTRATIONS_PER_SHARD if config else _EPISODES_PER_UNIT
+    )
+    packer, save_weights = (
+        _packing(config, overrides, rules, split, folder) if config else (None, None)
+    )
+    job = _RecordingJob(rules, demonstrator, noise, seed, split.goal_table, folder, packer)
+    settings: dict[str, Any] = {
         "episodes": split.fingerprint,
         "scenes": scenes_fingerprint(units),
         "scripted_demonstrator": demonstrator,
@@ -173,8 +268,12 @@ def record(
         "episodes: their other fields": _copied_digest(units)
     }
 
-    def complete(tallies: Iterable[Tally]) -> None:
-        total = Tally()
+    origin = {"recorded_by": settings, "rules": packer and packer.rules}
+
+    def complete(results: Iterable[Tally]) -> None:
+        total, tallies = Tally(), list(results)
+        if packer:
+            packer.complete([tally.packed for tally in tallies if tally.packed], origin)
         for tally in tallies:
             total.demonstrations += tally.demonstrations
             total.successes += tally.successes
@@ -184,10 +283,14 @@ def record(
         for episode in total.crashed:
             log.warning(f"Not recorded, because it crashes the simulator: {episode}")
         off_navmesh = {"off_navmesh": count_off_navmesh(total.off_navmesh)}
-        write_json(folder / _TALLY_FILE, msgspec.structs.asdict(total) | off_navmesh)
+        write_json(folder / _TALLY_FILE, msgspec.to_builtins(total) | off_navmesh)
         write_episode_file(folder / _SPLIT_FILE, split.goal_table, [], {}, recorded_by=settings)
 
-    if not run_job(output, job, units, runtime, settings, sources, complete):
+    claimed = settings
+    if packer:
+        claimed = settings | {_RENDERED: packer.settings({"rules": packer.rules})}
+        sources |= packer.sources
+    if not run_job(output, job, units, runtime, claimed, sources, complete, save_weights):
         return None
     tally = read_json(folder / _TALLY_FILE, dict)
     warn_off_navmesh(tally.get("off_navmesh"), tally["demonstrations"])

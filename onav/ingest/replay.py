@@ -34,6 +34,8 @@ class Replayed(NamedTuple):
     drift: float | None
     """The farthest that replaying the actions strays from the recorded poses, if there are any."""
     dropped_steps: dict[str, int]
+    kept: np.ndarray  # [T]: each step's place in the demonstration
+    blocked: np.ndarray  # bool [T]
 
 
 def replay(simulator: Simulator, episode: Episode, rules: PackingRules, inserts: bool) -> Replayed:
@@ -73,16 +75,8 @@ def replay(simulator: Simulator, episode: Episode, rules: PackingRules, inserts:
         raise LeftOut("failed replay")
 
     odometry = [gps_and_compass(episode.start, pose) for pose in poses]
-    blocked = np.zeros_like(unknown)
-    if rules.blocked_steps == "drop":
-        blocked[:] = list(map(was_blocked, shown.actions.tolist(), odometry, odometry[1:]))
-    kept = np.flatnonzero(~(unknown | blocked))
-    excess = 0 if rules.overlong == "keep" else max(0, len(kept) - protocol.max_steps)
-    if excess and rules.overlong == "leave-out":
-        raise LeftOut("overlong")
-    kept = kept[: len(kept) - excess]
-    if not len(kept):
-        raise LeftOut("no steps left")
+    blocked = np.array(list(map(was_blocked, shown.actions.tolist(), odometry, odometry[1:])))
+    kept, dropped = steps_to_keep(unknown, blocked, rules, protocol.max_steps)
     return Replayed(
         [poses[step] for step in kept],
         shown.actions[kept],
@@ -91,13 +85,29 @@ def replay(simulator: Simulator, episode: Episode, rules: PackingRules, inserts:
         np.array([odometry[step][1] for step in kept]),
         success,
         drift,
-        {
-            "after STOP": shown.steps_after_stop,
-            "unknown action": int(unknown.sum()),
-            "blocked": int((blocked & ~unknown).sum()),
-            "over the step limit": excess,
-        },
+        ({"after STOP": shown.steps_after_stop} if shown.steps_after_stop else {}) | dropped,
+        kept,
+        blocked[kept],
     )
+
+
+def steps_to_keep(
+    unknown: np.ndarray, blocked: np.ndarray, rules: PackingRules, max_steps: int
+) -> tuple[np.ndarray, dict[str, int]]:
+    """From two masks [T]: the places of the steps that stay, and how many go for each reason."""
+    unwanted = blocked & ~unknown & (rules.blocked_steps == "drop")
+    kept = np.flatnonzero(~(unknown | unwanted))
+    excess = 0 if rules.overlong == "keep" else max(0, len(kept) - max_steps)
+    if excess and rules.overlong == "leave-out":
+        raise LeftOut("overlong")
+    if len(kept) == excess:
+        raise LeftOut("no steps left")
+    counts = {
+        "unknown action": int(unknown.sum()),
+        "blocked": int(unwanted.sum()),
+        "over the step limit": excess,
+    }
+    return kept[: len(kept) - excess], {reason: n for reason, n in counts.items() if n}
 
 
 def _walk(simulator: Simulator, start: Pose, actions: np.ndarray) -> list[Pose]:

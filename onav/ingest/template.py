@@ -1,17 +1,19 @@
 """The encoders, sensors and protocol of a recipe or a policy, for the data that is to suit it."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
 import torch
 
 from onav.data.inputs import Inputs
 from onav.data.pipeline import acting_transforms
 from onav.encoders.perception import Perception
-from onav.inference.card import PolicyCard, Training
+from onav.inference.card import PolicyCard, Training, backbones_of
 from onav.inference.folder import load_policy
 from onav.spec.protocol import Protocol, is_frame_name, load_protocol
-from onav.spec.recipe import Recipe, load_recipe
+from onav.spec.recipe import FrameFormat, Recipe, load_recipe
 from onav.spec.sensors import Sensor
 from onav.support.components import with_defaults
 from onav.support.errors import OnavError
@@ -30,12 +32,23 @@ class Template(NamedTuple):
         return policy.reads_pose or self.card.pipeline(policy).reads_pose
 
 
-def packing_inputs(recipe: Recipe, protocol: Protocol) -> tuple[Perception, Inputs]:
-    """The recipe's encoders with their pretrained weights, and the streams that it stores."""
+def packing_inputs(
+    recipe: Recipe, protocol: Protocol, formats: Mapping[str, FrameFormat] | None = None
+) -> tuple[Perception, Inputs]:
+    """The encoders that run ahead with their pretrained weights, and the streams that are stored.
+
+    `formats` take the place of the recipe's `frames`.
+    """
     sensors = {name: with_defaults(c, Sensor) for name, c in sorted(recipe.sensors.items()) if c}
     readings = sensors_of(protocol, sensors).streams
-    perception = Perception.pretrained(recipe.encoders, protocol, readings)
+    formats = recipe.stored_frames if formats is None else formats
+    perception = Perception.pretrained(recipe.encoders_ahead, protocol, readings, formats)
     return perception, perception.describe(recipe.packing.blocked_steps == "drop", sensors)
+
+
+def _without_semantic(formats: Mapping[str, FrameFormat]) -> dict[str, FrameFormat]:
+    """Only a simulator knows instance ids."""
+    return {name: each for name, each in formats.items() if not name.endswith("semantic")}
 
 
 def template_of(like: str | Path) -> Template:
@@ -43,18 +56,22 @@ def template_of(like: str | Path) -> Template:
     if path.is_dir() or path.suffix == ".ckpt":
         saved = load_policy(path)
         inputs = saved.card.inputs
-        if set(filter(is_frame_name, inputs.streams)) != inputs.encoders.keys():
+        if set(filter(is_frame_name, inputs.streams)) - {*inputs.encoders, *inputs.frames}:
             raise OnavError(
                 f"{like} lacks its encoders, so --like needs another policy or a recipe."
             )
-        return Template(Perception.stored(inputs, saved.folder), inputs.protocol, saved.card)
+        inputs = msgspec.structs.replace(inputs, frames=_without_semantic(inputs.frames))
+        card = msgspec.structs.replace(saved.card, inputs=inputs)
+        return Template(Perception.stored(inputs, saved.folder), inputs.protocol, card)
     recipe = load_recipe(like)
-    perception, inputs = packing_inputs(recipe, load_protocol(recipe.protocol))
+    formats = _without_semantic(recipe.stored_frames)
+    perception, inputs = packing_inputs(recipe, load_protocol(recipe.protocol), formats)
     card = PolicyCard(
         policy=recipe.policy,
         goals=("any goal",),
         inputs=inputs,
         training=Training(step=None, seed=None, settings={}),
         transforms=acting_transforms(recipe.transforms),
+        backbones=backbones_of(recipe) or msgspec.UNSET,
     )
     return Template(perception, inputs.protocol, card, recipe)

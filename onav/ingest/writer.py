@@ -145,13 +145,9 @@ class DemonstrationWriter:
 
         in_habitat = [Pose((-y, 0.0, -x), yaw_rotation(yaw)) for x, y, yaw in planar.tolist()]
         odometry = [gps_and_compass(in_habitat[0], pose) for pose in in_habitat]
-        kept = [
-            t
-            for t in range(len(codes))
-            if t + 1 == len(codes)
-            or not self._inputs.blocked_steps_removed
-            or not was_blocked(codes[t], odometry[t], odometry[t + 1], self._tolerance)
-        ]
+        moves = zip(codes.tolist(), odometry, odometry[1:], strict=False)
+        blocked = np.array([*(was_blocked(*move, self._tolerance) for move in moves), False])
+        kept = np.flatnonzero(~(blocked & self._inputs.blocked_steps_removed)).tolist()
         gps, compass = (np.array([odometry[t][part] for t in kept]) for part in (0, 1))
         tilts = np.cumsum(
             [0, *(tilt_change(c, self._protocol.tilt_degrees) for c in codes.tolist())]
@@ -174,12 +170,12 @@ class DemonstrationWriter:
                 pose=in_habitat[t]._replace(tilt=float(tilts[t])),
                 memory=memory,
                 path=gps,
-                crop=encoding.crop,
+                crop=crop,
             )
 
-        sources = self._protocol.frame_sources
+        sources, crop = self._protocol.frame_sources, self._perception.crop()
         with reproducible_inference():
-            encoded = encoding.encode(state_at, len(kept))
+            encoded, files = encoding.encode(state_at, blocked[kept])
         for key, stream in self._targets.items():
             if key in supplied:
                 encoded[key] = supplied[key][kept if stream.per == "step" else [0]]
@@ -188,13 +184,13 @@ class DemonstrationWriter:
         )
         if np.isnan(planar).any():
             del arrays["gps"], arrays["compass"]
-        self._journal.add(Sample(str(scene), name, str(goal), arrays))
+        self._journal.add(Sample(str(scene), name, str(goal), arrays, files=files))
 
     def _encoding_without(self, given: Collection[str]) -> Encoding:
         """Of what the caller does not supply."""
         sensors = {name: each for name, each in self._suite.sensors.items() if name not in given}
         losses = {name: loss for name, loss in self._losses.items() if loss.key not in given}
-        return Encoding(self._perception, SensorSuite(sensors), losses)
+        return Encoding(self._perception, self._inputs.streams, SensorSuite(sensors), losses)
 
     def _checked_streams(
         self, given: Mapping[str, ArrayLike | None], needs: Collection[str], steps: int

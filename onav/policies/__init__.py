@@ -3,6 +3,7 @@
 from onav.data.batch import Steps
 from onav.policies.inputs.frames import FrameEncoder
 from onav.policies.inputs.module import InputModule, PolicySpec
+from onav.policies.inputs.patches import FeatureMap, PatchAttention
 from onav.policies.inputs.standard import Vector
 from onav.policies.kernels.switch import plain_kernels
 from onav.policies.losses.loss import Loss
@@ -15,10 +16,12 @@ __all__ = [
     "GRU",
     "LSTM",
     "RIM",
+    "FeatureMap",
     "FrameEncoder",
     "InputModule",
     "Loss",
     "Memory",
+    "PatchAttention",
     "Policy",
     "PolicySpec",
     "Recall",

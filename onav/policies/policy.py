@@ -142,6 +142,7 @@ class Policy(nn.Module):
         """
         if memory is None:
             memory = self.initial_memory(len(steps.lengths)) if self.recurrent else ()
+        steps = self.tokens.with_features(steps)  # So that `recall` sees them too.
         if self._zero_pose:
             steps = replace(
                 steps, gps=torch.zeros_like(steps.gps), compass=torch.zeros_like(steps.compass)
@@ -154,6 +155,14 @@ class Policy(nn.Module):
 def input_modules(policy: Component) -> list[Component]:
     """Those that a policy's options name by class path."""
     return [each for each in policy.get("inputs", ()) if not isinstance(each, str)]
+
+
+def streams_named(policy: Component) -> set[str]:
+    """Those that a policy's options, spelt out, name as inputs."""
+    inputs = policy.get("inputs", USUAL_INPUTS)
+    return {
+        n for each in inputs for n in ([each] if isinstance(each, str) else each.get("streams", ()))
+    }
 
 
 def spelt_out(policy: Component) -> Component:

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
 from onav.spec.episode import Source
+from onav.spec.protocol import Camera, is_frame_name
 from onav.support.components import Component
 from onav.support.settings import (
     Count,
@@ -19,6 +20,8 @@ from onav.support.settings import (
     merge,
     read_config,
 )
+
+UpToHalf = Annotated[float, msgspec.Meta(ge=0, le=0.5)]
 
 
 class PackingRules(Settings, frozen=True):
@@ -47,9 +50,52 @@ class AuxiliaryWeights(Settings, frozen=True):
         return {task: weight for task, weight in msgspec.structs.asdict(self).items() if weight}
 
 
+class FrameFormat(Settings, frozen=True):
+    """How one sensor's frames are stored."""
+
+    always_stored = ("width", "height", "lossless", "quality")
+
+    width: PositiveInt | None = None
+    height: PositiveInt | None = None
+    lossless: bool = False
+    quality: Annotated[int, msgspec.Meta(ge=1, le=100)] = 85
+    """Of JPEG."""
+
+    def for_camera(self, camera: Camera) -> "FrameFormat":
+        """With its size spelt out. A side that is not given keeps the camera's proportions."""
+        aspect = camera.width / camera.height
+        width = self.width or max(1, round((self.height or camera.height) * aspect))
+        height = self.height or max(1, round(width / aspect))
+        return msgspec.structs.replace(self, width=width, height=height)
+
+
+class BackboneSettings(Settings, frozen=True):
+    mode: Literal["ahead", "frozen", "tuned"] = "ahead"
+    streams: tuple[str, ...] | None = None
+    """Whose encoders `mode` applies to. By default those of colour frames."""
+    learning_rate: PositiveFloat | None = None
+    frozen_steps: Count = 0
+    keep_frozen: tuple[str, ...] = ()
+    frames_at_once: PositiveInt = 64
+
+
 class Augmentation(Settings, frozen=True):
     mirror: bool = False
     pose_noise: NonNegative = 0.0
+    jitter: tuple[Fraction, Fraction, Fraction, UpToHalf] = (0.0, 0.0, 0.0, 0.0)
+    """Of brightness, contrast, saturation and hue."""
+    shift: UpToHalf = 0.0
+    crop: Annotated[float, msgspec.Meta(gt=0, le=1)] = 1.0
+    blur: NonNegative = 0.0
+    draw_per: Literal["demonstration", "step"] = "demonstration"
+
+    @property
+    def moves_pixels(self) -> bool:
+        return self.shift > 0 or self.crop < 1
+
+    @property
+    def changes_images(self) -> bool:
+        return self.moves_pixels or any(self.jitter) or self.blur > 0
 
 
 class Optimizer(Settings, frozen=True):
@@ -89,13 +135,22 @@ class Wandb(Settings, frozen=True):
     timeout: PositiveFloat = 60.0
 
 
+class Cache(Settings, frozen=True):
+    """Of datasets that are read from a URL."""
+
+    folder: str | None = None
+    gigabytes: PositiveFloat = 50.0
+
+
 class Recipe(Settings, frozen=True, kw_only=True):
     protocol: str
     encoders: dict[str, Component | None]
+    frames: dict[str, FrameFormat | None] = {}
     sensors: dict[str, Component | None] = {}
     packing: PackingRules = PackingRules()
 
     policy: Component
+    backbone: BackboneSettings = BackboneSettings()
     goal_vectors: str | None = None
     auxiliary: AuxiliaryWeights = AuxiliaryWeights()
     losses: dict[str, Component | None] = {}
@@ -115,6 +170,7 @@ class Recipe(Settings, frozen=True, kw_only=True):
 
     step_budget: PositiveInt = 4096
     loader_workers: Count = 1
+    cache: Cache = Cache()
     kernels: Literal["fast", "plain"] = "fast"
     compile: bool = False
     gpu_fused_adamw: bool = False
@@ -132,24 +188,57 @@ class Recipe(Settings, frozen=True, kw_only=True):
                     f"encoders.{name}: an encoder is for rgb, depth, CAMERA_rgb or CAMERA_depth. "
                     "Other streams, such as a semantic mask, come from `sensors`"
                 )
+        for name in self.frames:
+            if not is_frame_name(name):
+                raise ValueError(
+                    f"frames.{name}: name rgb, depth or semantic, or CAMERA_rgb and so on"
+                )
+        for name in self.backbone.streams or ():
+            if not self.encoders.get(name):
+                raise ValueError(f"backbone.streams has {name}, and encoders does not")
+        if self.backbone.mode != "ahead" and not self.encoders_inside:
+            raise ValueError(f"backbone.mode is {self.backbone.mode}, and no encoder is named")
+
+    @property
+    def encoders_inside(self) -> dict[str, Component]:
+        """Those that run inside the policy, on stored frames."""
+        if self.backbone.mode == "ahead":
+            return {}
+        names = self.backbone.streams or [name for name in self.encoders if name.endswith("rgb")]
+        return {name: each for name, each in self.encoders.items() if each and name in names}
+
+    @property
+    def encoders_ahead(self) -> dict[str, Component]:
+        """Those whose output is stored."""
+        return {
+            n: each for n, each in self.encoders.items() if each and n not in self.encoders_inside
+        }
+
+    @property
+    def stored_frames(self) -> dict[str, FrameFormat]:
+        """An encoder that runs ahead takes the place of its frames."""
+        wanted = dict.fromkeys(self.encoders_inside, FrameFormat())
+        wanted |= {name: each for name, each in self.frames.items() if each}
+        return {name: each for name, each in wanted.items() if name not in self.encoders_ahead}
 
 
-FIXED_BY_PACKING = ("protocol", "encoders", "sensors", "packing")
+FIXED_BY_PACKING = ("protocol", "encoders", "frames", "sensors", "packing")
 """Training takes these from the dataset."""
 _FREE_TO_CHANGE = (
     *FIXED_BY_PACKING,
     # The vectors themselves are compared, wherever their file is.
     "goal_vectors",
     *("step_budget", "loader_workers", "compile", "gpu_fused_adamw", "checkpoints", "wandb"),
-    *("kernels", "callbacks", "loggers", "log_every_n_steps"),
+    *("cache", "kernels", "callbacks", "loggers", "log_every_n_steps"),
 )
 
 
 def what_is_learned(recipe: Recipe) -> dict[str, Any]:
     """The settings that affect the trained weights, and so cannot change on a resume."""
     settings = msgspec.to_builtins(recipe)
-    del settings["validation"]["every_steps"]
+    del settings["validation"]["every_steps"], settings["backbone"]["frames_at_once"]
     unused = [name for name in ("losses", "transforms") if not settings[name]]
+    unused += ["backbone"] * (recipe.backbone.mode == "ahead")
     return {k: v for k, v in settings.items() if k not in (*_FREE_TO_CHANGE, *unused)}
 
 

@@ -28,7 +28,8 @@ class Stream(msgspec.Struct, frozen=True, omit_defaults=True):
         dtype: uint8, int32, int64, float16 or float32.
         shape: Of one step.
         kind: `color`, `depth` and `mask` are images, uint8 [h, w, C]. `vector` is [F], `tokens` is
-            [K, F], and `category` is one integer. The target of a loss needs no kind.
+            [K, F] or [rows, columns, F], and `category` is one integer. The target of a loss
+            needs no kind.
         per: `episode` if it never changes, as a goal does. It is then read and stored once.
         classes: How many values a category has.
     """
@@ -54,7 +55,10 @@ STEP_STREAMS = {
 }
 """What every demonstration has, whatever its cameras and sensors."""
 
-_RESERVED = {*STEP_STREAMS, "actions", "labels", "weights", "shares", "index", "names", "trail"}
+_RESERVED = {
+    *STEP_STREAMS,
+    *("actions", "labels", "weights", "shares", "index", "names", "trail", "context"),
+}
 
 
 @dataclass(frozen=True)

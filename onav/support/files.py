@@ -158,10 +158,23 @@ def refuse_lfs_pointer(path: Path) -> None:
         )
 
 
+def is_url(given: str | Path) -> bool:
+    return re.match(r"[A-Za-z][\w+.-]+(::[\w+.-]+)*:/", str(given)) is not None
+
+
+def without_credentials(text: str) -> str:
+    """With the password and the query of any URL in it hidden."""
+    text = re.sub(r"(\w:/+)[^/\s:]*:\S*@", r"\1***@", text)
+    return re.sub(r"(\w:/[^\s?]*)\?\S+", r"\1?***", text)
+
+
 def local_path(given: str | Path) -> Path:
     """Path() would turn s3://bucket into a folder named `s3:`."""
-    if re.match(r"[A-Za-z][\w+.-]+(::[\w+.-]+)*:/", str(given)):
-        raise OnavError(f"{given} is a URL, and onav reads and writes only local paths.")
+    if is_url(given):
+        raise OnavError(
+            f"{without_credentials(str(given))} is a URL. onav reads packed datasets from URLs, "
+            "and all else only from local paths."
+        )
     return Path(given)
 
 

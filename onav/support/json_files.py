@@ -23,7 +23,7 @@ _ALWAYS_ALLOWED_BYTES = 64 << 20
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
 
-def as_utf8(data: bytes, path: Path) -> bytes:
+def as_utf8(data: bytes, path: object) -> bytes:
     """Text without its byte-order mark, whichever Unicode encoding an editor chose."""
     try:
         if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
@@ -72,7 +72,11 @@ def _nesting(data: bytes) -> int:
 
 def read_json(path: Path, shape: type[T]) -> T:
     """Read a JSON file, gzipped or not. NaN and Infinity, which Python writes, become null."""
-    data = as_utf8(_read_within_limit(path), path)
+    return parse_json(_read_within_limit(path), shape, path)
+
+
+def parse_json(data: bytes, shape: type[T], path: object) -> T:
+    data = as_utf8(data, path)
     if _nesting(data) > MAX_NESTING:
         raise OnavError(f"{path} nests deeper than the limit of {MAX_NESTING} levels.")
     try:
@@ -102,7 +106,7 @@ def read_versioned(path: Path, shape: type[T], kind: str, newest: int) -> T:
 
 
 def check_versioned(
-    content: dict[str, Any], shape: type[T], kind: str, newest: int, source: Path
+    content: dict[str, Any], shape: type[T], kind: str, newest: int, source: object
 ) -> T:
     version = content.get("version")
     if content.get("format") != kind or not isinstance(version, int) or version < 1:

@@ -22,8 +22,9 @@ JOB_FILE, WORK_FOLDER = "job.json", ".work"
 _DATASET = ("shards", "encoders", "index.jsonl", "manifest.json")
 _WRITES = {
     "houses": ("scenes/houses", "train", "val", "test"),
-    "record": ("content", "tally.json", "demos.json.gz"),
+    "record": ("content", "tally.json", "demos.json.gz", "rendered"),
     "pack": (*_DATASET, "account.json"),
+    "encode": (*_DATASET, "account.json"),
     "import-rim features": _DATASET,
     "import-rim checkpoint": ("config.json", "model.safetensors", "encoders"),
     "DemonstrationWriter": _DATASET,

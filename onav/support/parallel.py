@@ -30,6 +30,13 @@ def prefetched(
         pool.shutdown(cancel_futures=True)
 
 
+def in_threads(calls: Sequence[Callable[[], R]], threads: int) -> list[R]:
+    if min(threads, len(calls)) <= 1:
+        return [call() for call in calls]
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(lambda call: call(), calls))
+
+
 def balance(costs: Sequence[int], count: int) -> list[list[int]]:
     """Indices into `costs` for each share. The dearest left goes to the lightest share."""
     shares: list[list[int]] = [[] for _ in range(count)]

@@ -28,7 +28,7 @@ class _Epoch:
             if self._ahead is None or step != self._next_step:  # A callback may iterate too.
                 self.close()
                 steps = range(step, self._last_step)
-                self._ahead = prefetched(self._loader.load, steps, self._loader.workers)
+                self._ahead = prefetched(self._loader.load, steps, self._loader.ahead)
             self._next_step = step + 1
             yield next(self._ahead)
 

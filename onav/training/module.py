@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
+from dataclasses import replace
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -69,11 +70,14 @@ class ImitationModule(LightningModule):
     def _set_learning_rate(self, optimizer: torch.optim.Optimizer) -> None:
         """For the step that comes next, so that callbacks see it when that step starts."""
         for group in optimizer.param_groups:
-            group["lr"] = learning_rate(self._recipe, self.global_step, self._schedule_steps)
+            name, step = group["name"], self.global_step
+            group["lr"] = learning_rate(self._recipe, step, self._schedule_steps, name)
 
     def training_step(self, own: RankBatch) -> dict[str, Any]:
         recipe, objective = self._recipe, self.objective
         torch.manual_seed(stable_seed(recipe.seed, own.step, self.global_rank))
+        if (backbones := self.policy.tokens.backbones) and recipe.backbone.mode == "tuned":
+            backbones.is_learning = own.step >= recipe.backbone.frozen_steps
         sums = self._backpropagate(own)
 
         # The losses and any signal travel in one small all-reduce, with one wait for the device.
@@ -118,9 +122,9 @@ class ImitationModule(LightningModule):
         sums = torch.zeros(1 + len(objective.loss_weights), device=self.device)
         # DDP averages over ranks, and the loss is a mean over the global batch.
         scale = self.trainer.world_size / own.demonstrations
-        for batch in own.micro_batches:
+        for number, batch in enumerate(own.micro_batches, start=1):
             mark(Activity.COMPUTING)
-            is_last = batch is own.micro_batches[-1]
+            is_last = number == len(own.micro_batches)
             waits = isinstance(strategy, DDPStrategy) and not is_last
             with strategy.block_backward_sync() if waits else nullcontext():  # type: ignore[attr-defined]
                 with torch.autocast(self.device.type, torch.bfloat16, enabled=self._bf16):
@@ -195,6 +199,8 @@ class Objective(nn.Module):
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Each loss summed over demonstrations [L], and counts of labels by guesses [6, 6]."""
+        # Backbones run once, however the recurrence is cut.
+        batch = replace(batch, steps=self.policy.tokens.with_features(batch.steps))
         lengths = batch.steps.lengths
         if not self.policy.recurrent:
             return self._sums(batch, batch, None)[:2]

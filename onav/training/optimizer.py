@@ -67,14 +67,22 @@ def make_optimizer(model: nn.Module, recipe: Recipe, device: torch.device) -> to
     """Biases and the gains of norms, which are all one-dimensional, get no weight decay."""
     settings = recipe.optimizer
     # Not the auxiliary heads: orthogonalising the map's would take longer than the rest of a step.
-    for_muon = hidden_matrices(model.get_submodule("policy")) if settings.muon else []
-    others = [p for p in model.parameters() if all(p is not matrix for matrix in for_muon)]
+    policy: Any = model.get_submodule("policy")
+    pretrained = list(policy.tokens.backbones.parameters()) if policy.tokens.backbones else []
+    taken = set(map(id, pretrained))
+    for_muon = [p for p in hidden_matrices(policy) if settings.muon and id(p) not in taken]
+    taken.update(map(id, for_muon))
+    others = [p for p in model.parameters() if id(p) not in taken]
     groups: list[dict[str, Any]] = [
         {"name": "decayed", "params": [p for p in others if p.ndim > 1]},
         {"name": "undecayed", "params": [p for p in others if p.ndim <= 1], "weight_decay": 0.0},
     ]
     if for_muon:
         groups.append({"name": "muon", "params": for_muon, "muon": True})
+    if tuned := [p for p in pretrained if p.requires_grad]:
+        matrices, vectors = ([p for p in tuned if (p.ndim > 1) == wide] for wide in (True, False))
+        groups.append({"name": "backbone_decayed", "params": matrices})
+        groups.append({"name": "backbone_undecayed", "params": vectors, "weight_decay": 0.0})
     return (MuonAdamW if for_muon else torch.optim.AdamW)(
         groups,
         weight_decay=settings.weight_decay,
@@ -85,9 +93,11 @@ def make_optimizer(model: nn.Module, recipe: Recipe, device: torch.device) -> to
     )
 
 
-def learning_rate(recipe: Recipe, step: int, schedule_steps: int) -> float:
-    """For the update that `step` steps have come before."""
+def learning_rate(recipe: Recipe, step: int, schedule_steps: int, group: str = "") -> float:
+    """For the update that `step` steps have come before, in one of the optimizer's groups."""
     warmup, peak = recipe.schedule.warmup_steps, recipe.optimizer.learning_rate
+    if group.startswith("backbone"):
+        peak = recipe.backbone.learning_rate or peak / 10
     if step < warmup:
         return peak * (step + 1) / warmup
     left = (schedule_steps - step) / max(1, schedule_steps - warmup)

@@ -63,6 +63,8 @@ def _run_rank(request: Request, placement: Placement) -> None:
         first_step = start.step if start else 0
         if start:
             setup.objective.load_state_dict(start.model)
+        else:
+            setup.load_pretrained()
         stays_stopped = bool(start and start.stopped_early and request.resume is None)
         _announce(setup, first_step, stays_stopped, placement, device, precision)
         folder = RunFolder(setup, first_step, precision, stack) if leads else None

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from onav.spec.recipe import Recipe
+from onav.support.storage import Place
 
 DEFAULT_TIMEOUT = 1800.0
 
@@ -12,7 +13,7 @@ DEFAULT_TIMEOUT = 1800.0
 @dataclass(frozen=True)
 class Request:
     recipe: Recipe
-    data: tuple[Path, ...]
+    data: tuple[Place, ...]
     out: Path
     steps: int | None = None
     init: Path | None = None

@@ -8,7 +8,6 @@ from typing import Any
 import msgspec
 import yaml
 
-from onav.data.inputs import copy_encoder_weights
 from onav.inference.card import PolicyCard
 from onav.inference.folder import SavedPolicy, load_policy
 from onav.support.errors import OnavError
@@ -35,7 +34,7 @@ class RunFolder:
         output = Output(self.path, "train")
         output.claim({}, {})  # Checkpoints hold the settings, and are checked against them.
         output.remove_drafts()
-        copy_encoder_weights(setup.corpus.inputs, setup.corpus.datasets[0].folder, self.path)
+        setup.corpus.datasets[0].copy_encoder_weights(self.path)
         config = self._write_config()
         self._metrics = self.path / "metrics.jsonl"
         self._drop_metrics_after(step)
@@ -50,12 +49,16 @@ class RunFolder:
         corpus = self._setup.corpus
         as_packed = {
             "protocol": "protocol.yaml",
-            "encoders": {name: card.options for name, card in corpus.inputs.encoders.items()},
+            "encoders": {name: card.chosen for name, card in corpus.inputs.encoders.items()}
+            | self._setup.recipe.encoders_inside,
+            "frames": corpus.inputs.frames,
             "sensors": corpus.inputs.sensors,
             "packing": corpus.datasets[0].manifest.made_by.get("rules")
             or {"blocked_steps": "drop" if corpus.inputs.blocked_steps_removed else "keep"},
         }
-        config: dict[str, Any] = msgspec.to_builtins(self._setup.recipe) | as_packed
+        config: dict[str, Any] = msgspec.to_builtins(self._setup.recipe) | msgspec.to_builtins(
+            as_packed
+        )
         notes = "".join(f"# Data: {d.folder} ({d.manifest.fingerprint})\n" for d in corpus.datasets)
         notes += f"# Precision in use: {self._precision}\n"
         write_bytes(self.path / "protocol.yaml", _as_yaml(corpus.inputs.protocol))

@@ -16,8 +16,9 @@ from onav.data.inputs import require_same_inputs
 from onav.data.loader import Examples, Loader
 from onav.data.overview import inflection_weight
 from onav.data.pipeline import Pipeline, acting_transforms
+from onav.encoders.encoder import without_source
 from onav.encoders.foreign_weights import load_weights
-from onav.inference.card import PolicyCard, Training
+from onav.inference.card import PolicyCard, Training, backbones_of
 from onav.inference.folder import SavedPolicy, load_policy
 from onav.policies.inputs.goals import GOAL_VECTORS, read_goal_vectors, with_goals
 from onav.policies.losses.loss import Loss, build_losses, chosen_losses, mirror_of, recorded_losses
@@ -25,9 +26,15 @@ from onav.policies.policy import WITHOUT_POSE, Policy, input_modules, spelt_out
 from onav.spec.episode import warn_of_lookalike_goals
 from onav.spec.recipe import what_is_learned
 from onav.spec.streams import DataSpec
-from onav.support.components import code_of
+from onav.support.components import Component, code_of
 from onav.support.errors import OnavError, log
 from onav.support.fingerprints import fingerprint, list_differences
+from onav.training.backbones import (
+    identity_of,
+    load_pretrained,
+    require_fitting_data,
+    take_from_ahead,
+)
 from onav.training.module import Objective
 from onav.training.request import Request
 
@@ -38,7 +45,7 @@ class Setup:
         recipe = self.recipe = msgspec.structs.replace(
             request.recipe, policy=spelt_out(request.recipe.policy)
         )
-        corpus = self.corpus = Corpus(request.data)
+        corpus = self.corpus = Corpus(request.data, recipe.cache)
         self.training, self.validation = hold_out(corpus.demonstrations, recipe.validation)
         self.schedule_steps = recipe.schedule.steps or math.ceil(
             recipe.schedule.epochs * math.ceil(len(self.training) / recipe.batch_size)
@@ -52,6 +59,7 @@ class Setup:
                 "--schedule.epochs, and with --init to keep an earlier one's weights."
             )
         self.card, policy = self._start_policy()
+        self._configure_backbones(policy)
         inputs = corpus.inputs
         losses = build_losses(
             recipe, DataSpec(inputs.protocol, inputs.streams, tuple(corpus.categories))
@@ -87,9 +95,41 @@ class Setup:
         self._examples = replace(self._plain_examples, pipeline=augmented)
         self._try_transforms()
 
+    def _configure_backbones(self, policy: Policy) -> None:
+        settings = self.recipe.backbone
+        if backbones := policy.tokens.backbones:
+            backbones.frames_at_once = min(settings.frames_at_once, self.recipe.step_budget)
+            if settings.mode == "tuned":
+                backbones.unfreeze(settings.keep_frozen)
+
+    def load_pretrained(self) -> None:
+        """Only a run that starts afresh needs the network."""
+        policy = self.objective.policy
+        if policy.tokens.backbones and self.request.init is None:
+            load_pretrained(policy.tokens.backbones)
+            self._configure_backbones(policy)
+
+    def _image_augmentation(self) -> Component:
+        recipe, streams = self.recipe, self.corpus.inputs.streams
+        needed = ((name, streams[name]) for name in self._plain_examples.pipeline.needs)
+        images = [name for name, stream in needed if stream.is_image and stream.per == "step"]
+        if not images:
+            raise OnavError(
+                "Jitter, shift, crop and blur need frames, and the policy reads none. Turn them "
+                "off in `augmentation`, or train on frames with backbone.mode frozen or tuned."
+            )
+        if recipe.augmentation.moves_pixels and recipe.auxiliary.segmentation:
+            raise OnavError(
+                "augmentation.shift and crop would move frames off the segmentation targets."
+            )
+        class_path = "onav.data.image_augmentation.ImageAugmentation"
+        return {"class_path": class_path, "streams": images, "settings": recipe.augmentation}
+
     def _training_pipeline(self, policy: Policy, losses: Iterable[Loss]) -> Pipeline:
         recipe, inputs = self.recipe, self.corpus.inputs
         transforms, mirrors = list(recipe.transforms), {}
+        if recipe.augmentation.changes_images:
+            transforms.insert(0, self._image_augmentation())
         if noise := recipe.augmentation.pose_noise:
             transforms.insert(
                 0, {"class_path": "onav.data.transforms.PoseNoise", "deviation": noise}
@@ -101,13 +141,14 @@ class Setup:
             mirrors |= {loss.key: mirror_of(loss, loss.stream) for loss in losses}
         known = {name: mirror for name, mirror in mirrors.items() if mirror}
         spec = DataSpec(inputs.protocol, inputs.streams, mirrors=known)
-        return Pipeline(spec, transforms).towards(policy.tokens.reads)
+        return self.card.pipeline(policy, Pipeline(spec, transforms))
 
     def _try_transforms(self) -> None:
         """On one demonstration, so that a fault shows now and on every rank."""
         first, plain = self.training[0], self._plain_examples
         if self.recipe.transforms or self.recipe.augmentation.mirror:
-            self._examples.make(first, np.random.default_rng(0))
+            for array in self._examples.make(first, np.random.default_rng(0)).values():
+                np.asarray(array[:2])  # Reads what was deferred.
         if self.card.transforms:
             arrays = plain.before_transforms(first, first.dataset.read(first.entry))
             plain.pipeline.require_same_when_acting(arrays)
@@ -125,7 +166,12 @@ class Setup:
             "init": initial and initial.fingerprint,
             "goal_vectors": None if vectors is None else fingerprint(vectors.tolist()),
         }
+        sources = backbones_of(recipe)
+        require_fitting_data(recipe, corpus, sources)
+        if sources:
+            settings["backbones"] = identity_of(sources)
         components = [recipe.policy, *input_modules(recipe.policy), *recipe.transforms]
+        components += sources.values()
         if code := code_of(components) | recorded_losses(recipe)[1]:
             settings["code"] = code
         if callbacks := [*recipe.callbacks, *request.callbacks]:
@@ -142,6 +188,8 @@ class Setup:
             goal_vector_size=None if vectors is None else vectors.shape[1],
             inputs=corpus.inputs,
             transforms=acting_transforms(recipe.transforms) or msgspec.UNSET,
+            backbones={name: without_source(each) for name, each in sources.items()}
+            or msgspec.UNSET,
             training=Training(
                 step=0,
                 seed=settings.pop("seed"),
@@ -156,9 +204,15 @@ class Setup:
             ),
         )
         torch.manual_seed(recipe.seed)
-        policy = card.new_policy()
+        policy = card.new_policy(sources)
         if initial:
-            require_same_inputs(initial.card.inputs, corpus.inputs, (request.init, request.data[0]))
+            inputs = initial.card.inputs
+            if (backbones := policy.tokens.backbones) and not initial.card.backbones:
+                inputs = take_from_ahead(initial, backbones, sources, corpus.inputs)
+                own = backbones.state_dict(prefix="tokens.backbones.")
+                initial = replace(initial, weights=initial.weights | own)
+            read, names = card.pipeline(policy).needs, (request.init, request.data[0])
+            require_same_inputs(inputs.only(read), corpus.inputs.only(read), names)
             _start_from(initial, policy, card)
         if vectors is not None:
             policy.load_state_dict({GOAL_VECTORS: vectors}, strict=False)
@@ -252,9 +306,12 @@ def _structure(card: PolicyCard) -> dict[str, Any]:
 
 def _start_from(initial: SavedPolicy, policy: Policy, card: PolicyCard) -> None:
     """Load `initial` into `policy`, which `card` describes."""
-    then, now = ({"transforms": each.transforms or []} for each in (initial.card, card))
+    then: dict[str, Any] = {"transforms": initial.card.transforms or []}
+    now: dict[str, Any] = {"transforms": card.transforms or []}
+    if initial.card.backbones:
+        then["backbones"], now["backbones"] = initial.card.backbones, card.backbones or {}
     if changes := list_differences(then, now, "there", "now"):
-        log.warning(f"{initial.folder} was trained with other transforms:{changes}")
+        log.warning(f"{initial.folder} was trained with other transforms or backbones:{changes}")
     changes = list_differences(_structure(initial.card), _structure(card), "there", "now")
     complaint = f"The recipe's policy is not built like the one in {initial.folder}"
     refusal = OnavError(f"{complaint}. Set these as they are there:{changes}")

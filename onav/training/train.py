@@ -7,13 +7,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from onav.spec.recipe import FIXED_BY_PACKING, load_recipe
+from onav.spec.recipe import FIXED_BY_PACKING, Recipe, load_recipe
 from onav.support.errors import OnavError
-from onav.support.files import as_paths, local_path
+from onav.support.files import local_path
 from onav.support.hardware import visible_gpus
 from onav.support.outputs import Output
 from onav.support.process_state import restores_process_state
+from onav.support.settings import merge
 from onav.support.signals import noting_signals
+from onav.support.storage import places_of
 from onav.training.launch.launcher import launch
 from onav.training.launch.placement import Placement, given_placement
 from onav.training.request import DEFAULT_TIMEOUT, Request
@@ -48,7 +50,7 @@ def train(
 
     Args:
         config: The recipe: a shipped name, such as `tiny-transformer` or `mp3d-rim`, or a file.
-        data: One or more packed datasets.
+        data: One or more packed datasets, or their URLs.
         out: The run's folder. The same call continues in it.
         overrides: Settings of the recipe, such as {"policy.dropout": 0}.
         steps: Where to stop. By default, at the end of the schedule.
@@ -68,16 +70,12 @@ def train(
     for name, count in (("steps", steps), ("devices", devices), ("nodes", nodes)):
         if count is not None and count < 1:
             raise OnavError(f"--{name} must be at least 1, not {count}.")
-    for name in (name for name in overrides or {} if name.partition(".")[0] in FIXED_BY_PACKING):
-        raise OnavError(
-            f"--{name} is an option of `onav pack`, and training takes it from the dataset. Pack "
-            "again with it, or to leave an input out, set --policy.inputs."
-        )
     if not timeout > 0:
         raise OnavError(f"--timeout must be positive, not {timeout}.")
-    recipe, datasets = load_recipe(config, overrides), as_paths(data)
+    recipe, datasets = load_recipe(config, overrides), places_of(data)
+    _refuse_options_of_packing(recipe, overrides or {})
     # A run's own config.yaml and checkpoints may be given to it, so those are not listed.
-    read = [*datasets, init, recipe.goal_vectors]
+    read = [*(each for each in datasets if isinstance(each, Path)), init, recipe.goal_vectors]
     init, resume = (None if path is None else local_path(path) for path in (init, resume))
     request = Request(
         recipe,
@@ -102,6 +100,17 @@ def train(
             _require_portable([*callbacks, *loggers])
             launch(partial(_run_rank, request), ranks, timeout)
     return request.out / "policy"
+
+
+def _refuse_options_of_packing(recipe: Recipe, overrides: Mapping[str, Any]) -> None:
+    for name, value in overrides.items():
+        group, changed = next(iter(merge({}, {name: value}).items()))
+        is_inside = group == "encoders" and set(changed) <= recipe.encoders_inside.keys()
+        if group in FIXED_BY_PACKING and not is_inside:
+            raise OnavError(
+                f"--{name} is an option of `onav pack`, and training takes it from the dataset. "
+                "Pack again with it, or to leave an input out, set --policy.inputs."
+            )
 
 
 def _require_portable(instances: Sequence[Any]) -> None:

@@ -12,8 +12,8 @@ from onav.data.loader import Examples, Loader
 from onav.encoders.devices import device_of
 from onav.inference.folder import load_policy
 from onav.support.errors import OnavError
-from onav.support.files import as_paths
 from onav.support.process_state import restores_process_state
+from onav.support.storage import places_of
 from onav.training.module import Objective, ValidationScores
 from onav.training.setup import window_for
 
@@ -35,19 +35,20 @@ def validate(policy: str | Path, data: str | Path | Sequence[str | Path]) -> dic
 
     Args:
         policy: A policy folder, a run or a checkpoint.
-        data: One or more packed datasets.
+        data: One or more packed datasets, or their URLs.
     """
-    folders = as_paths(data)
+    folders = places_of(data)
     saved, corpus = load_policy(Path(policy)), Corpus(folders)
     card = saved.card
-    require_same_inputs(card.inputs, corpus.inputs, (policy, folders[0]))
+    device = device_of(0)
+    model = saved.build().to(device)
+    pipeline = card.pipeline(model)
+    own, given = (inputs.only(pipeline.needs) for inputs in (card.inputs, corpus.inputs))
+    require_same_inputs(own, given, (policy, folders[0]))
     if unknown := [goal for goal in corpus.goals if goal not in card.goals]:
         raise OnavError(
             f"{policy} was not trained to find {', '.join(unknown)}. Fine-tune it with --init."
         )
-    device = device_of(0)
-    model = saved.build().to(device)
-    pipeline = card.pipeline(model)
     if model.reads_pose or pipeline.reads_pose:
         corpus.require_poses(str(policy), "Name a dataset that has them.")
     budget = max(_BUDGET, model.spec.max_steps)

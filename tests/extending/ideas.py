@@ -3,9 +3,11 @@
 import math
 
 import numpy as np
+import torch
 from torch import nn
 
 import onav
+from onav.encoders import Encoder
 from onav.policies import InputModule, Loss
 
 VECTOR = onav.Stream("float32", (2,), "vector")
@@ -96,6 +98,32 @@ class Shake(onav.Transform):
         return {"rgb": random.normal(arrays["rgb"])}
 
 
+class Negative(onav.Transform):
+    reads = ("rgb",)
+
+    def apply(self, arrays, random):
+        return {"rgb": 255 - arrays["rgb"]}
+
+
+class Flicker(Negative):
+    remembers = True
+
+    def apply(self, arrays, random):
+        return {"rgb": np.diff(arrays["rgb"], axis=0, prepend=arrays["rgb"][:1])}
+
+
+class Projection(Encoder):
+    def __init__(self, sensor, camera):
+        super().__init__(sensor, camera)
+        self.weight = nn.Parameter(torch.zeros(camera.width, 4))
+
+    def load_pretrained(self):
+        nn.init.normal_(self.weight, generator=torch.Generator().manual_seed(0))
+
+    def forward(self, batch):
+        return batch.mean(1) @ self.weight
+
+
 class Normalised(InputModule):
     def __init__(self, spec, *, frozen: bool = False, **options):
         super().__init__(spec, **options)
@@ -109,6 +137,13 @@ class Normalised(InputModule):
 class TooNarrow(InputModule):
     def forward(self, gps):
         return gps
+
+
+class Far(Loss):
+    stream = onav.Stream("float32", ())
+
+    def target(self, state):
+        return min(state.distance_to_goal, 20) + state.pose.tilt
 
 
 class Reduced(Loss):

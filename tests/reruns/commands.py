@@ -19,6 +19,8 @@ COMMANDS = {
     "houses": "houses --train 1 --val 0 --episodes_per_house 1",
     "record": f"record --episodes episodes.json {PLAYED}",
     "pack": f"pack --demos demos.json --config recipe.yaml {PLAYED}",
+    "record with frames": f"record --episodes episodes.json --config frames {PLAYED}",
+    "encode": "encode --data frames --config recipe.yaml --workers 0",
     "import-rim features": "import-rim features store",
     "import-rim checkpoint": "import-rim checkpoint theirs/ckpts/model_step_1.pt",
     "train": "train --config recipe.yaml --data shards --init first --devices 1 --steps 2",
@@ -80,6 +82,9 @@ def write_inputs():
     goals = content["category_to_task_category_id"]
     np.savez("vectors.npz", **{goal: np.eye(8)[row] for goal, row in goals.items()})
     onav.pack("demos.json", "scenes", "shards", config="recipe.yaml", runtime=HERE)
+    onav.pack(
+        "demos.json", "scenes", "frames", config="frames", protocol="protocol.yaml", runtime=HERE
+    )
     for name, seed in (("first", 1), ("second", 2)):
         onav.train("recipe.yaml", "shards", name, overrides={"seed": seed}, steps=1, devices=1)
 

@@ -120,6 +120,11 @@ def fewer_shards(_):
     onav.pack("demos.json", "scenes", "shards", config="recipe.yaml", limit=1, runtime=HERE)
 
 
+def other_frames(_):
+    shutil.rmtree("frames")
+    onav.pack("demos.json", "scenes", "frames", config="frames", limit=1, runtime=HERE)
+
+
 def trained_further(_):
     onav.train("recipe.yaml", "shards", "first", overrides={"seed": 1}, steps=2, devices=1)
 
@@ -187,7 +192,24 @@ CHANGES = {
         "noise": ("--noise", "0", "noise"),
         "seed": ("--seed", "1", "seed"),
     },
+    "record with frames": {
+        "recipe": ("--config", "tiny-gru", "rendered.inputs"),
+        "quality": ("--frames.rgb.quality", "50", "quality"),
+        "rule": ("--packing.overlong", "cut", "overlong"),
+    },
+    "encode": {
+        **users_code("--config"),
+        "frames": ("--data", other_frames, "frames"),
+        "encoder": ("--config", replaced("recipe.yaml", "height: 8", "height: 9"), "height"),
+        "rule": ("--packing.overlong", "cut", "overlong"),
+        "target": ("--auxiliary.categories", "1", "target_categories"),
+        "training only": ("--batch_size", "3", AS_FRESH),
+        "workers": ("--workers", "1", AS_FRESH),
+        "part": ("--part", "0/2", AS_FRESH),
+        "timeout": ("--timeout", "99", AS_FRESH),
+    },
     "pack": {
+        "frames": ("--frames.depth", "{}", "frames"),
         **in_simulator("--demos", "demos.json"),
         **users_code("--config"),
         "action": ("--demos", in_json("demos.json", turn_the_other_way), "demonstrations"),
@@ -233,6 +255,7 @@ CHANGES = {
         "seed": ("--seed", "1", "seed"),
         "mask": ("--mask_blocked", "", "mask_blocked"),
         "tolerance": ("--odometry_tolerance", "0.1", "odometry_tolerance"),
+        "codec": ("--compress_frames", "false", "compress_frames"),
         "insist": ("--insist", "", AS_FRESH),
         "lanes": ("--lanes", "1", "lanes"),
         "videos": ("--videos", "1", "videos"),

@@ -12,7 +12,15 @@ from onav.support import digests
 from tests.helpers import HERE
 from tests.reruns.commands import arguments, contents
 
-MENDING = ["houses", "record", "pack", "import-rim features", "eval"]
+MENDING = [
+    "houses",
+    "record",
+    "record with frames",
+    "pack",
+    "encode",
+    "import-rim features",
+    "eval",
+]
 
 
 def flip_a_bit(path, chance):

@@ -64,7 +64,11 @@ def _setting(summary: Summary, others: Sequence[Summary]) -> str:
         differing |= {name: own for name, own, _ in differences(*protocols)}
         if summary.heuristics and other.heuristics:
             heuristics = differences(summary.heuristics, other.heuristics)
-            differing |= {name: own for name, own, _ in heuristics if name == "odometry_tolerance"}
+            differing |= {
+                name: own
+                for name, own, _ in heuristics
+                if name in ("odometry_tolerance", "compress_frames")
+            }
         if summary.fingerprints["episodes"] == other.fingerprints["episodes"]:
             is_kin = summary.policy.family == other.policy.family
             for name, own, theirs in differences(summary.conditions or {}, other.conditions or {}):

@@ -43,5 +43,5 @@ def assumed_inputs(widths: dict[str, int], perception: Perception, source: Path)
         raise OnavError(f"These encoders cannot have made these features. Check --like.{changes}")
     encoders = {sensor: described.encoders[sensor] for sensor in sorted(shared)}
     return msgspec.structs.replace(
-        described, stored_streams=streams, encoders=encoders, assumed=True
+        described, stored_streams=streams, encoders=encoders, assumed=True, frames={}
     )

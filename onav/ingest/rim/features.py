@@ -7,13 +7,15 @@ from pathlib import Path
 import msgspec
 
 from onav.data.manifest import (
+    DEMONSTRATIONS_PER_SHARD,
     INDEX_FILE,
     MANIFEST_FILE,
     WrittenShard,
     complete_dataset,
     listed_digests,
+    shard_name,
 )
-from onav.data.shard_writer import DEMONSTRATIONS_PER_SHARD, Sample, shard_name, write_shard
+from onav.data.shard_writer import Sample, write_shard
 from onav.encoders.perception import Perception
 from onav.ingest.rim.assumptions import MP3D_GOALS, PROTOCOL, assumed_inputs
 from onav.ingest.rim.store import Store

@@ -7,10 +7,12 @@ from typing import Any, Literal, cast
 import torch
 from torch import Tensor, nn
 
-from onav.data.batch import STEP_FIELDS, Steps
+from onav.data.batch import Steps
+from onav.policies.inputs.backbones import Backbones
 from onav.policies.inputs.frames import FrameEncoder
 from onav.policies.inputs.goals import GoalInput
 from onav.policies.inputs.module import InputModule, PolicySpec, Shared
+from onav.policies.inputs.patches import PatchAttention
 from onav.policies.inputs.standard import Category, Heading, TrailInput, Vector
 from onav.spec.protocol import is_frame_name
 from onav.support.components import Component, option_names, resolve
@@ -54,6 +56,8 @@ def _default_modules(
             _, options = chosen.setdefault(part, (FrameEncoder, blank))
             options["streams"] += (name,)
             options["width"] += width or widths["depth"]
+        elif stream.kind == "tokens":
+            chosen[name] = (PatchAttention, {"streams": (name,), "width": width or widths["depth"]})
         else:
             usual: _Choice = (Category if stream.kind == "category" else Vector, {})
             cls, own = (Vector, {"relu": True, "width": width}) if width else usual
@@ -101,6 +105,8 @@ class Tokens(nn.Module):
             self.parts[name] = cls(spec, **options | own)
         self.reads = tuple(dict.fromkeys(s for part in self.inputs.values() for s in part.streams))
         """Every stream that the parts are made from."""
+        self.backbones: Backbones | None = None
+        """The policy's card attaches them, since a policy is the same whenever they run."""
 
         sizes = {name: part.width for name, part in self.inputs.items()}
         total = sum(sizes.values())
@@ -120,10 +126,8 @@ class Tokens(nn.Module):
     def inputs(self) -> dict[str, InputModule]:
         return cast(dict[str, InputModule], dict(self.parts.items()))
 
-    @property
-    def stream_names(self) -> tuple[str, ...]:
-        """Those that it reads in `Steps.streams`."""
-        return tuple(name for name in self.reads if name not in STEP_FIELDS)
+    def with_features(self, steps: Steps) -> Steps:
+        return self.backbones(steps) if self.backbones else steps
 
     def forward(self, steps: Steps) -> tuple[Tensor, Shared]:
         """Tokens [N, D] for the N real steps, and each part by name with what the modules offer."""

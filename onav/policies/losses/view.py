@@ -33,7 +33,7 @@ class ViewLoss(Loss):
         super().__init__(spec)
         if "rgb" not in spec.streams:
             raise OnavError("The auxiliary view task needs an rgb encoder.")
-        if spec.streams["rgb"].is_image:
+        if spec.streams["rgb"].kind != "vector":
             self.stream, self.needs = Stream("float16", (*_THUMBNAIL, 3)), ("rgb",)
             self.mirrored = flipped
         else:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from onav.sim.jobs.runtime import Runtime, gpu_of, open_simulator
-from onav.sim.jobs.units import Job, Unit, scene_label, share_of
+from onav.sim.jobs.units import Job, P, Piece, SimulatorJob, Unit, scene_label, share_of
 from onav.sim.jobs.workers import run_units
 from onav.sim.simulator import SimulatorCard
 from onav.support.errors import OnavError, log
@@ -16,7 +16,7 @@ from onav.support.outputs import Output
 from onav.support.progress import Progress
 
 
-def identify_simulator(runtime: Runtime, job: Job) -> SimulatorCard:
+def identify_simulator(runtime: Runtime, job: SimulatorJob) -> SimulatorCard:
     """Start the simulator once, so that a broken one is reported before any work."""
     with closing(open_simulator(runtime, job.protocol, (), gpu_of(0))) as simulator:
         card = simulator.card()
@@ -34,13 +34,13 @@ def identify_simulator(runtime: Runtime, job: Job) -> SimulatorCard:
 
 def run_job(
     output: Output,
-    job: Job,
-    units: list[Unit],
+    job: Job[P],
+    units: list[P],
     runtime: Runtime,
     settings: Mapping[str, Any],
     sources: Mapping[str, str],
     complete: Callable[[Iterable[Any]], None],
-    once_claimed: Callable[[], None] = lambda: None,
+    once_claimed: Callable[[], None] | None = None,
 ) -> bool:
     """Do this part's units, and if it is the last, call `complete` with every unit's result.
 
@@ -52,7 +52,9 @@ def run_job(
         output, pieces, job.result_type, job.final_files, job.listed_digests
     )
     share = share_of(units, runtime.part)
-    if job.protocol.navmesh == "shipped" and any(unit.scene.objects for unit in units):
+    in_scenes = [unit for unit in units if isinstance(unit, Unit)]
+    is_shipped = isinstance(job, SimulatorJob) and job.protocol.navmesh == "shipped"
+    if is_shipped and any(unit.scene.objects for unit in in_scenes):
         log.warning("The shipped navmesh knows no inserted object, so agents walk through them.")
 
     def do(names: list[str]) -> None:
@@ -60,7 +62,7 @@ def run_job(
         total, left = (sum(len(unit.positions) for unit in each) for each in (share, waiting))
         with Progress(job.label, total, total - left) as progress:
 
-            def keep(unit: Unit, result: bytes) -> None:
+            def keep(unit: Piece, result: bytes) -> None:
                 ledger.keep(unit.name, result)
                 progress.advance(len(unit.positions))
 
@@ -76,10 +78,11 @@ def run_job(
             held.enter_context(locked(folder / ".locks" / own, busy))
             others = _running_parts(folder, own, count)
         # A scene that stopped the job can be mended, and so can anything before the first unit.
-        read = {scene_label(unit) for unit in units if ledger.is_begun(unit.name)}
-        unread = set(map(scene_label, units)) - read
+        read = {scene_label(unit) for unit in in_scenes if ledger.is_begun(unit.name)}
+        unread = set(map(scene_label, in_scenes)) - read
         output.claim(settings, sources, unread, starts_anew=output.is_blank and not others)
-        once_claimed()
+        if once_claimed:
+            once_claimed()
         if ledger.carry_out(do, lambda: complete(ledger.results()), [unit.name for unit in share]):
             return True
     log.info(f"Part {index}/{count} is done; the last part completes {folder}.")

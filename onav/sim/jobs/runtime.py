@@ -17,13 +17,13 @@ _WORKERS_PER_GPU = 2
 
 @dataclass(frozen=True, kw_only=True)
 class Runtime:
-    """Where `record`, `pack` and `evaluate` do their work.
+    """Where `record`, `pack`, `encode` and `evaluate` do their work.
 
     Args:
         sim: The simulator.
         habitat_python: The interpreter that has habitat-sim. By default ONAV_HABITAT_PYTHON, or
             else this one.
-        workers: Processes, each with a simulator. 0 works in this one, and then notices only
+        workers: Processes, each with any simulator. 0 works in this one, and then notices only
             Habitat's hangs.
         part: Do only the I-th of N shares of the work, counting from 0.
         timeout: Seconds without a step after which a worker is restarted.

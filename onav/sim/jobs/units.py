@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from onav.sim.scene_configs import IMPLIED_CONFIGS
 from onav.sim.scene_files import SceneFiles, distinct_names, find_scenes
@@ -21,47 +21,65 @@ from onav.tasks.split import Listed, Split
 from onav.tasks.task import task_code
 
 
-@dataclass(frozen=True)
-class Unit:
-    """Some episodes of one scene and one file."""
+@dataclass(frozen=True, kw_only=True)
+class Piece:
+    """A part of a job that one worker does whole, and that gets one receipt."""
 
     name: str
+    file: Path | str
+    positions: tuple[int, ...]
+    """Of its episodes or demonstrations."""
+    cost: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unit(Piece):
+    """Some episodes of one scene and one file."""
+
     file: Path
     scene_id: str
     scene_name: str
     """Unique among the job's scenes."""
     scene: SceneFiles
-    positions: tuple[int, ...]
-    cost: int
     crashed: tuple[int, ...] = ()
     """Episodes taken out of `positions` because each, alone, crashes or hangs the simulator."""
 
 
-class Job(ABC):
-    """What to do with each unit. Every worker gets a pickled copy."""
+P = TypeVar("P", bound=Piece)
+
+
+class Job(ABC, Generic[P]):
+    """What to do with each piece. Every worker gets a pickled copy."""
 
     label: ClassVar[str]
     result_type: ClassVar[type]
-    final_files: ClassVar[tuple[str, ...]]
-    """What is written from all the units' results. The last marks the folder as complete."""
-    protocol: Protocol
-    sensors: frozenset[str]
+    final_files: tuple[str, ...]
+    """What is written from all the pieces' results. The last marks the folder as complete."""
 
     @abstractmethod
-    def files(self, unit: Unit) -> list[str]:
-        """What the unit may write, relative to the job's folder."""
+    def files(self, unit: P) -> list[str]:
+        """What the piece may write, relative to the job's folder."""
 
     @staticmethod
     def listed_digests(folder: Path) -> dict[str, str]:
         """Any digests of files that the final files hold."""
         return {}
 
-    def prepare(self, gpu: int | None) -> None:  # noqa: B027
+    def prepare(self, gpu: int | None) -> None:
         """Called once in each worker, to load models."""
+
+    def do(self, piece: P) -> Any:
+        """Do a piece that needs no simulator, and return a result that JSON can hold."""
+        raise NotImplementedError
+
+
+class SimulatorJob(Job[Unit]):
+    protocol: Protocol
+    sensors: frozenset[str]
 
     @abstractmethod
     def run(self, simulator: Simulator, unit: Unit, file: EpisodeFile) -> Any:
-        """Do the unit, whose scene is loaded, and return a result that JSON can hold."""
+        """In place of `do`. The unit's scene is loaded."""
 
 
 def require_objects(split: Split, objects: str | Path | None) -> None:
@@ -92,11 +110,16 @@ def cut_into_units(
     for (file, scene_id, config), episodes in groups.items():
         for start in range(0, len(episodes), most_episodes):
             chosen = episodes[start : start + most_episodes]
-            positions = tuple(episode.position for episode in chosen)
-            cost = sum(episode.demonstration_steps or 1 for episode in chosen)
-            name = f"{len(units):06d}"
-            scene = (scene_id, names[scene_id, config], scenes[scene_id, config])
-            units.append(Unit(name, file, *scene, positions, cost))
+            unit = Unit(
+                name=f"{len(units):06d}",
+                file=file,
+                positions=tuple(episode.position for episode in chosen),
+                cost=sum(episode.demonstration_steps or 1 for episode in chosen),
+                scene_id=scene_id,
+                scene_name=names[scene_id, config],
+                scene=scenes[scene_id, config],
+            )
+            units.append(unit)
     return units
 
 
@@ -130,6 +153,6 @@ def scenes_fingerprint(units: list[Unit]) -> str:
     return fingerprint(marks)
 
 
-def share_of(units: list[Unit], part: tuple[int, int]) -> list[Unit]:
+def share_of(units: list[P], part: tuple[int, int]) -> list[P]:
     index, count = part
     return [units[i] for i in sorted(balance([unit.cost for unit in units], count)[index])]

@@ -3,17 +3,18 @@
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 from multiprocessing.connection import Connection
+from typing import Any
 
 import msgspec
 
 from onav.sim.jobs.runtime import Runtime, gpu_of, open_simulator, worker_count
-from onav.sim.jobs.units import Job, Unit
+from onav.sim.jobs.units import Job, Piece, SimulatorJob, Unit
 from onav.sim.scene_files import SceneFiles
 from onav.sim.simulator import Simulator, SimulatorCrash
 from onav.support.children import ONE_THREAD, Child, portable
@@ -36,15 +37,18 @@ def still_working() -> None:
 class LocalWorker:
     is_cancelled = False
 
-    def __init__(self, job: Job, runtime: Runtime, index: int) -> None:
+    def __init__(self, job: Job[Any], runtime: Runtime, index: int) -> None:
         self._job, self._runtime, self._gpu = job, runtime, gpu_of(index)
         self._simulator: Simulator | None = None
         self._scene: SceneFiles | None = None
-        self._open_file = lru_cache(maxsize=1)(partial(EpisodeFile, task=task_of(job.protocol)))
+        task = task_of(job.protocol) if isinstance(job, SimulatorJob) else None
+        self._open_file = lru_cache(maxsize=1)(partial(EpisodeFile, task=task))
         job.prepare(self._gpu)
 
-    def run(self, unit: Unit) -> bytes:
+    def run(self, unit: Piece) -> bytes:
         job = self._job
+        if not (isinstance(job, SimulatorJob) and isinstance(unit, Unit)):
+            return msgspec.json.encode(job.do(unit))
         try:
             if self._simulator is None:
                 self._simulator = open_simulator(
@@ -68,7 +72,7 @@ class LocalWorker:
 class WatchedWorker:
     """A LocalWorker in a child process, which is replaced if it dies or falls silent."""
 
-    def __init__(self, job: Job, runtime: Runtime, index: int) -> None:
+    def __init__(self, job: Job[Any], runtime: Runtime, index: int) -> None:
         self._arguments = (job, runtime, index)
         self._name, self._timeout = f"Worker {index}", runtime.timeout
         self._child: Child | None = None
@@ -76,7 +80,7 @@ class WatchedWorker:
         self.is_cancelled = False
         self._lock = threading.Lock()
 
-    def run(self, unit: Unit) -> bytes:
+    def run(self, unit: Piece) -> bytes:
         try:
             child = self._running_child()
             child.connection.send(unit)
@@ -173,27 +177,28 @@ Worker = LocalWorker | WatchedWorker
 
 
 def run_units(
-    job: Job, units: list[Unit], runtime: Runtime, keep: Callable[[Unit, bytes], None]
+    job: Job[Any], units: Sequence[Piece], runtime: Runtime, keep: Callable[[Piece, bytes], None]
 ) -> None:
     """Do every unit, calling `keep` with each result, one call at a time."""
     waiting, lock = list(units), threading.Lock()
-    busy: dict[Worker, SceneFiles] = {}
+    busy: dict[Worker, SceneFiles | None] = {}
 
-    def next_unit(worker: Worker) -> Unit | None:
+    def next_unit(worker: Worker) -> Piece | None:
         """Loading a scene is slow: stay in the loaded one, or else take one that nobody has."""
         with lock:
             if not waiting:
                 return None
-            same = (i for i, unit in enumerate(waiting) if unit.scene == busy.get(worker))
-            unclaimed = (i for i, unit in enumerate(waiting) if unit.scene not in busy.values())
-            unit = waiting.pop(next(same, next(unclaimed, 0)))
-            busy[worker] = unit.scene
-            return unit
+            scenes = [unit.scene if isinstance(unit, Unit) else None for unit in waiting]
+            same = (i for i, scene in enumerate(scenes) if scene == busy.get(worker))
+            unclaimed = (i for i, scene in enumerate(scenes) if scene not in busy.values())
+            chosen = next(same, next(unclaimed, 0))
+            busy[worker] = scenes[chosen]
+            return waiting.pop(chosen)
 
     def work(worker: Worker) -> None:
         with closing(worker):
             while unit := next_unit(worker):
-                result = _persist(worker, unit)
+                result = _persist(worker, unit) if isinstance(unit, Unit) else _twice(worker, unit)
                 with lock:
                     keep(unit, result)
 
@@ -211,6 +216,22 @@ def run_units(
         finally:
             for worker in workers:
                 worker.cancel()
+
+
+def _twice(worker: Worker, piece: Piece) -> bytes:
+    """With no simulator to blame, a worker that dies or hangs gets one more try."""
+    try:
+        return worker.run(piece)
+    except SimulatorCrash as crash:
+        if not worker.is_cancelled:
+            log.warning(f"Restarted a worker at {piece.file}. {crash}")
+    try:
+        return worker.run(piece)
+    except SimulatorCrash as crash:
+        raise OnavError(
+            f"Workers keep failing at {piece.file}. {crash} If memory ran out, lower --workers. "
+            "Finished work is kept: the same command will continue."
+        ) from None
 
 
 def _persist(worker: Worker, unit: Unit) -> bytes:

@@ -1,0 +1,66 @@
+"""Large streams stay unread until the collator asks for the steps of a window."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from onav.spec.streams import Stream
+
+Fill = Callable[[int, np.ndarray], None]
+"""Writes the steps from a given one on into an array [n, ...]."""
+
+_STEPS_AT_ONCE = 32
+
+
+@dataclass(frozen=True)
+class Deferred:
+    """Stands for an array [T, ...]. Slicing costs nothing, and `np.asarray` reads it."""
+
+    fill: Fill
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    first: int = 0
+    is_divisible: bool = True
+    """Whether pieces that are read apart equal the whole."""
+
+    @classmethod
+    def of(cls, fill: Fill, steps: int, stream: Stream, is_divisible: bool = True) -> Any:
+        return cls(fill, (steps, *stream.shape), np.dtype(stream.dtype), 0, is_divisible)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, span: slice) -> "Deferred":
+        start, stop, _ = span.indices(len(self))
+        return replace(self, shape=(stop - start, *self.shape[1:]), first=self.first + start)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        out = np.empty(self.shape, self.dtype)
+        self.fill(self.first, out)
+        return out
+
+    def pieces(self, out: np.ndarray) -> Iterator[Callable[[], None]]:
+        """Calls that write it into `out`. They may run at the same time."""
+        size = _STEPS_AT_ONCE if self.is_divisible else len(self)
+        for at in range(0, len(self), size):
+            yield lambda at=at: self.fill(self.first + at, out[at : at + size])  # type: ignore[misc]
+
+
+def mapped(
+    array: Any, change: Callable[[np.ndarray, int], np.ndarray], into: Stream | None = None
+) -> Any:
+    """`change(steps, number of the first)` for a whole stream, put off if the stream is.
+
+    Each step of the result may depend on that step alone. `into` is for another shape or type.
+    """
+    if not isinstance(array, Deferred):
+        return change(array, 0)
+
+    def fill(first: int, out: np.ndarray) -> None:
+        out[...] = change(np.asarray(array[first : first + len(out)]), first)
+
+    if into is None:
+        return replace(array, fill=fill, first=0)
+    return Deferred.of(fill, len(array), into, array.is_divisible)

@@ -1,0 +1,153 @@
+"""A vision transformer from transformers, such as DINOv2 or SigLIP, as an encoder."""
+
+import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from onav.encoders.backbone import Backbone, Output, Size, as_pair, patches_among
+from onav.spec.protocol import Camera, Modality
+from onav.support.components import Component
+from onav.support.errors import OnavError
+from onav.support.files import refuse_lfs_pointer
+from onav.support.json_files import read_json
+
+
+@contextmanager
+def _loading(source: str) -> Iterator[Any]:
+    """The library, kept from listing the text tower's weights as unused."""
+    try:
+        import transformers
+    except ImportError:
+        raise OnavError(
+            f'{source} needs transformers. Run `pip install ".[transformers]"` in onav\'s folder.'
+        ) from None
+    logging = transformers.utils.logging
+    verbosity, has_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield transformers
+    except OnavError:
+        raise
+    except Exception as error:  # transformers and the hub raise many kinds.
+        reason = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+        raise OnavError(
+            f"Cannot load {source} ({reason}). Check the name. Without a network, first run `onav "
+            "doctor --config RECIPE` where there is one, or name a local folder in the encoder's "
+            "`weights`."
+        ) from None
+    finally:
+        logging.set_verbosity(verbosity)
+        if has_bars:
+            logging.enable_progress_bar()
+
+
+def _architecture_of(name: str, weights: str | None) -> dict[str, Any]:
+    """The model's own files, since what transformers makes of them varies with its version."""
+    if weights and not Path(weights).is_dir():
+        raise OnavError(f"There is no folder {weights} with {name}'s config.json and weights.")
+    with _loading(weights or name) as transformers:
+        model, images = (
+            read_json(Path(transformers.utils.cached_file(weights or name, file)), dict)
+            for file in ("config.json", "preprocessor_config.json")
+        )
+    kept = ("size", "crop_size", "do_center_crop", "resample", "image_mean", "image_std")
+    return {
+        "model": model.get("vision_config", model),
+        "images": {key: images[key] for key in kept if key in images},
+    }
+
+
+def _sides(written: Any) -> tuple[int, int]:
+    if isinstance(written, dict) and "height" in written:
+        return written["height"], written["width"]
+    return as_pair(written["shortest_edge"] if isinstance(written, dict) else written)
+
+
+class Transformers(Backbone):
+    """The pooled output of a vision transformer from transformers, or its patch tokens.
+
+    Of a model with a text tower, such as SigLIP, only the vision tower is loaded.
+
+    Args:
+        sensor: `rgb` or `depth`.
+        camera: The one that the frames come from.
+        name: Such as `facebook/dinov2-small` or `google/siglip-base-patch16-224`.
+        preprocessing: `whole` resizes the whole frame. `model` takes its own centre crop, if any.
+        size: What the model is given: a square's side, or [height, width]. By default its own.
+        output: `pooled` or `tokens`.
+        grid: [rows, columns] to average the tokens down to.
+        weights: A local folder to use instead of the hub's.
+        architecture: onav fills it in from the model's files, so that acting needs no network.
+    """
+
+    def __init__(
+        self,
+        sensor: Modality,
+        camera: Camera,
+        *,
+        name: str,
+        preprocessing: Literal["model", "whole"] = "whole",
+        size: Size | None = None,
+        output: Output = "pooled",
+        grid: Size | None = None,
+        weights: str | None = None,
+        architecture: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__(sensor, camera, name, output, grid)
+        self._source, architecture = (
+            weights or name,
+            architecture or _architecture_of(name, weights),
+        )
+        with _loading(self._source) as transformers:
+            config = transformers.AutoConfig.for_model(**architecture["model"])
+            if not isinstance(getattr(config, "patch_size", None), int):
+                raise OnavError(f"{name} is no vision transformer. Use onav.encoders.Timm for it.")
+            self.model = transformers.AutoModel.from_config(config, dtype=torch.float32)
+            images = architecture["images"]
+            resized = _sides(images["size"])
+            own = _sides(images["crop_size"]) if images.get("do_center_crop") else None
+            kept = own[0] / resized[0] if own and preprocessing == "model" else None
+            self._set_view(as_pair(size or own or resized), kept, images["resample"])
+            self._set_statistics(images["image_mean"], images["image_std"])
+        if any(side % config.patch_size for side in self._size):
+            raise OnavError(f"{name}: `size` must be a multiple of {config.patch_size}, its patch.")
+        self._patches = [side // config.patch_size for side in self._size]
+        must_be_told = (
+            "interpolate_pos_encoding" in inspect.signature(self.model.forward).parameters
+        )
+        self._sizing = {"interpolate_pos_encoding": True} if must_be_told else {}
+
+    @classmethod
+    def _as_stored(cls, options: Component) -> Component:
+        known = options["architecture"] or _architecture_of(options["name"], options.get("weights"))
+        return options | {"architecture": known}
+
+    def load_pretrained(self) -> None:
+        refuse_lfs_pointer(Path(self._source, "model.safetensors"))
+        with _loading(self._source):
+            self.model, report = type(self.model).from_pretrained(
+                self._source,
+                config=self.model.config,
+                dtype=torch.float32,
+                output_loading_info=True,
+            )
+        if missing := sorted(report["missing_keys"]):
+            raise OnavError(
+                f"{self._source} has no weights for {missing[0]}, which would stay random. Name "
+                "another model, or timm's version of this one."
+            )
+        self._tell_of_crop()
+
+    def _pooled(self, pixels: Tensor) -> Tensor:
+        pooled: Tensor = self.model(pixel_values=pixels, **self._sizing).pooler_output
+        return pooled
+
+    def _tokens(self, pixels: Tensor) -> Tensor:
+        tokens = self.model(pixel_values=pixels, **self._sizing).last_hidden_state
+        return patches_among(tokens, *self._patches)

@@ -1,0 +1,117 @@
+"""What is stored beside frames, so that sensors and losses can later do without the simulator."""
+
+import gzip
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from onav.spec.episode import Episode, Goal, GoalObject, InsertedObject
+from onav.spec.pose import Pose, Vector
+from onav.spec.sensors import Frames, State
+from onav.support.errors import OnavError
+
+CONTEXT = "context"
+_POSITION, _ROTATION, _GPS = slice(0, 3), slice(3, 7), slice(8, 10)
+_TILT, _COMPASS, _DISTANCE, _BLOCKED = 7, 10, 11, 12
+
+
+class _Goal(msgspec.Struct):
+    category: str
+    view_points: list[list[float]]
+    objects: tuple[GoalObject, ...]
+    is_inserted: bool
+    details: Any
+
+
+class _Episode(msgspec.Struct):
+    episode_id: str
+    scene_id: str
+    scene_config: str | None
+    start: Pose
+    goal: _Goal
+    has_inserted_objects: bool
+    inserted_objects: tuple[InsertedObject, ...]
+
+
+class _Lasting(msgspec.Struct):
+    episode: _Episode | None
+    goal_ids: tuple[int, ...]
+    category_ids: list[tuple[int, ...] | None]
+    """Empty in a scene without annotations."""
+
+
+def step_row(state: State) -> list[float]:
+    """Position, rotation, tilt, GPS, compass and the distance to the goal."""
+    distance = state.distance_to_goal if state.measure else math.nan
+    pose = state.pose
+    return [*pose.position, *pose.rotation, pose.tilt, *state.gps, state.compass, distance]
+
+
+def _fields_of(source: object, like: type[msgspec.Struct], **others: Any) -> dict[str, Any]:
+    return {name: getattr(source, name) for name in like.__struct_fields__} | others
+
+
+@dataclass(frozen=True)
+class Context:
+    steps: np.ndarray
+    """float64 [T, 13]: `step_row`, and whether the step was blocked."""
+    lasting: bytes
+    """Gzipped JSON of what never changes."""
+
+    @classmethod
+    def of(cls, rows: Sequence[Sequence[float]], blocked: np.ndarray, state: State) -> "Context":
+        episode = None
+        if state.episode:
+            goal = state.episode.goal
+            own = _Goal(**_fields_of(goal, _Goal, view_points=goal.view_points.tolist()))
+            episode = _Episode(**_fields_of(state.episode, _Episode, goal=own))
+        lasting = msgspec.json.encode(_Lasting(episode, state.goal_ids, list(state.category_ids)))
+        return cls(
+            np.column_stack([np.array(rows, float), blocked]), gzip.compress(lasting, mtime=0)
+        )
+
+    @property
+    def blocked(self) -> np.ndarray:
+        return self.steps[:, _BLOCKED].astype(bool)
+
+    def only(self, kept: np.ndarray) -> "Context":
+        return replace(self, steps=self.steps[kept])
+
+    def states(
+        self, frames_at: Callable[[int], Frames], crop: tuple[slice, slice]
+    ) -> Callable[[int], State]:
+        """Each step's state, as packing would give it."""
+        lasting = msgspec.json.decode(gzip.decompress(self.lasting), type=_Lasting)
+        episode, rows, memory = None, self.steps.tolist(), dict[Any, Any]()
+        if lasting.episode:
+            goal = Goal(**_fields_of(lasting.episode.goal, _Goal))
+            episode = Episode(**_fields_of(lasting.episode, _Episode, goal=goal))
+        distances = {tuple(row[_POSITION]): row[_DISTANCE] for row in rows}
+
+        def measure(position: Vector) -> float:
+            if tuple(position) not in distances:
+                raise OnavError("without a simulator, distances are known only along the path")
+            return float(distances[tuple(position)])
+
+        def state_at(step: int) -> State:
+            row = rows[step]
+            return State(
+                step=step,
+                frames=frames_at(step),
+                gps=tuple(row[_GPS]),
+                compass=row[_COMPASS],
+                pose=Pose(tuple(row[_POSITION]), tuple(row[_ROTATION]), row[_TILT]),
+                memory=memory,
+                episode=episode,
+                goal_ids=lasting.goal_ids,
+                category_ids=lasting.category_ids,
+                path=self.steps[:, _GPS],
+                crop=crop,
+                measure=None if math.isnan(row[_DISTANCE]) else measure,
+            )
+
+        return state_at

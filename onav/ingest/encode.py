@@ -1,0 +1,232 @@
+"""`onav encode`: derive a recipe's dataset from stored frames, with no simulator."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from onav.data.codecs import CompressedFrames, resized
+from onav.data.dataset import Dataset, verify_sizes
+from onav.data.manifest import TABLE, Entry, listed_digests, shard_name
+from onav.data.shard_writer import Sample
+from onav.ingest.account import ACCOUNT_FILE, FINAL_FILES, Packed, PackingOutcome
+from onav.ingest.context import CONTEXT, Context
+from onav.ingest.packer import WITHOUT_INSTANCES, Packer, reads_instances
+from onav.ingest.replay import LeftOut, steps_to_keep
+from onav.ingest.template import packing_inputs
+from onav.sim.jobs.job import run_job
+from onav.sim.jobs.runtime import Runtime
+from onav.sim.jobs.units import Job, Piece
+from onav.spec.recipe import FrameFormat, PackingRules, Recipe, load_recipe
+from onav.spec.sensors import Frames, SensorSuite
+from onav.support.errors import OnavError, log
+from onav.support.fingerprints import differences
+from onav.support.json_files import read_json
+from onav.support.outputs import Output
+from onav.support.process_state import restores_process_state
+from onav.support.settings import find_config, merge
+from onav.support.storage import Place, place_of
+
+_LATER_RULES = ("failed", "blocked_steps", "overlong")
+"""What the frames kept, these can still leave out."""
+
+
+@dataclass
+class _EncodingJob(Job[Piece]):
+    label, result_type, final_files = "encode", Packed, FINAL_FILES
+    listed_digests = staticmethod(listed_digests)
+
+    packer: Packer
+    source: Place
+    copied: tuple[str, ...]
+    """The sensors whose readings the frames' dataset holds."""
+    needs_beyond_encoders: frozenset[str]
+
+    def files(self, unit: Piece) -> list[str]:
+        return [shard_name(unit.name)]
+
+    def prepare(self, gpu: int | None) -> None:
+        self.packer.prepare(gpu)
+        sensors = self.packer.encoding.suite.sensors.items()
+        suite = SensorSuite({name: each for name, each in sensors if name not in self.copied})
+        self._encoding, self._dataset = (
+            replace(self.packer.encoding, suite=suite),
+            Dataset(self.source),
+        )
+
+    def do(self, piece: Piece) -> Packed:
+        outcomes: list[PackingOutcome] = []
+
+        def samples() -> Iterator[Sample]:
+            for entry in (self._dataset.entries[position] for position in piece.positions):
+                outcome = partial(PackingOutcome, entry.scene, entry.episode_id, entry.steps)
+                try:
+                    sample, dropped = self._sample(entry)
+                except LeftOut as reason:
+                    outcomes.append(outcome(left_out=str(reason)))
+                    continue
+                steps = len(sample.arrays["actions"])
+                outcomes.append(outcome(steps, dropped, None, entry.success, entry.drift))
+                yield sample
+
+        return self.packer.write(piece.name, samples(), outcomes)
+
+    def _sample(self, entry: Entry) -> tuple[Sample, dict[str, int]]:
+        dataset, rules, encoding = self._dataset, self.packer.rules, self._encoding
+        protocol = dataset.manifest.inputs.protocol
+        if entry.success is False and rules.failed == "leave-out":
+            raise LeftOut("failed replay")
+        stored = dataset.read(entry)
+        context = Context(stored[CONTEXT], *dataset.read_files(entry, stored[CONTEXT + TABLE]))
+        blocked = context.blocked
+        kept, dropped = steps_to_keep(np.zeros_like(blocked), blocked, rules, protocol.max_steps)
+        had = {
+            name: CompressedFrames(codec, dataset.read_files(entry, stored[name + TABLE][kept]))
+            for name, codec in dataset.codecs.items()
+            if name in encoding.needs
+        }
+        readings = {name: np.asarray(stored[name])[kept] for name in self.copied}
+
+        def frames_at(step: int) -> Frames:
+            """Sensors and losses get frames of the camera's size, as in packing."""
+            frames = {name: values[step] for name, values in readings.items()}
+            for name in self.needs_beyond_encoders:
+                (codec, files), camera = had[name], protocol.source_of(name).camera
+                frames[name] = resized(codec.decompress(files[step]), camera.width, camera.height)
+            return frames
+
+        state_at = context.only(kept).states(frames_at, encoding.perception.crop())
+        if reads_instances(self.needs_beyond_encoders) and not state_at(0).category_ids:
+            raise OnavError(f"{entry.scene} had no semantic annotations. So {WITHOUT_INSTANCES}")
+        arrays, files = encoding.encode(state_at, blocked[kept], True, had)
+        own = ("actions", "labels", *(("gps", "compass") if entry.has_poses else ()))
+        arrays = {name: stored[name][kept] for name in own} | arrays
+        names = (entry.scene, entry.episode_id, entry.goal)
+        return Sample(*names, arrays, entry.success, entry.drift, files), dropped
+
+
+def _rules(dataset: Dataset, wanted: PackingRules) -> PackingRules:
+    """Those of the frames, and the recipe's where they can still be applied."""
+    removed = dataset.manifest.inputs.blocked_steps_removed
+    recorded = dataset.manifest.made_by.get(
+        "rules", {"blocked_steps": "drop" if removed else "keep"}
+    )
+    rules = msgspec.convert(recorded, PackingRules)
+    for name, was, asked in differences(rules, wanted):
+        if name in _LATER_RULES and was == "keep":
+            rules = msgspec.structs.replace(rules, **{name: asked})
+        elif name in _LATER_RULES or asked != getattr(PackingRules(), name):
+            log.warning(
+                f"{dataset.folder} was packed with packing.{name} {was}, which cannot be undone. "
+                f"That holds, and not the recipe's {asked}."
+            )
+    return rules
+
+
+def _require_frames(dataset: Dataset, names: Iterable[str]) -> None:
+    if missing := sorted(set(names) - dataset.codecs.keys()):
+        raise OnavError(
+            f"The recipe needs {' and '.join(missing)} frames, and {dataset.folder} has only "
+            f"{', '.join(dataset.codecs)}. Pack frames with them, or take what reads them out of "
+            "the recipe."
+        )
+
+
+def _formats(dataset: Dataset, recipe: Recipe) -> dict[str, FrameFormat]:
+    """Of the frames that are copied, and of those that acting must change for an encoder."""
+    _require_frames(dataset, [*recipe.stored_frames, *recipe.encoders_ahead])
+    protocol = dataset.manifest.inputs.protocol
+    return {
+        name: codec.settings
+        for name, codec in dataset.codecs.items()
+        if name in recipe.stored_frames
+        or (
+            name in recipe.encoders_ahead
+            and codec.changes_frames_of(protocol.source_of(name).camera)
+        )
+    }
+
+
+def _pieces(dataset: Dataset) -> list[Piece]:
+    """One for each shard."""
+    by_shard = defaultdict(list)
+    for position, entry in enumerate(dataset.entries):
+        by_shard[entry.shard].append(position)
+    return [
+        Piece(
+            name=Path(shard).stem,
+            file=dataset.storage.path(shard),
+            positions=tuple(positions),
+            cost=sum(dataset.entries[position].steps for position in positions),
+        )
+        for shard, positions in by_shard.items()
+    ]
+
+
+@restores_process_state
+def encode(
+    data: str | Path,
+    out: str | Path,
+    *,
+    config: str | Path,
+    overrides: Mapping[str, Any] | None = None,
+    runtime: Runtime = Runtime(),
+) -> dict[str, Any] | None:
+    """Derive a recipe's features, tokens, small frames and targets from stored frames.
+
+    Returns the account of what was encoded, or None while other parts are unfinished.
+
+    Args:
+        data: A dataset of frames, or its URL. Its protocol takes the place of the recipe's.
+        out: The folder to write. The same call continues in it.
+        config: The recipe: a shipped name or a file.
+        overrides: Settings of the recipe, such as {"encoders.rgb.output": "tokens"}.
+        runtime: The workers and the part. No simulator is started.
+    """
+    for name in merge({}, overrides or {}).keys() & {"protocol", "frames"}:
+        raise OnavError(f"--{name} is an option of `onav pack`. `encode` takes it from the frames.")
+    recipe, source = load_recipe(config, overrides), place_of(data)
+    local = source if isinstance(source, Path) else None
+    output = Output(out, "encode", [local, find_config("recipe", config)])
+    dataset = Dataset(source)
+    if not dataset.codecs:
+        raise OnavError(f"{source} holds no frames to encode. Pack with --config frames.")
+    verify_sizes(dataset)
+    manifest, rules = dataset.manifest, _rules(dataset, recipe.packing)
+    recipe = msgspec.structs.replace(recipe, packing=rules)
+    perception, inputs = packing_inputs(recipe, manifest.inputs.protocol, _formats(dataset, recipe))
+    packer = Packer(recipe, rules, perception, inputs, manifest.categories, output.folder)
+    if packer.needs_pose and not all(entry.has_poses for entry in dataset.entries):
+        raise OnavError(
+            f"Some of {source} has no poses. Set auxiliary.view and auxiliary.map to 0."
+        )
+
+    suite, theirs = inputs.sensor_suite(), manifest.inputs
+    copied = tuple(
+        name
+        for name in suite.sensors
+        if name in theirs.streams
+        and not differences(theirs.sensors.get(name), inputs.sensors.get(name))
+    )
+    computed = (sensor for name, sensor in suite.sensors.items() if name not in copied)
+    needs = packer.needs_of_losses.union(*(sensor.needs for sensor in computed))
+    _require_frames(dataset, needs)
+    job, pieces = _EncodingJob(packer, source, copied, needs), _pieces(dataset)
+    inherited = {k: v for k, v in manifest.made_by.items() if not k.endswith("losses")}
+    origin = inherited | {"rules": rules, "frames": manifest.fingerprint}
+
+    def complete(results: Iterable[Packed]) -> None:
+        packer.complete(list(results), origin)
+
+    settings, save_weights = (
+        packer.settings(origin),
+        partial(perception.save_weights, output.folder),
+    )
+    if not run_job(output, job, pieces, runtime, settings, packer.sources, complete, save_weights):
+        return None
+    return read_json(output.folder / ACCOUNT_FILE, dict)

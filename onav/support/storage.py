@@ -1,0 +1,126 @@
+"""A folder to read byte ranges from: on a disk, or wherever an fsspec URL leads."""
+
+import os
+import re
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from onav.support.errors import OnavError, log
+from onav.support.files import inside, is_url, refuse_lfs_pointer, without_credentials
+
+T = TypeVar("T")
+Place = Path | str
+"""A local folder, or a URL."""
+
+_PAUSES = (0.25, 1.0, 2.0, 4.0, 8.0, 16.0)
+"""Seconds before each further try."""
+
+
+def place_of(given: str | Path) -> Place:
+    if not is_url(given):
+        return Path(given)
+    if isinstance(given, Path):
+        raise OnavError(f"Give {without_credentials(str(given))} as a string: a Path spoils a URL.")
+    if (shown := without_credentials(given)) != given:
+        raise OnavError(
+            f"{shown} holds credentials or a query. A URL is written to logs and to a run's files, "
+            "so put them in the environment, such as AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL."
+        )
+    return given.rstrip("/")
+
+
+def places_of(given: str | Path | Sequence[str | Path]) -> tuple[Place, ...]:
+    return tuple(map(place_of, [given] if isinstance(given, str | Path) else given))
+
+
+class Storage:
+    """A local folder. Each method raises FileNotFoundError for a file that is missing."""
+
+    def __init__(self, place: Place) -> None:
+        self.place = place
+
+    def path(self, name: str) -> str:
+        return str(inside(Path(self.place), name, self.place))
+
+    def size(self, name: str) -> int:
+        return Path(self.path(name)).stat().st_size
+
+    def whole(self, name: str) -> bytes:
+        refuse_lfs_pointer(path := Path(self.path(name)))
+        if not path.is_file():
+            raise FileNotFoundError(path)
+        return path.read_bytes()
+
+    def read(self, name: str, offset: int, size: int) -> bytes:
+        """Fewer bytes if the file ends sooner."""
+        with open(self.path(name), "rb") as stream:
+            stream.seek(offset)
+            return stream.read(size)
+
+
+class RemoteStorage(Storage):
+    def __init__(self, url: str) -> None:
+        import fsspec
+
+        super().__init__(url)
+        try:
+            self._system, self._root = fsspec.url_to_fs(url, skip_instance_cache=True)
+        except ImportError as error:
+            cure = 'Run `pip install ".[s3]"` in onav\'s folder.' if url.startswith("s3") else error
+            raise OnavError(f"The library that reads {url} is not installed. {cure}") from None
+        except ValueError as error:
+            raise OnavError(f"Cannot read {url}: {_reason(error)}.") from None
+
+    def path(self, name: str) -> str:
+        inside(Path(), name, self.place)
+        return f"{self.place}/{name}"
+
+    def size(self, name: str) -> int:
+        return int(self._persist(name, self._system.size))
+
+    def whole(self, name: str) -> bytes:
+        return bytes(self._persist(name, self._system.cat_file))
+
+    def read(self, name: str, offset: int, size: int) -> bytes:
+        return bytes(self._persist(name, self._system.cat_file, start=offset, end=offset + size))
+
+    def _persist(self, name: str, request: Callable[..., T], **options: Any) -> T:
+        url, pauses = self.path(name), iter(_PAUSES)
+        while True:
+            try:
+                return request(f"{self._root}/{name}", **options)
+            except FileNotFoundError as error:
+                if "bucket does not exist" in str(error):
+                    raise OnavError(
+                        f"The bucket of {url} does not exist. Check its name."
+                    ) from None
+                raise FileNotFoundError(url) from None
+            except Exception as error:  # Each protocol's library has errors of its own.
+                problem = f"Cannot read {url}: {_reason(error)}."
+                if isinstance(error, PermissionError) or "Credentials" in type(error).__name__:
+                    raise OnavError(
+                        f"{problem} Check the credentials in the environment."
+                    ) from None
+                if "range is not satisfiable" in str(error):
+                    raise OnavError(f"{url} is shorter than its manifest says.") from None
+                if (pause := next(pauses, None)) is None:
+                    raise OnavError(
+                        f"{problem} Once it answers, the same command continues."
+                    ) from None
+            log.warning(f"{problem} Trying again in {pause:g} s.")
+            time.sleep(pause)
+
+
+def _reason(error: Exception) -> str:
+    """Servers and libraries quote what they were sent."""
+    text = without_credentials(" ".join(str(error).split())) or type(error).__name__
+    for name, value in os.environ.items():
+        if re.search("SECRET|TOKEN|PASSWORD|KEY", name) and len(value) > 7:
+            text = text.replace(value, "***")
+    return text.rstrip(".")
+
+
+def open_storage(place: Place) -> Storage:
+    return Storage(place) if isinstance(place, Path) else RemoteStorage(place)

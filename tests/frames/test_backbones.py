@@ -1,0 +1,142 @@
+"""Real DINOv2 and SigLIP weights, and the forms of timm's models."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from PIL import Image
+
+import onav
+from onav.data.dataset import Dataset
+from onav.encoders import Timm, Transformers
+from onav.spec.protocol import load_protocol
+from tests.helpers import HERE, ONAV, losses
+
+DINO, SIGLIP = "facebook/dinov2-small", "google/siglip-base-patch16-224"
+CAMERA, CPU = load_protocol("hm3d-2022").camera, torch.device("cpu")
+NOISE = np.random.default_rng(0).integers(256, size=(12, 16, 3), dtype=np.uint8)
+FRAME = np.array(Image.fromarray(NOISE).resize((640, 480), Image.Resampling.BICUBIC))
+
+
+@pytest.fixture(scope="module")
+def few_frames(once, houses, demos):
+    def make(folder):
+        folder.mkdir()
+        (folder / "p.yaml").write_text("base: hm3d-2022\nmax_steps: 3")
+        settings = {"packing.overlong": "cut", "frames.rgb.lossless": True}
+        options = {
+            "protocol": folder / "p.yaml",
+            "overrides": settings,
+            "limit": 2,
+            "runtime": HERE,
+        }
+        onav.pack(demos, houses / "scenes", folder / "frames", config="frames", **options)
+
+    return once("few frames", make) / "frames"
+
+
+def their_output(name, frames, **options):
+    processor = transformers.AutoImageProcessor.from_pretrained(name, backend="pil")
+    model = transformers.AutoModel.from_pretrained(name)
+    with torch.no_grad():
+        pixels = processor(list(frames), return_tensors="pt", **options)
+        return getattr(model, "vision_model", model)(**pixels)
+
+
+def first_rgb(folder):
+    dataset = Dataset(folder)
+    return np.asarray(dataset.read(dataset.entries[0])["rgb"])
+
+
+@pytest.mark.parametrize(("name", "shape"), [(DINO, (16, 16, 384)), (SIGLIP, (14, 14, 768))])
+def test_tokens_are_transformers_own_and_go_through_train_and_eval(
+    name, shape, few_frames, houses, tmp_path
+):
+    encoder = {"class_path": "onav.encoders.Transformers", "name": name, "output": "tokens"}
+    settings = {"encoders.rgb": encoder | {"preprocessing": "model"}}
+    onav.encode(
+        few_frames, tmp_path / "tokens", config="tiny-gru", overrides=settings, runtime=HERE
+    )
+    tokens, theirs = first_rgb(tmp_path / "tokens"), their_output(name, first_rgb(few_frames))
+    assert tokens.shape == (3, *shape)
+    patches = theirs.last_hidden_state[:, int(name == DINO) :]  # After DINOv2's class token.
+    np.testing.assert_allclose(tokens.reshape(patches.shape), patches, rtol=1e-3, atol=1e-3)
+
+    policy = onav.train("tiny-gru", tmp_path / "tokens", tmp_path / "run", steps=8, devices=1)
+    assert losses(tmp_path / "run")[-1] < losses(tmp_path / "run")[0]
+    command = [*ONAV, "eval", "--policy", policy, "--episodes", houses / "train", "--limit=1"]
+    command += ["--scenes", houses / "scenes", "--sim=builtin", "--workers=0", "--lanes=1"]
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "empty")}
+    done = subprocess.run([*command, "--out", tmp_path / "e"], env=offline, capture_output=True)
+    assert done.returncode == 0, done.stderr
+    shutil.rmtree(tmp_path)  # It holds three copies of the weights.
+
+
+@pytest.mark.parametrize("name", [DINO, SIGLIP])
+def test_the_pooled_output_of_the_whole_frame(name):
+    encoder = Transformers("rgb", CAMERA, name=name)
+    encoder.load_pretrained()
+    whole = {"size": {"height": 224, "width": 224}, "do_center_crop": False}
+    expected = their_output(name, [FRAME], **whole).pooler_output
+    np.testing.assert_allclose(encoder.eval().encode([FRAME], CPU), expected, rtol=1e-3, atol=1e-3)
+    assert encoder.crop() == (slice(0, 480), slice(0, 640))
+    size = {DINO: (42, 56), SIGLIP: (48, 64)}[name]
+    smaller = Transformers("rgb", CAMERA, name=name, size=size, output="tokens")
+    assert smaller.encode([FRAME], CPU).shape[:3] == (1, 3, 4)
+
+
+def test_a_vit_is_fine_tuned(few_frames, tmp_path):
+    encoder = {"class_path": "onav.encoders.Transformers", "name": DINO, "size": [42, 56]}
+    settings = {"encoders.rgb": encoder | {"output": "tokens"}, "backbone.frames_at_once": 2}
+    policy = onav.train(
+        "tiny-finetune", few_frames, tmp_path, overrides=settings, steps=2, devices=1
+    )
+    tuned = onav.load_agent(policy)._runner._policy.tokens.backbones.encoders["rgb"].model
+    before = transformers.AutoModel.from_pretrained(DINO).embeddings.position_embeddings
+    assert 0 < (tuned.embeddings.position_embeddings - before).abs().max() < 2e-4
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "shape"),
+    [
+        ("resnet18", {"size": (96, 128)}, (3, 4, 512)),
+        ("resnet18", {"size": (96, 128), "grid": (1, 2)}, (1, 2, 512)),
+        ("vit_tiny_patch16_224", {"size": (48, 64)}, (3, 4, 192)),
+        ("vit_small_patch14_reg4_dinov2", {"size": 28}, (2, 2, 384)),
+        ("swin_tiny_patch4_window7_224", {}, (7, 7, 768)),
+    ],
+)
+def test_timms_tokens_are_rows_by_columns(name, options, shape):
+    encoder = Timm("rgb", CAMERA, name=name, preprocessing="whole", output="tokens", **options)
+    assert encoder.eval().encode([FRAME], CPU).shape == (1, *shape)
+
+
+def test_a_crop_says_how_much_of_the_view_it_loses(caplog):
+    caplog.set_level("INFO", "onav")
+    edge = np.zeros_like(FRAME)
+    edge[:, :40] = 255
+    for preprocessing in ("whole", "timm"):
+        encoder = Timm("rgb", CAMERA, name="timm/resnet18.a1_in1k", preprocessing=preprocessing)
+        encoder.load_pretrained()
+        assert encoder.preprocess(edge).any() == (preprocessing == "whole")
+        assert ("79° of view to 61°" in caplog.text) == (preprocessing == "timm")
+
+
+def test_mistakes_are_named(tmp_path, monkeypatch):
+    for options, message in (
+        ({"name": DINO, "size": 100}, "multiple of 14"),
+        ({"name": DINO, "grid": 2}, "set `output` to tokens"),
+        ({"name": DINO, "size": 0, "grid": -1, "output": "tokens"}, "must be positive"),
+        ({"name": DINO, "weights": str(tmp_path / "none")}, "There is no folder"),
+        ({"name": DINO, "weights": str(tmp_path)}, "Cannot load"),
+    ):
+        with pytest.raises(onav.OnavError, match=message):
+            Transformers("rgb", CAMERA, **options)
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    with pytest.raises(onav.OnavError, match=r"pip install .*\[transformers\]"):
+        Transformers("rgb", CAMERA, name=DINO)
