@@ -60,6 +60,8 @@ calls = [
     lambda: onav.make_houses("houses", train=1, val=0, episodes_per_house=2),
     lambda: onav.record("houses/train", "houses/scenes", "demos", **here),
     lambda: onav.pack("demos", "houses/scenes", "shards", **here),
+    lambda: onav.pack("demos", "houses/scenes", "frames", config="frames", **here),
+    lambda: onav.encode("frames", "encoded", config="tiny-gru", runtime=here["runtime"]),
     lambda: (onav.inspect("shards"), onav.verify("shards")),
     lambda: onav.train("tiny-gru", "shards", "run", overrides=mine, steps=1, devices=1),
     lambda: onav.validate("run", "shards"),

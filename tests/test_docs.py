@@ -22,6 +22,7 @@ QUICKLY = {
     "houses": ["--train=2", "--val=1", "--episodes_per_house=6"],
     "record": ["--workers=0"],
     "pack": ["--workers=0"],
+    "encode": ["--workers=0"],
     "train": ["--steps=1", "--devices=1"],
     "eval": ["--workers=1", "--limit=2"],
 }
@@ -55,6 +56,17 @@ def test_the_examples_run(page, packed, houses, demos, cli, tmp_path, monkeypatc
             (tmp_path / module[1]).write_text(text)
         else:
             exec(text, {})
+
+
+def test_the_backbone_examples_run(houses, demos, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "houses").symlink_to(houses)
+    (tmp_path / "demos").symlink_to(demos)
+    (_, commands), (_, recipe) = blocks("backbones.md")
+    (tmp_path / "dino.yaml").write_text(recipe)
+    run_commands(
+        commands + "onav train --config dino.yaml --data frames --out dino --batch_size 1", cli
+    )
 
 
 def test_the_evaluation_examples_run(run, houses, cli, tmp_path, monkeypatch):
@@ -100,7 +112,9 @@ def test_the_example_recipe_loads_and_every_setting_is_described(tmp_path):
     assert (recipe.policy["grid"], recipe.policy["width"], recipe.window) == (5, 512, None)
     (tmp_path / "p.yaml").write_text(blocks("recipes.md")[1][1])
     assert load_protocol(tmp_path / "p.yaml") == load_protocol("hm3d-small")
-    text = "".join((ROOT / "docs" / page).read_text() for page in ("recipes.md", "packing.md"))
+    text = "".join(
+        (ROOT / "docs" / page).read_text() for page in ("recipes.md", "packing.md", "backbones.md")
+    )
     for field in msgspec.structs.fields(Recipe):
         for name in (field.name, *getattr(field.type, "__struct_fields__", ())):
             assert re.search(rf"[`.]{name}[`.]", text), name

@@ -3,7 +3,7 @@
 protocol: hm3d-small
 encoders: {}
 frames:
-  rgb: {quality: 85}
+  rgb: {}
   depth: {}
   semantic: {}
 policy: {class_path: onav.policies.GRU}

@@ -3,9 +3,13 @@
 A batch whose tensors disagree about rows or length cannot be built.
 """
 
+import math
+import weakref
+from collections import deque
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -161,23 +165,45 @@ def _moved(tensor: Tensor, device: torch.device) -> Tensor:
     return tensor.to(device, non_blocking=True)
 
 
-def _pad(rows: list[np.ndarray], pin: bool, threads: int) -> Tensor:
+class Workspace:
+    """The threads that read deferred streams, and memory that earlier micro-batches have left.
+
+    Touching fresh pages takes nearly as long as decoding a JPEG into them.
+    """
+
+    def __init__(self, threads: int) -> None:
+        self.threads, self._spare = threads, deque[np.ndarray](maxlen=4)
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
+        size, memory = math.prod(shape) * dtype.itemsize, np.empty(0, np.uint8)
+        with suppress(IndexError):
+            memory = self._spare.pop()
+        if len(memory) < size:
+            memory = np.empty(size, np.uint8)
+        flat = np.frombuffer(memory.data, dtype, math.prod(shape))  # Its views keep it alive.
+        weakref.finalize(flat, self._spare.append, memory)
+        return flat.reshape(shape)
+
+
+def _pad(rows: list[np.ndarray], pin: bool, workspace: Workspace) -> Tensor:
     """The only place where padding is added."""
     length = len(rows[0])
     is_constant = (isinstance(r, np.ndarray) and (len(r) == 1 or not r.strides[0]) for r in rows)
     if length > 1 and all(is_constant):
-        once = _pad([row[:1] for row in rows], pin, threads)
+        once = _pad([row[:1] for row in rows], pin, workspace)
         return once.expand(-1, length, *once.shape[2:])
-    dtype = getattr(torch, rows[0].dtype.name)
-    padded = torch.empty((len(rows), *rows[0].shape), dtype=dtype, pin_memory=pin)
+    shape, dtype = (len(rows), *rows[0].shape), rows[0].dtype
+    if isinstance(rows[0], Deferred) and not pin:  # torch reuses pinned memory by itself.
+        padded = torch.from_numpy(workspace.empty(shape, dtype))
+    else:
+        padded = torch.empty(shape, dtype=getattr(torch, dtype.name), pin_memory=pin)
     unread: list[Callable[[], None]] = []
     for slot, row in zip(padded.numpy(), rows, strict=True):
-        slot[len(row) :] = 0
         if isinstance(row, Deferred):
-            unread += row.pieces(slot[: len(row)])
+            unread += [*row.pieces(slot[: len(row)]), partial(slot[len(row) :].fill, 0)]
         else:
-            slot[: len(row)] = row
-    in_threads(unread, threads)
+            slot[: len(row)], slot[len(row) :] = row, 0
+    in_threads(unread, workspace.threads)
     return padded
 
 
@@ -186,12 +212,13 @@ def collate(
     names: Sequence[str],
     inputs: Collection[str],
     pin: bool = False,
-    threads: int = 0,
+    workspace: Workspace | None = None,
 ) -> Batch:
     """For training and acting alike. `rows` come longest first, and `inputs` are what the policy
-    reads. With `pin`, copies to a GPU can be asynchronous. `threads` read what was deferred.
+    reads. With `pin`, copies to a GPU can be asynchronous.
     """
-    tensors = {name: _pad([row[name] for row in rows], pin, threads) for name in rows[0]}
+    workspace = workspace or Workspace(0)
+    tensors = {name: _pad([row[name] for row in rows], pin, workspace) for name in rows[0]}
     fields: dict[str, Any] = {name: tensors.pop(name) for name in STEP_FIELDS if name in tensors}
     streams = {name: tensors.pop(name) for name in inputs if name not in STEP_FIELDS}
     lengths = tuple(len(row["index"]) for row in rows)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from onav.data.batch import Batch, collate
+from onav.data.batch import Batch, Workspace, collate
 from onav.data.corpus import Stored
 from onav.data.pipeline import Pipeline, assemble
 from onav.data.plan import Plan, Window, micro_batches, rank_share
@@ -118,6 +118,7 @@ class Loader:
         self._steps = range(self.plan.steps_per_epoch) if self.steps is None else self.steps
         datasets = {stored.dataset for stored in self.demonstrations}
         self._connections = _CONNECTIONS * any(dataset.is_remote for dataset in datasets)
+        self._workspace = Workspace(max(self.workers, self._connections))
         self._is_large = any(dataset.manifest.inputs.has_files_of_steps for dataset in datasets)
         self.ahead = min(self.workers, 1) if self._is_large else self.workers
         """Steps to load ahead. With frames or tokens, workers share one micro-batch instead."""
@@ -146,7 +147,7 @@ class Loader:
                 [self.demonstrations[w.demonstration].name for w in groups[number]],
                 self.examples.pipeline.inputs,
                 self.pin,
-                max(self.workers, self._connections),
+                self._workspace,
             )
 
         batches: Sequence[Batch]

@@ -12,10 +12,10 @@ from onav.support.settings import PositiveInt
 
 
 class Encoder(nn.Module):
-    """A frozen function of one sensor's frames. Its options are keyword-only arguments.
+    """A function of one sensor's frames, run ahead or inside the policy.
 
-    A subclass may declare the `kind` of the stream that it gives. If it does not, [h, w, C] is
-    taken for an image and anything else for a vector.
+    Its options are keyword-only arguments. A subclass may declare the `kind` of the stream that it
+    gives. If it does not, [h, w, C] is taken for an image and anything else for a vector.
 
     Args:
         sensor: `rgb` or `depth`.

@@ -58,7 +58,7 @@ class FrameFormat(Settings, frozen=True):
     width: PositiveInt | None = None
     height: PositiveInt | None = None
     lossless: bool = False
-    quality: Annotated[int, msgspec.Meta(ge=1, le=100)] = 85
+    quality: Annotated[int, msgspec.Meta(ge=1, le=100)] = 75
     """Of JPEG."""
 
     def for_camera(self, camera: Camera) -> "FrameFormat":

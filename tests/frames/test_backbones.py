@@ -140,3 +140,14 @@ def test_mistakes_are_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     with pytest.raises(onav.OnavError, match=r"pip install .*\[transformers\]"):
         Transformers("rgb", CAMERA, name=DINO)
+
+
+@pytest.mark.parametrize("recipe", ["hm3d-pirlnav", "hm3d-spoc"])
+def test_the_published_shapes_train_and_act(recipe, few_frames, tmp_path):
+    settings = {"validation.scenes": 0, "loader_workers": 1, "precision": "float32"}
+    policy = onav.train(recipe, few_frames, tmp_path, overrides=settings, steps=1, devices=1)
+    agent = onav.load_agent(policy)
+    agent.reset(goal=agent.goals[0])
+    assert agent.act({"rgb": FRAME, "gps": np.zeros(2), "compass": np.zeros(1)}) in range(6)
+    assert 1 < losses(tmp_path)[0] < 3
+    shutil.rmtree(tmp_path)

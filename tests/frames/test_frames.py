@@ -197,6 +197,13 @@ def test_only_the_steps_and_streams_of_a_micro_batch_are_read(frames, monkeypatc
     assert 0 < after_one < 16 * spans / steps and after_all <= spans
 
 
+def test_memory_is_reused_only_once_nothing_refers_to_it(frames):
+    loader = loader_of(frames, window=8, step_budget=8, loader_workers=2)
+    copies = [batch.steps.streams["rgb"].clone() for batch in loader.load(0).micro_batches]
+    views = [batch.steps.streams["rgb"][0, :1] for batch in loader.load(0).micro_batches]
+    assert all(view.equal(copy[0, :1]) for view, copy in zip(views, copies, strict=True))
+
+
 def test_a_damaged_frame_is_named_when_it_is_read(frames, tmp_path):
     copy = shutil.copytree(frames, tmp_path / "copy")
     dataset = Dataset(copy)

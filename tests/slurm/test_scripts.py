@@ -125,20 +125,24 @@ def test_a_cancelled_job_saves_and_is_not_requeued(slurm, submit, packed, tmp_pa
     ]
 
 
-@pytest.mark.parametrize("script", ["pack", "eval"])
+@pytest.mark.parametrize("script", ["pack", "encode", "eval"])
 def test_an_array_task_requeues_on_the_time_limits_warning(
-    script, slurm, submit, houses, demos, tmp_path
+    script, slurm, submit, houses, demos, frames, tmp_path
 ):
     assert "#SBATCH --signal=B:USR1@" in (ROOT / "slurm" / f"{script}.sbatch").read_text()
-    source = {"pack": ["--demos", demos], "eval": ["--policy", "frontier", "--episodes", demos]}
-    options = [*source[script], "--scenes", houses / "scenes", "--sim", "builtin", "--workers", 1]
+    played = ["--scenes", houses / "scenes", "--sim", "builtin"]
+    options = {
+        "pack": ["--demos", demos, *played],
+        "encode": ["--data", frames, "--config", "tiny-gru"],
+        "eval": ["--policy", "frontier", "--episodes", demos, *played],
+    }[script]
     out = tmp_path / "out"
     with locked(out / ".lock"):  # So that it cannot finish before the signal comes.
-        job = submit(script, ["--array=0-0"], *options, "--out", out)
+        job = submit(script, ["--array=0-0"], *options, "--workers", 1, "--out", out)
         wait_until(lambda: any(out.glob(".work/*.json")))
         slurm("scancel", "--batch", "--signal=USR1", job)
         wait_for(slurm, job, "PENDING", tmp_path)
     slurm("scontrol", "update", f"JobId={job}", "StartTime=now")
     wait_for(slurm, job, "COMPLETED", tmp_path)
     assert "Stopped on SIGUSR1" in (tmp_path / f"slurm-{job}_0.out").read_text()
-    assert (out / {"pack": "manifest.json", "eval": "summary.json"}[script]).exists()
+    assert (out / ("summary.json" if script == "eval" else "manifest.json")).exists()
