@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from onav.encoders.encoder import Encoder
 from onav.spec.protocol import Camera, Modality
-from onav.support.errors import OnavError, log
+from onav.support.errors import OnavError, is_out_of_memory, log
 
 Size = int | tuple[int, int]
 """A square's side, or height and width. With PositiveInt in this union, msgspec 0.23 crashes."""
@@ -36,6 +36,7 @@ class Backbone(Encoder):
             raise OnavError(f"{name}: `grid` pools tokens, so set `output` to tokens.")
         self._name, self._grid = name, as_pair(grid) if grid else None
         self.kind = "tokens" if output == "tokens" else "vector"
+        self._has_run = False
 
     def _set_view(self, size: tuple[int, int], kept: float | None, resampling: int) -> None:
         """The model gets `size`: the whole frame, or the centre's share `kept` of a side."""
@@ -47,6 +48,12 @@ class Backbone(Encoder):
             height = width * self.camera.height // self.camera.width
         self._resized = (height, width)
         self._corner = [round((a - b) / 2) for a, b in zip(self._resized, size, strict=True)]
+
+    def _require_whole_patches(self, patch: tuple[int, int]) -> None:
+        """Or the model would drop the frame's edge."""
+        for side, step in zip(self._size, patch, strict=True):
+            if side % step:
+                raise OnavError(f"{self._name}: `size` must be a multiple of {step}, its patch.")
 
     def _set_statistics(self, mean: Sequence[float], std: Sequence[float]) -> None:
         self.register_buffer("mean", torch.tensor(mean), persistent=False)
@@ -81,6 +88,20 @@ class Backbone(Encoder):
         return frame[top : top + height, left : left + width]
 
     def forward(self, batch: Tensor) -> Tensor:
+        try:
+            output = self._output(batch)
+        except (RuntimeError, AttributeError) as error:
+            if self._has_run or is_out_of_memory(error):
+                raise
+            # Libraries do not say which sizes and outputs a model has, so the first frame tells.
+            raise OnavError(
+                f"{self._name} cannot run with `size` {list(self._size)} and this `output` "
+                f"({str(error).splitlines()[0]}). Change those, or name another model."
+            ) from None
+        self._has_run = True
+        return output
+
+    def _output(self, batch: Tensor) -> Tensor:
         normalised = (batch / 255 - self.get_buffer("mean")) / self.get_buffer("std")
         pixels = rearrange(normalised, "n h w c -> n c h w")
         if self.kind == "vector":

@@ -29,8 +29,11 @@ class Encoder(nn.Module):
         self.sensor, self.camera = sensor, camera
 
     @classmethod
-    def _as_stored(cls, options: Component) -> Component:
-        """Its options as a dataset or a policy holds them, to build it from with no network."""
+    def _as_stored(cls, options: Component, earlier: Component) -> Component:
+        """Its options as a dataset or a policy holds them, to build it from with no network.
+
+        `earlier` is what the policy that is being continued holds, if there is one.
+        """
         return options
 
     def load_pretrained(self) -> None:
@@ -72,9 +75,9 @@ class Encoder(nn.Module):
         return (encoded if encoded.dtype == torch.uint8 else encoded.half()).cpu().numpy()
 
 
-def stored_options(component: Component) -> Component:
+def stored_options(component: Component, earlier: Component | None = None) -> Component:
     options = with_defaults(component, Encoder)
-    return import_class(options["class_path"], Encoder)._as_stored(options)
+    return import_class(options["class_path"], Encoder)._as_stored(options, earlier or {})
 
 
 def without_source(options: Component) -> Component:

@@ -60,9 +60,12 @@ class Timm(Backbone):
         if config.get("fixed_input_size") and self._size != tuple(config["input_size"][1:]):
             self._sizing = {"img_size": self._size}  # timm then resamples its position embeddings.
             self.model = self._create()
+        patch = getattr(getattr(self.model, "patch_embed", None), "patch_size", None)
+        if patch and size and self._size != tuple(config["input_size"][1:]):
+            self._require_whole_patches(as_pair(patch))
 
     @classmethod
-    def _as_stored(cls, options: Component) -> Component:
+    def _as_stored(cls, options: Component, earlier: Component) -> Component:
         return {k: v for k, v in options.items() if (k, v) not in _ADDED_OPTIONS.items()}
 
     def _create(self, **source: Any) -> Any:

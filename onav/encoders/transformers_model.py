@@ -100,10 +100,8 @@ class Transformers(Backbone):
         architecture: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(sensor, camera, name, output, grid)
-        self._source, architecture = (
-            weights or name,
-            architecture or _architecture_of(name, weights),
-        )
+        self._source = weights or name
+        architecture = architecture or _architecture_of(name, weights)
         with _loading(self._source) as transformers:
             config = transformers.AutoConfig.for_model(**architecture["model"])
             if not isinstance(getattr(config, "patch_size", None), int):
@@ -115,8 +113,8 @@ class Transformers(Backbone):
             kept = own[0] / resized[0] if own and preprocessing == "model" else None
             self._set_view(as_pair(size or own or resized), kept, images["resample"])
             self._set_statistics(images["image_mean"], images["image_std"])
-        if any(side % config.patch_size for side in self._size):
-            raise OnavError(f"{name}: `size` must be a multiple of {config.patch_size}, its patch.")
+        self._drop_unused_pooler()
+        self._require_whole_patches(as_pair(config.patch_size))
         self._patches = [side // config.patch_size for side in self._size]
         must_be_told = (
             "interpolate_pos_encoding" in inspect.signature(self.model.forward).parameters
@@ -124,9 +122,16 @@ class Transformers(Backbone):
         self._sizing = {"interpolate_pos_encoding": True} if must_be_told else {}
 
     @classmethod
-    def _as_stored(cls, options: Component) -> Component:
-        known = options["architecture"] or _architecture_of(options["name"], options.get("weights"))
-        return options | {"architecture": known}
+    def _as_stored(cls, options: Component, earlier: Component) -> Component:
+        name, weights, known = options["name"], options.get("weights"), options["architecture"]
+        if not (known or weights) and earlier.get("name") == name:
+            known = earlier.get("architecture")
+        return options | {"architecture": known or _architecture_of(name, weights)}
+
+    def _drop_unused_pooler(self) -> None:
+        """A ViT that was saved as a classifier has no weights for it."""
+        if self.kind == "tokens" and self.model.config.model_type in ("vit", "deit"):
+            self.model.pooler = None
 
     def load_pretrained(self) -> None:
         refuse_lfs_pointer(Path(self._source, "model.safetensors"))
@@ -137,7 +142,8 @@ class Transformers(Backbone):
                 dtype=torch.float32,
                 output_loading_info=True,
             )
-        if missing := sorted(report["missing_keys"]):
+        self._drop_unused_pooler()
+        if missing := sorted(self.model.state_dict().keys() & report["missing_keys"]):
             raise OnavError(
                 f"{self._source} has no weights for {missing[0]}, which would stay random. Name "
                 "another model, or timm's version of this one."

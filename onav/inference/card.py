@@ -104,9 +104,18 @@ class PolicyCard(msgspec.Struct, frozen=True, kw_only=True):
         return policy
 
 
-def backbones_of(recipe: Recipe) -> dict[str, Component]:
-    """The encoders inside the recipe's policy that it reads."""
+def backbones_of(recipe: Recipe, earlier: PolicyCard | None = None) -> dict[str, Component]:
+    """The encoders inside the recipe's policy that it reads.
+
+    What an `earlier` policy has fetched of their descriptions is not fetched again.
+    """
     if not recipe.encoders_inside:
         return {}
     read = streams_named(spelt_out(recipe.policy))
-    return {n: stored_options(each) for n, each in recipe.encoders_inside.items() if n in read}
+    known = {n: card.options for n, card in earlier.inputs.encoders.items()} if earlier else {}
+    known |= (earlier and earlier.backbones) or {}
+    return {
+        name: stored_options(each, known.get(name))
+        for name, each in recipe.encoders_inside.items()
+        if name in read
+    }

@@ -22,8 +22,8 @@ from onav.ingest.template import packing_inputs
 from onav.sim.jobs.job import run_job
 from onav.sim.jobs.runtime import Runtime
 from onav.sim.jobs.units import Job, Piece
-from onav.spec.recipe import FrameFormat, PackingRules, Recipe, load_recipe
-from onav.spec.sensors import Frames, SensorSuite
+from onav.spec.recipe import Cache, FrameFormat, PackingRules, Recipe, load_recipe
+from onav.spec.sensors import Frames, Sensor, SensorSuite
 from onav.support.errors import OnavError, log
 from onav.support.fingerprints import differences
 from onav.support.json_files import read_json
@@ -43,6 +43,7 @@ class _EncodingJob(Job[Piece]):
 
     packer: Packer
     source: Place
+    cache: Cache
     copied: tuple[str, ...]
     """The sensors whose readings the frames' dataset holds."""
     needs_beyond_encoders: frozenset[str]
@@ -54,10 +55,8 @@ class _EncodingJob(Job[Piece]):
         self.packer.prepare(gpu)
         sensors = self.packer.encoding.suite.sensors.items()
         suite = SensorSuite({name: each for name, each in sensors if name not in self.copied})
-        self._encoding, self._dataset = (
-            replace(self.packer.encoding, suite=suite),
-            Dataset(self.source),
-        )
+        self._encoding = replace(self.packer.encoding, suite=suite)
+        self._dataset = Dataset(self.source, self.cache)
 
     def do(self, piece: Piece) -> Packed:
         outcomes: list[PackingOutcome] = []
@@ -137,6 +136,20 @@ def _require_frames(dataset: Dataset, names: Iterable[str]) -> None:
         )
 
 
+def _require_exact_frames(dataset: Dataset, sensors: Mapping[str, Sensor]) -> None:
+    """In acting, a sensor reads the camera's own frames."""
+    protocol = dataset.manifest.inputs.protocol
+    for name, sensor in sensors.items():
+        for frame in sensor.needs:
+            if dataset.codecs[frame].changes_frames_of(protocol.source_of(frame).camera):
+                raise OnavError(
+                    f"The sensor {name} reads {frame}, which {dataset.folder} holds resized or "
+                    "lossy, so an agent would get other readings than training. Pack the frames "
+                    f"with this sensor among `sensors`, or with {frame} lossless at the camera's "
+                    "size."
+                )
+
+
 def _formats(dataset: Dataset, recipe: Recipe) -> dict[str, FrameFormat]:
     """Of the frames that are copied, and of those that acting must change for an encoder."""
     _require_frames(dataset, [*recipe.stored_frames, *recipe.encoders_ahead])
@@ -213,20 +226,19 @@ def encode(
         if name in theirs.streams
         and not differences(theirs.sensors.get(name), inputs.sensors.get(name))
     )
-    computed = (sensor for name, sensor in suite.sensors.items() if name not in copied)
-    needs = packer.needs_of_losses.union(*(sensor.needs for sensor in computed))
+    computed = {name: sensor for name, sensor in suite.sensors.items() if name not in copied}
+    needs = packer.needs_of_losses.union(*(sensor.needs for sensor in computed.values()))
     _require_frames(dataset, needs)
-    job, pieces = _EncodingJob(packer, source, copied, needs), _pieces(dataset)
+    _require_exact_frames(dataset, computed)
+    job, pieces = _EncodingJob(packer, source, recipe.cache, copied, needs), _pieces(dataset)
     inherited = {k: v for k, v in manifest.made_by.items() if not k.endswith("losses")}
     origin = inherited | {"rules": rules, "frames": manifest.fingerprint}
 
     def complete(results: Iterable[Packed]) -> None:
         packer.complete(list(results), origin)
 
-    settings, save_weights = (
-        packer.settings(origin),
-        partial(perception.save_weights, output.folder),
-    )
+    settings = packer.settings(origin)
+    save_weights = partial(perception.save_weights, output.folder)
     if not run_job(output, job, pieces, runtime, settings, packer.sources, complete, save_weights):
         return None
     return read_json(output.folder / ACCOUNT_FILE, dict)

@@ -16,7 +16,7 @@ from onav.spec.protocol import Protocol, is_frame_name, load_protocol
 from onav.spec.recipe import FrameFormat, Recipe, load_recipe
 from onav.spec.sensors import Sensor
 from onav.support.components import with_defaults
-from onav.support.errors import OnavError
+from onav.support.errors import OnavError, log
 from onav.tasks.task import sensors_of
 
 
@@ -42,6 +42,12 @@ def packing_inputs(
     sensors = {name: with_defaults(c, Sensor) for name, c in sorted(recipe.sensors.items()) if c}
     readings = sensors_of(protocol, sensors).streams
     formats = recipe.stored_frames if formats is None else formats
+    for name in sorted(recipe.encoders_ahead.keys() - formats.keys()):
+        if recipe.frames.get(name):
+            log.warning(
+                f"frames.{name} is not stored, since encoders.{name} runs ahead and takes its "
+                "place. To store frames, use --config frames."
+            )
     perception = Perception.pretrained(recipe.encoders_ahead, protocol, readings, formats)
     return perception, perception.describe(recipe.packing.blocked_steps == "drop", sensors)
 

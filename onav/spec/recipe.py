@@ -9,6 +9,7 @@ import msgspec
 from onav.spec.episode import Source
 from onav.spec.protocol import Camera, is_frame_name
 from onav.support.components import Component
+from onav.support.files import local_path
 from onav.support.settings import (
     Count,
     Fraction,
@@ -140,6 +141,10 @@ class Cache(Settings, frozen=True):
 
     folder: str | None = None
     gigabytes: PositiveFloat = 50.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        local_path(self.folder or ".")  # A URL could carry credentials into the run's config.
 
 
 class Recipe(Settings, frozen=True, kw_only=True):

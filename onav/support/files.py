@@ -165,6 +165,7 @@ def is_url(given: str | Path) -> bool:
 def without_credentials(text: str) -> str:
     """With the password and the query of any URL in it hidden."""
     text = re.sub(r"(\w:/+)[^/\s:]*:\S*@", r"\1***@", text)
+    text = re.sub(r"(https?:/+)[^/\s]*@", r"\1***@", text)  # A token may stand for the user.
     return re.sub(r"(\w:/[^\s?]*)\?\S+", r"\1?***", text)
 
 

@@ -4,10 +4,11 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
 from onav.data.corpus import Corpus
 from onav.data.inputs import Inputs
-from onav.encoders.encoder import Encoder, SmallFrames, without_source
+from onav.encoders.encoder import Encoder, SmallFrames, stored_options, without_source
 from onav.encoders.perception import read_encoder_weights
 from onav.inference.folder import SavedPolicy
 from onav.policies.inputs.backbones import Backbones
@@ -15,7 +16,7 @@ from onav.policies.policy import streams_named
 from onav.spec.recipe import Recipe
 from onav.support.components import Component, resolve
 from onav.support.digests import file_digest
-from onav.support.errors import OnavError
+from onav.support.errors import OnavError, log
 from onav.support.fingerprints import fingerprint, list_differences
 
 
@@ -32,10 +33,29 @@ def require_fitting_data(recipe: Recipe, corpus: Corpus, inside: Collection[str]
         raise OnavError("backbone.mode applies to no stream that is among policy.inputs.")
     for name in streams_named(recipe.policy) & corpus.inputs.stored_codecs().keys():
         encoder = recipe.encoders_ahead.get(name)
-        if encoder and not issubclass(resolve(encoder, Encoder)[0], SmallFrames):
+        if not encoder:
+            continue
+        if not issubclass(resolve(encoder, Encoder)[0], SmallFrames):
             raise OnavError(
                 f"The recipe's encoder of {name} has not been run on the frames of {data}. Run "
                 "`onav encode` first, or set backbone.mode to frozen or tuned."
+            )
+        small, (height, width, _) = stored_options(encoder), streams[name].shape
+        if (small.get("height"), small.get("width")) != (height, width):
+            log.warning(
+                f"The policy reads {name} as {data} stores it, at {width} by {height}. For the "
+                "recipe's small frames, run `onav encode` first."
+            )
+
+
+def require_uncropped(backbones: Backbones | None) -> None:
+    """The `categories` targets of stored frames count the whole frame."""
+    if encoder := backbones and backbones.encoder_of.get("rgb"):
+        frame = np.empty((encoder.camera.height, encoder.camera.width), bool)
+        if frame[encoder.crop()].shape != frame.shape:
+            raise OnavError(
+                "auxiliary.categories would ask the backbone about what it crops away. Set "
+                "encoders.rgb.preprocessing to whole, or backbone.mode to ahead."
             )
 
 

@@ -1,6 +1,7 @@
 """Checkpoints. Data order and randomness follow from the step, so neither is stored."""
 
 import io
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -85,6 +86,14 @@ def _read(path: Path, wanted: PolicyCard, is_named: bool) -> Checkpoint:
     stored = {each.name: content[each.name] for each in fields(Checkpoint) if each.name in content}
     stored["card"] = card
     return Checkpoint(**stored)
+
+
+def earlier_card(run: Path, named: Path | None) -> PolicyCard | None:
+    """Of any sound checkpoint that the run may continue from. `find` reports on the others."""
+    for path in [*([named] if named else []), *(path for _, path in checkpoints_of(run))]:
+        with suppress(OnavError, FileNotFoundError):
+            return read_checkpoint(path)[0]
+    return None
 
 
 def find(run: Path, named: Path | None, wanted: PolicyCard) -> Checkpoint | None:

@@ -33,8 +33,10 @@ from onav.training.backbones import (
     identity_of,
     load_pretrained,
     require_fitting_data,
+    require_uncropped,
     take_from_ahead,
 )
+from onav.training.checkpoints import earlier_card
 from onav.training.module import Objective
 from onav.training.request import Request
 
@@ -60,6 +62,8 @@ class Setup:
             )
         self.card, policy = self._start_policy()
         self._configure_backbones(policy)
+        if recipe.auxiliary.categories:
+            require_uncropped(policy.tokens.backbones)
         inputs = corpus.inputs
         losses = build_losses(
             recipe, DataSpec(inputs.protocol, inputs.streams, tuple(corpus.categories))
@@ -105,7 +109,14 @@ class Setup:
     def load_pretrained(self) -> None:
         """Only a run that starts afresh needs the network."""
         policy = self.objective.policy
-        if policy.tokens.backbones and self.request.init is None:
+        if self.request.init is not None:
+            for name, options in self.recipe.encoders_inside.items():
+                if options.get("weights"):
+                    log.warning(
+                        f"encoders.{name}.weights is not read: the backbone starts as it is in "
+                        f"{self.request.init}."
+                    )
+        elif policy.tokens.backbones:
             load_pretrained(policy.tokens.backbones)
             self._configure_backbones(policy)
 
@@ -115,8 +126,9 @@ class Setup:
         images = [name for name, stream in needed if stream.is_image and stream.per == "step"]
         if not images:
             raise OnavError(
-                "Jitter, shift, crop and blur need frames, and the policy reads none. Turn them "
-                "off in `augmentation`, or train on frames with backbone.mode frozen or tuned."
+                "Jitter, shift, crop and blur need frames, and the policy reads none. Train on "
+                "frames with backbone.mode frozen or tuned, or turn them off: --augmentation "
+                "'{jitter: [0, 0, 0, 0], shift: 0, crop: 1, blur: 0}'."
             )
         if recipe.augmentation.moves_pixels and recipe.auxiliary.segmentation:
             raise OnavError(
@@ -166,7 +178,10 @@ class Setup:
             "init": initial and initial.fingerprint,
             "goal_vectors": None if vectors is None else fingerprint(vectors.tolist()),
         }
-        sources = backbones_of(recipe)
+        resumed = earlier_card(request.out, request.resume) if recipe.encoders_inside else None
+        sources = backbones_of(recipe, resumed or (initial.card if initial else None))
+        if initial:
+            sources = {name: without_source(each) for name, each in sources.items()}
         require_fitting_data(recipe, corpus, sources)
         if sources:
             settings["backbones"] = identity_of(sources)
@@ -230,10 +245,11 @@ class Setup:
                 stored != loss.stream or packed.get("class_path") != own[name]["class_path"]
             )
             if stored is None or is_another:
+                cure = "if it came from `onav pack`, pack it again"
                 raise OnavError(
                     f"{dataset.folder} has no targets for the {name} task. Set "
-                    f"{self._weight_of(name)} to 0, or if it came from `onav pack`, pack it again "
-                    "with this recipe."
+                    f"{self._weight_of(name)} to 0, or "
+                    f"{'run `onav encode` on it' if dataset.codecs else cure} with this recipe."
                 )
             code_then = made_by.get("code_of_losses", {})
             is_edited = any(code_then.get(module, now) != now for module, now in code.items())

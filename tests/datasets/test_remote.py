@@ -79,8 +79,10 @@ def test_every_command_that_reads_a_dataset_takes_a_url(frames, bucket, tmp_path
     url = upload(frames, bucket)
     assert onav.inspect(url) == onav.inspect(frames) and "intact" in cli("verify", url)[1]
     encoder = {"encoders.depth": {"class_path": "tests.extending.ideas.Projection"}}
+    settings = encoder | {"cache.folder": str(tmp_path / "cache")}
     for name, data in (("here", frames), ("there", url)):
-        onav.encode(data, tmp_path / name, config="tiny-gru", overrides=encoder, runtime=HERE)
+        onav.encode(data, tmp_path / name, config="tiny-gru", overrides=settings, runtime=HERE)
+    assert list((tmp_path / "cache").rglob("*.block"))
     assert onav.inspect(tmp_path / "there") == onav.inspect(tmp_path / "here")
     bucket.objects.delete()
     policy = train(upload(tmp_path / "here", bucket), tmp_path / "run")

@@ -112,6 +112,14 @@ class Flicker(Negative):
         return {"rgb": np.diff(arrays["rgb"], axis=0, prepend=arrays["rgb"][:1])}
 
 
+class DarkAhead(onav.Transform):
+    reads = ("rgb", "gps")
+
+    def apply(self, arrays, random):
+        is_ahead = arrays["gps"][:, 0, None, None, None] > 0
+        return {"rgb": np.where(is_ahead, arrays["rgb"] // 2, arrays["rgb"])}
+
+
 class Projection(Encoder):
     def __init__(self, sensor, camera):
         super().__init__(sensor, camera)

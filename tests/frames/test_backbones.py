@@ -100,6 +100,37 @@ def test_a_vit_is_fine_tuned(few_frames, tmp_path):
     before = transformers.AutoModel.from_pretrained(DINO).embeddings.position_embeddings
     assert 0 < (tuned.embeddings.position_embeddings - before).abs().max() < 2e-4
 
+    program = f"""
+import onav
+given, options = ("tiny-finetune", {str(few_frames)!r}), dict(overrides={settings!r}, devices=1)
+policy = onav.train(*given, {str(tmp_path)!r}, steps=3, **options)
+onav.train(*given, {str(tmp_path / "next")!r}, steps=1, init=policy, **options)
+"""
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "empty")}
+    offline.pop("HF_HUB_CACHE", None)
+    done = subprocess.run([sys.executable, "-c", program], env=offline, capture_output=True)
+    assert done.returncode == 0, done.stderr
+    assert len(losses(tmp_path)) == 3 and len(losses(tmp_path / "next")) == 1
+    shutil.rmtree(tmp_path)
+
+
+def test_a_vit_that_was_saved_as_a_classifier_gives_tokens(tmp_path):
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
+    config = transformers.ViTConfig(**sizes, num_hidden_layers=1)
+    classifier = transformers.ViTForImageClassification(config).eval()
+    classifier.save_pretrained(tmp_path)
+    processor = transformers.AutoImageProcessor.from_pretrained(SIGLIP, backend="pil")
+    processor.save_pretrained(tmp_path)
+    options = {"name": "mine", "weights": str(tmp_path)}
+    encoder = Transformers("rgb", CAMERA, output="tokens", **options)
+    encoder.load_pretrained()
+    with torch.no_grad():
+        expected = classifier.vit(**processor([FRAME], return_tensors="pt")).last_hidden_state
+    tokens = encoder.eval().encode([FRAME], CPU).reshape(1, 196, 8)
+    np.testing.assert_allclose(tokens, expected[:, 1:], rtol=1e-3, atol=1e-3)
+    with pytest.raises(onav.OnavError, match="has no weights for pooler"):
+        Transformers("rgb", CAMERA, **options).load_pretrained()
+
 
 @pytest.mark.parametrize(
     ("name", "options", "shape"),
@@ -137,6 +168,10 @@ def test_mistakes_are_named(tmp_path, monkeypatch):
     ):
         with pytest.raises(onav.OnavError, match=message):
             Transformers("rgb", CAMERA, **options)
+    with pytest.raises(onav.OnavError, match="multiple of 16"):
+        Timm("rgb", CAMERA, name="vit_tiny_patch16_224", size=(168, 224))
+    with pytest.raises(onav.OnavError, match=r"inception_v3 cannot run with `size` \[48, 64\]"):
+        Timm("rgb", CAMERA, name="inception_v3", size=(48, 64)).eval().encode([FRAME], CPU)
     monkeypatch.setitem(sys.modules, "transformers", None)
     with pytest.raises(onav.OnavError, match=r"pip install .*\[transformers\]"):
         Transformers("rgb", CAMERA, name=DINO)

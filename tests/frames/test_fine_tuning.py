@@ -182,6 +182,23 @@ def test_other_weights_or_another_backbone_do_not_continue_a_run(data, tmp_path)
         train(data, tmp_path / "run", encoders={"rgb": {"weights": str(file)}})
 
 
+def test_init_takes_the_place_of_local_weights_and_says_so(data, tmp_path, caplog):
+    first, file = train(data, tmp_path / "first", 1), tmp_path / "own.pth"
+    torch.save(timm.create_model("resnet18").state_dict(), file)
+    second = train(data, tmp_path / "second", 1, first, encoders={"rgb": {"weights": str(file)}})
+    assert "encoders.rgb.weights is not read" in caplog.text and not changed_weights(second)
+    assert "weights" not in load_policy(second).card.training.settings["backbones"]["rgb"]
+
+
+def test_a_backbone_that_crops_is_not_asked_about_the_whole_frame(data, tmp_path):
+    settings = {"auxiliary.categories": 1}
+    onav.encode(data, tmp_path / "data", config="tiny-finetune", overrides=settings, runtime=HERE)
+    cropping = {"rgb": {"preprocessing": "timm", "size": 48}}
+    with pytest.raises(onav.OnavError, match="about what it crops away"):
+        train(tmp_path / "data", tmp_path / "run", 1, **settings, encoders=cropping)
+    train(tmp_path / "data", tmp_path / "run", 1, **settings)
+
+
 def test_the_goal_attends_over_two_cameras_that_share_a_backbone(houses, demos, tmp_path):
     protocol = tmp_path / "two.yaml"
     protocol.write_text("base: hm3d-small\nmax_steps: 6\ncameras: {back: {yaw_degrees: 180}}")

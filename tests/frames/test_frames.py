@@ -19,6 +19,7 @@ from onav.sim.environment import Environment
 from onav.sim.scene_files import find_scenes
 from onav.spec.protocol import load_protocol
 from onav.spec.recipe import load_recipe
+from onav.support.files import without_credentials
 from onav.support.storage import Storage
 from onav.tasks.episode_file import EpisodeFile
 from onav.tasks.split import read_split
@@ -222,14 +223,15 @@ def test_a_damaged_frame_is_named_when_it_is_read(frames, tmp_path):
             attempt()
 
 
-@pytest.mark.parametrize("transform", ["Negative", "Flicker"])
+@pytest.mark.parametrize("transform", ["Negative", "Flicker", "DarkAhead"])
 def test_transforms_give_compressed_frames_what_they_give_plain_ones(
     transform, houses, demos, tmp_path
 ):
-    places = (demos, houses / "scenes")
-    onav.pack(*places, tmp_path / "f", config="frames", overrides=LOSSLESS, limit=3, runtime=HERE)
-    onav.pack(*places, tmp_path / "plain", limit=3, runtime=HERE)
-    settings = {
+    places, view = (demos, houses / "scenes"), {"auxiliary.view": 1}
+    options = {"limit": 3, "runtime": HERE}
+    onav.pack(*places, tmp_path / "f", config="frames", overrides=LOSSLESS | view, **options)
+    onav.pack(*places, tmp_path / "plain", overrides=view, **options)
+    settings = view | {
         "transforms": [{"class_path": f"tests.extending.ideas.{transform}"}],
         "augmentation": {"mirror": True, "shift": 0.1, "blur": 1, "draw_per": "step"},
         "window": 40,
@@ -287,6 +289,34 @@ def test_what_frames_cannot_give_is_named(frames, packed, houses, demos, tmp_pat
     assert "needs depth frames" in err and "blocked_steps drop, which cannot be undone" in err
     train = ["train", "--out", tmp_path / "run", "--config"]
     assert "Run `onav encode` first" in cli(*train, "mp3d-gru", "--data", frames)[2]
+
+
+def test_a_sensor_is_never_computed_from_frames_that_acting_would_not_see(houses, demos, tmp_path):
+    mask, small = {"sensors.mask": {"class_path": "onav.GoalMask"}}, {"frames.semantic.width": 24}
+    options = {"limit": 1, "runtime": HERE}
+    for name, settings in (("without", small), ("with", small | mask)):
+        places = (demos, houses / "scenes", tmp_path / name)
+        onav.pack(*places, config="frames", overrides=settings, **options)
+    onav.pack(demos, houses / "scenes", tmp_path / "direct", overrides=mask, **options)
+    options = {"config": "tiny-gru", "overrides": mask, "runtime": HERE}
+    with pytest.raises(onav.OnavError, match=r"sensor mask reads semantic.*resized or lossy"):
+        onav.encode(tmp_path / "without", tmp_path / "refused", **options)
+    onav.encode(tmp_path / "with", tmp_path / "copied", **options)
+    assert np.array_equal(first(tmp_path / "copied")["mask"], first(tmp_path / "direct")["mask"])
+
+
+def test_settings_that_have_no_effect_are_named(frames, houses, demos, tmp_path, cli):
+    pack = ["pack", "--demos", demos, "--scenes", houses / "scenes", "--sim=builtin", "--limit=1"]
+    err = cli(*pack, "--workers=0", "--frames.rgb.width=32", "--out", tmp_path / "small")[2]
+    assert "frames.rgb is not stored, since encoders.rgb runs ahead" in err
+    (tmp_path / "r.yaml").write_text("base: tiny-gru\nencoders: {rgb: {width: 32, height: 24}}")
+    train = ["train", "--data", frames, "--steps=1", "--devices=1", "--out", tmp_path / "run"]
+    assert "run `onav encode` on it" in cli(*train, "--config", "houses-gru")[2]
+    err = cli(*train, "--config", "tiny-gru", "--cache.folder", "s3://me:hush@bucket/c")[2]
+    assert "is a URL" in err and "hush" not in err
+    assert without_credentials("https://hush@host/frames") == "https://***@host/frames"
+    err = cli(*train, "--config", tmp_path / "r.yaml")[2]
+    assert "reads rgb as" in err and "at 64 by 48" in err and "reads depth as" not in err
 
 
 def test_a_demonstration_of_frames_can_be_drawn(frames, tmp_path, cli):

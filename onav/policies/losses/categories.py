@@ -89,7 +89,8 @@ class SegmentationLoss(Loss):
         main = next((cnn for cnn in cnns if {"rgb", "depth"} & set(cnn.streams)), None)
         if main is None or "goal" not in policy.tokens.reads:
             raise OnavError(
-                "The segmentation task needs stored frames and the goal among policy.inputs."
+                "The segmentation task needs stored frames and the goal among policy.inputs. It "
+                "teaches the small CNN, so the frames cannot go through a backbone."
             )
         self._segments, self._goals = main.segments_key, policy.spec.goals
 

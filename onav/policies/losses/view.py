@@ -46,7 +46,7 @@ class ViewLoss(Loss):
     def _draw(self, window: Arrays, random: np.random.Generator) -> Arrays:
         steps = len(window["gps"])
         asked = random.integers(np.minimum(np.arange(steps) + _QUERY_HORIZON, steps))
-        pose = {f"query_{name}": window[name][asked] for name in ("gps", "compass")}
+        pose = {f"query_{name}": np.asarray(window[name])[asked] for name in ("gps", "compass")}
         return {"query": asked, **pose}
 
     def build(self, policy: Policy) -> None:
