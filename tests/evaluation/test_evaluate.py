@@ -73,6 +73,7 @@ def test_the_summary_says_what_produced_it(evaluate, run, caplog):
         "mask_blocked": True,
         "odometry_tolerance": 1e-4,
         "temperature": 1,
+        "compress_frames": True,
     }
     assert set(summary["fingerprints"]) == {"policy", "episodes", "scenes", "protocol", "simulator"}
     assert summary["scenes_seen_in_training"] and "were in the training data" in caplog.text

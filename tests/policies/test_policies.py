@@ -53,7 +53,7 @@ class Passthrough:
     def __init__(self, steps):
         self.blank_frames = lambda: {name: 0 * x[0, 0].numpy() for name, x in steps.streams.items()}
 
-    def encode(self, frames):
+    def encode(self, frames, compress):
         return {name: np.stack([each[name] for each in frames]) for name in frames[0]}
 
 
