@@ -65,6 +65,7 @@ def test_a_recipe_as_people_save_it(encoding, tmp_path):
             "optimizer: {learning_rte: 1}",
             "no setting optimizer.learning_rte. Did you mean learning_rate",
         ),
+        ("frames: {width: 32}", "frames has settings for each name, as in frames.NAME.SETTING"),
         ("batch_size: 0", "batch_size: expected `int` >= 1"),
         ("optimizer: {learning_rate: .inf}", "finite"),
         ("precision: fp16", "Choose from: auto, bf16, float32"),

@@ -181,7 +181,10 @@ class Dataset:
 
 def _why_no_dataset(folder: Place) -> str:
     if not isinstance(folder, Path):
-        return f"There is no packed dataset at {folder}: it has no {MANIFEST_FILE}."
+        return (
+            f"There is no packed dataset at {folder}: it has no {MANIFEST_FILE}. If `onav record` "
+            f"wrote it, its dataset is {folder}/rendered."
+        )
     job = read_json(folder / JOB_FILE, dict) if (folder / JOB_FILE).is_file() else {}
     if job.get("command") == "DemonstrationWriter":
         return f"{folder} was cut off. Open a DemonstrationWriter on it again to complete it."

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
+from textwrap import shorten
 from typing import Any
 
 import msgspec
@@ -74,6 +75,11 @@ def _walk(name: str, first: Any, second: Any) -> Iterator[tuple[str, Any, Any]]:
 def list_differences(first: Any, second: Any, first_label: str, second_label: str) -> str:
     """One indented line for each difference, showing both values. Empty when there are none."""
     return "".join(
-        f"\n  {name}: {left!r} {first_label}, {right!r} {second_label}"
+        f"\n  {name}: {_shown(left)} {first_label}, {_shown(right)} {second_label}"
         for name, left, right in differences(first, second)
     )
+
+
+def _shown(value: Any) -> str:
+    # A section that only one side has can run to pages.
+    return shorten(repr(value), 80, placeholder=" ...}") if isinstance(value, dict) else repr(value)

@@ -147,6 +147,8 @@ def _with_choices(problem: str, shape: type) -> str:
     if unknown and isinstance(node, msgspec.inspect.StructType):
         hint = did_you_mean(unknown[1], (field.name for field in node.fields))
         return f"there is no setting {'.'.join([*place, unknown[1]])}. {hint}"
+    if section := re.match(r"(.*)\[\.\.\.\]: expected `object", problem):
+        return f"{section[1]} has settings for each name, as in {section[1]}.NAME.SETTING."
     if isinstance(node, msgspec.inspect.LiteralType):
         return f"{problem}. Choose from: {', '.join(map(str, node.values))}."
     return f"{problem}."

@@ -47,6 +47,12 @@ def wait_for(slurm, job, wanted, folder):
     assert state_of(slurm, job) == {wanted}, [log.read_text() for log in folder.glob("slurm-*.out")]
 
 
+def restart(slurm, job):
+    """Skip a requeued job's two minutes of waiting."""
+    time.sleep(1.1)  # Slurm fails a job that starts in the second that its credential was revoked.
+    slurm("scontrol", "update", f"JobId={job}", "StartTime=now")
+
+
 def test_pack_train_and_eval_as_a_chain_with_a_requeue(slurm, submit, houses, demos, tmp_path):
     shards, run, scenes = tmp_path / "shards", tmp_path / "run", houses / "scenes"
     simulate = ["--scenes", scenes, "--sim", "builtin", "--workers", 0, "--limit", 12]
@@ -70,7 +76,7 @@ def test_pack_train_and_eval_as_a_chain_with_a_requeue(slurm, submit, houses, de
     slurm("scancel", "--signal=USR1", train)
     wait_for(slurm, train, "PENDING", tmp_path)
     assert 2 <= steps_logged(run) < STEPS
-    slurm("scontrol", "update", f"JobId={train}", "StartTime=now")
+    restart(slurm, train)
     wait_for(slurm, train, "COMPLETED", tmp_path)
     wait_for(slurm, evaluate, "COMPLETED", tmp_path)
 
@@ -142,7 +148,7 @@ def test_an_array_task_requeues_on_the_time_limits_warning(
         wait_until(lambda: any(out.glob(".work/*.json")))
         slurm("scancel", "--batch", "--signal=USR1", job)
         wait_for(slurm, job, "PENDING", tmp_path)
-    slurm("scontrol", "update", f"JobId={job}", "StartTime=now")
+    restart(slurm, job)
     wait_for(slurm, job, "COMPLETED", tmp_path)
     assert "Stopped on SIGUSR1" in (tmp_path / f"slurm-{job}_0.out").read_text()
     assert (out / ("summary.json" if script == "eval" else "manifest.json")).exists()

@@ -6,16 +6,17 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from onav.training.objective import Objective
 
 import onav
 from benchmarks.synthetic import random_samples, write_dataset
 from onav.inference.checkpoint_file import DamagedCheckpoint, read_checkpoint
 from onav.inference.folder import load_policy
-from onav.policies.losses.loss import MapTask
+from onav.policies.losses.map import MapLoss
 from onav.spec.protocol import load_protocol
 from onav.spec.recipe import load_recipe
+from onav.spec.streams import DataSpec
 from onav.training import optimizer as optimization
+from onav.training.module import Objective
 from tests.helpers import GOALS, features, json_lines, losses, same_weights
 from tests.policies.variants import make_policy
 
@@ -100,7 +101,9 @@ def test_muon_resumes_exactly_and_takes_orthogonal_steps(train):
 
 def test_muon_leaves_the_auxiliary_heads_to_adam():
     policy, recipe = make_policy("rim"), load_recipe("tiny-rim", {"optimizer.muon": True})
-    objective = Objective(policy, 9, {"map": (MapTask(policy), 1)})
+    loss = MapLoss(DataSpec(load_protocol("hm3d-small"), {}, ()))
+    loss.build(policy)
+    objective = Objective(policy, 9, {"map": (loss, 1)})
     *_, group = optimization.make_optimizer(objective, recipe, torch.device("cpu")).param_groups
     assert group["muon"] and group["params"] and set(group["params"]) <= set(policy.parameters())
 
