@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -147,6 +147,8 @@ class Batch:
         )
 
     def to(self, device: torch.device) -> "Batch":
+        if device == self.steps.gps.device:
+            return self
         return self._map(lambda tensor: _moved(tensor, device), self.steps.lengths)
 
     def chunk(self, rows: int, start: int, stop: int) -> "Batch":
@@ -185,6 +187,11 @@ class Workspace:
         return flat.reshape(shape)
 
 
+@cache
+def _torch_dtype(dtype: np.dtype[Any]) -> torch.dtype:
+    return torch.from_numpy(np.empty(0, dtype)).dtype
+
+
 def _pad(rows: list[np.ndarray], pin: bool, workspace: Workspace) -> Tensor:
     """The only place where padding is added."""
     length = len(rows[0])
@@ -196,7 +203,10 @@ def _pad(rows: list[np.ndarray], pin: bool, workspace: Workspace) -> Tensor:
     if isinstance(rows[0], Deferred) and not pin:  # torch reuses pinned memory by itself.
         padded = torch.from_numpy(workspace.empty(shape, dtype))
     else:
-        padded = torch.empty(shape, dtype=getattr(torch, dtype.name), pin_memory=pin)
+        padded = torch.empty(shape, dtype=_torch_dtype(dtype), pin_memory=pin)
+    if len(rows[-1]) == length and not any(isinstance(row, Deferred) for row in rows):
+        np.concatenate(rows, out=padded.numpy().reshape(len(rows) * length, *shape[2:]))
+        return padded
     unread: list[Callable[[], None]] = []
     for slot, row in zip(padded.numpy(), rows, strict=True):
         if isinstance(row, Deferred):

@@ -192,7 +192,9 @@ def _copied_digest(units: list[Unit]) -> str:
         file = open_file(unit.file)
         episodes = [file.as_written(p) | {"reference_replay": None} for p in unit.positions]
         copied = msgspec.json.encode([episodes, file.goals_as_written(unit.scene_id)])
-        digests.append(fingerprint([msgspec.json.decode(copied), file.annotation_table]))
+        # Encoded again, so that neither spacing nor the order of keys counts.
+        canonical = msgspec.json.encode(msgspec.json.decode(copied), order="sorted")
+        digests.append(fingerprint([msgspec.Raw(canonical), file.annotation_table]))
     return fingerprint(digests)
 
 

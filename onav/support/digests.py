@@ -23,7 +23,15 @@ _READERS = 4
 
 _Stamp = tuple[str, int, int, int]
 """A file's name, size, and times of modification and of change. Nobody can set the last back."""
-_memories: dict[Path, dict[_Stamp, str]] = {}
+
+
+class _Memory(msgspec.Struct):
+    digests: dict[_Stamp, str] = {}
+    bytes_read: int = 0
+    """Of its file, which would otherwise be read whole for every new shard of a folder."""
+
+
+_memories: dict[Path, _Memory] = {}
 
 
 def _stamp(path: Path) -> _Stamp:
@@ -39,19 +47,20 @@ def _memory_file(path: Path) -> Path:
 
 def _recall(path: Path, stamp: _Stamp) -> str | None:
     file = _memory_file(path)
-    memory = _memories.setdefault(file, {})
-    if stamp not in memory:
-        with suppress(OSError):
-            for line in file.read_bytes().splitlines():
+    memory = _memories.setdefault(file, _Memory())
+    if stamp not in memory.digests:
+        with suppress(OSError), file.open("rb") as stream:
+            stream.seek(memory.bytes_read)
+            for line in stream:
                 with suppress(ValueError):
                     known, digest = msgspec.json.decode(line, type=tuple[_Stamp, str])
-                    memory[known] = digest
-    return memory.get(stamp)
+                    memory.digests[known], memory.bytes_read = digest, stream.tell()
+    return memory.digests.get(stamp)
 
 
 def _remember(path: Path, stamp: _Stamp, digest: str) -> None:
     file = _memory_file(path)
-    _memories.setdefault(file, {})[stamp] = digest
+    _memories.setdefault(file, _Memory()).digests[stamp] = digest
     with suppress(OSError, UnicodeError):  # Without a cache, files are only read again.
         file.parent.mkdir(parents=True, exist_ok=True)
         with file.open("ab") as stream:

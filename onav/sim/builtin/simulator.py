@@ -49,10 +49,13 @@ class BuiltinSimulator(Simulator):
             raise OnavError("Only Habitat inserts objects. Use --sim habitat.")
 
     def _render(self, pose: Pose, sensors: Collection[str]) -> Frames:
-        sources = {name: self.frame_sources[name] for name in sensors}
-        cameras = {source.camera_name: source.camera for source in sources.values()}
-        drawn = {name: self._draw(pose, camera) for name, camera in cameras.items()}
-        return {name: drawn[each.camera_name][each.modality] for name, each in sources.items()}
+        frames, drawn = {}, {}
+        for name in sensors:
+            source = self.frame_sources[name]
+            if source.camera_name not in drawn:
+                drawn[source.camera_name] = self._draw(pose, source.camera)
+            frames[name] = drawn[source.camera_name][source.modality]
+        return frames
 
     def _draw(self, pose: Pose, camera: Camera) -> Frames:
         x, y, z = pose.position

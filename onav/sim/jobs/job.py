@@ -58,7 +58,8 @@ def run_job(
         log.warning("The shipped navmesh knows no inserted object, so agents walk through them.")
 
     def do(names: list[str]) -> None:
-        waiting = [unit for unit in share if unit.name in set(names)]
+        undone = set(names)
+        waiting = [unit for unit in share if unit.name in undone]
         total, left = (sum(len(unit.positions) for unit in each) for each in (share, waiting))
         with Progress(job.label, total, total - left) as progress:
 
