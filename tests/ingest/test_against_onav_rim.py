@@ -41,6 +41,7 @@ def their_code():
 
 
 def both(kind, changes, folder, **options):
+    torch.manual_seed(0)
     config = peer.released_config(CHECKOUT, kind, SMALL | changes)
     theirs = peer.build_model(config).eval()
     for parameter in theirs.parameters():  # So that norms and biases are not 1 and 0.
@@ -122,14 +123,17 @@ def test_preprocessing_and_both_backbones_on_full_frames(tmp_path, monkeypatch):
         random.random((480, 640), np.float32),
     )
     encoders = Perception.stored(ours.card.inputs, ours.folder).encoders
+    # In float32, rounding alone takes the two depth backbones over 1e-4 apart.
+    theirs.double()
     expected = {
         "rgb": theirs.rgb_encoder.backbone(
-            theirs.rgb_encoder.preprocess(Image.fromarray(rgb))[None]
+            theirs.rgb_encoder.preprocess(Image.fromarray(rgb))[None].double()
         ),
         "depth": theirs.depth_encoder(
-            {"depth": torch.tensor(depth)[None, ..., None]}, no_fc_layer=True
+            {"depth": torch.tensor(depth)[None, ..., None].double()}, no_fc_layer=True
         ),
     }
     for name, frame in (("rgb", rgb), ("depth", depth)):
-        features = encoders[name](torch.tensor(encoders[name].preprocess(frame))[None])
+        image = torch.tensor(encoders[name].preprocess(frame))[None].double()
+        features = encoders[name].double()(image)
         torch.testing.assert_close(features, expected[name], atol=1e-4, rtol=1e-4)
