@@ -1,5 +1,6 @@
 """Running a command while watching its memory, and naming the hardware."""
 
+import json
 import os
 import platform
 import re
@@ -13,6 +14,7 @@ from typing import NamedTuple
 
 import psutil
 
+from onav.support.children import ONE_THREAD
 from onav.support.hardware import usable_cores
 
 
@@ -47,6 +49,18 @@ def python(*arguments: object, progress: Callable[[], float] = time.monotonic) -
 
 def onav(*arguments: object, progress: Callable[[], float] = time.monotonic) -> Measured:
     return python("-m", "onav", *arguments, progress=progress)
+
+
+def on_one_core(*arguments: object) -> None:
+    command = [sys.executable, "-m", "onav", *map(str, arguments)]
+    variables = os.environ | ONE_THREAD | {"CUDA_VISIBLE_DEVICES": ""}
+    subprocess.run(command, check=True, env=variables, stdout=subprocess.DEVNULL)
+
+
+def training_done(run: Path) -> str:
+    lines = list(map(json.loads, (run / "metrics.jsonl").read_text().splitlines()))
+    seconds, seen = (sum(line[key] for line in lines) for key in ("seconds", "demo_steps"))
+    return f"{seconds / 60:.1f} minutes, {seen:,} demonstration steps"
 
 
 def hardware() -> str:

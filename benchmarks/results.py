@@ -4,20 +4,15 @@ Run it again to continue. The rows train side by side, on one core each.
 """
 
 import argparse
-import json
-import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 import onav
 from benchmarks.houses import EPISODES_PER_HOUSE, SPLITS, make_benchmark
-from benchmarks.measure import hardware
+from benchmarks.measure import hardware, on_one_core, training_done
 from onav.demo import ACTING
 from onav.sim.habitat import find_interpreter
-from onav.support.children import ONE_THREAD
 from onav.support.hardware import usable_cores
 
 _RECIPES = Path(__file__).parent / "rows"
@@ -56,19 +51,13 @@ def _demonstrate(out: Path, demonstrator: str) -> None:
         onav.pack(demos, scenes, shards, config=with_targets, runtime=_BUILTIN)
 
 
-def _on_one_core(*arguments: object) -> None:
-    command = [sys.executable, "-m", "onav", *map(str, arguments)]
-    variables = os.environ | ONE_THREAD | {"CUDA_VISIBLE_DEVICES": ""}
-    subprocess.run(command, check=True, env=variables, stdout=subprocess.DEVNULL)
-
-
 def _score(out: Path, policy: str | Path, name: str, options: dict[str, object]) -> None:
     flags = [f"--{option}={value}" for option, value in {"sim": "builtin", **options}.items()]
     for split in SPLITS:
         houses = out / "houses" / split
         where = ["--episodes", houses / "test", "--scenes", houses / "scenes"]
         where += ["--out", out / split / name]
-        _on_one_core("eval", "--policy", policy, *where, "--workers=0", *flags)
+        on_one_core("eval", "--policy", policy, *where, "--workers=0", *flags)
 
 
 def _make_row(out: Path, name: str, habitat: bool) -> None:
@@ -76,7 +65,7 @@ def _make_row(out: Path, name: str, habitat: bool) -> None:
         return _score(out, name, name, {})
     row, run = ROWS[name], out / "runs" / name
     data = _shards(out, row.demonstrator)
-    _on_one_core(
+    on_one_core(
         "train", "--config", row.recipe, "--data", *data, "--out", run, "--loader_workers=0"
     )
     for suffix, options in row.evaluations.items():
@@ -88,9 +77,7 @@ def _make_row(out: Path, name: str, habitat: bool) -> None:
 def _summarise(out: Path) -> None:
     print(hardware())
     for log in sorted(out.glob("runs/*/metrics.jsonl")):
-        lines = list(map(json.loads, log.read_text().splitlines()))
-        seconds, seen = (sum(line[key] for line in lines) for key in ("seconds", "demo_steps"))
-        print(f"{log.parent.name}: {seconds / 60:.1f} minutes, {seen:,} demonstration steps")
+        print(f"{log.parent.name}: {training_done(log.parent)}")
     for split in SPLITS:
         finished = sorted(summary.parent for summary in out.glob(f"{split}/*/summary.json"))
         onav.report(finished, out / f"{split}.html")

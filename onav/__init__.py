@@ -1,4 +1,4 @@
-"""Offline imitation learning for object-goal navigation.
+"""Offline imitation learning for embodied navigation.
 
 These names, with those of `onav.policies` and `onav.encoders`, are the public API. They are
 imported on first use, so that `import onav` does not import torch.
@@ -20,25 +20,33 @@ if TYPE_CHECKING:
     from onav.ingest.rim.checkpoint import import_rim_checkpoint
     from onav.ingest.rim.features import import_rim_features
     from onav.ingest.writer import DemonstrationWriter
+    from onav.scenes.any_scene import make_episodes
     from onav.scenes.generate import make_houses
     from onav.sim.jobs.runtime import Runtime
     from onav.spec.episode import Goal
     from onav.spec.sensors import GoalMask, Sensor, State
     from onav.spec.streams import DataSpec, Stream
     from onav.support.errors import OnavError
+    from onav.tasks.instance_imagenav import InstanceImageNav
     from onav.tasks.objectnav import ObjectNav
+    from onav.tasks.pointnav import ImageNav, PointNav
     from onav.tasks.task import Task
+    from onav.tasks.vln import VLN
     from onav.training.train import train
     from onav.training.validation import validate
 
 __all__ = [
+    "VLN",
     "Agent",
     "DataSpec",
     "DemonstrationWriter",
     "Goal",
     "GoalMask",
+    "ImageNav",
+    "InstanceImageNav",
     "ObjectNav",
     "OnavError",
+    "PointNav",
     "Runtime",
     "Sensor",
     "State",
@@ -51,6 +59,7 @@ __all__ = [
     "import_rim_features",
     "inspect",
     "load_agent",
+    "make_episodes",
     "make_houses",
     "pack",
     "record",
@@ -69,6 +78,11 @@ _HOMES = {
     "Goal": "spec.episode",
     "Task": "tasks.task",
     "ObjectNav": "tasks.objectnav",
+    "PointNav": "tasks.pointnav",
+    "ImageNav": "tasks.pointnav",
+    "InstanceImageNav": "tasks.instance_imagenav",
+    "VLN": "tasks.vln",
+    "make_episodes": "scenes.any_scene",
     "Transform": "data.transforms",
     "Agent": "inference.agent",
     "DemonstrationWriter": "ingest.writer",

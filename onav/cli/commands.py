@@ -41,6 +41,12 @@ def houses_command(parser: Parser) -> None:
     print(options["out"])
 
 
+def episodes_command(parser: Parser) -> None:
+    parser.add_arguments_of(onav.make_episodes)
+    if tally := onav.make_episodes(**parser.parse()):
+        print_result({**tally, "left_out": len(tally["left_out"])})
+
+
 def record_command(parser: Parser) -> None:
     parser.add_arguments_of(onav.record)
     parser.epilog = "With --config, any recipe setting is an option too."
@@ -137,7 +143,10 @@ def validate_command(parser: Parser) -> None:
 def eval_command(parser: Parser) -> None:
     parser.add_arguments_of(onav.evaluate)
     options = parser.parse()
-    if summary := onav.evaluate(**options):
+    summary = onav.evaluate(**options)
+    if summary and "causes" not in summary:
+        print_result(summary)
+    elif summary:
         print(onav.report(options["out"]))
         print_result({"failures": summary["causes"]})
 

@@ -17,6 +17,7 @@ _COMMANDS = {
     "demo": "do the whole job on generated houses, with no download",
     "doctor": "check this machine, and say how to cure what is wrong",
     "houses": "generate furnished houses and their episodes",
+    "episodes": "make episodes for any scenes",
     "record": "record scripted demonstrations",
     "pack": "replay demonstrations into WebDataset shards",
     "encode": "derive a recipe's dataset from stored frames, with no simulator",
@@ -29,13 +30,13 @@ _COMMANDS = {
     "report": "compare evaluations in a table or on a page",
     "slurm": "copy the sbatch scripts into a folder",
 }
-_JOBS = ("record", "pack", "encode", "eval")
+_JOBS = ("episodes", "record", "pack", "encode", "eval")
 
 
 def _usage() -> str:
     listed = "".join(f"  {name:<12}{summary}\n" for name, summary in _COMMANDS.items())
     return (
-        "usage: onav COMMAND [options]\n\nOffline imitation learning for object-goal navigation."
+        "usage: onav COMMAND [options]\n\nOffline imitation learning for embodied navigation."
         f"\n\n{listed}\n`onav COMMAND --help` lists a command's options."
     )
 

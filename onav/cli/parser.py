@@ -109,6 +109,8 @@ class Parser(argparse.ArgumentParser):
                 is_required = default is parameter.empty
                 if not (is_required or default is None or isinstance(default, bool | tuple)):
                     helps[name] += f" Default: {default}."
+                if hints[name] == Sequence[str]:
+                    form["metavar"] = "NAME"
                 form["help"] = helps[name].replace("%", "%%")
                 if name in positional:
                     self.add_argument(name, **form)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from onav.data.dataset import Dataset, verify_sizes
-from onav.data.inputs import require_same_inputs
+from onav.data.inputs import Inputs, require_same_inputs
 from onav.data.manifest import Entry
 from onav.spec.recipe import Cache, Validation
 from onav.support.errors import OnavError, did_you_mean, log
@@ -33,10 +33,8 @@ class Corpus:
             verify_sizes(dataset)
             inputs, names = dataset.manifest.inputs, (folders[0], dataset.folder)
             require_same_inputs(self.inputs, inputs, names)
-            rules = [(i.protocol, i.blocked_steps_removed) for i in (self.inputs, inputs)]
-            named = [{"protocol": protocol, "blocked_steps_removed": b} for protocol, b in rules]
-            if changes := list_differences(named[0], named[1], f"in {names[0]}", f"in {names[1]}"):
-                raise OnavError(f"Datasets packed under different rules cannot be mixed.{changes}")
+            _require_same_rules(self.inputs, inputs, names)
+            self.inputs = self.inputs.joined(inputs)
         if len(set(self.fingerprints)) < len(folders):
             raise OnavError("The same dataset is named twice in --data.")
         self.demonstrations = [Stored(d, entry) for d in self.datasets for entry in d.entries]
@@ -50,6 +48,20 @@ class Corpus:
                 f"{reader} reads GPS and compass, and {len(lacking)} demonstration(s) have no "
                 f"poses, such as {lacking[0].name}. {cure}"
             )
+
+
+def _require_same_rules(earlier: Inputs, added: Inputs, names: tuple[Place, Place]) -> None:
+    """Each task has its own rules for scoring, but all need one body, camera and step."""
+    same_task = next((p for p in earlier.protocols if p.task == added.protocol.task), None)
+    protocols: list[object] = [same_task, added.protocol]
+    if same_task is None:
+        protocols = [each.protocol.without_task() for each in (earlier, added)]
+    first, second = (
+        {"protocol": protocol, "blocked_steps_removed": each.blocked_steps_removed}
+        for protocol, each in zip(protocols, (earlier, added), strict=True)
+    )
+    if changes := list_differences(first, second, f"in {names[0]}", f"in {names[1]}"):
+        raise OnavError(f"Datasets packed under different rules cannot be mixed.{changes}")
 
 
 def _warn_of_overlap(demonstrations: list[Stored]) -> None:

@@ -9,7 +9,7 @@ from onav.data.codecs import FrameCodec
 from onav.spec.protocol import Protocol, is_frame_name
 from onav.spec.recipe import FrameFormat
 from onav.spec.sensors import SensorSuite
-from onav.spec.streams import Stream, implied_kind, with_kinds
+from onav.spec.streams import GOAL_STREAMS, GOAL_TEXT, Stream, implied_kind, with_kinds
 from onav.support.components import Component, code_of
 from onav.support.digests import file_digest
 from onav.support.errors import OnavError, log
@@ -56,6 +56,8 @@ class Inputs(msgspec.Struct, frozen=True, omit_defaults=True):
     """The recipe's. The task may have more."""
     frames: dict[str, FrameFormat] = {}
     """How frames are stored, or for those with an encoder, how they were before it read them."""
+    further_protocols: list[Protocol] = []
+    """Of a policy that was trained on several tasks."""
 
     def __post_init__(self) -> None:
         stored = {
@@ -71,11 +73,20 @@ class Inputs(msgspec.Struct, frozen=True, omit_defaults=True):
         return with_kinds(self.stored_streams)
 
     @property
+    def protocols(self) -> list[Protocol]:
+        return [self.protocol, *self.further_protocols]
+
+    @property
+    def max_steps(self) -> int:
+        return max(protocol.max_steps for protocol in self.protocols)
+
+    @property
     def format_version(self) -> int:
         """The lowest version of a stored format that can hold it."""
         has_kinds = any(stream.kind for stream in self.stored_streams.values())
         has_new_encoder = any(card.is_new for card in self.encoders.values())
-        return 2 if has_kinds or has_new_encoder or self.frames else self.protocol.format_version
+        is_new = has_kinds or has_new_encoder or self.frames or self.further_protocols
+        return 2 if is_new else self.protocol.format_version
 
     def stored_codecs(self) -> dict[str, FrameCodec]:
         """Of the frames that are stored as such."""
@@ -95,10 +106,26 @@ class Inputs(msgspec.Struct, frozen=True, omit_defaults=True):
         kept = {f: {n: x for n, x in getattr(self, f).items() if n in names} for f in fields}
         return msgspec.structs.replace(self, **kept)
 
-    def sensor_suite(self, only: Collection[str] | None = None) -> SensorSuite:
-        """The sensors that its streams come from, or `only` some streams."""
-        names = self.stored_streams if only is None else only
-        return sensors_of(self.protocol, self.sensors, [n for n in names if not is_frame_name(n)])
+    def sensor_suite(
+        self, only: Collection[str] | None = None, protocol: Protocol | None = None
+    ) -> SensorSuite:
+        """The sensors that its streams come from under a protocol, or `only` some streams."""
+        names = [n for n in (self.stored_streams if only is None else only) if not is_frame_name(n)]
+        return sensors_of(protocol or self.protocol, self.sensors, names)
+
+    def streams_of_task(self, protocol: Protocol) -> set[str]:
+        """Those that show the goals of one protocol's task."""
+        return self.stored_streams.keys() & sensors_of(protocol, {}).streams.keys()
+
+    def joined(self, other: "Inputs") -> "Inputs":
+        """With the protocols and the goals' streams of another task."""
+        protocols = [each for each in other.protocols if each not in self.protocols]
+        return msgspec.structs.replace(
+            self,
+            stored_streams=self.stored_streams | other.stored_streams,
+            encoders=self.encoders | {n: c for n, c in other.encoders.items() if n in GOAL_STREAMS},
+            further_protocols=self.further_protocols + protocols,
+        )
 
     def code(self) -> dict[str, str]:
         """Digests of the source of any encoders and sensors of the user's."""
@@ -128,14 +155,23 @@ def copy_encoder_weights(inputs: Inputs, source: Path, target: Path) -> None:
             copy_file(weights_path(source, card), weights_path(target, card))
 
 
+def _but_for_other_tasks(inputs: Inputs, other: Inputs) -> Inputs:
+    """Without the goals' streams that `other` lacks. A text encoder is for all tasks or none."""
+    own = {name for each in inputs.protocols for name in inputs.streams_of_task(each)}
+    return inputs.only(inputs.streams.keys() - (own - other.streams.keys() - {GOAL_TEXT}))
+
+
 def require_same_inputs(first: Inputs, second: Inputs, names: tuple[object, object]) -> None:
     """Refuse features that do not mean the same, even when their sizes agree."""
     labels = [f"in {name}" for name in names]
+    if [each.task for each in first.protocols] != [each.task for each in second.protocols]:
+        first, second = _but_for_other_tasks(first, second), _but_for_other_tasks(second, first)
     known = first.encoders.keys() & second.encoders.keys()
     meanings = [
         {
             "camera": msgspec.structs.asdict(each.protocol.camera),
             "cameras": each.protocol.cameras,
+            "depth_camera": each.protocol.depth_camera,
             "encoders": {name: each.encoders[name] for name in known},
             "sensors": each.sensors,
             "frames": {name: form for name, form in each.frames.items() if name in each.streams},

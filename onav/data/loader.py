@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -25,7 +25,7 @@ class Targets(Protocol):
 
     key: str
 
-    def _load(self, stored: Arrays, categories: Sequence[str]) -> np.ndarray: ...
+    def _load(self, stored: Arrays, categories: Sequence[str], goal: str) -> np.ndarray: ...
 
     def _draw(self, window: Arrays, random: np.random.Generator) -> Arrays: ...
 
@@ -40,12 +40,24 @@ class Examples:
     stop_weight: float | None = None
     losses: Sequence[Targets] = ()
 
+    @cached_property
+    def _rows(self) -> dict[str, int]:
+        return {goal: row for row, goal in enumerate(self.goals)}
+
     def before_transforms(self, stored: Stored, read: Arrays) -> Arrays:
+        """The streams of another task's goals are zeros."""
+
+        def zeros(name: str) -> np.ndarray:
+            stream = self.pipeline.sources[name]
+            return np.broadcast_to(
+                np.zeros(stream.shape, stream.dtype), (stored.entry.steps, *stream.shape)
+            )
+
         return assemble(
-            {name: read[name] for name in self.pipeline.needs},
+            {name: read[name] if name in read else zeros(name) for name in self.pipeline.needs},
             read["gps"],
             read["compass"],
-            self.goals.index(stored.entry.goal),
+            self._rows.get(stored.entry.goal, 0),  # A policy that reads text may not know it.
             np.append(-1, read["actions"][:-1]),
         )
 
@@ -54,7 +66,9 @@ class Examples:
         read, steps = stored.dataset.read(stored.entry), stored.entry.steps
         categories, labels = stored.dataset.manifest.categories, read["labels"]
         arrays = self.before_transforms(stored, read) | {"labels": labels.astype(np.int64)}
-        arrays |= {loss.key: loss._load(read, categories) for loss in self.losses}
+        arrays |= {
+            loss.key: loss._load(read, categories, stored.entry.goal) for loss in self.losses
+        }
         weights = np.where(inflections(read["actions"], labels), self.inflection_weight, 1.0)
         if self.stop_weight is not None:
             weights[labels == Action.STOP] = self.stop_weight

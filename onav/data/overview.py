@@ -15,8 +15,8 @@ from onav.spec.protocol import load_protocol
 from onav.support.errors import OnavError
 from onav.support.process_state import restores_process_state
 from onav.support.storage import place_of
+from onav.tasks.recognition import task_name
 from onav.tasks.split import read_split
-from onav.tasks.task import task_of
 
 _OTHER_FOLDERS = {
     "metrics.jsonl": "a run",
@@ -69,9 +69,11 @@ def _shares(names: Iterable[str]) -> dict[str, float]:
 
 def _of_dataset(dataset: Dataset) -> dict[str, Any]:
     entries, manifest = dataset.entries, dataset.manifest
+    protocol = manifest.inputs.protocol
     labels = np.sum([entry.label_counts for entry in entries], axis=0)
     return {
         "kind": "dataset",
+        "task": task_name(protocol) or (protocol.task or {})["class_path"],
         "episodes": len(entries),
         "scenes": len({entry.scene for entry in entries}),
         **_lengths([entry.steps for entry in entries]),
@@ -91,15 +93,18 @@ def _of_dataset(dataset: Dataset) -> dict[str, Any]:
 
 
 def _of_split(path: Path, protocol: str | Path | None) -> dict[str, Any]:
-    task = task_of(None if protocol is None else load_protocol(protocol))
-    split = read_split(path, source="reference_replay", task=task)
+    protocols = [] if protocol is None else [load_protocol(protocol)]
+    split = read_split(path, source="reference_replay", protocols=protocols)
+    is_named = protocol is not None and task_name(split.protocol)
     steps = [e.demonstration_steps for e in split.episodes if e.demonstration_steps is not None]
     return {
         "kind": "demonstrations" if steps else "episodes",
+        "task": is_named or " or ".join(split.tasks) or (split.protocol.task or {})["class_path"],
         "episodes": len(split.episodes),
         "scenes": len({episode.scene_id for episode in split.episodes}),
         "demonstrations": len(steps),
         "with_inserted_objects": sum(e.object_templates is not None for e in split.episodes),
+        "without_goals": sum(not episode.is_scored for episode in split.episodes),
         "unusable": len(split.unusable),
         **(_lengths(steps) if steps else {}),
         "goal_shares": _shares(episode.category for episode in split.episodes),

@@ -63,7 +63,7 @@ def _stream_of(array: np.ndarray) -> Stream:
 class Pipeline:
     def __init__(self, spec: DataSpec, transforms: Sequence[Component] = ()) -> None:
         """Everything that can be made of the streams in `spec`. The trail comes last."""
-        self.streams = {**STEP_STREAMS, **spec.streams}
+        self.sources, self.streams = spec.streams, {**STEP_STREAMS, **spec.streams}
         self._transforms: list[Transform] = []
         for component in (*transforms, _TRAIL):
             transform = build(component, Transform, replace(spec, streams=dict(self.streams)))

@@ -8,7 +8,16 @@ from numpy.typing import ArrayLike
 
 from onav.data.deferred import mapped
 from onav.spec.actions import Action
-from onav.spec.streams import POSE_STREAMS, STEP_STREAMS, Arrays, DataSpec, Stream, flipped
+from onav.spec.streams import (
+    GOAL_IMAGES,
+    GOAL_TEXT,
+    POSE_STREAMS,
+    STEP_STREAMS,
+    Arrays,
+    DataSpec,
+    Stream,
+    flipped,
+)
 from onav.support.errors import OnavError
 
 _MIRRORED_ACTION = np.array([0, 1, Action.TURN_RIGHT, Action.TURN_LEFT, 4, 5])
@@ -83,6 +92,8 @@ class Mirror(Transform):
         return {name: self._mirrored(name, array) for name, array in arrays.items()}
 
     def _mirrored(self, name: str, array: np.ndarray) -> Any:
+        if isinstance(array, np.ndarray) and not array.strides[0]:  # It is stored per episode.
+            return np.broadcast_to(self._mirrors[name](array[:1]), array.shape)
         return mapped(array, lambda steps, _: self._mirrors[name](steps))
 
     def _require_mirrorable(self, name: str) -> None:
@@ -91,8 +102,10 @@ class Mirror(Transform):
             problem = f"The camera of {name} faces sideways, so its frames cannot be mirrored."
         elif name in self._mirrors:
             return
-        elif source:
+        elif source or name in GOAL_IMAGES:
             problem = f"Frozen features cannot be mirrored, and {name} has them."
+        elif name == GOAL_TEXT:
+            problem = "An instruction cannot be mirrored, since it may say left or right."
         else:
             problem = f"{name} cannot be mirrored, unless its class defines mirrored(values)."
         raise OnavError(f"{problem} Set augmentation.mirror to false.")

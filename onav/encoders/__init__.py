@@ -1,8 +1,9 @@
-"""Frames to what is stored and fed to policies. Recipes name these classes."""
+"""Frames and text to what is stored and fed to policies. Recipes name these classes."""
 
 from onav.encoders.ddppo import DDPPODepth
 from onav.encoders.encoder import Encoder, SmallFrames
+from onav.encoders.text import Text
 from onav.encoders.timm_model import Timm
 from onav.encoders.transformers_model import Transformers
 
-__all__ = ["DDPPODepth", "Encoder", "SmallFrames", "Timm", "Transformers"]
+__all__ = ["DDPPODepth", "Encoder", "SmallFrames", "Text", "Timm", "Transformers"]

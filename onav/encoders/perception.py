@@ -13,15 +13,18 @@ from onav.data.codecs import FrameCodec
 from onav.data.inputs import EncoderCard, Inputs, has_weights, weights_path
 from onav.encoders.encoder import Encoder, stored_options, without_source
 from onav.encoders.foreign_weights import load_weights
+from onav.encoders.text import Text
 from onav.spec.protocol import Protocol, is_frame_name
 from onav.spec.recipe import FrameFormat
 from onav.spec.sensors import WHOLE_FRAME, Frames
-from onav.spec.streams import Arrays, Stream, with_kinds
+from onav.spec.streams import GOAL_IMAGES, GOAL_TEXT, Arrays, Stream, with_kinds
 from onav.support.components import Component, build
 from onav.support.errors import OnavError
 from onav.support.files import refuse_lfs_pointer, write_bytes
+from onav.tasks.task import sensors_of
 
 _CPU = torch.device("cpu")
+_REMEMBERED_GOALS = 512
 
 
 def _digest(data: bytes) -> str:
@@ -50,8 +53,9 @@ class Perception:
     ) -> None:
         """The encoders have no trained weights yet: use `pretrained` or `stored`.
 
-        `readings` are the streams of sensors, which pass through as they are. Frames that have one
-        of `formats` pass through that first, and are a stream themselves if they have no encoder.
+        `readings` are the streams of sensors, which pass through as they are unless they have an
+        encoder. Frames that have one of `formats` pass through that first, and are a stream
+        themselves if they have no encoder.
         """
         self._options = {name: stored_options(c) for name, c in sorted(components.items())}
         self._protocol, self._device, self.readings = protocol, _CPU, dict(readings or {})
@@ -61,11 +65,23 @@ class Perception:
             self.codecs[name] = FrameCodec(modality, settings.for_camera(camera))
         self.encoders: dict[str, Encoder] = {}
         for name, options in self._options.items():
-            _, camera, modality = protocol.source_of(name)
+            _, camera, modality = protocol.source_of("rgb" if name in self.readings else name)
             if codec := self.codecs.get(name):
                 camera = msgspec.structs.replace(camera, width=codec.width, height=codec.height)
-            self.encoders[name] = build(options, Encoder, modality, camera).eval()
-        self.frame_names = frozenset([*self.encoders, *self.codecs])
+            elif name in GOAL_IMAGES:
+                height, width, _ = self.readings[name].shape
+                camera = msgspec.structs.replace(camera, width=width, height=height)
+            encoder = self.encoders[name] = build(options, Encoder, modality, camera).eval()
+            if isinstance(encoder, Text) and name != GOAL_TEXT:
+                raise OnavError(f"encoders.{name}: a Text encoder is for {GOAL_TEXT}.")
+            if (
+                name == GOAL_TEXT
+                and options["class_path"].startswith("onav.")
+                and not isinstance(encoder, Text)
+            ):
+                raise OnavError(f"encoders.{name} reads text. Use onav.encoders.Text.")
+        self._encoded_goals: dict[tuple[str, bytes], np.ndarray] = {}
+        self.frame_names = frozenset([*self.encoders, *self.codecs]) - self.readings.keys()
         self.stored_frames = {n: c for n, c in self.codecs.items() if n not in self.encoders}
         self._images = {n: c for n, c in self.stored_frames.items() if c.modality != "semantic"}
 
@@ -99,7 +115,9 @@ class Perception:
                 f"{folder} does not hold the encoder for {' or '.join(unknown)}, so it cannot turn "
                 "frames into features. Import it again with --like RECIPE or --like POLICY."
             )
-        cards = {name: card for name, card in inputs.encoders.items() if name in framed}
+        cards = {name: card for name, card in inputs.encoders.items() if name in wanted}
+        for each in inputs.protocols:  # What an encoded goal is before its encoder.
+            wanted |= sensors_of(each, {}, cards.keys() - framed).streams
         perception = cls(
             {name: card.options for name, card in cards.items()},
             protocol or inputs.protocol,
@@ -135,8 +153,27 @@ class Perception:
         encoded = {
             name: encoder.encode([each[name] for each in frames], self._device)
             for name, encoder in self.encoders.items()
+            if name not in self.readings
         }
-        return encoded | {name: np.stack([each[name] for each in frames]) for name in self.readings}
+        return encoded | {
+            name: np.stack([self._reading(name, each.get(name)) for each in frames])
+            for name in self.readings
+        }
+
+    def _reading(self, name: str, reading: np.ndarray | None) -> np.ndarray:
+        """Zeros for another task's stream. A goal is encoded alone, once, whatever the batch."""
+        if reading is None:
+            stream = self.readings[name]
+            return np.zeros_like(self._reading(name, np.zeros(stream.shape, stream.dtype)))
+        if name not in self.encoders:
+            return reading
+        key = (name, hashlib.sha256(reading.tobytes()).digest())
+        if (encoded := self._encoded_goals.pop(key, None)) is None:
+            encoded = self.encoders[name].encode([reading], self._device)[0]
+        self._encoded_goals[key] = encoded
+        if len(self._encoded_goals) > _REMEMBERED_GOALS:
+            del self._encoded_goals[next(iter(self._encoded_goals))]
+        return encoded
 
     def crop(self) -> tuple[slice, slice]:
         """The rows and columns of the main camera's frame that its rgb encoder sees."""
@@ -168,13 +205,14 @@ class Perception:
                 "uint8" if encoded[name].dtype == np.uint8 else "float16",
                 encoded[name].shape[1:],
                 encoder.kind,
+                "episode" if name in self.readings else "step",
             )
             for name, encoder in self.encoders.items()
         }
         streams |= {name: codec.stream for name, codec in self._images.items()}
         return Inputs(
             self._protocol,
-            with_kinds(streams) | self.readings,
+            with_kinds(streams) | {n: s for n, s in self.readings.items() if n not in streams},
             {name: self._card(name)[0] for name in self.encoders},
             blocked_steps_removed,
             assumed=False,

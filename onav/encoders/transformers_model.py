@@ -18,7 +18,7 @@ from onav.support.json_files import read_json
 
 
 @contextmanager
-def _loading(source: str) -> Iterator[Any]:
+def loading(source: str) -> Iterator[Any]:
     """The library, kept from listing the text tower's weights as unused."""
     try:
         import transformers
@@ -47,15 +47,37 @@ def _loading(source: str) -> Iterator[Any]:
             logging.enable_progress_bar()
 
 
-def _architecture_of(name: str, weights: str | None) -> dict[str, Any]:
-    """The model's own files, since what transformers makes of them varies with its version."""
+def model_file(name: str, weights: str | None, file: str) -> Path:
+    """From the folder `weights`, or else from the hub."""
     if weights and not Path(weights).is_dir():
         raise OnavError(f"There is no folder {weights} with {name}'s config.json and weights.")
-    with _loading(weights or name) as transformers:
-        model, images = (
-            read_json(Path(transformers.utils.cached_file(weights or name, file)), dict)
-            for file in ("config.json", "preprocessor_config.json")
+    with loading(weights or name) as transformers:
+        return Path(transformers.utils.cached_file(weights or name, file))
+
+
+def load_model(like: Any, source: str, unused: tuple[str, ...] = ()) -> Any:
+    """A model like this one with its pretrained weights, which it must have all of."""
+    refuse_lfs_pointer(Path(source, "model.safetensors"))
+    with loading(source):
+        model, report = type(like).from_pretrained(
+            source, config=like.config, dtype=torch.float32, output_loading_info=True
         )
+    for part in unused:
+        setattr(model, part, None)
+    if missing := sorted(model.state_dict().keys() & report["missing_keys"]):
+        raise OnavError(
+            f"{source} has no weights for {missing[0]}, which would stay random. Name another "
+            "model, or timm's version of an image model."
+        )
+    return model
+
+
+def _architecture_of(name: str, weights: str | None) -> dict[str, Any]:
+    """The model's own files, since what transformers makes of them varies with its version."""
+    model, images = (
+        read_json(model_file(name, weights, file), dict)
+        for file in ("config.json", "preprocessor_config.json")
+    )
     kept = ("size", "crop_size", "do_center_crop", "resample", "image_mean", "image_std")
     return {
         "model": model.get("vision_config", model),
@@ -102,7 +124,7 @@ class Transformers(Backbone):
         super().__init__(sensor, camera, name, output, grid)
         self._source = weights or name
         architecture = architecture or _architecture_of(name, weights)
-        with _loading(self._source) as transformers:
+        with loading(self._source) as transformers:
             config = transformers.AutoConfig.for_model(**architecture["model"])
             if not isinstance(getattr(config, "patch_size", None), int):
                 raise OnavError(f"{name} is no vision transformer. Use onav.encoders.Timm for it.")
@@ -113,7 +135,12 @@ class Transformers(Backbone):
             kept = own[0] / resized[0] if own and preprocessing == "model" else None
             self._set_view(as_pair(size or own or resized), kept, images["resample"])
             self._set_statistics(images["image_mean"], images["image_std"])
-        self._drop_unused_pooler()
+        # A ViT that was saved as a classifier has no weights for its pooler.
+        self._unused = ("pooler",) * (
+            self.kind == "tokens" and config.model_type in ("vit", "deit")
+        )
+        for part in self._unused:
+            setattr(self.model, part, None)
         self._require_whole_patches(as_pair(config.patch_size))
         self._patches = [side // config.patch_size for side in self._size]
         must_be_told = (
@@ -128,26 +155,8 @@ class Transformers(Backbone):
             known = earlier.get("architecture")
         return options | {"architecture": known or _architecture_of(name, weights)}
 
-    def _drop_unused_pooler(self) -> None:
-        """A ViT that was saved as a classifier has no weights for it."""
-        if self.kind == "tokens" and self.model.config.model_type in ("vit", "deit"):
-            self.model.pooler = None
-
     def load_pretrained(self) -> None:
-        refuse_lfs_pointer(Path(self._source, "model.safetensors"))
-        with _loading(self._source):
-            self.model, report = type(self.model).from_pretrained(
-                self._source,
-                config=self.model.config,
-                dtype=torch.float32,
-                output_loading_info=True,
-            )
-        self._drop_unused_pooler()
-        if missing := sorted(self.model.state_dict().keys() & report["missing_keys"]):
-            raise OnavError(
-                f"{self._source} has no weights for {missing[0]}, which would stay random. Name "
-                "another model, or timm's version of this one."
-            )
+        self.model = load_model(self.model, self._source, self._unused)
         self._tell_of_crop()
 
     def _pooled(self, pixels: Tensor) -> Tensor:

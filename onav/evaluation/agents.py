@@ -15,19 +15,20 @@ import numpy as np
 
 from onav.evaluation.results import PolicyRecord
 from onav.sim.environment import Environment
-from onav.sim.experts.baselines import SCRIPTS
+from onav.sim.experts.baselines import script_named
 from onav.sim.experts.script import ScriptActor
 from onav.sim.rollout import Actor
 from onav.spec.actions import Decision, action_code
 from onav.spec.protocol import Protocol
 from onav.spec.sensors import Observation
+from onav.spec.streams import GOAL_TEXT
 from onav.support.components import import_class
 from onav.support.digests import code_digests, file_digest
 from onav.support.errors import OnavError
 from onav.support.fingerprints import fingerprint
 from onav.support.json_files import strings_in
 from onav.support.outputs import code_sources
-from onav.tasks.task import sensors_of
+from onav.tasks.task import sensors_of, task_of
 
 
 class EvaluatedAgent(ABC):
@@ -52,8 +53,8 @@ class EvaluatedAgent(ABC):
 
 class ScriptedAgent(EvaluatedAgent):
     def __init__(self, name: str, protocol: Protocol) -> None:
-        self._script, self.sensors = SCRIPTS[name], SCRIPTS[name].sensors
-        self.protocol = protocol
+        self._script, self.protocol = script_named(name, protocol), protocol
+        self.sensors = self._script.frames_needed(protocol)
         self.record = PolicyRecord(
             name=name, fingerprint=fingerprint(name), family=fingerprint(name)
         )
@@ -98,8 +99,12 @@ class CustomAgent(EvaluatedAgent, Actor):
         self.protocol, self._goal_table, suite = protocol, goal_table, sensors_of(protocol, {})
         modalities = {name: source.modality for name, source in protocol.frame_sources.items()}
         frames = [name for name, modality in modalities.items() if modality != "semantic"]
+        if protocol.depth_camera:
+            frames.remove(protocol.aligned_depth)
+        self._actions = task_of(protocol).actions
         self._depths = {name for name in frames if modalities[name] == "depth"}
-        self._given, self.sensors = (*frames, *suite.sensors), suite.needs.union(frames)
+        readings = [name for name in suite.sensors if name != GOAL_TEXT]
+        self._given, self.sensors = (*frames, *readings), suite.needs.union(frames)
         try:
             inspect.signature(cls).bind(**options)
         except TypeError as error:
@@ -133,12 +138,12 @@ class CustomAgent(EvaluatedAgent, Actor):
         np.random.seed(seed % 2**32)
         if "torch" in sys.modules:
             sys.modules["torch"].manual_seed(seed)
-        self._goal = environment.episode.goal.category
-        self._agent.reset(goal=self._goal)
+        self._goal, self._text = environment.episode.goal.name, environment.episode.goal.text
+        self._agent.reset(goal=self._text or self._goal)
 
     def decide(self, observations: dict[int, Observation]) -> dict[int, Decision | None]:
         seen = observations[0]
-        given = {
+        given: dict[str, Any] = {
             **{
                 name: seen.frames[name][..., None] if name in self._depths else seen.frames[name]
                 for name in self._given
@@ -148,14 +153,17 @@ class CustomAgent(EvaluatedAgent, Actor):
         }
         if self._goal in self._goal_table:
             given["objectgoal"] = np.array([self._goal_table[self._goal]], np.int64)
+        if self._text:
+            given["instruction"] = {"text": self._text}
         answer = self._agent.act(given)
         action = answer.get("action") if isinstance(answer, Mapping) else answer
         try:
             code = action_code(action.item() if hasattr(action, "item") else action)  # type: ignore[union-attr, arg-type]
         except (ValueError, TypeError, RuntimeError):
             code = -1
-        if code < 0:
+        if code not in self._actions:
             raise OnavError(
-                f"{self.record.name}.act returned {answer!r}. Return 0 to 5, or an action's name."
+                f"{self.record.name}.act returned {answer!r}. Return {min(self._actions):d} to "
+                f"{max(self._actions):d}, or an action's name."
             )
         return {0: Decision(code)}

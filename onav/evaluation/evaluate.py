@@ -38,8 +38,8 @@ from onav.support.json_files import read_json
 from onav.support.outputs import Output, code_sources
 from onav.support.process_state import restores_process_state
 from onav.support.tracking import Tracker
-from onav.tasks.split import read_split
-from onav.tasks.task import task_code, task_of
+from onav.tasks.split import Split, read_split
+from onav.tasks.task import task_code
 
 if TYPE_CHECKING:
     from onav.inference.folder import SavedPolicy
@@ -68,20 +68,22 @@ def evaluate(
     agent_options: Mapping[str, Any] | None = None,
     videos: int = 0,
     wandb: bool = False,
+    goal_vectors: str | Path | None = None,
     runtime: Runtime = Runtime(),
 ) -> dict[str, Any] | None:
     """Score an agent on episodes in a simulator.
 
-    Returns the summary, or None while other parts are unfinished.
+    Returns the summary, or None while other parts are unfinished. A split without goals has no
+    scores: it gives OUT/predictions.json for its leaderboard, and returns where that is.
 
     Args:
-        policy: A policy folder, run or checkpoint; `random`, `replay`, `frontier` or
-            `shortest-path`; or the path of a class with `reset(goal)` and `act(observations)`.
+        policy: A policy folder, run or checkpoint; `random`, `replay`, `frontier`, `shortest-path`
+            or `reference-path`; or the path of a class with `reset(goal)` and `act(observations)`.
         episodes: A Habitat split file, its folder, or one content file.
         scenes: The folder that scene ids are relative to.
         out: The folder to write. The same call continues in it.
-        protocol: A shipped name or a file. By default the policy's, and `hm3d-small` for scripted
-            agents.
+        protocol: A shipped name or a file. By default the policy's for the episodes' task. For
+            scripted agents it is that task's own, and `hm3d-small` for ObjectNav.
         limit: Only so many episodes, from the first.
         objects: The folder of the models that Habitat-Web's episodes insert.
         seed: Each episode's randomness follows from it.
@@ -98,6 +100,7 @@ def evaluate(
         agent_options: Keyword arguments for an agent's class, as {name: value}.
         videos: Film so many episodes, from the first.
         wandb: Add the scores and videos to the policy's wandb run.
+        goal_vectors: For a policy that was trained with such a file, one with further goals.
         runtime: The simulator and its workers.
     """
     if lanes < 1 or videos < 0:
@@ -109,14 +112,17 @@ def evaluate(
     if protocol is None and not saved and name not in SCRIPTS:
         agent_class(name)  # A fault in the class is named first.
         raise OnavError(f"Name the camera and body for {name}: --protocol hm3d-2022, say.")
-    rules = (
-        saved.card.inputs.protocol
+    offered = (
+        saved.card.inputs.protocols
         if saved and protocol is None
-        else load_protocol(protocol or SMALL_CAMERA_PROTOCOL)
+        else [load_protocol(protocol or SMALL_CAMERA_PROTOCOL)]
     )
-    split = read_split(local_path(episodes), limit, source, task_of(rules))
-    read = [*split.places, scenes, objects, protocol_file(protocol), policy if is_stored else None]
-    output = Output(out, "eval", read)
+    split = read_split(local_path(episodes), limit, source, offered)
+    rules, is_scored = split.protocol, _is_scored(split, name)
+    read = [*split.places, scenes, objects, protocol_file(protocol), goal_vectors]
+    output = Output(
+        out, "eval", [*read, policy if is_stored else None], [stored.PREDICTIONS_FILE] * is_scored
+    )
     folder = output.folder
     if split.unusable:
         raise split.unusable[0].error
@@ -151,11 +157,15 @@ def evaluate(
     else:
         from onav.evaluation.trained_agent import TrainedAgent
 
-        goals = {episode.category for episode in split.episodes}
-        agent = trained = TrainedAgent(Path(policy), saved, rules, goals, insist, lanes)
+        goals = {episode.goal_name for episode in split.episodes}
+        agent = trained = TrainedAgent(
+            Path(policy), saved, rules, goals, insist, lanes, goal_vectors
+        )
         trained.heuristics = Heuristics(**msgspec.structs.asdict(trained.heuristics) | asked)
-    if asked and not trained:
-        raise OnavError(f"--{next(iter(asked))} applies only to a policy trained with onav.")
+    if (asked or goal_vectors) and not trained:
+        raise OnavError(
+            f"--{next(iter(asked), 'goal_vectors')} applies only to a policy trained with onav."
+        )
     if agent_options and not isinstance(agent, CustomAgent):
         raise OnavError("--agent_options applies only to an agent given by its class path.")
     address = trained.card.training.wandb if trained else None
@@ -176,13 +186,13 @@ def evaluate(
         (episode.file, episode.position): f"videos/{number:05d}.mp4"
         for number, episode in enumerate(split.episodes[:videos])
     }
-    task = EvaluationJob(agent, seed, source, folder, filmed)
+    task = EvaluationJob(agent, seed, source, folder, filmed, is_scored)
     conditions: dict[str, Any] = {
         "policy": agent.record,
         "heuristics": trained.heuristics if trained else None,
         "seed": seed,
         "protocol": agent.protocol,
-        "simulator": identify_simulator(runtime, task),
+        "simulator": identify_simulator(runtime, rules),
     }
     played_on = {"episodes": split.fingerprint, "scenes": scenes_fingerprint(units)}
     shape = {"units": len(units), "lanes": lanes if trained else 1, "videos": len(filmed)}
@@ -197,6 +207,9 @@ def evaluate(
     }
 
     def complete(done: Iterable[UnitResults]) -> None:
+        if not is_scored:
+            _write_predictions(folder, list(done))
+            return
         results, pictures = [], stored.Pictures([], {})
         for played in done:
             results += played.results
@@ -213,7 +226,7 @@ def evaluate(
         }
         summary = stored.Summary(
             version=rules.format_version,
-            **summarise(results),
+            **summarise(results, trained.unseen_goals if trained else ()),
             **conditions,
             scenes_seen_in_training=familiar,
             fingerprints=fingerprints,
@@ -224,6 +237,11 @@ def evaluate(
     settings = {**conditions, **played_on, **shape}
     if not run_job(output, task, units, runtime, settings, sources | dict(agent.sources), complete):
         return None
+    if not is_scored:
+        return {
+            "episodes": len(split.episodes),
+            "predictions": str(folder / stored.PREDICTIONS_FILE),
+        }
     summary = read_json(folder / stored.SUMMARY_FILE, dict)
     for kind in ("unreachable", "crashed"):
         if summary[kind]:
@@ -238,6 +256,29 @@ def evaluate(
         tracker.log({"step": agent.record.step, "eval": {folder.resolve().name: scores}}, shown)
         tracker.finish()
     return summary
+
+
+def _is_scored(split: Split, agent: str) -> bool:
+    secret = sum(not episode.is_scored for episode in split.episodes)
+    if secret and agent in SCRIPTS and agent != "random":
+        split.require_goals()
+    if 0 < secret < len(split.episodes):
+        raise OnavError(
+            f"{secret:,} of the episodes in {split.places[0]} have no goals, and the others have."
+        )
+    return not secret
+
+
+def _write_predictions(folder: Path, done: list[UnitResults]) -> None:
+    predictions = {name: each for unit in done for name, each in (unit.predictions or {}).items()}
+    results = [result for unit in done for result in unit.results]
+    if lost := next((result for result in results if result.cause == "crashed"), None):
+        log.warning(
+            f"Some episodes crash the simulator and have no prediction, such as {lost.episode_id}."
+        )
+    if len(predictions) < sum(result.cause != "crashed" for result in results):
+        raise OnavError("A leaderboard knows an episode by its id, and these episodes' ids repeat.")
+    write_bytes(folder / stored.PREDICTIONS_FILE, msgspec.json.encode(predictions))
 
 
 def _stored_policy(path: Path) -> "SavedPolicy":

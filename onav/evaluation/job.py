@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -13,6 +14,7 @@ from onav.evaluation.results import (
     CURVE_FILE,
     EPISODES_FILE,
     PICTURES_FILE,
+    PREDICTIONS_FILE,
     SUMMARY_FILE,
     EpisodeResult,
     Pictures,
@@ -32,12 +34,12 @@ from onav.tasks.episode_file import EpisodeFile
 class UnitResults(msgspec.Struct):
     results: list[EpisodeResult]
     pictures: Pictures
+    predictions: dict[str, Any] | msgspec.UnsetType = msgspec.UNSET
 
 
 @dataclass
 class EvaluationJob(SimulatorJob):
     label, result_type = "eval", UnitResults
-    final_files = (EPISODES_FILE, PICTURES_FILE, CURVE_FILE, SUMMARY_FILE)
 
     agent: EvaluatedAgent
     seed: int
@@ -45,9 +47,12 @@ class EvaluationJob(SimulatorJob):
     out: Path
     filmed: dict[tuple[Path, int], str]
     """The video of each episode, by its file and position, that is to have one."""
+    is_scored: bool = True
 
     def __post_init__(self) -> None:
         self.protocol = self.agent.protocol
+        scores = (EPISODES_FILE, PICTURES_FILE, CURVE_FILE, SUMMARY_FILE)
+        self.final_files = scores if self.is_scored else (PREDICTIONS_FILE,)
         self.sensors = self.agent.sensors | {"semantic"}
         if self.filmed:
             self.sensors |= {"rgb", "depth"}
@@ -61,7 +66,9 @@ class EvaluationJob(SimulatorJob):
     def run(self, simulator: Simulator, unit: Unit, file: EpisodeFile) -> UnitResults:
         outcomes = {p: (unplayed(file.episode(p), "crashed"), Trace()) for p in unit.crashed}
         episodes = {position: file.episode(position, self.source) for position in unit.positions}
-        for position in [p for p, episode in episodes.items() if not episode.goal.is_located]:
+        for position in [
+            p for p, episode in episodes.items() if self.is_scored and not episode.goal.is_located
+        ]:
             outcomes[position] = (unplayed(episodes.pop(position), "unreachable"), Trace())
         positions, plans, camera = (
             list(episodes),
@@ -72,6 +79,7 @@ class EvaluationJob(SimulatorJob):
         offsets = list(map(NavmeshCheck(simulator).offsets, episodes.values()))
         monitors: dict[int, EpisodeMonitor] = defaultdict(EpisodeMonitor)
         videos: dict[int, Video] = {}
+        predictions = {}
 
         def watch(index: int, played: Environment, seen: Observation, decision: Decision) -> None:
             monitors[index].see(played, seen)
@@ -90,6 +98,9 @@ class EvaluationJob(SimulatorJob):
                     result = monitors[index].result(played, offsets[index])
                     result = with_task_scores(result, file.task, played)
                     outcomes[positions[index]] = (result, trace_of(played, plan_keys[index]))
+                    if not self.is_scored:
+                        prediction = file.task.prediction(played.poses, played.stopped)
+                        predictions[played.episode.episode_id] = prediction
                     if index in videos:
                         videos.pop(index).close(keep=True)
         finally:
@@ -97,4 +108,6 @@ class EvaluationJob(SimulatorJob):
                 video.close(keep=False)
         ordered = [outcomes[position] for position in sorted(outcomes)]
         results = [msgspec.structs.replace(r, scene=unit.scene_name) for r, _ in ordered]
-        return UnitResults(results, Pictures([t for _, t in ordered], plans.drawn))
+        return UnitResults(
+            results, Pictures([t for _, t in ordered], plans.drawn), predictions or msgspec.UNSET
+        )

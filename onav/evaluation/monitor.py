@@ -72,7 +72,10 @@ class EpisodeMonitor:
 
 
 def with_task_scores(result: EpisodeResult, task: Task, played: Environment) -> EpisodeResult:
-    scores = {name: float(x) for name, x in task.scores(played.episode, played.poses).items()}
+    scores = {
+        name: float(x)
+        for name, x in task.scores(played.episode, played.poses, played.scores()).items()
+    }
     for name, value in scores.items():
         if name in EpisodeResult.__struct_fields__ or not math.isfinite(value):
             raise OnavError(

@@ -100,7 +100,7 @@ class Video:
         self, pen: ImageDraw.ImageDraw, played: Environment, decision: Decision
     ) -> None:
         left = self._size[0] - _BARS_WIDTH + 12
-        title = f"find {played.episode.goal.category}\nstep {len(played.actions)}"
+        title = f"goal: {played.episode.goal.category}\nstep {len(played.actions)}"
         pen.text((left, 8), title, _INK, font_size=15)
         shares = decision.probabilities
         for action in Action:

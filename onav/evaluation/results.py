@@ -14,6 +14,7 @@ FORMAT, VERSION = "onav-evaluation", 2
 SUMMARY_FILE = "summary.json"
 EPISODES_FILE = "episodes.jsonl"
 PICTURES_FILE = "paths.json"
+PREDICTIONS_FILE = "predictions.json"
 CURVE_FILE = "training_curve.json"
 
 Cause = Literal[
@@ -105,6 +106,9 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     off_navmesh: OffNavmesh | None = None
     causes: dict[str, int]
     by_goal: dict[str, Group]
+    unseen_goals: list[str] | msgspec.UnsetType = msgspec.UNSET
+    """Those that the policy was not trained on, if there are any."""
+    by_novelty: dict[str, Group] | msgspec.UnsetType = msgspec.UNSET
     by_scene: dict[str, Group]
     by_start_distance: dict[str, Group]
     scenes_seen_in_training: list[str]

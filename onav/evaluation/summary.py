@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -68,8 +69,18 @@ def _band(result: EpisodeResult) -> str:
     return next(name for name, below in _DISTANCE_BANDS.items() if distance < below)
 
 
-def summarise(results: Sequence[EpisodeResult]) -> dict[str, Any]:
+def novelty(result: EpisodeResult, unseen_goals: Collection[str]) -> str:
+    return "unseen" if result.goal in unseen_goals else "seen"
+
+
+def summarise(results: Sequence[EpisodeResult], unseen_goals: Sequence[str] = ()) -> dict[str, Any]:
     """The fields of a Summary that follow from the episodes."""
+    split = (
+        _breakdown(results, partial(novelty, unseen_goals=set(unseen_goals)))
+        if unseen_goals
+        else {}
+    )
+    by_novelty = {"unseen_goals": list(unseen_goals), "by_novelty": dict(sorted(split.items()))}
     everything = _group(results)
     reachable = [result for result in results if result.cause not in ("unreachable", "crashed")]
     nearest_first = sorted(results, key=lambda r: (r.start_distance is None, r.start_distance or 0))
@@ -85,6 +96,7 @@ def summarise(results: Sequence[EpisodeResult]) -> dict[str, Any]:
         "off_navmesh": count_off_navmesh(result.off_navmesh for result in results),
         "causes": dict(Counter(result.cause for result in results if result.cause).most_common()),
         "by_goal": _breakdown(sorted(results, key=lambda r: r.goal), lambda r: r.goal),
+        **(by_novelty if unseen_goals else {}),
         "by_scene": _breakdown(results, lambda r: r.scene),
         "by_start_distance": _breakdown(nearest_first, _band),
     }

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 import msgspec
+import torch
 
 from onav.encoders.devices import device_of, reproducible_inference
 from onav.encoders.perception import Perception
@@ -14,6 +15,7 @@ from onav.inference.checkpoint_file import step_reached
 from onav.inference.folder import SavedPolicy, load_policy
 from onav.inference.heuristics import Heuristics
 from onav.inference.runner import PolicyRunner
+from onav.policies.policy import reads_text_alone
 from onav.sim.environment import Environment
 from onav.sim.rollout import Actor
 from onav.spec.actions import Decision
@@ -23,14 +25,18 @@ from onav.support.components import code_of
 from onav.support.errors import OnavError, log
 from onav.support.fingerprints import fingerprint, list_differences
 from onav.support.outputs import code_sources
+from onav.tasks.task import Task, in_words, task_of
+
+_GIVE_VECTORS = "Name their vectors in --goal_vectors"
+_USE_TEXT = "For that, train with a text encoder in encoders.goal_text"
 
 
 class _PolicyActor(Actor):
-    def __init__(self, runner: PolicyRunner, lanes: int, suite: SensorSuite) -> None:
-        self._runner, self.lanes, self.suite = runner, lanes, suite
+    def __init__(self, runner: PolicyRunner, lanes: int, suite: SensorSuite, task: Task) -> None:
+        self._runner, self.lanes, self.suite, self._actions = runner, lanes, suite, task.actions
 
     def begin(self, lane: int, environment: Environment, seed: int) -> None:
-        self._runner.reset(lane, environment.episode.goal.category, seed)
+        self._runner.reset(lane, environment.episode.goal.name, seed, self._actions)
 
     def decide(self, observations: dict[int, Observation]) -> dict[int, Decision | None]:
         return dict(self._runner.decide(observations))
@@ -38,13 +44,9 @@ class _PolicyActor(Actor):
 
 def _embodiment(protocol: Protocol, frames: Collection[str]) -> dict[str, object]:
     """What a policy that reads these frames depends on."""
-    rules = ("max_steps", "success_distance", "sliding", "navmesh", "furniture")
     sources = map(protocol.source_of, frames)
     cameras = {name: msgspec.structs.asdict(camera) for name, camera, _ in sources if name}
-    return {k: v for k, v in msgspec.structs.asdict(protocol).items() if k not in rules} | {
-        "camera": msgspec.structs.asdict(protocol.camera),
-        "cameras": cameras,
-    }
+    return protocol.without_task() | {"task": protocol.task, "cameras": cameras}
 
 
 class TrainedAgent(EvaluatedAgent):
@@ -56,17 +58,25 @@ class TrainedAgent(EvaluatedAgent):
         goals: Collection[str],
         insist: bool,
         lanes: int,
+        goal_vectors: str | Path | None,
     ) -> None:
         self._path, self._lanes, self.card, self.folder = path, lanes, saved.card, saved.folder
-        trained, training = saved.card.inputs.protocol, saved.card.training
+        inputs, training = saved.card.inputs, saved.card.training
+        trained = next((p for p in inputs.protocols if p.task == protocol.task), inputs.protocol)
         self.protocol = protocol
         self.heuristics = Heuristics(mask_blocked=saved.card.inputs.blocked_steps_removed)
-        self._new_goals = sorted(set(goals) - set(saved.card.goals))
-        policy = saved.build()
+        policy, vectors = saved.build(), saved.new_vectors(goal_vectors)
+        same = (lambda goal: in_words(goal).casefold()) if reads_text_alone(policy) else str
+        seen = set(map(same, saved.card.goals))
+        self.unseen_goals = sorted(goal for goal in goals if same(goal) not in seen)
+        self._new_goals = [] if reads_text_alone(policy) else self.unseen_goals
+        self._vectors = {
+            goal: vectors[goal].tolist() for goal in self._new_goals if goal in vectors
+        }
         self._streams = self.card.pipeline(policy).needs
         # These fail here, and not in every worker.
         perception = Perception.stored(self.card.inputs, self.folder, only=self._streams)
-        self.sensors = perception.frame_names | self.card.inputs.sensor_suite(self._streams).needs
+        self.sensors = perception.frame_names | inputs.sensor_suite(self._streams, trained).needs
         for name in self.sensors:
             protocol.source_of(name)
         mismatches = list_differences(
@@ -75,25 +85,29 @@ class TrainedAgent(EvaluatedAgent):
             "in training",
             "now",
         )
-        mismatches += "".join(
-            f"\n  the goal {goal} was not in training" for goal in self._new_goals
-        )
+        blind = [goal for goal in self._new_goals if goal not in vectors]
+        mismatches += "".join(f"\n  the goal {goal} was not in training" for goal in blind)
+        advice = ""
+        if blind:
+            cure = _GIVE_VECTORS if saved.card.goal_vector_size else _USE_TEXT
+            advice = f"\nSuch goals all get the mean of the others, which is not zero-shot. {cure}."
         if mismatches and not insist:
             raise OnavError(
-                f"{path} was not trained for this. To go on, pass --insist.{mismatches}"
+                f"{path} was not trained for this. To go on, pass --insist.{mismatches}{advice}"
             )
         if mismatches:
-            log.warning(f"{path} is evaluated on what it was not trained for:{mismatches}")
-        if not policy.recurrent and self.protocol.max_steps > trained.max_steps:
+            log.warning(f"{path} is evaluated on what it was not trained for:{mismatches}{advice}")
+        if not policy.recurrent and self.protocol.max_steps > inputs.max_steps:
             raise OnavError(
-                f"{path} remembers at most {trained.max_steps} steps, and the protocol allows "
+                f"{path} remembers at most {inputs.max_steps} steps, and the protocol allows "
                 f"{self.protocol.max_steps}. Lower its max_steps."
             )
         stage = saved.folder.name == "best" or training.step  # Each seed peaks at another step.
-        inputs = self.card.inputs
         makers = [inputs.encoders[name].options for name in perception.encoders]
         makers += [sensor for name, sensor in inputs.sensors.items() if name in self._streams]
         self.sources = code_sources(self.card.code() | code_of(makers))
+        if self._vectors:
+            self.sources["goal_vectors: those of unseen goals"] = fingerprint(self._vectors)
         self.training = {"precision": training.precision}
         """What else must be equal in policies that differ only in their seed."""
         if stage is True:
@@ -111,13 +125,12 @@ class TrainedAgent(EvaluatedAgent):
         saved, device = load_policy(self._path), device_of(gpu)
         if saved.fingerprint != self.record.fingerprint:
             raise OnavError(f"{self._path} changed during its evaluation. Evaluate a snapshot.")
-        self._policy = saved.build(self._new_goals).to(device)
+        vectors = {goal: torch.tensor(vector) for goal, vector in self._vectors.items()}
+        self._policy = saved.build(self._new_goals, vectors).to(device)
         self._perception = Perception.stored(
             self.card.inputs, saved.folder, self.protocol, only=self._streams
         ).to(device)
-        self._suite = msgspec.structs.replace(
-            self.card.inputs, protocol=self.protocol
-        ).sensor_suite(self._streams)
+        self._suite = self.card.inputs.sensor_suite(self._streams, self.protocol)
 
     def acting(self) -> AbstractContextManager[None]:
         return reproducible_inference()
@@ -126,4 +139,5 @@ class TrainedAgent(EvaluatedAgent):
         groups = 2 if overlap and self._lanes % 2 == 0 else 1
         lanes, pipeline = self._lanes // groups, self.card.pipeline(self._policy)
         parts = (self._policy, self._perception, pipeline, self.heuristics, lanes)
-        return [_PolicyActor(PolicyRunner(*parts), lanes, self._suite) for _ in range(groups)]
+        task = task_of(self.protocol)
+        return [_PolicyActor(PolicyRunner(*parts), lanes, self._suite, task) for _ in range(groups)]

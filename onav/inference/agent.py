@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,20 +13,35 @@ from onav.encoders.perception import Perception
 from onav.inference.folder import SavedPolicy, load_policy
 from onav.inference.heuristics import Heuristics, OdometryCheck
 from onav.inference.runner import PolicyRunner
+from onav.policies.policy import reads_text_alone
 from onav.spec.sensors import EXACT_ODOMETRY, Frames, Observation, Odometry
-from onav.spec.streams import POSE_STREAMS, as_stream
+from onav.spec.streams import GOAL_TEXT, POSE_STREAMS, as_stream
 from onav.support.errors import OnavError, did_you_mean
 from onav.support.fingerprints import stable_seed
 from onav.support.process_state import restores_process_state
 from onav.tasks.split import read_split
-from onav.tasks.task import task_of
+from onav.tasks.task import Task, in_words, task_of
+
+
+class _KnownTask(NamedTuple):
+    task: Task
+    streams: set[str]
+    """Of its goals, as far as the policy reads them."""
+
+    def fit(self, observations: Mapping[str, Any], instruction: object) -> tuple[bool, int]:
+        """Greatest for the task whose goal the observations show."""
+        given = {name for name, value in observations.items() if value is not None}
+        if instruction is not None:
+            given.add(GOAL_TEXT)
+        return self.streams <= given, len(self.streams)
 
 
 class Agent:
     """A trained policy that takes habitat-lab's observations. `load_agent` makes it.
 
     Its `goals` are the names of what it was trained to find, and its `observation_names` are what
-    `act` must be given.
+    `act` must be given. One that reads text takes any goal, and one that knows several tasks needs
+    only the goal's streams of the task at hand.
 
     Args:
         saved: The loaded policy.
@@ -34,6 +49,7 @@ class Agent:
         goal_table: From names to ids.
         device: Where it computes.
         seed: For sampled actions.
+        goal_vectors: A file with those of further goals.
     """
 
     def __init__(
@@ -43,32 +59,38 @@ class Agent:
         goal_table: Mapping[str, int] | None,
         device: torch.device,
         seed: int,
+        goal_vectors: str | Path | None = None,
     ) -> None:
-        self.goals = saved.card.goals
+        self.goals, vectors = saved.card.goals, saved.new_vectors(goal_vectors)
         self._inputs, self._goal_table, self._seed = saved.card.inputs, goal_table, seed
-        policy = saved.build().to(device)
+        policy = saved.build(list(vectors), vectors).to(device)
+        self._known, self._takes_any_goal = policy.spec.goals, reads_text_alone(policy)
         pipeline = saved.card.pipeline(policy)
         reads_pose = policy.reads_pose or pipeline.reads_pose
-        self.observation_names = (*sorted(pipeline.needs), *(POSE_STREAMS if reads_pose else ()))
+        observed = sorted(set(pipeline.needs) - {GOAL_TEXT})
+        self.observation_names = (*observed, *(POSE_STREAMS if reads_pose else ()))
+        self._tasks = [
+            _KnownTask(task_of(each), self._inputs.streams_of_task(each) & set(pipeline.needs))
+            for each in self._inputs.protocols
+        ]
         perception = Perception.stored(self._inputs, saved.folder, only=pipeline.needs).to(device)
         self._readings = perception.readings
         self._sources = {
             name: self._inputs.protocol.source_of(name) for name in perception.frame_names
         }
         self._runner = PolicyRunner(policy, perception, pipeline, heuristics, 1, OdometryCheck())
-        self._episodes, self._has_goal = 0, False
+        self._episodes, self._has_begun = 0, False
+        self._goal: str | None = None
 
     def reset(self, goal: str | int | None = None) -> None:
         """Begin an episode.
 
         Args:
-            goal: Its name or id. Without one, the first observation's `objectgoal` gives it.
+            goal: Its name or id, or an instruction. Without one, the first observation gives it: as
+                `objectgoal`, as the `text` of `instruction`, or as a point or an image.
         """
         self._episodes += 1
-        self._has_goal = False
-        if goal is not None:
-            self._runner.reset(0, self._goal_name(goal), stable_seed(self._seed, self._episodes))
-            self._has_goal = True
+        self._goal, self._has_begun = None if goal is None else self._goal_name(goal), False
 
     def act(self, observations: Mapping[str, Any]) -> int:
         """The action, 0 to 5.
@@ -78,13 +100,37 @@ class Agent:
                 habitat-lab gives them, and a sensor's reading is as its stream declares. Without a
                 pose, no action is masked.
         """
-        if not self._has_goal:
-            if "objectgoal" not in observations:
-                raise OnavError("The agent has no goal. Call reset(goal=NAME) before act.")
-            self.reset(int(_array(observations, "objectgoal", (1,))[0]))
+        if not self._has_begun:
+            self._begin(observations)
         observation = Observation(self._frames(observations), *self._odometry(observations))
         with tf32(False):
             return self._runner.decide({0: observation})[0].action
+
+    def _begin(self, observations: Mapping[str, Any]) -> None:
+        goal, instruction = self._goal, observations.get("instruction")
+        if goal is None and "objectgoal" in observations:
+            self.reset(int(_array(observations, "objectgoal", (1,))[0]))
+            goal = self._goal
+        elif goal is None and instruction is not None and self._takes_any_goal:
+            goal = instruction.get("text") if isinstance(instruction, Mapping) else instruction
+            if not isinstance(goal, str):
+                raise OnavError("Give the instruction as text: its token ids are another model's.")
+        task, shown = max(self._tasks, key=lambda each: each.fit(observations, instruction))
+        goal = goal or (task.goal_name if GOAL_TEXT not in shown else None)
+        if goal is None:
+            raise OnavError("The agent has no goal. Call reset(goal=NAME) before act.")
+        others = {name for each in self._tasks for name in each.streams} - shown - {GOAL_TEXT}
+        self._asked = {n: s for n, s in self._readings.items() if n not in (*others, GOAL_TEXT)}
+        self._text = {
+            name: as_stream(
+                in_words(goal) if GOAL_TEXT not in shown else goal.strip(), stream, (), "The goal"
+            )
+            for name, stream in self._readings.items()
+            if name == GOAL_TEXT
+        }
+        name = task.goal_name or goal
+        self._runner.reset(0, name, stable_seed(self._seed, self._episodes), task.actions)
+        self._has_begun = True
 
     def _goal_name(self, goal: str | int) -> str:
         if not isinstance(goal, str):
@@ -97,9 +143,9 @@ class Agent:
             if len(names) != 1:
                 raise OnavError(f"The goal table has {len(names)} names for the id {goal}.")
             goal = names[0]
-        if goal not in self.goals:
+        if not (self._takes_any_goal or goal in self._known):
             raise OnavError(
-                f"The policy was not trained to find {goal}. {did_you_mean(goal, self.goals)}"
+                f"The policy was not trained to find {goal}. {did_you_mean(goal, self._known)}"
             )
         return goal
 
@@ -111,9 +157,9 @@ class Agent:
         return (forward, right), float(_array(observations, "compass", (1,))[0])
 
     def _frames(self, observations: Mapping[str, Any]) -> Frames:
-        frames = {
+        frames = self._text | {
             name: as_stream(_array(observations, name, stream.shape), stream, (), name)
-            for name, stream in self._readings.items()
+            for name, stream in self._asked.items()
         }
         for name, (_, camera, modality) in sorted(self._sources.items(), reverse=True):
             if modality == "rgb":
@@ -156,6 +202,7 @@ def load_agent(
     mask_blocked: bool | None = None,
     odometry_tolerance: float = EXACT_ODOMETRY,
     compress_frames: bool = True,
+    goal_vectors: str | Path | None = None,
 ) -> Agent:
     """Load a policy folder, run folder or checkpoint for acting.
 
@@ -172,12 +219,11 @@ def load_agent(
         odometry_tolerance: A step that changes the pose by at most so many metres and radians is
             blocked.
         compress_frames: Whether frames pass through the lossy codec that the training data did.
+        goal_vectors: For a policy that was trained with such a file, one with further goals.
     """
     saved = load_policy(Path(path))
     if isinstance(goal_table, str | Path):
-        goal_table = read_split(
-            Path(goal_table), 1, task=task_of(saved.card.inputs.protocol)
-        ).goal_table
+        goal_table = read_split(Path(goal_table), 1, None, saved.card.inputs.protocols).goal_table
     masked = saved.card.inputs.blocked_steps_removed if mask_blocked is None else mask_blocked
     heuristics = Heuristics(sample, masked, odometry_tolerance, temperature, compress_frames)
-    return Agent(saved, heuristics, goal_table, torch.device(device), seed)
+    return Agent(saved, heuristics, goal_table, torch.device(device), seed, goal_vectors)

@@ -52,12 +52,14 @@ class PolicyCard(msgspec.Struct, frozen=True, kw_only=True):
     """Those that acting needs too."""
     backbones: dict[str, Component] | msgspec.UnsetType = msgspec.UNSET
     """The encoders that run inside it, by stream. Their weights are among its own."""
+    spare_vectors: str | msgspec.UnsetType = msgspec.UNSET
+    """The digest of a file under encoders/ with the vectors of goals that training lacked."""
 
     def __post_init__(self) -> None:
         """A policy that version 1 can hold is written as that."""
         inputs = self.policy.get("inputs", ())
         has_new_input = any(each not in (*USUAL_INPUTS, "trail") for each in inputs)
-        is_new = self.transforms or self.backbones or has_new_input
+        is_new = self.transforms or self.backbones or has_new_input or self.spare_vectors
         msgspec.structs.force_setattr(self, "version", 2 if is_new else self.inputs.format_version)
 
     def code(self) -> dict[str, str]:
@@ -97,7 +99,7 @@ class PolicyCard(msgspec.Struct, frozen=True, kw_only=True):
                 backbones = Backbones(DataSpec(protocol, dict(streams)), sources or self.backbones)
             streams |= backbones.streams
         spec = PolicySpec(
-            streams, self.goals, protocol.max_steps, self.goal_vector_size, protocol.forward_step
+            streams, self.goals, self.inputs.max_steps, self.goal_vector_size, protocol.forward_step
         )
         policy = build(self.policy, Policy, spec)
         policy.tokens.backbones = backbones

@@ -1,7 +1,7 @@
 """The policy folder, which holds all that acting needs."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +13,8 @@ from onav.data.inputs import copy_encoder_weights
 from onav.encoders.foreign_weights import load_weights, with_prefix
 from onav.inference.card import POLICY_FORMAT, POLICY_VERSION, PolicyCard
 from onav.inference.checkpoint_file import checkpoints_of, read_checkpoint, step_reached
-from onav.policies.inputs.goals import with_goals
+from onav.inference.spare_vectors import SpareVectors
+from onav.policies.inputs.goals import goal_vectors_in, with_goals
 from onav.policies.policy import Policy
 from onav.support.errors import OnavError
 from onav.support.files import (
@@ -34,12 +35,26 @@ class SavedPolicy:
     folder: Path
     """Where encoders/ is."""
 
-    def build(self, extra_goals: Sequence[str] = ()) -> Policy:
+    def spare_vectors(self) -> SpareVectors:
+        return SpareVectors.read(self.folder, self.card.spare_vectors or None)
+
+    def new_vectors(self, file: str | Path | None = None) -> dict[str, Tensor]:
+        """For the goals that it was not trained on: its own spare ones, and those of a file."""
+        given = {} if file is None else goal_vectors_in(local_path(file))
+        if given and {len(vector) for vector in given.values()} != {self.card.goal_vector_size}:
+            size = self.card.goal_vector_size
+            had = f"vectors of length {size}" if size else "no goal_vectors"
+            raise OnavError(f"{file} does not fit {self.folder}, which was trained with {had}.")
+        known, vectors = set(self.card.goals), self.spare_vectors().by_goal | given
+        return {goal: vector for goal, vector in vectors.items() if goal not in known}
+
+    def build(self, extra_goals: Sequence[str] = (), vectors: Mapping[str, Tensor] = {}) -> Policy:
+        """An extra goal that is not among `vectors` is the mean of the others."""
         card = self.card
         goals = (*card.goals, *(goal for goal in extra_goals if goal not in card.goals))
         policy = msgspec.structs.replace(card, goals=goals).new_policy()
         complaint = f"{self.folder} does not fit {card.policy['class_path']}"
-        load_weights(policy, with_goals(self.weights, card.goals, goals), complaint)
+        load_weights(policy, with_goals(self.weights, card.goals, goals, vectors), complaint)
         return policy.eval()
 
     @property
@@ -54,6 +69,7 @@ class SavedPolicy:
         with atomic_folder(target) as draft:
             write_bytes(draft / "model.safetensors", data)
             copy_encoder_weights(self.card.inputs, self.folder, draft)
+            self.spare_vectors().write(draft)
             write_json(
                 draft / "config.json", msgspec.structs.replace(self.card, weights_sha256=digest)
             )

@@ -1,6 +1,7 @@
 """Stepping a policy through several episodes at once. Needs no simulator."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,7 +12,7 @@ from onav.data.pipeline import History, Pipeline, assemble
 from onav.encoders.perception import Perception
 from onav.inference.heuristics import Heuristics, OdometryCheck
 from onav.policies.policy import Policy
-from onav.spec.actions import BODY_ACTIONS, Decision
+from onav.spec.actions import BODY_ACTIONS, Action, Decision
 from onav.spec.sensors import Observation, Odometry, was_blocked
 from onav.support.errors import OnavError
 
@@ -20,6 +21,7 @@ from onav.support.errors import OnavError
 class _Lane:
     goal: int
     random: np.random.Generator
+    forbidden: list[Action]
     index: int = 0
     last_action: int = -1
     last_odometry: Odometry | None = None
@@ -51,9 +53,14 @@ class PolicyRunner:
             self._fresh = policy.initial_memory(1)
             self._memory = tuple(part.repeat_interleave(lanes, dim=0) for part in self._fresh)
         self._to_clear: set[int] = set()
+        self._rows = {goal: row for row, goal in enumerate(policy.spec.goals)}
 
-    def reset(self, lane: int, goal: str, seed: int) -> None:
-        self._lanes[lane] = _Lane(self._policy.spec.goals.index(goal), np.random.default_rng(seed))
+    def reset(
+        self, lane: int, goal: str, seed: int, actions: Collection[Action] = tuple(Action)
+    ) -> None:
+        """`actions` are the task's. A policy that reads text needs no row for the goal."""
+        forbidden = [action for action in Action if action not in actions]
+        self._lanes[lane] = _Lane(self._rows.get(goal, 0), np.random.default_rng(seed), forbidden)
         self._to_clear.add(lane)
 
     def decide(self, observations: dict[int, Observation]) -> dict[int, Decision]:
@@ -98,6 +105,7 @@ class PolicyRunner:
                 f"The policy's logits are not finite. {cure or 'Check its inputs and weights.'}"
             )
         for number in moving:
+            logits[number, self._lanes[number].forbidden] = -np.inf
             self._lanes[number].logits = logits[number]
             self._lanes[number].index += 1
 

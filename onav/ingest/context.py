@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from onav.spec.episode import Episode, Goal, GoalObject, InsertedObject
+from onav.spec.episode import Episode, Goal, GoalObject, GoalView, InsertedObject
 from onav.spec.pose import Pose, Vector
 from onav.spec.sensors import Frames, State
 from onav.support.errors import OnavError
@@ -19,12 +19,17 @@ _POSITION, _ROTATION, _GPS = slice(0, 3), slice(3, 7), slice(8, 10)
 _TILT, _COMPASS, _DISTANCE, _BLOCKED = 7, 10, 11, 12
 
 
-class _Goal(msgspec.Struct):
+class _Goal(msgspec.Struct, omit_defaults=True):
     category: str
     view_points: list[list[float]]
     objects: tuple[GoalObject, ...]
     is_inserted: bool
     details: Any
+    is_point: bool = False
+    told: str | None = None
+    text: str | None = None
+    view: GoalView | None = None
+    route: tuple[Vector, ...] = ()
 
 
 class _Episode(msgspec.Struct):

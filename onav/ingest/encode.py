@@ -224,6 +224,7 @@ def encode(
         name
         for name in suite.sensors
         if name in theirs.streams
+        and name not in theirs.encoders
         and not differences(theirs.sensors.get(name), inputs.sensors.get(name))
     )
     computed = {name: sensor for name, sensor in suite.sensors.items() if name not in copied}

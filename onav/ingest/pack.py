@@ -27,7 +27,6 @@ from onav.support.process_state import restores_process_state
 from onav.support.settings import find_config, merge
 from onav.tasks.episode_file import EpisodeFile
 from onav.tasks.split import read_split
-from onav.tasks.task import task_of
 
 DEFAULT_RECIPE = "tiny-transformer"
 
@@ -78,20 +77,22 @@ def pack(
         out: The folder to write. The same call continues in it.
         config: The recipe: a shipped name or a file. `frames` stores frames for `encode`.
         overrides: Settings of the recipe, such as {"packing.failed": "leave-out"}.
-        protocol: A shipped name or a file, in place of the recipe's.
+        protocol: A shipped name or a file, in place of the recipe's. `hm3d-small` gives way to that
+            of the episodes' task.
         limit: Only so many episodes, from the first.
         objects: The folder of the models that Habitat-Web's episodes insert.
         runtime: The simulator and its workers.
     """
     recipe = load_recipe(config, overrides)
-    rules, chosen_protocol = recipe.packing, load_protocol(protocol or recipe.protocol)
+    rules, named = recipe.packing, load_protocol(protocol or recipe.protocol)
     if objects is not None:
         if merge({}, overrides or {}).get("packing", {}).get("inserted_objects") == "leave-out":
             raise OnavError(
                 "--objects inserts what --packing.inserted_objects leaves out. Drop one."
             )
         rules = msgspec.structs.replace(rules, inserted_objects="keep")
-    split = read_split(local_path(demos), limit, rules.source, task_of(chosen_protocol))
+    split = read_split(local_path(demos), limit, rules.source, [named])
+    chosen_protocol = split.protocol
     configs = [find_config("recipe", config), protocol_file(protocol or recipe.protocol)]
     output = Output(out, "pack", [*split.places, scenes, objects, *configs])
     folder = output.folder
@@ -115,7 +116,7 @@ def pack(
         "demonstrations": split.fingerprint,
         "scenes": scenes_fingerprint(units),
         "rules": rules,
-        "simulator": identify_simulator(runtime, job),
+        "simulator": identify_simulator(runtime, chosen_protocol),
         **({} if objects is None else {"objects_inserted": True}),
     }
     settings = packer.settings(origin) | {"units": len(units)}

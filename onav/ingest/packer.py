@@ -158,6 +158,7 @@ class Packer:
             "path": played.gps,
             "crop": self.encoding.perception.crop(),
             "measure": (lambda at: measure().as_scored(at)) if episode.goal.is_located else None,
+            "photograph": simulator.photograph,
         }
 
         def state_at(step: int) -> State:
@@ -175,7 +176,7 @@ class Packer:
             state_at, played.blocked, simulator.runs_elsewhere, had
         )
         arrays = step_arrays(played.actions, played.labels, played.gps, played.compass) | arrays
-        names = (unit.scene_name, episode.episode_id, episode.goal.category)
+        names = (unit.scene_name, episode.episode_id, episode.goal.name)
         return Sample(*names, arrays, played.success, played.drift, files)
 
     def _instance_ids(
@@ -183,7 +184,7 @@ class Packer:
     ) -> list[tuple[int, ...] | None]:
         """Of each category, or None where they are not known."""
         goals = file.scene_goals(episode.scene_id)
-        known = {g.category: simulator.instance_ids(g) or None for g in (episode.goal, *goals)}
+        known = {g.name: simulator.instance_ids(g) or None for g in (episode.goal, *goals)}
         for item in episode.inserted_objects:
             if item.category:
                 known[item.category] = (*(known.get(item.category) or ()), item.id)

@@ -14,7 +14,7 @@ from onav.data.codecs import CompressedFrames
 from onav.data.manifest import DEMONSTRATIONS_PER_SHARD, shard_name
 from onav.ingest.account import FINAL_FILES, Packed
 from onav.sim.environment import Environment
-from onav.sim.experts.baselines import DEMONSTRATORS
+from onav.sim.experts.baselines import DEMONSTRATORS, script_named
 from onav.sim.experts.script import ScriptActor
 from onav.sim.jobs.job import identify_simulator, run_job
 from onav.sim.jobs.runtime import Runtime
@@ -42,8 +42,8 @@ from onav.support.outputs import Output
 from onav.support.process_state import restores_process_state
 from onav.support.settings import find_config
 from onav.tasks.episode_file import EpisodeFile, write_episode_file
+from onav.tasks.recognition import to_state
 from onav.tasks.split import Split, read_split
-from onav.tasks.task import task_of
 
 if TYPE_CHECKING:
     from onav.ingest.packer import Packer, Shown
@@ -77,7 +77,8 @@ class _RecordingJob(SimulatorJob):
 
     def __post_init__(self) -> None:
         self._codecs = self.packer.inputs.stored_codecs() if self.packer else {}
-        self._observed = DEMONSTRATORS[self.demonstrator].sensors.union(self._codecs)
+        self._script = script_named(self.demonstrator, self.protocol)
+        self._observed = self._script.frames_needed(self.protocol).union(self._codecs)
         self.sensors = self._observed.union(self.packer.needs if self.packer else ())
         of_dataset = [f"{_RENDERED}/{name}" for name in FINAL_FILES if self.packer]
         self.final_files = (*of_dataset, _TALLY_FILE, _SPLIT_FILE)
@@ -115,7 +116,8 @@ class _RecordingJob(SimulatorJob):
             deque(play(unit.positions), maxlen=0)
         path = self.out / self.files(unit)[0]
         goals, annotations = file.goals_as_written(unit.scene_id), file.annotation_table
-        write_episode_file(path, self.goal_table, written, goals, annotations)
+        tables = file.tables_read | to_state(self.protocol)
+        write_episode_file(path, self.goal_table, written, goals, annotations, tables)
         return tally
 
     def _play(
@@ -130,7 +132,7 @@ class _RecordingJob(SimulatorJob):
             for name, codec in self._codecs.items():
                 files[index, name].append(codec.compress(seen.frames[name]))
 
-        actor = ScriptActor(DEMONSTRATORS[self.demonstrator], self.noise)
+        actor = ScriptActor(self._script, self.noise)
         for index, played in rollout(
             simulator, [actor], episodes, self._observed, self.seed, watch
         ):
@@ -222,10 +224,12 @@ def record(
         episodes: A Habitat split file, its folder, or one content file.
         scenes: The folder that scene ids are relative to.
         out: The folder to write. The same call continues in it.
-        demonstrator: `frontier` or `shortest-path`.
+        demonstrator: `frontier` searches, or follows an instruction's route. `shortest-path` and
+            `reference-path` know the way.
         noise: About this share of the actions is random, each labelled with what the demonstrator
             would have done.
-        protocol: The body, cameras and rules: a shipped name or a file.
+        protocol: The body, cameras and rules: a shipped name or a file. The default gives way to
+            that of the episodes' task.
         seed: Each episode's randomness follows from it.
         limit: Only so many episodes, from the first.
         objects: The folder of the models that Habitat-Web's episodes insert.
@@ -238,8 +242,9 @@ def record(
         raise OnavError(f"There is no demonstrator {demonstrator}. {hint}")
     if not 0 <= noise < 1:
         raise OnavError(f"--noise is a share of the actions, from 0 to below 1, not {noise}.")
-    rules = load_protocol(protocol)
-    split = read_split(local_path(episodes), limit, task=task_of(rules))
+    split = read_split(local_path(episodes), limit, protocols=[load_protocol(protocol)])
+    rules = split.protocol
+    split.require_goals()
     if overrides and not config:
         raise OnavError(
             f"--{next(iter(overrides))} is a setting of a recipe. Name one in --config."
@@ -263,7 +268,7 @@ def record(
         "noise": noise,
         "seed": seed,
         "protocol": job.protocol,
-        "simulator": identify_simulator(runtime, job),
+        "simulator": identify_simulator(runtime, rules),
         "units": len(units),
     }
     sources = sources_of(split, units, rules) | {
@@ -286,7 +291,8 @@ def record(
             log.warning(f"Not recorded, because it crashes the simulator: {episode}")
         off_navmesh = {"off_navmesh": count_off_navmesh(total.off_navmesh)}
         write_json(folder / _TALLY_FILE, msgspec.to_builtins(total) | off_navmesh)
-        write_episode_file(folder / _SPLIT_FILE, split.goal_table, [], {}, recorded_by=settings)
+        tables = {"recorded_by": settings} | to_state(rules)
+        write_episode_file(folder / _SPLIT_FILE, split.goal_table, [], {}, None, tables)
 
     claimed = settings
     if packer:

@@ -59,7 +59,11 @@ def replay(simulator: Simulator, episode: Episode, rules: PackingRules, inserts:
     poses, drift = _walk(simulator, episode.start, shown.actions), None
     if shown.poses is not None:
         recorded = [episode.start] + [
-            Pose(tuple(row[:3]), tuple(row[3:]), walked.tilt)
+            Pose(
+                tuple(row[:3]),
+                walked.rotation if math.isnan(row[3]) else tuple(row[3:]),
+                walked.tilt,
+            )
             for row, walked in zip(shown.poses.tolist(), poses[1:], strict=True)
         ]
         gaps = (math.dist(a.position, b.position) for a, b in zip(poses, recorded, strict=True))

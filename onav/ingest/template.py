@@ -12,9 +12,11 @@ from onav.data.pipeline import acting_transforms
 from onav.encoders.perception import Perception
 from onav.inference.card import PolicyCard, Training, backbones_of
 from onav.inference.folder import load_policy
+from onav.policies.policy import with_goal_streams
 from onav.spec.protocol import Protocol, is_frame_name, load_protocol
 from onav.spec.recipe import FrameFormat, Recipe, load_recipe
 from onav.spec.sensors import Sensor
+from onav.spec.streams import GOAL_TEXT
 from onav.support.components import with_defaults
 from onav.support.errors import OnavError, log
 from onav.tasks.task import sensors_of
@@ -41,6 +43,9 @@ def packing_inputs(
     """
     sensors = {name: with_defaults(c, Sensor) for name, c in sorted(recipe.sensors.items()) if c}
     readings = sensors_of(protocol, sensors).streams
+    if GOAL_TEXT in recipe.goal_encoders:
+        readings |= sensors_of(protocol, {}, [GOAL_TEXT]).streams
+    of_goals = {name: each for name, each in recipe.goal_encoders.items() if name in readings}
     formats = recipe.stored_frames if formats is None else formats
     for name in sorted(recipe.encoders_ahead.keys() - formats.keys()):
         if recipe.frames.get(name):
@@ -48,7 +53,9 @@ def packing_inputs(
                 f"frames.{name} is not stored, since encoders.{name} runs ahead and takes its "
                 "place. To store frames, use --config frames."
             )
-    perception = Perception.pretrained(recipe.encoders_ahead, protocol, readings, formats)
+    perception = Perception.pretrained(
+        recipe.encoders_ahead | of_goals, protocol, readings, formats
+    )
     return perception, perception.describe(recipe.packing.blocked_steps == "drop", sensors)
 
 
@@ -73,7 +80,7 @@ def template_of(like: str | Path) -> Template:
     formats = _without_semantic(recipe.stored_frames)
     perception, inputs = packing_inputs(recipe, load_protocol(recipe.protocol), formats)
     card = PolicyCard(
-        policy=recipe.policy,
+        policy=with_goal_streams(recipe.policy, inputs.streams),
         goals=("any goal",),
         inputs=inputs,
         training=Training(step=None, seed=None, settings={}),

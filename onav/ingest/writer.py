@@ -24,11 +24,12 @@ from onav.spec.episode import MAX_DEMONSTRATION_STEPS, refuse_lookalike_goals
 from onav.spec.pose import Pose, gps_and_compass, tilt_change, yaw_rotation
 from onav.spec.protocol import Camera
 from onav.spec.sensors import EXACT_ODOMETRY, Frames, SensorSuite, State, scale_depth, was_blocked
-from onav.spec.streams import Arrays, DataSpec, as_stream
+from onav.spec.streams import GOAL_TEXT, Arrays, DataSpec, as_stream
 from onav.support.errors import OnavError, log
 from onav.support.files import locked
 from onav.support.outputs import Output, code_sources
 from onav.support.process_state import restores_process_state
+from onav.tasks.task import in_words
 
 
 class DemonstrationWriter:
@@ -52,6 +53,8 @@ class DemonstrationWriter:
         self._out, self._tolerance = self._output.folder, odometry_tolerance
         self._template = template_of(like)
         self._perception, self._protocol, card, recipe = self._template
+        if card.inputs.further_protocols:
+            raise OnavError(f"{like} knows several tasks. Give `like` a recipe for one of them.")
         self._inputs = msgspec.structs.replace(card.inputs, assumed=False)
         self._suite, self._losses = self._inputs.sensor_suite(), dict[str, Loss]()
         spec = DataSpec(self._protocol, self._inputs.streams)
@@ -114,7 +117,7 @@ class DemonstrationWriter:
         A demonstration that is refused leaves the writer usable.
 
         Args:
-            goal: The name of its category.
+            goal: The name of its category, which a text encoder reads too.
             actions: T names or numbers.
             poses: [T, 3] in any fixed frame with z up, as in ROS: x and y in metres, and yaw in
                 radians, anticlockwise from x. They may be left out if the policy reads no pose.
@@ -129,6 +132,8 @@ class DemonstrationWriter:
             raise OnavError("Use the DemonstrationWriter in a `with` block.")
         name = str(self.count if episode_id is None else episode_id)
         given = {"rgb": rgb, "depth": depth, **(streams or {})}
+        if GOAL_TEXT in self._suite.streams and isinstance(goal, str):
+            given.setdefault(GOAL_TEXT, in_words(goal))
         encoding = self._encoding_without(given)
         try:
             if not isinstance(goal, str) or not goal:

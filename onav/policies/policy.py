@@ -1,5 +1,6 @@
 """The policy interface. One module serves whole demonstrations and single steps."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import ClassVar, Literal, NamedTuple
 
@@ -12,6 +13,7 @@ from onav.policies.inputs.module import InputModule, PolicySpec, Shared
 from onav.policies.inputs.tokens import USUAL_INPUTS, Input, Join, StepEmbedding, Tokens
 from onav.policies.kernels.dropout import Dropout
 from onav.spec.actions import Action
+from onav.spec.streams import GOAL_STREAMS, GOAL_TEXT
 from onav.support.components import Component, with_defaults
 from onav.support.errors import OnavError
 from onav.support.settings import Fraction, PositiveInt
@@ -56,7 +58,8 @@ class Policy(nn.Module):
         spec: What the policy takes from its data.
         width: Of a token, and of the features.
         inputs: Names of streams, each read by the module for its kind, or input modules as
-            `{class_path, streams, ...options}`.
+            `{class_path, streams, ...options}`. In training, `goal` brings in the data's points,
+            goal images and text too.
         join: How the parts become a token: `project`, `concat` or `sum`.
         rgb_width: Of the part that a camera's rgb gives.
         depth_width: Of the part that a camera's depth, or a sensor's image, gives.
@@ -152,6 +155,11 @@ class Policy(nn.Module):
         return Output(steps.unpack(self.head(steps.pack(recall.features))), recall, parts)
 
 
+def reads_text_alone(policy: Policy) -> bool:
+    """Whether it knows goals by their text and not by a list of names, so that any will do."""
+    return GOAL_TEXT in policy.tokens.reads and "goal" not in policy.tokens.reads
+
+
 def input_modules(policy: Component) -> list[Component]:
     """Those that a policy's options name by class path."""
     return [each for each in policy.get("inputs", ()) if not isinstance(each, str)]
@@ -163,6 +171,18 @@ def streams_named(policy: Component) -> set[str]:
     return {
         n for each in inputs for n in ([each] if isinstance(each, str) else each.get("streams", ()))
     }
+
+
+def with_goal_streams(policy: Component, streams: Collection[str]) -> Component:
+    """The input `goal` stands for all that the data has of goals. Text takes the name's place."""
+    inputs = list(with_defaults(policy, Policy).get("inputs", ()))
+    named = streams_named({"inputs": inputs})
+    missing = [name for name in GOAL_STREAMS if name in streams and name not in named]
+    if "goal" not in inputs or not missing:
+        return policy
+    if GOAL_TEXT in missing:
+        inputs.remove("goal")
+    return policy | {"inputs": inputs + missing}
 
 
 def spelt_out(policy: Component) -> Component:

@@ -33,7 +33,7 @@ class Floor:
         openings = [across(d.axis, (d.wall - 0.1, d.wall + 0.1), d.span) for d in layout.doors]
         self._walls = outlines - shapely.union_all([shapely.box(*opening) for opening in openings])
         shapely.prepare(self._walls)
-        self._height = round(walkable.height, 4)
+        self.height = round(walkable.height, 4)
         self._navigation = Navigation(area)
         left, top, right, bottom = area.bounds
         axes = np.arange(left, right, _VIEW_SPACING), np.arange(top, bottom, _VIEW_SPACING)
@@ -45,7 +45,9 @@ class Floor:
         self.reaches_every_room = all(
             roomy.intersection(shapely.box(*room)).area > 1 for room in self._rooms
         )
-        self._starts = grid[shapely.contains_xy(roomy, grid)][::_START_THINNING]
+        self.places = grid[shapely.contains_xy(roomy, grid)]
+        """[N, 2]: where the agent has room all round."""
+        self._starts = self.places[::_START_THINNING]
 
     def view_points(self, thing: Thing) -> np.ndarray:
         """[N, 2]: where the agent is within range of the thing, with no wall between them."""
@@ -65,7 +67,7 @@ class Floor:
         rotations = np.column_stack([np.sin(half_yaws), np.cos(half_yaws)]).round(5)
         views = [
             {
-                "agent_state": {"position": (x, self._height, z), "rotation": (0, y, 0, w)},
+                "agent_state": {"position": (x, self.height, z), "rotation": (0, y, 0, w)},
                 "iou": None,
             }
             for x, z, y, w in np.hstack([points, rotations]).tolist()
@@ -78,6 +80,24 @@ class Floor:
             "view_points": views,
         }
 
+    def starts_far_from(self, targets: np.ndarray) -> np.ndarray:
+        """[N, 3] as x, z and the distance to the nearest of `targets` [M, 2]."""
+        distances = self._navigation.distances(self._navigation.waypoints(targets), self._starts)
+        return np.column_stack([self._starts, distances])[distances >= _NEAREST_START]
+
+    def places_by(self, thing: Thing, nearest: float, farthest: float) -> np.ndarray:
+        """[N, 2]: in the thing's room, and so many metres from it."""
+        gaps, room = _gaps(self.places, thing.footprint), self._rooms[thing.room]
+        return self.places[(nearest <= gaps) & (gaps <= farthest) & (_gaps(self.places, room) == 0)]
+
+    def draw_start(self, random: np.random.Generator, starts: np.ndarray) -> dict[str, Any]:
+        x, z, distance = random.choice(starts).tolist()
+        return {
+            "start_position": (x, self.height, z),
+            "start_rotation": yaw_rotation(random.uniform(-math.pi, math.pi)),
+            "info": {"geodesic_distance": round(distance, 4)},
+        }
+
     def far_starts(self, things: list[Thing]) -> dict[str, np.ndarray] | None:
         """For each category, starts [N, 3] as x, z and distance. None if a category has too few."""
         found = {}
@@ -85,11 +105,7 @@ class Floor:
             views = [self.view_points(thing) for thing in things if thing.category == category]
             if min(map(len, views), default=0) < _FEWEST_PLACES:
                 return None
-            waypoints = self._navigation.waypoints(np.concatenate(views))
-            distances = self._navigation.distances(waypoints, self._starts)
-            found[category] = np.column_stack([self._starts, distances])[
-                distances >= _NEAREST_START
-            ]
+            found[category] = self.starts_far_from(np.concatenate(views))
             if len(found[category]) < _FEWEST_STARTS:
                 return None
         return found
@@ -99,19 +115,10 @@ class Floor:
     ) -> list[dict[str, Any]]:
         """Episodes without their ids, taking the categories in turn."""
         order = random.permutation(list(GOAL_TABLE)).tolist()
-        episodes = []
-        for category in (order[number % len(order)] for number in range(count)):
-            x, z, distance = random.choice(starts[category]).tolist()
-            episodes.append(
-                {
-                    "start_position": (x, self._height, z),
-                    "start_rotation": yaw_rotation(random.uniform(-math.pi, math.pi)),
-                    "info": {"geodesic_distance": round(distance, 4)},
-                    "goals": [],
-                    "object_category": category,
-                }
-            )
-        return episodes
+        return [
+            self.draw_start(random, starts[category]) | {"goals": [], "object_category": category}
+            for category in (order[number % len(order)] for number in range(count))
+        ]
 
 
 def _gaps(points: np.ndarray, rectangle: Rectangle) -> np.ndarray:

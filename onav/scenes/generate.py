@@ -1,16 +1,30 @@
 """`onav houses`: seeded houses with train, val and test episodes in different ones."""
 
+import itertools
 from functools import partial
 from pathlib import Path
+from typing import Any, Literal, get_args
 
 import numpy as np
 
 from onav.scenes.episodes import GOAL_TABLE, Floor
-from onav.scenes.house import furnish
+from onav.scenes.house import furnish, furniture_of
 from onav.scenes.house_files import as_mesh, write_dataset_config, write_scene
+from onav.scenes.house_tasks import (
+    NAMES,
+    SYNONYMS,
+    Draw,
+    Entry,
+    House,
+    draw_imagenav,
+    draw_instance_imagenav,
+    draw_pointnav,
+)
+from onav.scenes.instructions import draw_vln, ground_truth
 from onav.scenes.layout import draw_layout
 from onav.sim.builtin.walkable import find_walkable
-from onav.spec.protocol import SMALL_CAMERA_PROTOCOL, Body, load_protocol
+from onav.spec.episode import file_stem
+from onav.spec.protocol import Protocol, load_protocol
 from onav.support.children import call_in_children
 from onav.support.errors import OnavError
 from onav.support.files import locked
@@ -20,13 +34,27 @@ from onav.support.ledger import Ledger
 from onav.support.outputs import Output
 from onav.support.process_state import restores_process_state
 from onav.support.progress import Progress
-from onav.tasks.episode_file import write_episode_file
+from onav.tasks.episode_file import (
+    GROUND_TRUTH,
+    goal_prefix,
+    write_episode_file,
+    write_gzipped_json,
+)
+from onav.tasks.recognition import TASKS, to_state
 
 _GENERATOR_VERSION = 1
 _DATASET_CONFIG = "houses/houses.scene_dataset_config.json"
 _SCENE_ENDINGS = ("basis.glb", "semantic.glb", "semantic.txt")
 _FEWEST_ROOMS, _MOST_ROOMS = 4, 16
 _HOUSES_PER_WORKER = 10  # Fewer are not worth starting one.
+
+HouseTask = Literal["objectnav", "ovon", "pointnav", "imagenav", "instance-imagenav", "vln"]
+_DRAWS: dict[str, Draw] = {
+    "pointnav": draw_pointnav,
+    "imagenav": draw_imagenav,
+    "instance-imagenav": draw_instance_imagenav,
+    "vln": draw_vln,
+}
 
 
 @restores_process_state
@@ -41,6 +69,7 @@ def make_houses(
     max_rooms: int = 6,
     seed: int = 0,
     timeout: float = 600.0,
+    task: HouseTask = "objectnav",
 ) -> None:
     """Generate furnished houses and their episodes.
 
@@ -56,7 +85,11 @@ def make_houses(
         max_rooms: The most in a house.
         seed: Another gives other houses.
         timeout: Seconds after which a worker that finishes no house ends the job.
+        task: Of the episodes. `ovon` is ObjectNav with several names for each category, and adds
+            splits with synonyms that training lacks. `vln` has templated instructions.
     """
+    if task not in get_args(HouseTask):
+        raise OnavError(f"There is no task {task}. Choose from: {', '.join(get_args(HouseTask))}.")
     counts = {"train": train, "val": val, "test": test}
     if not _FEWEST_ROOMS <= min_rooms <= max_rooms <= _MOST_ROOMS:
         raise OnavError(
@@ -66,27 +99,30 @@ def make_houses(
     if min(counts.values()) < 0 or sum(counts.values()) == 0 or episodes_per_house < 1:
         raise OnavError("Ask for at least one house, and at least one episode in each.")
     splits, rooms = [split for split, count in counts.items() if count], (min_rooms, max_rooms)
-    output = Output(out, "houses", unused=counts.keys() - splits)
-    folder, body = output.folder, load_protocol(SMALL_CAMERA_PROTOCOL).body
+    folders = [name for split in splits for name in _folders_of(task, split)]
+    unused = {name for split in counts for name in _folders_of("ovon", split)} - set(folders)
+    output = Output(out, "houses", unused=unused)
+    folder, protocol = output.folder, load_protocol(TASKS.get(task, TASKS["objectnav"]).in_houses)
     writers, files = {}, {}
     for split in splits:
         for number in range(counts[split]):
             name = fingerprint((_GENERATOR_VERSION, seed, rooms, split, number))[:11]
-            stem, content = (
+            stem, contents = (
                 f"houses/{split}/{number:05d}-{name}/{name}",
-                f"{split}/content/{name}.json.gz",
+                _content_files(task, split, name),
             )
-            files[name] = [*(f"scenes/{stem}.{ending}" for ending in _SCENE_ENDINGS), content]
+            files[name] = [*(f"scenes/{stem}.{ending}" for ending in _SCENE_ENDINGS), *contents]
             writers[name] = partial(
                 _write_house,
                 folder / "scenes",
                 rooms,
                 episodes_per_house,
-                body,
+                task,
+                protocol,
                 f"{stem}.basis.glb",
-                folder / content,
+                [folder / content for content in contents],
             )
-    split_files = [f"{split}/{split}.json.gz" for split in splits]
+    split_files = [f"{name}/{name}.json.gz" for name in folders]
     ledger = Ledger(output, files, type(None), [f"scenes/{_DATASET_CONFIG}", *split_files])
 
     def write(names: list[str]) -> None:
@@ -99,21 +135,34 @@ def make_houses(
     def complete() -> None:
         write_dataset_config(folder / "scenes" / _DATASET_CONFIG, splits)
         for name in split_files:
-            write_episode_file(folder / name, GOAL_TABLE, [], {})
+            table = GOAL_TABLE if task == "objectnav" else {}
+            write_episode_file(folder / name, table, [], {}, further=to_state(protocol))
 
     settings = {"generator": _GENERATOR_VERSION, "seed": seed, "rooms": rooms, **counts}
+    settings |= {} if task == "objectnav" else {"task": task}
     with locked(folder / ".locks" / "houses", f"Another process is writing houses into {folder}."):
         output.claim({**settings, "episodes_per_house": episodes_per_house}, {})
         ledger.carry_out(write, complete)
+
+
+def _content_files(task: str, split: str, name: str) -> list[str]:
+    """A house's episodes, then those with synonyms or else their actions."""
+    names = [f"{folder}/content/{name}" for folder in _folders_of(task, split)]
+    return [f"{stem}.json.gz" for stem in names + [names[0] + GROUND_TRUTH] * (task == "vln")]
+
+
+def _folders_of(task: str, split: str) -> list[str]:
+    return [split, *[f"{split}_synonyms"] * (task == "ovon" and split != "train")]
 
 
 def _write_house(
     scenes: Path,
     rooms: tuple[int, int],
     episode_count: int,
-    body: Body,
+    task: str,
+    protocol: Protocol,
     scene_id: str,
-    content: Path,
+    contents: list[Path],
 ) -> None:
     random = np.random.default_rng(stable_seed(scene_id))
     room_count = int(random.integers(rooms[0], rooms[1] + 1))
@@ -126,22 +175,65 @@ def _write_house(
         if not {thing.category for thing in things} >= GOAL_TABLE.keys():
             continue
         mesh = as_mesh(things)
-        floor = Floor(find_walkable(mesh.triangles, body), layout)
+        floor = Floor(find_walkable(mesh.triangles, protocol.body), layout)
         starts = floor.far_starts(things) if floor.reaches_every_room else None
-    episodes = floor.draw_episodes(random, starts, episode_count)
+    assert layout is not None
     path = scenes / scene_id
     write_scene(path, things, mesh)
-    goals = {
-        f"{path.name}_{category}": [
-            floor.goal_entry(object_id, thing)
-            for object_id, thing in enumerate(things, start=1)
-            if thing.category == category
-        ]
-        for category in GOAL_TABLE
-    }
+    house = House(file_stem(scene_id), layout, things, floor)
     scene = {
         "scene_id": scene_id,
         "scene_dataset_config": f"./data/scene_datasets/{_DATASET_CONFIG}",
     }
-    entries = [{"episode_id": str(i), **scene, **episode} for i, episode in enumerate(episodes)]
-    write_episode_file(content, GOAL_TABLE, entries, goals)
+
+    def numbered(episodes: list[Entry], prefix: str = "") -> list[Entry]:
+        return [{"episode_id": f"{prefix}{i}", **scene, **each} for i, each in enumerate(episodes)]
+
+    if task not in _DRAWS:
+        episodes = numbered(floor.draw_episodes(random, starts, episode_count))
+        _write_categories(random, house, task, episodes, contents)
+        return
+    goals: dict[str, Any] = {}
+    draws = filter(None, (_DRAWS[task](random, house, goals) for _ in itertools.count()))
+    # A _gt file and a leaderboard know an episode by its id alone.
+    episodes = numbered(
+        list(itertools.islice(draws, episode_count)), f"{house.name}-" * (task == "vln")
+    )
+    tables = to_state(protocol) | ({"goals": goals} if goals else {})
+    write_episode_file(contents[0], {}, episodes, {}, further=tables)
+    if task == "vln":
+        contents[1].unlink(missing_ok=True)  # A damaged one would be read with the episodes.
+        write_gzipped_json(contents[1], ground_truth(path, contents[0], protocol))
+
+
+def _write_categories(
+    random: np.random.Generator,
+    house: House,
+    task: str,
+    episodes: list[Entry],
+    contents: list[Path],
+) -> None:
+    prefix, pieces = goal_prefix(episodes[0]["scene_id"]), furniture_of(house.things).items()
+    objects = {
+        category: [
+            house.floor.goal_entry(n, each) for n, each in pieces if each.category == category
+        ]
+        for category in GOAL_TABLE
+    }
+    if task == "objectnav":
+        goals = {prefix + category: found for category, found in objects.items()}
+        write_episode_file(contents[0], GOAL_TABLE, episodes, goals)
+        return
+    is_training = len(contents) == 1
+    names = {c: each[random.integers(len(each)) * is_training] for c, each in NAMES.items()}
+    for path, name_of in zip(contents, (names, SYNONYMS), strict=False):
+        renamed = [
+            each | {"object_category": name_of[each["object_category"]]} for each in episodes
+        ]
+        goals = {
+            prefix + name_of[category]: [
+                each | {"object_category": name_of[category]} for each in found
+            ]
+            for category, found in objects.items()
+        }
+        write_episode_file(path, {}, renamed, goals)

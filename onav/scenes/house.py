@@ -31,6 +31,12 @@ class Thing(NamedTuple):
         return Rectangle(*self.bounds[:, ::2].ravel().tolist())
 
 
+def furniture_of(things: list[Thing]) -> dict[int, Thing]:
+    """By instance id."""
+    numbered = enumerate(things, start=1)
+    return {n: thing for n, thing in numbered if thing.category not in ("floor", "wall", "ceiling")}
+
+
 def furnish(random: np.random.Generator, layout: Layout) -> list[Thing]:
     """Everything in the house. A thing's instance id is its position in the list, plus 1."""
     doorways = [

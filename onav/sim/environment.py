@@ -24,10 +24,11 @@ class GoalDistance:
         usual = simulator.protocol.success_distance
         self.success_distance = _INSERTED_SUCCESS_DISTANCE if goal.is_inserted else usual
         ends = goal.view_points if len(goal.view_points) else np.array(goal.positions, np.float32)
-        simulator.set_goal(slot, ends)
+        if goal.is_located:
+            simulator.set_goal(slot, ends)
 
     def on_foot(self, position: Vector) -> float:
-        return self._simulator.distance(self._slot, position)
+        return self._simulator.distance(self._slot, position) if self._goal.is_located else math.inf
 
     def as_scored(self, position: Vector) -> float:
         if self._goal.is_inserted:
@@ -38,7 +39,7 @@ class GoalDistance:
 class Environment:
     def __init__(self, simulator: Simulator, episode: Episode, slot: int = 0) -> None:
         """Episodes that run at the same time need different slots."""
-        self.simulator, self.episode = simulator, episode
+        self.simulator, self.episode, self.slot = simulator, episode, slot
         self.poses = [episode.start]
         self.actions: list[int] = []
         self.collisions: list[bool] = []
@@ -72,6 +73,7 @@ class Environment:
                 episode=self.episode,
                 goal_ids=self.goal_ids,
                 measure=self.goal.as_scored,
+                photograph=self.simulator.photograph,
             )
             frames = frames | suite.read(state)
         return Observation(frames, gps, compass)

@@ -21,6 +21,7 @@ from onav.sim.scene_configs import INSTANCE
 from onav.sim.scene_files import IF_Y_UP, SceneFiles
 from onav.sim.simulator import (
     PLAN_CELL,
+    Annotation,
     FloorPlan,
     Furniture,
     Simulator,
@@ -28,7 +29,7 @@ from onav.sim.simulator import (
     SimulatorCrash,
 )
 from onav.spec.actions import Action
-from onav.spec.episode import InsertedObject
+from onav.spec.episode import GoalView, InsertedObject
 from onav.spec.pose import Pose, Vector
 from onav.spec.protocol import Protocol
 from onav.spec.sensors import Frames
@@ -127,7 +128,8 @@ class HabitatSimulator(Simulator):
         names = set(sensors) or {"depth"}
         # HM3D v0.2 keeps its ids in textures, which load only if the agent has a colour sensor.
         modalities = {self.frame_sources[name].modality for name in names}
-        if "semantic" in modalities and "rgb" not in modalities:
+        # So do the colours that a task's goal image needs.
+        if ("semantic" in modalities and "rgb" not in modalities) or protocol.task:
             names.add("rgb")
         self._settings = {
             "protocol": msgspec.to_builtins(msgspec.structs.asdict(protocol)),
@@ -206,6 +208,15 @@ class HabitatSimulator(Simulator):
             elif modality == "semantic":
                 frames[name] = frame.astype(np.int32)
         return frames
+
+    def _render_freely(self, view: GoalView) -> np.ndarray:
+        return np.ascontiguousarray(self._call("photograph", **view._asdict())["rgb"][..., :3])
+
+    def navmesh_triangles(self) -> np.ndarray:
+        return np.asarray(self._call("navmesh_triangles")["triangles"])
+
+    def annotations(self) -> list[Annotation]:
+        return [Annotation(*each) for each in self._call("annotations")["objects"]]
 
     def set_goal(self, slot: int, view_points: np.ndarray) -> None:
         self._call("set_goal", slot=slot, view_points=view_points)

@@ -52,6 +52,8 @@ class NavmeshCheck:
             self._by_goal[goal.digest] = float(np.median(measure(some)))
         start = float(measure(np.array([episode.start.position]))[0])
         view_points = self._by_goal.get(goal.digest, 0.0)
+        if goal.is_point and view_points < self._simulator.protocol.success_distance / 2:
+            view_points = 0.0  # It is well within reach all the same.
         if max(start, view_points) < _TOLERANCE:
             return None
         return Offsets(round(start, 3), round(view_points, 3))

@@ -14,7 +14,7 @@ import numpy as np
 
 from onav.sim.scene_files import SceneFiles
 from onav.spec.actions import Action
-from onav.spec.episode import Goal, GoalObject, InsertedObject
+from onav.spec.episode import Goal, GoalObject, GoalView, InsertedObject
 from onav.spec.pose import Pose, Vector, tilt_change
 from onav.spec.protocol import Protocol
 from onav.spec.sensors import Frames, scale_depth
@@ -53,6 +53,15 @@ class Furniture(NamedTuple):
     position: Vector
 
 
+class Annotation(NamedTuple):
+    """An annotated object of a scan."""
+
+    instance_id: int
+    label: str
+    lower: Vector
+    upper: Vector
+
+
 class Simulator(ABC):
     runs_elsewhere = False
     """Whether calls wait for another process, so that this one can work meanwhile."""
@@ -76,6 +85,17 @@ class Simulator(ABC):
     @abstractmethod
     def _render(self, pose: Pose, sensors: Collection[str]) -> Frames:
         """Depth is in metres along the optical axis, and 0 where there is nothing."""
+
+    @abstractmethod
+    def _render_freely(self, view: GoalView) -> np.ndarray:
+        """uint8 [H, W, 3], from a camera of its own."""
+
+    @abstractmethod
+    def navmesh_triangles(self) -> np.ndarray:
+        """[N, 3 corners, 3]."""
+
+    @abstractmethod
+    def annotations(self) -> list[Annotation]: ...
 
     @abstractmethod
     def set_goal(self, slot: int, view_points: np.ndarray) -> None:
@@ -120,6 +140,12 @@ class Simulator(ABC):
             if (source := self.frame_sources[name]).modality == "depth":
                 frames[name] = scale_depth(frame, source.camera)
         return frames
+
+    def photograph(self, view: GoalView) -> np.ndarray:
+        """A goal's image."""
+        if view.size:
+            return self._render_freely(view)
+        return self.observe(Pose(view.position, view.rotation), ["rgb"])["rgb"]
 
     def move(self, pose: Pose, action: int) -> tuple[Pose, bool]:
         """The pose after `action`, and whether the agent collided."""

@@ -54,6 +54,16 @@ class InsertedObject(NamedTuple):
     rotation: Quaternion
 
 
+class GoalView(NamedTuple):
+    """Where a goal's image is taken."""
+
+    position: Vector
+    rotation: Quaternion
+    hfov_degrees: float | None = None
+    size: tuple[int, int] | None = None
+    """Height and width of a free camera. Without them, it is the agent's, standing there."""
+
+
 @dataclass(frozen=True, eq=False)
 class Goal:
     """What an episode asks for.
@@ -65,6 +75,11 @@ class Goal:
         is_inserted: Whether it is one of Habitat-Web's inserted objects, to which distances are
             straight lines.
         details: Anything else that the task's sensors or scores need, as JSON could hold it.
+        is_point: Whether its one view point is the goal itself.
+        told: What agents are told in place of the category, where that is secret.
+        text: An instruction, or any other words for it than its name.
+        view: Where its image is taken.
+        route: The positions that an instruction leads along.
     """
 
     category: str
@@ -72,10 +87,20 @@ class Goal:
     objects: tuple[GoalObject, ...] = ()
     is_inserted: bool = False
     details: Any = None
+    is_point: bool = False
+    told: str | None = None
+    text: str | None = None
+    view: GoalView | None = None
+    route: tuple[Vector, ...] = ()
 
     def __post_init__(self) -> None:
         points = np.asarray(self.view_points, np.float32).reshape(-1, 3)
         object.__setattr__(self, "view_points", points)
+
+    @property
+    def name(self) -> str:
+        """What agents know it by."""
+        return self.told or self.category
 
     @property
     def positions(self) -> list[Vector]:
@@ -94,8 +119,9 @@ class Goal:
 
     @cached_property
     def objects_digest(self) -> str:
-        """Of its objects and details."""
-        details = () if self.details is None else (self.details,)
+        """Of its objects, and of all else that describes it."""
+        details = [] if self.details is None else [self.details]
+        details += filter(None, (self.text, self.view, self.route))
         return fingerprint((self.objects, self.is_inserted, *details))
 
 
@@ -104,6 +130,7 @@ class Demonstration:
     actions: np.ndarray  # int8 [T]: what was done, ending at the first STOP if there is one
     labels: np.ndarray  # int8 [T]: what to learn
     poses: np.ndarray | None  # float64 [T, 7]: position and rotation after each action
+    """A rotation that was not recorded is NaN."""
     steps_after_stop: int = 0
 
 

@@ -3,7 +3,7 @@
 import math
 import re
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple, get_args
+from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 import msgspec
 
@@ -24,6 +24,8 @@ Degrees = Annotated[float, msgspec.Meta(gt=0, lt=180)]
 Modality = Literal["rgb", "depth", "semantic"]
 
 SMALL_CAMERA_PROTOCOL = "hm3d-small"
+_RULES = ("task", "max_steps", "success_distance", "sliding", "navmesh", "furniture")
+_USUAL = ("recomputed", "static", None)
 
 
 class Body(Settings, frozen=True):
@@ -84,6 +86,8 @@ class Protocol(Settings, frozen=True, omit_defaults=True):
     """Beside the main one."""
     task: Component | None = None
     """By default, ObjectNav."""
+    depth_camera: Camera | None = None
+    """Where the main camera's depth has another size or field of view than its colour."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -94,11 +98,20 @@ class Protocol(Settings, frozen=True, omit_defaults=True):
     @property
     def frame_sources(self) -> dict[str, FrameSource]:
         """Every frame that can be rendered, by its name."""
-        return {
+        sources = {
             f"{name}_{modality}".lstrip("_"): FrameSource(name, camera, modality)
             for name, camera in {"": self.camera, **self.cameras}.items()
             for modality in get_args(Modality)
         }
+        if self.depth_camera:
+            sources[self.aligned_depth] = sources["depth"]
+            sources["depth"] = FrameSource("depth", self.depth_camera, "depth")
+        return sources
+
+    @property
+    def aligned_depth(self) -> str:
+        """The name of the depth frame whose pixels are those of `rgb` and `semantic`."""
+        return "aligned_depth" if self.depth_camera else "depth"
 
     def source_of(self, frame: str) -> FrameSource:
         sources = self.frame_sources
@@ -109,11 +122,18 @@ class Protocol(Settings, frozen=True, omit_defaults=True):
             )
         return sources[frame]
 
+    def without_task(self) -> dict[str, Any]:
+        """The body, the cameras and the motions: what a policy depends on in every task."""
+        settings = msgspec.structs.asdict(self)
+        return {name: value for name, value in settings.items() if name not in _RULES} | {
+            "camera": msgspec.structs.asdict(self.camera)
+        }
+
     @property
     def format_version(self) -> int:
         """The lowest version of a stored format that can hold it."""
         added = (self.cameras, self.task, self.camera.pitch_degrees, self.camera.yaw_degrees)
-        is_usual = (self.navmesh, self.furniture) == ("recomputed", "static")
+        is_usual = (self.navmesh, self.furniture, self.depth_camera) == _USUAL
         return 1 if is_usual and not any(added) else 2
 
 
@@ -125,6 +145,8 @@ def load_protocol(name: str | Path) -> Protocol:
         content["cameras"] = {
             key: main | own if isinstance(own, dict) else own for key, own in cameras.items()
         }
+    if isinstance(main, dict) and isinstance(content.get("depth_camera"), dict):
+        content["depth_camera"] = main | content["depth_camera"]
     return convert(content, Protocol, name)
 
 

@@ -8,6 +8,7 @@ import msgspec
 
 from onav.spec.episode import Source
 from onav.spec.protocol import Camera, is_frame_name
+from onav.spec.streams import GOAL_IMAGES, GOAL_TEXT
 from onav.support.components import Component
 from onav.support.files import local_path
 from onav.support.settings import (
@@ -23,6 +24,7 @@ from onav.support.settings import (
 )
 
 UpToHalf = Annotated[float, msgspec.Meta(ge=0, le=0.5)]
+_ENCODED_GOALS = (*GOAL_IMAGES, GOAL_TEXT)
 
 
 class PackingRules(Settings, frozen=True):
@@ -187,11 +189,12 @@ class Recipe(Settings, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in self.encoders:
+        for name in self.encoders.keys() - _ENCODED_GOALS:
             if name.rpartition("_")[2] not in ("rgb", "depth"):
                 raise ValueError(
                     f"encoders.{name}: an encoder is for rgb, depth, CAMERA_rgb or CAMERA_depth. "
-                    "Other streams, such as a semantic mask, come from `sensors`"
+                    f"A goal's is for {', '.join(_ENCODED_GOALS)}. Other streams, such as a "
+                    "semantic mask, come from `sensors`"
                 )
         for name in self.frames:
             if not is_frame_name(name):
@@ -201,6 +204,8 @@ class Recipe(Settings, frozen=True, kw_only=True):
         for name in self.backbone.streams or ():
             if not self.encoders.get(name):
                 raise ValueError(f"backbone.streams has {name}, and encoders does not")
+            if name in _ENCODED_GOALS:
+                raise ValueError(f"backbone.streams has {name}, but goals are always encoded ahead")
         if self.backbone.mode != "ahead" and not self.encoders_inside:
             raise ValueError(f"backbone.mode is {self.backbone.mode}, and no encoder is named")
 
@@ -214,10 +219,15 @@ class Recipe(Settings, frozen=True, kw_only=True):
 
     @property
     def encoders_ahead(self) -> dict[str, Component]:
-        """Those whose output is stored."""
-        return {
-            n: each for n, each in self.encoders.items() if each and n not in self.encoders_inside
-        }
+        """Those of frames whose output is stored."""
+        others = (*self.encoders_inside, *_ENCODED_GOALS)
+        return {name: each for name, each in self.encoders.items() if each and name not in others}
+
+    @property
+    def goal_encoders(self) -> dict[str, Component]:
+        """By default, a goal's image goes through the encoder that colour frames go through."""
+        chosen = dict.fromkeys(GOAL_IMAGES, self.encoders_ahead.get("rgb")) | self.encoders
+        return {name: each for name, each in chosen.items() if each and name in _ENCODED_GOALS}
 
     @property
     def stored_frames(self) -> dict[str, FrameFormat]:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from onav.spec.actions import BODY_ACTIONS
-from onav.spec.episode import Episode
+from onav.spec.episode import Episode, GoalView
 from onav.spec.pose import Pose, Vector, wrap_angle
 from onav.spec.protocol import Camera, Protocol
 from onav.spec.streams import Stream, as_stream, check_stream_name, declared_stream
@@ -88,6 +88,7 @@ class State:
         path: In packing, the GPS of every step of the demonstration, [T, 2].
         crop: The rows and columns of the main camera's frame that its rgb encoder sees.
         measure: From a position to its distance from the goal. None in a robot's recording.
+        photograph: From a goal's `view` to its image. None without a simulator.
     """
 
     step: int
@@ -102,6 +103,7 @@ class State:
     path: np.ndarray | None = None
     crop: tuple[slice, slice] = WHOLE_FRAME
     measure: Callable[[Vector], float] | None = None
+    photograph: Callable[[GoalView], np.ndarray] | None = None
 
     @property
     def distance_to_goal(self) -> float:

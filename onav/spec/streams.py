@@ -1,7 +1,7 @@
 """Streams: the named arrays of a demonstration, each with a declared kind."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sized
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -14,7 +14,7 @@ from onav.spec.protocol import Protocol, is_frame_name
 from onav.support.errors import OnavError
 from onav.support.settings import PositiveInt
 
-Kind = Literal["color", "depth", "mask", "vector", "tokens", "category"]
+Kind = Literal["color", "depth", "mask", "vector", "tokens", "category", "text"]
 DType = Literal["uint8", "int32", "int64", "float16", "float32"]
 
 Arrays = dict[str, np.ndarray]
@@ -28,8 +28,8 @@ class Stream(msgspec.Struct, frozen=True, omit_defaults=True):
         dtype: uint8, int32, int64, float16 or float32.
         shape: Of one step.
         kind: `color`, `depth` and `mask` are images, uint8 [h, w, C]. `vector` is [F], `tokens` is
-            [K, F] or [rows, columns, F], and `category` is one integer. The target of a loss
-            needs no kind.
+            [K, F] or [rows, columns, F], `category` is one integer, and `text` is UTF-8, uint8
+            [N] with zeros after it. The target of a loss needs no kind.
         per: `episode` if it never changes, as a goal does. It is then read and stored once.
         classes: How many values a category has.
     """
@@ -55,6 +55,14 @@ STEP_STREAMS = {
 }
 """What every demonstration has, whatever its cameras and sensors."""
 
+POINT_GOAL, GOAL_TEXT = "pointgoal_with_gps_compass", "goal_text"
+GOAL_IMAGES = ("imagegoal", "instance_imagegoal")
+GOAL_STREAMS = (POINT_GOAL, *GOAL_IMAGES, GOAL_TEXT)
+"""What onav's tasks show of a goal beside its name. All but the text have habitat-lab's names."""
+
+MANY_GOALS = 32
+"""From so many on, nothing is stored or computed for each goal of the vocabulary."""
+
 _RESERVED = {
     *STEP_STREAMS,
     *("actions", "labels", "weights", "shares", "index", "names", "trail", "context"),
@@ -76,6 +84,11 @@ class DataSpec:
     streams: Mapping[str, Stream]
     categories: tuple[str, ...] = ()
     mirrors: Mapping[str, Callable[[np.ndarray], np.ndarray]] | None = None
+
+
+def has_few_categories(categories: Sized, streams: Collection[str]) -> bool:
+    """Whether goals are only names, and so few that each step can afford a value for each."""
+    return len(categories) < MANY_GOALS and not any(name in streams for name in GOAL_STREAMS)
 
 
 def implied_kind(name: str, stream: Stream) -> Kind:
@@ -122,6 +135,8 @@ def as_stream(
     values: ArrayLike, stream: Stream, steps: tuple[int, ...], owner: str, allow_nan: bool = False
 ) -> np.ndarray:
     """`values` as [*steps, *stream.shape] of the stream's type. Refuses what that would spoil."""
+    if stream.kind == "text" and isinstance(values, str):
+        values = _as_bytes(values, stream.shape[0], owner)
     given, shape = np.asarray(values), (*steps, *stream.shape)
     given = given[..., None] if (*given.shape, 1) == shape else given
     if given.shape != shape or given.dtype.kind not in "buif":
@@ -136,6 +151,18 @@ def as_stream(
     if stream.classes and not 0 <= array.min() <= array.max() < stream.classes:
         raise OnavError(f"{owner} must be from 0 to {stream.classes - 1}.")
     return array
+
+
+def _as_bytes(text: str, size: int, owner: str) -> np.ndarray:
+    data = text.encode(errors="replace")
+    if len(data) > size or not text.strip():
+        raise OnavError(f"{owner} must be text of 1 to {size:,} bytes, not {len(data.strip()):,}.")
+    return np.frombuffer(data.ljust(size, b"\0"), np.uint8)
+
+
+def as_text(step: np.ndarray) -> str:
+    """One step of a text stream."""
+    return step.tobytes().rstrip(b"\0").decode(errors="replace")
 
 
 def flipped(images: np.ndarray) -> np.ndarray:

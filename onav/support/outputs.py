@@ -21,7 +21,8 @@ from onav.support.settings import merge
 JOB_FILE, WORK_FOLDER = "job.json", ".work"
 _DATASET = ("shards", "encoders", "index.jsonl", "manifest.json")
 _WRITES = {
-    "houses": ("scenes/houses", "train", "val", "test"),
+    "houses": ("scenes/houses", "train", "val", "test", "val_synonyms", "test_synonyms"),
+    "episodes": ("content", "tally.json", "episodes.json.gz"),
     "record": ("content", "tally.json", "demos.json.gz", "rendered"),
     "pack": (*_DATASET, "account.json"),
     "encode": (*_DATASET, "account.json"),
@@ -32,7 +33,10 @@ _WRITES = {
         *("config.yaml", "protocol.yaml", "metrics.jsonl", "wandb_id"),
         *("checkpoints", "policy", "best", "snapshots", "encoders"),
     ),
-    "eval": ("episodes.jsonl", "paths.json", "training_curve.json", "videos", "summary.json"),
+    "eval": (
+        *("episodes.jsonl", "paths.json", "training_curve.json", "videos", "summary.json"),
+        "predictions.json",
+    ),
 }
 """The files and folders that each command writes, beside JOB_FILE and WORK_FOLDER."""
 _RELEASE_1_SETTINGS = {

@@ -1,6 +1,7 @@
 """One episode or demonstration file. Episodes are decoded on demand, so large files stay small."""
 
 import gzip
+from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
@@ -26,6 +27,8 @@ from onav.tasks.task import Task, task_of
 
 T = TypeVar("T")
 
+SUFFIXES = (".json.gz", ".json")
+GROUND_TRUTH = "_gt"
 _USUAL_OBJECT_SCALE = 5.0
 
 
@@ -41,7 +44,11 @@ class UnusableEpisode(OnavError):
 class EpisodeFile:
     def __init__(self, path: Path, task: Task | None = None) -> None:
         self.path, self.task = path, task or task_of(None)
-        self._content = read_json(path, schema.Content)
+        content: Any = read_json(path, schema.Content | list[msgspec.Raw])  # type: ignore[arg-type]
+        self._is_bare_list = isinstance(content, list)  # As ImageNav's files for Gibson are.
+        self._content: schema.Content = schema.Content(content) if self._is_bare_list else content
+        self.stated_protocol = self._content.onav_protocol
+        self.tables_read: dict[str, Any] = {}
         self._goal_entries = self._content.goals_by_category or {}
         self.cache: dict[Any, Any] = {}
 
@@ -64,10 +71,16 @@ class EpisodeFile:
 
     def table(self, name: str) -> Any:
         """A top-level entry of the file."""
-        if (EpisodeFile, name) not in self.cache:
-            raw = read_json(self.path, dict[str, msgspec.Raw])[name]
-            self.cache[EpisodeFile, name] = msgspec.json.decode(raw)
-        return self.cache[EpisodeFile, name]
+        if name not in self.tables_read:
+            entries = {} if self._is_bare_list else read_json(self.path, dict[str, msgspec.Raw])
+            self.tables_read[name] = msgspec.json.decode(entries[name])
+        return self.tables_read[name]
+
+    @property
+    def ground_truth_path(self) -> Path | None:
+        """VLN-CE's NAME_gt.json.gz, if it is beside the file."""
+        paths = (self.path.with_name(stem_of(self.path) + GROUND_TRUTH + s) for s in SUFFIXES)
+        return next((path for path in paths if path.is_file()), None)
 
     def episode(self, position: int, source: Source | None = None) -> Episode:
         """The episode at `position`, with its demonstration if `source` has one."""
@@ -88,7 +101,7 @@ class EpisodeFile:
                 goal=self._goal(written),
                 has_inserted_objects=bool(entry.is_thda or placed),
                 inserted_objects=self._inserted_objects(placed),
-                demonstration=_read_demonstration(raw, source) if source else None,
+                demonstration=self._demonstration(raw, written, source) if source else None,
             )
         except ValueError as error:
             raise UnusableEpisode(self.name_episode(position), str(error)) from None
@@ -150,6 +163,19 @@ class EpisodeFile:
             raise OnavError(f"{type(self.task).__name__}.goal must return an onav.Goal.")
         return goal
 
+    def _demonstration(
+        self, raw: msgspec.Raw, written: Any, source: Source
+    ) -> Demonstration | None:
+        shown, allowed = _read_demonstration(raw, source), self.task.actions
+        if shown is None and source == "reference_replay":
+            shown = self.task.demonstration(written, self)
+        if shown is not None and len(allowed) < len(Action):
+            for code in {*shown.actions.tolist(), *shown.labels.tolist()} - set(allowed):
+                if code >= 0:
+                    task = type(self.task).__name__
+                    raise ValueError(f"its demonstration has {Action(code).name}, unlike {task}")
+        return shown
+
     def _inserted_objects(self, placed: list[schema.ObjectInScene]) -> tuple[InsertedObject, ...]:
         inserted = []
         for item in placed:
@@ -164,6 +190,10 @@ class EpisodeFile:
                 InsertedObject(item.object_id, template, category, scale, item.position, rotation)
             )
         return tuple(inserted)
+
+
+def stem_of(path: Path) -> str:
+    return path.name.removesuffix(".gz").removesuffix(".json")
 
 
 def _decode(raw: msgspec.Raw, shape: type[T]) -> T:
@@ -192,7 +222,7 @@ def _goal_object(item: schema.GoalObject) -> GoalObject:
     return GoalObject(int(number) if number.isdecimal() else None, name, item.position)
 
 
-def _codes(field: str, written: list[schema.WrittenAction]) -> np.ndarray:
+def action_codes(field: str, written: list[schema.WrittenAction]) -> np.ndarray:
     if len(written) > MAX_DEMONSTRATION_STEPS:
         raise ValueError(
             f"{field} has {len(written):,} steps, over the limit of {MAX_DEMONSTRATION_STEPS:,}"
@@ -211,23 +241,30 @@ def _read_demonstration(raw: msgspec.Raw, source: Source) -> Demonstration | Non
         if not paths:
             return None
         written = [item.action if isinstance(item, schema.PathPoint) else item for item in paths[0]]
-        actions = labels = _codes(source, written)
+        actions = labels = action_codes(source, written)
     else:
         replay = _decode(raw, schema.RecordedSteps).reference_replay
         if not replay:
             return None
-        if _codes(source, [replay[0].action])[0] != Action.STOP:
+        if action_codes(source, [replay[0].action])[0] != Action.STOP:
             raise ValueError(
                 f"reference_replay[0].action is {replay[0].action!r}, but Habitat-Web's format "
                 "begins with a placeholder STOP. If this is the first action, put a STOP before it"
             )
         steps = replay[1:]
-        actions = _codes(source, [step.action for step in steps])
-        labels = _codes(source, [s.action if s.label is None else s.label for s in steps])
+        actions = action_codes(source, [step.action for step in steps])
+        labels = action_codes(source, [s.action if s.label is None else s.label for s in steps])
         states = (step.agent_state for step in steps if step.agent_state)
         rows = [s.position + s.rotation for s in states if s.position and s.rotation]
         if steps and len(rows) == len(steps):
             poses = np.array(rows)
+    return demonstration_of(actions, labels, poses)
+
+
+def demonstration_of(
+    actions: np.ndarray, labels: np.ndarray, poses: np.ndarray | None
+) -> Demonstration:
+    """Up to the first STOP."""
     stops = np.flatnonzero(actions == Action.STOP)
     end = int(stops[0]) + 1 if len(stops) else len(actions)
     return Demonstration(
@@ -241,13 +278,19 @@ def write_episode_file(
     episodes: list[Any],
     goals_by_category: dict[str, Any],
     annotation_table: dict[str, Any] | None = None,
-    **provenance: Any,
+    further: Mapping[str, Any] = {},
 ) -> None:
-    content = {
+    """`further` are more top-level entries. Only ObjectNav's files have tables of categories."""
+    tables = {
         "category_to_task_category_id": goal_table,
         "category_to_scene_annotation_category_id": annotation_table or goal_table,
         "goals_by_category": goals_by_category,
-        "episodes": episodes,
-        **provenance,
     }
+    is_of_categories = "onav_protocol" not in further
+    write_gzipped_json(
+        path, {**(tables if is_of_categories else {}), "episodes": episodes, **further}
+    )
+
+
+def write_gzipped_json(path: Path, content: object) -> None:
     write_bytes(path, gzip.compress(msgspec.json.encode(content), compresslevel=3, mtime=0))

@@ -12,7 +12,7 @@ Position = tuple[_Coordinate, _Coordinate, _Coordinate]
 WrittenAction = int | str | None
 
 
-def _check_rotation(name: str, rotation: Quaternion) -> None:
+def check_rotation(name: str, rotation: Quaternion) -> None:
     if not abs(math.hypot(*rotation) - 1) < 0.01:
         raise ValueError(f"{name} must be a unit quaternion (x, y, z, w), not {list(rotation)}")
 
@@ -41,7 +41,7 @@ class Placement(msgspec.Struct, gc=False):
 
     def __post_init__(self) -> None:
         if self.rotation is not None:
-            _check_rotation("rotation", self.rotation)
+            check_rotation("rotation", self.rotation)
 
 
 class ObjectInScene(Placement):
@@ -78,7 +78,7 @@ class EpisodeEntry(msgspec.Struct):
     """An object as Habitat-Web released it, and a list of one as its loader saves it again."""
 
     def __post_init__(self) -> None:
-        _check_rotation("start_rotation", self.start_rotation)
+        check_rotation("start_rotation", self.start_rotation)
 
     @property
     def objects_in_scene(self) -> list[ObjectInScene]:
@@ -103,3 +103,4 @@ class Content(msgspec.Struct):
     category_to_mp3d_category_id: dict[str, Any] | None = None
     category_to_scene_annotation_category_id: dict[str, Any] | None = None
     content_scenes_path: str | None = None
+    onav_protocol: dict[str, Any] | None = None

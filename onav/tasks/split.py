@@ -2,20 +2,23 @@
 
 import glob
 import hashlib
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from onav.spec.episode import Episode, Source, scene_name, warn_of_lookalike_goals
+from onav.spec.protocol import Protocol
+from onav.spec.streams import MANY_GOALS
 from onav.support.errors import OnavError, log
 from onav.support.files import inside, local_path
 from onav.support.fingerprints import fingerprint
 from onav.support.progress import waiting_for
-from onav.tasks.episode_file import EpisodeFile, UnusableEpisode
-from onav.tasks.task import Task
+from onav.tasks.episode_file import GROUND_TRUTH, SUFFIXES, EpisodeFile, UnusableEpisode, stem_of
+from onav.tasks.recognition import fitting_protocol, recognise, task_name
+from onav.tasks.task import task_of
 
-_SUFFIXES = (".json.gz", ".json")
 _RECORDING_NOTES = ("job.json", "tally.json")
 
 
@@ -30,6 +33,9 @@ class Listed(NamedTuple):
     """Of its inserted objects. None if it has none, and empty if they cannot be placed."""
     seeks_inserted_object: bool = False
     has_unknown_actions: bool = False
+    goal_name: str = ""
+    is_scored: bool = True
+    """Not so in a test split, which keeps its goals secret."""
 
 
 class Unusable(NamedTuple):
@@ -50,26 +56,47 @@ class Split:
     unusable: list[Unusable]
     places: list[Path]
     """The files that were read, and the folder in which more would be."""
+    protocol: Protocol
+    tasks: list[str]
+    """Those that the files may be for. Empty for a task of the user's."""
 
     @property
     def goals(self) -> list[str]:
-        """The table's categories in its order, then any that only episodes name."""
-        unlisted = {episode.category for episode in self.episodes} - set(self.goal_table)
-        return sorted(self.goal_table, key=self.goal_table.__getitem__) + sorted(unlisted)
+        """The table's categories in its order, then any that only episodes name.
+
+        Of a large vocabulary, only the commonest.
+        """
+        counts = Counter(episode.goal_name for episode in self.episodes)
+        names = sorted(self.goal_table, key=self.goal_table.__getitem__)
+        names += sorted(counts.keys() - set(names))
+        if len(names) > MANY_GOALS:
+            names = sorted(names, key=lambda name: -counts[name])[:MANY_GOALS]
+        return names
+
+    def require_goals(self) -> None:
+        if secret := next((episode for episode in self.episodes if not episode.is_scored), None):
+            raise OnavError(
+                f"{secret.file}, episodes[{secret.position}] has no goals, as in a test split. "
+                "Only `onav eval` can play such episodes, with an agent that needs none."
+            )
 
 
 def read_split(
-    path: Path, limit: int | None = None, source: Source | None = None, task: Task | None = None
+    path: Path,
+    limit: int | None = None,
+    source: Source | None = None,
+    protocols: Sequence[Protocol] = (),
 ) -> Split:
     """Check and list the first `limit` episodes of a split file, its folder or a content file.
 
     A faulty episode is an error. Among demonstrations, from `source`, it is only set aside.
+    They are read under the one of `protocols` that fits: see `fitting_protocol`.
     """
     if limit is not None and limit < 1:
         raise OnavError(f"--limit must be at least 1, not {limit}.")
-    listing = _Listing()
+    listing = _Listing(protocols)
     with waiting_for(f"{path} to be read"):
-        for file in _open_files(local_path(path), listing.places, task):
+        for file in _open_files(local_path(path), listing.places):
             listing.add_file(file, len(file) if limit is None else limit - len(listing), source)
             if len(listing) == limit:
                 break
@@ -83,7 +110,9 @@ def read_split(
 
 
 class _Listing:
-    def __init__(self) -> None:
+    def __init__(self, offered: Sequence[Protocol]) -> None:
+        self._offered, self._tasks = offered, list[str]()
+        self._protocol: Protocol | None = None
         self.episodes: list[Listed] = []
         self.unusable: list[Unusable] = []
         self.places: list[Path] = []
@@ -97,6 +126,13 @@ class _Listing:
 
     def add_file(self, file: EpisodeFile, most: int, source: Source | None) -> None:
         self._goal_table = file.goal_table | self._goal_table
+        if not len(file):
+            return
+        if self._protocol is None:
+            self._protocol = fitting_protocol(file, self._offered)
+            self._tasks = recognise(file) if task_name(self._protocol) else []
+        file.task = task_of(self._protocol)
+        self.places += filter(None, [file.ground_truth_path])
         for position in range(min(len(file), most)):
             try:
                 self._add(file.path, position, file.episode(position, source))
@@ -113,7 +149,8 @@ class _Listing:
         self._problems.update((episode.identity + shown + inserted).encode())
         self._objects.update(f"{episode.goal.objects_digest}{episode.inserted_objects}".encode())
         task = (episode.scene_id, episode.start, listed.category, episode.inserted_objects)
-        content = hash((*task, episode.goal.digest, shown))
+        goal = episode.goal
+        content = hash((*task, goal.digest, goal.text, goal.view, shown))
         if (first := self._first_with_content.setdefault(content, listed)) is not listed:
             self._repeats.append((listed, first))
 
@@ -123,7 +160,9 @@ class _Listing:
             "goal objects or inserted objects": self._objects.hexdigest()[:16],
         }
         digest = self._problems.hexdigest()[:16]
-        return Split(self.episodes, self._goal_table, digest, details, self.unusable, self.places)
+        assert self._protocol is not None
+        read = (self.unusable, self.places, self._protocol, self._tasks)
+        return Split(self.episodes, self._goal_table, digest, details, *read)
 
     def warn(self) -> None:
         if self.unusable:
@@ -152,6 +191,8 @@ def _listed(file: Path, position: int, episode: Episode) -> Listed:
         tuple(templates) if episode.has_inserted_objects else None,
         episode.goal.is_inserted,
         shown is not None and bool((shown.actions < 0).any()),
+        episode.goal.name,
+        episode.goal.is_located or not episode.goal.is_point,
     )
 
 
@@ -162,23 +203,20 @@ def _set_aside(error: UnusableEpisode, written: dict[str, Any]) -> Unusable:
     return Unusable(error, scene_name(scene), episode_id, steps)
 
 
-def _stem(path: Path) -> str:
-    return path.name.removesuffix(".gz").removesuffix(".json")
-
-
 def _json_files(folder: Path, stem_pattern: str = "*") -> list[Path]:
     """One file for each stem: people often unpack a copy beside the .gz to look at it."""
     found: dict[Path, Path] = {}
-    for suffix in _SUFFIXES:
+    for suffix in SUFFIXES:
         for path in folder.glob(stem_pattern + suffix):
             if not path.name.startswith("."):
-                found.setdefault(path.with_name(_stem(path)), path)
-    return [found[stem] for stem in sorted(found)]
+                found.setdefault(path.with_name(stem_of(path)), path)
+    truths = {stem.with_name(stem.name + GROUND_TRUTH) for stem in found}
+    return [found[stem] for stem in sorted(found.keys() - truths)]
 
 
 def _split_file(folder: Path) -> Path:
     candidates = [path for path in _json_files(folder) if path.name not in _RECORDING_NOTES]
-    named_as_folder = [path for path in candidates if _stem(path) == folder.resolve().name]
+    named_as_folder = [path for path in candidates if stem_of(path) == folder.resolve().name]
     if len(named_as_folder or candidates) == 1:
         return (named_as_folder or candidates)[0]
     if (folder / "job.json").exists() and not candidates:
@@ -191,12 +229,19 @@ def _split_file(folder: Path) -> Path:
     raise OnavError(f"{folder} holds no split file (NAME.json.gz).{hint}")
 
 
-def _open_files(path: Path, places: list[Path], task: Task | None) -> Iterator[EpisodeFile]:
+def _has_split_beside(truth: Path) -> bool:
+    stem = stem_of(truth).removesuffix(GROUND_TRUTH)
+    return any(truth.with_name(stem + suffix).is_file() for suffix in SUFFIXES)
+
+
+def _open_files(path: Path, places: list[Path]) -> Iterator[EpisodeFile]:
     places.append(path)
     if path.is_dir() and path.name == "content":
-        yield from (EpisodeFile(each, task) for each in _json_files(path))
+        yield from map(EpisodeFile, _json_files(path))
         return
-    top = EpisodeFile(_split_file(path) if path.is_dir() else path, task)
+    if path.is_file() and stem_of(path).endswith(GROUND_TRUTH) and _has_split_beside(path):
+        raise OnavError(f"{path} holds the actions of a split. Name the split's file beside it.")
+    top = EpisodeFile(_split_file(path) if path.is_dir() else path)
     folder = top.path.parent
     template = (top.content_pattern or "content/{scene}.json.gz").removeprefix("{data_path}/")
     places += [top.path, inside(folder, template, f"{top.path}: content_scenes_path").parent]
@@ -207,4 +252,4 @@ def _open_files(path: Path, places: list[Path], task: Task | None) -> Iterator[E
     pattern = "*".join(glob.escape(piece) for piece in stem.split("{scene}"))
     for content in _json_files(folder, pattern):
         if content != top.path:
-            yield EpisodeFile(content, task)
+            yield EpisodeFile(content)

@@ -34,7 +34,9 @@ class RunFolder:
         output = Output(self.path, "train")
         output.claim({}, {})  # Checkpoints hold the settings, and are checked against them.
         output.remove_drafts()
-        setup.corpus.datasets[0].copy_encoder_weights(self.path)
+        for dataset in setup.corpus.datasets:
+            dataset.copy_encoder_weights(self.path)
+        setup.spare_vectors.write(self.path)
         config = self._write_config()
         self._metrics = self.path / "metrics.jsonl"
         self._drop_metrics_after(step)

@@ -20,9 +20,17 @@ from onav.encoders.encoder import without_source
 from onav.encoders.foreign_weights import load_weights
 from onav.inference.card import PolicyCard, Training, backbones_of
 from onav.inference.folder import SavedPolicy, load_policy
-from onav.policies.inputs.goals import GOAL_VECTORS, read_goal_vectors, with_goals
+from onav.inference.spare_vectors import SpareVectors
+from onav.policies.inputs.goals import GOAL_VECTORS, goal_vectors_in, with_goals
 from onav.policies.losses.loss import Loss, build_losses, chosen_losses, mirror_of, recorded_losses
-from onav.policies.policy import WITHOUT_POSE, Policy, input_modules, spelt_out
+from onav.policies.policy import (
+    WITHOUT_POSE,
+    Policy,
+    input_modules,
+    spelt_out,
+    streams_named,
+    with_goal_streams,
+)
 from onav.spec.episode import warn_of_lookalike_goals
 from onav.spec.recipe import what_is_learned
 from onav.spec.streams import DataSpec
@@ -44,10 +52,11 @@ from onav.training.request import Request
 class Setup:
     def __init__(self, request: Request) -> None:
         self.request = request
+        options = spelt_out(request.recipe.policy)
+        corpus = self.corpus = Corpus(request.data, request.recipe.cache)
         recipe = self.recipe = msgspec.structs.replace(
-            request.recipe, policy=spelt_out(request.recipe.policy)
+            request.recipe, policy=with_goal_streams(options, corpus.inputs.streams)
         )
-        corpus = self.corpus = Corpus(request.data, recipe.cache)
         self.training, self.validation = hold_out(corpus.demonstrations, recipe.validation)
         self.schedule_steps = recipe.schedule.steps or math.ceil(
             recipe.schedule.epochs * math.ceil(len(self.training) / recipe.batch_size)
@@ -139,7 +148,7 @@ class Setup:
 
     def _training_pipeline(self, policy: Policy, losses: Iterable[Loss]) -> Pipeline:
         recipe, inputs = self.recipe, self.corpus.inputs
-        transforms, mirrors = list(recipe.transforms), {}
+        transforms, mirrors = list(recipe.transforms), dict[str, Any]()
         if recipe.augmentation.changes_images:
             transforms.insert(0, self._image_augmentation())
         if noise := recipe.augmentation.pose_noise:
@@ -148,8 +157,11 @@ class Setup:
             )
         if recipe.augmentation.mirror:
             transforms.insert(0, {"class_path": "onav.data.transforms.Mirror"})
-            suite = inputs.sensor_suite(self._plain_examples.pipeline.needs)
-            mirrors = {n: mirror_of(each, suite.streams[n]) for n, each in suite.sensors.items()}
+            for protocol in inputs.protocols:
+                suite = inputs.sensor_suite(self._plain_examples.pipeline.needs, protocol)
+                for name, sensor in suite.sensors.items():
+                    if mirrors.get(name, True):  # Every task must allow it.
+                        mirrors[name] = mirror_of(sensor, inputs.streams[name])
             mirrors |= {loss.key: mirror_of(loss, loss.stream) for loss in losses}
         known = {name: mirror for name, mirror in mirrors.items() if mirror}
         spec = DataSpec(inputs.protocol, inputs.streams, mirrors=known)
@@ -170,9 +182,11 @@ class Setup:
         initial = None if request.init is None else load_policy(request.init)
         inherited = initial.card.goals if initial else ()
         goals = (*inherited, *(goal for goal in corpus.goals if goal not in inherited))
-        vectors = (
-            read_goal_vectors(Path(recipe.goal_vectors), goals) if recipe.goal_vectors else None
-        )
+        table = goal_vectors_in(Path(recipe.goal_vectors), goals) if recipe.goal_vectors else {}
+        vectors = torch.stack([table.pop(goal) for goal in goals]) if table else None
+        self.spare_vectors = SpareVectors(table)
+        if vectors is not None and "goal" not in streams_named(recipe.policy):
+            raise OnavError("goal_vectors needs `goal` among policy.inputs, and no text encoder.")
         settings: dict[str, Any] = what_is_learned(recipe) | {
             "data": corpus.fingerprints,
             "init": initial and initial.fingerprint,
@@ -201,6 +215,7 @@ class Setup:
             policy=recipe.policy,
             goals=goals,
             goal_vector_size=None if vectors is None else vectors.shape[1],
+            spare_vectors=self.spare_vectors.digest or msgspec.UNSET,
             inputs=corpus.inputs,
             transforms=acting_transforms(recipe.transforms) or msgspec.UNSET,
             backbones={name: without_source(each) for name, each in sources.items()}
@@ -266,7 +281,7 @@ class Setup:
             batch_size=self.recipe.batch_size,
             seed=self.recipe.seed,
             window=self.window,
-            max_steps=self.corpus.inputs.protocol.max_steps,
+            max_steps=self.corpus.inputs.max_steps,
             budget=self.recipe.step_budget,
             recurrent=self.objective.policy.recurrent,
             rank=rank,

@@ -11,6 +11,7 @@ from onav.data.inputs import require_same_inputs
 from onav.data.loader import Examples, Loader
 from onav.encoders.devices import device_of
 from onav.inference.folder import load_policy
+from onav.policies.policy import reads_text_alone
 from onav.support.errors import OnavError
 from onav.support.process_state import restores_process_state
 from onav.support.storage import places_of
@@ -41,11 +42,14 @@ def validate(policy: str | Path, data: str | Path | Sequence[str | Path]) -> dic
     saved, corpus = load_policy(Path(policy)), Corpus(folders)
     card = saved.card
     device = device_of(0)
-    model = saved.build().to(device)
+    vectors, known = saved.new_vectors(), set(card.goals)
+    new_goals = [goal for goal in corpus.goals if goal not in known]
+    model = saved.build([goal for goal in new_goals if goal in vectors], vectors).to(device)
     pipeline = card.pipeline(model)
     own, given = (inputs.only(pipeline.needs) for inputs in (card.inputs, corpus.inputs))
     require_same_inputs(own, given, (policy, folders[0]))
-    if unknown := [goal for goal in corpus.goals if goal not in card.goals]:
+    unknown = [goal for goal in new_goals if goal not in vectors]
+    if unknown and not reads_text_alone(model):
         raise OnavError(
             f"{policy} was not trained to find {', '.join(unknown)}. Fine-tune it with --init."
         )
@@ -55,7 +59,7 @@ def validate(policy: str | Path, data: str | Path | Sequence[str | Path]) -> dic
     loader = Loader(
         demonstrations=corpus.demonstrations,
         examples=Examples(
-            goals=card.goals,
+            goals=model.spec.goals,
             pipeline=pipeline,
             inflection_weight=card.training.inflection_weight,
             stop_weight=card.training.stop_weight,

@@ -64,5 +64,5 @@ def test_the_frontier_demonstrator_needs_nothing_but_its_observations(houses):
     )
     agent = Frontier(blindfolded, np.random.default_rng(0))
     while not real.done:
-        real.step(agent.act(real.observe(agent.sensors)))
+        real.step(agent.act(real.observe(agent.frames_needed(agent.protocol))))
     assert real.scores().success

@@ -72,6 +72,10 @@ def _shared_start(names: list[str]) -> str:
 
 def _read(folder: Path, name: str) -> Evaluation:
     if not (folder / stored.SUMMARY_FILE).is_file():
+        if (folder / stored.PREDICTIONS_FILE).is_file():
+            raise OnavError(
+                f"{folder} has predictions and no scores, as its episodes had no goals."
+            )
         unfinished = (folder / "job.json").exists()
         cure = "Run its `onav eval` again to finish it" if unfinished else "Check the path"
         raise OnavError(f"{folder} holds no finished evaluation. {cure}.")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from onav.evaluation.report import text_formats
 from onav.evaluation.report.comparison import read_rows
-from onav.evaluation.report.tables import difference_table, score_table
+from onav.evaluation.report.tables import difference_table, novelty_table, score_table
 from onav.support.errors import OnavError
 from onav.support.files import as_paths, write_bytes
 from onav.support.outputs import require_own_file
@@ -38,7 +38,8 @@ def report(evaluations: str | Path | Sequence[str | Path], out: str | Path | Non
     if out is not None and suffix:
         require_own_file(out, AS_WRITTEN[suffix])
     rows = read_rows(as_paths(evaluations))
-    tables = [table for table in (score_table(rows), difference_table(rows)) if table.rows]
+    drawn = (score_table(rows), novelty_table(rows), difference_table(rows))
+    tables = [table for table in drawn if table.rows]
     if out is not None and suffix == ".html":
         from onav.evaluation.report.page import page
 

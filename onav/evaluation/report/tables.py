@@ -8,6 +8,7 @@ import msgspec
 
 from onav.evaluation.report.comparison import Row, comparable_pairs
 from onav.evaluation.results import Estimate, Summary
+from onav.evaluation.summary import estimate, novelty
 from onav.support.fingerprints import differences
 
 SCORES = {"success": "Success", "spl": "SPL", "soft_spl": "Soft SPL"}
@@ -100,17 +101,19 @@ def _task_score(row: Row, name: str) -> str:
 
 def score_table(rows: Sequence[Row]) -> Table:
     summaries, has_cautions = [row.summary for row in rows], any(map(_cautions, rows))
-    own = sorted({name for row in rows for name in row.evaluations[0].results[0].task_scores or ()})
+    results = (result for row in rows for result in row.evaluations[0].results)
+    own = sorted({name for result in results for name in result.task_scores or ()})
+    scores = SCORES | ({"oracle_success": "Oracle success"} if "navigation_error" in own else {})
     return Table(
         "Scores in percent, with 95% intervals over scenes and ± one standard deviation over seeds",
-        ["Evaluation", "Seeds", "Episodes", *SCORES.values(), *own, "Actions", "Setting"]
+        ["Evaluation", "Seeds", "Episodes", *scores.values(), *own, "Actions", "Setting"]
         + ["Caution"] * has_cautions,
         [
             [
                 row.name,
                 len(row.evaluations),
                 row.summary.episodes,
-                *(Score(row.estimate(metric), row.spread(metric)) for metric in SCORES),
+                *(Score(row.estimate(metric), row.spread(metric)) for metric in scores),
                 *(_task_score(row, name) for name in own),
                 heuristics_of(row.summary),
                 _setting(row.summary, summaries),
@@ -118,6 +121,24 @@ def score_table(rows: Sequence[Row]) -> Table:
             ]
             for row in rows
         ],
+    )
+
+
+def novelty_table(rows: Sequence[Row]) -> Table:
+    cells: list[list[Cell]] = []
+    for row in rows:
+        unseen, results = set(row.summary.unseen_goals or ()), row.evaluations[0].results
+        for kind in row.summary.by_novelty or ():
+            chosen = [i for i, result in enumerate(results) if novelty(result, unseen) == kind]
+            scenes, scores = [results[i].scene for i in chosen], []
+            for metric in SCORES:
+                values = row.per_episode(metric)
+                scores.append(Score(estimate(metric, [values[i] for i in chosen], scenes)))
+            cells.append([row.name, kind, len(chosen), *scores])
+    return Table(
+        "Scores in percent, for goals that were seen in training and goals that were not",
+        ["Evaluation", "Goals", "Episodes", *SCORES.values()],
+        cells,
     )
 
 

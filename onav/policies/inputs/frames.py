@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from onav.data.batch import Steps
-from onav.policies.inputs.goals import GOAL_TABLE
+from onav.policies.inputs.goals import GOAL_TABLE, wanted_goal
 from onav.policies.inputs.module import InputModule, PolicySpec, Shared
 from onav.support.errors import OnavError
 from onav.support.settings import PositiveInt
@@ -53,7 +53,7 @@ class FrameEncoder(InputModule):
         if other_sizes or rows % _PATCH or columns % _PATCH:
             raise OnavError(f"Stored frames must be of one size, in multiples of {_PATCH} pixels.")
         self._depth = next((i for i, stream in enumerate(streams) if stream.kind == "depth"), None)
-        self._no_goals = (len(spec.goals), goal_width)
+        self._goal_width = goal_width
         self.segments_key = f"segments of {self.streams[0]}"
         planes = sum(stream.shape[2] for stream in streams) + (self._depth is not None)
         self.patches = nn.Linear(planes * _PATCH**2, channels[0], bias=False)
@@ -77,19 +77,22 @@ class FrameEncoder(InputModule):
         self.register_buffer("upward", _as_patches(upward[None]), persistent=False)
 
     def read(self, steps: Steps, shared: Shared) -> Tensor:
-        table = shared[GOAL_TABLE] if GOAL_TABLE in shared else steps.gps.new_zeros(self._no_goals)
         frames = [steps.packed(name) for name in self.streams]
-        features, shared[self.segments_key] = self(frames, steps.packed("goal"), table)
+        if GOAL_TABLE in shared:
+            goal, embeddings = steps.packed("goal"), shared[GOAL_TABLE]
+        else:
+            goal, embeddings = None, wanted_goal(steps, shared, self._goal_width)
+        features, shared[self.segments_key] = self(frames, goal, embeddings)
         return cast(Tensor, features)
 
     def forward(
-        self, frames: Sequence[Tensor], goal: Tensor, embeddings: Tensor
+        self, frames: Sequence[Tensor], goal: Tensor | None, embeddings: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Features [N, width], and logits [N, 2h, 2w, G] that each goal is in each place.
 
         Args:
             frames: uint8 [N, rows, columns, C] each.
-            goal: [N], rows of `embeddings`.
+            goal: [N], rows of `embeddings`. With None, each step has its own row, and G is 1.
             embeddings: Of all G goals, [G, goal_width].
         """
         planes = [_as_patches(x).to(self.places.dtype).sub_(128).mul_(1 / 64) for x in frames]
@@ -102,11 +105,16 @@ class FrameEncoder(InputModule):
         x = F.relu(x + self.context(x), inplace=True).permute(0, 2, 3, 1)  # [N, h, w, C]
 
         detectors = self.detectors(embeddings).view(-1, x.shape[-1]) * x.shape[-1] ** -0.5
-        marks = (F.linear(x, detectors) + _FAINT).unflatten(-1, (-1, _QUARTERS))  # [N, h, w, G, 4]
-        chosen = goal[:, None, None, None, None].expand_as(marks[..., :1, :])
-        wanted = marks.gather(3, chosen)[..., 0, :].sigmoid()  # [N, h, w, 4]
         films = self.film(embeddings).to(self.places.dtype)  # Its gradient sums many rows.
-        scale, shift = F.embedding(goal, films).to(x.dtype)[:, None, None].chunk(2, dim=-1)
+        if goal is None:
+            own = detectors.unflatten(0, (-1, _QUARTERS))  # [N, 4, C]
+            marks = chosen = torch.einsum("nhwc,nqc->nhwq", x, own)[..., None, :] + _FAINT
+        else:
+            marks = F.linear(x, detectors).unflatten(-1, (-1, _QUARTERS)) + _FAINT  # [N,h,w,G,4]
+            chosen = marks.gather(3, goal[:, None, None, None, None].expand_as(marks[..., :1, :]))
+            films = F.embedding(goal, films)
+        wanted = chosen[..., 0, :].sigmoid()  # [N, h, w, 4]
+        scale, shift = films.to(x.dtype)[:, None, None].chunk(2, dim=-1)
         x = self.describe(torch.cat([x, 8 * wanted], dim=-1))
         x = F.relu(torch.addcmul(shift, x, 1 + scale), inplace=True)
         segments = rearrange(marks, "n h w g (p q) -> n (h p) (w q) g", p=2)

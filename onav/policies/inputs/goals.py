@@ -1,7 +1,7 @@
 """The goal as an input. Goals are matched by name, in files of vectors and between policies."""
 
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +12,28 @@ from torch.nn import functional as F
 
 from onav.data.batch import Steps
 from onav.policies.inputs.module import InputModule, PolicySpec, Shared
+from onav.spec.streams import has_few_categories
 from onav.support.errors import OnavError
 from onav.support.json_files import read_json
 
 GOAL_VECTORS = "tokens.parts.goal.vectors"
 GOAL_EMBEDDINGS = "tokens.parts.goal.weight"
 GOAL_TABLE = "goal table"
-"""What the goal's module offers: every goal's embedding, [G, width]."""
+"""With few categories, the goal's module offers every goal's embedding, [G, width]."""
+WANTED = "wanted goal"
+"""Otherwise the modules of all the goal's streams add up one for each step, [N, goal_width]."""
+
+
+def wanted_goal(steps: Steps, shared: Shared, width: int) -> Tensor:
+    """[N, width], for the modules that a goal steers. Zeros in a policy that reads no goal."""
+    goal = steps.packed("goal")
+    if GOAL_TABLE in shared:
+        return F.embedding(goal, shared[GOAL_TABLE].to(steps.gps.dtype))
+    return shared[WANTED] if WANTED in shared else steps.gps.new_zeros(len(goal), width)
+
+
+def add_to_wanted(shared: Shared, embedding: Tensor) -> None:
+    shared[WANTED] = shared[WANTED] + embedding if WANTED in shared else embedding
 
 
 class GoalInput(InputModule):
@@ -29,6 +44,7 @@ class GoalInput(InputModule):
     def __init__(self, spec: PolicySpec, **options: Any) -> None:
         super().__init__(spec, **options)
         self._count, self._has_vectors = len(spec.goals), bool(spec.goal_vector_size)
+        self._offers_all = has_few_categories(spec.goals, spec.streams)
         if spec.goal_vector_size:
             self.register_buffer("vectors", torch.zeros(self._count, spec.goal_vector_size))
             self.projection = nn.Linear(spec.goal_vector_size, self.width)
@@ -41,35 +57,71 @@ class GoalInput(InputModule):
             return projected
         return F.embedding(goal, self.weight)
 
-    def offer(self, shared: Shared) -> None:
-        shared[GOAL_TABLE] = self(torch.arange(self._count, device=next(self.parameters()).device))
+    def offer(self, steps: Steps, shared: Shared) -> None:
+        if self._offers_all:
+            shared[GOAL_TABLE] = self(torch.arange(self._count, device=steps.gps.device))
+        else:
+            add_to_wanted(shared, self(steps.packed("goal")))
 
     def read(self, steps: Steps, shared: Shared) -> Tensor:
-        return F.embedding(steps.packed("goal"), shared[GOAL_TABLE].to(steps.gps.dtype))
+        if self._offers_all:
+            return wanted_goal(steps, shared, self.width)
+        part: Tensor = self(steps.packed("goal")).to(steps.gps.dtype)
+        return part
+
+
+def _vector_table(path: Path) -> Mapping[str, Any]:
+    if not path.is_file() or path.suffix not in (".npz", ".json"):
+        raise OnavError(f"Goal vectors come from a .npz or .json file, and {path} is not one.")
+    try:
+        return (
+            dict(np.load(path))
+            if path.suffix == ".npz"
+            else read_json(path, dict[str, list[float]])
+        )
+    except (ValueError, zipfile.BadZipFile) as error:
+        raise OnavError(f"{path} must hold finite vectors of one length ({error}).") from None
 
 
 def read_goal_vectors(path: Path, goals: Sequence[str]) -> Tensor:
     """[goals, size], from a .npz or .json file that maps each name to a vector."""
-    if not path.is_file() or path.suffix not in (".npz", ".json"):
-        raise OnavError(f"Goal vectors come from a .npz or .json file, and {path} is not one.")
+    return torch.stack(list(goal_vectors_in(path, goals).values())[: len(goals)])
+
+
+def goal_vectors_in(path: Path, goals: Sequence[str] = ()) -> dict[str, Tensor]:
+    """Those of `goals`, which the file must have, and then any others that are like them."""
+    table = _vector_table(path)
+    if missing := [goal for goal in goals if goal not in table]:
+        raise OnavError(f"{path} has no vector for {', '.join(missing)}.")
+    if goals:  # An .npz may hold other arrays too.
+        like = np.shape(table[goals[0]])
+        others = (n for n, x in table.items() if np.shape(x) == like and _is_finite(np.asarray(x)))
+        table = {name: table[name] for name in (*goals, *others)}
     try:
-        table = np.load(path) if path.suffix == ".npz" else read_json(path, dict[str, list[float]])
-        if missing := [goal for goal in goals if goal not in table]:
-            raise OnavError(f"{path} has no vector for {', '.join(missing)}.")
-        vectors = np.array([table[goal] for goal in goals], np.float32)
+        vectors = np.array(list(table.values()), np.float32)
         if vectors.ndim != 2 or not vectors.size or not np.isfinite(vectors).all():
             raise ValueError(f"they make an array of shape {vectors.shape}")
-    except (ValueError, zipfile.BadZipFile) as error:
+    except ValueError as error:
         raise OnavError(f"{path} must hold finite vectors of one length ({error}).") from None
-    return torch.from_numpy(vectors)
+    return dict(zip(table, torch.from_numpy(vectors), strict=True))
+
+
+def _is_finite(array: np.ndarray) -> bool:
+    return array.dtype.kind in "fiu" and bool(np.isfinite(array).all())
 
 
 def with_goals(
-    weights: dict[str, Tensor], old: Sequence[str], new: Sequence[str]
+    weights: dict[str, Tensor],
+    old: Sequence[str],
+    new: Sequence[str],
+    vectors: Mapping[str, Tensor] = {},
 ) -> dict[str, Tensor]:
-    """A policy's weights for other goals. A goal that it never had starts as the mean of all."""
+    """A policy's weights for other goals. A new one without a vector starts as the mean of all."""
     changed = dict(weights)
     for name in weights.keys() & {GOAL_VECTORS, GOAL_EMBEDDINGS}:
-        rows = dict(zip(old, weights[name], strict=True))
-        changed[name] = torch.stack([rows.get(goal, weights[name].mean(0)) for goal in new])
+        rows, mean = (
+            {**vectors, **dict(zip(old, weights[name], strict=True))},
+            weights[name].mean(0),
+        )
+        changed[name] = torch.stack([rows.get(goal, mean) for goal in new])
     return changed

@@ -72,10 +72,11 @@ class InputModule(nn.Module):
         for name in streams:
             spec.stream(name)
 
-    def offer(self, shared: Shared) -> None:
+    def offer(self, steps: Steps, shared: Shared) -> None:
         """Called on every module before any is read. Most need not define it.
 
         Args:
+            steps: The whole batch.
             shared: Tensors by name, for other modules and for losses to use in this pass.
         """
 

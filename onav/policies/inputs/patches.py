@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from onav.data.batch import Steps
-from onav.policies.inputs.goals import GOAL_TABLE
+from onav.policies.inputs.goals import wanted_goal
 from onav.policies.inputs.module import InputModule, PolicySpec, Shared
 from onav.policies.kernels.attention import merge_heads, split_heads
 from onav.support.errors import OnavError
@@ -26,7 +26,7 @@ def _token_shapes(spec: PolicySpec, module: InputModule) -> list[tuple[int, ...]
     return [spec.stream(name).shape for name in module.streams]
 
 
-class _Layer(nn.Module):
+class ReadingLayer(nn.Module):
     """Pre-norm. Only the first `queries` tokens are rewritten, though they read all."""
 
     def __init__(self, width: int, heads: int) -> None:
@@ -38,11 +38,13 @@ class _Layer(nn.Module):
             nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
         )
 
-    def forward(self, tokens: Tensor, queries: int) -> Tensor:
+    def forward(self, tokens: Tensor, queries: int, is_real: Tensor | None = None) -> Tensor:
+        """Only the tokens for which `is_real` [N, K] holds are read."""
+        mask = None if is_real is None else is_real[:, None, None]
         normed, x = self.norm(tokens), tokens[:, :queries]  # [N, K, D] and [N, Q, D]
         parts = (self.query(normed[:, :queries]), *self.key_value(normed).chunk(2, dim=-1))
         query, key, value = (split_heads(part, self._heads) for part in parts)
-        x = x + self.output(merge_heads(F.scaled_dot_product_attention(query, key, value)))
+        x = x + self.output(merge_heads(F.scaled_dot_product_attention(query, key, value, mask)))
         return torch.cat([x + self.feedforward(x), tokens[:, queries:]], dim=1)
 
 
@@ -85,15 +87,11 @@ class PatchAttention(InputModule):
         count = sum(math.prod(grid) for *grid, _ in shapes)
         self.places = nn.Parameter(0.2 * torch.randn(count, width))
         self.goal = nn.Linear(goal_width, width)
-        self.layers = nn.ModuleList(_Layer(width, heads) for _ in range(layers))
+        self.layers = nn.ModuleList(ReadingLayer(width, heads) for _ in range(layers))
         self.norm = nn.LayerNorm(width)
 
     def read(self, steps: Steps, shared: Shared) -> Tensor:
-        goal = steps.packed("goal")
-        if GOAL_TABLE in shared:
-            wanted = F.embedding(goal, shared[GOAL_TABLE].to(self.places.dtype))
-        else:
-            wanted = self.places.new_zeros(len(goal), self.goal.in_features)
+        wanted = wanted_goal(steps, shared, self.goal.in_features)
         part: Tensor = self(wanted, *map(steps.packed, self.streams))
         return part
 

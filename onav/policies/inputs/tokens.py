@@ -10,11 +10,13 @@ from torch import Tensor, nn
 from onav.data.batch import Steps
 from onav.policies.inputs.backbones import Backbones
 from onav.policies.inputs.frames import FrameEncoder
+from onav.policies.inputs.goal_streams import module_for_goal
 from onav.policies.inputs.goals import GoalInput
 from onav.policies.inputs.module import InputModule, PolicySpec, Shared
 from onav.policies.inputs.patches import PatchAttention
 from onav.policies.inputs.standard import Category, Heading, TrailInput, Vector
 from onav.spec.protocol import is_frame_name
+from onav.spec.streams import GOAL_IMAGES, GOAL_STREAMS
 from onav.support.components import Component, option_names, resolve
 from onav.support.errors import OnavError
 
@@ -50,7 +52,10 @@ def _default_modules(
     for name in sorted(set(names)):
         stream, (camera, _, modality) = spec.stream(name), name.rpartition("_")
         width = widths[modality] if is_frame_name(name) else None
-        if stream.is_image:
+        if name in GOAL_STREAMS:
+            module, own_width = module_for_goal(spec, name)
+            chosen[name] = (module, {"streams": (name,), "width": own_width})
+        elif stream.is_image:
             part = f"{camera}_frames".lstrip("_") if width else name
             blank = {"streams": (), "width": 0, "channels": channels}
             _, options = chosen.setdefault(part, (FrameEncoder, blank))
@@ -63,6 +68,11 @@ def _default_modules(
             cls, own = (Vector, {"relu": True, "width": width}) if width else usual
             cls, own = _OWN_MODULES.get(name, (cls, own))
             chosen[name] = (cls, {"streams": (name,), **own})
+    if "frames" in chosen:  # With the goal's image among its channels, the CNN can compare them.
+        options = chosen["frames"][1]
+        size = spec.stream(options["streams"][0]).shape[:2]
+        images = ((name, spec.stream(name)) for name in GOAL_IMAGES if name in names)
+        options["streams"] += tuple(n for n, s in images if s.is_image and s.shape[:2] == size)
     return chosen
 
 
@@ -134,7 +144,7 @@ class Tokens(nn.Module):
         shared: Shared = {}
         inputs, index = self.inputs, steps.packed("index")
         for module in inputs.values():
-            module.offer(shared)
+            module.offer(steps, shared)
         for name, module in inputs.items():
             part = shared[name] = module.read(steps, shared)
             if part.shape != (len(index), module.width):

@@ -14,7 +14,7 @@ from onav.policies.inputs.frames import FrameEncoder
 from onav.policies.losses.loss import Loss
 from onav.policies.policy import Output, Policy
 from onav.spec.sensors import State
-from onav.spec.streams import Arrays, DataSpec, Stream, flipped
+from onav.spec.streams import GOAL_STREAMS, Arrays, DataSpec, Stream, flipped, has_few_categories
 from onav.support.errors import OnavError
 
 _GRID = (6, 8)
@@ -34,7 +34,7 @@ class CategoriesLoss(Loss):
         instances = np.stack([state.frames["semantic"][state.crop] for state in states])
         return category_shares(instances, states[0].category_ids, ())
 
-    def _load(self, stored: Arrays, categories: Sequence[str]) -> np.ndarray:
+    def _load(self, stored: Arrays, categories: Sequence[str], goal: str) -> np.ndarray:
         return _by_name(stored[self.key], categories, self.spec.categories)
 
     def mirrored(self, values: np.ndarray) -> np.ndarray:
@@ -66,20 +66,27 @@ class CategoriesLoss(Loss):
 
 
 class SegmentationLoss(Loss):
-    """Teach the frame encoder where each goal is, which actions alone teach it slowly."""
+    """Teach the frame encoder where each goal is, which actions alone teach it slowly.
+
+    Unless goals are a few categories, it is taught only where the episode's own is.
+    """
 
     needs = ("semantic",)
 
     def __init__(self, spec: DataSpec) -> None:
         super().__init__(spec)
-        self.stream = Stream("float16", (*_GRID, max(1, len(spec.categories))))
+        self._marks_all = has_few_categories(spec.categories, spec.streams)
+        self.stream = Stream("float16", (*_GRID, max(1, len(spec.categories) * self._marks_all)))
 
     def _targets(self, states: Sequence[State]) -> ArrayLike:
         instances = np.stack([state.frames["semantic"] for state in states])
-        return category_shares(instances, states[0].category_ids, _GRID)
+        ids = states[0].category_ids if self._marks_all else [states[0].goal_ids or None]
+        return category_shares(instances, ids, _GRID)
 
-    def _load(self, stored: Arrays, categories: Sequence[str]) -> np.ndarray:
-        return _by_name(stored[self.key], categories, self._goals)
+    def _load(self, stored: Arrays, categories: Sequence[str], goal: str) -> np.ndarray:
+        shares = stored[self.key]
+        names = categories if shares.shape[-1] == len(categories) else [goal]
+        return _by_name(shares, names, self._goals or [goal])
 
     def mirrored(self, values: np.ndarray) -> np.ndarray:
         return flipped(values)
@@ -87,12 +94,13 @@ class SegmentationLoss(Loss):
     def build(self, policy: Policy) -> None:
         cnns = (part for part in policy.tokens.inputs.values() if isinstance(part, FrameEncoder))
         main = next((cnn for cnn in cnns if {"rgb", "depth"} & set(cnn.streams)), None)
-        if main is None or "goal" not in policy.tokens.reads:
+        if main is None or not {"goal", *GOAL_STREAMS} & set(policy.tokens.reads):
             raise OnavError(
                 "The segmentation task needs stored frames and the goal among policy.inputs. It "
                 "teaches the small CNN, so the frames cannot go through a backbone."
             )
-        self._segments, self._goals = main.segments_key, policy.spec.goals
+        spec, self._segments = policy.spec, main.segments_key
+        self._goals = spec.goals if has_few_categories(spec.goals, spec.streams) else ()
 
     def _values(self, output: Output, steps: Steps, chunk: Batch, whole: Batch) -> Tensor:
         logits = output.parts[self._segments]

@@ -87,8 +87,8 @@ class Loss(nn.Module):
     def _targets(self, states: Sequence[State]) -> ArrayLike:
         return np.array([self.target(state) for state in states])
 
-    def _load(self, stored: Arrays, categories: Sequence[str]) -> np.ndarray:
-        """Its target, from a demonstration of a dataset with these categories."""
+    def _load(self, stored: Arrays, categories: Sequence[str], goal: str) -> np.ndarray:
+        """Its target, from a demonstration for `goal` in a dataset with these categories."""
         return stored[self.source or self.key]
 
     def _draw(self, window: Arrays, random: np.random.Generator) -> Arrays:

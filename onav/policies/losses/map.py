@@ -70,7 +70,7 @@ class MapLoss(Loss):
 class LocalMapper:
     def __init__(self, protocol: Protocol, gps: np.ndarray) -> None:
         """`gps` [T, 2] is the whole path, which says how large the map must be."""
-        self._projector = Projector(protocol.camera)
+        self._projector = Projector(protocol.source_of("depth").camera)
         self._body_height = protocol.body.height
         self._corner = gps.min(axis=0) - MAP_SIZE * MAP_CELL
         rows, columns = np.ceil(np.ptp(gps, axis=0) / MAP_CELL).astype(int) + 2 * MAP_SIZE

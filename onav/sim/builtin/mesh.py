@@ -1,5 +1,6 @@
 """Reading a vertex-coloured GLB, with HM3D-style annotations if it has them."""
 
+import csv
 from pathlib import Path
 from typing import NamedTuple
 
@@ -64,6 +65,13 @@ def read_mesh(scene: SceneFiles) -> Mesh:
     if not np.array_equal(labelled_triangles, triangles):
         raise unsupported(path, "has a semantic mesh with other triangles than its own")
     return Mesh(triangles, colours, _instances(labels[:, 0], table))
+
+
+def read_labels(scene: SceneFiles) -> dict[int, str]:
+    """By instance id, for a scene whose mesh was read with annotations."""
+    table = beside(_stage_of(scene)[0], ".semantic.txt")
+    rows = csv.reader(table.read_text("utf-8").splitlines()[1:])
+    return {int(row[0]): row[2] for row in rows if len(row) > 2}
 
 
 def _instances(labels: np.ndarray, table: Path) -> np.ndarray:

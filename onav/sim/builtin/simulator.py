@@ -6,15 +6,15 @@ from collections.abc import Collection
 import numpy as np
 import shapely
 
-from onav.sim.builtin.mesh import read_mesh, unsupported
+from onav.sim.builtin.mesh import read_labels, read_mesh, unsupported
 from onav.sim.builtin.navigation import Navigation
 from onav.sim.builtin.raster import block_spheres, face_normals, rasterise
 from onav.sim.builtin.walkable import NotFlat, find_walkable
 from onav.sim.scene_files import IF_Y_UP, SceneFiles
-from onav.sim.simulator import PLAN_CELL, FloorPlan, Simulator, SimulatorCard
+from onav.sim.simulator import PLAN_CELL, Annotation, FloorPlan, Simulator, SimulatorCard
 from onav.spec.actions import Action
-from onav.spec.episode import InsertedObject
-from onav.spec.pose import Pose, Vector
+from onav.spec.episode import GoalView, InsertedObject
+from onav.spec.pose import Pose, Vector, rotate
 from onav.spec.protocol import Camera
 from onav.spec.sensors import Frames
 from onav.support.errors import OnavError
@@ -23,6 +23,8 @@ _BEHAVIOUR_VERSION = "1"
 """Goes up when a change could alter results."""
 
 _COLLISION_SLACK = 1e-5  # Habitat's, in square metres.
+_MOST_ROLL = 0.01
+_MOST_REMEMBERED_GOALS = 1024
 
 
 class BuiltinSimulator(Simulator):
@@ -32,7 +34,7 @@ class BuiltinSimulator(Simulator):
     def load(self, scene: SceneFiles) -> None:
         if self.protocol.navmesh == "shipped":
             raise OnavError("Only Habitat reads a shipped navmesh. Use --sim habitat.")
-        self._mesh = read_mesh(scene)
+        self._scene, self._mesh = scene, read_mesh(scene)
         try:
             self._walkable = find_walkable(self._mesh.triangles, self.protocol.body)
         except NotFlat as reason:
@@ -59,10 +61,7 @@ class BuiltinSimulator(Simulator):
 
     def _draw(self, pose: Pose, camera: Camera) -> Frames:
         x, y, z = pose.position
-        rgb, depth, semantic = rasterise(
-            *self._mesh,
-            self._spheres,
-            self._normals,
+        return self._rasterise(
             (x, y + camera.elevation, z),
             pose.yaw + math.radians(camera.yaw_degrees),
             pose.tilt + math.radians(camera.pitch_degrees),
@@ -70,11 +69,45 @@ class BuiltinSimulator(Simulator):
             camera.width,
             camera.height,
         )
+
+    def _render_freely(self, view: GoalView) -> np.ndarray:
+        assert view.size and view.hfov_degrees
+        right, ahead = (rotate(view.rotation, axis) for axis in ((1, 0, 0), (0, 0, -1)))
+        if abs(right[1]) > _MOST_ROLL:
+            raise OnavError(
+                "Only Habitat renders a goal whose camera is rolled. Use --sim habitat."
+            )
+        height, width = view.size
+        yaw, tilt = math.atan2(-right[2], right[0]), math.asin(max(-1, min(1, ahead[1])))
+        focal = width / 2 / math.tan(math.radians(view.hfov_degrees) / 2)
+        return self._rasterise(view.position, yaw, tilt, focal, width, height)["rgb"]
+
+    def _rasterise(
+        self, eye: Vector, yaw: float, tilt: float, focal: float, width: int, height: int
+    ) -> Frames:
+        scene = (*self._mesh, self._spheres, self._normals)
+        rgb, depth, semantic = rasterise(*scene, eye, yaw, tilt, focal, width, height)
         return {"rgb": rgb, "depth": depth, "semantic": semantic}
+
+    def navmesh_triangles(self) -> np.ndarray:
+        triangles = shapely.constrained_delaunay_triangles(self._walkable.area)
+        corners = shapely.get_coordinates(triangles).reshape(-1, 4, 2)[:, :3]
+        return np.insert(corners, 1, self._walkable.height, axis=2)
+
+    def annotations(self) -> list[Annotation]:
+        found = []
+        for number, label in (read_labels(self._scene) if self.has_semantics else {}).items():
+            corners = self._mesh.triangles[self._mesh.instances == number].reshape(-1, 3)
+            if len(corners):
+                lower, upper = (tuple(x.tolist()) for x in (corners.min(0), corners.max(0)))
+                found.append(Annotation(number, label, lower, upper))
+        return found
 
     def set_goal(self, slot: int, view_points: np.ndarray) -> None:
         key = view_points.tobytes()
         if key not in self._waypoints_by_goal:
+            if len(self._waypoints_by_goal) == _MOST_REMEMBERED_GOALS:
+                self._waypoints_by_goal.clear()
             targets = view_points[:, ::2].astype(np.float64)
             self._waypoints_by_goal[key] = self._navigation.waypoints(targets)
         self._waypoints_by_slot[slot] = self._waypoints_by_goal[key]

@@ -15,6 +15,7 @@ from onav.sim.experts.seen_map import Point, SeenMap
 from onav.spec.actions import BODY_ACTIONS, Action
 from onav.spec.pose import wrap_angle
 from onav.spec.projection import Projector
+from onav.spec.protocol import Protocol
 from onav.spec.sensors import Observation, is_in_view, pixels_of
 from onav.support.errors import OnavError
 
@@ -24,26 +25,18 @@ _TURN_RELUCTANCE = 0.3
 _MOST_VISITS = 4
 
 
-class Frontier(Script):
-    sensors = frozenset({"depth", "semantic"})
+class Explorer(Script):
+    """Maps what it sees, and walks on that map."""
+
+    @staticmethod
+    def frames_needed(protocol: Protocol) -> frozenset[str]:
+        return frozenset({protocol.aligned_depth})
 
     def __init__(self, environment: Environment, random: np.random.Generator) -> None:
         super().__init__(environment, random)
-        episode, self._goal_ids = environment.episode, environment.goal_ids
-        if not self._goal_ids:
-            lack = (
-                f"no {episode.goal.category} in the episodes of {episode.scene_id} has an "
-                "object_id that is or ends in its instance's number."
-                if environment.simulator.has_semantics
-                else f"{episode.scene_id} has none. Put the scene's semantic files beside it."
-            )
-            raise OnavError(
-                f"The frontier demonstrator recognises goals by their annotations, and {lack}"
-            )
         self._own_actions = environment.actions
         self._projector = Projector(self.protocol.camera)
         self._map = SeenMap(self.protocol.body.radius)
-        self._nearest_goal_point: Point | None = None
         self._last_place: Point = (0.0, 0.0)
         self._blocked_headings: list[float] = []
         self._visits: Counter[tuple[float, float, int]] = Counter()
@@ -51,20 +44,18 @@ class Frontier(Script):
         self._turns = turn * np.arange(1 - round(math.pi / turn), round(math.pi / turn) + 1)
         self._reluctance = _TURN_RELUCTANCE * np.abs(self._turns)
 
-    def act(self, observation: Observation) -> int:
-        here, compass = observation.gps, observation.compass
-        self._feel(here, compass)
-        if self._look(observation) < _STOP_RANGE:
-            return Action.STOP
-        goal = self._nearest_goal_point
-        if goal is not None and math.dist(here, goal) < _STOP_RANGE - 0.1:
-            bearing = _bearing(here, goal, compass)
-            if abs(bearing) < math.radians(self.protocol.turn_degrees):
-                return Action.STOP  # It is straight ahead, below the frame.
-            return _turn_by(bearing)
+    def _map_view(self, observation: Observation) -> tuple[np.ndarray, np.ndarray]:
+        """Add a frame to the map. Returns its points [h, w, 3] and its depth [h, w]."""
+        depth = self._projector.thin(observation.frames[self.protocol.aligned_depth])
+        points = self._projector.points(depth, observation.gps, observation.compass, tilt=0.0)
+        self._map.add_view(observation.gps, points, depth, self.protocol.body.height)
+        return points, depth
+
+    def _walk(self, here: Point, compass: float, knows_goal: bool) -> int:
+        """To the goal on the map if a way may lead there, and else to a place it has not seen."""
         if self._is_going_in_circles(here, compass):
             return int(self.random.choice(BODY_ACTIONS))
-        waypoint = self._map.next_waypoint(here, compass, to_goal=True) if goal else None
+        waypoint = self._map.next_waypoint(here, compass, to_goal=True) if knows_goal else None
         waypoint = waypoint or self._map.next_waypoint(here, compass, to_goal=False)
         if waypoint is None:
             self._map.forget_sight()  # The goal was overlooked, so look everywhere again.
@@ -87,12 +78,53 @@ class Frontier(Script):
             reach = self.protocol.body.radius + 0.1
             self._map.add_obstacle(_ahead(here, compass, reach))
 
+    def _steer(self, here: Point, compass: float, bearing: float) -> int:
+        regrets = np.arccos(np.cos(bearing - self._turns)) + self._reluctance
+        for turn in self._turns[regrets.argsort()].tolist():
+            heading = compass + turn
+            tried = any(abs(wrap_angle(heading - other)) < 0.01 for other in self._blocked_headings)
+            step = _ahead(here, heading, self.protocol.forward_step)
+            if not tried and self._map.is_clear(here, step):
+                return turn_by(turn) if turn else Action.MOVE_FORWARD
+        return int(self.random.choice((Action.MOVE_FORWARD, Action.TURN_LEFT)))
+
+
+class Frontier(Explorer):
+    @staticmethod
+    def frames_needed(protocol: Protocol) -> frozenset[str]:
+        return frozenset({protocol.aligned_depth, "semantic"})
+
+    def __init__(self, environment: Environment, random: np.random.Generator) -> None:
+        super().__init__(environment, random)
+        episode, self._goal_ids = environment.episode, environment.goal_ids
+        if not self._goal_ids:
+            lack = (
+                f"no {episode.goal.category} in the episodes of {episode.scene_id} has an "
+                "object_id that is or ends in its instance's number."
+                if environment.simulator.has_semantics
+                else f"{episode.scene_id} has none. Put the scene's semantic files beside it."
+            )
+            raise OnavError(
+                f"The frontier demonstrator recognises goals by their annotations, and {lack}"
+            )
+        self._nearest_goal_point: Point | None = None
+
+    def act(self, observation: Observation) -> int:
+        here, compass = observation.gps, observation.compass
+        self._feel(here, compass)
+        if self._look(observation) < _STOP_RANGE:
+            return Action.STOP
+        goal = self._nearest_goal_point
+        if goal is not None and math.dist(here, goal) < _STOP_RANGE - 0.1:
+            bearing = _bearing(here, goal, compass)
+            if abs(bearing) < math.radians(self.protocol.turn_degrees):
+                return Action.STOP  # It is straight ahead, below the frame.
+            return turn_by(bearing)
+        return self._walk(here, compass, knows_goal=goal is not None)
+
     def _look(self, observation: Observation) -> float:
         """Add a frame to the map. Returns the distance to the goal if it is in view, else inf."""
-        here = observation.gps
-        depth = self._projector.thin(observation.frames["depth"])
-        points = self._projector.points(depth, here, observation.compass, tilt=0.0)  # [h, w, 3]
-        self._map.add_view(here, points, depth, self.protocol.body.height)
+        here, (points, depth) = observation.gps, self._map_view(observation)
         goal_pixels = pixels_of(
             self._goal_ids, self._projector.thin(observation.frames["semantic"])
         )
@@ -107,16 +139,6 @@ class Frontier(Script):
             self._nearest_goal_point = (forward, right)
         return float(gaps.min())
 
-    def _steer(self, here: Point, compass: float, bearing: float) -> int:
-        regrets = np.arccos(np.cos(bearing - self._turns)) + self._reluctance
-        for turn in self._turns[regrets.argsort()].tolist():
-            heading = compass + turn
-            tried = any(abs(wrap_angle(heading - other)) < 0.01 for other in self._blocked_headings)
-            step = _ahead(here, heading, self.protocol.forward_step)
-            if not tried and self._map.is_clear(here, step):
-                return _turn_by(turn) if turn else Action.MOVE_FORWARD
-        return int(self.random.choice((Action.MOVE_FORWARD, Action.TURN_LEFT)))
-
 
 def _ahead(here: Point, heading: float, metres: float) -> Point:
     return (here[0] + metres * math.cos(heading), here[1] - metres * math.sin(heading))
@@ -126,5 +148,5 @@ def _bearing(here: Point, there: Point, compass: float) -> float:
     return wrap_angle(math.atan2(here[1] - there[1], there[0] - here[0]) - compass)
 
 
-def _turn_by(angle: float) -> Action:
+def turn_by(angle: float) -> Action:
     return Action.TURN_LEFT if angle > 0 else Action.TURN_RIGHT

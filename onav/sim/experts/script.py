@@ -7,13 +7,16 @@ import numpy as np
 from onav.sim.environment import Environment
 from onav.sim.rollout import Actor
 from onav.spec.actions import BODY_ACTIONS, Action, Decision
+from onav.spec.protocol import Protocol
 from onav.spec.sensors import EXACT_ODOMETRY, Observation
 
 
 class Script:
     """A scripted agent's state for one episode."""
 
-    sensors: frozenset[str] = frozenset()
+    @staticmethod
+    def frames_needed(protocol: Protocol) -> frozenset[str]:
+        return frozenset()
 
     def __init__(self, environment: Environment, random: np.random.Generator) -> None:
         self.environment, self.random = environment, random

@@ -15,6 +15,7 @@ import numpy as np
 from objects import add_object, as_quaternion, has_articulated, hold_still, number_furniture
 
 _SENSOR_TYPES = {"rgb": "COLOR", "depth": "DEPTH", "semantic": "SEMANTIC"}
+_FREE_CAMERA = "free camera"
 _MOST_CACHED_BYTES = 16 << 20
 """Closing frees old scenes, but also lighting tables that take Mesa many seconds to rebuild."""
 
@@ -187,6 +188,37 @@ class World:
         for camera in cameras.values():
             camera.draw_observation()
         return {name: np.asarray(camera.get_observation()) for name, camera in cameras.items()}
+
+    def photograph(
+        self, position: list[float], rotation: list[float], hfov_degrees: float, size: list[int]
+    ) -> dict[str, np.ndarray]:
+        """A camera's size is fixed once it exists, so one is made for this picture alone."""
+        settings = habitat_sim.CameraSensorSpec()
+        settings.uuid, settings.resolution, settings.hfov = _FREE_CAMERA, size, hfov_degrees
+        settings.position = [0.0, 0.0, 0.0]
+        self._sim.add_sensor(settings)
+        try:
+            self._place(position, rotation)
+            camera = self._sim._sensors[_FREE_CAMERA]
+            camera.draw_observation()
+            return {"rgb": np.array(camera.get_observation())}
+        finally:
+            del self._sim._sensors[_FREE_CAMERA], self._agent._sensors[_FREE_CAMERA]
+            habitat_sim.SensorFactory.delete_subtree_sensor(self._agent.scene_node, _FREE_CAMERA)
+            listed = self._agent.agent_config.sensor_specifications
+            listed[:] = [each for each in listed if each.uuid != _FREE_CAMERA]
+
+    def navmesh_triangles(self) -> dict[str, np.ndarray]:
+        corners = [list(corner) for corner in self._sim.pathfinder.build_navmesh_vertices()]
+        return {"triangles": np.array(corners).reshape(-1, 3, 3)}
+
+    def annotations(self) -> dict[str, Any]:
+        found = []
+        for item in self._sim.semantic_scene.objects if self._stage_is_annotated() else ():
+            if item is not None and item.category is not None:
+                box = item.aabb
+                found.append([item.semantic_id, item.category.name(), list(box.min), list(box.max)])
+        return {"objects": found}
 
     def set_goal(self, slot: int, view_points: np.ndarray) -> dict[str, Any]:
         self._paths[slot] = habitat_sim.MultiGoalShortestPath()

@@ -9,6 +9,7 @@ from onav.sim.jobs.runtime import Runtime, gpu_of, open_simulator
 from onav.sim.jobs.units import Job, P, Piece, SimulatorJob, Unit, scene_label, share_of
 from onav.sim.jobs.workers import run_units
 from onav.sim.simulator import SimulatorCard
+from onav.spec.protocol import Protocol
 from onav.support.errors import OnavError, log
 from onav.support.files import is_locked, locked
 from onav.support.ledger import Ledger
@@ -16,9 +17,9 @@ from onav.support.outputs import Output
 from onav.support.progress import Progress
 
 
-def identify_simulator(runtime: Runtime, job: SimulatorJob) -> SimulatorCard:
+def identify_simulator(runtime: Runtime, protocol: Protocol) -> SimulatorCard:
     """Start the simulator once, so that a broken one is reported before any work."""
-    with closing(open_simulator(runtime, job.protocol, (), gpu_of(0))) as simulator:
+    with closing(open_simulator(runtime, protocol, (), gpu_of(0))) as simulator:
         card = simulator.card()
     if not card.tested:
         log.warning(

@@ -1,0 +1,4 @@
+# ImageNav in generated houses, with the body and camera that all their tasks share.
+base: hm3d-small
+task: {class_path: onav.ImageNav}
+success_distance: 1.0

@@ -1,0 +1,4 @@
+# PointNav in generated houses, with the body and camera that all their tasks share.
+base: hm3d-small
+task: {class_path: onav.PointNav}
+success_distance: 0.2

@@ -1,0 +1,5 @@
+# ObjectNav in generated houses, with goals read as text, so that any name can be asked for.
+base: houses-gru
+encoders:
+  goal_text: {class_path: onav.encoders.Text, name: sentence-transformers/all-MiniLM-L6-v2}
+schedule: {epochs: 5}

@@ -1,0 +1,88 @@
+"""Demonstrators that search for a point. Only the last of the way is asked of the simulator.
+
+A shortest path would show a learner turns towards doors that neither could have seen.
+"""
+
+import math
+
+import numpy as np
+
+from onav.sim.environment import Environment
+from onav.sim.experts.frontier import Explorer, turn_by
+from onav.sim.experts.paths import ShortestPath
+from onav.spec.actions import Action
+from onav.spec.pose import Pose, gps_and_compass, wrap_angle
+from onav.spec.sensors import Observation
+
+_LAST_STRETCH = 0.7
+_IN_PLAIN_SIGHT = 1.5
+_RECOGNISED_SHARE = 0.3
+_DEPTH_SLACK = 0.06
+"""Metres, beside 2% of the depth. It is small, since the other side of a wall is another place."""
+
+
+class PointSearch(Explorer):
+    """Heads for the point, taking whatever it has not yet seen to be free."""
+
+    def __init__(self, environment: Environment, random: np.random.Generator) -> None:
+        super().__init__(environment, random)
+        episode = environment.episode
+        x, y, z = episode.goal.view_points[0].tolist()
+        self._goal, _ = gps_and_compass(episode.start, episode.start._replace(position=(x, y, z)))
+        self._map.add_goal(np.array([[[*self._goal, 0.0]]]), np.ones((1, 1), bool))
+        self._finish, self._is_finishing = ShortestPath(environment, random), False
+
+    def act(self, observation: Observation) -> int:
+        here, compass = observation.gps, observation.compass
+        self._is_finishing |= math.dist(here, self._goal) < _LAST_STRETCH
+        if self._is_finishing:
+            return self._finish.act(observation)
+        self._feel(here, compass)
+        self._map_view(observation)
+        return self._walk(here, compass, knows_goal=True)
+
+
+class ImageSearch(Explorer):
+    """Explores until it sees what the middle of the image shows, then takes the image's pose."""
+
+    def __init__(self, environment: Environment, random: np.random.Generator) -> None:
+        super().__init__(environment, random)
+        episode, name = environment.episode, self.protocol.aligned_depth
+        assert episode.goal.view is not None
+        pose = Pose(episode.goal.view.position, episode.goal.view.rotation)
+        place, self._heading = gps_and_compass(episode.start, pose)
+        depth = self._projector.thin(environment.simulator.observe(pose, [name])[name])
+        middle = tuple(slice(side // 4, -side // 4, 2) for side in depth.shape)
+        points, depth = (
+            self._projector.points(depth, place, self._heading, 0.0)[middle],
+            depth[middle],
+        )
+        self._landmarks = points[(depth > 0) & (depth < 1)]  # [N, 3]
+        self._finish, self._is_finishing = ShortestPath(environment, random), False
+
+    def act(self, observation: Observation) -> int:
+        here, compass = observation.gps, observation.compass
+        if not self._is_finishing:
+            self._feel(here, compass)
+            self._map_view(observation)
+            self._is_finishing = self._recognises(observation)
+        if not self._is_finishing:
+            return self._walk(here, compass, knows_goal=False)
+        action, off = self._finish.act(observation), wrap_angle(self._heading - compass)
+        is_askew = abs(off) > 0.51 * math.radians(self.protocol.turn_degrees)
+        return turn_by(off) if action == Action.STOP and is_askew else action
+
+    def _recognises(self, observation: Observation) -> bool:
+        if not len(self._landmarks):  # All of it is beyond the depth camera's range.
+            return self.environment.distance() < _IN_PLAIN_SIGHT
+        camera, depth = self.protocol.camera, observation.frames[self.protocol.aligned_depth]
+        forward, right, up = (self._landmarks - (*observation.gps, camera.elevation)).T
+        cos, sin = math.cos(observation.compass), math.sin(observation.compass)
+        ahead, aside = (forward * cos - right * sin).clip(min=1e-3), forward * sin + right * cos
+        rows = np.floor(camera.height / 2 - camera.focal_length * up / ahead)
+        columns = np.floor(camera.width / 2 + camera.focal_length * aside / ahead)
+        framed = (rows >= 0) & (rows < camera.height) & (columns >= 0) & (columns < camera.width)
+        seen = depth[rows[framed].astype(int), columns[framed].astype(int)]
+        metres = camera.min_depth + seen * (camera.max_depth - camera.min_depth)
+        matches = (abs(metres - ahead[framed]) < _DEPTH_SLACK + 0.02 * metres) & (seen < 1)
+        return bool(matches.sum() >= _RECOGNISED_SHARE * len(self._landmarks))
