@@ -6,6 +6,7 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
 import torch
 
 from benchmarks.synthetic import GOALS, random_samples, write_dataset
@@ -21,6 +22,10 @@ FLAT_DEMOS = HABITAT / "demos" / "content" / "flat.json.gz"
 HERE = Runtime(sim="builtin", workers=0)
 ONAV = [sys.executable, "-m", "onav"]
 ALL_TASKS = {"auxiliary": {"view": 0.3, "map": 0.5, "categories": 0.7}}
+REAL = ROOT.parent / "shared" / "reference" / "episodes"
+needs_real_episodes = pytest.mark.skipif(
+    not REAL.is_dir(), reason="the benchmarks' own files may not be redistributed"
+)
 
 
 def read_gz(path):
@@ -79,3 +84,11 @@ def steps_logged(run):
 
 def habitat_python():
     return os.environ.get("ONAV_HABITAT_PYTHON", sys.executable)
+
+
+def run_with_habitat_lab(script, *arguments, cwd=None):
+    if subprocess.run([habitat_python(), "-c", "import habitat"], capture_output=True).returncode:
+        pytest.skip("habitat-lab is not installed beside habitat-sim")
+    command = [habitat_python(), ROOT / "tests" / "sim" / script, *arguments]
+    ran = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stderr[-3000:]

@@ -20,6 +20,7 @@ def blocks(page):
 
 QUICKLY = {
     "houses": ["--train=2", "--val=1", "--episodes_per_house=6"],
+    "episodes": ["--workers=0", "--episodes_per_scene=2"],
     "record": ["--workers=0"],
     "pack": ["--workers=0"],
     "encode": ["--workers=0"],
@@ -67,6 +68,14 @@ def test_the_backbone_examples_run(houses, demos, cli, tmp_path, monkeypatch):
     run_commands(
         commands + "onav train --config dino.yaml --data frames --out dino --batch_size 1", cli
     )
+
+
+def test_the_task_examples_run(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (_, both), (_, recipe), (_, episodes) = blocks("tasks.md")
+    run_commands(both + episodes, cli)
+    (tmp_path / "text.yaml").write_text(recipe)
+    assert load_recipe("text.yaml").goal_encoders["goal_text"]["prompt"] == "a photo of a {}"
 
 
 def test_the_evaluation_examples_run(run, houses, cli, tmp_path, monkeypatch):

@@ -21,7 +21,7 @@ SHIPPED = sorted(path.stem for path in ROOT.glob("configs/recipes/*.yaml"))
 def test_every_recipe_builds_its_policy(name):
     recipe = load_recipe(name)
     streams = {"rgb": Stream("uint8", (48, 64, 3)), "depth": Stream("uint8", (48, 64, 1))}
-    for sensor, encoder in recipe.encoders.items():
+    for sensor, encoder in filter(all, recipe.encoders.items()):
         if with_defaults(encoder, Encoder).get("output") == "tokens":
             streams[sensor] = Stream("float16", (2, 3, 8), "tokens")
         elif "SmallFrames" not in encoder["class_path"]:

@@ -18,3 +18,5 @@ tilt_degrees: 15
 sliding: true
 max_steps: 500
 success_distance: 0.2
+# Scans come with a navmesh for this very body, and habitat-lab then keeps it.
+navmesh: auto

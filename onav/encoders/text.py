@@ -22,10 +22,11 @@ _SIGLIP_PADDING = "</s>"
 
 
 def _architecture_of(name: str, weights: str | None) -> dict[str, Any]:
-    return {
-        "model": read_json(model_file(name, weights, "config.json"), dict),
-        "tokenizer_bytes": model_file(name, weights, _TOKENIZER).stat().st_size,
-    }
+    model = read_json(model_file(name, weights, "config.json"), dict)
+    is_plain = "vocab_size" in model and not model.get("is_encoder_decoder")
+    if not (is_plain or model.get("model_type") == "siglip"):
+        raise OnavError(f"{name} is neither SigLIP nor a sentence encoder such as a BERT.")
+    return {"model": model, "tokenizer_bytes": model_file(name, weights, _TOKENIZER).stat().st_size}
 
 
 class Text(Encoder):
@@ -70,8 +71,6 @@ class Text(Encoder):
             self._is_siglip = config.model_type == "siglip"
             if self._is_siglip:
                 self.model = transformers.SiglipTextModel(config.text_config)
-            elif config.is_encoder_decoder or config.sub_configs or "vocab_size" not in config:
-                raise OnavError(f"{name} is neither SigLIP nor a sentence encoder such as a BERT.")
             else:
                 self.model = transformers.AutoModel.from_config(config, dtype=torch.float32)
         self._unused = ("pooler",) * hasattr(self.model, "pooler")

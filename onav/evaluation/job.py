@@ -100,7 +100,7 @@ class EvaluationJob(SimulatorJob):
                     outcomes[positions[index]] = (result, trace_of(played, plan_keys[index]))
                     if not self.is_scored:
                         prediction = file.task.prediction(played.poses, played.stopped)
-                        predictions[played.episode.episode_id] = prediction
+                        predictions[index] = (played.episode.episode_id, prediction)
                     if index in videos:
                         videos.pop(index).close(keep=True)
         finally:
@@ -108,6 +108,6 @@ class EvaluationJob(SimulatorJob):
                 video.close(keep=False)
         ordered = [outcomes[position] for position in sorted(outcomes)]
         results = [msgspec.structs.replace(r, scene=unit.scene_name) for r, _ in ordered]
-        return UnitResults(
-            results, Pictures([t for _, t in ordered], plans.drawn), predictions or msgspec.UNSET
-        )
+        pictures = Pictures([trace for _, trace in ordered], plans.drawn)
+        by_id = dict(predictions[index] for index in sorted(predictions))
+        return UnitResults(results, pictures, by_id or msgspec.UNSET)

@@ -79,7 +79,8 @@ class Protocol(Settings, frozen=True, omit_defaults=True):
     sliding: bool
     max_steps: PositiveInt
     success_distance: PositiveFloat
-    navmesh: Literal["recomputed", "shipped"] = "recomputed"
+    navmesh: Literal["recomputed", "shipped", "auto"] = "recomputed"
+    """`auto` is habitat-lab's rule: the shipped one if it was made for this body."""
     furniture: Literal["static", "all"] = "static"
     """Which objects of a scene instance are obstacles: as in habitat-lab, or movable ones too."""
     cameras: dict[str, Camera] = {}

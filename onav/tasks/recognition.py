@@ -99,7 +99,10 @@ def fitting_protocol(file: EpisodeFile, offered: Sequence[Protocol]) -> Protocol
     for names in (meant, _possible_tasks(file)):
         fitting = {task_name(each): each for each in reversed(offered) if task_name(each) in names}
         if len(fitting) == 1 and not own:
-            return fitting.popitem()[1]
+            name, protocol = fitting.popitem()
+            if name not in meant:
+                log.warning(f"{file.path} was made for {meant[0]}, and is played as {name}.")
+            return protocol
     has_no_preference = list(offered) == [load_protocol(SMALL_CAMERA_PROTOCOL)]
     if not offered or (has_no_preference and len(meant) == 1):
         stated, benchmark = _stated_protocol(file), TASKS[meant[0]].benchmark

@@ -17,6 +17,10 @@ from tests.releases.surface import flags_of
 PLAYED = "--scenes scenes --protocol protocol.yaml --objects objects --sim builtin --workers 0"
 COMMANDS = {
     "houses": "houses --train 1 --val 0 --episodes_per_house 1",
+    "episodes": "episodes --task pointnav --scenes scenes/houses/val/00000-flat "
+    "--episodes_per_scene 2 --sim builtin --workers 0",
+    "episodes of objects": "episodes --task objectnav --scenes scenes/houses/val/00000-flat "
+    "--episodes_per_scene 2 --categories bed --protocol protocol.yaml --sim builtin --workers 0",
     "record": f"record --episodes episodes.json {PLAYED}",
     "pack": f"pack --demos demos.json --config recipe.yaml {PLAYED}",
     "record with frames": f"record --episodes episodes.json --config frames {PLAYED}",

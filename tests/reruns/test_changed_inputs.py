@@ -129,6 +129,10 @@ def trained_further(_):
     onav.train("recipe.yaml", "shards", "first", overrides={"seed": 1}, steps=2, devices=1)
 
 
+def another_scene(_):
+    shutil.copy(f"{SCENE}.basis.glb", f"{SCENE}-copy.glb")
+
+
 def another_rgb_folder(_):
     shutil.copytree("store/rgb_fts/clip", "store/rgb_fts/other")
 
@@ -184,7 +188,29 @@ CHANGES = {
         "fewest rooms": ("--min_rooms", "5", "rooms"),
         "most rooms": ("--max_rooms", "7", "rooms"),
         "seed": ("--seed", "1", "seed"),
+        "task": ("--task", "pointnav", "task"),
         "timeout": ("--timeout", "99", AS_FRESH),
+    },
+    "episodes": {
+        "task": ("--task", "imagenav", "task"),
+        "mesh": ("--scenes", moved_vertex(f"{SCENE}.basis.glb"), "scenes: flat"),
+        "another mesh": ("--scenes", another_scene, "scenes: which there are"),
+        "count": ("--episodes_per_scene", "3", "episodes_per_scene"),
+        "nearest": ("--min_distance", "2", "min_distance"),
+        "farthest": ("--max_distance", "9", "max_distance"),
+        "seed": ("--seed", "1", "seed"),
+        "workers": ("--workers", "1", AS_FRESH),
+        "part": ("--part", "0/2", AS_FRESH),
+        "timeout": ("--timeout", "99", AS_FRESH),
+    },
+    "episodes of objects": {
+        "annotations": (
+            "--scenes",
+            replaced(f"{SCENE}.semantic.txt", "bed", "cot"),
+            "scenes: flat",
+        ),
+        "protocol": ("--protocol", replaced("protocol.yaml", "8", "9"), "max_steps"),
+        "categories": ("--categories", "chair", "categories"),
     },
     "record": {
         **in_simulator("--episodes", "episodes.json"),
@@ -256,6 +282,7 @@ CHANGES = {
         "mask": ("--mask_blocked", "", "mask_blocked"),
         "tolerance": ("--odometry_tolerance", "0.1", "odometry_tolerance"),
         "codec": ("--compress_frames", "false", "compress_frames"),
+        "vectors of known goals": ("--goal_vectors", "vectors.npz", AS_FRESH),
         "insist": ("--insist", "", AS_FRESH),
         "lanes": ("--lanes", "1", "lanes"),
         "videos": ("--videos", "1", "videos"),

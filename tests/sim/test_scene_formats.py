@@ -4,7 +4,6 @@ import json
 import math
 import subprocess
 from contextlib import closing
-from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -18,7 +17,15 @@ from onav.sim.scene_files import SceneFiles, find_scenes
 from onav.spec.protocol import load_protocol
 from onav.tasks.episode_file import EpisodeFile
 from onav.tasks.split import read_split
-from tests.helpers import FLAT_DEMOS, SCENES, habitat_python, json_lines, read_gz, write_gz
+from tests.helpers import (
+    FLAT_DEMOS,
+    SCENES,
+    habitat_python,
+    json_lines,
+    read_gz,
+    run_with_habitat_lab,
+    write_gz,
+)
 from tests.sim import scene_formats as formats
 
 pytestmark = [pytest.mark.habitat, pytest.mark.xdist_group("scene formats")]
@@ -63,8 +70,6 @@ def load_format(simulator, root, name):
 
 
 def in_habitat_lab(root, name, out):
-    if subprocess.run([habitat_python(), "-c", "import habitat"], capture_output=True).returncode:
-        pytest.skip("habitat-lab is not installed beside habitat-sim")
     benchmark, scenes, config = "objectnav_hm3d", "data/scene_datasets", ""
     content = read_gz(root / f"{name}.json.gz")
     if name in ("mp3d", "habitat-web"):
@@ -75,10 +80,8 @@ def in_habitat_lab(root, name, out):
         benchmark, scenes = "objectnav_hssd-hab", "data/scene_datasets/hssd-hab/scenes"
         content = json.loads(json.dumps(content).replace('"1023', '"1023.scene_instance.json'))
     split, gpu = write_gz(out / "split.json.gz", content), -1 if gpu_of(0) is None else 0
-    script = Path(__file__).with_name("habitat_lab_replay.py")
-    command = [habitat_python(), script, benchmark, split, scenes, gpu, out / "lab.npz", config]
-    ran = subprocess.run(list(map(str, command)), cwd=root, capture_output=True, text=True)
-    assert ran.returncode == 0, ran.stderr[-3000:]
+    arguments = (benchmark, split, scenes, gpu, out / "lab.npz", config)
+    run_with_habitat_lab("habitat_lab_replay.py", *arguments, cwd=root)
     return dict(np.load(out / "lab.npz"))
 
 

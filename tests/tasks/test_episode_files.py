@@ -12,7 +12,16 @@ from onav import OnavError
 from onav.sim.scene_files import find_scenes
 from onav.tasks.episode_file import EpisodeFile
 from onav.tasks.split import read_split
-from tests.helpers import FLAT_DEMOS, HERE, ROOT, SCENES, json_lines, read_gz, write_gz
+from tests.helpers import (
+    FLAT_DEMOS,
+    HERE,
+    REAL,
+    SCENES,
+    json_lines,
+    needs_real_episodes,
+    read_gz,
+    write_gz,
+)
 from tests.mutations import mutated
 from tests.sim.scene_formats import habitat_web
 
@@ -291,19 +300,22 @@ def test_any_damage_gives_a_sound_result_or_a_clear_error(content, cut, tmp_path
             )
 
 
-REAL = ROOT.parent / "shared" / "reference" / "episodes"
-
-
-@pytest.mark.skipif(not REAL.is_dir(), reason="the benchmarks' own files may not be redistributed")
+@needs_real_episodes
 @pytest.mark.parametrize(
-    ("folder", "episodes", "scenes"),
+    ("folder", "task", "episodes", "scenes"),
     [
-        ("mp3d_v1/val_mini", 30, 1),
-        ("mp3d_early", 30, 1),
-        ("mp3d_v1/train", 50_000, 1),
-        ("hm3d_v1/val_mini", 30, 2),
+        ("mp3d_v1/val_mini", "objectnav", 30, 1),
+        ("mp3d_early", "objectnav", 30, 1),
+        ("mp3d_v1/train", "objectnav", 50_000, 1),
+        ("hm3d_v1/val_mini", "objectnav", 30, 2),
+        ("pointnav_gibson_v2/val_mini", "pointnav or imagenav", 213, 3),
+        ("instance_imagenav_v3/val_mini", "instance-imagenav", 48, 2),
+        ("imagenav_gibson", "pointnav or imagenav", 400, 1),
+        ("r2r_v1-3/val_seen", "vln", 778, 53),
     ],
 )
-def test_the_real_benchmark_splits_load(folder, episodes, scenes, cli):
+def test_the_real_benchmark_splits_load(folder, task, episodes, scenes, cli):
     status, out, _ = cli("inspect", REAL / folder, "--json")
-    assert (status, json.loads(out)["episodes"], json.loads(out)["scenes"]) == (0, episodes, scenes)
+    found = [json.loads(out)[key] for key in ("task", "episodes", "scenes", "unusable")]
+    assert (status, found) == (0, [task, episodes, scenes, 0])
+    assert json.loads(out)["demonstrations"] == (episodes if task == "vln" else 0)

@@ -58,7 +58,8 @@ class World:
             hold_still(self._sim)
         else:  # habitat-lab's ObjectNav has no physics, and so does not load these.
             self._sim.get_articulated_object_manager().remove_all_objects()
-        if self._protocol["navmesh"] == "recomputed":
+        rule = self._protocol["navmesh"]
+        if rule == "recomputed" or (rule == "auto" and not self._shipped_navmesh_fits()):
             self._scene_navmesh = self._recomputed_navmesh()
         elif self._sim.pathfinder.is_loaded:
             self._scene_navmesh = self._sim.pathfinder
@@ -76,7 +77,7 @@ class World:
             if added is None:
                 raise Refusal("bad object", placed["template"])
             self._inserted.append(added)
-        rebuilds = objects and self._protocol["navmesh"] == "recomputed"
+        rebuilds = objects and self._protocol["navmesh"] != "shipped"
         self._use_navmesh(self._recomputed_navmesh() if rebuilds else self._scene_navmesh)
         return {}
 
@@ -134,8 +135,7 @@ class World:
         }
         return agent
 
-    def _recomputed_navmesh(self) -> Any:
-        """Shipped navmeshes are for another body, and with none the agent passes through walls."""
+    def _navmesh_settings(self) -> Any:
         body = self._protocol["body"]
         settings = habitat_sim.NavMeshSettings()
         settings.set_defaults()
@@ -143,6 +143,15 @@ class World:
         settings.agent_radius = body["radius"]
         settings.agent_max_climb = body["max_climb"]
         settings.cell_height = body["navmesh_cell_height"]
+        return settings
+
+    def _shipped_navmesh_fits(self) -> bool:
+        shipped = self._sim.pathfinder
+        return bool(shipped.is_loaded and shipped.nav_mesh_settings == self._navmesh_settings())
+
+    def _recomputed_navmesh(self) -> Any:
+        """Shipped navmeshes are for another body, and with none the agent passes through walls."""
+        settings = self._navmesh_settings()
         settings.include_static_objects = True
         pathfinder = habitat_sim.PathFinder()
         if not self._sim.recompute_navmesh(pathfinder, settings) or not pathfinder.navigable_area:

@@ -1,0 +1,146 @@
+"""Goals that are text, goals that training lacked, and many goals."""
+
+import copy
+import json
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import onav
+from onav import OnavError
+from onav.data.dataset import Dataset
+from onav.encoders import Text
+from onav.inference.folder import load_policy
+from onav.scenes.house_tasks import NAMES, SYNONYMS
+from onav.spec.protocol import load_protocol
+from onav.spec.streams import as_stream
+from onav.tasks.task import GoalText
+from tests.goals.conftest import MINILM, evaluate, pack, train
+from tests.helpers import HERE, json_lines, read_gz, write_gz
+
+SIGLIP = "google/siglip-base-patch16-224"
+TEXTS = ["bed", "Walk past the Café's door, then STOP.", "浴室 🛁"]
+
+
+def encoded(name, texts=TEXTS, **options):
+    encoder = Text("rgb", load_protocol("hm3d-small").camera, name=name, **options).eval()
+    encoder.load_pretrained()
+    steps = [as_stream(text, GoalText.stream, (), "text") for text in texts]
+    return encoder.encode(steps, torch.device("cpu"))
+
+
+@torch.no_grad()
+def test_a_sentence_encoder_gives_what_transformers_does():
+    batch = transformers.AutoTokenizer.from_pretrained(MINILM)(
+        TEXTS, padding="max_length", max_length=20, return_tensors="pt"
+    )
+    tokens = transformers.AutoModel.from_pretrained(MINILM)(**batch).last_hidden_state
+    tokens *= batch["attention_mask"][..., None]
+    np.testing.assert_allclose(encoded(MINILM, output="tokens", max_tokens=20), tokens, atol=5e-3)
+    pooled = torch.nn.functional.normalize(tokens.sum(1))
+    np.testing.assert_allclose(encoded(MINILM), pooled, atol=1e-3)
+
+
+@torch.no_grad()
+def test_siglip_gives_what_transformers_does():
+    # SiglipTokenizer needs sentencepiece, so this reads the model's tokenizer.json.
+    tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(SIGLIP, pad_token="</s>")
+    prompts = [f"a photo of a {text}" for text in TEXTS]
+    ids = tokenizer(prompts, padding="max_length", max_length=64, return_tensors="pt")["input_ids"]
+    pooled = transformers.SiglipTextModel.from_pretrained(SIGLIP)(ids).pooler_output
+    ours = encoded(SIGLIP, prompt="a photo of a {}")
+    np.testing.assert_allclose(ours, torch.nn.functional.normalize(pooled), atol=1e-3)
+
+
+def test_text_that_is_cut_off_gets_a_warning(caplog):
+    encoded(MINILM, ["word " * 9], max_tokens=8)
+    assert "cut off" in caplog.text
+
+
+def test_an_image_model_is_no_text_encoder():
+    with pytest.raises(OnavError, match="neither SigLIP nor a sentence encoder"):
+        encoded("facebook/dinov2-small")
+
+
+def test_the_synonyms_are_in_no_training_name():
+    words = {word for names in NAMES.values() for name in names for word in name.split()}
+    assert not words & set(SYNONYMS.values())
+
+
+def test_a_synonym_is_read_and_reported_as_unseen(houses_for, policy_for, tmp_path):
+    houses, policy = houses_for("ovon"), policy_for("ovon")
+    summary = evaluate(policy, houses, tmp_path, "val_synonyms", limit=6)
+    assert summary["unseen_goals"] == sorted(SYNONYMS.values())
+    assert summary["by_novelty"]["unseen"]["episodes"] == 6
+    assert "unseen" in onav.report(tmp_path)
+
+
+def renamed(houses, out, names):
+    """The first house's episodes, with their goals under other names."""
+    content = read_gz(min((houses / "val" / "content").iterdir()))
+    for episode in content["episodes"]:
+        old = episode["object_category"]
+        prefix, new = episode["scene_id"].rpartition("/")[2] + "_", names.get(old, old)
+        content["goals_by_category"][prefix + new] = content["goals_by_category"][prefix + old]
+        episode["object_category"] = new
+    return write_gz(out, content)
+
+
+@pytest.fixture
+def with_vectors(packed, tmp_path):
+    """A policy whose file of vectors also had `couch`, with the vector of `sofa`."""
+    vectors = dict(zip(NAMES, np.eye(6).tolist(), strict=True))
+    (tmp_path / "v.json").write_text(json.dumps(vectors | {"couch": vectors["sofa"]}))
+    policy = train(packed, tmp_path / "run", goal_vectors=str(tmp_path / "v.json"))
+    (tmp_path / "v.json").write_text(json.dumps({"cot": vectors["bed"]}))
+    return policy
+
+
+def test_a_goal_that_training_lacked_gets_its_own_vector(with_vectors, houses, tmp_path):
+    saved = load_policy(with_vectors)
+    vectors = saved.new_vectors(tmp_path / "v.json")
+    policy = saved.build(["couch", "cot"], vectors)
+    rows = policy.tokens.inputs["goal"](torch.arange(8))
+    embeddings = dict(zip(policy.spec.goals, rows.tolist(), strict=True))
+    assert embeddings["couch"] == embeddings["sofa"] != embeddings["cot"] == embeddings["bed"]
+
+    split = renamed(houses, tmp_path / "a.json.gz", {"sofa": "couch", "bed": "cot"})
+    where = (with_vectors, split, houses / "scenes", tmp_path / "out")
+    with pytest.raises(OnavError, match=r"goal cot was not in training(.|\n)*--goal_vectors"):
+        onav.evaluate(*where, runtime=HERE)
+    summary = onav.evaluate(*where, goal_vectors=tmp_path / "v.json", runtime=HERE)
+    assert [summary["by_novelty"][kind]["episodes"] for kind in ("seen", "unseen")] == [4, 2]
+    evaluate(with_vectors, houses, tmp_path / "usual", limit=6)
+    ours, usual = (json_lines(tmp_path / name / "episodes.jsonl") for name in ("out", "usual"))
+    assert [r["distance_to_goal"] for r in ours] == [r["distance_to_goal"] for r in usual]
+
+
+def test_an_agent_takes_the_goals_that_it_has_vectors_for(with_vectors, tmp_path):
+    onav.load_agent(with_vectors).reset("couch")
+    onav.load_agent(with_vectors, goal_vectors=tmp_path / "v.json").reset("cot")
+    with pytest.raises(OnavError, match="not trained to find cot"):
+        onav.load_agent(with_vectors).reset("cot")
+
+
+def test_without_vectors_a_new_goal_is_said_to_be_no_zero_shot(run, houses, tmp_path, caplog):
+    split = renamed(houses, tmp_path / "a.json.gz", {"sofa": "couch"})
+    onav.evaluate(run, split, houses / "scenes", tmp_path / "out", insist=True, runtime=HERE)
+    assert "mean of the others, which is not zero-shot" in caplog.text
+
+
+def test_a_large_vocabulary_costs_nothing_for_each_step(houses, demos, tmp_path):
+    content = read_gz(min((demos / "content").iterdir()))
+
+    def with_goals(count):
+        changed, folder = copy.deepcopy(content), tmp_path / str(count)
+        changed["category_to_task_category_id"] |= {f"thing {n}": n for n in range(6, count)}
+        write_gz(folder / "demos" / "demos.json.gz", changed)
+        (folder / "scenes").symlink_to(houses / "scenes")
+        tasks = {"auxiliary": {"segmentation": 1, "categories": 1}}
+        dataset = Dataset(pack(folder, folder / "shards", **tasks))
+        train(dataset.folder, folder / "run", **tasks)
+        return sum(entry.size for entry in dataset.entries)
+
+    assert with_goals(1000) == with_goals(40) < with_goals(6)

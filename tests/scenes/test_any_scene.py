@@ -1,0 +1,73 @@
+"""`onav episodes`."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+import onav
+from onav import OnavError
+from onav.tasks.episode_file import EpisodeFile
+from onav.tasks.split import read_split
+from tests.helpers import HERE, SCENES, json_lines
+
+
+@pytest.fixture
+def lab(tmp_path):
+    """Only a mesh."""
+    (tmp_path / "lab").mkdir()
+    shutil.copy(SCENES / "houses/val/00000-flat/flat.basis.glb", tmp_path / "lab" / "my lab.glb")
+    return tmp_path / "lab"
+
+
+@pytest.mark.parametrize("task", ["pointnav", "imagenav"])
+def test_a_bare_mesh_gives_episodes_that_can_be_solved(task, lab, tmp_path):
+    made, options = tmp_path / "made", {"min_distance": 2, "max_distance": 5, "runtime": HERE}
+    tally = onav.make_episodes(lab, made, task=task, episodes_per_scene=12, **options)
+    assert tally == {"episodes": 12, "scenes": 1, "left_out": {}}
+    assert onav.inspect(made)["task"] == task
+    assert onav.evaluate("shortest-path", made, lab, tmp_path / "out", runtime=HERE)["success"] == 1
+    distances = [each["start_distance"] for each in json_lines(tmp_path / "out" / "episodes.jsonl")]
+    assert 2 <= min(distances) < max(distances) <= 5
+    recorded = onav.record(made, lab, tmp_path / "demos", runtime=HERE)
+    assert recorded["demonstrations"] == 12 and recorded["successes"] >= 10
+
+
+def test_view_points_are_near_their_object_and_see_it(houses, tmp_path):
+    scenes = min((houses / "scenes" / "houses" / "val").iterdir())
+    onav.make_episodes(scenes, tmp_path, task="objectnav", episodes_per_scene=6, runtime=HERE)
+    ours, usual = (
+        EpisodeFile(read_split(each).episodes[0].file) for each in (tmp_path, houses / "val")
+    )
+    generated = {usual.episode(n).goal.category: usual.episode(n).goal for n in range(6)}
+    assert {ours.episode(n).goal.category for n in range(6)} == generated.keys()
+    for goal in (ours.episode(n).goal for n in range(6)):
+        theirs = generated[goal.category]
+        assert {each.id for each in goal.objects} == {each.id for each in theirs.objects}
+        gaps = np.linalg.norm(goal.view_points[:, None] - theirs.view_points, axis=2)
+        assert np.median(gaps.min(0)) < 0.1 and np.quantile(gaps.min(1), 0.9) < 0.3
+
+
+def test_a_scene_without_annotations_is_named(lab, tmp_path):
+    with pytest.raises(OnavError, match=r"my lab\.glb: it has no annotations"):
+        onav.make_episodes(lab, tmp_path / "made", task="objectnav", runtime=HERE)
+
+
+def test_a_scene_with_no_room_is_named(lab, tmp_path):
+    with pytest.raises(OnavError, match="no start is from 25 to 30 m"):
+        onav.make_episodes(lab, tmp_path / "made", task="pointnav", min_distance=25, runtime=HERE)
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ({"task": "vln"}, "Choose from: pointnav, imagenav, objectnav"),
+        ({"task": "pointnav", "protocol": "hm3d-2022"}, "is not for pointnav"),
+        ({"task": "pointnav", "categories": ["bed"]}, "only to --task objectnav"),
+        ({"task": "pointnav", "max_distance": 1}, "--min_distance < --max_distance"),
+    ],
+)
+def test_a_mistake_is_named_before_any_work(options, complaint, lab, tmp_path):
+    with pytest.raises(OnavError, match=complaint):
+        onav.make_episodes(lab, tmp_path / "made", **options, runtime=HERE)
+    assert not (tmp_path / "made").exists()
