@@ -1,12 +1,13 @@
 """Every task in generated houses: python -m benchmarks.tasks [--out runs/tasks] [--only TASK...]
 
-Run it again to continue. The tasks train side by side, on one core each. Tune with --split val.
+Run it again to continue. Each task trains alone, on two ranks of one core. Tune with --split val.
 """
 
 import argparse
 import json
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -65,7 +66,7 @@ class AnyYaw(onav.ImageNav):
         return super().goal(msgspec.structs.replace(episode, info=None), file)
 
 
-def _train(out: Path, task: str) -> None:
+def _demonstrate(out: Path, task: str) -> None:
     houses, recipe = out / "houses", f"houses-{task}"
     counts = [f"--train={TRAINING_HOUSES[task]}", "--val=30", "--test=50"]
     counts.append(f"--episodes_per_house={EPISODES_PER_HOUSE}")
@@ -74,8 +75,11 @@ def _train(out: Path, task: str) -> None:
     on_one_core("record", "--episodes", houses / "train", *played, "--out", out / "demos")
     packing = ["--config", recipe, "--demos", out / "demos", *played]
     on_one_core("pack", *packing, "--out", out / "shards")
-    training = ["--config", recipe, "--data", out / "shards", "--loader_workers=0"]
-    on_one_core("train", *training, "--out", out / "run")
+
+
+def _train(out: Path, task: str) -> None:
+    training = ["--config", f"houses-{task}", "--data", out / "shards", "--loader_workers=0"]
+    on_one_core("train", *training, "--devices=2", "--out", out / "run")
 
 
 def _score(out: Path, task: str, split: str) -> None:
@@ -106,13 +110,11 @@ if __name__ == "__main__":
     parser.add_argument("--only", nargs="+", choices=TRAINING_HOUSES, default=[*TRAINING_HOUSES])
     parser.add_argument("--split", choices=("val", "test"), default="test")
     given = parser.parse_args()
-
-    def measure(task: str) -> None:
-        _train(given.out / task, task)
-        _score(given.out / task, task, given.split)
-
+    folders = [given.out / task for task in given.only]
     with ThreadPoolExecutor(usable_cores()) as cores:
-        list(cores.map(measure, given.only))
+        list(cores.map(_demonstrate, folders, given.only))
+        list(map(_train, folders, given.only))
+        list(cores.map(partial(_score, split=given.split), folders, given.only))
     print(hardware())
     for task in given.only:
         print(f"\n{task}: {training_done(given.out / task / 'run')}")

@@ -73,12 +73,13 @@ class _EpisodesJob(Job[Piece]):
         height = max(1, camera.height * _CHECKING_WIDTH // camera.width)
         small = change(self.protocol, camera=change(camera, width=_CHECKING_WIDTH, height=height))
         random = np.random.default_rng(stable_seed(self.seed, scene_id))
-        with closing(open_simulator(self.runtime, small, ["semantic"], self._gpu)) as simulator:
+        frames = (small.aligned_depth, "semantic")
+        with closing(open_simulator(self.runtime, small, frames, self._gpu)) as simulator:
             simulator.load(self.scenes[scene_id])
             sampler = Sampler(simulator, random, self.distances)
             goals = self._goals(simulator, sampler) if self.goal_table else {}
             if self.goal_table and not goals:
-                lack = f"{', '.join(self.goal_table)} in view" if simulator.annotations() else ""
+                lack = f"{', '.join(self.goal_table)} in view" if simulator.labels() else ""
                 return _Outcome(scene_id, 0, f"it has no {lack or 'annotations of a scan'}")
             drawn = self._draw(sampler, random, goals)
         if not drawn:
@@ -92,19 +93,23 @@ class _EpisodesJob(Job[Piece]):
 
     def _goals(self, simulator: Simulator, sampler: Sampler) -> dict[str, list[dict[str, Any]]]:
         wanted, goals = {in_words(n).casefold(): n for n in self.goal_table}, defaultdict(list)
-        for item in simulator.annotations():
-            label = in_words(item.label).casefold()
-            category = wanted.get(label) or wanted.get(_OTHER_LABELS.get(label, ""))
-            if category and (poses := sampler.view_points(item)):
+        labels = {n: in_words(label).casefold() for n, label in simulator.labels().items()}
+        categories = {
+            number: category
+            for number, label in labels.items()
+            if (category := wanted.get(label) or wanted.get(_OTHER_LABELS.get(label, "")))
+        }
+        for number, box in (sampler.boxes(categories) if categories else {}).items():
+            if poses := sampler.view_points(number, box):
                 states = ({"position": pose.position, "rotation": pose.rotation} for pose in poses)
                 entry = {
-                    "position": np.mean([item.lower, item.upper], axis=0).tolist(),
-                    "object_id": item.instance_id,
-                    "object_name": f"{item.label}_{item.instance_id}",
-                    "object_category": category,
+                    "position": box.mean(axis=0).round(5).tolist(),
+                    "object_id": number,
+                    "object_name": f"{labels[number]}_{number}",
+                    "object_category": categories[number],
                     "view_points": [{"agent_state": state, "iou": None} for state in states],
                 }
-                goals[category].append(entry)
+                goals[categories[number]].append(entry)
         return goals
 
     def _draw(

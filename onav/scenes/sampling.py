@@ -1,16 +1,20 @@
 """Drawing starts, goals and view points in any scene, from its navmesh and annotations."""
 
 import math
+from collections import defaultdict
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
 from onav.sim.jobs.workers import still_working
-from onav.sim.simulator import Annotation, Simulator
+from onav.sim.simulator import Simulator
 from onav.spec.pose import Pose, Vector, yaw_rotation
+from onav.spec.projection import Projector
 from onav.spec.sensors import is_in_view
 
 _VIEW_RANGE, _VIEW_SPACING = 1.0, 0.1
+_SURVEY_SPACING, _STRAY_SHARE = 0.5, 0.002
 _HIGHEST_OBJECT = 2.0
 _SAME_FLOOR = 0.5
 _STRAIGHT, _STRAIGHT_KEPT = 1.1, 0.2
@@ -53,11 +57,35 @@ class Sampler:
                 }
         return None
 
-    def view_points(self, item: Annotation) -> list[Pose]:
+    def boxes(self, instance_ids: Collection[int]) -> dict[int, np.ndarray]:
+        """The corners [2, 3] around all that can be seen of each object from the navmesh.
+
+        Habitat's own boxes are empty where ids are in textures, as HM3D v0.2's are.
+        """
+        protocol, flat = self._simulator.protocol, self._triangles[..., ::2]
+        projector, seen = Projector(protocol.camera), defaultdict(list)
+        turns = math.ceil(360 / protocol.camera.hfov_degrees)
+        for x, y, z in self._grid(flat.min((0, 1)), flat.max((0, 1)), _SURVEY_SPACING).tolist():
+            for yaw in (math.tau * turn / turns for turn in range(turns)):
+                pose, names = (
+                    Pose((x, y, z), yaw_rotation(yaw)),
+                    (protocol.aligned_depth, "semantic"),
+                )
+                frames = self._simulator.observe(pose, names)
+                depth, ids = (projector.thin(frames[name]) for name in names)
+                forward, right, up = np.moveaxis(projector.points(depth, (-z, x), yaw, 0.0), -1, 0)
+                points, in_range = np.dstack([right, y + up, -forward]), (depth > 0) & (depth < 1)
+                for number in np.intersect1d(ids[in_range], list(instance_ids)).tolist():
+                    seen[number].append(points[in_range & (ids == number)])
+            still_working()
+        shares = (_STRAY_SHARE, 1 - _STRAY_SHARE)
+        return {n: np.quantile(np.concatenate(seen[n]), shares, axis=0) for n in sorted(seen)}
+
+    def view_points(self, instance_id: int, box: np.ndarray) -> list[Pose]:
         """On a grid within range of the object's box, where the camera can be turned to see it."""
-        lower, upper = np.array(item.lower), np.array(item.upper)
+        lower, upper = box
         centre, protocol, found = (lower + upper) / 2, self._simulator.protocol, []
-        places = self._grid(lower[::2] - _VIEW_RANGE, upper[::2] + _VIEW_RANGE)
+        places = self._grid(lower[::2] - _VIEW_RANGE, upper[::2] + _VIEW_RANGE, _VIEW_SPACING)
         gaps = np.linalg.norm((places - places.clip(lower, upper))[:, ::2], axis=1)
         is_below = (lower[1] - _HIGHEST_OBJECT < places[:, 1]) & (places[:, 1] < upper[1] + 0.2)
         step = math.radians(protocol.tilt_degrees)
@@ -66,13 +94,13 @@ class Sampler:
             tilt = step * round(math.atan2(rise, math.dist((x, z), centre[::2])) / step)
             pose = Pose((x, y, z), yaw_rotation(math.atan2(x - centre[0], z - centre[2])), tilt)
             seen = self._simulator.observe(pose, ["semantic"])["semantic"]
-            found += [pose] * is_in_view(seen == item.instance_id)
+            found += [pose] * is_in_view(seen == instance_id)
             still_working()
         return found
 
-    def _grid(self, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    def _grid(self, lower: np.ndarray, upper: np.ndarray, spacing: float) -> np.ndarray:
         """[N, 3]: the navmesh's points, on every floor, at a grid over a box in (x, z)."""
-        axes = (np.arange(a, b, _VIEW_SPACING) for a, b in zip(lower, upper, strict=True))
+        axes = (np.arange(a, b, spacing) for a, b in zip(lower, upper, strict=True))
         grid, found = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 2), [np.empty((0, 3))]
         flat = self._triangles[..., ::2]
         overlaps = ((flat.max(1) >= lower) & (flat.min(1) <= upper)).all(1)

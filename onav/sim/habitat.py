@@ -21,7 +21,6 @@ from onav.sim.scene_configs import INSTANCE
 from onav.sim.scene_files import IF_Y_UP, SceneFiles
 from onav.sim.simulator import (
     PLAN_CELL,
-    Annotation,
     FloorPlan,
     Furniture,
     Simulator,
@@ -215,8 +214,8 @@ class HabitatSimulator(Simulator):
     def navmesh_triangles(self) -> np.ndarray:
         return np.asarray(self._call("navmesh_triangles")["triangles"])
 
-    def annotations(self) -> list[Annotation]:
-        return [Annotation(*each) for each in self._call("annotations")["objects"]]
+    def labels(self) -> dict[int, str]:
+        return dict(self._call("labels")["labels"])
 
     def set_goal(self, slot: int, view_points: np.ndarray) -> None:
         self._call("set_goal", slot=slot, view_points=view_points)

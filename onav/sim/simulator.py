@@ -53,15 +53,6 @@ class Furniture(NamedTuple):
     position: Vector
 
 
-class Annotation(NamedTuple):
-    """An annotated object of a scan."""
-
-    instance_id: int
-    label: str
-    lower: Vector
-    upper: Vector
-
-
 class Simulator(ABC):
     runs_elsewhere = False
     """Whether calls wait for another process, so that this one can work meanwhile."""
@@ -95,7 +86,8 @@ class Simulator(ABC):
         """[N, 3 corners, 3]."""
 
     @abstractmethod
-    def annotations(self) -> list[Annotation]: ...
+    def labels(self) -> dict[int, str]:
+        """Of a scan's annotated objects, by instance id."""
 
     @abstractmethod
     def set_goal(self, slot: int, view_points: np.ndarray) -> None:

@@ -74,13 +74,14 @@ def mp3d(scenes):
     write(folder / "flat.glb", (FOLDER / "flat.basis.glb").read_bytes())
     write(folder / "flat.navmesh", (FOLDER / "flat.basis.navmesh").read_bytes())
     write_semantic_ply(folder / "flat_semantic.ply", FLAT.triangles, FLAT.instances)
+    names = ["void", *(name.strip('"').replace(" ", "_") for _, _, name, _ in LABELS)]
     house = [
         "ASCII 1.1",
-        f"H flat - 0 0 0 0 0 {count} 1 1 0 1 0 0 0 0 0 0 0 0 9 9 3 0 0 0 0 0",
+        f"H flat - 0 0 0 0 0 {count} {count} 1 0 1 0 0 0 0 0 0 0 0 9 9 3 0 0 0 0 0",
         "L 0 1 - 0 0 0 0 0 0 9 9 3 0 0 0 0 0",
         "R 0 0 0 0 b 0 0 0 0 0 0 9 9 3 0 0 0 0 0",
-        "C 0 1 chair 3 chair 0 0 0 0 0",
-        *(f"O {number} 0 0 0 0 0 1 0 0 0 1 0 1 1 1 0 0 0 0 0 0 0 0" for number in range(count)),
+        *(f"C {n} {n} {name} {n} {name} 0 0 0 0 0" for n, name in enumerate(names)),
+        *(f"O {n} 0 {n} 0 0 0 1 0 0 0 1 0 1 1 1 0 0 0 0 0 0 0 0" for n in range(count)),
     ]
     write(folder / "flat.house", "\n".join(house).encode() + b"\n")
     return episodes_in("mp3d/flat/flat.glb")

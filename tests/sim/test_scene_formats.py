@@ -11,6 +11,7 @@ import pytest
 
 import onav
 from onav.data.dataset import Dataset
+from onav.scenes.sampling import Sampler
 from onav.sim.environment import Environment
 from onav.sim.jobs.runtime import gpu_of, open_simulator
 from onav.sim.scene_files import SceneFiles, find_scenes
@@ -246,3 +247,14 @@ def test_inserted_objects_are_packed_scored_and_searched_for(root, tmp_path):
         mixed, out=tmp_path / "demos", demonstrator="shortest-path", noise=0, **places
     )
     assert tally["successes"] == 3
+
+
+@pytest.mark.parametrize("name", ["mp3d", "hm3d-v0.1", "hm3d-v0.2"])
+def test_annotated_objects_are_found_with_their_labels(name, simulator, root):
+    goals = [episode.goal for episode in load_format(simulator, root, name)]
+    wanted = {item.id: (goal.category, item.position) for goal in goals for item in goal.objects}
+    boxes = Sampler(simulator, np.random.default_rng(0), (1, 2)).boxes(wanted)
+    assert len(boxes) > 1
+    for number, box in boxes.items():
+        assert simulator.labels()[number] == wanted[number][0]
+        np.testing.assert_allclose(box.mean(axis=0), wanted[number][1], atol=0.25)

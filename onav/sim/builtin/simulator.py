@@ -11,7 +11,7 @@ from onav.sim.builtin.navigation import Navigation
 from onav.sim.builtin.raster import block_spheres, face_normals, rasterise
 from onav.sim.builtin.walkable import NotFlat, find_walkable
 from onav.sim.scene_files import IF_Y_UP, SceneFiles
-from onav.sim.simulator import PLAN_CELL, Annotation, FloorPlan, Simulator, SimulatorCard
+from onav.sim.simulator import PLAN_CELL, FloorPlan, Simulator, SimulatorCard
 from onav.spec.actions import Action
 from onav.spec.episode import GoalView, InsertedObject
 from onav.spec.pose import Pose, Vector, rotate
@@ -94,14 +94,8 @@ class BuiltinSimulator(Simulator):
         corners = shapely.get_coordinates(triangles).reshape(-1, 4, 2)[:, :3]
         return np.insert(corners, 1, self._walkable.height, axis=2)
 
-    def annotations(self) -> list[Annotation]:
-        found = []
-        for number, label in (read_labels(self._scene) if self.has_semantics else {}).items():
-            corners = self._mesh.triangles[self._mesh.instances == number].reshape(-1, 3)
-            if len(corners):
-                lower, upper = (tuple(x.tolist()) for x in (corners.min(0), corners.max(0)))
-                found.append(Annotation(number, label, lower, upper))
-        return found
+    def labels(self) -> dict[int, str]:
+        return read_labels(self._scene) if self.has_semantics else {}
 
     def set_goal(self, slot: int, view_points: np.ndarray) -> None:
         key = view_points.tobytes()

@@ -221,13 +221,10 @@ class World:
         corners = [list(corner) for corner in self._sim.pathfinder.build_navmesh_vertices()]
         return {"triangles": np.array(corners).reshape(-1, 3, 3)}
 
-    def annotations(self) -> dict[str, Any]:
-        found = []
-        for item in self._sim.semantic_scene.objects if self._stage_is_annotated() else ():
-            if item is not None and item.category is not None:
-                box = item.aabb
-                found.append([item.semantic_id, item.category.name(), list(box.min), list(box.max)])
-        return {"objects": found}
+    def labels(self) -> dict[str, Any]:
+        listed = self._sim.semantic_scene.objects if self._stage_is_annotated() else ()
+        named = (item for item in listed if item is not None and item.category is not None)
+        return {"labels": [[item.semantic_id, item.category.name()] for item in named]}
 
     def set_goal(self, slot: int, view_points: np.ndarray) -> dict[str, Any]:
         self._paths[slot] = habitat_sim.MultiGoalShortestPath()
