@@ -117,9 +117,15 @@ class Inputs(msgspec.Struct, frozen=True, omit_defaults=True):
         """Those that show the goals of one protocol's task."""
         return self.stored_streams.keys() & sensors_of(protocol, {}).streams.keys()
 
+    def of_other_tasks(self, data: "Inputs") -> "Inputs":
+        """With only the streams of the goals that `data` lacks."""
+        own = {name for each in self.protocols for name in self.streams_of_task(each)}
+        return self.only(own - data.streams.keys())
+
     def joined(self, other: "Inputs") -> "Inputs":
         """With the protocols and the goals' streams of another task."""
-        protocols = [each for each in other.protocols if each not in self.protocols]
+        tasks = [each.task for each in self.protocols]
+        protocols = [each for each in other.protocols if each.task not in tasks]
         return msgspec.structs.replace(
             self,
             stored_streams=self.stored_streams | other.stored_streams,
@@ -157,8 +163,8 @@ def copy_encoder_weights(inputs: Inputs, source: Path, target: Path) -> None:
 
 def _but_for_other_tasks(inputs: Inputs, other: Inputs) -> Inputs:
     """Without the goals' streams that `other` lacks. A text encoder is for all tasks or none."""
-    own = {name for each in inputs.protocols for name in inputs.streams_of_task(each)}
-    return inputs.only(inputs.streams.keys() - (own - other.streams.keys() - {GOAL_TEXT}))
+    lacking = inputs.of_other_tasks(other).streams.keys() - {GOAL_TEXT}
+    return inputs.only(inputs.streams.keys() - lacking)
 
 
 def require_same_inputs(first: Inputs, second: Inputs, names: tuple[object, object]) -> None:

@@ -18,7 +18,8 @@ from onav.support.json_files import read_json
 from onav.support.settings import PositiveInt
 
 _TOKENIZER = "tokenizer.json"
-_SIGLIP_PADDING = "</s>"
+_SIGLIP_PADDING = 1
+"""Of SigLIP 1, whose tokenizer's file names none."""
 
 
 def _architecture_of(name: str, weights: str | None) -> dict[str, Any]:
@@ -99,9 +100,11 @@ class Text(Encoder):
             from tokenizers import Tokenizer
 
             self._tokenizer = Tokenizer.from_buffer(self.tokenizer_file.cpu().numpy().tobytes())
+            self._padding = (self._tokenizer.padding or {}).get("pad_id", _SIGLIP_PADDING)
             self._tokenizer.no_padding()
             self._tokenizer.enable_truncation(self._most)
-        encoding = self._tokenizer.encode(self._prompt.replace("{}", text))
+        prompted = self._prompt.replace("{}", text)  # SigLIP was trained on lower case.
+        encoding = self._tokenizer.encode(prompted.lower() if self._is_siglip else prompted)
         if encoding.overflowing and not self._has_warned:
             self._has_warned = True
             log.warning(f"Text beyond max_tokens ({self._most}) is cut off. First: {text!r}")
@@ -111,7 +114,7 @@ class Text(Encoder):
         ids = self._token_ids(text)
         length = len(ids)
         if self._is_siglip:  # It was trained with full padding and no mask, and pools the last.
-            ids += [self._tokenizer.token_to_id(_SIGLIP_PADDING)] * (self._positions - length)
+            ids += [self._padding] * (self._positions - length)
         output = self.model(input_ids=torch.tensor([ids], device=device))
         tokens = output.last_hidden_state[0, :length]  # [length, F]
         if self.kind == "tokens":

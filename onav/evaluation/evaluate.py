@@ -224,9 +224,11 @@ def evaluate(
             **played_on,
             **{part: fingerprint(conditions[part]) for part in ("protocol", "simulator")},
         }
+        novel = set(trained.unseen_goals if trained else ())
+        unseen = {episode.category for episode in split.episodes if episode.goal_name in novel}
         summary = stored.Summary(
             version=rules.format_version,
-            **summarise(results, trained.unseen_goals if trained else ()),
+            **summarise(results, sorted(unseen)),
             **conditions,
             scenes_seen_in_training=familiar,
             fingerprints=fingerprints,

@@ -91,6 +91,7 @@ def _names(episode: Episode) -> dict[str, Any]:
         "episode_id": episode.episode_id,
         "identity": episode.identity,
         "goal": episode.goal.category,
+        "instruction": episode.goal.text or msgspec.UNSET,
     }
 
 

@@ -2,11 +2,12 @@
 
 import io
 import math
+import textwrap
 from pathlib import Path
 
 import imageio_ffmpeg
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageOps
 
 from onav.evaluation.results import Plan, Trace
 from onav.sim.environment import Environment
@@ -66,6 +67,7 @@ class Video:
         )
         self._writer.send(None)
         self._frames = 0
+        self._goal_image: Image.Image | None = None
 
     def add(self, played: Environment, seen: Observation, decision: Decision) -> None:
         frame = Image.new("RGB", self._size, "white")
@@ -74,6 +76,7 @@ class Video:
             enlarged = Image.fromarray(picture).resize(self._view, Image.Resampling.NEAREST)
             frame.paste(enlarged, (column * self._view[0], 0))
         frame.paste(self._plan, (2 * self._view[0], 0))
+        self._draw_goal(frame, played)
         pen = ImageDraw.Draw(frame)
         self._draw_map(pen, played)
         self._draw_choice(pen, played, decision)
@@ -82,6 +85,18 @@ class Video:
         except OSError:
             raise self._failure() from None
         self._frames += 1
+
+    def _draw_goal(self, frame: Image.Image, played: Environment) -> None:
+        """Over the depth frame."""
+        goal, (width, height) = played.episode.goal, self._view
+        if goal.view and self._goal_image is None:
+            self._goal_image = Image.fromarray(played.simulator.photograph(goal.view))
+            self._goal_image = ImageOps.contain(self._goal_image, (width // 2, height // 2))
+        if self._goal_image:
+            frame.paste(self._goal_image, (width, 0))
+        if goal.text:
+            lines, pen = textwrap.fill(goal.text, width // 7), ImageDraw.Draw(frame)
+            pen.text((width + 4, 4), lines, "white", font_size=12, stroke_width=2, stroke_fill=_INK)
 
     def _draw_map(self, pen: ImageDraw.ImageDraw, played: Environment) -> None:
         def pixel(position: tuple[float, float, float]) -> tuple[float, float]:

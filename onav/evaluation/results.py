@@ -58,6 +58,7 @@ class EpisodeResult(msgspec.Struct, frozen=True, kw_only=True):
     cause: Cause | None = None
     off_navmesh: Offsets | None = None
     task_scores: dict[str, float] | msgspec.UnsetType = msgspec.UNSET
+    instruction: str | msgspec.UnsetType = msgspec.UNSET
 
 
 class Trace(msgspec.Struct, frozen=True):

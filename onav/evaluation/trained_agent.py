@@ -21,11 +21,12 @@ from onav.sim.rollout import Actor
 from onav.spec.actions import Decision
 from onav.spec.protocol import Protocol
 from onav.spec.sensors import Observation, SensorSuite
+from onav.spec.streams import GOAL_TEXT
 from onav.support.components import code_of
 from onav.support.errors import OnavError, log
 from onav.support.fingerprints import fingerprint, list_differences
 from onav.support.outputs import code_sources
-from onav.tasks.task import Task, in_words, task_of
+from onav.tasks.task import Task, in_words, sensors_of, task_of
 
 _GIVE_VECTORS = "Name their vectors in --goal_vectors"
 _USE_TEXT = "For that, train with a text encoder in encoders.goal_text"
@@ -67,9 +68,9 @@ class TrainedAgent(EvaluatedAgent):
         self.heuristics = Heuristics(mask_blocked=saved.card.inputs.blocked_steps_removed)
         policy, vectors = saved.build(), saved.new_vectors(goal_vectors)
         same = (lambda goal: in_words(goal).casefold()) if reads_text_alone(policy) else str
-        seen = set(map(same, saved.card.goals))
+        seen = set(map(same, saved.card.trained_goals))
         self.unseen_goals = sorted(goal for goal in goals if same(goal) not in seen)
-        self._new_goals = [] if reads_text_alone(policy) else self.unseen_goals
+        self._new_goals = [] if reads_text_alone(policy) else sorted({*goals} - {*self.card.goals})
         self._vectors = {
             goal: vectors[goal].tolist() for goal in self._new_goals if goal in vectors
         }
@@ -85,12 +86,17 @@ class TrainedAgent(EvaluatedAgent):
             "in training",
             "now",
         )
+        shown = {GOAL_TEXT, *sensors_of(protocol, {}).streams}
+        for name in sorted(inputs.streams_of_task(trained).intersection(self._streams) - shown):
+            mismatches += f"\n  the task has no {name}, so the policy reads zeros"
         blind = [goal for goal in self._new_goals if goal not in vectors]
         mismatches += "".join(f"\n  the goal {goal} was not in training" for goal in blind)
         advice = ""
         if blind:
             cure = _GIVE_VECTORS if saved.card.goal_vector_size else _USE_TEXT
-            advice = f"\nSuch goals all get the mean of the others, which is not zero-shot. {cure}."
+            advice = (
+                f"\n  Such goals all get the mean of the others, which is not zero-shot. {cure}."
+            )
         if mismatches and not insist:
             raise OnavError(
                 f"{path} was not trained for this. To go on, pass --insist.{mismatches}{advice}"

@@ -21,19 +21,13 @@ from onav.support.fingerprints import stable_seed
 from onav.support.process_state import restores_process_state
 from onav.tasks.split import read_split
 from onav.tasks.task import Task, in_words, task_of
+from onav.tasks.vln import VLN
 
 
 class _KnownTask(NamedTuple):
     task: Task
     streams: set[str]
     """Of its goals, as far as the policy reads them."""
-
-    def fit(self, observations: Mapping[str, Any], instruction: object) -> tuple[bool, int]:
-        """Greatest for the task whose goal the observations show."""
-        given = {name for name, value in observations.items() if value is not None}
-        if instruction is not None:
-            given.add(GOAL_TEXT)
-        return self.streams <= given, len(self.streams)
 
 
 class Agent:
@@ -111,11 +105,13 @@ class Agent:
         if goal is None and "objectgoal" in observations:
             self.reset(int(_array(observations, "objectgoal", (1,))[0]))
             goal = self._goal
-        elif goal is None and instruction is not None and self._takes_any_goal:
+        elif goal in (None, VLN.goal_name) and instruction is not None and self._takes_any_goal:
             goal = instruction.get("text") if isinstance(instruction, Mapping) else instruction
             if not isinstance(goal, str):
                 raise OnavError("Give the instruction as text: its token ids are another model's.")
-        task, shown = max(self._tasks, key=lambda each: each.fit(observations, instruction))
+        task, shown = self._task_at_hand(observations)
+        if goal == task.goal_name and GOAL_TEXT in shown:
+            goal = None
         goal = goal or (task.goal_name if GOAL_TEXT not in shown else None)
         if goal is None:
             raise OnavError("The agent has no goal. Call reset(goal=NAME) before act.")
@@ -131,6 +127,25 @@ class Agent:
         name = task.goal_name or goal
         self._runner.reset(0, name, stable_seed(self._seed, self._episodes), task.actions)
         self._has_begun = True
+
+    def _task_at_hand(self, observations: Mapping[str, Any]) -> _KnownTask:
+        """The one that `reset` named, or else the one whose goal the observations show."""
+
+        def is_given(name: str) -> bool:
+            if name == GOAL_TEXT:
+                return observations.get("instruction") is not None
+            is_there = observations.get(name) is not None
+            return is_there and bool(_array(observations, name, self._readings[name].shape).any())
+
+        tasks = self._tasks
+        if self._goal is not None:
+            worded = [t for t in tasks if t.task.goal_name is None or GOAL_TEXT in t.streams]
+            tasks = [t for t in tasks if t.task.goal_name == self._goal] or worded or tasks
+        shown = [each for each in tasks if each.streams and all(map(is_given, each.streams))]
+        if len(shown) > 1:
+            cures = " or ".join(f"reset({each.task.goal_name!r})" for each in shown)
+            raise OnavError(f"The observations hold several tasks' goals. Begin with {cures}.")
+        return (shown or [each for each in tasks if not each.streams] or tasks)[0]
 
     def _goal_name(self, goal: str | int) -> str:
         if not isinstance(goal, str):

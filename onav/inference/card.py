@@ -37,6 +37,8 @@ class Training(msgspec.Struct, frozen=True, kw_only=True):
     inflection_weight: float = 1.0
     stop_weight: float | None = None
     wandb: dict[str, str | None] | None = None
+    held_out_goals: list[str] | msgspec.UnsetType = msgspec.UNSET
+    """Those of the policy's goals that only its validation data had."""
 
 
 class PolicyCard(msgspec.Struct, frozen=True, kw_only=True):
@@ -61,6 +63,10 @@ class PolicyCard(msgspec.Struct, frozen=True, kw_only=True):
         has_new_input = any(each not in (*USUAL_INPUTS, "trail") for each in inputs)
         is_new = self.transforms or self.backbones or has_new_input or self.spare_vectors
         msgspec.structs.force_setattr(self, "version", 2 if is_new else self.inputs.format_version)
+
+    @property
+    def trained_goals(self) -> set[str]:
+        return set(self.goals).difference(self.training.held_out_goals or ())
 
     def code(self) -> dict[str, str]:
         """Digests of the source of the user's classes in the policy and its transforms."""

@@ -14,7 +14,7 @@ from onav.encoders.foreign_weights import load_weights, with_prefix
 from onav.inference.card import POLICY_FORMAT, POLICY_VERSION, PolicyCard
 from onav.inference.checkpoint_file import checkpoints_of, read_checkpoint, step_reached
 from onav.inference.spare_vectors import SpareVectors
-from onav.policies.inputs.goals import goal_vectors_in, with_goals
+from onav.policies.inputs.goals import other_goal_vectors, with_goals
 from onav.policies.policy import Policy
 from onav.support.errors import OnavError
 from onav.support.files import (
@@ -40,9 +40,9 @@ class SavedPolicy:
 
     def new_vectors(self, file: str | Path | None = None) -> dict[str, Tensor]:
         """For the goals that it was not trained on: its own spare ones, and those of a file."""
-        given = {} if file is None else goal_vectors_in(local_path(file))
-        if given and {len(vector) for vector in given.values()} != {self.card.goal_vector_size}:
-            size = self.card.goal_vector_size
+        size = self.card.goal_vector_size
+        given = {} if file is None else other_goal_vectors(local_path(file), (), size or 0)
+        if file is not None and not (size and given):
             had = f"vectors of length {size}" if size else "no goal_vectors"
             raise OnavError(f"{file} does not fit {self.folder}, which was trained with {had}.")
         known, vectors = set(self.card.goals), self.spare_vectors().by_goal | given

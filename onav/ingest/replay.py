@@ -10,9 +10,11 @@ from onav.sim.jobs.workers import still_working
 from onav.sim.simulator import Simulator
 from onav.spec.actions import MOVE_BACKWARD, NO_MOTION, Action
 from onav.spec.episode import Episode
-from onav.spec.pose import Pose, gps_and_compass
+from onav.spec.pose import Pose, gps_and_compass, wrap_angle
 from onav.spec.recipe import PackingRules
 from onav.spec.sensors import was_blocked
+
+_SHORTEST_MOVE, _ASKEW = 0.1, math.radians(5)
 
 
 class LeftOut(Exception):
@@ -58,6 +60,8 @@ def replay(simulator: Simulator, episode: Episode, rules: PackingRules, inserts:
     simulator.insert(episode.inserted_objects if inserts else ())
     poses, drift = _walk(simulator, episode.start, shown.actions), None
     if shown.poses is not None:
+        if np.isnan(shown.poses[0, 3]) and _walks_askew(poses, shown.poses[:, :3]):
+            raise LeftOut("locations that do not fit start_rotation")
         recorded = [episode.start] + [
             Pose(
                 tuple(row[:3]),
@@ -93,6 +97,17 @@ def replay(simulator: Simulator, episode: Episode, rules: PackingRules, inserts:
         kept,
         blocked[kept],
     )
+
+
+def _walks_askew(walked: list[Pose], positions: np.ndarray) -> bool:
+    """Whether nearly all moves between `positions` [T, 3] go another way than the agent faces."""
+    moves = np.diff([walked[0].position, *positions], axis=0)[:, ::2]
+    errors = [
+        abs(wrap_angle(math.atan2(-x, -z) - pose.yaw))
+        for (x, z), pose in zip(moves.tolist(), walked, strict=False)
+        if math.hypot(x, z) > _SHORTEST_MOVE
+    ]
+    return bool(errors and np.quantile(errors, 0.25) > _ASKEW)
 
 
 def steps_to_keep(

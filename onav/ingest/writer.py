@@ -29,7 +29,7 @@ from onav.support.errors import OnavError, log
 from onav.support.files import locked
 from onav.support.outputs import Output, code_sources
 from onav.support.process_state import restores_process_state
-from onav.tasks.task import in_words
+from onav.tasks.task import in_words, task_of
 
 
 class DemonstrationWriter:
@@ -55,6 +55,7 @@ class DemonstrationWriter:
         self._perception, self._protocol, card, recipe = self._template
         if card.inputs.further_protocols:
             raise OnavError(f"{like} knows several tasks. Give `like` a recipe for one of them.")
+        self._task = task_of(self._protocol)
         self._inputs = msgspec.structs.replace(card.inputs, assumed=False)
         self._suite, self._losses = self._inputs.sensor_suite(), dict[str, Loss]()
         spec = DataSpec(self._protocol, self._inputs.streams)
@@ -117,7 +118,8 @@ class DemonstrationWriter:
         A demonstration that is refused leaves the writer usable.
 
         Args:
-            goal: The name of its category, which a text encoder reads too.
+            goal: The name of its category, or its instruction. For a point or an image, which is
+                among `streams`, any name.
             actions: T names or numbers.
             poses: [T, 3] in any fixed frame with z up, as in ROS: x and y in metres, and yaw in
                 radians, anticlockwise from x. They may be left out if the policy reads no pose.
@@ -133,12 +135,14 @@ class DemonstrationWriter:
         name = str(self.count if episode_id is None else episode_id)
         given = {"rgb": rgb, "depth": depth, **(streams or {})}
         if GOAL_TEXT in self._suite.streams and isinstance(goal, str):
-            given.setdefault(GOAL_TEXT, in_words(goal))
+            given.setdefault(GOAL_TEXT, goal if self._task.goal_name else in_words(goal))
         encoding = self._encoding_without(given)
         try:
             if not isinstance(goal, str) or not goal:
                 raise ValueError(f"the goal must be a category's name, not {goal!r}")
-            codes = _action_codes(actions)
+            goal, codes = self._task.goal_name or goal, _action_codes(actions)
+            if others := set(codes.tolist()).difference(self._task.actions):
+                raise ValueError(f"{type(self._task).__name__} has no {Action(min(others)).name}")
             planar = self._checked_poses(poses, codes, name)
             frames, supplied = self._checked_streams(given, encoding.needs, len(codes))
         except (ValueError, OnavError) as error:

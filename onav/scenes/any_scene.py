@@ -18,7 +18,7 @@ from onav.sim.jobs.runtime import Runtime, open_simulator
 from onav.sim.jobs.units import Job, Piece
 from onav.sim.scene_configs import INSTANCE
 from onav.sim.scene_files import IF_Y_UP, SceneFiles, find_scenes
-from onav.sim.simulator import Simulator
+from onav.sim.simulator import Simulator, SimulatorCrash
 from onav.spec.episode import file_stem, refuse_lookalike_goals
 from onav.spec.protocol import Protocol, load_protocol, protocol_file
 from onav.support.digests import file_digests
@@ -75,7 +75,12 @@ class _EpisodesJob(Job[Piece]):
         random = np.random.default_rng(stable_seed(self.seed, scene_id))
         frames = (small.aligned_depth, "semantic")
         with closing(open_simulator(self.runtime, small, frames, self._gpu)) as simulator:
-            simulator.load(self.scenes[scene_id])
+            try:
+                simulator.load(self.scenes[scene_id])
+            except SimulatorCrash:
+                raise
+            except OnavError as refusal:  # Often a piece of furniture among the scenes.
+                return _Outcome(scene_id, 0, str(refusal).rstrip("."))
             sampler = Sampler(simulator, random, self.distances)
             goals = self._goals(simulator, sampler) if self.goal_table else {}
             if self.goal_table and not goals:
@@ -251,5 +256,5 @@ def make_episodes(
     tally = read_json(output.folder / _TALLY_FILE, dict)
     if left_out := tally["left_out"]:
         scene, problem = next(iter(left_out.items()))
-        log.warning(f"{len(left_out):,} scene(s) gave no episode. First: {scene}, as {problem}.")
+        log.warning(f"{len(left_out):,} scene(s) gave no episode. First, {scene}: {problem}.")
     return tally

@@ -111,6 +111,9 @@ def fitting_protocol(file: EpisodeFile, offered: Sequence[Protocol]) -> Protocol
             log.info(f"{file.path} holds {meant[0]} episodes, so the protocol is {source}.")
         return stated or load_protocol(benchmark)
     options = " or ".join(f"--protocol {TASKS[name].benchmark}" for name in meant)
+    if stated := _stated_protocol(file):
+        made_for = (n for n in TASKS[meant[0]][1:] if load_protocol(n) == stated)
+        options = f"--protocol {next(made_for, 'FILE, as when they were made')}"
     if has_no_preference or fitting or own:
         raise OnavError(
             f"{file.path} holds {' or '.join(meant)} episodes, and does not say more. Name their "

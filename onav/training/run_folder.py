@@ -8,8 +8,10 @@ from typing import Any
 import msgspec
 import yaml
 
+from onav.data.inputs import copy_encoder_weights
 from onav.inference.card import PolicyCard
 from onav.inference.folder import SavedPolicy, load_policy
+from onav.spec.streams import GOAL_STREAMS
 from onav.support.errors import OnavError
 from onav.support.files import write_bytes
 from onav.support.outputs import Output
@@ -36,6 +38,9 @@ class RunFolder:
         output.remove_drafts()
         for dataset in setup.corpus.datasets:
             dataset.copy_encoder_weights(self.path)
+        if initial := setup.initial:
+            inherited = initial.card.inputs.only(setup.card.inputs.streams.keys() & GOAL_STREAMS)
+            copy_encoder_weights(inherited, initial.folder, self.path)
         setup.spare_vectors.write(self.path)
         config = self._write_config()
         self._metrics = self.path / "metrics.jsonl"

@@ -21,7 +21,12 @@ from onav.encoders.foreign_weights import load_weights
 from onav.inference.card import PolicyCard, Training, backbones_of
 from onav.inference.folder import SavedPolicy, load_policy
 from onav.inference.spare_vectors import SpareVectors
-from onav.policies.inputs.goals import GOAL_VECTORS, goal_vectors_in, with_goals
+from onav.policies.inputs.goals import (
+    GOAL_VECTORS,
+    other_goal_vectors,
+    read_goal_vectors,
+    with_goals,
+)
 from onav.policies.losses.loss import Loss, build_losses, chosen_losses, mirror_of, recorded_losses
 from onav.policies.policy import (
     WITHOUT_POSE,
@@ -33,7 +38,7 @@ from onav.policies.policy import (
 )
 from onav.spec.episode import warn_of_lookalike_goals
 from onav.spec.recipe import what_is_learned
-from onav.spec.streams import DataSpec
+from onav.spec.streams import GOAL_STREAMS, DataSpec
 from onav.support.components import Component, code_of
 from onav.support.errors import OnavError, log
 from onav.support.fingerprints import fingerprint, list_differences
@@ -54,6 +59,9 @@ class Setup:
         self.request = request
         options = spelt_out(request.recipe.policy)
         corpus = self.corpus = Corpus(request.data, request.recipe.cache)
+        initial = self.initial = None if request.init is None else load_policy(request.init)
+        if initial and streams_named(initial.card.policy).intersection(GOAL_STREAMS):
+            corpus.inputs = corpus.inputs.joined(initial.card.inputs.of_other_tasks(corpus.inputs))
         recipe = self.recipe = msgspec.structs.replace(
             request.recipe, policy=with_goal_streams(options, corpus.inputs.streams)
         )
@@ -178,13 +186,14 @@ class Setup:
             plain.pipeline.require_same_when_acting(arrays)
 
     def _start_policy(self) -> tuple[PolicyCard, Policy]:
-        recipe, corpus, request = self.recipe, self.corpus, self.request
-        initial = None if request.init is None else load_policy(request.init)
+        recipe, corpus, request, initial = self.recipe, self.corpus, self.request, self.initial
         inherited = initial.card.goals if initial else ()
         goals = (*inherited, *(goal for goal in corpus.goals if goal not in inherited))
-        table = goal_vectors_in(Path(recipe.goal_vectors), goals) if recipe.goal_vectors else {}
-        vectors = torch.stack([table.pop(goal) for goal in goals]) if table else None
-        self.spare_vectors = SpareVectors(table)
+        vectors, spare = None, {}
+        if recipe.goal_vectors:
+            vectors = read_goal_vectors(Path(recipe.goal_vectors), goals)
+            spare = other_goal_vectors(Path(recipe.goal_vectors), goals, vectors.shape[1])
+        self.spare_vectors = SpareVectors(spare)
         if vectors is not None and "goal" not in streams_named(recipe.policy):
             raise OnavError("goal_vectors needs `goal` among policy.inputs, and no text encoder.")
         settings: dict[str, Any] = what_is_learned(recipe) | {
@@ -211,6 +220,8 @@ class Setup:
         warn_of_lookalike_goals(goals, ", ".join(map(str, request.data)))
         weight = recipe.inflection_weight
         scenes = {stored.entry.scene for stored in self.training}
+        trained = {stored.entry.goal for stored in self.training}
+        trained.update(initial.card.trained_goals if initial else ())
         card = PolicyCard(
             policy=recipe.policy,
             goals=goals,
@@ -231,12 +242,18 @@ class Setup:
                     else weight
                 ),
                 stop_weight=recipe.stop_weight,
+                held_out_goals=sorted(set(goals) - trained) or msgspec.UNSET,
             ),
         )
         torch.manual_seed(recipe.seed)
         policy = card.new_policy(sources)
         if initial:
             inputs = initial.card.inputs
+            if new := set(GOAL_STREAMS).intersection(policy.tokens.reads) - inputs.streams.keys():
+                raise OnavError(
+                    f"{request.init} does not read {min(new)}, and --init cannot add a kind of "
+                    "goal. Train on the datasets of all the tasks together."
+                )
             if (backbones := policy.tokens.backbones) and not initial.card.backbones:
                 inputs = take_from_ahead(initial, backbones, sources, corpus.inputs)
                 own = backbones.state_dict(prefix="tokens.backbones.")

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import onav
 from onav import OnavError
 from onav.data.dataset import Dataset
+from onav.spec.pose import yaw_rotation
 from onav.tasks.vln import ndtw
 from tests.goals.conftest import evaluate
 from tests.helpers import HERE, json_lines, read_gz, write_gz
@@ -78,6 +79,15 @@ def test_another_splits_gt_file_is_refused(split, houses_for, tmp_path):
     write_gz(split.with_name("val_gt.json.gz"), shuffled)
     with pytest.raises(OnavError, match="starts elsewhere"):
         onav.evaluate("random", split, houses_for("vln") / "scenes", tmp_path / "o", runtime=HERE)
+
+
+def test_actions_for_another_start_rotation_are_left_out(split, houses_for, tmp_path):
+    content = read_gz(split)
+    _, y, _, w = content["episodes"][0]["start_rotation"]
+    content["episodes"][0]["start_rotation"] = yaw_rotation(2 * math.atan2(y, w) + math.radians(15))
+    scenes = houses_for("vln") / "scenes"
+    account = onav.pack(write_gz(split, content), scenes, tmp_path / "shards", runtime=HERE)
+    assert account["left_out"] == {"locations that do not fit start_rotation": 1}
 
 
 def test_recorded_demonstrations_keep_their_instructions(houses_for):

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from tokenizers import Tokenizer
+from tokenizers.models import WordLevel
 
 import onav
 from onav import OnavError
@@ -54,6 +56,20 @@ def test_siglip_gives_what_transformers_does():
     np.testing.assert_allclose(ours, torch.nn.functional.normalize(pooled), atol=1e-3)
 
 
+def test_siglip_2_is_padded_as_its_tokenizer_says(tmp_path):
+    text = {"vocab_size": 4, "hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
+    config = transformers.SiglipConfig(text_config=text | {"num_hidden_layers": 1})
+    model = transformers.SiglipTextModel(config.text_config).eval()
+    model.save_pretrained(tmp_path)
+    config.save_pretrained(tmp_path)
+    words = Tokenizer(WordLevel({"<pad>": 0, "</s>": 1, "bed": 2, "?": 3}, "?"))
+    words.enable_padding(pad_id=0, pad_token="<pad>", length=64)
+    words.save(str(tmp_path / "tokenizer.json"))
+    pooled = model(torch.tensor([[2] + [0] * 63])).pooler_output.detach()
+    ours = encoded("small", ["Bed"], weights=str(tmp_path))
+    np.testing.assert_allclose(ours, torch.nn.functional.normalize(pooled), atol=1e-3)
+
+
 def test_text_that_is_cut_off_gets_a_warning(caplog):
     encoded(MINILM, ["word " * 9], max_tokens=8)
     assert "cut off" in caplog.text
@@ -75,6 +91,24 @@ def test_a_synonym_is_read_and_reported_as_unseen(houses_for, policy_for, tmp_pa
     assert summary["unseen_goals"] == sorted(SYNONYMS.values())
     assert summary["by_novelty"]["unseen"]["episodes"] == 6
     assert "unseen" in onav.report(tmp_path)
+
+
+def test_a_goal_that_only_validation_had_is_unseen(houses_for, shards_for, tmp_path):
+    policy = train(shards_for("ovon"), tmp_path / "run", **{"validation.scenes": 1})
+    (scene,), entries = (
+        load_policy(policy).card.training.scenes,
+        Dataset(shards_for("ovon")).entries,
+    )
+    unseen = {e.goal for e in entries} - {e.goal for e in entries if e.scene == scene}
+    summary = evaluate(policy, houses_for("ovon"), tmp_path / "out", "train", limit=None)
+    assert unseen and summary["unseen_goals"] == sorted(unseen)
+
+
+def test_notes_beside_the_vectors_are_ignored(packed, tmp_path):
+    vectors = dict(zip([*NAMES, "couch"], np.eye(7), strict=True))
+    np.savez(tmp_path / "v.npz", **vectors, model="clip", notes=np.array({"made": "today"}))
+    policy = train(packed, tmp_path / "run", goal_vectors=str(tmp_path / "v.npz"))
+    assert [*load_policy(policy).new_vectors(tmp_path / "v.npz")] == ["couch"]
 
 
 def renamed(houses, out, names):

@@ -70,9 +70,10 @@ def test_a_task_goes_from_its_episodes_to_an_agent(
     policy = load_policy(policy_for(task)).build()
     assert STREAMS[task] in policy.tokens.reads
     assert_agent_acts_as_in_evaluation(policy_for(task), houses, tmp_path / "policy")
-    assert evaluate("frontier", houses, tmp_path / "expert", limit=6)["success"] == 1
+    assert evaluate("frontier", houses, tmp_path / "expert", limit=6, videos=1)["success"] == 1
     onav.report([tmp_path / "policy", tmp_path / "expert"], tmp_path / "page.html")
-    assert ("ndtw" in (tmp_path / "page.html").read_text()) == (task == "vln")
+    page = (tmp_path / "page.html").read_text()
+    assert ("ndtw" in page) == (" and stop " in page) == (task == "vln")
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -139,6 +140,60 @@ def test_one_policy_learns_every_task_at_once(houses_for, shards_for, tmp_path):
         reach = read_split(houses_for(task) / "val").protocol.success_distance
         assert summary["protocol"]["success_distance"] == reach
         assert onav.validate(policy, shards_for(task, text=True))["loss"] > 0
+
+
+@pytest.fixture(scope="module")
+def two_tasks(once, shards_for):
+    return once("two tasks", lambda out: train([*map(shards_for, TASKS[:2])], out))
+
+
+def test_an_agent_never_guesses_between_tasks(two_tasks, houses_for):
+    def logits(goal, **more):
+        agent.reset(goal)
+        agent.act(seen | more)
+        return agent._runner._lanes[0].logits.tolist()
+
+    agent = onav.load_agent(two_tasks)
+    seen, point = as_habitat_lab_gives(first_episode(houses_for("imagenav"))), {POINT_GOAL: [2, 1]}
+    to_image = logits(None)
+    assert logits(None, **{POINT_GOAL: [0, 0]}) == logits("image", **point) == to_image
+    assert logits("point", **point) == logits(None, **point, imagegoal=None) != to_image
+    with pytest.raises(OnavError, match=r"reset\('point'\) or reset\('image'\)"):
+        logits(None, **point)
+
+
+def test_fine_tuning_on_one_task_keeps_the_others(two_tasks, houses_for, shards_for, tmp_path):
+    options = {"init": two_tasks, "steps": 1, "devices": 1}
+    tuned = onav.train("tiny-gru", shards_for("imagenav"), tmp_path / "run", **options)
+    before, after = (load_policy(each).weights for each in (two_tasks, tuned))
+    assert max((after[name] - before[name]).abs().max() for name in before) < 0.01
+    for task in TASKS[:2]:
+        assert_agent_acts_as_in_evaluation(tuned, houses_for(task), tmp_path / task)
+    with pytest.raises(OnavError, match="cannot add a kind of goal"):
+        onav.train("tiny-gru", shards_for("instance-imagenav"), tmp_path / "new", **options)
+
+
+def test_insisting_on_another_task_says_what_is_lost(houses_for, policy_for, tmp_path, caplog):
+    options = {"protocol": "houses-instance-imagenav", "insist": True, "limit": 1}
+    summary = evaluate(policy_for("imagenav"), houses_for("instance-imagenav"), tmp_path, **options)
+    assert "no imagegoal, so the policy reads zeros" in caplog.text
+    assert [*summary["by_novelty"]] == ["unseen"]
+
+
+def test_a_refusal_names_the_protocol_that_the_episodes_were_made_for(houses_for, tmp_path):
+    houses = houses_for("pointnav")
+    with pytest.raises(OnavError, match="Use --protocol houses-pointnav,"):
+        onav.pack(houses / "demos", houses / "scenes", tmp_path, config="houses-vln", runtime=HERE)
+
+
+def test_a_robots_recordings_get_their_tasks_goal_and_actions(tmp_path):
+    given = {"depth": np.full((2, 48, 64), 2.0), "poses": [[0, 0, 0], [0.25, 0, 0]]}
+    given |= {"goal": "kitchen", "streams": {POINT_GOAL: [[0.3, 0], [0.05, 0]]}}
+    with onav.DemonstrationWriter(tmp_path, like="houses-pointnav") as writer:
+        writer.add(actions=["MOVE_FORWARD", "STOP"], **given)
+        with pytest.raises(OnavError, match="PointNav has no LOOK_UP"):
+            writer.add(actions=["MOVE_FORWARD", "LOOK_UP"], **given)
+    assert [entry.goal for entry in Dataset(tmp_path).entries] == ["point"]
 
 
 def test_tasks_without_text_mix_with_categories(packed, houses, houses_for, tmp_path):

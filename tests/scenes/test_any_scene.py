@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
+import trimesh
 
 import onav
 from onav import OnavError
@@ -51,6 +52,12 @@ def test_view_points_are_near_their_object_and_see_it(houses, tmp_path):
 def test_a_scene_without_annotations_is_named(lab, tmp_path):
     with pytest.raises(OnavError, match=r"my lab\.glb: it has no annotations"):
         onav.make_episodes(lab, tmp_path / "made", task="objectnav", runtime=HERE)
+
+
+def test_a_mesh_that_is_no_scene_is_left_out(lab, tmp_path):
+    trimesh.creation.box().export(lab / "chair.glb")
+    tally = onav.make_episodes(lab, tmp_path / "made", task="pointnav", runtime=HERE)
+    assert (tally["scenes"], [*tally["left_out"]]) == (1, ["chair.glb"])
 
 
 def test_a_scene_with_no_room_is_named(lab, tmp_path):

@@ -1,7 +1,8 @@
 """The goal as an input. Goals are matched by name, in files of vectors and between policies."""
 
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -70,44 +71,45 @@ class GoalInput(InputModule):
         return part
 
 
-def _vector_table(path: Path) -> Mapping[str, Any]:
+def _vector_table(path: Path) -> dict[str, Any]:
     if not path.is_file() or path.suffix not in (".npz", ".json"):
         raise OnavError(f"Goal vectors come from a .npz or .json file, and {path} is not one.")
+    if path.suffix == ".json":
+        return read_json(path, dict[str, list[float]])
+    table = {}
     try:
-        return (
-            dict(np.load(path))
-            if path.suffix == ".npz"
-            else read_json(path, dict[str, list[float]])
-        )
+        with np.load(path) as archive:
+            for name in archive:
+                with suppress(ValueError):  # Notes beside the vectors are often pickled.
+                    table[name] = archive[name]
     except (ValueError, zipfile.BadZipFile) as error:
         raise OnavError(f"{path} must hold finite vectors of one length ({error}).") from None
+    return table
 
 
 def read_goal_vectors(path: Path, goals: Sequence[str]) -> Tensor:
     """[goals, size], from a .npz or .json file that maps each name to a vector."""
-    return torch.stack(list(goal_vectors_in(path, goals).values())[: len(goals)])
-
-
-def goal_vectors_in(path: Path, goals: Sequence[str] = ()) -> dict[str, Tensor]:
-    """Those of `goals`, which the file must have, and then any others that are like them."""
     table = _vector_table(path)
     if missing := [goal for goal in goals if goal not in table]:
         raise OnavError(f"{path} has no vector for {', '.join(missing)}.")
-    if goals:  # An .npz may hold other arrays too.
-        like = np.shape(table[goals[0]])
-        others = (n for n, x in table.items() if np.shape(x) == like and _is_finite(np.asarray(x)))
-        table = {name: table[name] for name in (*goals, *others)}
     try:
-        vectors = np.array(list(table.values()), np.float32)
+        vectors = np.array([table[goal] for goal in goals], np.float32)
         if vectors.ndim != 2 or not vectors.size or not np.isfinite(vectors).all():
             raise ValueError(f"they make an array of shape {vectors.shape}")
     except ValueError as error:
         raise OnavError(f"{path} must hold finite vectors of one length ({error}).") from None
-    return dict(zip(table, torch.from_numpy(vectors), strict=True))
+    return torch.from_numpy(vectors)
 
 
-def _is_finite(array: np.ndarray) -> bool:
-    return array.dtype.kind in "fiu" and bool(np.isfinite(array).all())
+def other_goal_vectors(path: Path, goals: Collection[str], size: int) -> dict[str, Tensor]:
+    """All the finite vectors of this size that such a file has for other names than `goals`."""
+    known = set(goals)
+    arrays = ((name, np.asarray(x)) for name, x in _vector_table(path).items() if name not in known)
+    return {
+        name: torch.from_numpy(array.astype(np.float32))
+        for name, array in arrays
+        if array.shape == (size,) and array.dtype.kind in "fiu" and np.isfinite(array).all()
+    }
 
 
 def with_goals(

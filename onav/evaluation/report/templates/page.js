@@ -38,7 +38,7 @@ function card({ result, trace }) {
   drawPath(figure, trace);
   const numbers = result.spl === null ? "" : `${result.steps} steps, SPL ${result.spl.toFixed(2)}`;
   figure.appendChild(document.createElement("figcaption")).textContent =
-    `${result.goal}: ${filters.outcome(result)}\n${result.scene} / ${result.episode_id}\n${numbers}`;
+    `${result.instruction ?? result.goal}: ${filters.outcome(result)}\n${result.scene} / ${result.episode_id}\n${numbers}`;
   return figure;
 }
 
