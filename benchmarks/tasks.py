@@ -27,6 +27,15 @@ from onav.tasks.pointnav import PointEntry, PointGoal
 from onav.tasks.task import goal_in, in_words, task_of
 
 TRAINING_HOUSES = {"pointnav": 400, "imagenav": 800, "vln": 1200, "ovon": 500}
+RARER_WORDS = {
+    "chair": "recliner",
+    "bed": "cot",
+    "plant": "fern",
+    "toilet": "loo",
+    "tv monitor": "telly",
+    "sofa": "chesterfield",
+}
+"""The splits of synonyms share their words with `val`, where the recipe was tuned. These do not."""
 
 
 class _WrongPoint(PointGoal):
@@ -66,6 +75,12 @@ class AnyYaw(onav.ImageNav):
         return super().goal(msgspec.structs.replace(episode, info=None), file)
 
 
+class RarerWords(onav.ObjectNav):
+    def goal(self, episode: Any, file: EpisodeFile) -> onav.Goal:
+        goal = super().goal(episode, file)
+        return replace(goal, told=RARER_WORDS[goal.category])
+
+
 def _demonstrate(out: Path, task: str) -> None:
     houses, recipe = out / "houses", f"houses-{task}"
     counts = [f"--train={TRAINING_HOUSES[task]}", "--val=30", "--test=50"]
@@ -98,6 +113,7 @@ def _score(out: Path, task: str, split: str) -> None:
     evaluate("policy", split, out / "run", *acting)
     if task == "ovon":
         evaluate("synonyms", f"{split}_synonyms", out / "run", *acting)
+        evaluate("rarer-words", split, out / "run", *changed("RarerWords"))
     if task == "imagenav":
         evaluate("any-yaw", split, out / "run", *changed("AnyYaw"))
     evaluate("wrong-goal", split, out / "run", *changed("WrongGoal", protocol=protocol))

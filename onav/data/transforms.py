@@ -129,3 +129,23 @@ class PoseNoise(Transform):
     def apply(self, arrays: Arrays, random: np.random.Generator) -> Arrays:
         noisy = {name: random.normal(arrays[name], self._deviation) for name in POSE_STREAMS}
         return noisy | {"exact_gps": arrays["gps"]}
+
+
+class TextNoise(Transform):
+    """Gaussian noise on the goal's text vector, so that nearby words come to mean the same."""
+
+    training_only = True
+    reads = (GOAL_TEXT,)
+
+    def __init__(self, spec: DataSpec, *, longest: float) -> None:
+        """The noise is up to `longest` times as long as the vector."""
+        super().__init__(spec)
+        self._longest = longest
+
+    def apply(self, arrays: Arrays, random: np.random.Generator) -> Arrays:
+        steps = arrays[GOAL_TEXT]
+        vector = steps[0].astype(np.float32)
+        noisy = random.normal(
+            vector, random.uniform(0, self._longest) * np.sqrt(np.mean(vector**2))
+        )
+        return {GOAL_TEXT: np.broadcast_to(noisy.astype(steps.dtype), steps.shape)}

@@ -85,6 +85,7 @@ class BackboneSettings(Settings, frozen=True):
 class Augmentation(Settings, frozen=True):
     mirror: bool = False
     pose_noise: NonNegative = 0.0
+    text_noise: NonNegative = 0.0
     jitter: tuple[Fraction, Fraction, Fraction, UpToHalf] = (0.0, 0.0, 0.0, 0.0)
     """Of brightness, contrast, saturation and hue."""
     shift: UpToHalf = 0.0

@@ -38,7 +38,7 @@ from onav.policies.policy import (
 )
 from onav.spec.episode import warn_of_lookalike_goals
 from onav.spec.recipe import what_is_learned
-from onav.spec.streams import GOAL_STREAMS, DataSpec
+from onav.spec.streams import GOAL_STREAMS, GOAL_TEXT, DataSpec
 from onav.support.components import Component, code_of
 from onav.support.errors import OnavError, log
 from onav.support.fingerprints import fingerprint, list_differences
@@ -163,6 +163,10 @@ class Setup:
             transforms.insert(
                 0, {"class_path": "onav.data.transforms.PoseNoise", "deviation": noise}
             )
+        if noise := recipe.augmentation.text_noise:
+            if GOAL_TEXT not in inputs.streams or inputs.streams[GOAL_TEXT].kind != "vector":
+                raise OnavError("augmentation.text_noise needs data with a pooled text encoder.")
+            transforms.insert(0, {"class_path": "onav.data.transforms.TextNoise", "longest": noise})
         if recipe.augmentation.mirror:
             transforms.insert(0, {"class_path": "onav.data.transforms.Mirror"})
             for protocol in inputs.protocols:

@@ -13,6 +13,7 @@ from tokenizers.models import WordLevel
 import onav
 from onav import OnavError
 from onav.data.dataset import Dataset
+from onav.data.transforms import TextNoise
 from onav.encoders import Text
 from onav.inference.folder import load_policy
 from onav.scenes.house_tasks import NAMES, SYNONYMS
@@ -20,7 +21,7 @@ from onav.spec.protocol import load_protocol
 from onav.spec.streams import as_stream
 from onav.tasks.task import GoalText
 from tests.goals.conftest import MINILM, evaluate, pack, train
-from tests.helpers import HERE, json_lines, read_gz, write_gz
+from tests.helpers import HERE, json_lines, losses, read_gz, write_gz
 
 SIGLIP = "google/siglip-base-patch16-224"
 TEXTS = ["bed", "Walk past the Café's door, then STOP.", "浴室 🛁"]
@@ -91,6 +92,23 @@ def test_a_synonym_is_read_and_reported_as_unseen(houses_for, policy_for, tmp_pa
     assert summary["unseen_goals"] == sorted(SYNONYMS.values())
     assert summary["by_novelty"]["unseen"]["episodes"] == 6
     assert "unseen" in onav.report(tmp_path)
+
+
+def test_text_noise_is_drawn_once_for_a_demonstration_and_scales_with_the_vector():
+    vectors = np.broadcast_to(np.full(400, 0.5, np.float16), (3, 400))  # Of length 10.
+    noise, random = TextNoise(None, longest=2), np.random.default_rng(0)
+    drawn = np.array([noise.apply({"goal_text": vectors}, random)["goal_text"] for _ in range(200)])
+    lengths = np.linalg.norm(drawn[:, 0].astype(float) - vectors[0], axis=1)
+    assert (drawn == drawn[:, :1]).all()
+    assert np.quantile(lengths, [0, 0.5, 1]) == pytest.approx([0, 10, 20], abs=2)
+
+
+def test_text_noise_changes_training_and_needs_text(shards_for, packed, tmp_path):
+    for noise in (0, 4):
+        train(shards_for("ovon"), tmp_path / str(noise), 3, **{"augmentation.text_noise": noise})
+    assert losses(tmp_path / "0") != losses(tmp_path / "4")
+    with pytest.raises(OnavError, match="needs data with a pooled text encoder"):
+        train(packed, tmp_path / "plain", **{"augmentation.text_noise": 1})
 
 
 def test_a_goal_that_only_validation_had_is_unseen(houses_for, shards_for, tmp_path):

@@ -88,17 +88,18 @@ class GoalImageInput(GoalStream):
 
 
 class GoalVectorInput(GoalStream):
-    """A linear map, so that a goal between two known ones lands between their embeddings."""
+    """For a pooled text or image."""
 
     def __init__(self, spec: PolicySpec, **options: Any) -> None:
         super().__init__(spec, **options)
-        self.projection = nn.Linear(math.prod(self.stream.shape), self.width)
+        self.projection = nn.Linear(math.prod(self.stream.shape), 64)
         # Directions that training never meets keep their first weights, and must add no noise.
         nn.init.zeros_(self.projection.weight)
+        self.output = nn.Sequential(nn.GELU(), nn.Linear(64, self.width), nn.LayerNorm(self.width))
 
     def forward(self, vector: Tensor) -> Tensor:
         unit = F.normalize(vector.flatten(1), dim=1)
-        part: Tensor = self.projection(unit * math.sqrt(unit.shape[1]))
+        part: Tensor = self.output(self.projection(unit * math.sqrt(unit.shape[1])))
         return part
 
 
