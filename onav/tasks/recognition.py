@@ -54,7 +54,14 @@ def _stated_protocol(file: EpisodeFile) -> Protocol | None:
 def to_state(protocol: Protocol) -> dict[str, Any]:
     """The top-level entry by which a file names its protocol. ObjectNav's files name none."""
     is_plain = task_name(protocol) in (None, "objectnav")
-    return {} if is_plain else {"onav_protocol": msgspec.to_builtins(protocol)}
+    return {} if is_plain else {"onav_protocol": _in_full(protocol)}
+
+
+def _in_full(value: Any) -> Any:
+    """msgspec leaves out defaults by identity, and so keeps them once a worker has a copy."""
+    if isinstance(value, msgspec.Struct):
+        value = msgspec.structs.asdict(value)
+    return {key: _in_full(x) for key, x in value.items()} if isinstance(value, dict) else value
 
 
 def _possible_tasks(file: EpisodeFile) -> list[str]:

@@ -79,9 +79,10 @@ def test_no_command_takes_the_output_of_another(workplace, cli):
     before = everything("done")
     for command, owner in permutations([c for c in COMMANDS if c != "eval of a class"], 2):
         status, _, err = cli(*arguments(command, f"done/{owner}"))
-        is_same_command = {command, owner} == {"record", "record with frames"}
+        is_same_command = command.split()[0] == owner.split()[0] != "import-rim"
         refusal = "was made with other settings" if is_same_command else "already holds"
-        assert status == 1 and f"done/{owner} {refusal}" in err and len(err) < 400
+        assert status == 1 and f"done/{owner} {refusal}" in err
+        assert len(err) < (800 if command.startswith("episodes") and is_same_command else 400)
     for part in ("train/policy", "train/checkpoints/new", "pack/shards", "record/content"):
         assert "is part of the output of" in cli(*arguments("eval", f"done/{part}"))[2]
     assert everything("done") == before
