@@ -26,7 +26,7 @@ from onav.tasks.episode_file import EpisodeFile
 from onav.tasks.pointnav import PointEntry, PointGoal
 from onav.tasks.task import goal_in, in_words, task_of
 
-TRAINING_HOUSES = {"pointnav": 400, "imagenav": 800, "vln": 1200, "ovon": 500}
+TRAINING_HOUSES = {"pointnav": 400, "imagenav": 800, "vln": 2400, "ovon": 500}
 RARER_WORDS = {
     "chair": "recliner",
     "bed": "cot",

@@ -8,4 +8,4 @@ encoders:
     output: tokens
     max_tokens: 48
 augmentation: {mirror: false}
-schedule: {epochs: 10}
+schedule: {epochs: 5}
