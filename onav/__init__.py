@@ -8,11 +8,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from onav.dagger import run_dagger
     from onav.data.dataset import verify
     from onav.data.overview import inspect
     from onav.data.transforms import Transform
     from onav.evaluation.evaluate import evaluate
     from onav.evaluation.report.report import report
+    from onav.evaluation.snapshots import evaluate_snapshots
     from onav.inference.agent import Agent, load_agent
     from onav.ingest.encode import encode
     from onav.ingest.pack import pack
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from onav.ingest.writer import DemonstrationWriter
     from onav.scenes.any_scene import make_episodes
     from onav.scenes.generate import make_houses
+    from onav.sim.experts.custom import Expert
     from onav.sim.jobs.runtime import Runtime
     from onav.spec.episode import Goal
     from onav.spec.sensors import GoalMask, Sensor, State
@@ -40,6 +43,7 @@ __all__ = [
     "Agent",
     "DataSpec",
     "DemonstrationWriter",
+    "Expert",
     "Goal",
     "GoalMask",
     "ImageNav",
@@ -55,6 +59,7 @@ __all__ = [
     "Transform",
     "encode",
     "evaluate",
+    "evaluate_snapshots",
     "import_rim_checkpoint",
     "import_rim_features",
     "inspect",
@@ -64,6 +69,7 @@ __all__ = [
     "pack",
     "record",
     "report",
+    "run_dagger",
     "train",
     "validate",
     "verify",
@@ -90,6 +96,9 @@ _HOMES = {
     "Runtime": "sim.jobs.runtime",
     "encode": "ingest.encode",
     "evaluate": "evaluation.evaluate",
+    "evaluate_snapshots": "evaluation.snapshots",
+    "run_dagger": "dagger",
+    "Expert": "sim.experts.custom",
     "import_rim_checkpoint": "ingest.rim.checkpoint",
     "import_rim_features": "ingest.rim.features",
     "inspect": "data.overview",

@@ -132,6 +132,16 @@ def train_command(parser: Parser) -> None:
         print(onav.train(**parser.parse()))
 
 
+def dagger_command(parser: Parser) -> None:
+    parser.add_arguments_of(onav.run_dagger)
+    parser.epilog = "Any recipe setting is an option too, such as --dagger.episodes 5000."
+    result = onav.run_dagger(**parser.parse())
+    counts = ("demonstrations", "successes", "steps", "corrected_steps")
+    for number, tally in enumerate(result["rounds"], start=1):
+        print_result({f"round {number}": {name: tally[name] for name in counts}})
+    print(result["policy"] or f"stages left: {', '.join(result['stages_left'])}")
+
+
 def validate_command(parser: Parser) -> None:
     parser.add_arguments_of(onav.validate)
     parser.add_argument("--json", action="store_true", help="Print JSON.")
@@ -141,14 +151,44 @@ def validate_command(parser: Parser) -> None:
 
 
 def eval_command(parser: Parser) -> None:
-    parser.add_arguments_of(onav.evaluate)
+    parser.add_arguments_of(onav.evaluate, several=["policy"])
+    parser.add_argument(
+        "--snapshots",
+        action="store_true",
+        help="Score each snapshot of the run that --policy names, and keep the best as OUT/best.",
+    )
+    parser.add_arguments_of(
+        onav.evaluate_snapshots, without=("run", "episodes", "scenes", "out", "options")
+    )
+    parser.epilog = "With several policies, each gets a folder of its own in OUT."
     options = parser.parse()
-    summary = onav.evaluate(**options)
-    if summary and "causes" not in summary:
-        print_result(summary)
-    elif summary:
-        print(onav.report(options["out"]))
-        print_result({"failures": summary["causes"]})
+    policies = options.pop("policy")
+    if options.pop("snapshots", False):
+        if len(policies) > 1:
+            raise OnavError("--snapshots takes one run in --policy.")
+        for line in onav.evaluate_snapshots(policies[0], **options):
+            scores = f"success {line['success']:.1%}, SPL {line['spl']:.1%}"
+            print(f"step {line['step']}: {scores}{' (the best)' * line['best']}")
+    elif unread := options.keys() & {"best_by", "follow", "patience"}:
+        raise OnavError(f"--{min(unread)} goes with --snapshots.")
+    elif len(policies) > 1:
+        from onav.evaluation.several import evaluate_several
+
+        _print_evaluations(evaluate_several(policies, **options))
+    else:
+        _print_evaluations({options["out"]: onav.evaluate(policies[0], **options)})
+
+
+def _print_evaluations(summaries: dict[Path, dict[str, Any] | None]) -> None:
+    finished = {folder: summary for folder, summary in summaries.items() if summary}
+    scored = {folder: summary for folder, summary in finished.items() if "causes" in summary}
+    for folder in sorted(finished.keys() - scored.keys()):
+        print_result(finished[folder])
+    if scored:
+        print(onav.report(list(scored)))
+    for folder, summary in scored.items():
+        causes = {folder.name: summary["causes"]} if len(summaries) > 1 else summary["causes"]
+        print_result({"failures": causes})
 
 
 def report_command(parser: Parser) -> None:

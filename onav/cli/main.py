@@ -18,19 +18,20 @@ _COMMANDS = {
     "doctor": "check this machine, and say how to cure what is wrong",
     "houses": "generate furnished houses and their episodes",
     "episodes": "make episodes for any scenes",
-    "record": "record scripted demonstrations",
+    "record": "record scripted demonstrations, or label a policy's episodes",
     "pack": "replay demonstrations into WebDataset shards",
     "encode": "derive a recipe's dataset from stored frames, with no simulator",
     "import-rim": "import onav_rim's features or a checkpoint",
     "inspect": "show what a dataset or an episode file holds",
     "verify": "check every byte of a packed dataset",
     "train": "train a policy, or continue a run",
+    "dagger": "train in rounds on an expert's labels of the policy's own episodes",
     "validate": "score a policy on packed demonstrations",
     "eval": "score an agent on episodes in a simulator",
     "report": "compare evaluations in a table or on a page",
     "slurm": "copy the sbatch scripts into a folder",
 }
-_JOBS = ("episodes", "record", "pack", "encode", "eval")
+_JOBS = ("episodes", "record", "pack", "encode", "dagger", "eval")
 
 
 def _usage() -> str:

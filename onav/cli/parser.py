@@ -56,8 +56,9 @@ def _mapping(written: str) -> dict[str, Any]:
 
 def _form_of(hint: Any) -> dict[str, Any]:
     """How an argument of this type is written."""
-    if typing.get_origin(hint) is typing.Literal:
-        return {"choices": typing.get_args(hint)}
+    for each in (hint, *typing.get_args(hint)):
+        if typing.get_origin(each) is typing.Literal:
+            return {"choices": typing.get_args(each)}
     if hint == tuple[int, int]:
         return {"type": _part, "metavar": "I/N"}
     if hint is bool:
@@ -93,8 +94,12 @@ class Parser(argparse.ArgumentParser):
         function: Callable[..., Any],
         positional: Collection[str] = (),
         without: Collection[str] = (),
+        several: Collection[str] = (),
     ) -> None:
-        """An option for each argument. `runtime` gives its own, and `overrides` a recipe's."""
+        """An option for each argument. `runtime` gives its own, and `overrides` a recipe's.
+
+        Those in `several` are parsed as a list, though the function takes one at a time.
+        """
         hints = typing.get_type_hints(function)
         documented = docstring_parser.parse(inspect.getdoc(function) or "").params
         helps = {each.arg_name: each.description or "" for each in documented}
@@ -111,6 +116,8 @@ class Parser(argparse.ArgumentParser):
                     helps[name] += f" Default: {default}."
                 if hints[name] == Sequence[str]:
                     form["metavar"] = "NAME"
+                if name in several:
+                    form["nargs"] = "+"
                 form["help"] = helps[name].replace("%", "%%")
                 if name in positional:
                     self.add_argument(name, **form)

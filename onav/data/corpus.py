@@ -1,4 +1,4 @@
-"""Several datasets as one list of demonstrations, and holding some out."""
+"""Several datasets as one list of demonstrations."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,9 +6,9 @@ from typing import NamedTuple
 from onav.data.dataset import Dataset, verify_sizes
 from onav.data.inputs import Inputs, require_same_inputs
 from onav.data.manifest import Entry
-from onav.spec.recipe import Cache, Validation
-from onav.support.errors import OnavError, did_you_mean, log
-from onav.support.fingerprints import fingerprint, list_differences
+from onav.spec.recipe import Cache
+from onav.support.errors import OnavError, log
+from onav.support.fingerprints import list_differences
 from onav.support.storage import Place
 
 
@@ -41,6 +41,16 @@ class Corpus:
         _warn_of_overlap(self.demonstrations)
         self.goals = sorted({stored.entry.goal for stored in self.demonstrations})
         self.categories = sorted({name for d in self.datasets for name in d.manifest.categories})
+
+    def add_rounds(self, folders: Sequence[Place]) -> list[Stored]:
+        """DAgger's datasets, which were made to fit. They change no goal, category or input."""
+        datasets = [Dataset(folder) for folder in folders]
+        for dataset in datasets:
+            verify_sizes(dataset)
+        added = [Stored(dataset, entry) for dataset in datasets for entry in dataset.entries]
+        self.datasets += datasets
+        self.demonstrations += added
+        return added
 
     def require_poses(self, reader: str, cure: str) -> None:
         if lacking := [stored for stored in self.demonstrations if not stored.entry.has_poses]:
@@ -77,30 +87,3 @@ def _warn_of_overlap(demonstrations: list[Stored]) -> None:
         log.warning(
             f"{len(repeats):,} duplicate demonstration(s) count twice. First: {repeats[0]}."
         )
-
-
-def hold_out(everything: list[Stored], wanted: Validation) -> tuple[list[Stored], list[Stored]]:
-    """Training and validation demonstrations. The choice depends on their names, not the seed."""
-    scenes = {stored.entry.scene for stored in everything}
-    if isinstance(wanted.scenes, int):
-        held_scenes = set(sorted(scenes, key=fingerprint)[: wanted.scenes])
-    else:
-        held_scenes = set(wanted.scenes)
-        for name in held_scenes - scenes:
-            raise OnavError(f"validation.scenes: no scene {name}. {did_you_mean(name, scenes)}")
-    held = {i for i, stored in enumerate(everything) if stored.entry.scene in held_scenes}
-    if wanted.demonstrations:
-
-        def lot(index: int) -> str:
-            entry = everything[index].entry
-            return fingerprint((entry.scene, entry.episode_id, entry.crc32))
-
-        others = sorted(set(range(len(everything))) - held)
-        held.update(sorted(others, key=lot)[: wanted.demonstrations])
-    if len(held) == len(everything):
-        raise OnavError(
-            f"Validation would hold out all {len(everything)} demonstrations of {len(scenes)} "
-            "scenes. Lower validation.scenes or validation.demonstrations."
-        )
-    training = [stored for i, stored in enumerate(everything) if i not in held]
-    return training, [everything[i] for i in sorted(held)]

@@ -10,7 +10,7 @@ import numpy as np
 from onav.data.batch import Batch, Workspace, collate
 from onav.data.corpus import Stored
 from onav.data.pipeline import Pipeline, assemble
-from onav.data.plan import Plan, Window, micro_batches, rank_share
+from onav.data.plan import Plan, Quota, Window, micro_batches, rank_share
 from onav.data.shard_writer import inflections
 from onav.spec.actions import Action
 from onav.spec.streams import Arrays
@@ -119,6 +119,7 @@ class Loader:
     max_steps: int
     budget: int
     recurrent: bool
+    quotas: Sequence[Quota] = ()
     rank: int = 0
     ranks: int = 1
     workers: int = 0
@@ -128,7 +129,7 @@ class Loader:
 
     def __post_init__(self) -> None:
         lengths = [stored.entry.steps for stored in self.demonstrations]
-        self.plan = Plan(lengths, self.batch_size, self.seed, self.window)
+        self.plan = Plan(lengths, self.batch_size, self.seed, self.window, self.quotas)
         self._steps = range(self.plan.steps_per_epoch) if self.steps is None else self.steps
         datasets = {stored.dataset for stored in self.demonstrations}
         self._connections = _CONNECTIONS * any(dataset.is_remote for dataset in datasets)
@@ -150,15 +151,16 @@ class Loader:
         def random(*parts: int) -> np.random.Generator:
             return np.random.default_rng((self.seed, self.plan.epoch_of(step), *parts))
 
-        chosen = sorted({window.demonstration for window in share})
-        making = [partial(self.examples.make, self.demonstrations[n], random(n)) for n in chosen]
+        members, places = self.plan.members(step), sorted({w.demonstration for w in share})
+        chosen = {place: self.demonstrations[members[place]] for place in places}
+        making = [partial(self.examples.make, stored, random(n)) for n, stored in chosen.items()]
         examples = dict(zip(chosen, in_threads(making, self._connections), strict=True))
         groups = micro_batches(share, self.budget, self.recurrent and not self._is_large)
 
         def micro_batch(number: int) -> Batch:
             return collate(
                 [self._cut(examples[w.demonstration], w, random(*w)) for w in groups[number]],
-                [self.demonstrations[w.demonstration].name for w in groups[number]],
+                [chosen[w.demonstration].name for w in groups[number]],
                 self.examples.pipeline.inputs,
                 self.pin,
                 self._workspace,

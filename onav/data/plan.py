@@ -21,12 +21,28 @@ keep this many rows together and use activation checkpointing over time."""
 
 class Window(NamedTuple):
     demonstration: int
+    """Its place among the epoch's `members`."""
     start: int
     stop: int
 
     @property
     def steps(self) -> int:
         return self.stop - self.start
+
+
+class Quota(NamedTuple):
+    """Of one dataset, whose demonstrations follow those of the dataset before it."""
+
+    demonstrations: int
+    draws: int
+    """In each epoch."""
+
+
+class _Epoch(NamedTuple):
+    number: int
+    members: Sequence[int]
+    order: list[int]
+    offsets: list[int]
 
 
 def _hashes(count: int, *parts: object) -> np.ndarray:
@@ -40,33 +56,57 @@ def _hashes(count: int, *parts: object) -> np.ndarray:
 
 class Plan:
     def __init__(
-        self, lengths: Sequence[int], batch_size: int, seed: int, window: int | None = None
+        self,
+        lengths: Sequence[int],
+        batch_size: int,
+        seed: int,
+        window: int | None = None,
+        quotas: Sequence[Quota] = (),
     ) -> None:
+        """Without `quotas`, an epoch has each demonstration once. With them it is as long."""
         self._lengths, self._batch_size = lengths, batch_size
-        self._seed, self._window = seed, window
+        self._seed, self._window, self._quotas = seed, window, quotas
         self.steps_per_epoch = math.ceil(len(lengths) / batch_size)
-        self._drawn: tuple[int, list[int], list[int]] | None = None
+        self._drawn: _Epoch | None = None
 
     def epoch_of(self, step: int) -> int:
         """Steps and epochs count from 0."""
         return step // self.steps_per_epoch
 
-    def _order_and_offsets(self, epoch: int) -> tuple[list[int], list[int]]:
+    def members(self, step: int) -> Sequence[int]:
+        """The demonstrations of this step's epoch. One of a weighted dataset can come again."""
+        return self._epoch(self.epoch_of(step)).members
+
+    def _draw_members(self, epoch: int) -> Sequence[int]:
+        """Each dataset is read on across epochs, and shuffled anew whenever it has been used up."""
+        members, first = list[int](), 0
+        for number, (size, draws) in enumerate(self._quotas):
+            first_pass, skipped = divmod(epoch * draws, size)
+            passes = [
+                np.argsort(_hashes(size, "pass", self._seed, number, each), kind="stable")
+                for each in range(first_pass, first_pass + math.ceil((skipped + draws) / size))
+            ]
+            members += (first + np.concatenate(passes)[skipped : skipped + draws]).tolist()
+            first += size
+        return members or range(len(self._lengths))
+
+    def _epoch(self, epoch: int) -> _Epoch:
         drawn = self._drawn  # Read once, since loader threads may be in different epochs.
-        if drawn is None or drawn[0] != epoch:
+        if drawn is None or drawn.number != epoch:
             count = len(self._lengths)
             order = np.argsort(_hashes(count, "order", self._seed, epoch), kind="stable")
             offsets = _hashes(count, "offset", self._seed, epoch) % np.uint64(self._window or 1) + 1
-            drawn = self._drawn = (epoch, order.tolist(), offsets.tolist())
-        return drawn[1], drawn[2]
+            members = self._draw_members(epoch)
+            drawn = self._drawn = _Epoch(epoch, members, order.tolist(), offsets.tolist())
+        return drawn
 
     def global_batch(self, step: int) -> list[Window]:
         """All the windows of this step's demonstrations."""
         epoch, place = divmod(step, self.steps_per_epoch)
-        order, offsets = self._order_and_offsets(epoch)
+        _, members, order, offsets = self._epoch(epoch)
         windows = []
         for chosen in order[place * self._batch_size : (place + 1) * self._batch_size]:
-            length = self._lengths[chosen]
+            length = self._lengths[members[chosen]]
             if self._window is None or length <= self._window:
                 windows.append(Window(chosen, 0, length))
             else:

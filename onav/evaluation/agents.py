@@ -6,7 +6,7 @@ import random
 import re
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -47,7 +47,7 @@ class EvaluatedAgent(ABC):
         return nullcontext()
 
     @abstractmethod
-    def actors(self, overlap: bool) -> list[Actor]:
+    def actors(self, overlap: bool) -> Sequence[Actor]:
         """With `overlap`, a second actor is welcome to decide while the first's episodes step."""
 
 

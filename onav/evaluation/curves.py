@@ -1,9 +1,12 @@
 """A run's training curve, thinned so that an evaluation can carry it."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
 import numpy as np
+
+from onav.inference.run_files import SCORES_FOLDER, SnapshotScores, run_of, scores_in
 
 _MOST_POINTS = 200
 
@@ -20,16 +23,9 @@ class _Line(msgspec.Struct):
     validation: _Validation | None = None
 
 
-def _run_of(policy_folder: Path) -> Path:
-    if policy_folder.parent.name == "snapshots":
-        return policy_folder.parent.parent
-    # A checkpoint's folder is the run itself.
-    return policy_folder.parent if policy_folder.name in ("policy", "best") else policy_folder
-
-
 def training_curves(policy_folder: Path, last_step: int | None) -> Curves:
-    """Of the action loss, by which `best/` is chosen. Empty if the policy has left its run."""
-    run = _run_of(policy_folder)
+    """Of the action loss and the snapshots' scores. Empty if the policy has left its run."""
+    run = run_of(policy_folder)
     if last_step is None or not (run / "metrics.jsonl").is_file():
         return {}
     # The run may still be writing, so its last line may be incomplete.
@@ -50,4 +46,11 @@ def training_curves(policy_folder: Path, last_step: int | None) -> Curves:
             for x in lines
             if x.validation and x.validation.action_loss is not None
         ],
+        **score_curves(scores_in(run / SCORES_FOLDER)),
     }
+
+
+def score_curves(scores: Iterable[SnapshotScores]) -> Curves:
+    lines = list(scores)
+    names = ("success", "spl") if lines else ()
+    return {name: [(line.step, getattr(line, name)) for line in lines] for name in names}

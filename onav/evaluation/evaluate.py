@@ -17,7 +17,6 @@ from onav.evaluation.agents import (
 from onav.evaluation.curves import training_curves
 from onav.evaluation.job import EvaluationJob, UnitResults
 from onav.evaluation.summary import summarise
-from onav.inference.heuristics import Heuristics
 from onav.sim.experts.baselines import SCRIPTS
 from onav.sim.jobs.job import identify_simulator, run_job
 from onav.sim.jobs.runtime import Runtime
@@ -56,6 +55,7 @@ def evaluate(
     *,
     protocol: str | Path | None = None,
     limit: int | None = None,
+    spread: bool = False,
     objects: str | Path | None = None,
     seed: int = 0,
     sample: bool | None = None,
@@ -85,6 +85,7 @@ def evaluate(
         protocol: A shipped name or a file. By default the policy's for the episodes' task. For
             scripted agents it is that task's own, and `hm3d-small` for ObjectNav.
         limit: Only so many episodes, from the first.
+        spread: Take the `limit` from all the scenes instead. A larger sample holds a smaller one.
         objects: The folder of the models that Habitat-Web's episodes insert.
         seed: Each episode's randomness follows from it.
         sample: Whether to sample actions. By default the likeliest is taken.
@@ -107,8 +108,8 @@ def evaluate(
         raise OnavError("--lanes must be at least 1, and --videos cannot be negative.")
     name = policy if isinstance(policy, str) else ""
     source: Source | None = "reference_replay" if name == "replay" else None
-    is_stored = name not in SCRIPTS and not looks_like_class_path(name)
-    saved = _stored_policy(Path(policy)) if is_stored else None
+    is_stored = is_stored_policy(name)
+    saved = stored_policy(Path(policy)) if is_stored else None
     if protocol is None and not saved and name not in SCRIPTS:
         agent_class(name)  # A fault in the class is named first.
         raise OnavError(f"Name the camera and body for {name}: --protocol hm3d-2022, say.")
@@ -117,7 +118,7 @@ def evaluate(
         if saved and protocol is None
         else [load_protocol(protocol or SMALL_CAMERA_PROTOCOL)]
     )
-    split = read_split(local_path(episodes), limit, source, offered)
+    split = read_split(local_path(episodes), limit, source, offered, spread)
     rules, is_scored = split.protocol, _is_scored(split, name)
     read = [*split.places, scenes, objects, protocol_file(protocol), goal_vectors]
     output = Output(
@@ -161,7 +162,7 @@ def evaluate(
         agent = trained = TrainedAgent(
             Path(policy), saved, rules, goals, insist, lanes, goal_vectors
         )
-        trained.heuristics = Heuristics(**msgspec.structs.asdict(trained.heuristics) | asked)
+        trained.choose(**asked)
     if (asked or goal_vectors) and not trained:
         raise OnavError(
             f"--{next(iter(asked), 'goal_vectors')} applies only to a policy trained with onav."
@@ -180,6 +181,12 @@ def evaluate(
     if familiar:
         log.warning(
             f"{len(familiar)} of these scenes were in the training data, such as {familiar[0]}."
+        )
+    chosen_on = trained.chosen_on(split.episodes, folder) if trained else 0
+    if chosen_on:
+        log.warning(
+            f"{policy} was chosen among its run's snapshots on {chosen_on:,} of these "
+            f"{len(split.episodes):,} episodes, so its score on them is optimistic. Report others."
         )
 
     filmed = {
@@ -231,6 +238,7 @@ def evaluate(
             **summarise(results, sorted(unseen)),
             **conditions,
             scenes_seen_in_training=familiar,
+            chosen_on_episodes=chosen_on or msgspec.UNSET,
             fingerprints=fingerprints,
             conditions=further,
         )
@@ -283,7 +291,11 @@ def _write_predictions(folder: Path, done: list[UnitResults]) -> None:
     write_bytes(folder / stored.PREDICTIONS_FILE, msgspec.json.encode(predictions))
 
 
-def _stored_policy(path: Path) -> "SavedPolicy":
+def is_stored_policy(name: str) -> bool:
+    return name not in SCRIPTS and not looks_like_class_path(name)
+
+
+def stored_policy(path: Path) -> "SavedPolicy":
     if not path.exists():
         raise OnavError(
             f"There is no policy at {path}. --policy takes a policy folder, a run, a checkpoint, "

@@ -113,6 +113,8 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     by_scene: dict[str, Group]
     by_start_distance: dict[str, Group]
     scenes_seen_in_training: list[str]
+    chosen_on_episodes: int | msgspec.UnsetType = msgspec.UNSET
+    """How many of these episodes served to choose the policy among its run's snapshots."""
     policy: PolicyRecord
     heuristics: Heuristics | None
     seed: int

@@ -11,6 +11,7 @@ from onav.data.batch import STEP_FIELDS
 from onav.data.inputs import Inputs
 from onav.data.pipeline import Pipeline
 from onav.encoders.encoder import stored_options
+from onav.inference.run_files import Choice
 from onav.policies.inputs.backbones import Backbones
 from onav.policies.inputs.module import PolicySpec
 from onav.policies.inputs.tokens import USUAL_INPUTS
@@ -38,7 +39,10 @@ class Training(msgspec.Struct, frozen=True, kw_only=True):
     stop_weight: float | None = None
     wandb: dict[str, str | None] | None = None
     held_out_goals: list[str] | msgspec.UnsetType = msgspec.UNSET
-    """Those of the policy's goals that only its validation data had."""
+    """Those of the policy's goals that no demonstration in training had."""
+    rounds: list[str] | msgspec.UnsetType = msgspec.UNSET
+    """The fingerprints of the datasets that DAgger had collected."""
+    chosen: Choice | msgspec.UnsetType = msgspec.UNSET
 
 
 class PolicyCard(msgspec.Struct, frozen=True, kw_only=True):

@@ -1,6 +1,5 @@
 """Reading a checkpoint, which both resuming and acting do."""
 
-import re
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -25,16 +24,6 @@ class DamagedCheckpoint(OnavError):
 class _Header(msgspec.Struct):
     card: PolicyCard
     step: int
-
-
-def checkpoints_of(run: Path) -> list[tuple[int, Path]]:
-    """With their steps, newest first."""
-    names = ((re.fullmatch(r"step-(\d+)\.ckpt", p.name), p) for p in run.glob("checkpoints/*"))
-    return sorted(((int(match[1]), path) for match, path in names if match), reverse=True)
-
-
-def step_reached(run: Path) -> int:
-    return max((step for step, _ in checkpoints_of(run)), default=0)
 
 
 def read_checkpoint(path: Path) -> tuple[PolicyCard, dict[str, Any]]:

@@ -12,9 +12,10 @@ from torch import Tensor
 from onav.data.inputs import copy_encoder_weights
 from onav.encoders.foreign_weights import load_weights, with_prefix
 from onav.inference.card import POLICY_FORMAT, POLICY_VERSION, PolicyCard
-from onav.inference.checkpoint_file import checkpoints_of, read_checkpoint, step_reached
+from onav.inference.checkpoint_file import read_checkpoint
+from onav.inference.run_files import checkpoints_of, step_reached
 from onav.inference.spare_vectors import SpareVectors
-from onav.policies.inputs.goals import other_goal_vectors, with_goals
+from onav.policies.inputs.goals import GoalVectors, with_goals
 from onav.policies.policy import Policy
 from onav.support.errors import OnavError
 from onav.support.files import (
@@ -41,7 +42,7 @@ class SavedPolicy:
     def new_vectors(self, file: str | Path | None = None) -> dict[str, Tensor]:
         """For the goals that it was not trained on: its own spare ones, and those of a file."""
         size = self.card.goal_vector_size
-        given = {} if file is None else other_goal_vectors(local_path(file), (), size or 0)
+        given = {} if file is None else GoalVectors(local_path(file)).of_size(size or 0)
         if file is not None and not (size and given):
             had = f"vectors of length {size}" if size else "no goal_vectors"
             raise OnavError(f"{file} does not fit {self.folder}, which was trained with {had}.")

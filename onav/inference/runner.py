@@ -75,6 +75,10 @@ class PolicyRunner:
             self._step(moving)
         return {number: self._choose(self._lanes[number]) for number in observations}
 
+    def overrule(self, lane: int, action: int) -> None:
+        """This action is taken in place of the one that `decide` gave."""
+        self._lanes[lane].last_action = action
+
     def _mask_if_blocked(self, lane: _Lane, odometry: Odometry) -> bool:
         action, tolerance = lane.last_action, self._heuristics.odometry_tolerance
         if lane.last_odometry is None or action not in BODY_ACTIONS:

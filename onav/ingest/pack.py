@@ -64,6 +64,7 @@ def pack(
     overrides: Mapping[str, Any] | None = None,
     protocol: str | Path | None = None,
     limit: int | None = None,
+    spread: bool = False,
     objects: str | Path | None = None,
     runtime: Runtime = Runtime(),
 ) -> dict[str, Any] | None:
@@ -80,6 +81,7 @@ def pack(
         protocol: A shipped name or a file, in place of the recipe's. `hm3d-small` gives way to that
             of the episodes' task.
         limit: Only so many episodes, from the first.
+        spread: Take the `limit` from all the scenes instead. A larger sample holds a smaller one.
         objects: The folder of the models that Habitat-Web's episodes insert.
         runtime: The simulator and its workers.
     """
@@ -91,7 +93,7 @@ def pack(
                 "--objects inserts what --packing.inserted_objects leaves out. Drop one."
             )
         rules = msgspec.structs.replace(rules, inserted_objects="keep")
-    split = read_split(local_path(demos), limit, rules.source, [named])
+    split = read_split(local_path(demos), limit, rules.source, [named], spread)
     chosen_protocol = split.protocol
     configs = [find_config("recipe", config), protocol_file(protocol or recipe.protocol)]
     output = Output(out, "pack", [*split.places, scenes, objects, *configs])

@@ -75,7 +75,8 @@ def replay(simulator: Simulator, episode: Episode, rules: PackingRules, inserts:
         poses = poses if rules.replay == "action" else recorded
 
     success = None
-    if episode.goal.is_located and (inserts or not episode.goal.is_inserted):
+    has_goal = episode.goal.is_located and (inserts or not episode.goal.is_inserted)
+    if has_goal and not shown.is_relabelled:
         goal = GoalDistance(simulator, episode.goal)
         arrived = goal.as_scored(poses[-1].position) < goal.success_distance
         success = bool(arrived and shown.actions[-1] == Action.STOP)

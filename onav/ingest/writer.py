@@ -106,6 +106,7 @@ class DemonstrationWriter:
         *,
         goal: str,
         actions: Sequence[int | str] | np.ndarray,
+        labels: Sequence[int | str] | np.ndarray | None = None,
         poses: ArrayLike | None = None,
         rgb: ArrayLike | None = None,
         depth: ArrayLike | None = None,
@@ -120,7 +121,9 @@ class DemonstrationWriter:
         Args:
             goal: The name of its category, or its instruction. For a point or an image, which is
                 among `streams`, any name.
-            actions: T names or numbers.
+            actions: T names or numbers: what was done.
+            labels: T names or numbers: what should have been done, and is learned. By default, the
+                actions.
             poses: [T, 3] in any fixed frame with z up, as in ROS: x and y in metres, and yaw in
                 radians, anticlockwise from x. They may be left out if the policy reads no pose.
             rgb: uint8 [T, H, W, 3], at the size of the protocol's camera.
@@ -141,7 +144,8 @@ class DemonstrationWriter:
             if not isinstance(goal, str) or not goal:
                 raise ValueError(f"the goal must be a category's name, not {goal!r}")
             goal, codes = self._task.goal_name or goal, _action_codes(actions)
-            if others := set(codes.tolist()).difference(self._task.actions):
+            to_learn = codes if labels is None else _label_codes(labels, len(codes))
+            if others := {*codes.tolist(), *to_learn.tolist()}.difference(self._task.actions):
                 raise ValueError(f"{type(self._task).__name__} has no {Action(min(others)).name}")
             planar = self._checked_poses(poses, codes, name)
             frames, supplied = self._checked_streams(given, encoding.needs, len(codes))
@@ -189,7 +193,7 @@ class DemonstrationWriter:
             if key in supplied:
                 encoded[key] = supplied[key][kept if stream.per == "step" else [0]]
         arrays = (
-            step_arrays(codes[kept], codes[kept], *map(np.nan_to_num, (gps, compass))) | encoded
+            step_arrays(codes[kept], to_learn[kept], *map(np.nan_to_num, (gps, compass))) | encoded
         )
         if np.isnan(planar).any():
             del arrays["gps"], arrays["compass"]
@@ -284,4 +288,14 @@ def _action_codes(actions: Sequence[int | str] | np.ndarray) -> np.ndarray:
         raise ValueError(f"action {codes.argmin()} is not one of ObjectNav's six")
     if Action.STOP in codes[:-1]:
         raise ValueError("STOP ends a demonstration, so only the last action can be STOP")
+    return codes
+
+
+def _label_codes(labels: Sequence[int | str] | np.ndarray, steps: int) -> np.ndarray:
+    """Any of them may be STOP, since the agent may have gone on where it should have stopped."""
+    codes = np.array([action_code(label) for label in labels], np.int8)
+    if len(codes) != steps:
+        raise ValueError(f"it has {steps:,} actions and {len(codes):,} labels")
+    if codes.min() < 0:
+        raise ValueError(f"label {codes.argmin()} is not one of ObjectNav's six actions")
     return codes

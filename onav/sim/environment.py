@@ -61,22 +61,24 @@ class Environment:
         """The frames named in `sensors`, which must hold those that `suite` needs."""
         pose = self.poses[-1]
         frames = self.simulator.observe(pose, sensors)
-        gps, compass = gps_and_compass(self.episode.start, pose)
-        if suite is not None and suite.sensors:
-            state = State(
-                step=len(self.actions),
-                frames=frames,
-                gps=gps,
-                compass=compass,
-                pose=pose,
-                memory=self._sensor_memory,
-                episode=self.episode,
-                goal_ids=self.goal_ids,
-                measure=self.goal.as_scored,
-                photograph=self.simulator.photograph,
-            )
-            frames = frames | suite.read(state)
-        return Observation(frames, gps, compass)
+        seen = Observation(frames, *gps_and_compass(self.episode.start, pose))
+        if suite is None or not suite.sensors:
+            return seen
+        return Observation(frames | suite.read(self.state(seen)), seen.gps, seen.compass)
+
+    def state(self, seen: Observation) -> State:
+        return State(
+            step=len(self.actions),
+            frames=seen.frames,
+            gps=seen.gps,
+            compass=seen.compass,
+            pose=self.poses[-1],
+            memory=self._sensor_memory,
+            episode=self.episode,
+            goal_ids=self.goal_ids,
+            measure=self.goal.as_scored,
+            photograph=self.simulator.photograph,
+        )
 
     def step(self, action: int) -> None:
         pose, collided = self.simulator.move(self.poses[-1], action)

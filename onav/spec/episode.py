@@ -132,6 +132,8 @@ class Demonstration:
     poses: np.ndarray | None  # float64 [T, 7]: position and rotation after each action
     """A rotation that was not recorded is NaN."""
     steps_after_stop: int = 0
+    is_relabelled: bool = False
+    """Whether a policy acted. How it ended then says nothing of its labels' worth."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,7 +164,9 @@ class Episode:
     @property
     def demonstration_digest(self) -> str:
         shown = self.demonstration
-        return "" if shown is None else _digest(shown.actions, shown.labels, shown.poses)
+        if shown is None:
+            return ""
+        return _digest(shown.actions, shown.labels, shown.poses) + "policy" * shown.is_relabelled
 
 
 def _lookalikes(goals: Iterable[str], source: object) -> str | None:

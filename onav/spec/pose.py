@@ -17,6 +17,10 @@ class Pose(NamedTuple):
     """The camera's pitch in radians, up positive."""
 
     @property
+    def is_level(self) -> bool:
+        return abs(self.tilt) < 1e-6
+
+    @property
     def yaw(self) -> float:
         """Radians to the left of -Z."""
         return _yaw_of(rotate(self.rotation, (0.0, 0.0, -1.0)))

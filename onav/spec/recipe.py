@@ -1,5 +1,6 @@
 """A recipe: everything that decides what is packed and what is learned from it."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -24,6 +25,7 @@ from onav.support.settings import (
 )
 
 UpToHalf = Annotated[float, msgspec.Meta(ge=0, le=0.5)]
+Probability = Annotated[float, msgspec.Meta(ge=0, le=1)]
 _ENCODED_GOALS = (*GOAL_IMAGES, GOAL_TEXT)
 
 
@@ -125,6 +127,70 @@ class Validation(Settings, frozen=True):
     every_steps: PositiveInt = 1000
 
 
+class Subset(Settings, frozen=True):
+    """Which demonstrations to train on."""
+
+    fraction: Annotated[float, msgspec.Meta(gt=0, le=1)] | None = None
+    demonstrations: PositiveInt | None = None
+    steps: PositiveInt | None = None
+    seed: Count = 0
+    scenes: tuple[str, ...] | None = None
+    without_scenes: tuple[str, ...] = ()
+    goals: tuple[str, ...] | None = None
+    without_goals: tuple[str, ...] = ()
+    only_successful: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if len(list(filter(None, (self.fraction, self.demonstrations, self.steps)))) > 1:
+            raise ValueError("give only one of fraction, demonstrations and steps")
+
+    def has_scene(self, name: str) -> bool:
+        return (self.scenes is None or name in self.scenes) and name not in self.without_scenes
+
+    def has_goal(self, name: str) -> bool:
+        return (self.goals is None or name in self.goals) and name not in self.without_goals
+
+
+class Dagger(Settings, frozen=True):
+    """Only `onav dagger` reads these. The defaults mix the expert in as VLN-CE does."""
+
+    rounds: PositiveInt = 3
+    episodes: PositiveInt | None = None
+    """In each round. By default, all."""
+    expert: str | Component = "frontier"
+    expert_probability: Probability = 0.75
+    decay: Probability = 0.75
+    greedy: bool = False
+    temperature: PositiveFloat = 1.0
+    lanes: PositiveInt = 8
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.greedy and self.temperature != 1:
+            raise ValueError("a temperature is for sampled actions, and not for greedy ones")
+
+    def expert_probability_in(self, round_number: int) -> float:
+        return self.expert_probability * self.decay ** (round_number - 1)
+
+
+class Scoring(Settings, frozen=True, kw_only=True):
+    """Options of the `onav eval --snapshots` that runs beside training."""
+
+    episodes: str
+    scenes: str
+    objects: str | None = None
+    limit: PositiveInt | None = None
+    best_by: Literal["success", "spl"] = "success"
+    sample: bool | None = None
+    temperature: PositiveFloat | None = None
+    mask_blocked: bool | None = None
+    lanes: PositiveInt | None = None
+    sim: Literal["habitat", "builtin"] = "habitat"
+    habitat_python: str | None = None
+    workers: Count = 1
+
+
 class Checkpoints(Settings, frozen=True):
     every_steps: PositiveInt = 2500
     every_minutes: PositiveFloat = 15.0
@@ -175,6 +241,9 @@ class Recipe(Settings, frozen=True, kw_only=True):
     precision: Literal["float32", "bf16", "auto"] = "float32"
     tf32: bool = False
     validation: Validation = Validation()
+    subset: Subset = Subset()
+    dataset_weights: tuple[PositiveFloat, ...] = ()
+    dagger: Dagger = Dagger()
 
     step_budget: PositiveInt = 4096
     loader_workers: Count = 1
@@ -183,6 +252,7 @@ class Recipe(Settings, frozen=True, kw_only=True):
     compile: bool = False
     gpu_fused_adamw: bool = False
     checkpoints: Checkpoints = Checkpoints()
+    scoring: Scoring | None = None
     wandb: Wandb = Wandb()
     callbacks: list[Component] = []
     loggers: list[Component] = []
@@ -209,6 +279,17 @@ class Recipe(Settings, frozen=True, kw_only=True):
                 raise ValueError(f"backbone.streams has {name}, but goals are always encoded ahead")
         if self.backbone.mode != "ahead" and not self.encoders_inside:
             raise ValueError(f"backbone.mode is {self.backbone.mode}, and no encoder is named")
+
+    def steps_for(self, demonstrations: int) -> int:
+        """The length of the schedule, for so many in an epoch."""
+        per_epoch = math.ceil(demonstrations / self.batch_size)
+        return self.schedule.steps or math.ceil(self.schedule.epochs * per_epoch)
+
+    @property
+    def snapshot_every_steps(self) -> int | None:
+        """A scorer needs snapshots, so with one they come as often as validation by default."""
+        usual = self.validation.every_steps if self.scoring else None
+        return self.checkpoints.snapshot_every_steps or usual
 
     @property
     def encoders_inside(self) -> dict[str, Component]:
@@ -245,7 +326,8 @@ _FREE_TO_CHANGE = (
     # The vectors themselves are compared, wherever their file is.
     "goal_vectors",
     *("step_budget", "loader_workers", "compile", "gpu_fused_adamw", "checkpoints", "wandb"),
-    *("cache", "kernels", "callbacks", "loggers", "log_every_n_steps"),
+    *("cache", "kernels", "callbacks", "loggers", "log_every_n_steps", "scoring"),
+    "dagger",  # `onav dagger` adds these itself.
 )
 
 
@@ -253,7 +335,8 @@ def what_is_learned(recipe: Recipe) -> dict[str, Any]:
     """The settings that affect the trained weights, and so cannot change on a resume."""
     settings = msgspec.to_builtins(recipe)
     del settings["validation"]["every_steps"], settings["backbone"]["frames_at_once"]
-    unused = [name for name in ("losses", "transforms") if not settings[name]]
+    unused = [name for name in ("losses", "transforms", "dataset_weights") if not settings[name]]
+    unused += ["subset"] * (recipe.subset == Subset())
     unused += ["backbone"] * (recipe.backbone.mode == "ahead")
     return {k: v for k, v in settings.items() if k not in (*_FREE_TO_CHANGE, *unused)}
 

@@ -20,6 +20,10 @@ from onav.support.settings import merge
 
 JOB_FILE, WORK_FOLDER = "job.json", ".work"
 _DATASET = ("shards", "encoders", "index.jsonl", "manifest.json")
+_RUN = (
+    *("config.yaml", "protocol.yaml", "metrics.jsonl", "wandb_id", "scoring.log"),
+    *("checkpoints", "policy", "best", "snapshots", "encoders"),
+)
 _WRITES = {
     "houses": ("scenes/houses", "train", "val", "test", "val_synonyms", "test_synonyms"),
     "episodes": ("content", "tally.json", "episodes.json.gz"),
@@ -29,14 +33,14 @@ _WRITES = {
     "import-rim features": _DATASET,
     "import-rim checkpoint": ("config.json", "model.safetensors", "encoders"),
     "DemonstrationWriter": _DATASET,
-    "train": (
-        *("config.yaml", "protocol.yaml", "metrics.jsonl", "wandb_id"),
-        *("checkpoints", "policy", "best", "snapshots", "encoders"),
-    ),
+    "train": _RUN,
+    "dagger": _RUN,  # Each of its rounds is the output of `record`.
     "eval": (
         *("episodes.jsonl", "paths.json", "training_curve.json", "videos", "summary.json"),
         "predictions.json",
     ),
+    "eval --snapshots": ("scores.jsonl", "best", "superseded"),  # And an `eval` for each.
+    "eval of several policies": (),
 }
 """The files and folders that each command writes, beside JOB_FILE and WORK_FOLDER."""
 _RELEASE_1_SETTINGS = {

@@ -41,8 +41,10 @@ def _note(number: int, frame: object) -> None:
 def requeueing_on_warning() -> Iterator[None]:
     """For jobs whose finished work is always on disk: stop at Slurm's SIGUSR1, and requeue."""
 
+    warning = Interrupted(128 + signal.SIGUSR1)
+
     def stop(number: int, frame: object) -> None:
-        raise Interrupted(128 + number)
+        raise warning
 
     if threading.current_thread() is not threading.main_thread():
         yield
@@ -50,9 +52,10 @@ def requeueing_on_warning() -> Iterator[None]:
     previous = signal.signal(signal.SIGUSR1, stop)
     try:
         yield
-    except Interrupted:
-        log.info("Stopped on SIGUSR1. Finished work is kept, and the same command continues.")
-        requeue()
+    except Interrupted as interruption:
+        if interruption is warning:  # Training deals with its own.
+            log.info("Stopped on SIGUSR1. Finished work is kept, and the same command continues.")
+            requeue()
         raise
     finally:
         signal.signal(signal.SIGUSR1, previous)

@@ -2,6 +2,7 @@
 
 import gzip
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
@@ -235,7 +236,7 @@ def action_codes(field: str, written: list[schema.WrittenAction]) -> np.ndarray:
 
 
 def _read_demonstration(raw: msgspec.Raw, source: Source) -> Demonstration | None:
-    poses = None
+    poses, is_relabelled = None, False
     if source == "shortest_paths":
         paths = _decode(raw, schema.ShortestPaths).shortest_paths
         if not paths:
@@ -243,7 +244,8 @@ def _read_demonstration(raw: msgspec.Raw, source: Source) -> Demonstration | Non
         written = [item.action if isinstance(item, schema.PathPoint) else item for item in paths[0]]
         actions = labels = action_codes(source, written)
     else:
-        replay = _decode(raw, schema.RecordedSteps).reference_replay
+        recorded = _decode(raw, schema.RecordedSteps)
+        replay, is_relabelled = recorded.reference_replay, recorded.onav_relabelled
         if not replay:
             return None
         if action_codes(source, [replay[0].action])[0] != Action.STOP:
@@ -258,7 +260,7 @@ def _read_demonstration(raw: msgspec.Raw, source: Source) -> Demonstration | Non
         rows = [s.position + s.rotation for s in states if s.position and s.rotation]
         if steps and len(rows) == len(steps):
             poses = np.array(rows)
-    return demonstration_of(actions, labels, poses)
+    return replace(demonstration_of(actions, labels, poses), is_relabelled=is_relabelled)
 
 
 def demonstration_of(

@@ -90,6 +90,7 @@ class EpisodeEntry(msgspec.Struct):
 
 class RecordedSteps(msgspec.Struct):
     reference_replay: list[Step] | None = None
+    onav_relabelled: bool = False
 
 
 class ShortestPaths(msgspec.Struct):

@@ -2,8 +2,8 @@
 
 import glob
 import hashlib
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from onav.support.errors import OnavError, log
 from onav.support.files import inside, local_path
 from onav.support.fingerprints import fingerprint
 from onav.support.progress import waiting_for
+from onav.support.spread import spread_order
 from onav.tasks.episode_file import GROUND_TRUTH, SUFFIXES, EpisodeFile, UnusableEpisode, stem_of
 from onav.tasks.recognition import fitting_protocol, recognise, task_name
 from onav.tasks.task import task_of
@@ -36,6 +37,8 @@ class Listed(NamedTuple):
     goal_name: str = ""
     is_scored: bool = True
     """Not so in a test split, which keeps its goals secret."""
+    episode_id: str = ""
+    identity: str = ""
 
 
 class Unusable(NamedTuple):
@@ -86,27 +89,61 @@ def read_split(
     limit: int | None = None,
     source: Source | None = None,
     protocols: Sequence[Protocol] = (),
+    spread: bool = False,
 ) -> Split:
     """Check and list the first `limit` episodes of a split file, its folder or a content file.
 
     A faulty episode is an error. Among demonstrations, from `source`, it is only set aside.
-    They are read under the one of `protocols` that fits: see `fitting_protocol`.
+    They are read under the one of `protocols` that fits: see `fitting_protocol`. With `spread`,
+    the `limit` is a sample from all the scenes.
     """
     if limit is not None and limit < 1:
         raise OnavError(f"--limit must be at least 1, not {limit}.")
+    if spread and limit is None:
+        raise OnavError("--spread says how --limit chooses episodes. Give a --limit.")
+    if spread:
+        sample = spread_episodes(_list(path, None, source, protocols).episodes)[:limit]
+        return read_chosen(path, sample, source, protocols)
+    listing = _list(path, limit, source, protocols)
+    listing.warn()
+    return listing.as_split()
+
+
+def read_chosen(
+    path: Path, chosen: Iterable[Listed], source: Source | None, protocols: Sequence[Protocol]
+) -> Split:
+    """Some episodes of a split, as if it held no others."""
+    positions: dict[Path, list[int]] = defaultdict(list)
+    for episode in sorted(chosen, key=lambda episode: episode.position):
+        positions[episode.file].append(episode.position)
+    return _list(path, None, source, protocols, positions).as_split()
+
+
+def spread_episodes(episodes: Sequence[Listed], seed: int = 0) -> list[Listed]:
+    scenes = [scene_name(episode.scene_id) for episode in episodes]
+    order = spread_order(scenes, [episode.identity for episode in episodes], seed)
+    return [episodes[index] for index in order]
+
+
+def _list(
+    path: Path,
+    limit: int | None,
+    source: Source | None,
+    protocols: Sequence[Protocol],
+    chosen: Mapping[Path, Sequence[int]] | None = None,
+) -> "_Listing":
     listing = _Listing(protocols)
     with waiting_for(f"{path} to be read"):
         for file in _open_files(local_path(path), listing.places):
-            listing.add_file(file, len(file) if limit is None else limit - len(listing), source)
+            positions = range(len(file)) if chosen is None else chosen.get(file.path, ())
+            listing.add_file(file, positions[: limit and limit - len(listing)], source)
             if len(listing) == limit:
                 break
     if listing.unusable and not listing.episodes:
         raise listing.unusable[0].error
     if not listing.episodes:
         raise OnavError(f"{path} holds no episodes, and no content/ folder beside it does.")
-    split = listing.as_split()
-    listing.warn()
-    return split
+    return listing
 
 
 class _Listing:
@@ -124,7 +161,7 @@ class _Listing:
     def __len__(self) -> int:
         return len(self.episodes) + len(self.unusable)
 
-    def add_file(self, file: EpisodeFile, most: int, source: Source | None) -> None:
+    def add_file(self, file: EpisodeFile, positions: Iterable[int], source: Source | None) -> None:
         self._goal_table = file.goal_table | self._goal_table
         if not len(file):
             return
@@ -133,7 +170,7 @@ class _Listing:
             self._tasks = recognise(file) if task_name(self._protocol) else []
         file.task = task_of(self._protocol)
         self.places += filter(None, [file.ground_truth_path])
-        for position in range(min(len(file), most)):
+        for position in positions:
             try:
                 self._add(file.path, position, file.episode(position, source))
             except UnusableEpisode as error:
@@ -146,7 +183,7 @@ class _Listing:
         listed, shown = _listed(file, position, episode), episode.demonstration_digest
         self.episodes.append(listed)
         inserted = "inserted" * episode.has_inserted_objects
-        self._problems.update((episode.identity + shown + inserted).encode())
+        self._problems.update((listed.identity + shown + inserted).encode())
         self._objects.update(f"{episode.goal.objects_digest}{episode.inserted_objects}".encode())
         task = (episode.scene_id, episode.start, listed.category, episode.inserted_objects)
         goal = episode.goal
@@ -193,6 +230,8 @@ def _listed(file: Path, position: int, episode: Episode) -> Listed:
         shown is not None and bool((shown.actions < 0).any()),
         episode.goal.name,
         episode.goal.is_located or not episode.goal.is_point,
+        episode.episode_id,
+        episode.identity,
     )
 
 

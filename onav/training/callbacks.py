@@ -8,6 +8,7 @@ import torch.distributed as dist
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
+from onav.inference.run_files import snapshot_name
 from onav.support.errors import OnavError, log
 from onav.training import checkpoints
 from onav.training.extensions import saved_states
@@ -154,8 +155,8 @@ class Checkpoints(AfterStep):
             if self._best_loss is None or loss < self._best_loss:
                 self._best_loss = float(loss)
                 self._folder.export(step, "best")
-        if settings.snapshot_every_steps and step % settings.snapshot_every_steps == 0:
-            self._folder.export(step, f"snapshots/step-{step:08d}")
+        if (every := self._setup.recipe.snapshot_every_steps) and step % every == 0:
+            self._folder.export(step, snapshot_name(step))
         is_last = step == self._setup.last_step or trainer.should_stop or self._preemption.signal
         overdue = time.monotonic() - self._last_saved >= 60 * settings.every_minutes
         if is_last or overdue or step % settings.every_steps == 0:
@@ -169,7 +170,8 @@ class Checkpoints(AfterStep):
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not self._preemption.signal:  # An interrupted run must not look finished.
-            self._folder.export(trainer.global_step, "policy")
+            step = trainer.global_step
+            self._folder.export_result(step, stopped_early=step < self._setup.last_step)
 
 
 class StopOnSignal(AfterStep):

@@ -11,12 +11,8 @@ import torch
 from torch import Tensor
 
 from onav.inference.card import PolicyCard
-from onav.inference.checkpoint_file import (
-    CHECKPOINT_FORMAT,
-    DamagedCheckpoint,
-    checkpoints_of,
-    read_checkpoint,
-)
+from onav.inference.checkpoint_file import CHECKPOINT_FORMAT, DamagedCheckpoint, read_checkpoint
+from onav.inference.run_files import checkpoints_of
 from onav.policies.policy import spelt_out
 from onav.spec.recipe import learned_by_default
 from onav.support.errors import OnavError, log
@@ -119,3 +115,13 @@ def find(run: Path, named: Path | None, wanted: PolicyCard) -> Checkpoint | None
             "another --out or delete it."
         )
     return given
+
+
+def require_same_rounds(start: Checkpoint, wanted: PolicyCard, run: Path) -> None:
+    """DAgger may have collected more since, but what was trained on must not have changed."""
+    then, now = start.card.training.rounds or [], wanted.training.rounds or []
+    if then != now[: len(then)]:
+        raise OnavError(
+            f"The datasets in {run / 'rounds'} are not those that step {start.step} was trained "
+            "on. Restore them, or choose another --out."
+        )

@@ -13,7 +13,7 @@ from lightning.pytorch import Callback
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from onav.encoders.devices import tf32
-from onav.inference.checkpoint_file import checkpoints_of
+from onav.inference.run_files import LIVE_LOCK, checkpoints_of
 from onav.policies.kernels.switch import plain_kernels
 from onav.support import signals
 from onav.support.errors import OnavError, is_out_of_memory, log
@@ -30,6 +30,7 @@ from onav.training.module import ImitationModule
 from onav.training.optimizer import resolve_precision
 from onav.training.request import Request
 from onav.training.run_folder import RunFolder
+from onav.training.scorer import Scorer
 from onav.training.setup import Setup
 
 
@@ -59,9 +60,11 @@ def _run_rank(request: Request, placement: Placement) -> None:
         if leads:
             busy = f"Another job is training in {request.out}. Stop it, or choose another --out."
             stack.enter_context(locked(request.out / ".lock", busy))
+            stack.enter_context(locked(request.out / LIVE_LOCK))
         start = checkpoints.find(request.out, request.resume, setup.card)
         first_step = start.step if start else 0
         if start:
+            checkpoints.require_same_rounds(start, setup.card, request.out)
             setup.objective.load_state_dict(start.model)
         else:
             setup.load_pretrained()
@@ -69,8 +72,8 @@ def _run_rank(request: Request, placement: Placement) -> None:
         _announce(setup, first_step, stays_stopped, placement, device, precision)
         folder = RunFolder(setup, first_step, precision, stack) if leads else None
         if first_step >= setup.last_step or stays_stopped:
-            if folder and not folder.has_policy_of(first_step):  # A kill came before its export.
-                folder.export(first_step, "policy")
+            if folder:  # A kill may have come before its export.
+                folder.export_result(first_step, stays_stopped)
             return
         if recipe.compile:
             setup.objective.policy.compile_for_training()
@@ -133,6 +136,7 @@ def _with_own_callbacks(
     if folder:
         metrics, best_loss = Metrics(preemption, folder), start.best_loss if start else None
         callbacks += [metrics, Checkpoints(preemption, folder, setup, best_loss, users)]
+        callbacks += [Scorer(preemption, setup)] if setup.recipe.scoring else []
     return [*callbacks, StopOnSignal(preemption, metrics)]
 
 

@@ -11,6 +11,19 @@ DEFAULT_TIMEOUT = 1800.0
 
 
 @dataclass(frozen=True)
+class Rounds:
+    """What DAgger adds to a run, which it stops after each round and resumes with more data."""
+
+    datasets: tuple[Path, ...]
+    """Those that have been collected so far."""
+    last_step: int
+    """Of the last round. One schedule spans them all."""
+    goals: tuple[str, ...]
+    """Of the episodes to collect, so that the policy has them all from the start."""
+    settings: dict[str, Any]
+
+
+@dataclass(frozen=True)
 class Request:
     recipe: Recipe
     data: tuple[Place, ...]
@@ -22,3 +35,12 @@ class Request:
     callbacks: tuple[Any, ...] = ()
     loggers: tuple[Any, ...] = ()
     """Both beside the recipe's: instances, or class paths with options."""
+    rounds: Rounds | None = None
+
+    @property
+    def command(self) -> str:
+        return "dagger" if self.rounds else "train"
+
+    @property
+    def is_last_round(self) -> bool:
+        return self.rounds is None or self.steps == self.rounds.last_step

@@ -11,6 +11,7 @@ import yaml
 from onav.data.inputs import copy_encoder_weights
 from onav.inference.card import PolicyCard
 from onav.inference.folder import SavedPolicy, load_policy
+from onav.inference.run_files import snapshot_name
 from onav.spec.streams import GOAL_STREAMS
 from onav.support.errors import OnavError
 from onav.support.files import write_bytes
@@ -33,7 +34,7 @@ class RunFolder:
     def __init__(self, setup: Setup, step: int, precision: str, stack: ExitStack) -> None:
         """For a run that goes on after `step`. `stack` ends wandb's run and the progress bar."""
         self._setup, self.path, self._precision = setup, setup.request.out, precision
-        output = Output(self.path, "train")
+        output = Output(self.path, setup.request.command)
         output.claim({}, {})  # Checkpoints hold the settings, and are checked against them.
         output.remove_drafts()
         for dataset in setup.corpus.datasets:
@@ -91,14 +92,24 @@ class RunFolder:
         training = change(card.training, step=step, precision=self._precision, wandb=self._wandb)
         return change(card, training=training)
 
-    def export(self, step: int, name: str) -> None:
-        weights = self._setup.objective.policy.state_dict()
-        SavedPolicy(self.card(step), weights, self.path).save(self.path / name)
+    def _policy(self, step: int) -> SavedPolicy:
+        return SavedPolicy(self.card(step), self._setup.objective.policy.state_dict(), self.path)
 
-    def has_policy_of(self, step: int) -> bool:
-        with suppress(OnavError):
-            return load_policy(self.path / "policy").card.training.step == step
-        return False
+    def export(self, step: int, name: str) -> None:
+        self._policy(step).save(self.path / name)
+
+    def export_result(self, step: int, stopped_early: bool) -> None:
+        """Unless it is there already. A run of DAgger has no policy/ before its last round."""
+        request = self._setup.request
+        names = [snapshot_name(step)] if request.rounds else []
+        names += ["policy"] if request.is_last_round or stopped_early else []
+        for name in names:
+            with suppress(OnavError):
+                there = load_policy(self.path / name)
+                is_same = there.fingerprint == self._policy(step).fingerprint
+                if is_same and there.card.training.step == step:
+                    continue
+            self.export(step, name)
 
     def _drop_metrics_after(self, step: int) -> None:
         """Those steps will be trained again, and each must have one line."""

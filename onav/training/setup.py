@@ -1,6 +1,5 @@
 """From a recipe and datasets to everything that a run needs, checked before any rank waits."""
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,50 +7,33 @@ from typing import Any
 
 import msgspec
 import numpy as np
-import torch
 from torch import nn
 
-from onav.data.corpus import Corpus, Stored, hold_out
-from onav.data.inputs import require_same_inputs
+from onav.data.corpus import Corpus, Stored
 from onav.data.loader import Examples, Loader
-from onav.data.overview import inflection_weight
-from onav.data.pipeline import Pipeline, acting_transforms
-from onav.encoders.encoder import without_source
-from onav.encoders.foreign_weights import load_weights
-from onav.inference.card import PolicyCard, Training, backbones_of
-from onav.inference.folder import SavedPolicy, load_policy
-from onav.inference.spare_vectors import SpareVectors
-from onav.policies.inputs.goals import (
-    GOAL_VECTORS,
-    other_goal_vectors,
-    read_goal_vectors,
-    with_goals,
-)
+from onav.data.pipeline import Pipeline
+from onav.data.plan import Quota
+from onav.data.selection import select
+from onav.inference.folder import load_policy
 from onav.policies.losses.loss import Loss, build_losses, chosen_losses, mirror_of, recorded_losses
 from onav.policies.policy import (
     WITHOUT_POSE,
     Policy,
-    input_modules,
     spelt_out,
     streams_named,
     with_goal_streams,
 )
-from onav.spec.episode import warn_of_lookalike_goals
-from onav.spec.recipe import what_is_learned
 from onav.spec.streams import GOAL_STREAMS, GOAL_TEXT, DataSpec
-from onav.support.components import Component, code_of
+from onav.support.components import Component
 from onav.support.errors import OnavError, log
-from onav.support.fingerprints import fingerprint, list_differences
+from onav.support.fingerprints import list_differences
 from onav.training.backbones import (
-    identity_of,
     load_pretrained,
-    require_fitting_data,
     require_uncropped,
-    take_from_ahead,
 )
-from onav.training.checkpoints import earlier_card
 from onav.training.module import Objective
 from onav.training.request import Request
+from onav.training.starting_policy import start_policy
 
 
 class Setup:
@@ -65,10 +47,10 @@ class Setup:
         recipe = self.recipe = msgspec.structs.replace(
             request.recipe, policy=with_goal_streams(options, corpus.inputs.streams)
         )
-        self.training, self.validation = hold_out(corpus.demonstrations, recipe.validation)
-        self.schedule_steps = recipe.schedule.steps or math.ceil(
-            recipe.schedule.epochs * math.ceil(len(self.training) / recipe.batch_size)
-        )
+        selection, rounds = select(corpus, recipe), request.rounds
+        self.training, self.validation = selection.training, selection.validation
+        self.held_out, self._quotas = selection.held_out, selection.quotas
+        self.schedule_steps = rounds.last_step if rounds else recipe.steps_for(len(self.training))
         self.last_step = self.schedule_steps if request.steps is None else request.steps
         if self.last_step > self.schedule_steps and recipe.schedule.decay != "none":
             raise OnavError(
@@ -77,7 +59,11 @@ class Setup:
                 "where to stop. For a longer schedule, start a new run with --schedule.steps or "
                 "--schedule.epochs, and with --init to keep an earlier one's weights."
             )
-        self.card, policy = self._start_policy()
+        self.card, policy, self.spare_vectors = start_policy(
+            replace(request, recipe=recipe), corpus, selection, initial
+        )
+        if rounds and rounds.datasets:
+            self._add_rounds(rounds.datasets)
         self._configure_backbones(policy)
         if recipe.auxiliary.categories:
             require_uncropped(policy.tokens.backbones)
@@ -115,6 +101,21 @@ class Setup:
         augmented = self._training_pipeline(policy, losses.values())
         self._examples = replace(self._plain_examples, pipeline=augmented)
         self._try_transforms()
+
+    def _add_rounds(self, folders: Sequence[Path]) -> None:
+        """DAgger's demonstrations each come once an epoch, whatever the subset and the weights."""
+        added, origin = self.corpus.add_rounds(folders), self.card.training
+        self.training = [*self.training, *added]
+        if self._quotas:
+            self._quotas = [*self._quotas, Quota(len(added), len(added))]
+        untrained = set(origin.held_out_goals or ()) - {stored.entry.goal for stored in added}
+        origin = msgspec.structs.replace(
+            origin,
+            scenes=sorted({*origin.scenes, *(stored.entry.scene for stored in added)}),
+            held_out_goals=sorted(untrained) or msgspec.UNSET,
+            rounds=[d.manifest.fingerprint for d in self.corpus.datasets[-len(folders) :]],
+        )
+        self.card = msgspec.structs.replace(self.card, training=origin)
 
     def _configure_backbones(self, policy: Policy) -> None:
         settings = self.recipe.backbone
@@ -189,86 +190,6 @@ class Setup:
             arrays = plain.before_transforms(first, first.dataset.read(first.entry))
             plain.pipeline.require_same_when_acting(arrays)
 
-    def _start_policy(self) -> tuple[PolicyCard, Policy]:
-        recipe, corpus, request, initial = self.recipe, self.corpus, self.request, self.initial
-        inherited = initial.card.goals if initial else ()
-        goals = (*inherited, *(goal for goal in corpus.goals if goal not in inherited))
-        vectors, spare = None, {}
-        if recipe.goal_vectors:
-            vectors = read_goal_vectors(Path(recipe.goal_vectors), goals)
-            spare = other_goal_vectors(Path(recipe.goal_vectors), goals, vectors.shape[1])
-        self.spare_vectors = SpareVectors(spare)
-        if vectors is not None and "goal" not in streams_named(recipe.policy):
-            raise OnavError("goal_vectors needs `goal` among policy.inputs, and no text encoder.")
-        settings: dict[str, Any] = what_is_learned(recipe) | {
-            "data": corpus.fingerprints,
-            "init": initial and initial.fingerprint,
-            "goal_vectors": None if vectors is None else fingerprint(vectors.tolist()),
-        }
-        resumed = earlier_card(request.out, request.resume) if recipe.encoders_inside else None
-        sources = backbones_of(recipe, resumed or (initial.card if initial else None))
-        if initial:
-            sources = {name: without_source(each) for name, each in sources.items()}
-        require_fitting_data(recipe, corpus, sources)
-        if sources:
-            settings["backbones"] = identity_of(sources)
-        components = [recipe.policy, *input_modules(recipe.policy), *recipe.transforms]
-        components += sources.values()
-        if code := code_of(components) | recorded_losses(recipe)[1]:
-            settings["code"] = code
-        if callbacks := [*recipe.callbacks, *request.callbacks]:
-            # They may change what is learned, so reports pool only runs that have the same.
-            settings["callbacks"] = [
-                c if isinstance(c, dict) else type(c).__name__ for c in callbacks
-            ]
-        warn_of_lookalike_goals(goals, ", ".join(map(str, request.data)))
-        weight = recipe.inflection_weight
-        scenes = {stored.entry.scene for stored in self.training}
-        trained = {stored.entry.goal for stored in self.training}
-        trained.update(initial.card.trained_goals if initial else ())
-        card = PolicyCard(
-            policy=recipe.policy,
-            goals=goals,
-            goal_vector_size=None if vectors is None else vectors.shape[1],
-            spare_vectors=self.spare_vectors.digest or msgspec.UNSET,
-            inputs=corpus.inputs,
-            transforms=acting_transforms(recipe.transforms) or msgspec.UNSET,
-            backbones={name: without_source(each) for name, each in sources.items()}
-            or msgspec.UNSET,
-            training=Training(
-                step=0,
-                seed=settings.pop("seed"),
-                settings=settings,
-                scenes=sorted(scenes.union(initial.card.training.scenes if initial else ())),
-                inflection_weight=(
-                    inflection_weight([s.entry for s in self.training])
-                    if weight == "auto"
-                    else weight
-                ),
-                stop_weight=recipe.stop_weight,
-                held_out_goals=sorted(set(goals) - trained) or msgspec.UNSET,
-            ),
-        )
-        torch.manual_seed(recipe.seed)
-        policy = card.new_policy(sources)
-        if initial:
-            inputs = initial.card.inputs
-            if new := set(GOAL_STREAMS).intersection(policy.tokens.reads) - inputs.streams.keys():
-                raise OnavError(
-                    f"{request.init} does not read {min(new)}, and --init cannot add a kind of "
-                    "goal. Train on the datasets of all the tasks together."
-                )
-            if (backbones := policy.tokens.backbones) and not initial.card.backbones:
-                inputs = take_from_ahead(initial, backbones, sources, corpus.inputs)
-                own = backbones.state_dict(prefix="tokens.backbones.")
-                initial = replace(initial, weights=initial.weights | own)
-            read, names = card.pipeline(policy).needs, (request.init, request.data[0])
-            require_same_inputs(inputs.only(read), corpus.inputs.only(read), names)
-            _start_from(initial, policy, card)
-        if vectors is not None:
-            policy.load_state_dict({GOAL_VECTORS: vectors}, strict=False)
-        return card, policy
-
     def _weight_of(self, loss: str) -> str:
         return f"losses.{loss}.weight" if loss in self.recipe.losses else f"auxiliary.{loss}"
 
@@ -305,6 +226,7 @@ class Setup:
             max_steps=self.corpus.inputs.max_steps,
             budget=self.recipe.step_budget,
             recurrent=self.objective.policy.recurrent,
+            quotas=self._quotas,
             rank=rank,
             ranks=ranks,
             workers=self.recipe.loader_workers,
@@ -314,7 +236,9 @@ class Setup:
 
     def validation_loader(self, like: Loader) -> Loader:
         plain = self._plain_examples
-        return replace(like, demonstrations=self.validation, examples=plain, seed=0, steps=None)
+        return replace(
+            like, demonstrations=self.validation, examples=plain, seed=0, quotas=(), steps=None
+        )
 
 
 def _warn_of_batch_norm(objective: Objective) -> None:
@@ -347,32 +271,3 @@ def window_for(
             f"at once, but step_budget is {budget}. Raise step_budget or lower window."
         )
     return window
-
-
-def _structure(card: PolicyCard) -> dict[str, Any]:
-    options = spelt_out(card.policy)
-    return {
-        "policy": options | {"dropout": None, "inputs": sorted(options.get("inputs", ()), key=str)}
-    }
-
-
-def _start_from(initial: SavedPolicy, policy: Policy, card: PolicyCard) -> None:
-    """Load `initial` into `policy`, which `card` describes."""
-    then: dict[str, Any] = {"transforms": initial.card.transforms or []}
-    now: dict[str, Any] = {"transforms": card.transforms or []}
-    if initial.card.backbones:
-        then["backbones"], now["backbones"] = initial.card.backbones, card.backbones or {}
-    if changes := list_differences(then, now, "there", "now"):
-        log.warning(f"{initial.folder} was trained with other transforms or backbones:{changes}")
-    changes = list_differences(_structure(initial.card), _structure(card), "there", "now")
-    complaint = f"The recipe's policy is not built like the one in {initial.folder}"
-    refusal = OnavError(f"{complaint}. Set these as they are there:{changes}")
-    # The weights fit any number of heads, and mean something else with each.
-    if initial.card.policy.get("heads") != card.policy.get("heads"):
-        raise refusal
-    try:
-        load_weights(policy, with_goals(initial.weights, initial.card.goals, card.goals), complaint)
-    except OnavError as misfit:
-        raise (refusal if changes else misfit) from None
-    if changes:
-        log.warning(f"The weights of {initial.folder} were trained with other options:{changes}")

@@ -67,13 +67,13 @@ def train(
         raise OnavError(_WHY_NOT_DATA_PARALLEL)
     if strategy != "ddp":
         raise OnavError(f"The only strategy is ddp, not {strategy}.")
-    for name, count in (("steps", steps), ("devices", devices), ("nodes", nodes)):
-        if count is not None and count < 1:
-            raise OnavError(f"--{name} must be at least 1, not {count}.")
+    require_counts(steps=steps, devices=devices, nodes=nodes)
     if not timeout > 0:
         raise OnavError(f"--timeout must be positive, not {timeout}.")
     recipe, datasets = load_recipe(config, overrides), places_of(data)
-    _refuse_options_of_packing(recipe, overrides or {})
+    refuse_options_of_packing(recipe, overrides or {})
+    if unread := [name for name in overrides or {} if name.partition(".")[0] == "dagger"]:
+        raise OnavError(f"--{unread[0]} is an option of `onav dagger`.")
     # A run's own config.yaml and checkpoints may be given to it, so those are not listed.
     read = [*(each for each in datasets if isinstance(each, Path)), init, recipe.goal_vectors]
     init, resume = (None if path is None else local_path(path) for path in (init, resume))
@@ -88,6 +88,18 @@ def train(
         tuple(callbacks),
         tuple(loggers),
     )
+    run_ranks(request, devices, nodes)
+    return request.out / "policy"
+
+
+def require_counts(**counts: int | None) -> None:
+    for name, count in counts.items():
+        if count is not None and count < 1:
+            raise OnavError(f"--{name} must be at least 1, not {count}.")
+
+
+def run_ranks(request: Request, devices: int | None, nodes: int | None) -> None:
+    """This process is a rank, or else starts them."""
     with noting_signals():
         placement = given_placement(devices, nodes)
         gpus = visible_gpus()
@@ -97,12 +109,11 @@ def train(
         elif 0 < gpus < ranks:
             raise OnavError(f"--devices {ranks} asks for more than the {gpus} GPU(s) in sight.")
         else:
-            _require_portable([*callbacks, *loggers])
-            launch(partial(_run_rank, request), ranks, timeout)
-    return request.out / "policy"
+            _require_portable([*request.callbacks, *request.loggers])
+            launch(partial(_run_rank, request), ranks, request.timeout)
 
 
-def _refuse_options_of_packing(recipe: Recipe, overrides: Mapping[str, Any]) -> None:
+def refuse_options_of_packing(recipe: Recipe, overrides: Mapping[str, Any]) -> None:
     for name, value in overrides.items():
         group, changed = next(iter(merge({}, {name: value}).items()))
         is_inside = group == "encoders" and set(changed) <= recipe.encoders_inside.keys()

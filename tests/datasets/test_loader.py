@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import onav
-from onav.data.corpus import Corpus, hold_out
+from onav.data.corpus import Corpus
 from onav.data.loader import Loader
+from onav.data.selection import hold_out
 from onav.spec.recipe import Validation, load_recipe
 from onav.training.request import Request
 from onav.training.setup import Setup

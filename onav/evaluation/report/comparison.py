@@ -12,6 +12,7 @@ import numpy as np
 from onav.evaluation import results as stored
 from onav.evaluation.results import EpisodeResult, Estimate, Summary
 from onav.evaluation.summary import estimate, mean_of
+from onav.inference.run_files import SnapshotScores, scores_in, step_name
 from onav.support.errors import OnavError, log
 from onav.support.json_files import read_json_lines, read_versioned
 
@@ -22,6 +23,15 @@ class Evaluation:
     name: str
     summary: Summary
     results: list[EpisodeResult]
+    of_its_run: list[SnapshotScores]
+    """If `onav eval --snapshots` made it, the scores of all those snapshots."""
+
+    @property
+    def chosen_on(self) -> int:
+        """How many of its episodes served to choose its policy."""
+        own, lines = self.summary.policy.fingerprint, self.of_its_run
+        has_won = len(lines) > 1 and any(line.best and line.policy == own for line in lines)
+        return self.summary.episodes if has_won else self.summary.chosen_on_episodes or 0
 
 
 @dataclass(frozen=True)
@@ -83,7 +93,9 @@ def _read(folder: Path, name: str) -> Evaluation:
     results = read_json_lines(folder / stored.EPISODES_FILE, EpisodeResult)
     if len(results) != summary.episodes:
         raise OnavError(f"{folder / stored.EPISODES_FILE} should have {summary.episodes} lines.")
-    return Evaluation(folder, name, summary, results)
+    lines = scores_in(folder.resolve().parent)
+    is_among_them = any(step_name(line.step) == folder.resolve().name for line in lines)
+    return Evaluation(folder, name, summary, results, lines if is_among_them else [])
 
 
 def read_rows(folders: Sequence[Path]) -> list[Row]:

@@ -13,32 +13,54 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
 from onav.evaluation import results as stored
-from onav.evaluation.curves import Curves
+from onav.evaluation.curves import Curves, score_curves
 from onav.evaluation.report.comparison import Evaluation, Row
 from onav.evaluation.report.tables import SCORES, Score, Table, heuristics_of, simulator_of
 from onav.support.fingerprints import fingerprint
 from onav.support.json_files import read_json
 
 
+def _curves_by_name(evaluations: Sequence[Evaluation]) -> dict[str, Curves]:
+    """One for each policy, but of a run's snapshots only the last, whose curve holds theirs."""
+    distinct = {
+        each.folder.resolve().parent if each.of_its_run else each.summary.policy.fingerprint: each
+        for each in sorted(evaluations, key=lambda e: (e.of_its_run and e.summary.policy.step) or 0)
+    }
+    curves = {
+        each.name: read_json(each.folder / stored.CURVE_FILE, Curves)
+        | score_curves(each.of_its_run)
+        for each in distinct.values()
+    }
+    return {name: own for name, own in curves.items() if own.get("training")}
+
+
 def _curves(evaluations: Sequence[Evaluation]) -> dict[str, Any] | None:
     """A base64 PNG and its legend, or None if no policy came with its training curve."""
-    distinct = {each.summary.policy.fingerprint: each for each in evaluations}.values()
-    read = ((each.name, read_json(each.folder / stored.CURVE_FILE, Curves)) for each in distinct)
-    curves = {name: own for name, own in read if own.get("training")}
-    if not curves:
+    if not (curves := _curves_by_name(evaluations)):
         return None
     palette = colormaps["tab10"] if len(curves) <= 10 else colormaps["turbo"].resampled(len(curves))
     colours = {name: to_hex(palette(number)) for number, name in enumerate(curves)}
-    figure = Figure(figsize=(8, 3.2), dpi=160, layout="constrained")
-    axes = figure.add_subplot(xlabel="optimizer step", ylabel="action loss (dashed: validation)")
+    has_scores = any("success" in own for own in curves.values())
+    figure = Figure(figsize=(8, 3.2 + 2.4 * has_scores), dpi=160, layout="constrained")
+    panels = figure.subplots(1 + has_scores, sharex=True, squeeze=False)[:, 0]
+    losses, scores = panels[0], panels[-1]
+    losses.set_ylabel("action loss (dashed: validation)")
     for name, own in curves.items():
-        axes.plot(*zip(*own["training"], strict=True), linewidth=1.2, color=colours[name])
+        losses.plot(*zip(*own["training"], strict=True), linewidth=1.2, color=colours[name])
         if own.get("validation"):
-            axes.plot(*zip(*own["validation"], strict=True), ".--", color=colours[name])
-    axes.spines[["top", "right"]].set_visible(False)
+            losses.plot(*zip(*own["validation"], strict=True), ".--", color=colours[name])
+        for metric, style in (("success", ".-"), ("spl", ".--")):
+            if own.get(metric):
+                steps, shares = zip(*own[metric], strict=True)
+                scores.plot(steps, [100 * each for each in shares], style, color=colours[name])
+                scores.set(ylabel="success in % (dashed: SPL)", ylim=(-2, 102))
+    for axes in panels:
+        axes.spines[["top", "right"]].set_visible(False)
+    panels[-1].set_xlabel("optimizer step")
     png = io.BytesIO()
     figure.savefig(png, format="png")
-    return {"png": base64.b64encode(png.getvalue()).decode(), "colours": colours}
+    shows = "Loss and success" if has_scores else "Loss"
+    return {"png": base64.b64encode(png.getvalue()).decode(), "colours": colours, "shows": shows}
 
 
 def _group_table(title: str, groups: dict[str, stored.Group]) -> Table:

@@ -84,7 +84,9 @@ def _cautions(row: Row) -> str:
     summary = row.summary
     seen = {scene for each in row.evaluations for scene in each.summary.scenes_seen_in_training}
     off = summary.off_navmesh.episodes if summary.off_navmesh else 0
+    chosen_on = max(each.chosen_on for each in row.evaluations)
     cautions = {
+        f"chosen on {chosen_on} of these episodes": chosen_on,
         f"scored on training scenes ({len(seen)} of {summary.all.scenes})": seen,
         "not trained for this": summary.policy.untrained_for,
         f"{off} off the navmesh": off,

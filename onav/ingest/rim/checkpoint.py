@@ -13,7 +13,7 @@ from onav.inference.folder import SavedPolicy
 from onav.ingest.rim.assumptions import GOALS, PROTOCOL, assumed_inputs
 from onav.ingest.rim.config import RunConfig
 from onav.ingest.template import template_of
-from onav.policies.inputs.goals import GOAL_VECTORS, read_goal_vectors
+from onav.policies.inputs.goals import GOAL_VECTORS, GoalVectors
 from onav.policies.policy import Policy
 from onav.spec.protocol import Protocol, load_protocol
 from onav.support.components import Component, with_defaults
@@ -65,7 +65,7 @@ def import_rim_checkpoint(
         weights = {
             k.replace("parts.goal.", "parts.goal.projection."): v for k, v in weights.items()
         }
-        weights[GOAL_VECTORS] = read_goal_vectors(Path(goal_vectors), GOALS)
+        weights[GOAL_VECTORS] = GoalVectors(Path(goal_vectors)).of(GOALS)
     widths: dict[str, int] = {
         sensor: weights[key].shape[1]
         for sensor in ("rgb", "depth")

@@ -1,7 +1,7 @@
 """The goal as an input. Goals are matched by name, in files of vectors and between policies."""
 
 import zipfile
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -87,29 +87,34 @@ def _vector_table(path: Path) -> dict[str, Any]:
     return table
 
 
-def read_goal_vectors(path: Path, goals: Sequence[str]) -> Tensor:
-    """[goals, size], from a .npz or .json file that maps each name to a vector."""
-    table = _vector_table(path)
-    if missing := [goal for goal in goals if goal not in table]:
-        raise OnavError(f"{path} has no vector for {', '.join(missing)}.")
-    try:
-        vectors = np.array([table[goal] for goal in goals], np.float32)
-        if vectors.ndim != 2 or not vectors.size or not np.isfinite(vectors).all():
-            raise ValueError(f"they make an array of shape {vectors.shape}")
-    except ValueError as error:
-        raise OnavError(f"{path} must hold finite vectors of one length ({error}).") from None
-    return torch.from_numpy(vectors)
+class GoalVectors:
+    """A .npz or .json file that maps names to vectors."""
 
+    def __init__(self, path: Path) -> None:
+        self._path, self._table = path, _vector_table(path)
 
-def other_goal_vectors(path: Path, goals: Collection[str], size: int) -> dict[str, Tensor]:
-    """All the finite vectors of this size that such a file has for other names than `goals`."""
-    known = set(goals)
-    arrays = ((name, np.asarray(x)) for name, x in _vector_table(path).items() if name not in known)
-    return {
-        name: torch.from_numpy(array.astype(np.float32))
-        for name, array in arrays
-        if array.shape == (size,) and array.dtype.kind in "fiu" and np.isfinite(array).all()
-    }
+    def of(self, goals: Sequence[str]) -> Tensor:
+        """[goals, size]"""
+        if missing := [goal for goal in goals if goal not in self._table]:
+            raise OnavError(f"{self._path} has no vector for {', '.join(missing)}.")
+        try:
+            vectors = np.array([self._table[goal] for goal in goals], np.float32)
+            if vectors.ndim != 2 or not vectors.size or not np.isfinite(vectors).all():
+                raise ValueError(f"they make an array of shape {vectors.shape}")
+        except ValueError as error:
+            raise OnavError(
+                f"{self._path} must hold finite vectors of one length ({error})."
+            ) from None
+        return torch.from_numpy(vectors)
+
+    def of_size(self, size: int) -> dict[str, Tensor]:
+        """All its finite vectors of this size."""
+        arrays = ((name, np.asarray(value)) for name, value in self._table.items())
+        return {
+            name: torch.from_numpy(array.astype(np.float32))
+            for name, array in arrays
+            if array.shape == (size,) and array.dtype.kind in "fiu" and np.isfinite(array).all()
+        }
 
 
 def with_goals(

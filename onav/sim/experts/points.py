@@ -65,7 +65,8 @@ class ImageSearch(Explorer):
         if not self._is_finishing:
             self._feel(here, compass)
             self._map_view(observation)
-            self._is_finishing = self._recognises(observation)
+            is_level = self.environment.poses[-1].is_level
+            self._is_finishing = is_level and self._recognises(observation)
         if not self._is_finishing:
             return self._walk(here, compass, knows_goal=False)
         action, off = self._finish.act(observation), wrap_angle(self._heading - compass)

@@ -1,6 +1,7 @@
-"""What the rollout loop asks of an agent."""
+"""Scripted agents, and playing one with or without noise."""
 
 import math
+import typing
 
 import numpy as np
 
@@ -25,6 +26,17 @@ class Script:
     def act(self, observation: Observation) -> int | None:
         raise NotImplementedError
 
+    def overruled(self) -> None:
+        """A learner did something else than `act` last returned."""
+
+
+class ScriptMaker(typing.Protocol):
+    """A subclass of Script is one."""
+
+    def frames_needed(self, protocol: Protocol) -> frozenset[str]: ...
+
+    def __call__(self, environment: Environment, random: np.random.Generator) -> Script: ...
+
 
 _LINGERING = 0.65
 """With noise, how often STOP is put off. Otherwise a demonstration shows one place to stop."""
@@ -34,14 +46,14 @@ _MEAN_RUN = (2 + 1 / (1 - _PERSISTENCE)) / 3
 
 
 class ScriptActor(Actor):
-    def __init__(self, script: type[Script], noise: float = 0.0) -> None:
+    def __init__(self, script: ScriptMaker, noise: float = 0.0) -> None:
         """Random moves and turns replace about a share `noise` of the actions."""
-        self._script_type = script
+        self._make_script = script
         self._chance = noise / (noise + (1 - noise) * _MEAN_RUN)  # Of starting a run.
 
     def begin(self, lane: int, environment: Environment, seed: int) -> None:
         self._random, self._environment = np.random.default_rng(seed), environment
-        self._script = self._script_type(environment, self._random)
+        self._script = self._make_script(environment, self._random)
         self._is_running = False
 
     def decide(self, observations: dict[int, Observation]) -> dict[int, Decision | None]:

@@ -49,9 +49,12 @@ class SeenMap:
         self._parent = np.empty(_SIZE * _SIZE, np.int32)
         self._queue = np.empty((_SIZE * _SIZE, 3), np.int32)
 
-    def add_view(self, eye: Point, points: np.ndarray, depth: np.ndarray, body: float) -> None:
-        """`points` [h, w, 3] are the projection of a level camera's `depth` [h, w]."""
+    def add_obstacles(self, points: np.ndarray, depth: np.ndarray, body: float) -> None:
+        """`points` [h, w, 3] are the projection of `depth` [h, w]."""
         _stamp(self._clearance, points, obstacles_among(points, depth, body))
+
+    def add_sight(self, eye: Point, points: np.ndarray) -> None:
+        """`points` [h, w, 3] are from a level camera."""
         _sweep(self._seen, eye, points[len(points) // 2 - 1])
 
     def add_obstacle(self, place: Point) -> None:

@@ -1,0 +1,283 @@
+"""`onav dagger`: one training run, which stops for rounds of collection and goes on with more data.
+
+Its stages are train 0, collect 1, train 1, collect 2 and so on. Each is an ordinary job that
+continues when it is run again, and what is left to do is read from the run's folder.
+"""
+
+import signal
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+import torch
+
+from onav.data.manifest import DEMONSTRATIONS_PER_SHARD
+from onav.encoders.perception import Perception
+from onav.inference.acting_policy import ActingPolicy
+from onav.inference.folder import load_policy
+from onav.inference.run_files import final_step, snapshot_name, step_reached
+from onav.ingest.demonstrator import Demonstrator, LabelledPolicy
+from onav.ingest.packer import Packer
+from onav.ingest.recording import RENDERED, is_recorded, read_tally, record_units
+from onav.sim.jobs.job import identify_simulator
+from onav.sim.jobs.runtime import Runtime
+from onav.sim.jobs.units import cut_into_units, require_objects
+from onav.spec.episode import file_stem
+from onav.spec.recipe import PackingRules, load_recipe
+from onav.support import signals
+from onav.support.errors import OnavError, log
+from onav.support.files import local_path
+from onav.support.fingerprints import fingerprint, stable_seed
+from onav.support.outputs import Output
+from onav.support.process_state import restores_process_state
+from onav.support.storage import places_of
+from onav.tasks.split import Listed, read_chosen, read_split, spread_episodes
+from onav.training import checkpoints
+from onav.training.launch.placement import given_placement
+from onav.training.request import Request, Rounds
+from onav.training.setup import Setup
+from onav.training.train import refuse_options_of_packing, require_counts, run_ranks
+
+
+class Stage(NamedTuple):
+    kind: Literal["train", "collect"]
+    round: int
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.round}"
+
+
+@restores_process_state
+def run_dagger(
+    config: str | Path,
+    data: str | Path | Sequence[str | Path],
+    episodes: str | Path,
+    scenes: str | Path,
+    out: str | Path,
+    *,
+    rounds: int | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    objects: str | Path | None = None,
+    init: str | Path | None = None,
+    devices: int | None = None,
+    nodes: int | None = None,
+    only: Literal["train", "collect"] | None = None,
+    dry_run: bool = False,
+    runtime: Runtime = Runtime(),
+) -> dict[str, Any]:
+    """Train on demonstrations, and then in rounds on an expert's labels of the policy's episodes.
+
+    Returns the `policy` folder once there is one, the tally of each of the `rounds` so far, and
+    the `stages_left`. Signals act as they do on `train` and `record`.
+
+    Args:
+        config: The recipe: a shipped name or a file. Its `dagger` settings say how to collect, and
+            its schedule's steps or epochs are those of each round.
+        data: One or more packed datasets to begin with, or their URLs.
+        episodes: The training episodes to collect in: a Habitat split file or its folder.
+        scenes: The folder that scene ids are relative to.
+        out: The run's folder. The same call continues in it.
+        rounds: Of collection, in place of the recipe's `dagger.rounds`.
+        overrides: Settings of the recipe, such as {"dagger.expert_probability": 0}.
+        objects: The folder of the models that Habitat-Web's episodes insert.
+        init: A policy whose weights to start from.
+        devices: Ranks on each node. By default the GPUs in sight, or 1.
+        nodes: It is checked against what srun or torchrun started.
+        only: Do the next stage if it is of this kind, and no other. For chains of jobs.
+        dry_run: Check the inputs and list the stages that are left, but do none.
+        runtime: The simulator and its workers.
+    """
+    require_counts(rounds=rounds, devices=devices, nodes=nodes)
+    if runtime.part != (0, 1) and only != "collect":
+        raise OnavError("--part shares out a round's collection, so it needs --only collect.")
+    if only != "train" and not dry_run and given_placement(devices, nodes):
+        raise OnavError("With a process for each rank, use --only train, as slurm/dagger.sh does.")
+    chosen = {**(overrides or {}), **({"dagger.rounds": rounds} if rounds else {})}
+    recipe, datasets = load_recipe(config, chosen), places_of(data)
+    refuse_options_of_packing(recipe, chosen)
+    local = (each for each in datasets if isinstance(each, Path))
+    read = [*local, episodes, scenes, objects, init, recipe.goal_vectors]
+    folder = Output(out, "dagger", read).folder
+    start = None if init is None else local_path(init)
+    request = Request(recipe, datasets, folder, init=start, timeout=runtime.timeout)
+    run = _Run(request, local_path(episodes), scenes, objects, runtime)
+    if dry_run:
+        return run.summary()
+    if only is None:
+        run.check_collection()
+    if not run.stages_left():
+        log.info(f"{folder} was already complete, so nothing is done again.")
+    while stages := run.stages_left():
+        stage = stages[0]
+        if only not in (None, stage.kind):
+            log.info(f"The next stage is {stage}, so there is nothing to {only}.")
+            break
+        log.info(f"Round {stage.round} of {recipe.dagger.rounds}: {stage.kind}ing.")
+        if stage.kind == "collect":
+            run.collect(stage.round)
+        else:
+            run.train(stage.round, devices, nodes, is_followed=not only and len(stages) > 1)
+        if only:
+            break
+    return run.summary()
+
+
+class _Run:
+    def __init__(
+        self,
+        request: Request,
+        episodes: Path,
+        scenes: str | Path,
+        objects: str | Path | None,
+        runtime: Runtime,
+    ) -> None:
+        """Checks the inputs, and that any checkpoint was made from them. Writes nothing."""
+        self._episodes, self._scenes, self._objects = episodes, scenes, objects
+        self._runtime, self._folder, recipe = runtime, request.out, request.recipe
+        self._settings = settings = recipe.dagger
+        self._rounds = range(1, settings.rounds + 1)
+        for number in self._rounds:
+            self._output(number)
+        self._cloning = cloning = Setup(request)
+        self._pool = spread_episodes(self._collectable(), recipe.seed)
+        self._per_round = min(settings.episodes or len(self._pool), len(self._pool))
+        sizes = (len(cloning.training) + n * self._per_round for n in (0, *self._rounds))
+        self._last_steps = list(accumulate(map(recipe.steps_for, sizes)))
+
+        expert = Demonstrator(settings.expert, self._protocol)
+        identity = msgspec.to_builtins(settings) | {
+            "expert": expert.settings["scripted_demonstrator"],
+            "episodes": self._per_round,
+            "among": fingerprint(sorted(episode.identity for episode in self._pool)),
+            **expert.sources,
+        }
+        if recipe.schedule.decay == "none":  # Then later rounds change nothing before them.
+            del identity["rounds"]
+        goals = tuple(sorted({episode.goal_name for episode in self._pool}))
+        self._request = replace(request, rounds=Rounds((), self._last_steps[-1], goals, identity))
+        start = checkpoints.find(self._folder, None, Setup(self._request).card)
+        self._step = start.step if start else 0
+        if self._step > self._last_steps[-1]:
+            raise OnavError(
+                f"{self._folder} is already past round {settings.rounds}, whose policy is in "
+                f"{snapshot_name(self._last_steps[-1])}. Raise --rounds, or choose another --out."
+            )
+        self._is_stopped = bool(start and start.stopped_early) and self._has_policy()
+
+    def _collectable(self) -> list[Listed]:
+        """The episodes but for those that validation holds out, or the subset's filters do."""
+        corpus, subset = self._cloning.corpus, self._cloning.recipe.subset
+        split = read_split(self._episodes, protocols=corpus.inputs.protocols)
+        split.require_goals()
+        require_objects(split, self._objects)
+        self._protocol = split.protocol
+        units = cut_into_units(split, self._scenes, self._objects, len(split.episodes))
+        self._scene_names = {unit.scene_id: unit.scene_name for unit in units}
+        held = set(self._cloning.held_out)
+        held_episodes = {(stored.entry.scene, stored.entry.episode_id) for stored in held}
+        other_scenes = {each.entry.scene for each in corpus.demonstrations if each not in held}
+        held_scenes = {scene for scene, _ in held_episodes} - other_scenes
+
+        def is_collectable(episode: Listed) -> bool:
+            name = self._scene_names[episode.scene_id]
+            is_held = any(
+                scene in held_scenes or (scene, episode.episode_id) in held_episodes
+                for scene in (name, file_stem(episode.scene_id))
+            )
+            return not is_held and subset.has_scene(name) and subset.has_goal(episode.goal_name)
+
+        if not (pool := list(filter(is_collectable, split.episodes))):
+            raise OnavError(
+                f"Validation and the subset's filters leave no episode of {self._episodes} to "
+                "collect in. Name the training episodes."
+            )
+        return pool
+
+    def _recording(self, number: int) -> Path:
+        return self._folder / "rounds" / f"{number:02d}"
+
+    def _output(self, number: int) -> Output:
+        return Output(self._recording(number), "record", [self._episodes, self._scenes])
+
+    def _snapshot(self, number: int) -> Path:
+        return self._folder / snapshot_name(self._last_steps[number])
+
+    def _has_policy(self) -> bool:
+        return final_step(self._folder) == self._step
+
+    def stages_left(self) -> list[Stage]:
+        stages = []
+        for number, last_step in enumerate(self._last_steps):
+            if number and not is_recorded(self._recording(number)):
+                stages.append(Stage("collect", number))
+            is_last = number == self._settings.rounds
+            is_exported = self._has_policy() if is_last else self._snapshot(number).exists()
+            if self._step < last_step or (self._step == last_step and not is_exported):
+                stages.append(Stage("train", number))
+        return [] if self._is_stopped else stages
+
+    def train(self, number: int, devices: int | None, nodes: int | None, is_followed: bool) -> None:
+        assert self._request.rounds is not None
+        datasets = tuple(self._recording(n) / RENDERED for n in self._rounds[:number])
+        rounds, last_step = (
+            replace(self._request.rounds, datasets=datasets),
+            self._last_steps[number],
+        )
+        with signals.noting_signals():
+            run_ranks(replace(self._request, steps=last_step, rounds=rounds), devices, nodes)
+            unheeded = list(signals.received)  # Training ignores a signal during its last step.
+        for each in unheeded if is_followed else ():
+            signal.raise_signal(each)
+        self._step = min(step_reached(self._folder), last_step)
+        self._is_stopped = self._step < last_step  # By a callback of the user's.
+        torch.cuda.empty_cache()  # For the workers that collect next.
+
+    def check_collection(self) -> None:
+        """Before hours of training: the simulator starts, and finished rounds are still right."""
+        identify_simulator(self._runtime, self._protocol)
+        for number in self._rounds:
+            if is_recorded(self._recording(number)) and self._snapshot(number - 1).exists():
+                self.collect(number)
+
+    def collect(self, number: int) -> None:
+        settings, output, pool = self._settings, self._output(number), self._pool
+        places = range((number - 1) * self._per_round, number * self._per_round)
+        chosen = [pool[place % len(pool)] for place in places]
+        split = read_chosen(self._episodes, chosen, None, [self._protocol])
+        units = [
+            replace(unit, scene_name=self._scene_names[unit.scene_id])
+            for unit in cut_into_units(split, self._scenes, self._objects, DEMONSTRATIONS_PER_SHARD)
+        ]
+        snapshot, goals = self._snapshot(number - 1), {episode.goal_name for episode in chosen}
+        saved = load_policy(snapshot)
+        learner = ActingPolicy(snapshot, saved, self._protocol, goals, False, settings.lanes)
+        learner.choose(sample=not settings.greedy, temperature=settings.temperature)
+        labelled = LabelledPolicy(settings.expert, learner, settings.expert_probability_in(number))
+
+        # A round is packed as --data was, whatever encoders the recipe names.
+        corpus, recipe = self._cloning.corpus, self._cloning.recipe
+        packed = (dataset.manifest.inputs for dataset in corpus.datasets)
+        inputs = next((each for each in packed if each.protocol == self._protocol), corpus.inputs)
+        rules = PackingRules(
+            blocked_steps="drop" if inputs.blocked_steps_removed else "keep",
+            inserted_objects="keep",
+        )
+        perception, out = Perception.stored(inputs, self._folder), output.folder / RENDERED
+        packer = Packer(recipe, rules, perception, inputs, corpus.categories or split.goals, out)
+        packing, seed = (
+            (packer, partial(perception.save_weights, out)),
+            stable_seed(recipe.seed, number),
+        )
+        record_units(output, split, units, labelled, seed, self._runtime, packing)
+
+    def summary(self) -> dict[str, Any]:
+        stages, recordings = self.stages_left(), map(self._recording, self._rounds)
+        return {
+            "policy": None if stages else self._folder / "policy",
+            "rounds": [read_tally(folder) for folder in recordings if is_recorded(folder)],
+            "stages_left": list(map(str, stages)),
+        }

@@ -1,0 +1,38 @@
+"""`onav eval --policy A B ...`: an evaluation for each, in one folder."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from onav.evaluation.evaluate import evaluate, is_stored_policy, stored_policy
+from onav.inference.run_files import run_of
+from onav.support.errors import OnavError, log
+from onav.support.outputs import Output
+
+
+def evaluate_several(
+    policies: Sequence[str], out: str | Path, **options: Any
+) -> dict[Path, dict[str, Any] | None]:
+    """Returns what `evaluate` does for each, by its folder."""
+    paths = {name: Path(os.path.abspath(name)) for name in policies if is_stored_policy(name)}
+    root = os.path.commonpath([path.parent for path in paths.values()] or [Path()])
+    names = ["-".join(paths[p].relative_to(root).parts) if p in paths else p for p in policies]
+    if len(set(names)) < len(names):
+        raise OnavError(f"--policy names {Counter(names).most_common(1)[0][0]} twice.")
+    folder = Output(out, "eval of several policies", paths.values()).folder
+    for name in names:  # Each would be refused, but only in its turn.
+        Output(folder / name, "eval", paths.values())
+    runs = Counter(run_of(stored_policy(Path(name)).folder.resolve()) for name in paths)
+    summaries = {
+        folder / name: evaluate(policy, out=folder / name, **options)
+        for policy, name in zip(policies, names, strict=True)
+    }
+    for run, count in runs.items():
+        if count > 1:
+            log.warning(
+                f"{count} of these policies are from {run}. If you choose one by these scores, "
+                "report its score on other episodes."
+            )
+    return summaries

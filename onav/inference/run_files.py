@@ -1,0 +1,93 @@
+"""What others read of a run, even while it trains. Needs no torch."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from onav.support.errors import OnavError
+from onav.support.json_files import read_json, read_json_lines
+
+LIVE_LOCK = ".locks/training"
+"""Training holds it. Unlike the run's own lock, others may look at it without keeping a job out."""
+SCORES_FOLDER, SCORES_FILE = "scores", "scores.jsonl"
+
+
+class Choice(msgspec.Struct, frozen=True, kw_only=True):
+    """How a snapshot came to be the best of its run."""
+
+    by: str
+    among: list[int]
+    """The steps of the snapshots."""
+    episodes: list[str]
+    """The identities of those that they were scored on."""
+
+
+class SnapshotScores(msgspec.Struct, frozen=True, kw_only=True):
+    """A line of scores.jsonl."""
+
+    step: int
+    success: float
+    spl: float
+    soft_spl: float
+    episodes: int
+    policy: str
+    """Its fingerprint."""
+    best: bool = False
+
+
+class _Origin(msgspec.Struct):
+    step: int | None
+
+
+class _Card(msgspec.Struct):
+    training: _Origin
+
+
+def _by_step(folder: Path, suffix: str) -> list[tuple[int, Path]]:
+    names = ((re.fullmatch(rf"step-(\d+){suffix}", p.name), p) for p in folder.glob("*"))
+    return sorted((int(match[1]), path) for match, path in names if match)
+
+
+def checkpoints_of(run: Path) -> list[tuple[int, Path]]:
+    """With their steps, newest first."""
+    return _by_step(run / "checkpoints", r"\.ckpt")[::-1]
+
+
+def step_reached(run: Path) -> int:
+    return max((step for step, _ in checkpoints_of(run)), default=0)
+
+
+def step_name(step: int) -> str:
+    return f"step-{step:08d}"
+
+
+def snapshot_name(step: int) -> str:
+    return f"snapshots/{step_name(step)}"
+
+
+def snapshots_of(run: Path) -> dict[int, Path]:
+    """By step, oldest first."""
+    return dict(_by_step(run / "snapshots", ""))
+
+
+def run_of(policy_folder: Path) -> Path:
+    if policy_folder.parent.name in ("snapshots", SCORES_FOLDER):
+        return policy_folder.parent.parent
+    # A checkpoint's folder is the run itself.
+    return policy_folder.parent if policy_folder.name in ("policy", "best") else policy_folder
+
+
+def final_step(run: Path) -> int | None:
+    """That of the run's policy/, if it has one."""
+    with suppress(OnavError, FileNotFoundError):
+        return read_json(run / "policy" / "config.json", _Card).training.step
+    return None
+
+
+def scores_in(folder: Path) -> list[SnapshotScores]:
+    """Empty unless `onav eval --snapshots` has written any there."""
+    with suppress(OnavError, OSError):
+        return read_json_lines(folder / SCORES_FILE, SnapshotScores)
+    return []

@@ -1,0 +1,170 @@
+"""The policy that a run starts with: its card, its goals' vectors, and any weights from --init."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+import torch
+from torch import Tensor
+
+from onav.data.corpus import Corpus
+from onav.data.inputs import require_same_inputs
+from onav.data.overview import inflection_weight
+from onav.data.pipeline import acting_transforms
+from onav.data.selection import Selection
+from onav.encoders.encoder import without_source
+from onav.encoders.foreign_weights import load_weights
+from onav.inference.card import PolicyCard, Training, backbones_of
+from onav.inference.folder import SavedPolicy
+from onav.inference.spare_vectors import SpareVectors
+from onav.policies.inputs.goals import GOAL_VECTORS, GoalVectors, with_goals
+from onav.policies.losses.loss import recorded_losses
+from onav.policies.policy import Policy, input_modules, spelt_out, streams_named
+from onav.spec.episode import warn_of_lookalike_goals
+from onav.spec.recipe import what_is_learned
+from onav.spec.streams import GOAL_STREAMS
+from onav.support.components import Component, code_of
+from onav.support.errors import OnavError, log
+from onav.support.fingerprints import fingerprint, list_differences
+from onav.training.backbones import identity_of, require_fitting_data, take_from_ahead
+from onav.training.checkpoints import earlier_card
+from onav.training.request import Request
+
+
+class StartingPolicy(NamedTuple):
+    card: PolicyCard
+    policy: Policy
+    spare_vectors: SpareVectors
+
+
+def start_policy(
+    request: Request, corpus: Corpus, selection: Selection, initial: SavedPolicy | None
+) -> StartingPolicy:
+    recipe, earlier = request.recipe, initial.card if initial else None
+    collected = request.rounds.goals if request.rounds else ()
+    inherited = earlier.goals if earlier else ()
+    goals = tuple(dict.fromkeys((*inherited, *selection.goals, *collected)))
+    warn_of_lookalike_goals(goals, ", ".join(map(str, request.data)))
+    vectors, spare = None, SpareVectors({})
+    if recipe.goal_vectors:
+        file = GoalVectors(Path(recipe.goal_vectors))
+        vectors = file.of(goals)
+        others = file.of_size(vectors.shape[1])
+        spare = SpareVectors({name: each for name, each in others.items() if name not in goals})
+        if "goal" not in streams_named(recipe.policy):
+            raise OnavError("goal_vectors needs `goal` among policy.inputs, and no text encoder.")
+    resumed = earlier_card(request.out, request.resume) if recipe.encoders_inside else None
+    sources = backbones_of(recipe, resumed or earlier)
+    if initial:
+        sources = {name: without_source(each) for name, each in sources.items()}
+    require_fitting_data(recipe, corpus, sources)
+
+    entries, weight = [stored.entry for stored in selection.training], recipe.inflection_weight
+    scenes = {entry.scene for entry in entries}.union(earlier.training.scenes if earlier else ())
+    trained = {entry.goal for entry in entries}.union(earlier.trained_goals if earlier else ())
+    card = PolicyCard(
+        policy=recipe.policy,
+        goals=goals,
+        goal_vector_size=None if vectors is None else vectors.shape[1],
+        spare_vectors=spare.digest or msgspec.UNSET,
+        inputs=corpus.inputs,
+        transforms=acting_transforms(recipe.transforms) or msgspec.UNSET,
+        backbones={name: without_source(each) for name, each in sources.items()} or msgspec.UNSET,
+        training=Training(
+            step=0,
+            seed=recipe.seed,
+            settings=_settings(request, corpus, initial, vectors, sources),
+            scenes=sorted(scenes),
+            inflection_weight=inflection_weight(entries) if weight == "auto" else weight,
+            stop_weight=recipe.stop_weight,
+            held_out_goals=sorted(set(goals) - trained) or msgspec.UNSET,
+        ),
+    )
+    torch.manual_seed(recipe.seed)
+    policy = card.new_policy(sources)
+    if initial:
+        _start_from(_fitted(initial, request, policy, card, sources), policy, card)
+    if vectors is not None:
+        policy.load_state_dict({GOAL_VECTORS: vectors}, strict=False)
+    return StartingPolicy(card, policy, spare)
+
+
+def _settings(
+    request: Request,
+    corpus: Corpus,
+    initial: SavedPolicy | None,
+    vectors: Tensor | None,
+    backbones: dict[str, Component],
+) -> dict[str, Any]:
+    """All that decides the weights, but for the seed."""
+    recipe = request.recipe
+    settings: dict[str, Any] = what_is_learned(recipe) | {
+        "data": corpus.fingerprints,
+        "init": initial and initial.fingerprint,
+        "goal_vectors": None if vectors is None else fingerprint(vectors.tolist()),
+    }
+    del settings["seed"]
+    if backbones:
+        settings["backbones"] = identity_of(backbones)
+    components = [recipe.policy, *input_modules(recipe.policy), *recipe.transforms]
+    if code := code_of([*components, *backbones.values()]) | recorded_losses(recipe)[1]:
+        settings["code"] = code
+    if callbacks := [*recipe.callbacks, *request.callbacks]:
+        # They may change what is learned, so reports pool only runs that have the same.
+        settings["callbacks"] = [c if isinstance(c, dict) else type(c).__name__ for c in callbacks]
+    if request.rounds:
+        settings["dagger"] = request.rounds.settings
+    return settings
+
+
+def _fitted(
+    initial: SavedPolicy,
+    request: Request,
+    policy: Policy,
+    card: PolicyCard,
+    sources: dict[str, Component],
+) -> SavedPolicy:
+    """`initial`, if it reads what `policy` does, with any encoders that have moved inside."""
+    inputs = initial.card.inputs
+    if new := set(GOAL_STREAMS).intersection(policy.tokens.reads) - inputs.streams.keys():
+        raise OnavError(
+            f"{request.init} does not read {min(new)}, and --init cannot add a kind of "
+            "goal. Train on the datasets of all the tasks together."
+        )
+    if (backbones := policy.tokens.backbones) and not initial.card.backbones:
+        inputs = take_from_ahead(initial, backbones, sources, card.inputs)
+        own = backbones.state_dict(prefix="tokens.backbones.")
+        initial = replace(initial, weights=initial.weights | own)
+    read, names = card.pipeline(policy).needs, (request.init, request.data[0])
+    require_same_inputs(inputs.only(read), card.inputs.only(read), names)
+    return initial
+
+
+def _structure(card: PolicyCard) -> dict[str, Any]:
+    options = spelt_out(card.policy)
+    return {
+        "policy": options | {"dropout": None, "inputs": sorted(options.get("inputs", ()), key=str)}
+    }
+
+
+def _start_from(initial: SavedPolicy, policy: Policy, card: PolicyCard) -> None:
+    """Load `initial` into `policy`, which `card` describes."""
+    then: dict[str, Any] = {"transforms": initial.card.transforms or []}
+    now: dict[str, Any] = {"transforms": card.transforms or []}
+    if initial.card.backbones:
+        then["backbones"], now["backbones"] = initial.card.backbones, card.backbones or {}
+    if changes := list_differences(then, now, "there", "now"):
+        log.warning(f"{initial.folder} was trained with other transforms or backbones:{changes}")
+    changes = list_differences(_structure(initial.card), _structure(card), "there", "now")
+    complaint = f"The recipe's policy is not built like the one in {initial.folder}"
+    refusal = OnavError(f"{complaint}. Set these as they are there:{changes}")
+    # The weights fit any number of heads, and mean something else with each.
+    if initial.card.policy.get("heads") != card.policy.get("heads"):
+        raise refusal
+    try:
+        load_weights(policy, with_goals(initial.weights, initial.card.goals, card.goals), complaint)
+    except OnavError as misfit:
+        raise (refusal if changes else misfit) from None
+    if changes:
+        log.warning(f"The weights of {initial.folder} were trained with other options:{changes}")
