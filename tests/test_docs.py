@@ -1,8 +1,10 @@
 import re
 import shlex
+import shutil
 
 import msgspec
 import pytest
+import yaml
 
 from onav.cli.main import main
 from onav.cli.parser import Parser
@@ -25,6 +27,7 @@ QUICKLY = {
     "pack": ["--workers=0"],
     "encode": ["--workers=0"],
     "train": ["--steps=1", "--devices=1"],
+    "dagger": ["--workers=0", "--devices=1", "--schedule.steps=1", "--dagger.episodes=2"],
     "eval": ["--workers=1", "--limit=2"],
 }
 
@@ -42,7 +45,7 @@ def test_the_readmes_steps_run(cli, tmp_path, monkeypatch):
     assert (tmp_path / "report.html").exists()
 
 
-@pytest.mark.parametrize("page", ["your-own.md", "formats.md", "packing.md"])
+@pytest.mark.parametrize("page", ["your-own.md", "formats.md", "packing.md", "dagger.md"])
 def test_the_examples_run(page, packed, houses, demos, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
@@ -81,10 +84,13 @@ def test_the_task_examples_run(cli, tmp_path, monkeypatch):
 def test_the_evaluation_examples_run(run, houses, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "runs").mkdir()
-    places = {"runs/rim": run, "VAL": houses / "val", "SCENES": houses / "scenes"}
+    shutil.copytree(run, tmp_path / "runs" / "rim")
+    places = {"VAL": houses / "val", "SCENES": houses / "scenes"}
     for name, target in places.items():
         (tmp_path / name).symlink_to(target)
-    (_, evaluating), (_, reporting) = blocks("evaluation.md")
+    (_, evaluating), (_, following), (_, scoring), (_, reporting) = blocks("evaluation.md")
+    run_commands(following.rstrip() + " --sim builtin --sample", cli)
+    assert load_recipe("tiny-gru", yaml.safe_load(scoring)).scoring.best_by == "spl"
     run_commands(evaluating.rstrip() + " --sim builtin --sample", cli)
     run_commands(reporting.replace("results/*", "results/rim"), cli)
     assert list(tmp_path.glob("results/rim/videos/*.mp4")) and (tmp_path / "table.tex").exists()
@@ -103,6 +109,8 @@ def test_commands_that_need_outside_data_name_real_options_and_recipes(page, mon
     monkeypatch.chdir(ROOT)
     text = "".join(text for _, text in blocks(page)).replace("\\\n", "")
     text = text.replace("$recipe", "mp3d-rim").replace("$seed", "0")
+    text = re.sub(r'dagger.sh --train ".*?" --collect ".*?"', "dagger.sbatch", text)
+    text = text.replace("score.sbatch", "eval.sbatch --snapshots --follow")
     commands = re.findall(
         r"(?:^onav |slurm/)([a-z-]+)(?:\w*\.sbatch)?([^)\n]*)", text, re.MULTILINE
     )
@@ -122,7 +130,8 @@ def test_the_example_recipe_loads_and_every_setting_is_described(tmp_path):
     (tmp_path / "p.yaml").write_text(blocks("recipes.md")[1][1])
     assert load_protocol(tmp_path / "p.yaml") == load_protocol("hm3d-small")
     text = "".join(
-        (ROOT / "docs" / page).read_text() for page in ("recipes.md", "packing.md", "backbones.md")
+        (ROOT / "docs" / f"{page}.md").read_text()
+        for page in ("recipes", "packing", "backbones", "dagger")
     )
     for field in msgspec.structs.fields(Recipe):
         for name in (field.name, *getattr(field.type, "__struct_fields__", ())):

@@ -14,3 +14,5 @@ policy:
 optimizer: {learning_rate: 2.5e-4, clip_norm: 0.2}
 schedule: {epochs: 10, warmup_steps: 500}
 precision: auto
+# As in OVON, the student always acts and a frontier explorer labels.
+dagger: {expert: frontier, expert_probability: 0}

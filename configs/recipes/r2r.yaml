@@ -16,3 +16,6 @@ policy:
 inflection_weight: 3.2
 schedule: {epochs: 15, warmup_steps: 500}
 precision: auto
+# VLN-CE's schedule. It counts the demonstrations as the first of its 10 rounds, and trains each
+# for 4 epochs: add --schedule.epochs 4.
+dagger: {rounds: 9, episodes: 5000, expert: shortest-path, expert_probability: 0.75, decay: 0.75}

@@ -62,6 +62,8 @@ def evaluate_snapshots(
             raise OnavError(f"There is no {path}. Check the path.")
     run = local_path(run)
     output = Output(out, "eval --snapshots", [run, episodes, scenes])
+    for step in _policies_of(run):  # Each would be refused, but only in its turn.
+        Output(output.folder / step_name(step), "eval")
     if not (follow or _policies_of(run)):
         raise OnavError(
             f"{run} has no snapshots. Name a run that was trained with "

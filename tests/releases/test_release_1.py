@@ -58,7 +58,10 @@ def test_a_command_takes_the_same_flags(command):
     assert now["takes_settings"] >= then["takes_settings"]
     for name, flag in then["flags"].items():
         kept = now["flags"].pop(name)
-        assert kept["values"] == flag["values"] and kept["required"] <= flag["required"], name
+        # Taking several values is no break, unless the flag could swallow a positional argument.
+        may_widen = flag["values"] is None and all(each[0] == "-" for each in then["flags"])
+        assert kept["values"] in (flag["values"], *["+"] * may_widen), name
+        assert kept["required"] <= flag["required"], name
         assert not kept["choices"] or set(kept["choices"]) >= set(flag["choices"] or [None]), name
     assert not any(new["required"] for new in now["flags"].values())
 

@@ -24,10 +24,15 @@ COMMANDS = {
     "record": f"record --episodes episodes.json {PLAYED}",
     "pack": f"pack --demos demos.json --config recipe.yaml {PLAYED}",
     "record with frames": f"record --episodes episodes.json --config frames {PLAYED}",
+    "record with a policy": "record --episodes episodes.json --policy first --demonstrator "
+    f"mine.Teacher {PLAYED}",
     "encode": "encode --data frames --config recipe.yaml --workers 0",
     "import-rim features": "import-rim features store",
     "import-rim checkpoint": "import-rim checkpoint theirs/ckpts/model_step_1.pt",
     "train": "train --config recipe.yaml --data shards --init first --devices 1 --steps 2",
+    "dagger": "dagger --config recipe.yaml --data shards --episodes episodes.json --scenes scenes "
+    "--rounds 1 --schedule.steps 1 --schedule.decay linear --devices 1 --sim builtin --workers 0",
+    "eval of snapshots": f"eval --snapshots --policy first --episodes episodes.json {PLAYED}",
     "eval": f"eval --policy first --episodes episodes.json --sample {PLAYED}",
     "eval of a class": f"eval --policy mine.Walker --episodes episodes.json {PLAYED}",
 }
@@ -41,6 +46,13 @@ class Frames(onav.encoders.SmallFrames):
 
 class Memory(onav.policies.GRU):
     pass
+
+class Teacher(onav.Expert):
+    def __init__(self, protocol, random, *, side: str = "TURN_LEFT"):
+        self.side = side
+
+    def act(self, state, previous_action):
+        return self.side
 
 class Walker:
     def __init__(self, *, side: str = "TURN_LEFT"):

@@ -166,6 +166,7 @@ def in_simulator(flag, file):
         "protocol": ("--protocol", replaced("protocol.yaml", "8", "9"), "max_steps"),
         "comment": ("--protocol", appended("protocol.yaml", "# Why.\n"), AS_FRESH),
         "limit": ("--limit", "1", "episodes|demonstrations"),
+        "spread": ("--spread", ("--limit=1", "--spread"), "episodes|demonstrations"),
         "workers": ("--workers", "1", AS_FRESH),
         "part": ("--part", "0/2", AS_FRESH),
         "timeout": ("--timeout", "99", AS_FRESH),
@@ -222,6 +223,40 @@ CHANGES = {
         "recipe": ("--config", "tiny-gru", "rendered.inputs"),
         "quality": ("--frames.rgb.quality", "50", "quality"),
         "rule": ("--packing.overlong", "cut", "overlong"),
+    },
+    "record with a policy": {
+        **users_code("--demonstrator"),
+        "options": ("--demonstrator_options", "{side: TURN_RIGHT}", "side"),
+        "policy": ("--policy", "second", "policy"),
+        "policy's weights": ("--policy", trained_further, "policy"),
+        "chance": ("--expert_probability", "0.5", "expert_probability"),
+        "greedy": ("--greedy", "", "sample"),
+        "temperature": ("--temperature", "0.5", "temperature"),
+        "insist": ("--insist", "", AS_FRESH),
+        "lanes": ("--lanes", "1", "lanes"),
+    },
+    "dagger": {
+        **users_code("--config"),
+        "setting": ("--dagger.expert_probability", "0", "expert_probability"),
+        "expert": ("--dagger.expert", "mine.Teacher", "expert"),
+        "data": ("--data", fewer_shards, "data"),
+        "start": ("--episodes", in_json("episodes.json", move_start), "dagger.among"),
+        "object id": ("--episodes", in_json("episodes.json", renumber_object), "goal objects"),
+        "mesh": ("--scenes", moved_vertex(f"{SCENE}.basis.glb"), "scenes: flat"),
+        "rounds": ("--rounds", "2", "rounds"),
+        "init": ("--init", "second", "init"),
+        "unused objects": ("--objects", "objects", AS_FRESH),
+        "nodes": ("--nodes", "1", AS_FRESH),
+        "one stage": ("--only", "train", AS_FRESH),
+        "workers": ("--workers", "1", AS_FRESH),
+        "timeout": ("--timeout", "99", AS_FRESH),
+    },
+    "eval of snapshots": {
+        "run": ("--snapshots", "--policy=second", "run"),
+        "start": ("--episodes", in_json("episodes.json", move_start), "episodes"),
+        "score": ("--best_by", "spl", AS_FRESH),
+        "follow": ("--follow", "", AS_FRESH),
+        "patience": ("--patience", "1", AS_FRESH),
     },
     "encode": {
         **users_code("--config"),
@@ -295,6 +330,7 @@ CHANGES = {
 COVERED_ELSEWHERE = {
     *("--sim", "--habitat_python"),  # They need Habitat: the last test here.
     "--devices",  # It changes only the rounding: tests/training/test_ranks.py.
+    "--dry_run",  # It writes nothing: tests/dagger/test_rounds.py.
     "--wandb",  # It changes nothing in the folder: tests/training/test_wandb.py.
 }
 
@@ -306,6 +342,7 @@ def test_the_changes_reach_every_input_of_every_command():
     for name in names:
         own = [changes for command, changes in CHANGES.items() if command.split()[0] == name]
         changed = {flag for changes in own for flag, _, _ in changes.values()}
+        changed |= {"--part"} if name == "dagger" else set()  # tests/dagger/test_rounds.py
         flags = set(flags_of(name)["flags"])
         assert flags - changed - COVERED_ELSEWHERE <= {"--out", "--help", "kind"}, name
 
@@ -327,6 +364,8 @@ def test_a_changed_input_is_named_or_gives_a_fresh_result(command, change, workp
     for step in what if isinstance(what, tuple) else (what,):
         if callable(step):
             step(random.Random(f"{command} {change}"))
+        elif step.startswith("--"):
+            added.append(step)
         else:
             added = [flag, step] if step else [flag]
     forget_users_code()
@@ -338,7 +377,10 @@ def test_a_changed_input_is_named_or_gives_a_fresh_result(command, change, workp
         assert cli(*arguments(command, "fresh"), *added)[0] == 0
         if flag == "--part":
             assert cli(*arguments(command, "fresh"), flag, "1/2")[0] == 0
-        assert results("fresh").items() <= results(out).items()
+        fresh = results("fresh")
+        if flag == "--only":  # The first stage alone was done.
+            fresh = {name: data for name, data in fresh.items() if name.startswith("snapshots/")}
+        assert fresh and fresh.items() <= results(out).items()
     else:
         refusal = err.partition("error: ")[2].replace(out, "OUT")
         assert status == 1 and "--out" in refusal and re.search(named, refusal), err

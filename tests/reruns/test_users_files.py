@@ -80,6 +80,7 @@ def test_no_command_takes_the_output_of_another(workplace, cli):
     for command, owner in permutations([c for c in COMMANDS if c != "eval of a class"], 2):
         status, _, err = cli(*arguments(command, f"done/{owner}"))
         is_same_command = command.split()[0] == owner.split()[0] != "import-rim"
+        is_same_command &= "eval of snapshots" not in (command, owner)
         refusal = "was made with other settings" if is_same_command else "already holds"
         assert status == 1 and f"done/{owner} {refusal}" in err
         assert len(err) < (800 if command.startswith("episodes") and is_same_command else 400)

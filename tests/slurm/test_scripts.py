@@ -1,10 +1,12 @@
 """The shipped scripts under the real sbatch."""
 
+import shutil
 import time
 
 import pytest
 
 import onav
+from onav.inference.run_files import scores_in
 from onav.support.files import locked
 from tests.helpers import HERE, ROOT, json_lines, same_weights, steps_logged, wait_until
 from tests.slurm.cluster import MISSING, private_cluster
@@ -152,3 +154,50 @@ def test_an_array_task_requeues_on_the_time_limits_warning(
     wait_for(slurm, job, "COMPLETED", tmp_path)
     assert "Stopped on SIGUSR1" in (tmp_path / f"slurm-{job}_0.out").read_text()
     assert (out / ("summary.json" if script == "eval" else "manifest.json")).exists()
+
+
+def test_dagger_as_a_chain_with_a_requeue(slurm, packed, houses, tmp_path):
+    run, where = tmp_path / "my run", (houses / "train", houses / "scenes")
+    settings = {"schedule.steps": 30, "batch_size": 2, "dagger.episodes": 4, "dagger.decay": 1}
+    site = "--gres=none --cpus-per-task=1"
+    command = [
+        *("bash", ROOT / "slurm" / "dagger.sh", "--collect", f"{site} --array=0-1"),
+        *("--train", f"{site} --nodes=2", "--config", "tiny-gru", "--data", packed),
+        *("--episodes", where[0], "--scenes", where[1], "--out", run, "--rounds", 1),
+        *("--sim", "builtin", "--workers", 0, *(f"--{k}={v}" for k, v in settings.items())),
+    ]
+    jobs = [line.split() for line in slurm(*command, cwd=tmp_path).splitlines()]
+    assert [job[1:] for job in jobs] == [["train", "0"], ["collect", "1"], ["train", "1"]]
+    first, *_ = (job[0] for job in jobs)
+    wait_for(slurm, first, "RUNNING", tmp_path)
+    wait_until(lambda: steps_logged(run) >= 2)
+    slurm("scancel", "--signal=USR1", first)
+    wait_for(slurm, first, "PENDING", tmp_path)
+    restart(slurm, first)
+    for job, *_ in jobs:
+        wait_for(slurm, job, "COMPLETED", tmp_path)
+    log = (tmp_path / f"slurm-{first}.out").read_text()
+    assert log.count("Requeueing job") == 1 and "2 cpu rank(s)" in log
+    assert slurm(*command, cwd=tmp_path) == ""
+    options = {"rounds": 1, "overrides": settings, "devices": 2, "runtime": HERE}
+    onav.run_dagger("tiny-gru", packed, *where, tmp_path / "calm", **options)
+    assert same_weights(run, tmp_path / "calm")
+
+
+def test_a_scoring_job_follows_a_live_training_job(slurm, submit, packed, houses, tmp_path):
+    run = tmp_path / "run"
+    shutil.copy(ROOT / "tests" / "training" / "callbacks.py", tmp_path)
+    train = submit(
+        "train_one_gpu", [], "--config", "tiny-gru", "--data", packed, "--out", run, "--steps", 5,
+        "--checkpoints.snapshot_every_steps", 2,
+        "--callbacks", "[{class_path: callbacks.WaitForScores, step: 3}]",
+    )  # fmt: skip
+    score = submit(
+        "score", [f"--dependency=after:{train}"], "--policy", run, "--out", run / "scores",
+        "--episodes", houses / "val", "--scenes", houses / "scenes", "--limit", 2, "--sample",
+        "--sim", "builtin", "--workers", 0,
+    )  # fmt: skip
+    for job in (train, score):
+        wait_for(slurm, job, "COMPLETED", tmp_path)
+    assert [line.step for line in scores_in(run / "scores")] == [2, 4, 5]
+    assert (run / "scores" / "best" / "config.json").exists()

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import time
 from pathlib import Path
 
 from lightning.pytorch import Callback
@@ -45,6 +46,26 @@ class Preempt(Callback):
     def on_train_batch_start(self, trainer, *_):
         if (trainer.global_step + 1, trainer.global_rank + 1) == (self.step, trainer.world_size):
             os.kill(os.getpid(), signal.SIGTERM)
+
+
+class StopAt(Callback):
+    def __init__(self, step):
+        self.step = step
+
+    def on_train_batch_end(self, trainer, *_):
+        trainer.should_stop = trainer.global_step == self.step
+
+
+class WaitForScores(Callback):
+    """Holds training at a step until a snapshot has been scored, to be sure that it is live."""
+
+    def __init__(self, step):
+        self.step = step
+
+    def on_train_batch_end(self, trainer, *_):
+        scores = Path(trainer.default_root_dir, "scores", "scores.jsonl")
+        while trainer.global_step == self.step and not scores.exists():
+            time.sleep(0.1)
 
 
 class KeepsAnObject(Callback):

@@ -33,6 +33,10 @@ CASES = {
     ),
     "windows": ([25, 4, 31], {"window": 6, "policy": VARIANTS["gru"]}),
     "auxiliary": ([3, 14, 7, 12, 1], {"batch_size": 3, "policy": VARIANTS["rim"], **ALL_TASKS}),
+    "weighted datasets and a subset": (
+        [5, 12, 3, 9, 7, 4, 8],
+        {"batch_size": 4, "window": 5, "subset.fraction": 0.8, "dataset_weights": [1, 3]},
+    ),
     "validation": (
         [4, 9, 2, 6, 8, 5, 3, 7],
         {"validation.scenes": 1, "augmentation.pose_noise": 0.3},
@@ -42,14 +46,15 @@ WITH_DROPOUT = {"batch_size": 3, "policy.dropout": 0.2}
 
 
 def request(root, data, out, settings, steps=4):
-    return Request(
-        load_recipe("tiny-gru", BASE | settings), (root / "data" / data,), root / out, steps
-    )
+    names = [data, "few"] if "dataset_weights" in settings else [data]
+    folders = tuple(root / "data" / name for name in names)
+    return Request(load_recipe("tiny-gru", BASE | settings), folders, root / out, steps)
 
 
 def run_everything(root, packed):
     for name, (lengths, _) in CASES.items():
         features(root / "data" / name, list(lengths))
+    features(root / "data" / "few", [6, 11, 2], seed=1)
     np.savez(root / "vectors.npz", **{goal: np.random.rand(5) for goal in GOALS})
 
     def cases(ranks, **hardware):

@@ -80,3 +80,19 @@ def test_an_unreachable_server_never_stops_training(packed, tmp_path, caplog):
     )
     assert "wandb could not start online" in caplog.text
     assert [row["step"] for row in history(tmp_path / "run")] == [1, 2]
+
+
+def test_the_snapshots_scores_go_to_a_run_beside_that_of_training(packed, houses, tmp_path):
+    run, overrides = (
+        tmp_path / "run",
+        {"wandb.mode": "offline", "checkpoints.snapshot_every_steps": 1},
+    )
+    onav.train("tiny-transformer", packed, run, steps=2, overrides=overrides, devices=1)
+    where = (run, houses / "val", houses / "scenes", run / "scores")
+    for _ in range(2):  # The second has nothing new to log.
+        lines = onav.evaluate_snapshots(*where, limit=1, wandb=True, sample=True, runtime=HERE)
+    logged = [(row["step"], row["scores/soft_spl"]) for row in history(run / "scores")]
+    assert logged == [(line["step"], line["soft_spl"]) for line in lines] and len(lines) == 2
+    starts = [record.run for record in records(run / "scores") if record.HasField("run")]
+    assert {(start.project, start.display_name) for start in starts} == {("onav", "run/scores")}
+    assert (run / "wandb_id").read_text() not in {start.run_id for start in starts}

@@ -40,7 +40,6 @@ class Explorer(Script):
         self._last_place: Point = (0.0, 0.0)
         self._blocked_headings: list[float] = []
         self._visits: Counter[tuple[float, float, int]] = Counter()
-        self._last_visit: tuple[int, tuple[float, float, int]] | None = None
         turn = math.radians(self.protocol.turn_degrees)
         self._turns = turn * np.arange(1 - round(math.pi / turn), round(math.pi / turn) + 1)
         self._reluctance = _TURN_RELUCTANCE * np.abs(self._turns)
@@ -70,14 +69,11 @@ class Explorer(Script):
         """Two unseen places can each look the better one from the way to the other."""
         pose = (round(here[0], 1), round(here[1], 1), round(math.degrees(compass)) % 360)
         self._visits[pose] += 1
-        self._last_visit = (len(self._own_actions), pose)
         return self._visits[pose] > _MOST_VISITS
 
     def overruled(self) -> None:
         """A learner that goes in circles against advice must still get the best advice."""
-        if self._last_visit and self._last_visit[0] == len(self._own_actions):
-            self._visits[self._last_visit[1]] -= 1
-            self._last_visit = None
+        self._visits.clear()
 
     def _feel(self, here: Point, compass: float) -> None:
         """A step that fell short shows an obstacle that the camera missed."""

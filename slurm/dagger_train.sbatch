@@ -1,0 +1,16 @@
+#!/bin/bash
+# One round of DAgger's training, with a rank for each GPU. dagger.sh submits it.
+#
+# Three minutes before its time limit the job saves and requeues itself.
+#SBATCH --job-name=onav-train
+#SBATCH --nodes=1
+#SBATCH --ntasks-per-node=1
+#SBATCH --gres=gpu:1
+#SBATCH --cpus-per-task=4
+#SBATCH --signal=USR1@180
+#SBATCH --requeue
+#SBATCH --open-mode=append
+
+# When the job is preempted, this shell must outlive the ranks while they save.
+trap : TERM
+srun --kill-on-bad-exit --cpus-per-task="$SLURM_CPUS_PER_TASK" onav dagger --only train "$@"
