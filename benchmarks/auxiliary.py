@@ -82,7 +82,7 @@ def _draw_maps(setup: Setup, out: Path) -> None:
 
 def main(picture: Path, run: Path, *data: Path) -> None:
     setup = Setup(Request(load_recipe(run / "config.yaml"), data, run))
-    checkpoint = checkpoints.find(run, None, setup.card)  # It refuses other data than the run's.
+    checkpoint = checkpoints.find(setup.request, setup.card)  # It refuses other data.
     if checkpoint is None:
         raise SystemExit(f"{run} has no checkpoint.")
     setup.objective.load_state_dict(checkpoint.model)

@@ -21,9 +21,12 @@ from onav.support.hardware import usable_cores
 
 RECIPE, SEEDS = "houses-dagger", (0, 1, 2)
 NOISE = {"cloning": 0.0, "noisy": 0.15}
-HOUSES = {"first": (0, 600, 10), "further": (1, 140, 15)}
-"""Seed, houses and episodes in each. DAgger begins on `first`, and collects in `further`."""
-FIRST_STEPS = 350_000
+HOUSES = {
+    "first": {"seed": 0, "train": 360, "episodes_per_house": 8, "min_rooms": 4},
+    "further": {"seed": 1, "train": 90, "episodes_per_house": 20, "min_rooms": 9},
+}
+"""DAgger begins on demonstrations in `first`, and collects in `further`."""
+FIRST_STEPS = 220_000
 _BUILTIN = onav.Runtime(sim="builtin")
 
 
@@ -32,12 +35,9 @@ def _data(out: Path, arm: str) -> list[Path]:
 
 
 def _demonstrate(out: Path) -> None:
-    rooms = {name: SPLITS["large"][name] for name in ("min_rooms", "max_rooms")}
-    for name, (seed, count, episodes) in HOUSES.items():
+    for name, options in HOUSES.items():
         houses = out / "houses" / name
-        onav.make_houses(
-            houses, train=count, val=0, episodes_per_house=episodes, seed=seed, **rooms
-        )
+        onav.make_houses(houses, val=0, max_rooms=SPLITS["large"]["max_rooms"], **options)
         for arm, noise in NOISE.items():
             where = (houses / "train", houses / "scenes", out / "demos" / f"{arm}-{name}")
             onav.record(*where, noise=noise, config=RECIPE, runtime=_BUILTIN)
@@ -88,7 +88,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/dagger"))
     out = parser.parse_args().out
-    make_benchmark(out / "houses")
+    make_benchmark(out / "houses", ["large"])
     _demonstrate(out)
     with ThreadPoolExecutor(usable_cores()) as cores:
         list(cores.map(lambda seed: _dagger(out, seed), SEEDS))

@@ -4,6 +4,7 @@ Train in `train`, tune on `val`, and report `test`. No two of them share a house
 """
 
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 import onav
@@ -17,8 +18,9 @@ EPISODES_PER_HOUSE = 10
 TEST_FINGERPRINTS = {"small": "4bf89c71ef9a1a55", "large": "14d71ce0da65ea25"}
 
 
-def make_benchmark(out: Path) -> None:
-    for split, options in SPLITS.items():
+def make_benchmark(out: Path, splits: Iterable[str] = SPLITS) -> None:
+    for split in splits:
+        options = SPLITS[split]
         onav.make_houses(out / split, **options, episodes_per_house=EPISODES_PER_HOUSE, seed=0)
         found = read_split(out / split / "test").fingerprint
         if found != TEST_FINGERPRINTS[split]:

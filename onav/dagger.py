@@ -4,11 +4,11 @@ Its stages are train 0, collect 1, train 1, collect 2 and so on. Each is an ordi
 continues when it is run again, and what is left to do is read from the run's folder.
 """
 
+import math
 import signal
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -16,10 +16,11 @@ import msgspec
 import torch
 
 from onav.data.manifest import DEMONSTRATIONS_PER_SHARD
+from onav.data.plan import PlanStart
 from onav.encoders.perception import Perception
 from onav.inference.acting_policy import ActingPolicy
 from onav.inference.folder import load_policy
-from onav.inference.run_files import final_step, snapshot_name, step_reached
+from onav.inference.run_files import final_step, snapshot_name
 from onav.ingest.demonstrator import Demonstrator, LabelledPolicy
 from onav.ingest.packer import Packer
 from onav.ingest.recording import RENDERED, is_recorded, read_tally, record_units
@@ -67,6 +68,7 @@ def run_dagger(
     nodes: int | None = None,
     only: Literal["train", "collect"] | None = None,
     dry_run: bool = False,
+    allow_edits: bool = False,
     runtime: Runtime = Runtime(),
 ) -> dict[str, Any]:
     """Train on demonstrations, and then in rounds on an expert's labels of the policy's episodes.
@@ -89,6 +91,7 @@ def run_dagger(
         nodes: It is checked against what srun or torchrun started.
         only: Do the next stage if it is of this kind, and no other. For chains of jobs.
         dry_run: Check the inputs and list the stages that are left, but do none.
+        allow_edits: Go on although modules of yours have been edited. Finished rounds are kept.
         runtime: The simulator and its workers.
     """
     require_counts(rounds=rounds, devices=devices, nodes=nodes)
@@ -104,11 +107,13 @@ def run_dagger(
     folder = Output(out, "dagger", read).folder
     start = None if init is None else local_path(init)
     request = Request(recipe, datasets, folder, init=start, timeout=runtime.timeout)
-    run = _Run(request, local_path(episodes), scenes, objects, runtime)
+    run = _Run(request, local_path(episodes), scenes, objects, runtime, allow_edits)
     if dry_run:
         return run.summary()
-    if only is None:
-        run.check_collection()
+    if only != "train":
+        run.check_simulator()
+        if not allow_edits:
+            run.check_finished_rounds()
     if not run.stages_left():
         log.info(f"{folder} was already complete, so nothing is done again.")
     while stages := run.stages_left():
@@ -134,6 +139,7 @@ class _Run:
         scenes: str | Path,
         objects: str | Path | None,
         runtime: Runtime,
+        allows_edits: bool,
     ) -> None:
         """Checks the inputs, and that any checkpoint was made from them. Writes nothing."""
         self._episodes, self._scenes, self._objects = episodes, scenes, objects
@@ -145,28 +151,36 @@ class _Run:
         self._cloning = cloning = Setup(request)
         self._pool = spread_episodes(self._collectable(), recipe.seed)
         self._per_round = min(settings.episodes or len(self._pool), len(self._pool))
-        sizes = (len(cloning.training) + n * self._per_round for n in (0, *self._rounds))
-        self._last_steps = list(accumulate(map(recipe.steps_for, sizes)))
+        self._starts = [PlanStart()]
+        for size in (len(cloning.training) + n * self._per_round for n in (0, *self._rounds)):
+            (step, epoch), steps = self._starts[-1], recipe.steps_for(size)
+            epochs = math.ceil(steps / math.ceil(size / recipe.batch_size))
+            self._starts.append(PlanStart(step + steps, epoch + epochs))
+        self._last_steps = [start.step for start in self._starts[1:]]
 
         expert = Demonstrator(settings.expert, self._protocol)
-        identity = msgspec.to_builtins(settings) | {
+        collection = msgspec.to_builtins(settings) | {
             "expert": expert.settings["scripted_demonstrator"],
             "episodes": self._per_round,
             "among": fingerprint(sorted(episode.identity for episode in self._pool)),
-            **expert.sources,
         }
-        if recipe.schedule.decay == "none":  # Then later rounds change nothing before them.
-            del identity["rounds"]
+        if recipe.schedule.decay == "none":  # Such a run can be given more.
+            del collection["rounds"]
         goals = tuple(sorted({episode.goal_name for episode in self._pool}))
-        self._request = replace(request, rounds=Rounds((), self._last_steps[-1], goals, identity))
-        start = checkpoints.find(self._folder, None, Setup(self._request).card)
-        self._step = start.step if start else 0
+        rounds = Rounds(self._last_steps[-1], goals, collection, allows_edits)
+        self._request = replace(request, rounds=rounds)
+        self._card = Setup(self._request).card
+        self._read_progress()
         if self._step > self._last_steps[-1]:
             raise OnavError(
                 f"{self._folder} is already past round {settings.rounds}, whose policy is in "
                 f"{snapshot_name(self._last_steps[-1])}. Raise --rounds, or choose another --out."
             )
-        self._is_stopped = bool(start and start.stopped_early) and self._has_policy()
+
+    def _read_progress(self) -> None:
+        newest = checkpoints.find(self._request, self._card)
+        self._step = newest.step if newest else 0
+        self._is_stopped = bool(newest and newest.stopped_early) and self._has_policy()
 
     def _collectable(self) -> list[Listed]:
         """The episodes but for those that validation holds out, or the subset's filters do."""
@@ -223,22 +237,22 @@ class _Run:
     def train(self, number: int, devices: int | None, nodes: int | None, is_followed: bool) -> None:
         assert self._request.rounds is not None
         datasets = tuple(self._recording(n) / RENDERED for n in self._rounds[:number])
-        rounds, last_step = (
-            replace(self._request.rounds, datasets=datasets),
-            self._last_steps[number],
-        )
+        rounds = replace(self._request.rounds, datasets=datasets, start=self._starts[number])
+        request = replace(self._request, steps=self._last_steps[number], rounds=rounds)
         with signals.noting_signals():
-            run_ranks(replace(self._request, steps=last_step, rounds=rounds), devices, nodes)
+            run_ranks(request, devices, nodes)
             unheeded = list(signals.received)  # Training ignores a signal during its last step.
         for each in unheeded if is_followed else ():
             signal.raise_signal(each)
-        self._step = min(step_reached(self._folder), last_step)
-        self._is_stopped = self._step < last_step  # By a callback of the user's.
+        self._read_progress()
         torch.cuda.empty_cache()  # For the workers that collect next.
 
-    def check_collection(self) -> None:
-        """Before hours of training: the simulator starts, and finished rounds are still right."""
+    def check_simulator(self) -> None:
+        """That it starts, before hours of training."""
         identify_simulator(self._runtime, self._protocol)
+
+    def check_finished_rounds(self) -> None:
+        """Collecting again refuses changed inputs, mends damage, and otherwise does nothing."""
         for number in self._rounds:
             if is_recorded(self._recording(number)) and self._snapshot(number - 1).exists():
                 self.collect(number)
@@ -268,10 +282,8 @@ class _Run:
         )
         perception, out = Perception.stored(inputs, self._folder), output.folder / RENDERED
         packer = Packer(recipe, rules, perception, inputs, corpus.categories or split.goals, out)
-        packing, seed = (
-            (packer, partial(perception.save_weights, out)),
-            stable_seed(recipe.seed, number),
-        )
+        packing = (packer, partial(perception.save_weights, out))
+        seed = stable_seed(recipe.seed, number)
         record_units(output, split, units, labelled, seed, self._runtime, packing)
 
     def summary(self) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import numpy as np
 from onav.data.batch import Batch, Workspace, collate
 from onav.data.corpus import Stored
 from onav.data.pipeline import Pipeline, assemble
-from onav.data.plan import Plan, Quota, Window, micro_batches, rank_share
+from onav.data.plan import Plan, PlanStart, Quota, Window, micro_batches, rank_share
 from onav.data.shard_writer import inflections
 from onav.spec.actions import Action
 from onav.spec.streams import Arrays
@@ -120,6 +120,7 @@ class Loader:
     budget: int
     recurrent: bool
     quotas: Sequence[Quota] = ()
+    start: PlanStart = PlanStart()
     rank: int = 0
     ranks: int = 1
     workers: int = 0
@@ -129,7 +130,7 @@ class Loader:
 
     def __post_init__(self) -> None:
         lengths = [stored.entry.steps for stored in self.demonstrations]
-        self.plan = Plan(lengths, self.batch_size, self.seed, self.window, self.quotas)
+        self.plan = Plan(lengths, self.batch_size, self.seed, self.window, self.quotas, self.start)
         self._steps = range(self.plan.steps_per_epoch) if self.steps is None else self.steps
         datasets = {stored.dataset for stored in self.demonstrations}
         self._connections = _CONNECTIONS * any(dataset.is_remote for dataset in datasets)

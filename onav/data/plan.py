@@ -38,6 +38,13 @@ class Quota(NamedTuple):
     """In each epoch."""
 
 
+class PlanStart(NamedTuple):
+    """Each round of DAgger has more data, and so a plan of its own that begins a new epoch."""
+
+    step: int = 0
+    epoch: int = 0
+
+
 class _Epoch(NamedTuple):
     number: int
     members: Sequence[int]
@@ -62,16 +69,21 @@ class Plan:
         seed: int,
         window: int | None = None,
         quotas: Sequence[Quota] = (),
+        start: PlanStart = PlanStart(),
     ) -> None:
         """Without `quotas`, an epoch has each demonstration once. With them it is as long."""
-        self._lengths, self._batch_size = lengths, batch_size
+        self._lengths, self._batch_size, self._start = lengths, batch_size, start
         self._seed, self._window, self._quotas = seed, window, quotas
         self.steps_per_epoch = math.ceil(len(lengths) / batch_size)
         self._drawn: _Epoch | None = None
 
+    def locate(self, step: int) -> tuple[int, int]:
+        """The step's epoch, and its place in that. All count from 0."""
+        epochs, place = divmod(step - self._start.step, self.steps_per_epoch)
+        return self._start.epoch + epochs, place
+
     def epoch_of(self, step: int) -> int:
-        """Steps and epochs count from 0."""
-        return step // self.steps_per_epoch
+        return self.locate(step)[0]
 
     def members(self, step: int) -> Sequence[int]:
         """The demonstrations of this step's epoch. One of a weighted dataset can come again."""
@@ -102,7 +114,7 @@ class Plan:
 
     def global_batch(self, step: int) -> list[Window]:
         """All the windows of this step's demonstrations."""
-        epoch, place = divmod(step, self.steps_per_epoch)
+        epoch, place = self.locate(step)
         _, members, order, offsets = self._epoch(epoch)
         windows = []
         for chosen in order[place * self._batch_size : (place + 1) * self._batch_size]:

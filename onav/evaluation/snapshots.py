@@ -15,10 +15,10 @@ from onav.inference import run_files
 from onav.inference.run_files import Choice, SnapshotScores, step_name
 from onav.sim.jobs.runtime import Runtime
 from onav.support.errors import OnavError, log
-from onav.support.files import is_locked, local_path, locked, write_json_lines
+from onav.support.files import is_locked, local_path, locked, write_bytes, write_json_lines
 from onav.support.fingerprints import fingerprint
 from onav.support.json_files import read_json, read_json_lines
-from onav.support.outputs import JOB_FILE, Output
+from onav.support.outputs import JOB_FILE, WORK_FOLDER, Output
 from onav.support.process_state import restores_process_state
 from onav.support.tracking import Tracker
 
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from onav.inference.folder import SavedPolicy
 
 _POLL_SECONDS = 1.0
+_SCORES = ("success", "spl", "soft_spl")
 
 
 @restores_process_state
@@ -71,22 +72,25 @@ def evaluate_snapshots(
         )
     with ExitStack() as stack:
         scores = _Scores(output, best_by, {"episodes": episodes, "scenes": scenes} | options, stack)
-        last_sign_of_life = time.monotonic()
+        waited = 0.0
         while True:
             # Asked before the folder is read, so that training cannot add a snapshot in between.
             is_training = follow and _is_training(run)
             is_finished = (run_files.final_step(run) or -1) >= run_files.step_reached(run)
-            is_settled = scores.catch_up(_policies_of(run))
-            if is_training or not is_settled:
-                last_sign_of_life = time.monotonic()
+            if scores.catch_up(_policies_of(run)):
+                waited = 0.0
+                continue  # Scoring takes time, in which training may have gone on.
+            if is_training:
+                waited = 0.0
             elif is_finished or not (follow and patience):
                 break
-            elif time.monotonic() - last_sign_of_life > patience:
+            elif waited >= patience:
                 raise OnavError(
                     f"{run} is unfinished, and has not been training for {patience:g} s "
                     "(--patience). The scores so far are kept, and the same command continues."
                 )
             time.sleep(_POLL_SECONDS)
+            waited += _POLL_SECONDS
     lines = run_files.scores_in(output.folder)
     if len(lines) > 1:
         log.warning(
@@ -134,21 +138,21 @@ class _Scores:
         """Those that have been seen to, with their fingerprints."""
 
     def catch_up(self, policies: Mapping[int, Path]) -> bool:
-        """Score what is new. Returns False if training replaced a snapshot under its hands."""
-        is_settled = True
+        """Score what is new. Returns whether there was any."""
+        has_news = False
         self._policies = {step: each for step, each in self._policies.items() if step in policies}
         for step, policy in policies.items():
             card = _card_of(policy)
             if step in self._cards and self._cards[step] == card:
                 continue
+            has_news = True
             try:
                 self._score(step, policy, policies)
                 self._cards[step] = card
             except (OnavError, FileNotFoundError):
-                if _card_of(policy) == card:
+                if _card_of(policy) == card:  # Or else training replaced it meanwhile.
                     raise
-                is_settled = False
-        return is_settled
+        return has_news
 
     def _score(self, step: int, policy: Path, policies: Mapping[int, Path]) -> None:
         saved, folder = _load(policy), self._folder / step_name(step)
@@ -165,21 +169,23 @@ class _Scores:
         is_due = is_new or step == max(policies)
         if summary is not None and is_due:
             with locked(self._folder / ".locks" / "publishing"):
-                self._publish()
+                self._publish(step, policies)
         if summary is not None and is_new:
-            scores = {name: summary[name] for name in ("success", "spl", "soft_spl")}
-            log.info(f"Step {step}: success {scores['success']:.1%}, SPL {scores['spl']:.1%}.")
-            if self._tracker:
-                self._tracker.log({"step": step, "scores": scores})
+            log.info(f"Step {step}: success {summary['success']:.1%}, SPL {summary['spl']:.1%}.")
+        sent = self._folder / WORK_FOLDER / f"sent-{step}-{saved.fingerprint}"
+        if summary is not None and self._tracker and not sent.exists():
+            self._tracker.log({"step": step, "scores": {name: summary[name] for name in _SCORES}})
+            write_bytes(sent, b"")
 
     def _begin(self, saved: "SavedPolicy") -> None:
-        origin, (index, count) = saved.card.training, self._options.get("runtime", Runtime()).part
+        origin, part = saved.card.training, self._options.get("runtime", Runtime()).part
         if self._logs_to_wandb and not origin.wandb:
             raise OnavError(f"{saved.folder} was not trained with wandb, so it has no project.")
-        self._stack.enter_context(locked(self._folder / ".locks" / f"{index}-of-{count}"))
-        settings = {k: v for k, v in saved.card.chosen_settings().items() if k != "callbacks"}
-        settings = {k: v for k, v in settings.items() if not k.startswith("code")}
-        self._output.claim({"run": fingerprint([settings, origin.seed])}, {})
+        self._stack.enter_context(locked(run_files.scoring_lock(self._folder, part)))
+        may_change = ("callbacks", "code", "dagger")  # In the course of one run.
+        settings = saved.card.chosen_settings()
+        settings = {k: v for k, v in settings.items() if not k.startswith(may_change)}
+        self._output.claim({"run": settings | {"seed": origin.seed}}, {})
         if self._logs_to_wandb and origin.wandb and not self._tracker:
             # Two processes cannot write to one wandb run at a time, so this is a run beside it.
             name = f"{origin.wandb['name']}/{self._folder.resolve().name}"
@@ -187,23 +193,39 @@ class _Scores:
             self._tracker = Tracker(origin.wandb | own, self._folder)
             self._stack.callback(self._tracker.finish)
 
-    def _publish(self) -> None:
-        lines = []
-        for step, (_, digest) in sorted(self._policies.items()):
+    def _way_of_scoring(self, step: int) -> dict[str, Any] | None:
+        with suppress(OnavError, FileNotFoundError):
+            job = read_json(self._folder / step_name(step) / JOB_FILE, dict)
+            return {name: value for name, value in job.items() if name not in ("policy", "sources")}
+        return None
+
+    def _publish(self, latest: int, policies: Mapping[int, Path]) -> None:
+        """A deleted snapshot keeps its line, and stays the best for as long as none is better."""
+        way, sources = self._way_of_scoring(latest), dict(self._policies)
+        lines = [
+            line
+            for line in run_files.scores_in(self._folder)
+            if line.step not in policies and self._way_of_scoring(line.step) == way
+        ]
+        kept = self._folder / "best"
+        sources |= {x.step: (kept, x.policy) for x in lines if x.best and _card_of(kept)}
+        for step, (_, digest) in self._policies.items():
             if (path := self._folder / step_name(step) / stored.SUMMARY_FILE).exists():
                 summary = read_json(path, stored.Summary)
-                scores = {name: getattr(summary, name) for name in ("success", "spl", "soft_spl")}
+                scores = {name: getattr(summary, name) for name in _SCORES}
                 lines.append(
                     SnapshotScores(step=step, episodes=summary.episodes, policy=digest, **scores)
                 )
-        best = max(lines, key=lambda x: (getattr(x, self._best_by), x.success, x.spl, x.step))
+        lines.sort(key=lambda line: line.step)
+        at_hand = (line for line in lines if line.step in sources)
+        best = max(at_hand, key=lambda x: (getattr(x, self._best_by), x.success, x.spl, x.step))
         results = self._folder / step_name(best.step) / stored.EPISODES_FILE
         played = [result.identity for result in read_json_lines(results, stored.EpisodeResult)]
         choice = Choice(by=self._best_by, among=[line.step for line in lines], episodes=played)
-        saved, change = _load(self._policies[best.step][0]), msgspec.structs.replace
+        saved, change = _load(sources[best.step][0]), msgspec.structs.replace
         if saved.fingerprint == best.policy:  # Or else it has been replaced, and is scored again.
             card = change(saved.card, training=change(saved.card.training, chosen=choice))
-            replace(saved, card=card).save(self._folder / "best")
+            replace(saved, card=card).save(kept)
         marked = (change(line, best=line is best) for line in lines)
         write_json_lines(self._folder / run_files.SCORES_FILE, marked)
 

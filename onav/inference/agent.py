@@ -101,32 +101,36 @@ class Agent:
             return self._runner.decide({0: observation})[0].action
 
     def _begin(self, observations: Mapping[str, Any]) -> None:
-        goal, instruction = self._goal, observations.get("instruction")
-        if goal is None and "objectgoal" in observations:
-            self.reset(int(_array(observations, "objectgoal", (1,))[0]))
-            goal = self._goal
-        elif goal in (None, VLN.goal_name) and instruction is not None and self._takes_any_goal:
-            goal = instruction.get("text") if isinstance(instruction, Mapping) else instruction
-            if not isinstance(goal, str):
-                raise OnavError("Give the instruction as text: its token ids are another model's.")
+        goal = self._goal_in_words(observations)
         task, shown = self._task_at_hand(observations)
-        if goal == task.goal_name and GOAL_TEXT in shown:
-            goal = None
-        goal = goal or (task.goal_name if GOAL_TEXT not in shown else None)
+        follows_instructions = GOAL_TEXT in shown
+        if goal in (None, task.goal_name):  # A task's name will do for a point or an image.
+            goal = None if follows_instructions else task.goal_name
         if goal is None:
             raise OnavError("The agent has no goal. Call reset(goal=NAME) before act.")
-        others = {name for each in self._tasks for name in each.streams} - shown - {GOAL_TEXT}
-        self._asked = {n: s for n, s in self._readings.items() if n not in (*others, GOAL_TEXT)}
-        self._text = {
-            name: as_stream(
-                in_words(goal) if GOAL_TEXT not in shown else goal.strip(), stream, (), "The goal"
-            )
-            for name, stream in self._readings.items()
-            if name == GOAL_TEXT
-        }
+        unasked = {name for each in self._tasks for name in each.streams} - shown | {GOAL_TEXT}
+        self._asked = {name: s for name, s in self._readings.items() if name not in unasked}
+        self._text = {}
+        if stream := self._readings.get(GOAL_TEXT):
+            words = goal.strip() if follows_instructions else in_words(goal)
+            self._text[GOAL_TEXT] = as_stream(words, stream, (), "The goal")
         name = task.goal_name or goal
         self._runner.reset(0, name, stable_seed(self._seed, self._episodes), task.actions)
         self._has_begun = True
+
+    def _goal_in_words(self, observations: Mapping[str, Any]) -> str | None:
+        """What `reset` was given, or else the category or the instruction in the observations."""
+        instruction = observations.get("instruction")
+        if self._goal is None and "objectgoal" in observations:
+            self.reset(int(_array(observations, "objectgoal", (1,))[0]))
+        elif (
+            self._goal in (None, VLN.goal_name) and instruction is not None and self._takes_any_goal
+        ):
+            text = instruction.get("text") if isinstance(instruction, Mapping) else instruction
+            if not isinstance(text, str):
+                raise OnavError("Give the instruction as text: its token ids are another model's.")
+            return text or None
+        return self._goal
 
     def _task_at_hand(self, observations: Mapping[str, Any]) -> _KnownTask:
         """The one that `reset` named, or else the one whose goal the observations show."""

@@ -86,6 +86,11 @@ def final_step(run: Path) -> int | None:
     return None
 
 
+def scoring_lock(scores: Path, part: tuple[int, int] = (0, 1)) -> Path:
+    """`onav eval --snapshots` holds it from its first snapshot on."""
+    return scores / ".locks" / "{}-of-{}".format(*part)
+
+
 def scores_in(folder: Path) -> list[SnapshotScores]:
     """Empty unless `onav eval --snapshots` has written any there."""
     with suppress(OnavError, OSError):

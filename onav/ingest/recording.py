@@ -116,7 +116,9 @@ class _RecordingJob(SimulatorJob):
 
         if self.packer:
             # Packing uses the simulator between groups, and a group's frames are held until then.
-            size = actor.lanes * (1 if self._codecs or actor.lanes == 1 else len(episodes) or 1)
+            # With no frames to hold, one group keeps all the lanes busy.
+            is_one_group = actor.lanes > 1 and not self._codecs
+            size = max(len(episodes), 1) if is_one_group else actor.lanes
             groups = (unit.positions[at : at + size] for at in range(0, len(episodes), size))
             shown = (each for group in groups for each in list(play(group)))
             tally.packed = self.packer.replay_unit(simulator, unit, file, shown, True)

@@ -89,7 +89,10 @@ def _possible_tasks(file: EpisodeFile) -> list[str]:
 
 def recognise(file: EpisodeFile) -> list[str]:
     """The tasks that the file may be for. PointNav's and ImageNav's look the same."""
-    possible, stated = _possible_tasks(file), _stated_protocol(file)
+    return _narrowed(_possible_tasks(file), _stated_protocol(file))
+
+
+def _narrowed(possible: list[str], stated: Protocol | None) -> list[str]:
     return [name for name in possible if stated and task_name(stated) == name] or possible
 
 
@@ -102,8 +105,9 @@ def fitting_protocol(file: EpisodeFile, offered: Sequence[Protocol]) -> Protocol
     own = [protocol for protocol in offered if task_name(protocol) is None]
     if own and len(offered) == 1:
         return own[0]
-    meant = recognise(file)
-    for names in (meant, _possible_tasks(file)):
+    possible, stated = _possible_tasks(file), _stated_protocol(file)
+    meant = _narrowed(possible, stated)
+    for names in (meant, possible):
         fitting = {task_name(each): each for each in reversed(offered) if task_name(each) in names}
         if len(fitting) == 1 and not own:
             name, protocol = fitting.popitem()
@@ -112,13 +116,13 @@ def fitting_protocol(file: EpisodeFile, offered: Sequence[Protocol]) -> Protocol
             return protocol
     has_no_preference = list(offered) == [load_protocol(SMALL_CAMERA_PROTOCOL)]
     if not offered or (has_no_preference and len(meant) == 1):
-        stated, benchmark = _stated_protocol(file), TASKS[meant[0]].benchmark
+        benchmark = TASKS[meant[0]].benchmark
         if offered:
             source = "the one that they were made for" if stated else benchmark
             log.info(f"{file.path} holds {meant[0]} episodes, so the protocol is {source}.")
         return stated or load_protocol(benchmark)
     options = " or ".join(f"--protocol {TASKS[name].benchmark}" for name in meant)
-    if stated := _stated_protocol(file):
+    if stated:
         made_for = (n for n in TASKS[meant[0]][1:] if load_protocol(n) == stated)
         options = f"--protocol {next(made_for, 'FILE, as when they were made')}"
     if has_no_preference or fitting or own:

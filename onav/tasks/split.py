@@ -101,11 +101,10 @@ def read_split(
         raise OnavError(f"--limit must be at least 1, not {limit}.")
     if spread and limit is None:
         raise OnavError("--spread says how --limit chooses episodes. Give a --limit.")
-    if spread:
-        sample = spread_episodes(_list(path, None, source, protocols).episodes)[:limit]
-        return read_chosen(path, sample, source, protocols)
-    listing = _list(path, limit, source, protocols)
+    listing = _list(path, None if spread else limit, source, protocols)
     listing.warn()
+    if spread:
+        return read_chosen(path, spread_episodes(listing.episodes)[:limit], source, protocols)
     return listing.as_split()
 
 
@@ -136,7 +135,8 @@ def _list(
     with waiting_for(f"{path} to be read"):
         for file in _open_files(local_path(path), listing.places):
             positions = range(len(file)) if chosen is None else chosen.get(file.path, ())
-            listing.add_file(file, positions[: limit and limit - len(listing)], source)
+            wanted = None if limit is None else limit - len(listing)
+            listing.add_file(file, positions[:wanted], source)
             if len(listing) == limit:
                 break
     if listing.unusable and not listing.episodes:

@@ -134,6 +134,7 @@ class Checkpoints(AfterStep):
         super().__init__(preemption)
         self._folder, self._setup, self._others = folder, setup, others
         self._best_loss, self._last_saved = best_loss, time.monotonic()
+        self._is_stopped = False
 
     def _checkpoint(self, trainer: Trainer, **more: Any) -> checkpoints.Checkpoint:
         step, moments = trainer.global_step, trainer.optimizers[0].state_dict()["state"]
@@ -157,21 +158,21 @@ class Checkpoints(AfterStep):
                 self._folder.export(step, "best")
         if (every := self._setup.recipe.snapshot_every_steps) and step % every == 0:
             self._folder.export(step, snapshot_name(step))
-        is_last = step == self._setup.last_step or trainer.should_stop or self._preemption.signal
+        self._is_stopped = trainer.should_stop
+        is_last = step == self._setup.last_step or self._is_stopped or self._preemption.signal
         overdue = time.monotonic() - self._last_saved >= 60 * settings.every_minutes
         if is_last or overdue or step % settings.every_steps == 0:
             self._folder.sync_metrics()
             states, added = saved_states(self._others, trainer)
             checkpoint = self._checkpoint(
-                trainer, callbacks=states, from_callbacks=added, stopped_early=trainer.should_stop
+                trainer, callbacks=states, from_callbacks=added, stopped_early=self._is_stopped
             )
             checkpoints.save(self._folder.path, checkpoint, settings.keep)
             self._last_saved = time.monotonic()
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not self._preemption.signal:  # An interrupted run must not look finished.
-            step = trainer.global_step
-            self._folder.export_result(step, stopped_early=step < self._setup.last_step)
+            self._folder.export_result(trainer.global_step, self._is_stopped)
 
 
 class StopOnSignal(AfterStep):

@@ -19,6 +19,7 @@ from onav.support.errors import OnavError, log
 from onav.support.files import write_bytes
 from onav.support.fingerprints import list_differences
 from onav.support.settings import merge
+from onav.training.request import Request
 
 _STORED_IF_USED = ("callbacks", "from_callbacks", "stopped_early")
 
@@ -60,10 +61,12 @@ def _settings(card: PolicyCard) -> dict[str, Any]:
     return merge(learned_by_default(), settings | own)
 
 
-def _read(path: Path, wanted: PolicyCard, is_named: bool) -> Checkpoint:
+def _read(path: Path, wanted: PolicyCard, request: Request) -> Checkpoint:
     card, content = read_checkpoint(path)
     then, now = _settings(card), _settings(wanted)
     code_then, code_now = then.pop("code", {}), now.pop("code", {})  # Release 1 recorded none.
+    if not card.training.rounds:  # So a first collection that fails can be mended.
+        then["dagger"] = now["dagger"] = None
     if changes := list_differences(then, now, "in the checkpoint", "now"):
         raise OnavError(
             f"{path} was trained with other data or settings, so this run cannot continue it. "
@@ -73,12 +76,14 @@ def _read(path: Path, wanted: PolicyCard, is_named: bool) -> Checkpoint:
         name for name, digest in code_then.items() if code_now.get(name, digest) != digest
     ]:
         problem = f"The module {', '.join(edited)} changed since {path} was trained"
-        if not is_named:
+        flag = "--allow_edits" if request.rounds else "--resume"
+        if not (request.rounds.allows_edits if request.rounds else path == request.resume):
+            cure = flag if request.rounds else f"{flag} {path}"
             raise OnavError(
-                f"{problem}. If that alters no result, continue with --resume {path}. Otherwise "
-                "choose another --out."
+                f"{problem}. If that alters no result, continue with {cure}. Otherwise choose "
+                "another --out."
             )
-        log.warning(f"{problem}. Training goes on, as --resume asks.")
+        log.warning(f"{problem}. Training goes on, as {flag} asks.")
     stored = {each.name: content[each.name] for each in fields(Checkpoint) if each.name in content}
     stored["card"] = card
     return Checkpoint(**stored)
@@ -92,17 +97,18 @@ def earlier_card(run: Path, named: Path | None) -> PolicyCard | None:
     return None
 
 
-def find(run: Path, named: Path | None, wanted: PolicyCard) -> Checkpoint | None:
-    """Where to continue from: the run's newest sound checkpoint, or `named` if that is further."""
+def find(request: Request, wanted: PolicyCard) -> Checkpoint | None:
+    """Where to continue from: the newest sound checkpoint, or `resume` if that is further."""
+    run, named = request.out, request.resume
     if named is not None and not named.is_file():
         raise OnavError(f"There is no checkpoint at {named}. Check the path given to --resume.")
-    given = None if named is None else _read(named, wanted, is_named=True)
+    given = None if named is None else _read(named, wanted, request)
     own = checkpoints_of(run)
     for _, path in own:
         if named is not None and path.samefile(named):
             return given
         try:
-            newest = _read(path, wanted, is_named=False)
+            newest = _read(path, wanted, request)
         except DamagedCheckpoint as damage:
             log.warning(f"{damage} Trying the checkpoint before it.")
             continue

@@ -23,7 +23,7 @@ class _Epoch:
 
     def __iter__(self) -> Iterator[RankBatch]:
         first = self._global_step()
-        end = (self._loader.plan.epoch_of(first) + 1) * len(self)
+        end = first - self._loader.plan.locate(first)[1] + len(self)
         for step in range(first, min(end, self._last_step)):
             if self._ahead is None or step != self._next_step:  # A callback may iterate too.
                 self.close()

@@ -16,12 +16,11 @@ def leave_signals_alone(trainer: Trainer) -> None:
     trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
 
 
-def start_at(trainer: Trainer, step: int, steps_per_epoch: int) -> None:
+def start_at(trainer: Trainer, step: int, epoch: int, batches: int) -> None:
     """Set `global_step`, `current_epoch` and `batch_idx` as after so many steps.
 
     They follow from the step, so a checkpoint of any release resumes, with no loop state in it.
     """
-    epoch, batches = divmod(step, steps_per_epoch)
     loop = trainer.fit_loop.epoch_loop
     trainer.fit_loop.epoch_progress.increment_by(epoch)
     loop.manual_optimization.optim_step_progress.increment_by(step)

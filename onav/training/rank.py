@@ -61,7 +61,7 @@ def _run_rank(request: Request, placement: Placement) -> None:
             busy = f"Another job is training in {request.out}. Stop it, or choose another --out."
             stack.enter_context(locked(request.out / ".lock", busy))
             stack.enter_context(locked(request.out / LIVE_LOCK))
-        start = checkpoints.find(request.out, request.resume, setup.card)
+        start = checkpoints.find(request, setup.card)
         first_step = start.step if start else 0
         if start:
             checkpoints.require_same_rounds(start, setup.card, request.out)
@@ -101,7 +101,7 @@ def _run_rank(request: Request, placement: Placement) -> None:
             trainer = make_trainer(
                 request, placement, device, setup.last_step, bool(validation), callbacks, loggers
             )
-            lightning_internals.start_at(trainer, first_step, loader.plan.steps_per_epoch)
+            lightning_internals.start_at(trainer, first_step, *loader.plan.locate(first_step))
             lightning_internals.validate_when(trainer, lambda: preemption.validates)
             trainer.fit(module, datamodule=data)
 

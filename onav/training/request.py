@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from onav.data.plan import PlanStart
 from onav.spec.recipe import Recipe
 from onav.support.storage import Place
 
@@ -14,13 +15,18 @@ DEFAULT_TIMEOUT = 1800.0
 class Rounds:
     """What DAgger adds to a run, which it stops after each round and resumes with more data."""
 
-    datasets: tuple[Path, ...]
-    """Those that have been collected so far."""
     last_step: int
     """Of the last round. One schedule spans them all."""
     goals: tuple[str, ...]
     """Of the episodes to collect, so that the policy has them all from the start."""
-    settings: dict[str, Any]
+    collection: dict[str, Any]
+    """The settings that decide what is collected."""
+    allows_edits: bool
+    """Of the user's modules, since the last checkpoint."""
+    datasets: tuple[Path, ...] = ()
+    """Those that have been collected so far."""
+    start: PlanStart = PlanStart()
+    """Of the round at hand."""
 
 
 @dataclass(frozen=True)

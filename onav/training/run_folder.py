@@ -67,7 +67,10 @@ class RunFolder:
         config: dict[str, Any] = msgspec.to_builtins(self._setup.recipe) | msgspec.to_builtins(
             as_packed
         )
-        notes = "".join(f"# Data: {d.folder} ({d.manifest.fingerprint})\n" for d in corpus.datasets)
+        notes = "".join(  # DAgger's rounds are inside the run, and move with it.
+            f"# Data: {str(d.folder).removeprefix(f'{self.path}/')} ({d.manifest.fingerprint})\n"
+            for d in corpus.datasets
+        )
         notes += f"# Precision in use: {self._precision}\n"
         write_bytes(self.path / "protocol.yaml", _as_yaml(corpus.inputs.protocol))
         write_bytes(self.path / "config.yaml", notes.encode() + _as_yaml(config))

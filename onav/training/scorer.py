@@ -10,9 +10,10 @@ from contextlib import suppress
 import msgspec
 from lightning.pytorch import LightningModule, Trainer
 
-from onav.inference.run_files import SCORES_FOLDER, scores_in
+from onav.inference.run_files import SCORES_FOLDER, scores_in, scoring_lock
 from onav.support.children import ONE_THREAD
 from onav.support.errors import log
+from onav.support.files import is_locked
 from onav.training.callbacks import AfterStep, Preemption
 from onav.training.setup import Setup
 
@@ -27,7 +28,7 @@ class Scorer(AfterStep):
         super().__init__(preemption)
         self._run, recipe = setup.request.out, setup.recipe
         self._scores, self._every = self._run / SCORES_FOLDER, recipe.snapshot_every_steps or 1
-        self._last_step = setup.last_step
+        self._last_step, self._is_last_round = setup.last_step, setup.request.is_last_round
         options = {"policy": self._run, "out": self._scores, **msgspec.to_builtins(recipe.scoring)}
         self._arguments = ["eval", "--snapshots"]
         self._arguments += [f"--{name}={v}" for name, v in options.items() if v is not None]
@@ -37,12 +38,15 @@ class Scorer(AfterStep):
         self._is_dismissed = False
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._start()
+        if not self._has_predecessor:
+            self._start()
 
     def after_step(self, trainer: Trainer) -> None:
-        step = trainer.global_step
-        has_news = step % self._every == 0 or step == self._last_step
-        if has_news and not self._is_running:
+        is_over = trainer.global_step == self._last_step or trainer.should_stop
+        if self._is_running or not (is_over or trainer.global_step % self._every == 0):
+            return
+        # A predecessor may be just ending, so the last snapshot is not left to it.
+        if (is_over and self._is_last_round) or not self._has_predecessor:
             self._start()
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -60,19 +64,27 @@ class Scorer(AfterStep):
     def _is_running(self) -> bool:
         return self._process is not None and self._process.returncode is None
 
+    @property
+    def _has_predecessor(self) -> bool:
+        """Such as the scorer of DAgger's last round, which goes on to this one's snapshots."""
+        lock = scoring_lock(self._scores)
+        return lock.exists() and is_locked(lock)
+
     def _start(self) -> None:
         # It must never take Slurm's warning for its own, and requeue the job before training saves.
         variables = {k: v for k, v in os.environ.items() if not k.startswith("SLURM_")}
-        variables |= ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)}
+        # Not by PYTHONPATH, which Habitat's interpreter would inherit.
+        program = f"import runpy, sys; sys.path[:] = {list(map(str, sys.path))!r}; "
+        program += "runpy.run_module('onav', run_name='__main__')"
         try:
             with (self._run / _LOG_FILE).open("ab") as stream:
                 first_byte = stream.tell()
                 self._process = subprocess.Popen(
-                    [sys.executable, "-m", "onav", *self._arguments, "--follow", "--patience=0"],
+                    [sys.executable, "-c", program, *self._arguments, "--follow", "--patience=0"],
                     stdin=subprocess.DEVNULL,
                     stdout=stream,
                     stderr=stream,
-                    env=variables,
+                    env=variables | ONE_THREAD,
                     start_new_session=True,
                 )
         except OSError as error:

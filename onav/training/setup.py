@@ -12,7 +12,7 @@ from torch import nn
 from onav.data.corpus import Corpus, Stored
 from onav.data.loader import Examples, Loader
 from onav.data.pipeline import Pipeline
-from onav.data.plan import Quota
+from onav.data.plan import PlanStart, Quota
 from onav.data.selection import select
 from onav.inference.folder import load_policy
 from onav.policies.losses.loss import Loss, build_losses, chosen_losses, mirror_of, recorded_losses
@@ -227,6 +227,7 @@ class Setup:
             budget=self.recipe.step_budget,
             recurrent=self.objective.policy.recurrent,
             quotas=self._quotas,
+            start=self.request.rounds.start if self.request.rounds else PlanStart(),
             rank=rank,
             ranks=ranks,
             workers=self.recipe.loader_workers,
@@ -235,9 +236,14 @@ class Setup:
         )
 
     def validation_loader(self, like: Loader) -> Loader:
-        plain = self._plain_examples
         return replace(
-            like, demonstrations=self.validation, examples=plain, seed=0, quotas=(), steps=None
+            like,
+            demonstrations=self.validation,
+            examples=self._plain_examples,
+            seed=0,
+            quotas=(),
+            start=PlanStart(),
+            steps=None,
         )
 
 

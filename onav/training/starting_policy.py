@@ -113,8 +113,11 @@ def _settings(
     if callbacks := [*recipe.callbacks, *request.callbacks]:
         # They may change what is learned, so reports pool only runs that have the same.
         settings["callbacks"] = [c if isinstance(c, dict) else type(c).__name__ for c in callbacks]
-    if request.rounds:
-        settings["dagger"] = request.rounds.settings
+    if rounds := request.rounds:
+        settings["dagger"] = rounds.collection
+        settings["all_rounds"] = {"goals": fingerprint(rounds.goals)}
+        if recipe.schedule.decay != "none":  # Or else later rounds change nothing before them.
+            settings["all_rounds"]["steps"] = rounds.last_step
     return settings
 
 

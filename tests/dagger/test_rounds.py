@@ -3,13 +3,17 @@
 import os
 import shutil
 import signal
+import sys
+from itertools import accumulate
 
 import pytest
 
 import onav
 from onav.data.dataset import Dataset
 from onav.inference.folder import load_policy
-from onav.inference.run_files import snapshots_of, step_reached
+from onav.inference.run_files import scoring_lock, snapshots_of, step_reached
+from onav.support.files import locked
+from onav.training.scorer import Scorer
 from tests.helpers import HERE, habitat_python, json_lines, same_weights, start, wait_until
 
 SETTINGS = {
@@ -65,12 +69,17 @@ def test_one_schedule_spans_the_rounds(finished):
     assert rates == pytest.approx([2e-3 * left / 7 for left in range(7, 0, -1)])
 
 
-def test_epochs_are_of_the_growing_set(dagger, tmp_path):
-    dagger(tmp_path, {"schedule": {"epochs": 1}, "validation.scenes": 0, "batch_size": 100})
-    demonstrations = [Dataset(each.folder).entries for each in rounds_of(tmp_path)]
-    steps = [line["demo_steps"] for line in json_lines(tmp_path / "metrics.jsonl")]
-    added = [sum(entry.steps for entry in each) for each in demonstrations]
-    assert [steps[1] - steps[0], steps[2] - steps[1]] == added and len(steps) == 3
+def test_each_round_begins_an_epoch_and_so_trains_on_all_that_it_collected(dagger, short, tmp_path):
+    settings = {"schedule": {"epochs": 1}, "validation.scenes": 0, "batch_size": 7}
+    dagger(tmp_path, settings | {"callbacks": [{"class_path": "tests.training.callbacks.Diary"}]})
+    lines, seen = json_lines(tmp_path / "metrics.jsonl"), {}
+    for entry in json_lines(tmp_path / "diary-0.jsonl"):
+        seen.setdefault(entry["epoch"], []).append(lines[entry["step"] - 1]["demo_steps"])
+        assert entry["batch"] == len(seen[entry["epoch"]]) - 1
+    sizes = [sum(e.steps for e in each.entries) for each in (Dataset(short), *rounds_of(tmp_path))]
+    assert {epoch: sum(steps) for epoch, steps in seen.items()} == dict(
+        enumerate(accumulate(sizes))
+    )
 
 
 def test_held_out_scenes_are_never_collected_and_validate_every_round(finished, short):
@@ -157,11 +166,45 @@ def test_without_decay_a_run_can_be_given_more_rounds(dagger, tmp_path):
         dagger(tmp_path / "grown", constant, rounds=1)
 
 
-def test_a_callback_that_stops_training_ends_the_rounds(dagger, tmp_path):
-    stopper = {"class_path": "tests.training.callbacks.StopAt", "step": 4}
+def test_a_first_collection_that_fails_is_mended_without_training_again(dagger, finished, tmp_path):
+    with pytest.raises(onav.OnavError, match="left"):
+        dagger(tmp_path, {"dagger.expert": "tests.dagger.experts.Mumbling", "dagger.lanes": 2})
+    assert dagger(tmp_path, dry_run=True)["stages_left"][0] == "collect 1"
+    with pytest.raises(onav.OnavError, match="all_rounds.steps: 9 in the checkpoint, 12 now"):
+        dagger(tmp_path, rounds=3)
+    dagger(tmp_path)
+    assert same_weights(tmp_path, finished)
+
+
+def test_a_run_goes_on_after_an_edit_only_when_asked_to(dagger, tmp_path, monkeypatch):
+    module, run = tmp_path / "edited_policy.py", tmp_path / "run"
+    module.write_text("import onav.policies\nclass Mine(onav.policies.GRU): ...\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    settings = {"policy.class_path": "edited_policy.Mine"}
+    for stage in ("train", "collect"):
+        dagger(run, settings, only=stage)
+    module.write_text(module.read_text() + "UNUSED = 1\n")
+    monkeypatch.delitem(sys.modules, "edited_policy")
+    with pytest.raises(onav.OnavError, match="edited_policy changed .* with --allow_edits"):
+        dagger(run, settings)
+    assert dagger(run, settings, allow_edits=True)["policy"] == run / "policy"
+
+
+def test_one_scorer_serves_the_rounds(dagger, houses, tmp_path, monkeypatch):
+    starts = []
+    monkeypatch.setattr(Scorer, "_start", lambda _: starts.append(step_reached(tmp_path)))
+    scoring = {"episodes": str(houses / "val"), "scenes": str(houses / "scenes")}
+    with locked(scoring_lock(tmp_path / "scores")):
+        dagger(tmp_path, {"scoring": scoring})
+    assert starts == [9]
+
+
+@pytest.mark.parametrize("step", [4, 6], ids=["within a round", "at its end"])
+def test_a_callback_that_stops_training_ends_the_rounds(step, dagger, tmp_path):
+    stopper = {"class_path": "tests.training.callbacks.StopAt", "step": step}
     for _ in range(2):
         assert dagger(tmp_path, {"callbacks": [stopper]})["policy"] == tmp_path / "policy"
-    assert load_policy(tmp_path).card.training.step == 4 and len(rounds_of(tmp_path)) == 1
+    assert load_policy(tmp_path).card.training.step == step and len(rounds_of(tmp_path)) == 1
 
 
 def test_seeds_share_a_row_of_the_report(dagger, finished, houses, tmp_path):

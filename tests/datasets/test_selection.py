@@ -1,5 +1,7 @@
 """Subsets, filters, weights between datasets, and spread samples of episodes."""
 
+import gzip
+import json
 from collections import Counter
 from dataclasses import replace
 
@@ -164,6 +166,15 @@ def test_a_spread_limit_covers_the_scenes_in_every_command(houses, demos, tmp_pa
     assert read_split(houses / "train", 99, spread=True).fingerprint == whole.fingerprint
     with pytest.raises(onav.OnavError, match="Give a --limit"):
         read_split(houses / "train", spread=True)
+
+
+def test_a_spread_limit_warns_as_any_other_does(houses, tmp_path, caplog):
+    content = json.loads(gzip.decompress(next(houses.glob("val/content/*")).read_bytes()))
+    (tmp_path / "twice.json").write_text(
+        json.dumps(content | {"episodes": content["episodes"] * 2})
+    )
+    read_split(tmp_path / "twice.json", 2, spread=True)
+    assert "duplicate episode(s)" in caplog.text
 
 
 @needs_real_episodes

@@ -12,7 +12,15 @@ import onav
 from onav.evaluation import snapshots
 from onav.inference.folder import load_policy
 from onav.inference.run_files import scores_in
-from tests.helpers import HERE, json_lines, same_weights, start, steps_logged, wait_until
+from tests.helpers import (
+    HERE,
+    habitat_python,
+    json_lines,
+    same_weights,
+    start,
+    steps_logged,
+    wait_until,
+)
 
 ACTING = {"limit": 12, "sample": True, "runtime": HERE}
 
@@ -127,6 +135,20 @@ def test_a_snapshot_that_was_trained_again_is_scored_again_and_nothing_is_lost(s
     assert aside.read_bytes() == before
 
 
+def test_deleting_the_best_snapshot_loses_neither_its_score_nor_its_weights(
+    scored, score, monkeypatch
+):
+    for step, success in ((2, 0.5), (4, 0.9), (6, 0.2), (7, 0.1)):
+        path = scored / "scores" / f"step-{step:08d}" / "summary.json"
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"success": success}))
+    monkeypatch.setattr(snapshots, "evaluate", lambda *_, **__: {"success": 0})
+    before, winner = score(scored), load_policy(policy_at(scored, 4)).fingerprint
+    for step in (2, 4):
+        shutil.rmtree(policy_at(scored, step))
+    assert score(scored) == before
+    assert load_policy(scored / "scores" / "best").fingerprint == winner
+
+
 def test_another_runs_scores_are_not_mixed_in(scored, score, lenient, tmp_path):
     onav.train("tiny-gru", lenient, tmp_path / "other", overrides={"seed": 1}, steps=2, devices=1)
     with pytest.raises(onav.OnavError, match="made with other settings"):
@@ -143,10 +165,24 @@ def test_parts_give_the_same_scores(scored, score, tmp_path):
 
 
 def test_a_follower_gives_up_on_a_run_that_has_died(scored, score):
-    shutil.rmtree(scored / "policy")
+    for name in ("policy", "scores"):
+        shutil.rmtree(scored / name)
     with pytest.raises(onav.OnavError, match="unfinished, and has not been training for 0.1 s"):
         score(scored, follow=True, patience=0.1)
     assert [line.step for line in scores_in(scored / "scores")] == [2, 4, 6]
+
+
+def test_a_snapshot_that_appears_during_scoring_is_scored_too(scored, score, monkeypatch, tmp_path):
+    late, evaluate = policy_at(scored, 6).rename(tmp_path / "late"), snapshots.evaluate
+
+    def slowly(*arguments, **options):
+        with suppress(FileNotFoundError):
+            late.rename(policy_at(scored, 6))
+        return evaluate(*arguments, **options)
+
+    monkeypatch.setattr(snapshots, "evaluate", slowly)
+    lines = score(scored, tmp_path / "scores", follow=True, patience=0, limit=1)
+    assert [line["step"] for line in lines] == [2, 4, 6, 7]
 
 
 def test_several_policies_get_a_folder_each_and_one_table(scored, houses, cli, tmp_path):
@@ -194,6 +230,9 @@ def has_ended(process):
 def test_training_never_waits_for_its_scorer_which_then_finishes(lenient, houses, tmp_path):
     training = train(lenient, tmp_path, scoring(houses), 50)
     scorer = scorer_of(training)
+    assert scorer.environ().get("PYTHONPATH") == psutil.Process(training.pid).environ().get(
+        "PYTHONPATH"
+    )
     scorer.suspend()
     try:
         _, err = training.communicate(timeout=300)
@@ -239,3 +278,13 @@ def test_a_scorer_that_cannot_work_says_why_and_training_goes_on(lenient, houses
         training.communicate()
     assert "status 1 (error: " in warning and "/no" in warning and "Training goes on" in warning
     assert command.strip().startswith("onav eval --snapshots") and training.returncode == 143
+
+
+@pytest.mark.habitat
+def test_the_scorer_works_in_habitat(lenient, houses, tmp_path):
+    settings = scoring(houses, sim="habitat", habitat_python=str(habitat_python()), workers=1)
+    training = train(lenient, tmp_path, settings, 20)
+    scorer = scorer_of(training)
+    training.communicate()
+    wait_until(lambda: has_ended(scorer))
+    assert [line.step for line in scores_in(tmp_path / "scores")] == [20]

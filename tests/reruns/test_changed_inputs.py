@@ -247,6 +247,7 @@ CHANGES = {
         "init": ("--init", "second", "init"),
         "unused objects": ("--objects", "objects", AS_FRESH),
         "nodes": ("--nodes", "1", AS_FRESH),
+        "edits allowed": ("--allow_edits", "", AS_FRESH),
         "one stage": ("--only", "train", AS_FRESH),
         "workers": ("--workers", "1", AS_FRESH),
         "timeout": ("--timeout", "99", AS_FRESH),

@@ -46,7 +46,8 @@ def test_each_name_that_a_command_writes_is_refused_if_the_user_has_it(command, 
         before = everything(out)
         status, _, err = cli(*FOLDER_COMMANDS[command], "--out", out)
         assert status == 1 and everything(out) == before, name
-        assert f"{out}/{name.split('/')[0]}" in err or "is not empty" in err
+        is_a_run = name.endswith(".ckpt") and "already holds the output of `train`" in err
+        assert f"{out}/{name.split('/')[0]}" in err or "is not empty" in err or is_a_run
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -83,7 +84,7 @@ def test_no_command_takes_the_output_of_another(workplace, cli):
         is_same_command &= "eval of snapshots" not in (command, owner)
         refusal = "was made with other settings" if is_same_command else "already holds"
         assert status == 1 and f"done/{owner} {refusal}" in err
-        assert len(err) < (800 if command.startswith("episodes") and is_same_command else 400)
+        assert len(err) < (800 if is_same_command else 400)
     for part in ("train/policy", "train/checkpoints/new", "pack/shards", "record/content"):
         assert "is part of the output of" in cli(*arguments("eval", f"done/{part}"))[2]
     assert everything("done") == before

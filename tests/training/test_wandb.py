@@ -89,8 +89,8 @@ def test_the_snapshots_scores_go_to_a_run_beside_that_of_training(packed, houses
     )
     onav.train("tiny-transformer", packed, run, steps=2, overrides=overrides, devices=1)
     where = (run, houses / "val", houses / "scenes", run / "scores")
-    for _ in range(2):  # The second has nothing new to log.
-        lines = onav.evaluate_snapshots(*where, limit=1, wandb=True, sample=True, runtime=HERE)
+    for wandb in (False, True, True):  # Each score is sent once, even if it was made before.
+        lines = onav.evaluate_snapshots(*where, limit=1, wandb=wandb, sample=True, runtime=HERE)
     logged = [(row["step"], row["scores/soft_spl"]) for row in history(run / "scores")]
     assert logged == [(line["step"], line["soft_spl"]) for line in lines] and len(lines) == 2
     starts = [record.run for record in records(run / "scores") if record.HasField("run")]
