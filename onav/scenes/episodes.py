@@ -15,7 +15,7 @@ from onav.spec.pose import yaw_rotation
 GOAL_TABLE = {"chair": 0, "bed": 1, "plant": 2, "toilet": 3, "tv_monitor": 4, "sofa": 5}
 """HM3D's categories and task ids."""
 
-_VIEW_RANGE = 1.0
+VIEW_RANGE = 1.0
 _VIEW_SPACING = 0.1
 _NEAREST_START = 2.5
 _FEWEST_PLACES = 20
@@ -26,43 +26,33 @@ _START_THINNING = 17
 class Floor:
     """The part of a house that an agent can reach."""
 
-    def __init__(self, walkable: Walkable, layout: Layout) -> None:
+    def __init__(self, walkable: Walkable, play: float) -> None:
+        """A passage counts if it leaves the body `play` metres to either side."""
         area = max(shapely.get_parts(walkable.area), key=lambda part: part.area)
-        self._rooms = [room for _, room in layout.rooms]
-        outlines = shapely.union_all([shapely.box(*room).exterior for room in self._rooms])
-        openings = [across(d.axis, (d.wall - 0.1, d.wall + 0.1), d.span) for d in layout.doors]
-        self._walls = outlines - shapely.union_all([shapely.box(*opening) for opening in openings])
-        shapely.prepare(self._walls)
         self.height = round(walkable.height, 4)
         self._navigation = Navigation(area)
         left, top, right, bottom = area.bounds
         axes = np.arange(left, right, _VIEW_SPACING), np.arange(top, bottom, _VIEW_SPACING)
         grid = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 2).round(3)
         # The margin keeps these points on Habitat's navmesh, whose outline differs slightly.
-        self._standing = grid[shapely.contains_xy(area.buffer(-0.03), grid)]
+        self._inner = area.buffer(-0.03)
+        self.standing = grid[shapely.contains_xy(self._inner, grid)]
         # A passage that only just admits the body may be closed in Habitat.
-        roomy = max(shapely.get_parts(area.buffer(-0.1)), key=lambda part: part.area)
-        self.reaches_every_room = all(
-            roomy.intersection(shapely.box(*room)).area > 1 for room in self._rooms
-        )
-        self.places = grid[shapely.contains_xy(roomy, grid)]
+        self.roomy = max(shapely.get_parts(area.buffer(-play)), key=lambda part: part.area)
+        self.places = grid[shapely.contains_xy(self.roomy, grid)]
         """[N, 2]: where the agent has room all round."""
         self._starts = self.places[::_START_THINNING]
 
-    def view_points(self, thing: Thing) -> np.ndarray:
-        """[N, 2]: where the agent is within range of the thing, with no wall between them."""
-        footprint = thing.footprint
-        near = self._standing[_gaps(self._standing, footprint) <= _VIEW_RANGE]
-        sees = _gaps(near, self._rooms[thing.room]) == 0
-        corners = shapely.get_coordinates(shapely.box(*footprint))[:4]
-        for target in (*corners, corners.mean(axis=0)):
-            eyes = near[~sees]
-            sights = shapely.linestrings(np.stack([eyes, np.broadcast_to(target, eyes.shape)], 1))
-            sees[~sees] = ~shapely.intersects(self._walls, sights)
-        return near[sees]
+    def rim(self) -> np.ndarray:
+        """[N, 2]: points along its edge, which may be too far from any of the grid's to succeed."""
+        edge = self._inner.boundary.simplify(0.01).segmentize(_VIEW_SPACING)
+        return np.asarray(np.unique(shapely.get_coordinates(edge).round(3), axis=0))
 
-    def goal_entry(self, object_id: int, thing: Thing) -> dict[str, Any]:
-        centre, points = thing.bounds.mean(axis=0).round(3), self.view_points(thing)
+    def entry_for(
+        self, object_id: int, category: str, centre: np.ndarray, points: np.ndarray
+    ) -> dict[str, Any]:
+        """A goal as episode files have it, with the view points [N, 2]."""
+        centre = centre.round(3)
         half_yaws = np.arctan2(*(points - centre[::2]).T) / 2
         rotations = np.column_stack([np.sin(half_yaws), np.cos(half_yaws)]).round(5)
         views = [
@@ -75,8 +65,8 @@ class Floor:
         return {
             "position": centre.tolist(),
             "object_id": object_id,
-            "object_name": f"{thing.category}_{object_id}",
-            "object_category": thing.category,
+            "object_name": f"{category}_{object_id}",
+            "object_category": category,
             "view_points": views,
         }
 
@@ -85,11 +75,6 @@ class Floor:
         distances = self._navigation.distances(self._navigation.waypoints(targets), self._starts)
         return np.column_stack([self._starts, distances])[distances >= _NEAREST_START]
 
-    def places_by(self, thing: Thing, nearest: float, farthest: float) -> np.ndarray:
-        """[N, 2]: in the thing's room, and so many metres from it."""
-        gaps, room = _gaps(self.places, thing.footprint), self._rooms[thing.room]
-        return self.places[(nearest <= gaps) & (gaps <= farthest) & (_gaps(self.places, room) == 0)]
-
     def draw_start(self, random: np.random.Generator, starts: np.ndarray) -> dict[str, Any]:
         x, z, distance = random.choice(starts).tolist()
         return {
@@ -97,6 +82,42 @@ class Floor:
             "start_rotation": yaw_rotation(random.uniform(-math.pi, math.pi)),
             "info": {"geodesic_distance": round(distance, 4)},
         }
+
+
+class BoxFloor(Floor):
+    """That of a house whose rooms and things are rectangles on the plan."""
+
+    def __init__(self, walkable: Walkable, layout: Layout) -> None:
+        super().__init__(walkable, play=0.1)
+        self._rooms = [room for _, room in layout.rooms]
+        outlines = shapely.union_all([shapely.box(*room).exterior for room in self._rooms])
+        openings = [across(d.axis, (d.wall - 0.1, d.wall + 0.1), d.span) for d in layout.doors]
+        self._walls = outlines - shapely.union_all([shapely.box(*opening) for opening in openings])
+        shapely.prepare(self._walls)
+        self.reaches_every_room = all(
+            self.roomy.intersection(shapely.box(*room)).area > 1 for room in self._rooms
+        )
+
+    def view_points(self, thing: Thing) -> np.ndarray:
+        """[N, 2]: where the agent is within range of the thing, with no wall between them."""
+        footprint = thing.footprint
+        near = self.standing[_gaps(self.standing, footprint) <= VIEW_RANGE]
+        sees = _gaps(near, self._rooms[thing.room]) == 0
+        corners = shapely.get_coordinates(shapely.box(*footprint))[:4]
+        for target in (*corners, corners.mean(axis=0)):
+            eyes = near[~sees]
+            sights = shapely.linestrings(np.stack([eyes, np.broadcast_to(target, eyes.shape)], 1))
+            sees[~sees] = ~shapely.intersects(self._walls, sights)
+        return near[sees]
+
+    def goal_entry(self, object_id: int, thing: Thing) -> dict[str, Any]:
+        centre = thing.bounds.mean(axis=0)
+        return self.entry_for(object_id, thing.category, centre, self.view_points(thing))
+
+    def places_by(self, thing: Thing, nearest: float, farthest: float) -> np.ndarray:
+        """[N, 2]: in the thing's room, and so many metres from it."""
+        gaps, room = _gaps(self.places, thing.footprint), self._rooms[thing.room]
+        return self.places[(nearest <= gaps) & (gaps <= farthest) & (_gaps(self.places, room) == 0)]
 
     def far_starts(self, things: list[Thing]) -> dict[str, np.ndarray] | None:
         """For each category, starts [N, 3] as x, z and distance. None if a category has too few."""

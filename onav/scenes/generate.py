@@ -1,60 +1,44 @@
 """`onav houses`: seeded houses with train, val and test episodes in different ones."""
 
-import itertools
+from collections.abc import Callable, Sequence
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
-import numpy as np
-
-from onav.scenes.episodes import GOAL_TABLE, Floor
-from onav.scenes.house import furnish, furniture_of
-from onav.scenes.house_files import as_mesh, write_dataset_config, write_scene
-from onav.scenes.house_tasks import (
-    NAMES,
-    SYNONYMS,
-    Draw,
-    Entry,
-    House,
-    draw_imagenav,
-    draw_instance_imagenav,
-    draw_pointnav,
-)
-from onav.scenes.instructions import draw_vln, ground_truth
-from onav.scenes.layout import draw_layout
-from onav.sim.builtin.walkable import find_walkable
-from onav.spec.episode import file_stem
-from onav.spec.protocol import Protocol, load_protocol
+from onav.scenes.box_house import write_house
+from onav.scenes.episodes import GOAL_TABLE
+from onav.scenes.house_files import DATASET_CONFIG, write_dataset_config
+from onav.spec.protocol import load_protocol
 from onav.support.children import call_in_children
 from onav.support.errors import OnavError
-from onav.support.files import locked
-from onav.support.fingerprints import fingerprint, stable_seed
+from onav.support.files import as_paths, local_path, locked
+from onav.support.fingerprints import fingerprint
 from onav.support.hardware import usable_cores
 from onav.support.ledger import Ledger
 from onav.support.outputs import Output
 from onav.support.process_state import restores_process_state
 from onav.support.progress import Progress
-from onav.tasks.episode_file import (
-    GROUND_TRUTH,
-    goal_prefix,
-    write_episode_file,
-    write_gzipped_json,
-)
+from onav.tasks.episode_file import GROUND_TRUTH, write_episode_file
 from onav.tasks.recognition import TASKS, to_state
 
+if TYPE_CHECKING:
+    from onav.scenes.furnished.job import Furniture
+
 _GENERATOR_VERSION = 1
-_DATASET_CONFIG = "houses/houses.scene_dataset_config.json"
 _SCENE_ENDINGS = ("basis.glb", "semantic.glb", "semantic.txt")
 _FEWEST_ROOMS, _MOST_ROOMS = 4, 16
 _HOUSES_PER_WORKER = 10  # Fewer are not worth starting one.
 
 HouseTask = Literal["objectnav", "ovon", "pointnav", "imagenav", "instance-imagenav", "vln"]
-_DRAWS: dict[str, Draw] = {
-    "pointnav": draw_pointnav,
-    "imagenav": draw_imagenav,
-    "instance-imagenav": draw_instance_imagenav,
-    "vln": draw_vln,
-}
+_EXTRA_MODULES = ("fast_simplification", "javaproperties", "skimage")
+_ALL_ENDINGS = ("", "_synonyms", "_hm3d")
+
+
+class _House(NamedTuple):
+    split: str
+    scene_id: str
+    contents: list[Path]
 
 
 @restores_process_state
@@ -70,10 +54,11 @@ def make_houses(
     seed: int = 0,
     timeout: float = 600.0,
     task: HouseTask = "objectnav",
+    furniture: str | Path | Sequence[str | Path] = (),
 ) -> None:
     """Generate furnished houses and their episodes.
 
-    A house depends only on the seed, its split, its number and the range of rooms.
+    A house depends only on the seed, its split, its number, the range of rooms and the furniture.
 
     Args:
         out: Gets scenes/, and a folder of episodes for each split.
@@ -87,6 +72,8 @@ def make_houses(
         timeout: Seconds after which a worker that finishes no house ends the job.
         task: Of the episodes. `ovon` is ObjectNav with several names for each category, and adds
             splits with synonyms that training lacks. `vln` has templated instructions.
+        furniture: Sweet Home 3D libraries (.sh3f), or folders of models with a furniture.csv. With
+            these, houses are laid out as people build them, and each split has models of its own.
     """
     if task not in get_args(HouseTask):
         raise OnavError(f"There is no task {task}. Choose from: {', '.join(get_args(HouseTask))}.")
@@ -99,141 +86,84 @@ def make_houses(
     if min(counts.values()) < 0 or sum(counts.values()) == 0 or episodes_per_house < 1:
         raise OnavError("Ask for at least one house, and at least one episode in each.")
     splits, rooms = [split for split, count in counts.items() if count], (min_rooms, max_rooms)
-    folders = [name for split in splits for name in _folders_of(task, split)]
-    unused = {name for split in counts for name in _folders_of("ovon", split)} - set(folders)
-    output = Output(out, "houses", unused=unused)
+    libraries = as_paths(furniture)
+    models = _open_furniture(libraries, local_path(out), splits, task) if libraries else None
+    tables = {split: _goal_tables(task, split, models) for split in splits}
+    folders = {name: table for each in tables.values() for name, table in each.items()}
+    unused = {split + ending for split in counts for ending in _ALL_ENDINGS} - folders.keys()
+    output = Output(out, "houses", libraries, unused=unused | (set() if models else {"furniture"}))
     folder, protocol = output.folder, load_protocol(TASKS.get(task, TASKS["objectnav"]).in_houses)
-    writers, files = {}, {}
+    settings = {"generator": _GENERATOR_VERSION, "seed": seed, "rooms": rooms, **counts}
+    settings |= {} if task == "objectnav" else {"task": task}
+    settings |= {"furniture": models.fingerprint} if models else {}
+    endings = [*_SCENE_ENDINGS, *([models.scene_ending] if models else [])]
+    houses, files = {}, dict(models.files) if models else {}
     for split in splits:
         for number in range(counts[split]):
-            name = fingerprint((_GENERATOR_VERSION, seed, rooms, split, number))[:11]
-            stem, contents = (
-                f"houses/{split}/{number:05d}-{name}/{name}",
-                _content_files(task, split, name),
-            )
-            files[name] = [*(f"scenes/{stem}.{ending}" for ending in _SCENE_ENDINGS), *contents]
-            writers[name] = partial(
-                _write_house,
-                folder / "scenes",
-                rooms,
-                episodes_per_house,
-                task,
-                protocol,
-                f"{stem}.basis.glb",
-                [folder / content for content in contents],
-            )
-    split_files = [f"{name}/{name}.json.gz" for name in folders]
-    ledger = Ledger(output, files, type(None), [f"scenes/{_DATASET_CONFIG}", *split_files])
+            identity = (_GENERATOR_VERSION, seed, rooms, split, number)
+            name = fingerprint((*identity, models.fingerprint) if models else identity)[:11]
+            stem = f"houses/{split}/{number:05d}-{name}/{name}"
+            contents = [f"{each}/content/{name}.json.gz" for each in tables[split]]
+            contents += [f"{split}/content/{name}{GROUND_TRUTH}.json.gz"] * (task == "vln")
+            files[name] = [*(f"scenes/{stem}.{ending}" for ending in endings), *contents]
+            houses[name] = _House(split, f"{stem}.basis.glb", [folder / each for each in contents])
+    final_files = [*([models.credits] if models else []), f"scenes/{DATASET_CONFIG}"]
+    ledger = Ledger(output, files, type(None), final_files + [f"{n}/{n}.json.gz" for n in folders])
 
-    def write(names: list[str]) -> None:
-        workers = min(usable_cores(), len(names) // _HOUSES_PER_WORKER)
-        with Progress("houses", len(files), len(files) - len(names)) as progress:
-            for done in call_in_children([writers[name] for name in names], workers, timeout):
+    def writer(name: str) -> Callable[[], None]:
+        split, where = houses[name].split, houses[name][1:]
+        if models:
+            return models.home_writer(split, protocol.body, rooms, episodes_per_house, *where)
+        scenes = folder / "scenes"
+        return partial(write_house, scenes, rooms, episodes_per_house, task, protocol, *where)
+
+    def do(label: str, calls: dict[str, Callable[[], None]], total: int) -> None:
+        names, workers = list(calls), min(usable_cores(), len(calls) // _HOUSES_PER_WORKER)
+        with Progress(label, total, total - len(calls)) as progress:
+            for done in call_in_children(list(calls.values()), workers, timeout):
                 ledger.keep(names[done], b"null")
                 progress.advance()
 
-    def complete() -> None:
-        write_dataset_config(folder / "scenes" / _DATASET_CONFIG, splits)
-        for name in split_files:
-            table = GOAL_TABLE if task == "objectnav" else {}
-            write_episode_file(folder / name, table, [], {}, further=to_state(protocol))
+    def write(names: list[str]) -> None:
+        if models and (unbaked := {n: models.baker(n) for n in names if n not in houses}):
+            do("furniture", unbaked, len(models.files))
+        do("houses", {name: writer(name) for name in names if name in houses}, len(houses))
 
-    settings = {"generator": _GENERATOR_VERSION, "seed": seed, "rooms": rooms, **counts}
-    settings |= {} if task == "objectnav" else {"task": task}
+    def complete() -> None:
+        if models:
+            models.write_credits()
+        write_dataset_config(folder / "scenes" / DATASET_CONFIG, splits)
+        for name, table in folders.items():
+            path = folder / name / f"{name}.json.gz"
+            write_episode_file(path, table, [], {}, further=to_state(protocol))
+
+    sources = models.sources if models else {}
     with locked(folder / ".locks" / "houses", f"Another process is writing houses into {folder}."):
-        output.claim({**settings, "episodes_per_house": episodes_per_house}, {})
+        output.claim({**settings, "episodes_per_house": episodes_per_house}, sources)
         ledger.carry_out(write, complete)
 
 
-def _content_files(task: str, split: str, name: str) -> list[str]:
-    """A house's episodes, then those with synonyms or else their actions."""
-    names = [f"{folder}/content/{name}" for folder in _folders_of(task, split)]
-    return [f"{stem}.json.gz" for stem in names + [names[0] + GROUND_TRUTH] * (task == "vln")]
+def _open_furniture(
+    libraries: Sequence[Path], out: Path, splits: Sequence[str], task: str
+) -> "Furniture":
+    if task != "objectnav":
+        raise OnavError(
+            "--furniture makes ObjectNav episodes. For PointNav or ImageNav in those homes, run "
+            "`onav episodes` on their scenes."
+        )
+    if not all(map(find_spec, _EXTRA_MODULES)):
+        raise OnavError(
+            '--furniture needs more packages. Run `pip install ".[furniture]"` in onav\'s folder.'
+        )
+    from onav.scenes.furnished.job import Furniture
+
+    return Furniture(libraries, out, splits)
 
 
-def _folders_of(task: str, split: str) -> list[str]:
-    return [split, *[f"{split}_synonyms"] * (task == "ovon" and split != "train")]
-
-
-def _write_house(
-    scenes: Path,
-    rooms: tuple[int, int],
-    episode_count: int,
-    task: str,
-    protocol: Protocol,
-    scene_id: str,
-    contents: list[Path],
-) -> None:
-    random = np.random.default_rng(stable_seed(scene_id))
-    room_count = int(random.integers(rooms[0], rooms[1] + 1))
-    starts = None
-    while starts is None:
-        layout = draw_layout(random, room_count)
-        if layout is None:
-            continue
-        things = furnish(random, layout)
-        if not {thing.category for thing in things} >= GOAL_TABLE.keys():
-            continue
-        mesh = as_mesh(things)
-        floor = Floor(find_walkable(mesh.triangles, protocol.body), layout)
-        starts = floor.far_starts(things) if floor.reaches_every_room else None
-    assert layout is not None
-    path = scenes / scene_id
-    write_scene(path, things, mesh)
-    house = House(file_stem(scene_id), layout, things, floor)
-    scene = {
-        "scene_id": scene_id,
-        "scene_dataset_config": f"./data/scene_datasets/{_DATASET_CONFIG}",
-    }
-
-    def numbered(episodes: list[Entry], prefix: str = "") -> list[Entry]:
-        return [{"episode_id": f"{prefix}{i}", **scene, **each} for i, each in enumerate(episodes)]
-
-    if task not in _DRAWS:
-        episodes = numbered(floor.draw_episodes(random, starts, episode_count))
-        _write_categories(random, house, task, episodes, contents)
-        return
-    goals: dict[str, Any] = {}
-    draws = filter(None, (_DRAWS[task](random, house, goals) for _ in itertools.count()))
-    # A _gt file and a leaderboard know an episode by its id alone.
-    episodes = numbered(
-        list(itertools.islice(draws, episode_count)), f"{house.name}-" * (task == "vln")
-    )
-    tables = to_state(protocol) | ({"goals": goals} if goals else {})
-    write_episode_file(contents[0], {}, episodes, {}, further=tables)
-    if task == "vln":
-        contents[1].unlink(missing_ok=True)  # A damaged one would be read with the episodes.
-        write_gzipped_json(contents[1], ground_truth(path, contents[0], protocol))
-
-
-def _write_categories(
-    random: np.random.Generator,
-    house: House,
-    task: str,
-    episodes: list[Entry],
-    contents: list[Path],
-) -> None:
-    prefix, pieces = goal_prefix(episodes[0]["scene_id"]), furniture_of(house.things).items()
-    objects = {
-        category: [
-            house.floor.goal_entry(n, each) for n, each in pieces if each.category == category
-        ]
-        for category in GOAL_TABLE
-    }
-    if task == "objectnav":
-        goals = {prefix + category: found for category, found in objects.items()}
-        write_episode_file(contents[0], GOAL_TABLE, episodes, goals)
-        return
-    is_training = len(contents) == 1
-    names = {c: each[random.integers(len(each)) * is_training] for c, each in NAMES.items()}
-    for path, name_of in zip(contents, (names, SYNONYMS), strict=False):
-        renamed = [
-            each | {"object_category": name_of[each["object_category"]]} for each in episodes
-        ]
-        goals = {
-            prefix + name_of[category]: [
-                each | {"object_category": name_of[category]} for each in found
-            ]
-            for category, found in objects.items()
-        }
-        write_episode_file(path, {}, renamed, goals)
+def _goal_tables(task: str, split: str, models: "Furniture | None") -> dict[str, dict[str, int]]:
+    """By the folders that have the split's episodes."""
+    if models:
+        return {split + ending: table for ending, table in models.goal_tables.items()}
+    if task == "ovon" and split != "train":
+        return {split: {}, f"{split}_synonyms": {}}
+    return {split: GOAL_TABLE if task == "objectnav" else {}}

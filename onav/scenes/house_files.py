@@ -1,7 +1,8 @@
 """Writing a house as HM3D's scenes are stored."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import trimesh
@@ -11,10 +12,24 @@ from onav.scenes.shapes import shaded
 from onav.sim.builtin.mesh import Mesh, to_srgb
 from onav.support.files import write_bytes, write_json
 
+DATASET_CONFIG = "houses/houses.scene_dataset_config.json"
 # Linear values whose sRGB form is near a whole number, so that no rounding can change an id.
 _LABEL_LEVELS = np.array(
     [level for level in range(20, 120) if abs(to_srgb(np.array(level)) % 1 - 0.2) < 0.15]
 )
+
+
+class Instance(Protocol):
+    @property
+    def category(self) -> str: ...
+
+    @property
+    def room(self) -> int: ...
+
+
+def scene_fields(scene_id: str) -> dict[str, str]:
+    """How an episode names its house."""
+    return {"scene_id": scene_id, "scene_dataset_config": f"./data/scene_datasets/{DATASET_CONFIG}"}
 
 
 def as_mesh(things: list[Thing]) -> Mesh:
@@ -27,7 +42,7 @@ def as_mesh(things: list[Thing]) -> Mesh:
     )
 
 
-def write_scene(path: Path, things: list[Thing], mesh: Mesh) -> None:
+def write_scene(path: Path, things: Sequence[Instance], mesh: Mesh) -> None:
     """`path` is the NAME.basis.glb; the annotations go beside it."""
     digits = np.unravel_index(np.arange(len(things) + 1), (len(_LABEL_LEVELS),) * 3)
     labels = _LABEL_LEVELS[np.column_stack(digits)]  # [instances, 3]

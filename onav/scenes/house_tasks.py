@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onav.scenes.episodes import GOAL_TABLE, Floor
+from onav.scenes.episodes import GOAL_TABLE, BoxFloor
 from onav.scenes.house import Thing, furniture_of
 from onav.scenes.layout import Layout
 from onav.spec.pose import yaw_rotation
@@ -40,7 +40,7 @@ class House(NamedTuple):
     name: str
     layout: Layout
     things: list[Thing]
-    floor: Floor
+    floor: BoxFloor
 
 
 Draw = Callable[[np.random.Generator, House, dict[str, Any]], Entry | None]
@@ -48,7 +48,7 @@ Draw = Callable[[np.random.Generator, House, dict[str, Any]], Entry | None]
 
 
 def point_episode(
-    random: np.random.Generator, floor: Floor, point: np.ndarray, radius: float
+    random: np.random.Generator, floor: BoxFloor, point: np.ndarray, radius: float
 ) -> Entry | None:
     starts, (x, z) = floor.starts_far_from(point[None]), point.tolist()
     goals = [{"position": (x, floor.height, z), "radius": radius}]
@@ -60,7 +60,7 @@ def draw_pointnav(random: np.random.Generator, house: House, goals: dict[str, An
 
 
 def _vantage(
-    random: np.random.Generator, floor: Floor, thing: Thing
+    random: np.random.Generator, floor: BoxFloor, thing: Thing
 ) -> tuple[np.ndarray, float] | None:
     """A place and a yaw from which the thing is near the middle of the frame."""
     places = floor.places_by(thing, *_IMAGE_RANGE)

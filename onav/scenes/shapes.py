@@ -22,7 +22,7 @@ def hsv(random: np.random.Generator, hue: Span, saturation: Span, value: Span) -
     return colorsys.hsv_to_rgb(*(random.uniform(*span) for span in (hue, saturation, value)))
 
 
-def _between_rings(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+def between_rings(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
     """The closed solid between two rings [K, 3], which run anticlockwise seen from above."""
     count = len(lower)
     corners = np.vstack([lower, upper])
@@ -38,7 +38,7 @@ def _between_rings(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
 def box(x: Span, y: Span, z: Span, colour: Colour) -> Solid:
     outline = ((x[0], z[0]), (x[0], z[1]), (x[1], z[1]), (x[1], z[0]))
     lower, upper = (np.array([(a, height, b) for a, b in outline]) for height in y)
-    return Solid(_between_rings(lower, upper), colour)
+    return Solid(between_rings(lower, upper), colour)
 
 
 def cone(centre: Span, y: Span, radii: Span, colour: Colour) -> Solid:
@@ -50,7 +50,7 @@ def cone(centre: Span, y: Span, radii: Span, colour: Colour) -> Solid:
         )
         for height, r in zip(y, radii, strict=True)
     )
-    return Solid(_between_rings(lower, upper), colour)
+    return Solid(between_rings(lower, upper), colour)
 
 
 def placed(solids: list[Solid], x: float, z: float, quarter_turns: int) -> list[Solid]:

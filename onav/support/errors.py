@@ -2,6 +2,7 @@
 
 import difflib
 import logging
+import re
 import sys
 from collections.abc import Iterable
 
@@ -15,6 +16,11 @@ class OnavError(Exception):
 def one_line(text: str) -> str:
     """With control characters spelt out, so that a name from a file cannot drive a terminal."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def as_spreadsheet_text(text: str) -> str:
+    """A spreadsheet would run a cell that begins like a formula."""
+    return "'" * bool(re.match(r"\s*([=+@]|-.)", one_line(text))) + one_line(text)
 
 
 def printable(message: str) -> str:

@@ -25,7 +25,10 @@ _RUN = (
     *("checkpoints", "policy", "best", "snapshots", "encoders"),
 )
 _WRITES = {
-    "houses": ("scenes/houses", "train", "val", "test", "val_synonyms", "test_synonyms"),
+    "houses": (
+        *("scenes/houses", "train", "val", "test", "val_synonyms", "test_synonyms"),
+        *("furniture", "train_hm3d", "val_hm3d", "test_hm3d"),
+    ),
     "episodes": ("content", "tally.json", "episodes.json.gz"),
     "record": ("content", "tally.json", "demos.json.gz", "rendered"),
     "pack": (*_DATASET, "account.json"),

@@ -13,10 +13,12 @@ from onav.cli.main import _COMMANDS
 from tests.helpers import DATA, FLAT_DEMOS, FLAT_EPISODES, HERE, SCENES, read_gz
 from tests.ingest.test_rim_import import their_run
 from tests.releases.surface import flags_of
+from tests.scenes.furniture import one_chair
 
 PLAYED = "--scenes scenes --protocol protocol.yaml --objects objects --sim builtin --workers 0"
 COMMANDS = {
     "houses": "houses --train 1 --val 0 --episodes_per_house 1",
+    "houses with furniture": "houses --train 1 --val 0 --episodes_per_house 1 --furniture models",
     "episodes": "episodes --task pointnav --scenes scenes/houses/val/00000-flat "
     "--episodes_per_scene 2 --sim builtin --workers 0",
     "episodes of objects": "episodes --task objectnav --scenes scenes/houses/val/00000-flat "
@@ -88,6 +90,7 @@ def write_inputs():
         content["episodes"] = content["episodes"][:2]
         Path(f"{name}.json").write_text(json.dumps(content))
     Path("objects").mkdir()
+    one_chair(Path("models"))
     Path("protocol.yaml").write_text(
         "base: hm3d-small\nmax_steps: 8\ncamera: {width: 16, height: 12}\n"
     )

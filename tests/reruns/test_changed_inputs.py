@@ -192,6 +192,11 @@ CHANGES = {
         "task": ("--task", "pointnav", "task"),
         "timeout": ("--timeout", "99", AS_FRESH),
     },
+    "houses with furniture": {
+        "model": ("--furniture", replaced("models/chair.obj", "0.9", "0.8"), "furniture: models"),
+        "table": ("--furniture", replaced("models/furniture.csv", "Tests", "Us"), "furniture"),
+        "blank line": ("--furniture", appended("models/furniture.csv", "\n"), AS_FRESH),
+    },
     "episodes": {
         "task": ("--task", "imagenav", "task"),
         "mesh": ("--scenes", moved_vertex(f"{SCENE}.basis.glb"), "scenes: flat"),

@@ -14,6 +14,7 @@ from tests.reruns.commands import arguments, contents
 
 MENDING = [
     "houses",
+    "houses with furniture",
     "record",
     "record with frames",
     "pack",

@@ -11,7 +11,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from onav.evaluation.report.tables import Cell, Score, Table
-from onav.support.errors import one_line
+from onav.support.errors import as_spreadsheet_text, one_line
 
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
@@ -102,9 +102,7 @@ def comma_separated(tables: Sequence[Table]) -> str:
                     }
                     record[f"{name}_seed_sd"] = cell.spread
                 else:
-                    # A spreadsheet would run text that begins like a formula.
-                    risky = isinstance(cell, str) and re.match(r"\s*([=+@]|-.)", _one_line(cell))
-                    record[name] = "'" * bool(risky) + _one_line(cell)
+                    record[name] = as_spreadsheet_text(cell) if isinstance(cell, str) else str(cell)
             records.append(record)
     text = io.StringIO()
     writer = csv.DictWriter(text, list({name: None for record in records for name in record}))

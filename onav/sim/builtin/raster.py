@@ -65,6 +65,10 @@ def rasterise(
             or focal * abs(_dot(offset, down)) - half_height * depth > radius * slant_y
         ):
             continue
+        if depth - radius > _NEAR and _is_hidden(
+            nearness, _dot(offset, right), _dot(offset, down), depth, radius, focal
+        ):
+            continue
         for index in range(block * _BLOCK, min(len(triangles), (block + 1) * _BLOCK)):
             normal = (normals[index, 0], normals[index, 1], normals[index, 2])
             if _dot(_minus(vertices, 3 * index, eye), normal) >= 0:  # Seen from behind.
@@ -77,6 +81,33 @@ def rasterise(
                 corners[corner, 2] = depth
             _draw(index, corners, weights, nearness, winner)
     return _shade(colours, instances, weights, nearness, winner)
+
+
+@numba.njit(cache=True, inline="always", error_model="numpy")
+def _is_hidden(
+    nearness: np.ndarray, right: float, down: float, depth: float, radius: float, focal: float
+) -> bool:
+    """Whether every pixel that a sphere could cover has something nearer already."""
+    height, width = nearness.shape
+    nearest, farthest = 1 / (depth - radius), 1 / (depth + radius)
+    left, last = _pixels_between(right - radius, right + radius, nearest, farthest, focal, width)
+    top, bottom = _pixels_between(down - radius, down + radius, nearest, farthest, focal, height)
+    limit = np.float32(1.001 * nearest)  # More than any rounding, so no pixel ever changes.
+    for row in range(top, bottom + 1):
+        for column in range(left, last + 1):
+            if nearness[np.uintp(row), np.uintp(column)] < limit:
+                return False
+    return True
+
+
+@numba.njit(cache=True, inline="always")
+def _pixels_between(
+    low: float, high: float, nearest: float, farthest: float, focal: float, size: int
+) -> tuple[int, int]:
+    """The first and last, for offsets from the axis at any nearness between the two."""
+    first = focal * low * (nearest if low < 0 else farthest) + size / 2 - 0.501
+    last = focal * high * (nearest if high > 0 else farthest) + size / 2 - 0.499
+    return math.ceil(max(0.0, first)), math.floor(min(size - 1.0, last))
 
 
 @numba.njit(cache=True, inline="always")

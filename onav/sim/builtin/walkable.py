@@ -13,6 +13,7 @@ from onav.spec.protocol import Body
 
 _CELL = 0.05
 _SMALLEST_ISLAND_CELLS = 400
+_SMALLEST_STEP = 0.1  # In square metres.
 _OUTLINE_ERROR = 1.3 * _CELL
 
 
@@ -41,13 +42,20 @@ def find_walkable(triangles: np.ndarray, body: Body) -> Walkable:
     floor_layer = int(np.argmax(area_by_layer >= area_by_layer.max() / 2))
     height = float(lower[1] + floor_layer * voxel)
     above = layers > floor_layer
-    steps = faces_up & (layers != floor_layer) & (bottoms < height + body.max_climb)
-    if (areas[steps & (above | (tops > lower[1]))] > 0.1).any():
-        raise NotFlat("has ramps, steps or several floors")
-
     plan = np.ascontiguousarray((triangles[..., ::2] - lower[::2]) / _CELL)
     columns, rows = (int(size / _CELL + 0.5) for size in (upper - lower)[::2])
     headroom = height + math.ceil(body.height / voxel) * voxel
+    steps = faces_up & (layers != floor_layer) & (bottoms < height + body.max_climb)
+    steps &= (above | (tops > lower[1])) & (areas > _SMALLEST_STEP)
+    if steps.any():
+        # A low shelf is no step, since nobody can stand under the shelf above it.
+        overhead = (bottoms >= height + body.max_climb) & (bottoms < headroom)
+        is_open = _covered(plan[steps], rows, columns) & ~_covered(plan[overhead], rows, columns)
+        if (
+            np.bincount(ndimage.label(is_open)[0][is_open]).max(initial=0) * _CELL**2
+            > _SMALLEST_STEP
+        ):
+            raise NotFlat("has ramps, steps or several floors")
     free = _covered(plan[faces_up & (layers == floor_layer)], rows, columns)
     free &= ~_covered(plan[above & (bottoms < headroom)], rows, columns)
     free = _without_islets(_eroded(free, math.ceil(body.radius / _CELL)))

@@ -1,0 +1,117 @@
+"""One house of onav's own shapes, from its layout to its scene and its episodes."""
+
+import itertools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from onav.scenes.episodes import GOAL_TABLE, BoxFloor
+from onav.scenes.house import furnish, furniture_of
+from onav.scenes.house_files import as_mesh, scene_fields, write_scene
+from onav.scenes.house_tasks import (
+    NAMES,
+    SYNONYMS,
+    Draw,
+    Entry,
+    House,
+    draw_imagenav,
+    draw_instance_imagenav,
+    draw_pointnav,
+)
+from onav.scenes.instructions import draw_vln, ground_truth
+from onav.scenes.layout import draw_layout
+from onav.sim.builtin.walkable import find_walkable
+from onav.spec.episode import file_stem
+from onav.spec.protocol import Protocol
+from onav.support.fingerprints import stable_seed
+from onav.tasks.episode_file import goal_prefix, write_episode_file, write_gzipped_json
+from onav.tasks.recognition import to_state
+
+_DRAWS: dict[str, Draw] = {
+    "pointnav": draw_pointnav,
+    "imagenav": draw_imagenav,
+    "instance-imagenav": draw_instance_imagenav,
+    "vln": draw_vln,
+}
+
+
+def write_house(
+    scenes: Path,
+    rooms: tuple[int, int],
+    episode_count: int,
+    task: str,
+    protocol: Protocol,
+    scene_id: str,
+    contents: list[Path],
+) -> None:
+    random = np.random.default_rng(stable_seed(scene_id))
+    room_count = int(random.integers(rooms[0], rooms[1] + 1))
+    starts = None
+    while starts is None:
+        layout = draw_layout(random, room_count)
+        if layout is None:
+            continue
+        things = furnish(random, layout)
+        if not {thing.category for thing in things} >= GOAL_TABLE.keys():
+            continue
+        mesh = as_mesh(things)
+        floor = BoxFloor(find_walkable(mesh.triangles, protocol.body), layout)
+        starts = floor.far_starts(things) if floor.reaches_every_room else None
+    assert layout is not None
+    path = scenes / scene_id
+    write_scene(path, things, mesh)
+    house = House(file_stem(scene_id), layout, things, floor)
+    scene = scene_fields(scene_id)
+
+    def numbered(episodes: list[Entry], prefix: str = "") -> list[Entry]:
+        return [{"episode_id": f"{prefix}{i}", **scene, **each} for i, each in enumerate(episodes)]
+
+    if task not in _DRAWS:
+        episodes = numbered(floor.draw_episodes(random, starts, episode_count))
+        _write_categories(random, house, task, episodes, contents)
+        return
+    goals: dict[str, Any] = {}
+    draws = filter(None, (_DRAWS[task](random, house, goals) for _ in itertools.count()))
+    # A _gt file and a leaderboard know an episode by its id alone.
+    episodes = numbered(
+        list(itertools.islice(draws, episode_count)), f"{house.name}-" * (task == "vln")
+    )
+    tables = to_state(protocol) | ({"goals": goals} if goals else {})
+    write_episode_file(contents[0], {}, episodes, {}, further=tables)
+    if task == "vln":
+        contents[1].unlink(missing_ok=True)  # A damaged one would be read with the episodes.
+        write_gzipped_json(contents[1], ground_truth(path, contents[0], protocol))
+
+
+def _write_categories(
+    random: np.random.Generator,
+    house: House,
+    task: str,
+    episodes: list[Entry],
+    contents: list[Path],
+) -> None:
+    prefix, pieces = goal_prefix(episodes[0]["scene_id"]), furniture_of(house.things).items()
+    objects = {
+        category: [
+            house.floor.goal_entry(n, each) for n, each in pieces if each.category == category
+        ]
+        for category in GOAL_TABLE
+    }
+    if task == "objectnav":
+        goals = {prefix + category: found for category, found in objects.items()}
+        write_episode_file(contents[0], GOAL_TABLE, episodes, goals)
+        return
+    is_training = len(contents) == 1
+    names = {c: each[random.integers(len(each)) * is_training] for c, each in NAMES.items()}
+    for path, name_of in zip(contents, (names, SYNONYMS), strict=False):
+        renamed = [
+            each | {"object_category": name_of[each["object_category"]]} for each in episodes
+        ]
+        goals = {
+            prefix + name_of[category]: [
+                each | {"object_category": name_of[category]} for each in found
+            ]
+            for category, found in objects.items()
+        }
+        write_episode_file(path, {}, renamed, goals)

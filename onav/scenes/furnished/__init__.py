@@ -1,0 +1,1 @@
+"""Homes as people build them, furnished from libraries of models."""
