@@ -11,8 +11,9 @@ import numpy as np
 
 from onav.sim.environment import Environment
 from onav.sim.experts.script import Script
-from onav.sim.experts.seen_map import Point, SeenMap
+from onav.sim.experts.seen_map import SeenMap
 from onav.spec.actions import BODY_ACTIONS, Action
+from onav.spec.grid import Point
 from onav.spec.pose import wrap_angle
 from onav.spec.projection import Projector
 from onav.spec.protocol import Protocol
@@ -23,6 +24,8 @@ _STOP_RANGE = 0.85
 """View points reach 1 m from an object, so this leaves a learner room for error."""
 _TURN_RELUCTANCE = 0.3
 _MOST_VISITS = 4
+_MOST_STEPS_BY_GOAL = 12
+"""Without seeing it. After so many, a wall must be between them."""
 
 
 class Explorer(Script):
@@ -60,6 +63,8 @@ class Explorer(Script):
             return int(self.random.choice(BODY_ACTIONS))
         waypoint = self._map.next_waypoint(here, compass, to_goal=True) if knows_goal else None
         waypoint = waypoint or self._map.next_waypoint(here, compass, to_goal=False)
+        if waypoint is None and self._map.take_risks():
+            return self._walk(here, compass, knows_goal)
         if waypoint is None:
             self._map.forget_sight()  # The goal was overlooked, so look everywhere again.
             return Action.TURN_LEFT
@@ -82,8 +87,8 @@ class Explorer(Script):
             self._blocked_headings.clear()
         if self._own_actions[-1:] == [Action.MOVE_FORWARD] and moved < 0.01:
             self._blocked_headings.append(compass)
-            reach = self.protocol.body.radius + 0.1
-            self._map.add_obstacle(_ahead(here, compass, reach))
+            if len(self._blocked_headings) > 2 or not self._map.explains_collision(here):
+                self._map.add_obstacle(_ahead(here, compass, self.protocol.body.radius + 0.1))
 
     def _steer(self, here: Point, compass: float, bearing: float) -> int:
         regrets = np.arccos(np.cos(bearing - self._turns)) + self._reluctance
@@ -115,6 +120,11 @@ class Frontier(Explorer):
                 f"The frontier demonstrator recognises goals by their annotations, and {lack}"
             )
         self._nearest_goal_point: Point | None = None
+        self._knows_goal, self._steps_by_goal = False, 0
+
+    def overruled(self) -> None:
+        super().overruled()
+        self._steps_by_goal = 0
 
     def act(self, observation: Observation) -> int:
         here, compass = observation.gps, observation.compass
@@ -124,10 +134,25 @@ class Frontier(Explorer):
         goal = self._nearest_goal_point
         if goal is not None and math.dist(here, goal) < _STOP_RANGE - 0.1:
             bearing = _bearing(here, goal, compass)
-            if abs(bearing) < math.radians(self.protocol.turn_degrees):
+            if abs(bearing) >= math.radians(self.protocol.turn_degrees):
+                return turn_by(bearing)
+            if not self._is_walled_off(observation, bearing, math.dist(here, goal)):
                 return Action.STOP  # It is straight ahead, below the frame.
-            return turn_by(bearing)
-        return self._walk(here, compass, knows_goal=goal is not None)
+            self._map.wall_off(here)
+            self._nearest_goal_point = None
+        self._steps_by_goal += self._map.is_by_goal(here)
+        if self._steps_by_goal > _MOST_STEPS_BY_GOAL:
+            self._map.wall_off(here)
+            self._steps_by_goal = 0
+        return self._walk(here, compass, knows_goal=self._knows_goal)
+
+    def _is_walled_off(self, observation: Observation, bearing: float, metres: float) -> bool:
+        """Whether something at the camera's height stands before a place in that direction."""
+        camera, depth = self.protocol.camera, observation.frames[self.protocol.aligned_depth]
+        column = int(camera.width / 2 - camera.focal_length * math.tan(bearing))
+        reading = depth[camera.height // 2, min(camera.width - 1, max(0, column))]
+        ahead = camera.min_depth + reading * (camera.max_depth - camera.min_depth)
+        return bool(reading == 0 or ahead < metres * math.cos(bearing) - 0.05)
 
     def _look(self, observation: Observation) -> float:
         """Add a frame to the map. Returns the distance to the goal if it is in view, else inf."""
@@ -138,7 +163,7 @@ class Frontier(Explorer):
         if not is_in_view(goal_pixels) or not is_in_view(goal_pixels := goal_pixels & (depth < 1)):
             return math.inf
         self._map.add_goal(points, goal_pixels)
-        goal_points = points[goal_pixels]
+        goal_points, self._knows_goal = points[goal_pixels], True
         gaps = np.hypot(goal_points[:, 0] - here[0], goal_points[:, 1] - here[1])
         known = self._nearest_goal_point
         if known is None or gaps.min() < math.dist(here, known):
