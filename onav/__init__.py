@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from onav.dagger import run_dagger
     from onav.data.dataset import verify
     from onav.data.overview import inspect
+    from onav.data.routes import Routes
     from onav.data.transforms import Transform
     from onav.evaluation.evaluate import evaluate
     from onav.evaluation.report.report import report
@@ -51,6 +52,7 @@ __all__ = [
     "ObjectNav",
     "OnavError",
     "PointNav",
+    "Routes",
     "Runtime",
     "Sensor",
     "State",
@@ -89,6 +91,7 @@ _HOMES = {
     "InstanceImageNav": "tasks.instance_imagenav",
     "VLN": "tasks.vln",
     "make_episodes": "scenes.any_scene",
+    "Routes": "data.routes",
     "Transform": "data.transforms",
     "Agent": "inference.agent",
     "DemonstrationWriter": "ingest.writer",

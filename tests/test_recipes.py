@@ -3,13 +3,13 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from onav import OnavError
+from onav import OnavError, Transform
 from onav.encoders import Encoder
 from onav.policies import Policy, PolicySpec
 from onav.spec.protocol import load_protocol
 from onav.spec.recipe import load_recipe
 from onav.spec.streams import Stream
-from onav.support.components import build, with_defaults
+from onav.support.components import build, import_class, with_defaults
 from tests.helpers import ROOT
 
 SHIPPED = sorted(path.stem for path in ROOT.glob("configs/recipes/*.yaml"))
@@ -26,6 +26,8 @@ def test_every_recipe_builds_its_policy(name):
             streams[sensor] = Stream("float16", (2, 3, 8), "tokens")
         elif "SmallFrames" not in encoder["class_path"]:
             streams[sensor] = Stream("float16", (2048,))
+    for transform in recipe.transforms:
+        streams |= import_class(transform["class_path"], Transform).writes
     policy = build(
         recipe.policy,
         Policy,

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from onav.data.deferred import Deferred
-from onav.data.transforms import Transform
+from onav.data.transforms import Stepper, Transform
 from onav.spec.streams import (
     POSE_STREAMS,
     STEP_STREAMS,
@@ -24,8 +24,8 @@ from onav.spec.streams import (
 from onav.support.components import Component, build, resolve, with_defaults
 from onav.support.errors import OnavError, did_you_mean
 
-History = dict[int, Arrays]
-"""In acting: for each transform that remembers, what it has read in this episode."""
+History = dict[int, Stepper]
+"""In acting: what each transform that remembers has made of this episode."""
 
 _TRAIL = {"class_path": "onav.data.trail.Trail"}
 _STEPS_COMPARED, _STEPS_READ = 8, 64
@@ -143,10 +143,10 @@ class Pipeline:
         """One step's inputs in acting, [1, ...] each."""
         for number, transform in enumerate(self._transforms):
             given = {name: arrays[name] for name in transform.reads}
-            if transform.remembers:
-                past = history.get(number, {name: x[:0] for name, x in given.items()})
-                given = history[number] = {n: np.concatenate([past[n], given[n]]) for n in given}
-            latest = transform.latest(dict(given), self._random)
+            if transform.remembers and number not in history:
+                history[number] = transform._stepper(self._random)
+            stepper = history.get(number)
+            latest = stepper(given) if stepper else transform.latest(given, self._random)
             arrays = arrays | self._checked(transform, latest, arrays)
         return self._without_unread(arrays)
 

@@ -20,6 +20,8 @@ from onav.spec.streams import (
 )
 from onav.support.errors import OnavError
 
+Stepper = Callable[[Arrays], Mapping[str, ArrayLike]]
+
 _MIRRORED_ACTION = np.array([0, 1, Action.TURN_RIGHT, Action.TURN_LEFT, 4, 5])
 _MIRRORED_PREVIOUS_ACTION = np.append(0, _MIRRORED_ACTION + 1)
 _STEP_MIRRORS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -71,6 +73,16 @@ class Transform:
             random: As for `apply`.
         """
         return {name: np.asarray(x)[-1:] for name, x in self.apply(arrays, random).items()}
+
+    def _stepper(self, random: np.random.Generator) -> Stepper:
+        """For one that `remembers`: a function that is given each step of one episode in turn."""
+        past: Arrays = {}
+
+        def step(arrays: Arrays) -> Mapping[str, ArrayLike]:
+            past.update({n: np.concatenate([past.get(n, x[:0]), x]) for n, x in arrays.items()})
+            return self.latest(dict(past), random)
+
+        return step
 
 
 class Mirror(Transform):

@@ -2,8 +2,9 @@
 
 from onav.encoders.ddppo import DDPPODepth
 from onav.encoders.encoder import Encoder, SmallFrames
+from onav.encoders.segmenter import Segmenter
 from onav.encoders.text import Text
 from onav.encoders.timm_model import Timm
 from onav.encoders.transformers_model import Transformers
 
-__all__ = ["DDPPODepth", "Encoder", "SmallFrames", "Text", "Timm", "Transformers"]
+__all__ = ["DDPPODepth", "Encoder", "Segmenter", "SmallFrames", "Text", "Timm", "Transformers"]

@@ -1,5 +1,7 @@
 """What onav asks of an encoder, and the simplest one."""
 
+from typing import ClassVar
+
 import numpy as np
 import torch
 from PIL import Image
@@ -23,6 +25,8 @@ class Encoder(nn.Module):
     """
 
     kind: Kind | None = None
+    _with_depth: ClassVar[bool] = False
+    """Whether its colour frames come with their depth as a fourth channel."""
 
     def __init__(self, sensor: Modality, camera: Camera) -> None:
         super().__init__()

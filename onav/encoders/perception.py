@@ -18,7 +18,7 @@ from onav.spec.protocol import Protocol, is_frame_name
 from onav.spec.recipe import FrameFormat
 from onav.spec.sensors import WHOLE_FRAME, Frames
 from onav.spec.streams import GOAL_IMAGES, GOAL_TEXT, Arrays, Stream, with_kinds
-from onav.support.components import Component, build
+from onav.support.components import Component, build, import_class
 from onav.support.errors import OnavError
 from onav.support.files import refuse_lfs_pointer, write_bytes
 from onav.tasks.task import sensors_of
@@ -29,6 +29,10 @@ _REMEMBERED_GOALS = 512
 
 def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
+
+
+def _depth_of(colour: str, protocol: Protocol) -> str:
+    return protocol.aligned_depth if colour == "rgb" else colour.removesuffix("rgb") + "depth"
 
 
 def read_encoder_weights(folder: Path, card: EncoderCard, encoder: Encoder) -> None:
@@ -80,6 +84,16 @@ class Perception:
                 and not isinstance(encoder, Text)
             ):
                 raise OnavError(f"encoders.{name} reads text. Use onav.encoders.Text.")
+        self._depths = {
+            n: _depth_of(n, protocol) for n, e in self.encoders.items() if e._with_depth
+        }
+        for name, depth in self._depths.items():
+            other, own = self.encoders.get(depth), self.encoders[name].camera
+            if not other or (other.camera.width, other.camera.height) != (own.width, own.height):
+                raise OnavError(
+                    f"encoders.{name} reads {depth} too, which needs an encoder, and frames of the "
+                    "same size."
+                )
         self._encoded_goals: dict[tuple[str, bytes], np.ndarray] = {}
         self.frame_names = frozenset([*self.encoders, *self.codecs]) - self.readings.keys()
         self.stored_frames = {n: c for n, c in self.codecs.items() if n not in self.encoders}
@@ -108,6 +122,9 @@ class Perception:
         only: Collection[str] | None = None,
     ) -> "Perception":
         """The encoders that a dataset or a policy in `folder` holds, or `only` those streams'."""
+        for name in inputs.encoders.keys() & set(only or ()):
+            if import_class(inputs.encoders[name].options["class_path"], Encoder)._with_depth:
+                only = {*(only or ()), _depth_of(name, inputs.protocol)}
         wanted = {name: s for name, s in inputs.streams.items() if only is None or name in only}
         framed = set(filter(is_frame_name, wanted))
         if unknown := sorted(framed - {*inputs.encoders, *inputs.frames}):
@@ -151,7 +168,7 @@ class Perception:
     def features(self, frames: Sequence[Frames]) -> Arrays:
         """The encoders' and the sensors' streams, from frames that are as if stored."""
         encoded = {
-            name: encoder.encode([each[name] for each in frames], self._device)
+            name: encoder.encode([self._frame_for(name, each) for each in frames], self._device)
             for name, encoder in self.encoders.items()
             if name not in self.readings
         }
@@ -159,6 +176,11 @@ class Perception:
             name: np.stack([self._reading(name, each.get(name)) for each in frames])
             for name in self.readings
         }
+
+    def _frame_for(self, name: str, frames: Frames) -> np.ndarray:
+        if name in self._depths:
+            return np.dstack([frames[name], frames[self._depths[name]]])
+        return frames[name]
 
     def _reading(self, name: str, reading: np.ndarray | None) -> np.ndarray:
         """Zeros for another task's stream. A goal is encoded alone, once, whatever the batch."""

@@ -17,6 +17,7 @@ from onav.evaluation.agents import (
 from onav.evaluation.curves import training_curves
 from onav.evaluation.job import EvaluationJob, UnitResults
 from onav.evaluation.summary import summarise
+from onav.inference.run_files import find_policy
 from onav.sim.experts.baselines import SCRIPTS
 from onav.sim.jobs.job import identify_simulator, run_job
 from onav.sim.jobs.runtime import Runtime
@@ -296,7 +297,7 @@ def is_stored_policy(name: str) -> bool:
 
 
 def stored_policy(path: Path) -> "SavedPolicy":
-    if not path.exists():
+    if not find_policy(path).exists():
         raise OnavError(
             f"There is no policy at {path}. --policy takes a policy folder, a run, a checkpoint, "
             f"a class path, or one of: {', '.join(SCRIPTS)}."

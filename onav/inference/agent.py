@@ -61,13 +61,13 @@ class Agent:
         self._known, self._takes_any_goal = policy.spec.goals, reads_text_alone(policy)
         pipeline = saved.card.pipeline(policy)
         reads_pose = policy.reads_pose or pipeline.reads_pose
-        observed = sorted(set(pipeline.needs) - {GOAL_TEXT})
+        perception = Perception.stored(self._inputs, saved.folder, only=pipeline.needs).to(device)
+        observed = sorted({*pipeline.needs, *perception.frame_names} - {GOAL_TEXT})
         self.observation_names = (*observed, *(POSE_STREAMS if reads_pose else ()))
         self._tasks = [
             _KnownTask(task_of(each), self._inputs.streams_of_task(each) & set(pipeline.needs))
             for each in self._inputs.protocols
         ]
-        perception = Perception.stored(self._inputs, saved.folder, only=pipeline.needs).to(device)
         self._readings = perception.readings
         self._sources = {
             name: self._inputs.protocol.source_of(name) for name in perception.frame_names

@@ -86,7 +86,8 @@ class PolicyCard(msgspec.Struct, frozen=True, kw_only=True):
         return {"class": self.policy["class_path"]} | {name: value for name, _, value in changes}
 
     def _whole_pipeline(self) -> Pipeline:
-        return Pipeline(DataSpec(self.inputs.protocol, self.inputs.streams), self.transforms or ())
+        spec = DataSpec(self.inputs.protocol, self.inputs.streams, self.goals)
+        return Pipeline(spec, self.transforms or ())
 
     def pipeline(self, policy: Policy, whole: Pipeline | None = None) -> Pipeline:
         """From its stored streams to what `policy` reads. Training's `whole` also augments."""

@@ -13,7 +13,7 @@ from onav.data.inputs import copy_encoder_weights
 from onav.encoders.foreign_weights import load_weights, with_prefix
 from onav.inference.card import POLICY_FORMAT, POLICY_VERSION, PolicyCard
 from onav.inference.checkpoint_file import read_checkpoint
-from onav.inference.run_files import checkpoints_of, step_reached
+from onav.inference.run_files import checkpoints_of, find_policy, step_reached
 from onav.inference.spare_vectors import SpareVectors
 from onav.policies.inputs.goals import GoalVectors, with_goals
 from onav.policies.policy import Policy
@@ -82,8 +82,8 @@ def _serialise(weights: dict[str, Tensor]) -> tuple[bytes, str]:
 
 
 def load_policy(path: Path) -> SavedPolicy:
-    """From a policy folder, a run folder or a checkpoint file."""
-    local_path(path)
+    """From a policy folder, a run folder, a checkpoint file or a shipped policy's name."""
+    path = find_policy(local_path(path))
     if path.is_file() and path.name not in ("config.json", "model.safetensors"):
         card, content = read_checkpoint(path)
         return SavedPolicy(

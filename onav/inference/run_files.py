@@ -8,10 +8,19 @@ import msgspec
 
 from onav.support.errors import OnavError
 from onav.support.json_files import read_json, read_json_lines
+from onav.support.settings import shipped_folder
 
 LIVE_LOCK = ".locks/training"
 """Training holds it. Unlike the run's own lock, others may look at it without keeping a job out."""
 SCORES_FOLDER, SCORES_FILE = "scores", "scores.jsonl"
+
+
+def find_policy(path: Path) -> Path:
+    """A shipped policy's name stands for its folder, unless the user has a policy of that name."""
+    shipped = shipped_folder("configs") / "policies" / path.name
+    is_users = any((path / name).exists() for name in ("config.json", "policy", "checkpoints"))
+    is_name = len(path.parts) == 1 and not path.is_file() and not is_users
+    return shipped if is_name and (shipped / "config.json").is_file() else path
 
 
 class Choice(msgspec.Struct, frozen=True, kw_only=True):

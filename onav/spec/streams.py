@@ -76,7 +76,8 @@ class DataSpec:
     Args:
         protocol: The body, the cameras and the rules.
         streams: By name. A transform also sees those that earlier transforms add.
-        categories: For a loss, the goal categories of the dataset.
+        categories: For a loss, the goal categories of the dataset. For a transform, those that the
+            stream `goal` counts.
         mirrors: With `augmentation.mirror`, the sensors' and the losses' `mirrored` by stream.
     """
 

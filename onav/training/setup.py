@@ -177,7 +177,7 @@ class Setup:
                         mirrors[name] = mirror_of(sensor, inputs.streams[name])
             mirrors |= {loss.key: mirror_of(loss, loss.stream) for loss in losses}
         known = {name: mirror for name, mirror in mirrors.items() if mirror}
-        spec = DataSpec(inputs.protocol, inputs.streams, mirrors=known)
+        spec = DataSpec(inputs.protocol, inputs.streams, self.card.goals, known)
         return self.card.pipeline(policy, Pipeline(spec, transforms))
 
     def _try_transforms(self) -> None:

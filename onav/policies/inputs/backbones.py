@@ -76,6 +76,8 @@ class Backbones(nn.Module):
                     f"encoders.{name} has no weights, so it cannot be frozen or tuned. Name a "
                     "pretrained one, or set backbone.mode to ahead."
                 )
+            if encoder._with_depth:
+                raise OnavError(f"encoders.{name} reads depth too. Set backbone.mode to ahead.")
             self.preprocessing.append(preprocess := _Preprocess(spec, name, encoder))
             features = encoder(torch.from_numpy(preprocess.blank))
             self.streams[name] = Stream("float32", features.shape[1:], encoder.kind or "vector")

@@ -115,7 +115,7 @@ def _slats(
     random: np.random.Generator, half: float, y: Span, z: Span, colour: Colour
 ) -> list[Solid]:
     """A chair's back or a bed's end: two posts, with bars across them or upright."""
-    post, count = random.uniform(0.025, 0.06), int(random.integers(1, 4 + 8 * half))
+    post, count = random.uniform(0.025, 0.06), int(random.integers(1, int(4 + 8 * half)))
     solids = [box((x, x + post), y, z, colour) for x in (-half, half - post)]
     solids.append(box((-half, half), (y[1] - random.uniform(0.04, 0.18), y[1]), z, colour))
     if random.random() < 0.5:
@@ -265,7 +265,7 @@ def table(random: np.random.Generator) -> list[Solid]:
     if random.random() < 0.2:
         solids = _turned([_oval(depth / 2, (0, depth), y, 1) for y in (top - 0.04, top)], wood)
         stand = (((0, 0.05), (0.25, 0.05)), ((0.05, top - 0.04), (0.05, 0.05)))
-        return solids + [cone((0, depth / 2), *each, frame) for each in stand]
+        return solids + [cone((0, depth / 2), y, radii, frame) for y, radii in stand]
     inset, board = uniform(0, 0.08), top - uniform(0.025, 0.12)
     solids = [box((-half, half), (board, top), (0, depth), wood)]
     if random.random() < 0.25:

@@ -1,0 +1,1 @@
+"""The furnished benchmark, and the policy that ships with onav."""

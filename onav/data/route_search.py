@@ -1,0 +1,126 @@
+"""The cost of walking to every place that has been seen, and the first turn on the way there."""
+
+import math
+
+import numba
+import numpy as np
+
+from onav.spec.grid import (
+    CELL,
+    COMFORT,
+    SIZE,
+    Point,
+    cell_of,
+    centre_of,
+    is_open_and_unseen,
+    waypoint_to,
+)
+
+DIRECTIONS = 12
+UNREACHED = 2**30
+"""Other costs are centimetres, stretched near obstacles."""
+_BUCKETS = 256  # More than the dearest single step.
+_TIGHT, _FELT = 40, 120
+"""What a cell costs more if it leaves less than the margin, or is by an obstacle that was felt."""
+_SURROUNDINGS = 100
+_NEAR_ENOUGH, _TOO_FAR = 0.55, 0.8
+
+Search = tuple[np.ndarray, np.ndarray, np.ndarray, Point, float]
+"""Each cell's clearance, cost and parent on the way from the agent, and its place and compass."""
+
+
+@numba.njit(cache=True, nogil=True)
+def flood(
+    maps: tuple[np.ndarray, np.ndarray, np.ndarray],
+    search: Search,
+    queue: np.ndarray,
+    least: float,
+    margin: float,
+) -> tuple[np.ndarray, int]:
+    """Dijkstra from the agent, to the edge of what it has ever seen.
+
+    The costs are all UNREACHED before. No path has `least` clearance or less, if it can help it.
+    Each row of `queue` is a cell, the next entry of its bucket, and
+    the cell through which its path leaves the agent's surroundings. Returns for each direction the
+    nearest unseen cell whose path begins that way, or -1, and how many rows were used.
+    """
+    (felt, seen, ever_seen), (clearance, cost, parent, here, compass) = maps, search
+    buckets, unseen = np.full(_BUCKETS, -1, np.int32), np.full(DIRECTIONS, -1, np.int32)
+    start = cell_of(here[0]) * SIZE + cell_of(here[1])
+    cost[start // SIZE, start % SIZE], parent[start] = 0, -1
+    queue[0, 0], queue[0, 1], queue[0, 2], buckets[0] = start, -1, start, 0
+    queued, popped, so_far = 1, 0, 0
+    while popped < queued < len(queue) - 8:
+        entry = buckets[so_far % _BUCKETS]
+        if entry < 0:
+            so_far += 1
+            continue
+        buckets[so_far % _BUCKETS], popped = queue[entry, 1], popped + 1
+        at, lead = queue[entry, 0], queue[entry, 2]
+        row, column = at // SIZE, at % SIZE
+        if so_far > cost[row, column]:
+            continue
+        if so_far > 30 and is_open_and_unseen(clearance, seen, row, column):
+            turn = bearing_of((centre_of(lead // SIZE), centre_of(lead % SIZE)), here, compass)
+            direction = round(turn * DIRECTIONS / math.tau) % DIRECTIONS
+            unseen[direction] = at if unseen[direction] < 0 else unseen[direction]
+            if is_open_and_unseen(clearance, ever_seen, row, column):
+                continue
+        needed = min(least, clearance[row, column])
+        for r in range(max(7, row - 1), min(SIZE - 7, row + 2)):
+            for c in range(max(7, column - 1), min(SIZE - 7, column + 2)):
+                if cost[r, c] <= so_far or clearance[r, c] < needed:
+                    continue
+                length = 14 if r != row and c != column else 10
+                further = so_far + int(length * (1 + 6 * (COMFORT - clearance[r, c])))
+                further += _TIGHT * (clearance[r, c] < margin) + _FELT * felt[r, c]
+                if further < cost[r, c]:
+                    cell, bucket = r * SIZE + c, further % _BUCKETS
+                    cost[r, c], parent[cell] = further, at
+                    queue[queued, 0], queue[queued, 1] = cell, buckets[bucket]
+                    queue[queued, 2] = cell if so_far < _SURROUNDINGS else lead
+                    buckets[bucket], queued = queued, queued + 1
+    return unseen, queued
+
+
+@numba.njit(cache=True, nogil=True)
+def bearing_of(there: Point, here: Point, compass: float) -> float:
+    """Leftward from straight ahead, from -pi to pi."""
+    angle = math.atan2(here[1] - there[1], there[0] - here[0]) - compass
+    return (angle + math.pi) % math.tau - math.pi
+
+
+@numba.njit(cache=True, nogil=True)
+def approach(cost: np.ndarray, targets: np.ndarray) -> tuple[int, float]:
+    """The best cell from which to stop at a sighting, or -1, and how far it is from that.
+
+    It lies along some line of sight to the targets [N, 4], since the other side may be a wall.
+    """
+    best, best_gap, lowest = -1, math.inf, float(UNREACHED)
+    for n in range(len(targets)):
+        forward, right = targets[n, 0], targets[n, 1]
+        if n and forward == targets[n - 1, 0] and right == targets[n - 1, 1]:
+            continue
+        length = max(CELL, math.hypot(targets[n, 2] - forward, targets[n, 3] - right))
+        x, y = (targets[n, 2] - forward) / length, (targets[n, 3] - right) / length
+        for cells in range(3, int(length / CELL) + 2):
+            along = cells * CELL
+            penalty = 600 * max(0, along - _NEAR_ENOUGH) + 1500 * (along > _TOO_FAR)
+            if penalty >= lowest:
+                break
+            for aside in (-0.2, -0.1, 0.0, 0.1, 0.2):
+                row = cell_of(forward + along * x - aside * y)
+                column = cell_of(right + along * y + aside * x)
+                if cost[row, column] + penalty < lowest:
+                    best, best_gap, lowest = row * SIZE + column, along, cost[row, column] + penalty
+    return best, best_gap
+
+
+@numba.njit(cache=True, nogil=True)
+def mark_way(out: np.ndarray, search: Search, end: int, margin: float, strength: float) -> None:
+    """Raises those of `out` [DIRECTIONS], leftward from straight ahead, that lead to cell `end`."""
+    clearance, _, parent, here, compass = search
+    turn = bearing_of(waypoint_to(clearance, parent, end, here, margin), here, compass)
+    for direction in range(DIRECTIONS):
+        gap = (direction - turn * DIRECTIONS / math.tau) % DIRECTIONS
+        out[direction] = max(out[direction], strength * (1 - min(gap, DIRECTIONS - gap) / 1.5))
