@@ -1,6 +1,6 @@
 """Steps a second of a back end, and episodes a second of evaluation, start-up included.
 
-python -m benchmarks.simulators [--sim habitat] [--policy POLICY]
+python -m benchmarks.simulators [--sim habitat] [--policy POLICY] [--furniture FILE...]
 """
 
 import argparse
@@ -43,11 +43,12 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sim", default="builtin")
     parser.add_argument("--policy")
+    parser.add_argument("--furniture", nargs="+", default=())
     given = parser.parse_args()
     print(measure.hardware())
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        onav.make_houses(folder, train=0, val=6, episodes_per_house=32)
+        onav.make_houses(folder, train=0, val=6, episodes_per_house=32, furniture=given.furniture)
         print(f"{given.sim}: {steps_per_second(folder, onav.Runtime(sim=given.sim)):,.0f} steps/s")
         for workers, lanes in ((1, 1), (2, 8)) if given.policy else ():
             paths = ["--episodes", folder / "val", "--scenes", folder / "scenes"]

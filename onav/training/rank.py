@@ -60,8 +60,9 @@ def _run_rank(request: Request, placement: Placement) -> None:
         if leads:
             busy = f"Another job is training in {request.out}. Stop it, or choose another --out."
             stack.enter_context(locked(request.out / ".lock", busy))
-            stack.enter_context(locked(request.out / LIVE_LOCK))
         start = checkpoints.find(request, setup.card)
+        if leads:  # Only now, so that a folder that is refused stays as it was.
+            stack.enter_context(locked(request.out / LIVE_LOCK))
         first_step = start.step if start else 0
         if start:
             checkpoints.require_same_rounds(start, setup.card, request.out)

@@ -50,10 +50,11 @@ class Explorer(Script):
     def _map_view(self, observation: Observation) -> tuple[np.ndarray, np.ndarray]:
         """Add a frame to the map. Returns its points [h, w, 3] and its depth [h, w]."""
         depth = self._projector.thin(observation.frames[self.protocol.aligned_depth])
-        pose = self.environment.poses[-1]
-        points = self._projector.points(depth, observation.gps, observation.compass, pose.tilt)
+        looks = self._own_actions.count(Action.LOOK_UP) - self._own_actions.count(Action.LOOK_DOWN)
+        tilt = looks * math.radians(self.protocol.tilt_degrees)
+        points = self._projector.points(depth, observation.gps, observation.compass, tilt)
         self._map.add_obstacles(points, depth, self.protocol.body.height)
-        if pose.is_level:  # Only then does the middle row show how far the floor is free.
+        if not looks:  # Only then does the middle row show how far the floor is free.
             self._map.add_sight(observation.gps, points)
         return points, depth
 
