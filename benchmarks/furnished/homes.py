@@ -12,7 +12,7 @@ from onav.tasks.split import read_split
 DEBIAN = Path("/usr/share/sweethome3d/furniture")
 """Where the package sweethome3d-furniture puts its five libraries."""
 HOMES = {"min_rooms": 5, "max_rooms": 9, "episodes_per_house": 12}
-TEST_FINGERPRINTS = {"test": "", "test_hm3d": ""}
+TEST_FINGERPRINTS = {"test": "7ddd08d534a75a4a", "test_hm3d": "373a0bb7da4ebb92"}
 
 
 def make_benchmark(out: Path, furniture: list[Path], train: int = 0) -> None:

@@ -180,7 +180,7 @@ def test_a_category_of_the_users_own_is_a_goal(tmp_path):
 @pytest.mark.parametrize(
     ("table", "message"),
     [
-        ("file;category\nc.obj;chair", "commas between"),
+        ("My models\nfile,category\nc.obj,chair", "must name the columns"),
         ("file,category,hieght\nc.obj,chair,1", "may name"),
         ("file,category\nc.obj,chair,red", "line 2 has too many cells"),
         ("file,category\nc.obj,chair\nc.obj,sofa", "line 3 lists c.obj again"),
@@ -196,6 +196,15 @@ def test_a_wrong_table_is_refused_before_anything_is_written(table, message, tmp
     with pytest.raises(onav.OnavError, match=message):
         onav.make_houses(tmp_path / "out", furniture=folder)
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("separator", ";\t")
+def test_a_table_as_a_spreadsheet_saves_it(separator, tmp_path):
+    folder = one_chair(tmp_path / "f")
+    clean = read_catalogues([folder])
+    text = "File,Category,Creator,Remarks\r\nchair.obj,chair,Tests,new\r\n,,,\r\n"
+    (folder / "furniture.csv").write_bytes(text.replace(",", separator).encode("utf-16"))
+    assert read_catalogues([folder]) == clean
 
 
 def test_what_is_not_a_library_is_told_from_one(tmp_path):

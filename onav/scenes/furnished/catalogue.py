@@ -5,6 +5,7 @@ import io
 import math
 import zipfile
 from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
 from pathlib import Path
 from typing import NamedTuple
 
@@ -131,14 +132,16 @@ def _length(text: str) -> float:
 
 def _read_table(path: Path) -> list[Entry]:
     text = as_utf8(path.read_bytes(), path).decode()
-    rows = csv.reader(io.StringIO(text, newline=None), skipinitialspace=True)
+    separator = max(",;\t", key=text.partition("\n")[0].count)
+    rows = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
     try:
         header = [name.strip().lower() for name in next(rows, [])]
-        named = [name for name in header if name]
+        # Columns of the user's own are passed over, but not what may be a misspelling.
+        named = [name for name in header if get_close_matches(name, _COLUMNS, cutoff=0.75)]
         if not {"file", "category"} <= set(named) <= set(_COLUMNS) or len(set(named)) < len(named):
             raise OnavError(
                 f"The first line of {path} is {','.join(header)[:200]!r}. It must name the columns "
-                f"file and category with commas between, and may name {', '.join(_COLUMNS[2:])}."
+                f"file and category, and may name {', '.join(_COLUMNS[2:])}."
             )
         entries: dict[str, Entry] = {}
         for row in (row for row in rows if "".join(row).strip()):
