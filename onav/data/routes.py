@@ -27,7 +27,7 @@ from onav.data.transforms import Transform
 from onav.scenes.furnished.categories import GOALS
 from onav.spec.actions import Action
 from onav.spec.grid import CELL, COMFORT, SIZE, Point, cell_of, is_clear, stamp, sweep
-from onav.spec.pose import tilt_change
+from onav.spec.pose import tilt_change, wrap_angle
 from onav.spec.projection import Projector, obstacles_among
 from onav.spec.protocol import Protocol
 from onav.spec.streams import Arrays, DataSpec, Stream
@@ -129,7 +129,7 @@ class _Mapper:
     ) -> np.ndarray:
         """[_WIDTH], about -1 to 1. `action` is the one that led here."""
         protocol = self._protocol
-        self._tilt += tilt_change(action, protocol.tilt_degrees)
+        self._tilt = wrap_angle(self._tilt + tilt_change(action, protocol.tilt_degrees))
         if math.dist(here, self._last_place) >= 0.01:
             self._blocked_headings.clear()
         elif action == Action.MOVE_FORWARD:

@@ -18,7 +18,7 @@ class Pose(NamedTuple):
 
     @property
     def is_level(self) -> bool:
-        return abs(self.tilt) < 1e-6
+        return abs(wrap_angle(self.tilt)) < 1e-6
 
     @property
     def yaw(self) -> float:

@@ -83,6 +83,12 @@ def test_a_tilted_camera_is_levelled_and_does_not_spoil_the_search(expert, house
         assert success and played.poses[-1].is_level
 
 
+def test_a_camera_that_has_gone_over_the_top_is_levelled_the_shorter_way(houses):
+    for played, labels, success in play(houses / "val", houses / "scenes", at_first(*[UP] * 12)):
+        assert set(labels[1:6]) == {DOWN} and set(labels[7:12]) == {UP}
+        assert success and not {UP, DOWN} & set(played.actions[12:])
+
+
 @pytest.mark.parametrize("expert", ["frontier", "shortest-path"])
 def test_against_a_wall_the_advice_stays_to_turn(expert, houses):
     runs = play(houses / "val", houses / "scenes", at_first(*[FORWARD] * 60), expert)

@@ -51,10 +51,10 @@ class Explorer(Script):
         """Add a frame to the map. Returns its points [h, w, 3] and its depth [h, w]."""
         depth = self._projector.thin(observation.frames[self.protocol.aligned_depth])
         looks = self._own_actions.count(Action.LOOK_UP) - self._own_actions.count(Action.LOOK_DOWN)
-        tilt = looks * math.radians(self.protocol.tilt_degrees)
+        tilt = wrap_angle(looks * math.radians(self.protocol.tilt_degrees))
         points = self._projector.points(depth, observation.gps, observation.compass, tilt)
         self._map.add_obstacles(points, depth, self.protocol.body.height)
-        if not looks:  # Only then does the middle row show how far the floor is free.
+        if abs(tilt) < 1e-6:  # Only then does the middle row show how far the floor is free.
             self._map.add_sight(observation.gps, points)
         return points, depth
 

@@ -10,6 +10,7 @@ from onav.sim.experts.paths import ShortestPath
 from onav.sim.experts.script import Script, ScriptMaker
 from onav.sim.rollout import Actor
 from onav.spec.actions import Action, Decision
+from onav.spec.pose import wrap_angle
 from onav.spec.sensors import Observation
 from onav.support.fingerprints import stable_seed
 
@@ -37,7 +38,7 @@ class Recovering(Script):
         if action == Action.STOP or pose.is_level:
             return action
         self._script.overruled()
-        return Action.LOOK_DOWN if pose.tilt > 0 else Action.LOOK_UP
+        return Action.LOOK_DOWN if wrap_angle(pose.tilt) > 0 else Action.LOOK_UP
 
     def overruled(self) -> None:
         self._script.overruled()
