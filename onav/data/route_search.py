@@ -7,22 +7,22 @@ import numpy as np
 
 from onav.spec.grid import (
     CELL,
-    COMFORT,
     SIZE,
     Point,
     cell_of,
-    centre_of,
     is_open_and_unseen,
     waypoint_to,
 )
+from onav.spec.grid_search import (
+    UNREACHED,
+    bearing_of,
+    begin,
+    expand,
+    first_turn,
+    pop,
+)
 
 DIRECTIONS = 12
-UNREACHED = 2**30
-"""Other costs are centimetres, stretched near obstacles."""
-_BUCKETS = 256  # More than the dearest single step.
-_TIGHT, _FELT = 40, 120
-"""What a cell costs more if it leaves less than the margin, or is by an obstacle that was felt."""
-_SURROUNDINGS = 100
 _NEAR_ENOUGH, _TOO_FAR = 0.55, 0.8
 
 Search = tuple[np.ndarray, np.ndarray, np.ndarray, Point, float]
@@ -39,55 +39,29 @@ def flood(
 ) -> tuple[np.ndarray, int]:
     """Dijkstra from the agent, to the edge of what it has ever seen.
 
-    The costs are all UNREACHED before. No path has `least` clearance or less, if it can help it.
-    Each row of `queue` is a cell, the next entry of its bucket, and
-    the cell through which its path leaves the agent's surroundings. Returns for each direction the
-    nearest unseen cell whose path begins that way, or -1, and how many rows were used.
+    No path has under `least` clearance, if it can help it. Returns for each direction the nearest
+    unseen cell whose path begins that way, or -1, and how many rows of `queue` were used.
     """
     (felt, seen, ever_seen), (clearance, cost, parent, here, compass) = maps, search
-    buckets, unseen = np.full(_BUCKETS, -1, np.int32), np.full(DIRECTIONS, -1, np.int32)
-    start = cell_of(here[0]) * SIZE + cell_of(here[1])
-    cost[start // SIZE, start % SIZE], parent[start] = 0, -1
-    queue[0, 0], queue[0, 1], queue[0, 2], buckets[0] = start, -1, start, 0
+    buckets, unseen = begin(cost, parent, queue, here), np.full(DIRECTIONS, -1, np.int32)
     queued, popped, so_far = 1, 0, 0
     while popped < queued < len(queue) - 8:
-        entry = buckets[so_far % _BUCKETS]
+        entry = pop(buckets, queue, so_far)
         if entry < 0:
             so_far += 1
             continue
-        buckets[so_far % _BUCKETS], popped = queue[entry, 1], popped + 1
-        at, lead = queue[entry, 0], queue[entry, 2]
+        at, lead, popped = queue[entry, 0], queue[entry, 2], popped + 1
         row, column = at // SIZE, at % SIZE
         if so_far > cost[row, column]:
             continue
         if so_far > 30 and is_open_and_unseen(clearance, seen, row, column):
-            turn = bearing_of((centre_of(lead // SIZE), centre_of(lead % SIZE)), here, compass)
+            turn = first_turn(lead, here, compass)
             direction = round(turn * DIRECTIONS / math.tau) % DIRECTIONS
             unseen[direction] = at if unseen[direction] < 0 else unseen[direction]
             if is_open_and_unseen(clearance, ever_seen, row, column):
                 continue
-        needed = min(least, clearance[row, column])
-        for r in range(max(7, row - 1), min(SIZE - 7, row + 2)):
-            for c in range(max(7, column - 1), min(SIZE - 7, column + 2)):
-                if cost[r, c] <= so_far or clearance[r, c] < needed:
-                    continue
-                length = 14 if r != row and c != column else 10
-                further = so_far + int(length * (1 + 6 * (COMFORT - clearance[r, c])))
-                further += _TIGHT * (clearance[r, c] < margin) + _FELT * felt[r, c]
-                if further < cost[r, c]:
-                    cell, bucket = r * SIZE + c, further % _BUCKETS
-                    cost[r, c], parent[cell] = further, at
-                    queue[queued, 0], queue[queued, 1] = cell, buckets[bucket]
-                    queue[queued, 2] = cell if so_far < _SURROUNDINGS else lead
-                    buckets[bucket], queued = queued, queued + 1
+        queued = expand(clearance, cost, parent, queue, buckets, queued, entry, least, margin, felt)
     return unseen, queued
-
-
-@numba.njit(cache=True, nogil=True)
-def bearing_of(there: Point, here: Point, compass: float) -> float:
-    """Leftward from straight ahead, from -pi to pi."""
-    angle = math.atan2(here[1] - there[1], there[0] - here[0]) - compass
-    return (angle + math.pi) % math.tau - math.pi
 
 
 @numba.njit(cache=True, nogil=True)

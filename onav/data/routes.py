@@ -15,10 +15,8 @@ import numpy as np
 
 from onav.data.route_search import (
     DIRECTIONS,
-    UNREACHED,
     Search,
     approach,
-    bearing_of,
     flood,
     mark_way,
 )
@@ -27,6 +25,7 @@ from onav.data.transforms import Transform
 from onav.scenes.furnished.categories import GOALS
 from onav.spec.actions import Action
 from onav.spec.grid import CELL, COMFORT, SIZE, Point, cell_of, is_clear, stamp, sweep
+from onav.spec.grid_search import UNREACHED, bearing_of
 from onav.spec.pose import tilt_change, wrap_angle
 from onav.spec.projection import Projector, obstacles_among
 from onav.spec.protocol import Protocol

@@ -14,6 +14,7 @@ from onav.sim.experts.script import Script
 from onav.sim.experts.seen_map import SeenMap
 from onav.spec.actions import BODY_ACTIONS, Action
 from onav.spec.grid import Point
+from onav.spec.grid_search import bearing_of
 from onav.spec.pose import wrap_angle
 from onav.spec.projection import Projector
 from onav.spec.protocol import Protocol
@@ -69,7 +70,7 @@ class Explorer(Script):
         if waypoint is None:
             self._map.forget_sight()  # The goal was overlooked, so look everywhere again.
             return Action.TURN_LEFT
-        return self._steer(here, compass, _bearing(here, waypoint, compass))
+        return self._steer(here, compass, bearing_of(waypoint, here, compass))
 
     def _is_going_in_circles(self, here: Point, compass: float) -> bool:
         """Two unseen places can each look the better one from the way to the other."""
@@ -134,7 +135,7 @@ class Frontier(Explorer):
             return Action.STOP
         goal = self._nearest_goal_point
         if goal is not None and math.dist(here, goal) < _STOP_RANGE - 0.1:
-            bearing = _bearing(here, goal, compass)
+            bearing = bearing_of(goal, here, compass)
             if abs(bearing) >= math.radians(self.protocol.turn_degrees):
                 return turn_by(bearing)
             if not self._is_walled_off(observation, bearing, math.dist(here, goal)):
@@ -175,10 +176,6 @@ class Frontier(Explorer):
 
 def _ahead(here: Point, heading: float, metres: float) -> Point:
     return (here[0] + metres * math.cos(heading), here[1] - metres * math.sin(heading))
-
-
-def _bearing(here: Point, there: Point, compass: float) -> float:
-    return wrap_angle(math.atan2(here[1] - there[1], there[0] - here[0]) - compass)
 
 
 def turn_by(angle: float) -> Action:

@@ -11,12 +11,18 @@ from onav.spec.grid import (
     SIZE,
     Point,
     cell_of,
-    centre_of,
     is_clear,
     is_open_and_unseen,
     stamp,
     sweep,
     waypoint_to,
+)
+from onav.spec.grid_search import (
+    UNREACHED,
+    begin,
+    expand,
+    first_turn,
+    pop,
 )
 from onav.spec.projection import obstacles_among
 
@@ -25,11 +31,7 @@ _GOAL_REACHES = (0.45, 0.72)
 _TIGHT = 0.02
 """With the body's radius, the margin that is kept once there is no other way."""
 
-# Path costs are centimetres, stretched near obstacles.
-_UNREACHED = 2**30
-_BUCKETS = 64  # More than the dearest single step.
 _FARTHEST_GOAL = 1500.0
-_SURROUNDINGS = 100
 _COST_PER_RADIAN = 60
 """How much farther an unseen place ahead may be, and still win over one to the side."""
 
@@ -44,7 +46,7 @@ class SeenMap:
         self._seen = np.zeros((SIZE, SIZE), np.bool_)
         self._goal_distance = np.full((SIZE, SIZE), _GOAL_REACHES[-1] + CELL, np.float32)
         self._walled_off: list[tuple[slice, slice]] = []
-        self._cost = np.full((SIZE, SIZE), _UNREACHED, np.int32)
+        self._cost = np.full((SIZE, SIZE), UNREACHED, np.int32)
         self._parent = np.empty(SIZE * SIZE, np.int32)
         self._queue = np.empty((SIZE * SIZE, 3), np.int32)
 
@@ -119,24 +121,16 @@ def _plan(
     goal_reach: float,
     margin: float,
 ) -> Point:
-    """Dijkstra outward from the agent, in whole centimetres so that buckets can order it.
-
-    `cost` is all _UNREACHED before and after. Each row of `queue` is a cell, the next entry of its
-    bucket, and the cell through which its path leaves the agent's surroundings.
-    """
-    to_goal, buckets = goal_reach > 0, np.full(_BUCKETS, -1, np.int32)
-    start = cell_of(here[0]) * SIZE + cell_of(here[1])
-    cost[start // SIZE, start % SIZE], parent[start] = 0, -1
-    queue[0, 0], queue[0, 1], queue[0, 2], buckets[0] = start, -1, start, 0
+    """The way to the goal, or to the best unseen place. It leaves `cost` all UNREACHED."""
+    to_goal, buckets = goal_reach > 0, begin(cost, parent, queue, here)
     queued, popped, so_far = 1, 0, 0
     best_total, best = (_FARTHEST_GOAL if to_goal else math.inf), -1
     while popped < queued < len(queue) - 8 and so_far < best_total:
-        entry = buckets[so_far % _BUCKETS]
+        entry = pop(buckets, queue, so_far)
         if entry < 0:
             so_far += 1
             continue
-        buckets[so_far % _BUCKETS], popped = queue[entry, 1], popped + 1
-        at, lead = queue[entry, 0], queue[entry, 2]
+        at, lead, popped = queue[entry, 0], queue[entry, 2], popped + 1
         row, column = at // SIZE, at % SIZE
         if so_far > cost[row, column]:
             continue
@@ -144,27 +138,11 @@ def _plan(
             best = at
             break
         if not to_goal and so_far > 30 and is_open_and_unseen(clearance, seen, row, column):
-            bearing = math.atan2(
-                here[1] - centre_of(lead % SIZE), centre_of(lead // SIZE) - here[0]
-            )
-            turn = abs((bearing - compass + math.pi) % math.tau - math.pi)
-            total = so_far + _COST_PER_RADIAN * turn
+            total = so_far + _COST_PER_RADIAN * abs(first_turn(lead, here, compass))
             if total < best_total:
                 best_total, best = total, at
             continue
-        needed = min(margin, clearance[row, column])
-        for r in range(max(7, row - 1), min(SIZE - 7, row + 2)):
-            for c in range(max(7, column - 1), min(SIZE - 7, column + 2)):
-                if cost[r, c] <= so_far or clearance[r, c] < needed:
-                    continue
-                length = 14 if r != row and c != column else 10
-                further = so_far + int(length * (1 + 6 * (COMFORT - clearance[r, c])))
-                if further < cost[r, c]:
-                    cell, bucket = r * SIZE + c, further % _BUCKETS
-                    cost[r, c], parent[cell] = further, at
-                    queue[queued, 0], queue[queued, 1] = cell, buckets[bucket]
-                    queue[queued, 2] = cell if so_far < _SURROUNDINGS else lead
-                    buckets[bucket], queued = queued, queued + 1
+        queued = expand(clearance, cost, parent, queue, buckets, queued, entry, margin, 0.0, None)
     for entry in range(queued):
-        cost[queue[entry, 0] // SIZE, queue[entry, 0] % SIZE] = _UNREACHED
+        cost[queue[entry, 0] // SIZE, queue[entry, 0] % SIZE] = UNREACHED
     return (np.nan, np.nan) if best < 0 else waypoint_to(clearance, parent, best, here, margin)
