@@ -14,7 +14,7 @@ from benchmarks.furnished.homes import DEBIAN, HOMES, make_benchmark
 from onav.support.hardware import usable_cores
 
 RECIPE, BUILTIN = "furnished", onav.Runtime(sim="builtin")
-SEGMENTER_STEPS, PRACTICE_HOMES, DEMONSTRATIONS = 10_000, 120, 900
+SEGMENTER_STEPS, PRACTICE_HOMES = 3000, 60
 
 
 def train_segmenter(
@@ -23,15 +23,10 @@ def train_segmenter(
     """Returns the file of its weights."""
     if not (out / "scores.json").exists():
         options = {"out": out, "homes": homes, "steps": steps, "devices": devices}
-        command = [
-            sys.executable,
-            "-m",
-            "benchmarks.furnished.segmenter",
-            "--furniture",
-            *furniture,
-        ]
+        command = [sys.executable, "-m", "benchmarks.furnished.segmenter"]
         command += [f"--{name}={value}" for name, value in options.items()]
-        subprocess.run([*command, "--encoder", json.dumps(encoder)], check=True)
+        command += ["--encoder", json.dumps(encoder), "--furniture", *map(str, furniture)]
+        subprocess.run(command, check=True)
     return out / "segmenter.safetensors"
 
 
@@ -42,13 +37,10 @@ def make_policy(out: Path, furniture: list[Path]) -> Path:
     weights = train_segmenter(out / "segmenter", homes, furniture, encoder, SEGMENTER_STEPS, cores)
     # Among models that the segmenter has not seen, the policy learns how far to trust it.
     onav.make_houses(practice, train=0, val=PRACTICE_HOMES, seed=1, **HOMES, furniture=furniture)
-    scenes, overrides = practice / "scenes", {"encoders.rgb.weights": str(weights)}
-    sample = {"limit": DEMONSTRATIONS, "spread": True, "runtime": BUILTIN}
-    onav.record(
-        practice / "val", scenes, out / "demos", config=RECIPE, overrides=overrides, **sample
-    )
-    where = (out / "demos" / "rendered", practice / "val_hm3d", scenes, out / "run")
-    return onav.run_dagger(RECIPE, *where, devices=cores, runtime=BUILTIN)["policy"]
+    where = (practice / "val", practice / "scenes", out / "demos")
+    overrides = {"encoders.rgb.weights": str(weights)}
+    onav.record(*where, config=RECIPE, overrides=overrides, runtime=BUILTIN)
+    return onav.train(RECIPE, out / "demos" / "rendered", out / "run")
 
 
 if __name__ == "__main__":

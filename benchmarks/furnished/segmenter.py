@@ -1,4 +1,4 @@
-"""Training the segmenter on independent frames, with a process for each core or GPU.
+"""Training the segmenter on independent frames, in one process or two.
 
 python -m benchmarks.furnished.segmenter --homes HOMES --out FOLDER [--steps N]
 
@@ -21,11 +21,16 @@ from benchmarks.furnished.views import PROTOCOL, Views, stock_of
 from onav.encoders import Segmenter
 from onav.scenes.episodes import GOAL_TABLE
 from onav.scenes.furnished.categories import GOALS
+from onav.scenes.furnished.models import Stock
 from onav.support.components import build
 from onav.support.files import write_bytes, write_json
 from onav.training.optimizer import MuonAdamW, hidden_matrices
 
-_BATCH, _WARMUP, _SAVE_EVERY = 192, 60, 100
+_BATCH, _WARMUP, _SAVE_EVERY = 192, 60, 50
+_DECAYS = 1.5
+"""The rate falls linearly over the last 1 / _DECAYS of the steps."""
+_PARTS = 2
+"""Of a batch. Each has homes of its own, so that one process or two see the same frames."""
 _RATE, _PRETRAINED_RATE, _DECAY = 2e-3, 3e-4, 0.1
 
 
@@ -41,26 +46,28 @@ def make_optimizer(model: Segmenter) -> MuonAdamW:
     return MuonAdamW([g for g in groups if g["params"]], betas=(0.9, 0.98), weight_decay=_DECAY)
 
 
-def train(model: Segmenter, views: Views, steps: int, fabric: Fabric, checkpoint: Path) -> float:
+def train(model: Segmenter, stock: Stock, steps: int, fabric: Fabric, checkpoint: Path) -> float:
     """Returns the seconds that it took, over all its starts."""
     wrapped, optimizer = fabric.setup(model, make_optimizer(model))
     wrapped.mark_forward_method("logits")
     state = {"model": wrapped, "optimizer": optimizer, "step": 0, "seconds": 0.0}
     if checkpoint.exists():
         fabric.load(checkpoint, state)
+    parts = [Views(stock, (0, part)) for part in range(_PARTS)]
+    own = parts[fabric.global_rank :: fabric.world_size]
     began, losses = time.monotonic() - state["seconds"], []
     for step in range(state["step"], steps):
-        batch = views.batch(step, _BATCH // fabric.world_size)
-        frames, classes, weights = (fabric.to_device(torch.from_numpy(each)) for each in batch)
-        logits = wrapped.logits(frames).flatten(0, 2)
-        loss = (
-            F.cross_entropy(logits, classes.flatten(), reduction="none") * weights.flatten()
-        ).mean()
         optimizer.zero_grad()
-        fabric.backward(loss)
+        for views in own:
+            batch = views.batch(step, _BATCH // _PARTS)
+            frames, classes, weights = (fabric.to_device(torch.from_numpy(each)) for each in batch)
+            logits = wrapped.logits(frames).flatten(0, 2)
+            each = F.cross_entropy(logits, classes.flatten(), reduction="none")
+            loss = (each * weights.flatten()).mean()
+            fabric.backward(loss / len(own))
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         for group in optimizer.param_groups:
-            group["lr"] = group["peak"] * min((step + 1) / _WARMUP, 1 - step / steps)
+            group["lr"] = group["peak"] * min((step + 1) / _WARMUP, 1, _DECAYS * (1 - step / steps))
         optimizer.step()
         losses.append(loss.item())
         if (step + 1) % _SAVE_EVERY == 0 or step + 1 == steps:
@@ -100,7 +107,7 @@ if __name__ == "__main__":
         "--encoder", type=json.loads, default={"class_path": "onav.encoders.Segmenter"}
     )
     parser.add_argument("--steps", type=int, default=1000)
-    parser.add_argument("--devices", type=int, default=1)
+    parser.add_argument("--devices", type=int, choices=(1, _PARTS), default=1)
     given = parser.parse_args()
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
@@ -108,8 +115,8 @@ if __name__ == "__main__":
     fabric.launch()
     torch.manual_seed(0)
     model = build(given.encoder, Segmenter, "rgb", PROTOCOL.camera).eval()
-    views = Views(stock_of(given.furniture, given.homes, "train"), (0, fabric.global_rank))
-    seconds = train(model, views, given.steps, fabric, given.out / "checkpoint.ckpt")
+    stock = stock_of(given.furniture, given.homes, "train")
+    seconds = train(model, stock, given.steps, fabric, given.out / "checkpoint.ckpt")
     if fabric.is_global_zero:
         state = {name: each.contiguous() for name, each in model.cpu().state_dict().items()}
         write_bytes(given.out / "segmenter.safetensors", safetensors.torch.save(state))

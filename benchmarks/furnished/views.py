@@ -81,9 +81,9 @@ class Scene:
         weights = np.sqrt(40 / np.bincount(shown.ravel())[shown]).clip(0.6, 2.5)
         weights = np.where(classes > 0, weights, 0.6) * (shown > 0)
         tint = random.uniform(0.75, 1.2) * random.uniform(0.94, 1.06, 3)
-        shades = random.uniform(0.85, 1.15, len(self._classes))[instances, None]
+        shades = random.uniform(0.85, 1.15, (len(self._classes), 1)) * tint
         frame = np.empty((ROWS, COLUMNS, 4), np.float32)
-        frame[..., :3] = (rgb * shades * tint).clip(0, 255)
+        frame[..., :3] = np.minimum(rgb * shades.astype(np.float32).take(instances, axis=0), 255)
         stretched = metres * random.uniform(0.93, 1.07)
         frame[..., 3] = (stretched - camera.min_depth) / (camera.max_depth - camera.min_depth)
         frame[..., 3] = frame[..., 3].clip(0, 1)

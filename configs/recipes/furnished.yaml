@@ -4,22 +4,14 @@ protocol: hm3d-small
 encoders:
   rgb: {class_path: onav.encoders.Segmenter}
   depth: {class_path: onav.encoders.SmallFrames, width: 64, height: 48}
+# The map learns from a blocked step of an obstacle that the camera missed.
+packing: {blocked_steps: keep}
 transforms: [{class_path: onav.Routes}]
-policy:
-  class_path: onav.policies.GRU
-  width: 160
-  layers: 1
-  inputs:
-    - previous_action
-    - trail
-    - {class_path: onav.policies.Vector, streams: [routes], width: 256, relu: true}
-  action_head: mlp
-  dropout: 0
-inflection_weight: 1.5
-# A wrong STOP ends the episode, and a missed one costs only a step.
-stop_weight: 0.3
-batch_size: 16
+policy: {class_path: onav.policies.RouteFollower}
+inflection_weight: 1
+batch_size: 12
 step_budget: 16384
-optimizer: {muon: true, learning_rate: 4e-3, weight_decay: 0.1, clip_norm: 2}
-schedule: {steps: 300, warmup_steps: 20, decay: linear}
-dagger: {rounds: 3, episodes: 360, expert_probability: 0, lanes: 8}
+# Each worker would map every demonstration again.
+loader_workers: 0
+optimizer: {learning_rate: 1e-2, weight_decay: 0.05, clip_norm: 2}
+schedule: {steps: 1200, warmup_steps: 20, decay: linear}

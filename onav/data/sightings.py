@@ -20,7 +20,7 @@ _SPREAD = 0.8
 """Metres from the likeliest voxel within which others belong to the same sighting."""
 _VIEWS, _EVIDENCE, _FORWARD, _RIGHT, _EYE_FORWARD, _EYE_RIGHT, _EYE_RANGE = range(7)
 _NEAR_RANGES = (0.7, 0.85, 1.0, 1.5, math.inf)
-IN_VIEW, MEASURES = len(_NEAR_RANGES), 4
+IN_VIEW = len(_NEAR_RANGES)
 
 
 class Sightings:
@@ -41,17 +41,18 @@ class Sightings:
         return in_view
 
     def likeliest(self) -> tuple[np.ndarray, np.ndarray]:
-        """Measures [K, MEASURES] of K sightings, the confidence first, and their targets.
+        """The strengths [K] of K sightings, and their targets.
 
-        Targets [K, _MOST_TARGETS, 4] are places, each with the nearest that it was seen from. A
-        sighting with fewer repeats them.
+        A strength is about 1 for a whole piece that is plainly the goal. Targets
+        [K, _MOST_TARGETS, 4] are places, each with the nearest that it was seen from. A sighting
+        with fewer repeats them.
         """
         marked = self._marked[: self._counts[1]]
         beliefs = self._voxels[marked, _EVIDENCE] / (self._voxels[marked, _VIEWS] + _DOUBT)
-        measures = np.empty((_MOST_SIGHTINGS, MEASURES))
+        strengths = np.empty(_MOST_SIGHTINGS)
         targets, kept = np.empty((_MOST_SIGHTINGS, _MOST_TARGETS, 4)), beliefs > _FAINTEST
-        found = _cluster(self._voxels, marked[kept], beliefs[kept], measures, targets)
-        return measures[:found], targets[:found]
+        found = _cluster(self._voxels, marked[kept], beliefs[kept], strengths, targets)
+        return strengths[:found], targets[:found]
 
 
 @numba.njit(cache=True, nogil=True)
@@ -114,10 +115,10 @@ def _cluster(
     voxels: np.ndarray,
     marked: np.ndarray,
     beliefs: np.ndarray,
-    measures: np.ndarray,
+    strengths: np.ndarray,
     targets: np.ndarray,
 ) -> int:
-    """Fills `measures` and `targets`, and returns how many sightings there are."""
+    """Fills `strengths` and `targets`, and returns how many sightings there are."""
     strong = marked.copy()
     for found in range(_MOST_SIGHTINGS):
         seed, peak, squares, cubes, count = 0, 0.0, 0.0, 0.0, 0
@@ -134,9 +135,8 @@ def _cluster(
                 strong[count] = at
                 count += beliefs[n] > 0.7 * peak
                 beliefs[n] = 0
-        measures[found, 0], measures[found, 1] = cubes / (squares + 0.3), peak
-        measures[found, 2] = math.log1p(squares) / 3
-        measures[found, 3] = math.log1p(voxels[seed, _VIEWS]) / 2
+        confidence, extent = cubes / (squares + 0.3), math.log1p(squares) / 3
+        strengths[found] = math.sqrt(confidence * extent)
         for n in range(_MOST_TARGETS):
             for part in range(4):
                 targets[found, n, part] = voxels[

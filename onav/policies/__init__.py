@@ -10,6 +10,7 @@ from onav.policies.losses.loss import Loss
 from onav.policies.policy import Memory, Policy, Recall
 from onav.policies.recurrent import GRU, LSTM
 from onav.policies.rim import RIM
+from onav.policies.route_follower import RouteFollower
 from onav.policies.transformer import Transformer
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "Policy",
     "PolicySpec",
     "Recall",
+    "RouteFollower",
     "Steps",
     "Transformer",
     "Vector",

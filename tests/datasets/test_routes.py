@@ -8,8 +8,7 @@ import pytest
 import onav
 from onav.data.pipeline import Pipeline, assemble
 from onav.data.route_search import DIRECTIONS
-from onav.data.routes import _OF_A_SIGHTING
-from onav.data.sightings import MEASURES
+from onav.data.routes import _TO_SIGHTING, REPEATS
 from onav.scenes.furnished.categories import GOALS
 from onav.sim.environment import Environment
 from onav.sim.jobs.runtime import open_simulator
@@ -27,8 +26,9 @@ STREAMS = {
 }
 
 
-def pipeline_for(goals, streams=STREAMS):
-    return Pipeline(onav.DataSpec(PROTOCOL, streams, goals), [{"class_path": "onav.Routes"}])
+def pipeline_for(goals, streams=STREAMS, patience=0.5):
+    routes = {"class_path": "onav.Routes", "patience": patience}
+    return Pipeline(onav.DataSpec(PROTOCOL, streams, goals), [routes])
 
 
 def one_step(is_goal, depth, goal, gps=(0, 0), compass=0, action=-1):
@@ -41,22 +41,21 @@ def one_step(is_goal, depth, goal, gps=(0, 0), compass=0, action=-1):
     return assemble(streams, [gps], [compass], 0, [action])
 
 
-def first_sighting(routes):
-    """The way there, the confidence and the distance."""
-    own = routes[3 * DIRECTIONS + 2 :][:_OF_A_SIGHTING]
-    nearness = own[DIRECTIONS + MEASURES + 3]
-    return own[:DIRECTIONS], own[DIRECTIONS] / 2, 1 / nearness - 0.5 if nearness else np.inf
+def sighting_in(made):
+    """The way there and the distance."""
+    nearness = made["prospects"][0, 4]
+    return made["routes"][0, :, _TO_SIGHTING], 1 / nearness - 0.5 if nearness else np.inf
 
 
-def follow(routes, blocked):
+def follow(made, blocked):
     """The turns to the best heading, and a step."""
-    way, confidence, metres = first_sighting(routes)
-    if confidence > 0.5 and metres < 0.85:
+    (way, metres), (unseen, clear) = sighting_in(made), made["routes"][0].T[:2]
+    if metres < 0.85:
         return [Action.STOP]
     turns = np.minimum(np.arange(DIRECTIONS), DIRECTIONS - np.arange(DIRECTIONS))
-    liking = (way if confidence > 0.5 else routes[:DIRECTIONS]) * (1 - 0.1 * turns)
+    liking = (way if way.any() else unseen) * (1 - 0.1 * turns)
     liking = liking + 0.3 * (np.roll(liking, 1) + np.roll(liking, -1)) - 0.001 * turns
-    best = (liking + 2 * routes[DIRECTIONS : 2 * DIRECTIONS] - 4 * blocked).argmax()
+    best = (liking + 2 * clear - 4 * blocked).argmax()
     return [Action.TURN_LEFT if best < 6 else Action.TURN_RIGHT] * turns[best] + [
         Action.MOVE_FORWARD
     ]
@@ -70,7 +69,7 @@ def play(simulator, episode):
         seen = environment.observe(SENSORS)
         is_goal = np.isin(seen.frames["semantic"], environment.goal_ids)
         steps.append(one_step(is_goal, seen.frames["depth"], goal, seen.gps, seen.compass, action))
-        routes.append(pipeline.step(steps[-1], history)["routes"][0])
+        routes.append(pipeline.step(steps[-1], history))
         action, *plan = plan or follow(routes[-1], blocked)
         environment.step(action)
         blocked = np.roll(blocked, (action == Action.TURN_RIGHT) - (action == Action.TURN_LEFT))
@@ -78,7 +77,7 @@ def play(simulator, episode):
             blocked[0] = 1
             blocked *= environment.collisions[-1]
     whole = {name: np.concatenate([step[name] for step in steps]) for name in steps[0]}
-    return environment.scores().success, pipeline.whole(whole, None)["routes"], routes
+    return environment.scores().success, pipeline.whole(whole, None), routes
 
 
 def test_following_the_routes_finds_goals_and_training_sees_the_same_routes(houses):
@@ -90,7 +89,8 @@ def test_following_the_routes_finds_goals_and_training_sees_the_same_routes(hous
                 success, whole, stepped = play(
                     simulator, EpisodeFile(each.file).episode(each.position)
                 )
-                np.testing.assert_array_equal(whole, stepped)
+                for name in onav.Routes.writes:
+                    np.testing.assert_array_equal(whole[name], [made[name][0] for made in stepped])
                 successes.append(success)
     assert np.mean(successes) > 0.8
 
@@ -106,19 +106,40 @@ def test_a_sighting_is_remembered_out_of_view_and_taken_back_by_later_views():
 
     def look(is_goal, compass=0.0):
         step = one_step(is_goal, depth, "bed", compass=compass, action=Action.TURN_LEFT)
-        return first_sighting(pipeline.step(step, history)["routes"][0])
+        return sighting_in(pipeline.step(step, history))
 
-    way, confidence, metres = look(patch)
-    assert way.argmax() == 1 and confidence > 0.6 and metres == pytest.approx(2.2, abs=0.1)
-    behind = look(patch & False, np.pi)
-    assert behind[0].argmax() == 7 and behind[1] == confidence
-    assert [look(patch & False)[1] for _ in range(4)][-1] < confidence / 2
+    way, metres = look(patch)
+    assert way.argmax() == 1 and metres == pytest.approx(2.2, abs=0.1)
+    way, behind = look(patch & False, np.pi)
+    assert way.argmax() == 7 and behind == metres
+    assert [look(patch & False)[1] for _ in range(4)][-1] == np.inf
+
+
+def test_a_doubtful_sighting_waits_until_the_search_has_gone_on():
+    (patch, depth), pipeline, history = wall_with_a_patch(2), pipeline_for(("bed",), patience=1), {}
+    step = one_step(0.3 * patch, depth, "bed", action=Action.TURN_LEFT)
+    is_shown = [sighting_in(pipeline.step(step, history))[1] < np.inf for _ in range(400)]
+    assert not any(is_shown[:100]) and all(is_shown[-50:])
+
+
+def test_a_step_that_is_taken_again_is_counted_in_its_direction():
+    (patch, depth), pipeline, history = wall_with_a_patch(4), pipeline_for(("bed",)), {}
+
+    def arrive(forward, compass):
+        step = one_step(patch & False, depth, "bed", (forward, 0), compass, Action.MOVE_FORWARD)
+        return pipeline.step(step, history)["routes"][0, :, REPEATS]
+
+    pipeline.step(one_step(patch & False, depth, "bed"), history)
+    repeats = [arrive(*pose) for pose in 2 * [(0.25, 0), (0, np.pi)]]
+    assert not repeats[0].any()
+    assert [each.nonzero()[0].tolist() for each in repeats[1:]] == [[6], [6], [6]]
+    assert repeats[3][6] == 2 * repeats[1][6]
 
 
 def test_only_the_wanted_goal_is_sighted_and_one_that_the_segmenter_lacks_never_is():
     step = one_step(*wall_with_a_patch(2), "bed")
-    for goal in ("sofa", "unicorn"):
-        assert first_sighting(pipeline_for((goal,)).step(step, {})["routes"][0])[1] == 0
+    for goal, is_sighted in (("bed", True), ("sofa", False), ("unicorn", False)):
+        assert sighting_in(pipeline_for((goal,)).step(step, {}))[0].any() == is_sighted
 
 
 def test_other_streams_are_refused_with_the_encoders_that_are_needed():

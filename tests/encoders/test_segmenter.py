@@ -69,16 +69,13 @@ def test_packing_and_encoding_lossless_frames_agree_and_the_policy_acts(
     )
     packed, encoded = Dataset(tmp_path / "packed"), Dataset(tmp_path / "encoded")
     np.testing.assert_array_equal(*(d.read(d.entries[0])["rgb"] for d in (packed, encoded)))
-    briefly = {
-        "batch_size": 2,
-        "policy.inputs": [{"class_path": "onav.policies.Vector", "streams": ["rgb"]}],
-    }
+    briefly = {"batch_size": 2}
     agent = onav.load_agent(
         onav.train("furnished", tmp_path / "packed", tmp_path / "run", overrides=briefly, steps=1)
     )
-    assert agent.observation_names == ("depth", "rgb")
+    assert agent.observation_names == ("depth", "rgb", "gps", "compass")
     agent.reset(agent.goals[0])
-    assert agent.act(noise(0)) in range(6)
+    assert agent.act(noise(0) | {"gps": (0, 0), "compass": 0}) in range(4)
 
 
 @pytest.mark.parametrize(
@@ -101,6 +98,7 @@ def test_what_it_lacks_is_named(overrides, message, houses, demos, tmp_path):
 
 
 def test_it_cannot_run_inside_the_policy(weights, frames, tmp_path):
-    inside = {"backbone.mode": "frozen", "policy.inputs": ["rgb"], "transforms": []}
+    inside = {"backbone.mode": "frozen", "transforms": []}
+    inside["policy"] = {"class_path": "onav.policies.GRU", "inputs": ["rgb"]}
     with pytest.raises(onav.OnavError, match=r"Set backbone\.mode to ahead"):
         onav.train("furnished", frames, tmp_path, overrides=inside)
