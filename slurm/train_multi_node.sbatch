@@ -16,4 +16,7 @@
 
 # When the job is preempted, this shell must outlive the ranks while they save.
 trap : TERM
+# NCCL must see the other ranks' GPUs, which these would hide. --gpu-bind=none would also show it
+# those of other jobs, where no cgroup holds them back.
+unset SLURM_GPUS_PER_TASK SLURM_TRES_PER_TASK SLURM_GPU_BIND SLURM_TRES_BIND
 srun --kill-on-bad-exit --cpus-per-task="$SLURM_CPUS_PER_TASK" onav train "$@"

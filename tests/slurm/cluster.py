@@ -40,15 +40,19 @@ SchedulerParameters=sched_interval=1,batch_sched_delay=0
 SlurmdParameters=config_overrides
 ReturnToService=2
 MessageTimeout=60
-NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[1]} CPUs=2
-NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[2]} CPUs=2
+GresTypes=gpu
+NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[1]} CPUs={cpus} {gres}
+NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[2]} CPUs={cpus} {gres}
 PartitionName=only Nodes=n1,n2 Default=YES
 """
 
 
 @contextmanager
-def private_cluster():
-    """Yields a function that runs a Slurm command against this cluster, and no other."""
+def private_cluster(cpus=2, gpus=0):
+    """Yields a function that runs a Slurm command against this cluster, and no other.
+
+    Its GPUs are pseudo-terminals, which Slurm hands out like real ones.
+    """
     with ExitStack() as stack:
         # Socket paths must be short.
         root = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -59,9 +63,15 @@ def private_cluster():
                 for _ in range(3)
             ]
         host, user = socket.gethostname().split(".")[0], getpass.getuser()
+        nodes = {"cpus": cpus, "gres": f"Gres=gpu:{gpus}" * bool(gpus)}
         (root / "slurm.conf").write_text(
-            CONFIGURATION.format(root=root, ports=ports, host=host, user=user)
+            CONFIGURATION.format(root=root, ports=ports, host=host, user=user, **nodes)
         )
+        terminals = [os.openpty() for _ in range(gpus)]
+        for end in (end for pair in terminals for end in pair):
+            stack.callback(os.close, end)
+        devices = [os.ttyname(end) for _, end in terminals]
+        (root / "gres.conf").write_text("".join(f"Name=gpu File={each}\n" for each in devices))
         (root / "munge.key").write_bytes(os.urandom(128))
         (root / "munge.key").chmod(0o600)
         for name in ("state", "spool-n1", "spool-n2"):
