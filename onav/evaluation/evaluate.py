@@ -261,11 +261,10 @@ def evaluate(
             )
     warn_off_navmesh(summary.get("off_navmesh"), summary["episodes"], summary["success"] > 0.8)
     if wandb and address:
-        tracker = Tracker(address, folder)
         scores = {metric: value["mean"] for metric, value in summary["all"]["metrics"].items()}
         shown = [folder / video for video in filmed.values() if (folder / video).exists()]
-        tracker.log({"step": agent.record.step, "eval": {folder.resolve().name: scores}}, shown)
-        tracker.finish()
+        with Tracker(address, folder) as tracker:
+            tracker.log({"step": agent.record.step, "eval": {folder.resolve().name: scores}}, shown)
     return summary
 
 

@@ -191,7 +191,7 @@ class _Scores:
             name = f"{origin.wandb['name']}/{self._folder.resolve().name}"
             own = {"id": fingerprint([origin.wandb["id"], name])[:12], "name": name}
             self._tracker = Tracker(origin.wandb | own, self._folder)
-            self._stack.callback(self._tracker.finish)
+            self._stack.enter_context(self._tracker)
 
     def _way_of_scoring(self, step: int) -> dict[str, Any] | None:
         with suppress(OnavError, FileNotFoundError):

@@ -72,7 +72,11 @@ class Tracker:
                 shown = {f"videos/{p.stem}": wandb.Video(str(p), format="mp4") for p in videos}
                 self._run.log(_flat(values) | shown)
 
-    def finish(self) -> None:
+    def __enter__(self) -> "Tracker":
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        """Work that a signal stopped can continue, so only an error marks the run as failed."""
         if self._run is not None:
             with self._forgiving("finish"):
-                self._run.finish()
+                self._run.finish(exit_code=int(isinstance(error, Exception)))

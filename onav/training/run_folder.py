@@ -49,7 +49,7 @@ class RunFolder:
         self._wandb, self._tracker = self._wandb_address(), None
         if self._wandb:
             self._tracker = Tracker(self._wandb, self.path, setup.recipe.wandb.timeout, config)
-            stack.callback(self._tracker.finish)
+            stack.enter_context(self._tracker)
         self._progress = stack.enter_context(Progress("train", setup.last_step, step))
 
     def _write_config(self) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import json
 import socket
 import struct
+from contextlib import nullcontext
 
 import pytest
 
@@ -96,3 +97,12 @@ def test_the_snapshots_scores_go_to_a_run_beside_that_of_training(packed, houses
     starts = [record.run for record in records(run / "scores") if record.HasField("run")]
     assert {(start.project, start.display_name) for start in starts} == {("onav", "run/scores")}
     assert (run / "wandb_id").read_text() not in {start.run_id for start in starts}
+
+
+@pytest.mark.parametrize(("rate", "status"), [(1e-3, 0), (1e30, 1)])
+def test_only_a_run_that_crashes_is_marked_as_failed(rate, status, packed, tmp_path):
+    overrides = {"wandb.mode": "offline", "optimizer.learning_rate": rate}
+    with pytest.raises(onav.OnavError, match="not finite") if status else nullcontext():
+        onav.train("tiny-gru", packed, tmp_path / "run", steps=4, overrides=overrides, devices=1)
+    ends = [r.exit.exit_code for r in records(tmp_path / "run") if r.HasField("exit")]
+    assert ends == [status]
