@@ -131,7 +131,7 @@ class SharedWeights:
             return F.linear(x, weight, bias)
         if id(weight) not in self._opened:
             device = x.device.type
-            mixed = torch.is_autocast_enabled(device)
+            mixed = not x.is_meta and torch.is_autocast_enabled(device)
             accumulator = _GradientAccumulator(
                 weight, bias, torch.get_autocast_dtype(device) if mixed else x.dtype
             )

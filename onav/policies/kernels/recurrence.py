@@ -1,6 +1,7 @@
 """Recurrences that drop each episode from the batch once it has ended."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any, TypeVar
 
 import numpy as np
@@ -65,7 +66,7 @@ class GRULayers(nn.GRU):
 
 def in_float32(network: Callable[..., T], tokens: Tensor, state: Any) -> T:
     """oneDNN has no bf16 LSTM on many CPUs, and cuDNN would turn bf16 into float16."""
-    with torch.autocast(tokens.device.type, enabled=False):
+    with nullcontext() if tokens.is_meta else torch.autocast(tokens.device.type, enabled=False):
         is_half = tokens.dtype in (torch.bfloat16, torch.float16)
         return network(tokens.float() if is_half else tokens, state)
 
