@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test gpu-report lint
 
 demo: .venv/installed
 	$(BIN)/onav demo
 
 test: .venv/installed
 	$(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
+
+gpu-report: .venv/installed
+	$(BIN)/python -m benchmarks.gpu
 
 lint: .venv/installed
 	$(BIN)/ruff check .

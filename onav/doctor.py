@@ -18,7 +18,7 @@ import msgspec
 import torch
 import torch.distributed as dist
 
-from onav.encoders.devices import usable_gpus
+from onav.encoders.devices import usable_gpus, working_gpu
 from onav.ingest.template import packing_inputs
 from onav.scenes.generate import make_houses
 from onav.sim.habitat import find_interpreter
@@ -31,6 +31,7 @@ from onav.support.errors import OnavError, log_to_stderr
 from onav.support.hardware import usable_cores
 from onav.tasks.episode_file import EpisodeFile
 from onav.tasks.split import read_split
+from onav.training.gradient_check import gradient_checks
 from onav.training.launch.launcher import launch
 from onav.training.launch.placement import Placement, given_placement
 from onav.training.optimizer import has_bf16
@@ -49,6 +50,7 @@ def examine(
     habitat_python: str | None = None,
     config: str | None = None,
     overrides: Mapping[str, Any] | None = None,
+    gradients: bool = False,
 ) -> Iterator[Finding]:
     """Check this machine.
 
@@ -57,6 +59,7 @@ def examine(
         habitat_python: The interpreter that has habitat-sim. By default ONAV_HABITAT_PYTHON.
         config: Also fetch this recipe's encoders, for nodes with no network.
         overrides: Settings of that recipe.
+        gradients: Also compare the first GPU's gradients, by each fast path, with the CPU's.
     """
     if overrides and not config:
         raise OnavError(f"--{next(iter(overrides))} is a recipe setting, so it needs --config.")
@@ -72,6 +75,8 @@ def examine(
     checks["test render"] = partial(_in_child, partial(_render, runtime))
     if config:
         checks["encoders"] = partial(_encoders, config, overrides)
+    if gradients:
+        checks |= gradient_checks(torch.device("cuda:0" if torch.cuda.is_available() else "cpu"))
     for name, check in checks.items():
         try:
             yield Finding(name, True, check())
@@ -90,7 +95,7 @@ def _gpus() -> str:
     if not usable_gpus():
         precision = "bf16" if has_bf16(torch.device("cpu")) else "float32 only"
         return f"none in sight, so work runs on {usable_cores()} CPU cores ({precision})"
-    return ", ".join(torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count()))
+    return ", ".join(torch.cuda.get_device_name(working_gpu(i)) for i in range(usable_gpus()))
 
 
 def _sum_ranks(backend: str, placement: Placement) -> float:

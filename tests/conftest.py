@@ -35,11 +35,17 @@ def has_habitat():
     return subprocess.run(probe, capture_output=True).returncode == 0
 
 
+def pytest_configure(config):
+    """The other tests compare bits with the CPU's, and start more ranks than there may be GPUs."""
+    if config.option.markexpr != "gpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("habitat") and not has_habitat():
         pytest.skip("habitat-sim is absent: name its interpreter in ONAV_HABITAT_PYTHON")
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
-        pytest.skip("there is no CUDA device")
+        pytest.skip("no CUDA device is in sight: these tests run apart, with -m gpu")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -9,6 +9,8 @@ import torch
 from onav.support.errors import OnavError
 from onav.support.hardware import visible_gpus
 
+_OLDEST_FOR_CUDA_13 = (7, 5)  # A V100 is 7.0.
+
 
 def usable_gpus() -> int:
     """Refuses GPUs that torch cannot use, since falling back to the CPU would pass unnoticed."""
@@ -21,8 +23,27 @@ def usable_gpus() -> int:
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
+def working_gpu(number: int) -> torch.device:
+    """torch calls a GPU available even if it has no kernels for it, so this runs one."""
+    device = torch.device("cuda", number)
+    try:
+        torch.ones(1, device=device).item()
+    except RuntimeError as error:
+        if "no kernel image" not in str(error):
+            reason = str(error).strip().partition("\n")[0].rstrip(".")
+            raise OnavError(f"GPU {number} does not work: {reason}. See nvidia-smi.") from None
+        capability = torch.cuda.get_device_capability(device)
+        build = "cu126" if capability < _OLDEST_FOR_CUDA_13 else "cu130"
+        raise OnavError(
+            f"torch {torch.__version__} has no kernels for {torch.cuda.get_device_name(device)}. "
+            "Install a build that does: pip install --force-reinstall torch torchvision "
+            f"--index-url https://download.pytorch.org/whl/{build}"
+        ) from None
+    return device
+
+
 def device_of(gpu: int | None) -> torch.device:
-    return torch.device("cuda", gpu) if gpu is not None and usable_gpus() else torch.device("cpu")
+    return working_gpu(gpu) if gpu is not None and usable_gpus() else torch.device("cpu")
 
 
 @contextmanager

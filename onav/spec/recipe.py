@@ -251,6 +251,8 @@ class Recipe(Settings, frozen=True, kw_only=True):
     kernels: Literal["fast", "plain"] = "fast"
     compile: bool = False
     gpu_fused_adamw: bool = False
+    cuda_graphs: bool = False
+    packed_attention: bool = False
     checkpoints: Checkpoints = Checkpoints()
     scoring: Scoring | None = None
     wandb: Wandb = Wandb()
@@ -327,6 +329,7 @@ _FREE_TO_CHANGE = (
     "goal_vectors",
     *("step_budget", "loader_workers", "compile", "gpu_fused_adamw", "checkpoints", "wandb"),
     *("cache", "kernels", "callbacks", "loggers", "log_every_n_steps", "scoring"),
+    *("cuda_graphs", "packed_attention"),
     "dagger",  # `onav dagger` adds these itself.
 )
 

@@ -23,6 +23,7 @@ from onav.training import checkpoints, lightning_internals
 from onav.training.callbacks import Checkpoints, Metrics, Preemption, StopOnSignal
 from onav.training.data_module import ImitationData
 from onav.training.extensions import RestoreStates, users_callbacks, users_loggers
+from onav.training.gpu_paths import gpu_paths
 from onav.training.launch.placement import Placement
 from onav.training.launch.trainer import device_for, make_trainer, without_lightnings_advice
 from onav.training.launch.watchdog import Activity, mark, watching
@@ -97,6 +98,7 @@ def _run_rank(request: Request, placement: Placement) -> None:
             tf32(recipe.tf32),
             plain_kernels(recipe.kernels == "plain"),
             keeping_freed_memory(),
+            gpu_paths(setup.objective.policy, recipe, device, precision == "bf16"),
         ):
             mark(Activity.MEETING_THE_OTHER_RANKS if placement.ranks > 1 else Activity.STARTING)
             trainer = make_trainer(

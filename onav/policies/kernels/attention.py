@@ -1,6 +1,9 @@
 """Multi-head attention, for padded batches and for packed episodes."""
 
 import math
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
 
 import torch
 from einops import rearrange
@@ -9,7 +12,7 @@ from torch.nn import functional as F
 
 from onav.data.batch import Steps
 from onav.policies.kernels.dropout import drop, has_fast_dropout
-from onav.policies.kernels.switch import use_fast_kernels
+from onav.policies.kernels.switch import use_fast_kernels, use_packed_attention
 
 
 def split_heads(x: Tensor, heads: int) -> Tensor:
@@ -43,6 +46,23 @@ def attention(
     return merge_heads(F.scaled_dot_product_attention(query, key, value, bias, dropout, causal))
 
 
+def jagged_attention(
+    lengths: Sequence[int], query: Tensor, key: Tensor, value: Tensor, heads: int, dropout: float
+) -> Tensor:
+    """Causal, with packed [N, D] in and out. Only GPUs have kernels for it."""
+    offsets = torch.tensor([0, *accumulate(lengths)]).to(query.device, non_blocking=True)
+    # Without these, torch would wait for the GPU to find them.
+    bounds: dict[str, Any] = {"min_seqlen": min(lengths), "max_seqlen": max(lengths)}
+    query, key, value = (
+        torch.nested.nested_tensor_from_jagged(
+            x.unflatten(1, (heads, -1)).contiguous(), offsets, **bounds
+        ).transpose(1, 2)  # [B, heads, lengths, D / heads]
+        for x in (query, key, value)
+    )
+    read = F.scaled_dot_product_attention(query, key, value, dropout_p=dropout, is_causal=True)
+    return read.transpose(1, 2).values().flatten(1)
+
+
 def causal_attention(
     steps: Steps,
     query: Tensor,
@@ -58,6 +78,8 @@ def causal_attention(
         own = None if bias is None else bias[..., : query.shape[1], : query.shape[1]]
         return attention(query, key, value, heads, dropout, own, causal=bias is None)
 
+    if query.is_cuda and bias is None and use_packed_attention():
+        return jagged_attention(steps.lengths, query, key, value, heads, dropout)
     if not (query.is_cpu and use_fast_kernels()):
         return steps.pack(attend(*map(steps.unpack, (query, key, value))))
     # On a CPU a call for each episode is cheaper than attending to padding.

@@ -1,11 +1,11 @@
-"""The one switch between onav's kernels and the plain torch operations that they equal."""
+"""The switches between onav's kernels and the plain torch operations that they equal."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 
-_is_plain = False
+_is_plain = _packs_attention = False
 
 
 @contextmanager
@@ -28,3 +28,18 @@ def plain_kernels(enabled: bool = True) -> Iterator[None]:
 def use_fast_kernels() -> bool:
     """The compiler cannot see through them, and does their work itself."""
     return not (_is_plain or torch.compiler.is_compiling())
+
+
+@contextmanager
+def packed_attention(enabled: bool = True) -> Iterator[None]:
+    """Within it, causal attention on a GPU takes all episodes in one call, with no padding."""
+    global _packs_attention
+    before, _packs_attention = _packs_attention, enabled
+    try:
+        yield
+    finally:
+        _packs_attention = before
+
+
+def use_packed_attention() -> bool:
+    return _packs_attention and use_fast_kernels()

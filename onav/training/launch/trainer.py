@@ -15,7 +15,7 @@ from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy, Strategy
 
-from onav.encoders.devices import usable_gpus
+from onav.encoders.devices import usable_gpus, working_gpu
 from onav.support.errors import OnavError, log
 from onav.support.progress import START_ALLOWANCE
 from onav.training.launch.placement import Placement
@@ -67,7 +67,7 @@ def device_for(placement: Placement) -> torch.device:
         raise OnavError(f"This node has {ranks} ranks and {on_node} GPU(s). Give each rank one.")
     if ranks < on_node and "SLURM_JOB_ID" in os.environ:
         log.warning(f"This node has {on_node} GPUs and only {ranks} rank(s), so some stand idle.")
-    return torch.device("cuda", placement.local_rank % gpus)
+    return working_gpu(placement.local_rank % gpus)
 
 
 @contextmanager

@@ -1,0 +1,95 @@
+"""Whether a device's gradients equal the CPU's plain ones, by every path that training can take."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from onav.data.batch import Batch, collate
+from onav.data.pipeline import assemble
+from onav.encoders.devices import tf32
+from onav.policies.inputs.module import PolicySpec
+from onav.policies.kernels.switch import plain_kernels
+from onav.policies.policy import Policy
+from onav.spec.actions import Action
+from onav.spec.recipe import load_recipe
+from onav.spec.streams import Arrays, Stream
+from onav.support.components import build
+from onav.support.errors import OnavError
+from onav.training.gpu_paths import PATHS, attention_without_plans, relative_error
+from onav.training.module import Objective
+from onav.training.optimizer import has_bf16
+
+_LENGTHS, _GOALS = (24, 17, 9, 2, 1), ("bed", "chair", "sofa")
+_STREAMS = {"rgb": Stream("uint8", (48, 64, 3)), "depth": Stream("uint8", (48, 64, 1))}
+_OWN_PATHS = {"gru": (), "transformer": ("packed_attention",), "rim": ("cuda_graphs",)}
+_LIMITS = {False: 2e-3, True: 0.15}
+"""By whether it is bf16."""
+_WHOLE, _IN_CHUNKS = 4096, 16
+
+
+def _random_batch() -> Batch:
+    random, rows = np.random.default_rng(0), []
+    for steps in _LENGTHS:
+        frames = {n: random.integers(256, size=(steps, *s.shape)) for n, s in _STREAMS.items()}
+        pose = (random.normal(size=(steps, 2)), random.uniform(-3, 3, steps))
+        actions = random.integers(len(Action), size=steps)
+        row = assemble({n: x.astype(np.uint8) for n, x in frames.items()}, *pose, 0, actions)
+        shares = np.full(steps, 1 / steps, np.float32)
+        targets: Arrays = {"labels": actions[::-1], "weights": shares, "shares": shares}
+        rows.append(row | targets | {"index": np.arange(steps)})
+    return collate(rows, [""] * len(rows), _STREAMS)
+
+
+def _gradients(
+    kind: str, device: torch.device, path: str = "", budget: int = _WHOLE, bf16: bool = False
+) -> list[Tensor]:
+    recipe = load_recipe(f"tiny-{kind}", {"policy.dropout": 0, "batch_size": len(_LENGTHS)})
+    torch.manual_seed(0)
+    policy = build(recipe.policy, Policy, PolicySpec(_STREAMS, _GOALS, max(_LENGTHS))).to(device)
+    objective = Objective(policy, budget)
+    with tf32(False), attention_without_plans(), ExitStack() as stack:
+        stack.enter_context(plain_kernels(path == "plain"))
+        if path in PATHS:
+            stack.enter_context(PATHS[path](policy, recipe, bf16))
+        with torch.autocast(device.type, torch.bfloat16, enabled=bf16):
+            losses, _ = objective(_random_batch().to(device))
+        losses.sum().backward()
+    return [p.grad for p in policy.parameters() if p.grad is not None]
+
+
+def _compare(kind: str, device: torch.device, ways: dict[str, dict[str, Any]]) -> str:
+    expected, errors = _gradients(kind, torch.device("cpu"), "plain"), []
+    for name, way in ways.items():
+        try:
+            error = relative_error(_gradients(kind, device, **way), expected)
+        except (OnavError, RuntimeError) as failure:
+            reason = str(failure).strip().partition("\n")[0].rstrip(".")
+            raise OnavError(f"{name} fails: {reason}. Do without it, and report this.") from None
+        if error > _LIMITS[way.get("bf16", False)]:
+            raise OnavError(
+                f"With {name}, the gradients differ from the CPU's plain ones by {error:.1%}. "
+                "Do without it, and report this."
+            )
+        errors.append(f"{name} {error:.0e}")
+    return f"relative to the CPU's plain ones, {', '.join(errors)}"
+
+
+def gradient_checks(device: torch.device) -> Iterator[tuple[str, Callable[[], str]]]:
+    """Each with its name. One describes what it found, or raises an OnavError."""
+    for kind, paths in _OWN_PATHS.items():
+        ways: dict[str, dict[str, Any]] = {"plain kernels": {"path": "plain"}, "fast kernels": {}}
+        if kind != "transformer":
+            ways["chunks"] = {"budget": _IN_CHUNKS}
+        if has_bf16(device):
+            ways["bf16"] = {"bf16": True}
+        yield f"{kind} gradients on {device}", partial(_compare, kind, device, ways)
+        for path in paths if device.type == "cuda" else ():
+            own: dict[str, dict[str, Any]] = {path: {"path": path}}
+            if has_bf16(device):
+                own[f"{path} in bf16"] = {"path": path, "bf16": True}
+            yield f"{path} on {device}", partial(_compare, kind, device, own)
