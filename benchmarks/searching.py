@@ -10,6 +10,7 @@ from typing import Any
 
 import onav
 from onav.demo import ACTING
+from onav.scenes.episodes import GOAL_TABLE
 
 
 class Spinner:
@@ -23,13 +24,13 @@ class Spinner:
 
 
 class Misled:
-    """A trained policy that is told another goal, drawn at random."""
+    """A trained policy that is told another of HM3D's goals, drawn at random."""
 
-    def __init__(self, *, policy: str, sample: bool, temperature: float) -> None:
+    def __init__(self, *, policy: str, sample: bool = False, temperature: float = 1.0) -> None:
         self._agent = onav.load_agent(policy, sample=sample, temperature=temperature)
 
     def reset(self, goal: str) -> None:
-        self._agent.reset(random.choice([other for other in self._agent.goals if other != goal]))
+        self._agent.reset(random.choice([other for other in GOAL_TABLE if other != goal]))
 
     def act(self, observations: Mapping[str, Any]) -> int:
         return self._agent.act(observations)

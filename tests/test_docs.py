@@ -73,6 +73,12 @@ def test_the_backbone_examples_run(houses, demos, cli, tmp_path, monkeypatch):
     )
 
 
+def test_the_shipped_policys_example_runs(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_commands(blocks("furnished.md")[1][1], cli)
+    assert len(list(tmp_path.glob("results/furnished/videos/*.mp4"))) == 2
+
+
 def test_the_task_examples_run(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (_, both), (_, recipe), (_, episodes) = blocks("tasks.md")

@@ -75,7 +75,7 @@ def _row(out: Path, policy: Path, name: str) -> None:
     on_one_core(
         *("eval", "--policy", folder / "policy", "--out", out / "test" / name, "--sim=builtin"),
         *("--episodes", homes / "test_hm3d", "--scenes", homes / "scenes", "--workers=0"),
-        "--lanes=1",
+        "--lanes=4",
     )
 
 

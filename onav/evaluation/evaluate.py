@@ -78,8 +78,9 @@ def evaluate(
     scores: it gives OUT/predictions.json for its leaderboard, and returns where that is.
 
     Args:
-        policy: A policy folder, run or checkpoint; `random`, `replay`, `frontier`, `shortest-path`
-            or `reference-path`; or the path of a class with `reset(goal)` and `act(observations)`.
+        policy: A policy folder, run or checkpoint; `furnished`, which ships with onav; `random`,
+            `replay`, `frontier`, `shortest-path` or `reference-path`; or the path of a class with
+            `reset(goal)` and `act(observations)`.
         episodes: A Habitat split file, its folder, or one content file.
         scenes: The folder that scene ids are relative to.
         out: The folder to write. The same call continues in it.
@@ -299,7 +300,7 @@ def stored_policy(path: Path) -> "SavedPolicy":
     if not find_policy(path).exists():
         raise OnavError(
             f"There is no policy at {path}. --policy takes a policy folder, a run, a checkpoint, "
-            f"a class path, or one of: {', '.join(SCRIPTS)}."
+            f"a class path, or one of: furnished, {', '.join(SCRIPTS)}."
         )
     from onav.inference.folder import load_policy  # Other agents need no torch.
 

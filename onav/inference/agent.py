@@ -226,7 +226,7 @@ def load_agent(
     """Load a policy folder, run folder or checkpoint for acting.
 
     Args:
-        path: A policy folder, a run or a checkpoint.
+        path: A policy folder, a run, a checkpoint, or `furnished`, which ships with onav.
         goal_table: From names to ids, or the episode file that holds it. It is needed only for
             goals that are given as integers.
         device: Such as `cuda`.
