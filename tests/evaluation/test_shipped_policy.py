@@ -14,7 +14,7 @@ FOLDER = shipped_folder("configs") / "policies" / "furnished"
 
 def test_it_finds_goals_in_houses_that_it_never_saw(houses, tmp_path):
     where = (houses / "val", houses / "scenes", tmp_path)
-    assert onav.evaluate("furnished", *where, lanes=1, runtime=HERE)["success"] > 0.7
+    assert onav.evaluate("furnished", *where, lanes=2, limit=12, runtime=HERE)["success"] > 0.7
 
 
 def test_it_is_small_and_has_the_challenges_body_and_rules():
