@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import onav
+from benchmarks import gpu
 from onav.encoders.devices import working_gpu
 from onav.policies.kernels import recurrence
 from onav.training.gradient_check import gradient_checks
@@ -41,3 +42,16 @@ def test_a_gpu_that_runs_no_kernel_gets_its_cure(complaint, capability, advice, 
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "an old GPU")
     with pytest.raises(onav.OnavError, match=advice):
         working_gpu(1)
+
+
+def test_the_report_says_how_each_stage_ended(tmp_path, monkeypatch):
+    stages = {
+        "Good": (300, ["calendar", "2020", "2"]),
+        "Bad": (300, ["json.tool", str(tmp_path / "absent")]),
+        "Slow": (0, ["timeit", "-n1", "import time; time.sleep(600)"]),
+    }
+    monkeypatch.setattr(gpu, "_STAGES", stages)
+    assert not gpu.write_report(tmp_path / "report.md")
+    text = (tmp_path / "report.md").read_text()
+    for part in ("Good: passed", "February 2020", "Bad: failed", "absent", "Slow: ran out of time"):
+        assert part in text
