@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from onav.support.errors import OnavError
+from onav.support.errors import OnavError, reason_of
 from onav.support.hardware import visible_gpus
 
 _OLDEST_FOR_CUDA_13 = (7, 5)  # A V100 is 7.0.
@@ -30,8 +30,9 @@ def working_gpu(number: int) -> torch.device:
         torch.ones(1, device=device).item()
     except RuntimeError as error:
         if "no kernel image" not in str(error):
-            reason = str(error).strip().partition("\n")[0].rstrip(".")
-            raise OnavError(f"GPU {number} does not work: {reason}. See nvidia-smi.") from None
+            raise OnavError(
+                f"GPU {number} does not work: {reason_of(error)}. See nvidia-smi."
+            ) from None
         capability = torch.cuda.get_device_capability(device)
         build = "cu126" if capability < _OLDEST_FOR_CUDA_13 else "cu130"
         raise OnavError(

@@ -12,7 +12,7 @@ from torch import Tensor
 from onav.encoders.backbone import Backbone, Output, Size, as_pair, patches_among
 from onav.spec.protocol import Camera, Modality
 from onav.support.components import Component
-from onav.support.errors import OnavError
+from onav.support.errors import OnavError, reason_of
 from onav.support.files import refuse_lfs_pointer
 from onav.support.json_files import read_json
 
@@ -35,11 +35,10 @@ def loading(source: str) -> Iterator[Any]:
     except OnavError:
         raise
     except Exception as error:  # transformers and the hub raise many kinds.
-        reason = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
         raise OnavError(
-            f"Cannot load {source} ({reason}). Check the name. Without a network, first run `onav "
-            "doctor --config RECIPE` where there is one, or name a local folder in the encoder's "
-            "`weights`."
+            f"Cannot load {source} ({reason_of(error)}). Check the name. Without a network, first "
+            "run `onav doctor --config RECIPE` where there is one, or name a local folder in the "
+            "encoder's `weights`."
         ) from None
     finally:
         logging.set_verbosity(verbosity)

@@ -36,6 +36,11 @@ def _make_printable(record: logging.LogRecord) -> bool:
 log.addFilter(_make_printable)
 
 
+def reason_of(error: BaseException) -> str:
+    """The first line of a library's message, to go inside a sentence."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the closest known word, or else lists them all."""
     choices = sorted(known)

@@ -19,7 +19,7 @@ from onav.policies.policy import Policy
 from onav.policies.rim import RIM
 from onav.policies.transformer import Transformer
 from onav.spec.recipe import Recipe
-from onav.support.errors import OnavError, log
+from onav.support.errors import OnavError, log, reason_of
 
 _TOLERANCES = {False: 5e-3, True: 5e-2}
 """By whether it is bf16. Float32's leaves room for TF32."""
@@ -134,6 +134,5 @@ def gpu_paths(policy: Policy, recipe: Recipe, device: torch.device, bf16: bool) 
             try:
                 stack.enter_context(PATHS[name](policy.to(device), recipe, bf16))
             except (OnavError, RuntimeError) as error:
-                reason = str(error).strip().partition("\n")[0].rstrip(".")
-                log.warning(f"Training goes on without {name}: {reason}.")
+                log.warning(f"Training goes on without {name}: {reason_of(error)}.")
         yield

@@ -19,7 +19,7 @@ from onav.spec.actions import Action
 from onav.spec.recipe import load_recipe
 from onav.spec.streams import Arrays, Stream
 from onav.support.components import build
-from onav.support.errors import OnavError
+from onav.support.errors import OnavError, reason_of
 from onav.training.gpu_paths import PATHS, attention_without_plans, relative_error
 from onav.training.module import Objective
 from onav.training.optimizer import has_bf16
@@ -68,8 +68,9 @@ def _compare(kind: str, device: torch.device, ways: dict[str, dict[str, Any]]) -
         try:
             error = relative_error(_gradients(kind, device, **way), expected)
         except (OnavError, RuntimeError) as failure:
-            reason = str(failure).strip().partition("\n")[0].rstrip(".")
-            raise OnavError(f"{name} fails: {reason}. Do without it, and report this.") from None
+            raise OnavError(
+                f"{name} fails: {reason_of(failure)}. Do without it, and report this."
+            ) from None
         if error > _LIMITS[way.get("bf16", False)]:
             raise OnavError(
                 f"With {name}, the gradients differ from the CPU's plain ones by {error:.1%}. "

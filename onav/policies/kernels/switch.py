@@ -31,10 +31,10 @@ def use_fast_kernels() -> bool:
 
 
 @contextmanager
-def packed_attention(enabled: bool = True) -> Iterator[None]:
+def packed_attention() -> Iterator[None]:
     """Within it, causal attention on a GPU takes all episodes in one call, with no padding."""
     global _packs_attention
-    before, _packs_attention = _packs_attention, enabled
+    before, _packs_attention = _packs_attention, True
     try:
         yield
     finally:
