@@ -38,20 +38,20 @@ ROWS = {
 }
 
 
-def _shards(out: Path, demonstrator: str) -> list[Path]:
+def shards_of(out: Path, demonstrator: str) -> list[Path]:
     return [out / "shards" / f"{demonstrator}-{split}" for split in SPLITS]
 
 
-def _demonstrate(out: Path, demonstrator: str) -> None:
+def demonstrate(out: Path, demonstrator: str) -> None:
     with_targets = _RECIPES / ("rim-aux.yaml" if demonstrator == "frontier" else "transformer.yaml")
-    for split, shards in zip(SPLITS, _shards(out, demonstrator), strict=True):
+    for split, shards in zip(SPLITS, shards_of(out, demonstrator), strict=True):
         houses, demos = out / "houses" / split, out / "demos" / shards.name
         scenes = houses / "scenes"
         onav.record(houses / "train", scenes, demos, demonstrator=demonstrator, runtime=_BUILTIN)
         onav.pack(demos, scenes, shards, config=with_targets, runtime=_BUILTIN)
 
 
-def _score(out: Path, policy: str | Path, name: str, options: dict[str, object]) -> None:
+def score(out: Path, policy: str | Path, name: str, options: dict[str, object]) -> None:
     flags = [f"--{option}={value}" for option, value in {"sim": "builtin", **options}.items()]
     for split in SPLITS:
         houses = out / "houses" / split
@@ -62,16 +62,16 @@ def _score(out: Path, policy: str | Path, name: str, options: dict[str, object])
 
 def _make_row(out: Path, name: str, habitat: bool) -> None:
     if name not in ROWS:
-        return _score(out, name, name, {})
+        return score(out, name, name, {})
     row, run = ROWS[name], out / "runs" / name
-    data = _shards(out, row.demonstrator)
+    data = shards_of(out, row.demonstrator)
     on_one_core(
         "train", "--config", row.recipe, "--data", *data, "--out", run, "--loader_workers=0"
     )
     for suffix, options in row.evaluations.items():
-        _score(out, run, name + suffix, options)
+        score(out, run, name + suffix, options)
     if habitat and name == "best":
-        _score(out, run, "best-in-habitat", {**_ACTING, "sim": "habitat"})
+        score(out, run, "best-in-habitat", {**_ACTING, "sim": "habitat"})
 
 
 def _summarise(out: Path) -> None:
@@ -95,7 +95,7 @@ if __name__ == "__main__":
         find_interpreter(None)
     make_benchmark(given.out / "houses")
     for needed in sorted({ROWS[name].demonstrator for name in given.only if name in ROWS}):
-        _demonstrate(given.out, needed)
+        demonstrate(given.out, needed)
     with ThreadPoolExecutor(usable_cores()) as cores:
         list(cores.map(lambda name: _make_row(given.out, name, given.habitat), given.only))
     _summarise(given.out)

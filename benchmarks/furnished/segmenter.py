@@ -47,7 +47,7 @@ def make_optimizer(model: Segmenter) -> MuonAdamW:
 
 
 def train(model: Segmenter, stock: Stock, steps: int, fabric: Fabric, checkpoint: Path) -> float:
-    """Returns the seconds that it took, over all its starts."""
+    """Returns the seconds of this process's CPU time that it took, over all its starts."""
     wrapped, optimizer = fabric.setup(model, make_optimizer(model))
     wrapped.mark_forward_method("logits")
     state = {"model": wrapped, "optimizer": optimizer, "step": 0, "seconds": 0.0}
@@ -55,7 +55,7 @@ def train(model: Segmenter, stock: Stock, steps: int, fabric: Fabric, checkpoint
         fabric.load(checkpoint, state)
     parts = [Views(stock, (0, part)) for part in range(_PARTS)]
     own = parts[fabric.global_rank :: fabric.world_size]
-    began, losses = time.monotonic() - state["seconds"], []
+    began, losses = time.process_time() - state["seconds"], []
     for step in range(state["step"], steps):
         optimizer.zero_grad()
         for views in own:
@@ -71,7 +71,7 @@ def train(model: Segmenter, stock: Stock, steps: int, fabric: Fabric, checkpoint
         optimizer.step()
         losses.append(loss.item())
         if (step + 1) % _SAVE_EVERY == 0 or step + 1 == steps:
-            state.update(step=step + 1, seconds=time.monotonic() - began)
+            state.update(step=step + 1, seconds=time.process_time() - began)
             fabric.save(checkpoint, state)
             fabric.print(f"step {step + 1}: loss {np.mean(losses[-_SAVE_EVERY:]):.4f}", flush=True)
     return state["seconds"]
