@@ -13,22 +13,21 @@ import numpy as np
 import simplejpeg
 from PIL import Image
 
+from onav.data.resampling import resample
 from onav.spec.protocol import Camera, Modality
 from onav.spec.recipe import FrameFormat
 from onav.spec.streams import Stream
 from onav.support.errors import OnavError
 
-_DEPTH_LEVELS = 255 * 16
+DEPTH_LEVELS = 255 * 16
 """Red holds depth in 8 bits, and green sixteenths of those. That is 1.1 mm in a range of 4.5 m."""
 _EFFORT = 3  # Of zlib. Its default of 6 takes twice as long, for a few percent.
 
 
 def resized(frame: np.ndarray, width: int, height: int) -> np.ndarray:
     """Only colour is blended: a mean of two depths or of two ids is neither."""
-    if frame.shape[:2] == (height, width):
-        return frame
     method = Image.Resampling.BILINEAR if frame.ndim == 3 else Image.Resampling.NEAREST
-    return np.array(Image.fromarray(frame).resize((width, height), method))
+    return resample(frame, width, height, method)
 
 
 def as_npy(array: np.ndarray) -> bytes:
@@ -58,7 +57,7 @@ class FrameCodec:
         if self.extension == "npy.gz":
             return gzip.compress(as_npy(frame), _EFFORT, mtime=0)
         if self.modality == "depth":
-            levels = np.rint(frame * _DEPTH_LEVELS).astype(np.uint16)
+            levels = np.rint(frame * DEPTH_LEVELS).astype(np.uint16)
             frame = np.dstack([levels >> 4, levels & 15, np.zeros_like(levels)])
         elif self.modality == "semantic":
             if not 0 <= frame.min() <= frame.max() < 1 << 24:
@@ -79,7 +78,7 @@ class FrameCodec:
             return pixels
         red, green, blue = np.moveaxis(pixels.astype(np.int32), 2, 0)
         if self.modality == "depth":
-            return np.asarray((red << 4 | green).astype(np.float32) / _DEPTH_LEVELS)
+            return np.asarray((red << 4 | green).astype(np.float32) / DEPTH_LEVELS)
         return np.asarray(red | green << 8 | blue << 16)
 
     def as_if_stored(self, frame: np.ndarray, compress: bool = True) -> np.ndarray:

@@ -22,7 +22,7 @@ def send(stream: BufferedIOBase, message: dict[str, Any]) -> None:
     header = json.dumps([plain, layout]).encode()
     stream.write(_LENGTH.pack(len(header)) + header)
     for array in arrays.values():
-        stream.write(array.tobytes())
+        stream.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
     stream.flush()
 
 
@@ -32,12 +32,12 @@ def receive(stream: BufferedIOBase) -> dict[str, Any]:
     message, layout = json.loads(_read(stream, length))
     for name, dtype, shape in layout:
         size = np.dtype(dtype).itemsize * int(np.prod(shape))
-        message[name] = np.frombuffer(bytearray(_read(stream, size)), dtype).reshape(shape)
+        message[name] = np.frombuffer(_read(stream, size), dtype).reshape(shape)
     return dict(message)
 
 
-def _read(stream: BufferedIOBase, size: int) -> bytes:
-    data = stream.read(size)
-    if len(data) < size:
+def _read(stream: BufferedIOBase, size: int) -> bytearray:
+    data = bytearray(size)
+    if stream.readinto(data) < size:
         raise EOFError
     return data
