@@ -50,9 +50,9 @@ class OnResNet(Segmenter):
 
 _ON_RESNET = "benchmarks.furnished.vision.OnResNet"
 ROWS = {
-    "scratch": ({"class_path": "onav.encoders.Segmenter"}, 1000),
-    "frozen": ({"class_path": _ON_RESNET, "tuned": False}, 750),
-    "tuned": ({"class_path": _ON_RESNET, "tuned": True}, 400),
+    "scratch": ({"class_path": "onav.encoders.Segmenter"}, 500),
+    "frozen": ({"class_path": _ON_RESNET, "tuned": False}, 460),
+    "tuned": ({"class_path": _ON_RESNET, "tuned": True}, 260),
 }
 """Each one's encoder, and the steps that it takes in about the same time."""
 

@@ -71,7 +71,11 @@ class Steps:
     def __post_init__(self) -> None:
         if list(self.lengths) != sorted(self.lengths, reverse=True):
             raise ValueError(f"lengths must be longest first, unlike {self.lengths}")
-        _require_aligned(self.lengths, {**self.streams, **self._small_tensors()})
+        _require_aligned(self.lengths, self.tensors())
+
+    def tensors(self) -> dict[str, Tensor]:
+        """The streams and the fields, by name."""
+        return {**self.streams, **self._small_tensors()}
 
     def _small_tensors(self) -> dict[str, Tensor]:
         return {name: x for name in STEP_FIELDS if (x := getattr(self, name)) is not None}

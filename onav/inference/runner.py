@@ -11,6 +11,7 @@ from onav.data.batch import Steps, collate
 from onav.data.pipeline import History, Pipeline, assemble
 from onav.encoders.perception import Perception
 from onav.inference.heuristics import Heuristics, OdometryCheck
+from onav.inference.stepping import PolicyStep, ReplayedPolicyStep
 from onav.policies.policy import Policy
 from onav.spec.actions import BODY_ACTIONS, Action, Decision
 from onav.spec.sensors import Observation, Odometry, was_blocked
@@ -40,18 +41,16 @@ class PolicyRunner:
         heuristics: Heuristics,
         lanes: int,
         odometry_check: OdometryCheck | None = None,
+        cuda_graphs: bool = False,
     ) -> None:
         """`odometry_check` is for poses that do not come from onav's own simulator."""
         self._odometry_check = odometry_check
         self._policy, self._perception, self._heuristics = policy, perception, heuristics
         self._width, self._lanes = lanes, dict[int, _Lane]()
-        self._device = next(policy.parameters()).device
+        self._advance = (ReplayedPolicyStep if cuda_graphs else PolicyStep)(policy, lanes)
         self._idle = Observation(perception.blank_frames(), (0.0, 0.0), 0.0)
         self._pipeline, read = pipeline, {name: pipeline.streams[name] for name in pipeline.inputs}
         self._idle_row = {name: np.zeros((1, *s.shape), s.dtype) for name, s in read.items()}
-        with torch.no_grad():
-            self._fresh = policy.initial_memory(1)
-            self._memory = tuple(part.repeat_interleave(lanes, dim=0) for part in self._fresh)
         self._to_clear: set[int] = set()
         self._rows = {goal: row for row, goal in enumerate(policy.spec.goals)}
 
@@ -75,6 +74,10 @@ class PolicyRunner:
             self._step(moving)
         return {number: self._choose(self._lanes[number]) for number in observations}
 
+    def logits(self, lane: int) -> np.ndarray:
+        """[6], from which its last action was chosen."""
+        return self._lanes[lane].logits
+
     def overrule(self, lane: int, action: int) -> None:
         """This action is taken in place of the one that `decide` gave."""
         self._lanes[lane].last_action = action
@@ -93,15 +96,9 @@ class PolicyRunner:
     @torch.no_grad()
     def _step(self, moving: dict[int, Observation]) -> None:
         for number in self._to_clear:
-            for part, fresh in zip(self._memory, self._fresh, strict=True):
-                part[number] = fresh[0]
+            self._advance.clear(number)
         self._to_clear.clear()
-        output = self._policy(self._batch(moving), self._memory)
-        rows = torch.tensor(list(moving), device=self._device)
-        for part, updated in zip(self._memory, output.recall.memory, strict=True):
-            if updated is not part:  # A cache is written in place, at a slot not yet in use.
-                part[rows] = updated[rows]
-        logits = output.logits[:, 0].cpu().numpy().astype(np.float64)
+        logits = self._advance(self._batch(moving), moving).cpu().numpy().astype(np.float64)
         if not np.isfinite(logits[list(moving)]).all():
             lacks_pose = any(np.isnan(seen.compass) for seen in moving.values())
             cure = "If it reads the pose, give it gps and compass." * lacks_pose
@@ -133,7 +130,7 @@ class PolicyRunner:
                 0 if lane is None else min(lane.index, math.inf if number in moving else limit - 1)
             )
             rows.append(row | {"index": np.array([index], np.int64)})
-        return collate(rows, [""] * len(rows), self._pipeline.inputs).to(self._device).steps
+        return collate(rows, [""] * len(rows), self._pipeline.inputs).to(self._advance.device).steps
 
     def _choose(self, lane: _Lane) -> Decision:
         odds = np.exp((lane.logits - lane.logits.max()) / self._heuristics.temperature)

@@ -1,18 +1,15 @@
 """The whole job on real habitat-sim."""
 
 import json
-import socket
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
 
 import onav
+from benchmarks.habitat_lab import play
 from onav.data.dataset import Dataset
-from onav.sim.habitat_worker import wire
-from onav.sim.jobs.runtime import gpu_of
 from tests.helpers import (
     HABITAT,
     SCENES,
@@ -105,34 +102,11 @@ def test_habitat_labs_env_gives_an_agent_the_same_metrics(run, houses, tmp_path)
     ours = {
         (r["scene"], r["episode_id"]): r for r in json_lines(tmp_path / "eval" / "episodes.jsonl")
     }
-    (tmp_path / "data").mkdir()
-    (tmp_path / "data" / "scene_datasets").symlink_to(houses / "scenes")
-    agent, (here, there) = onav.load_agent(run), socket.socketpair()
-    driver = Path(__file__).with_name("habitat_lab_driver.py")
-    gpu = -1 if gpu_of(0) is None else 0
-    command = [
-        habitat_python(),
-        driver,
-        there.fileno(),
-        houses / "val" / "val.json.gz",
-        "data/scene_datasets",
-        gpu,
-    ]
-    with (
-        subprocess.Popen(list(map(str, command)), cwd=tmp_path, pass_fds=[there.fileno()]),
-        here,
-        here.makefile("rwb") as stream,
-    ):
-        there.close()
-        while message := wire.receive(stream):
-            if "goal" in message:
-                agent.reset(goal=message["goal"])
-            elif "metrics" in message:
-                result = ours.pop(tuple(message["episode"]))
-                for name in ("success", "spl", "soft_spl", "distance_to_goal", "steps"):
-                    assert result[name] == pytest.approx(message["metrics"][name], abs=1e-5)
-            else:
-                wire.send(stream, {"action": agent.act(message)})
+    theirs = play(onav.load_agent(run), houses, tmp_path, 64, 48)
+    assert theirs.keys() == ours.keys()
+    for episode, metrics in theirs.items():
+        for name in ("success", "spl", "soft_spl", "distance_to_goal", "steps"):
+            assert ours[episode][name] == pytest.approx(metrics[name], abs=1e-5)
     assert not ours
 
 

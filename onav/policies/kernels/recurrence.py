@@ -20,6 +20,9 @@ class TimeMajor:
 
     def __init__(self, lengths: Sequence[int], device: torch.device) -> None:
         self._shape = (len(lengths), lengths[0])
+        if lengths[0] == 1:  # As in acting, where a CUDA graph could not copy from the host.
+            self._live, self._places = [len(lengths)], torch.arange(len(lengths), device=device)
+            return
         times, rows = np.nonzero(np.arange(lengths[0])[:, None] < np.array(lengths))
         self._live = np.bincount(times).tolist()
         self._places = torch.from_numpy(rows * lengths[0] + times).to(device, non_blocking=True)

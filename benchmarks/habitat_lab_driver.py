@@ -6,19 +6,19 @@ from pathlib import Path
 
 import habitat
 
-sys.path.insert(0, str(Path(__file__).parents[2] / "onav" / "sim" / "habitat_worker"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "onav" / "sim" / "habitat_worker"))
 import wire
 
-descriptor, episodes, scenes, gpu = sys.argv[1:]
+descriptor, episodes, gpu, width, height = sys.argv[1:]
 stream = socket.socket(fileno=int(descriptor)).makefile("rwb")
 config = habitat.get_config("benchmark/nav/objectnav/objectnav_hm3d.yaml")
 with habitat.config.read_write(config):
     config.habitat.dataset.data_path = episodes
-    config.habitat.dataset.scenes_dir = scenes
+    config.habitat.dataset.scenes_dir = "data/scene_datasets"
     config.habitat.environment.iterator_options.shuffle = False
     config.habitat.simulator.habitat_sim_v0.gpu_device_id = int(gpu)
     for sensor in config.habitat.simulator.agents.main_agent.sim_sensors.values():
-        sensor.width, sensor.height = 64, 48
+        sensor.width, sensor.height = int(width), int(height)
 with habitat.Env(config) as env:
     for _ in env.episodes:
         observations, steps = env.reset(), 0
