@@ -14,9 +14,12 @@ if TYPE_CHECKING:
     from onav.data.routes import Routes
     from onav.data.transforms import Transform
     from onav.evaluation.evaluate import evaluate
+    from onav.evaluation.film import film
+    from onav.evaluation.report.card_scores import write_model_card
     from onav.evaluation.report.report import report
     from onav.evaluation.snapshots import evaluate_snapshots
     from onav.inference.agent import Agent, load_agent
+    from onav.inference.export.export import export
     from onav.ingest.encode import encode
     from onav.ingest.pack import pack
     from onav.ingest.record import record
@@ -62,6 +65,8 @@ __all__ = [
     "encode",
     "evaluate",
     "evaluate_snapshots",
+    "export",
+    "film",
     "import_rim_checkpoint",
     "import_rim_features",
     "inspect",
@@ -75,6 +80,7 @@ __all__ = [
     "train",
     "validate",
     "verify",
+    "write_model_card",
 ]
 
 _HOMES = {
@@ -100,6 +106,9 @@ _HOMES = {
     "encode": "ingest.encode",
     "evaluate": "evaluation.evaluate",
     "evaluate_snapshots": "evaluation.snapshots",
+    "export": "inference.export.export",
+    "film": "evaluation.film",
+    "write_model_card": "evaluation.report.card_scores",
     "run_dagger": "dagger",
     "Expert": "sim.experts.custom",
     "import_rim_checkpoint": "ingest.rim.checkpoint",

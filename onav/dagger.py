@@ -20,6 +20,7 @@ from onav.data.plan import PlanStart
 from onav.encoders.perception import Perception
 from onav.inference.acting_policy import ActingPolicy
 from onav.inference.folder import load_policy
+from onav.inference.hub import local_policy
 from onav.inference.run_files import final_step, snapshot_name
 from onav.ingest.demonstrator import Demonstrator, LabelledPolicy
 from onav.ingest.packer import Packer
@@ -103,9 +104,9 @@ def run_dagger(
     recipe, datasets = load_recipe(config, chosen), places_of(data)
     refuse_options_of_packing(recipe, chosen)
     local = (each for each in datasets if isinstance(each, Path))
-    read = [*local, episodes, scenes, objects, init, recipe.goal_vectors]
+    start = None if init is None else local_policy(init)
+    read = [*local, episodes, scenes, objects, start, recipe.goal_vectors]
     folder = Output(out, "dagger", read).folder
-    start = None if init is None else local_path(init)
     request = Request(recipe, datasets, folder, init=start, timeout=runtime.timeout)
     run = _Run(request, local_path(episodes), scenes, objects, runtime, allow_edits)
     if dry_run:

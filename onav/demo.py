@@ -74,4 +74,4 @@ def demo(
     for name, agent in agents.items():
         options = ACTING if agent is policy else {}
         evaluate(agent, unseen / "test", unseen / "scenes", out / name, **options, runtime=runtime)
-    return report([out / name for name in agents], page), page
+    return report([out / name for name in agents], page, names={"eval": "trained policy"}), page

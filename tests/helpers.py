@@ -1,6 +1,7 @@
 import gzip
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -92,3 +93,12 @@ def run_with_habitat_lab(script, *arguments, cwd=None):
     command = [habitat_python(), ROOT / "tests" / "sim" / script, *arguments]
     ran = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr[-3000:]
+
+
+def python39_with_numpy1():
+    check = "import sys, numpy; assert sys.version_info[:2] == (3, 9) and numpy.__version__ < '2'"
+    named = (os.environ.get(name) for name in ("ONAV_TEST_PYTHON39", "ONAV_HABITAT_PYTHON"))
+    for candidate in filter(None, (*named, shutil.which("python3.9"))):
+        if subprocess.run([candidate, "-c", check], capture_output=True).returncode == 0:
+            return candidate
+    pytest.skip("no Python 3.9 with NumPy 1.x: name one in ONAV_TEST_PYTHON39")

@@ -70,6 +70,9 @@ calls = [
         "mine.Stops", "houses/train", "houses/scenes", "own", protocol="hm3d-small", **here
     ),
     lambda: onav.report(["scores"], out="report.html"),
+    lambda: onav.film("scores", "houses/train", "houses/scenes", height=240, **here),
+    lambda: onav.write_model_card("run", "scores"),
+    lambda: onav.export("run", "exported"),
     act,
     write,
     fail,

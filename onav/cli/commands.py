@@ -42,7 +42,7 @@ def houses_command(parser: Parser) -> None:
 
 
 def episodes_command(parser: Parser) -> None:
-    parser.add_arguments_of(onav.make_episodes)
+    parser.add_arguments_of(onav.make_episodes, without=("model_devices", "cuda_graphs"))
     if tally := onav.make_episodes(**parser.parse()):
         print_result({**tally, "left_out": len(tally["left_out"])})
 
@@ -55,14 +55,16 @@ def record_command(parser: Parser) -> None:
 
 
 def pack_command(parser: Parser) -> None:
-    parser.add_arguments_of(onav.pack)
+    parser.add_arguments_of(onav.pack, without=["cuda_graphs"])
     parser.epilog = "Any recipe setting is an option too, such as --packing.failed leave-out."
     options = parser.parse()
     _print_account(onav.pack(**options), options["out"])
 
 
 def encode_command(parser: Parser) -> None:
-    parser.add_arguments_of(onav.encode, without=("sim", "habitat_python"))
+    parser.add_arguments_of(
+        onav.encode, without=("sim", "habitat_python", "render_devices", "cuda_graphs")
+    )
     parser.epilog = "Any recipe setting is an option too, such as --encoders.rgb.output tokens."
     options = parser.parse()
     _print_account(onav.encode(**options), options["out"])
@@ -197,6 +199,24 @@ def report_command(parser: Parser) -> None:
     print(onav.report(**options), end="")
     if "out" in options:
         log.info(f"Wrote {options['out']}")
+
+
+def film_command(parser: Parser) -> None:
+    unread = ("sim", "part", "model_devices", "cuda_graphs")
+    parser.add_arguments_of(onav.film, positional=["evaluation"], without=unread)
+    print(*onav.film(**parser.parse()), sep="\n")
+
+
+def export_command(parser: Parser) -> None:
+    parser.add_arguments_of(onav.export, without=["goal_table"])
+    parser.add_argument("--goal_table", help="The episode file whose goal ids the agent will get.")
+    options = parser.parse()
+    print_result(onav.export(**options) | {"folder": options["out"]})
+
+
+def card_command(parser: Parser) -> None:
+    parser.add_arguments_of(onav.write_model_card)
+    print(onav.write_model_card(**parser.parse()))
 
 
 def slurm_command(parser: Parser) -> None:

@@ -29,6 +29,9 @@ _COMMANDS = {
     "validate": "score a policy on packed demonstrations",
     "eval": "score an agent on episodes in a simulator",
     "report": "compare evaluations in a table or on a page",
+    "film": "film chosen episodes of an evaluation",
+    "export": "write a policy as ONNX, with an agent that needs no torch",
+    "card": "write a policy's model card, with its scores",
     "slurm": "copy the sbatch scripts into a folder",
 }
 _JOBS = ("episodes", "record", "pack", "encode", "dagger", "eval")

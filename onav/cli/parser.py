@@ -4,6 +4,7 @@ One that is not given is left out, so that the library's default applies.
 """
 
 import argparse
+import difflib
 import inspect
 import json
 import re
@@ -13,7 +14,7 @@ from typing import Any, NoReturn
 
 import docstring_parser
 
-from onav.support.errors import OnavError, did_you_mean, one_line
+from onav.support.errors import OnavError, one_line
 
 
 def _part(written: str) -> tuple[int, int]:
@@ -63,7 +64,7 @@ def _form_of(hint: Any) -> dict[str, Any]:
         return {"type": _part, "metavar": "I/N"}
     if hint is bool:
         return {"action": "store_true"}
-    kinds = {typing.get_origin(each) or each for each in typing.get_args(hint) or [hint]}
+    kinds = {typing.get_origin(each) or each for each in (hint, *typing.get_args(hint))}
     forms: dict[Any, dict[str, Any]] = {
         bool: {"type": _boolean, "nargs": "?", "const": True, "metavar": "true|false"},
         Sequence: {"nargs": "+", "action": "extend", "metavar": "PATH"},
@@ -114,7 +115,7 @@ class Parser(argparse.ArgumentParser):
                 is_required = default is parameter.empty
                 if not (is_required or default is None or isinstance(default, bool | tuple)):
                     helps[name] += f" Default: {default}."
-                if hints[name] == Sequence[str]:
+                if hints[name] in (Sequence[str], Sequence[str] | None):
                     form["metavar"] = "NAME"
                 if name in several:
                     form["nargs"] = "+"
@@ -142,8 +143,11 @@ class Parser(argparse.ArgumentParser):
             if name.partition(".")[0] not in fields:
                 nested = _nested_settings(Recipe) if takes_settings else {}
                 choices = {*fields, *known} - {"-h", "--help"}
-                meant = nested.get(name)
-                hint = f"Did you mean {meant}?" if meant else did_you_mean(name, choices)
+                close = difflib.get_close_matches(name[2:], [c[2:] for c in choices], 1, 0.7)
+                meant = nested.get(name) or (close and f"--{close[0]}")
+                hint = f"Did you mean {meant}?" if meant else f"See `{self.prog} --help`."
+                if name == "--limit" and self.prog == "onav train":
+                    hint = "To train on less, give --subset.demonstrations or --subset.fraction."
                 raise OnavError(f"`{self.prog}` has no option {name}. {hint}")
             if not equals and (not waiting or waiting[0].startswith("--")):
                 self.error(f"the setting {name} needs a value")

@@ -28,9 +28,10 @@ from onav.data.manifest import (
 from onav.spec.actions import Action
 from onav.spec.recipe import Cache
 from onav.spec.streams import Arrays
+from onav.support.components import require_only_onavs_classes
 from onav.support.digests import file_digest
 from onav.support.errors import OnavError
-from onav.support.files import inside, refuse_lfs_pointer, write_bytes
+from onav.support.files import inside, is_on_hub, refuse_lfs_pointer, write_bytes
 from onav.support.json_files import check_versioned, parse_json, read_json
 from onav.support.outputs import JOB_FILE
 from onav.support.parallel import prefetched
@@ -52,6 +53,8 @@ class Dataset:
         if (data := self._whole(MANIFEST_FILE)) is None:
             raise OnavError(_why_no_dataset(folder))
         content = parse_json(data, dict, path)
+        if is_on_hub(folder):
+            require_only_onavs_classes(content, folder)
         self.manifest = check_versioned(content, Manifest, FORMAT, VERSION, path)
         self._streams, self.codecs = self.manifest.arrays, self.manifest.inputs.stored_codecs()
         for name in self.manifest.shards:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from onav.data.deferred import Deferred
+from onav.data.traced_transforms import TracedTransform
 from onav.data.transforms import Stepper, Transform
 from onav.spec.streams import (
     POSE_STREAMS,
@@ -149,6 +150,10 @@ class Pipeline:
             latest = stepper(given) if stepper else transform.latest(given, self._random)
             arrays = arrays | self._checked(transform, latest, arrays)
         return self._without_unread(arrays)
+
+    def traced(self) -> list[TracedTransform]:
+        """`step` in tensor operations, for export."""
+        return [transform._traced() for transform in self._transforms]
 
     def _without_unread(self, arrays: Arrays) -> Arrays:
         return {n: x for n, x in arrays.items() if n in self.inputs or n not in self.streams}

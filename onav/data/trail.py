@@ -5,6 +5,7 @@ It is computed from GPS, compass and actions. A small policy is slow to learn th
 
 import math
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numba
 import numpy as np
@@ -13,16 +14,19 @@ from onav.data.transforms import Transform
 from onav.spec.actions import Action
 from onav.spec.streams import Arrays, DataSpec, Stream
 
-_DIRECTIONS = 12
-_RANGES = (1.0, 2.0, 3.5, 5.5)
-_REMEMBERED_STEPS = 500
-_FULL_STRIDE = 0.9
-TRAIL_WIDTH = _DIRECTIONS * (len(_RANGES) + 2)
+if TYPE_CHECKING:
+    from onav.data.traced_transforms import TracedTransform
 
-_TURNS = np.arange(_DIRECTIONS, dtype=np.float32) * (math.tau / _DIRECTIONS)
-_WAY_X, _WAY_Y = np.cos(_TURNS), np.sin(_TURNS)
-_REACH = np.repeat(np.array(_RANGES, np.float32), _DIRECTIONS)
-_PROBE_X, _PROBE_Y = (_REACH * np.tile(way, len(_RANGES)) for way in (_WAY_X, _WAY_Y))
+DIRECTIONS = 12
+_RANGES = (1.0, 2.0, 3.5, 5.5)
+REMEMBERED_STEPS = 500
+FULL_STRIDE = 0.9
+TRAIL_WIDTH = DIRECTIONS * (len(_RANGES) + 2)
+
+_TURNS = np.arange(DIRECTIONS, dtype=np.float32) * (math.tau / DIRECTIONS)
+WAY_X, WAY_Y = np.cos(_TURNS), np.sin(_TURNS)
+REACH = np.repeat(np.array(_RANGES, np.float32), DIRECTIONS)
+PROBE_X, PROBE_Y = (REACH * np.tile(way, len(_RANGES)) for way in (WAY_X, WAY_Y))
 
 
 class Trail(Transform):
@@ -41,6 +45,11 @@ class Trail(Transform):
     def latest(self, arrays: Arrays, random: np.random.Generator) -> Arrays:
         return self._from_step(len(arrays["gps"]) - 1, arrays)
 
+    def _traced(self) -> "TracedTransform":
+        from onav.data.traced_transforms import traced_trail  # The loader's plan needs no torch.
+
+        return traced_trail(self.spec.protocol.forward_step)
+
     def _from_step(self, first: int, arrays: Arrays) -> Arrays:
         actions = arrays["previous_action"][1:] - 1
         collided = short_moves(arrays[self._exact], actions, self.spec.protocol.forward_step)
@@ -51,7 +60,7 @@ def short_moves(gps: np.ndarray, actions: np.ndarray, forward_step: float) -> np
     """bool [T - 1]: the moves that fell short. The last step's action is not needed."""
     strides = np.hypot(*np.diff(np.asarray(gps, np.float32), axis=0).T)
     is_move = actions[: len(strides)] == Action.MOVE_FORWARD
-    return np.asarray(is_move & (strides < _FULL_STRIDE * forward_step))
+    return np.asarray(is_move & (strides < FULL_STRIDE * forward_step))
 
 
 def trail(gps: np.ndarray, compass: np.ndarray, collided: np.ndarray, first: int = 0) -> np.ndarray:
@@ -78,26 +87,26 @@ def _trail(
     out = np.empty((len(forward) - first, TRAIL_WIDTH), np.float32)
     one, half = np.float32(1), np.float32(0.5)
     for now in range(first, len(forward)):
-        nearest, headings = _REACH * _REACH, np.zeros((2, _DIRECTIONS), np.float32)
+        nearest, headings = REACH * REACH, np.zeros((2, DIRECTIONS), np.float32)
         faced, blocked = headings[0], headings[1]
-        for then in range(max(0, now - _REMEMBERED_STEPS), now):
+        for then in range(max(0, now - REMEMBERED_STEPS), now):
             # That step's place and heading in this step's frame: x ahead, y to the left.
             ahead, left = forward[then] - forward[now], right[now] - right[then]
             x, y = ahead * cos[now] + left * sin[now], left * cos[now] - ahead * sin[now]
             facing_x = cos[then] * cos[now] + sin[then] * sin[now]
             facing_y = sin[then] * cos[now] - cos[then] * sin[now]
             for probe in range(len(nearest)):
-                gap_x, gap_y = _PROBE_X[probe] - x, _PROBE_Y[probe] - y
+                gap_x, gap_y = PROBE_X[probe] - x, PROBE_Y[probe] - y
                 squared = gap_x * gap_x + gap_y * gap_y
                 nearest[probe] = squared if squared < nearest[probe] else nearest[probe]
             closeness = one / (half * (one + x * x + y * y))
-            for way in range(_DIRECTIONS):
-                alike = (facing_x * _WAY_X[way] + facing_y * _WAY_Y[way] - half) * closeness
+            for way in range(DIRECTIONS):
+                alike = (facing_x * WAY_X[way] + facing_y * WAY_Y[way] - half) * closeness
                 faced[way] = alike if alike > faced[way] else faced[way]
             if collided[then]:
-                for way in range(_DIRECTIONS):
-                    alike = 4 * (facing_x * _WAY_X[way] + facing_y * _WAY_Y[way]) - 3
+                for way in range(DIRECTIONS):
+                    alike = 4 * (facing_x * WAY_X[way] + facing_y * WAY_Y[way]) - 3
                     blocked[way] = max(blocked[way], alike / (1 + 8 * (x * x + y * y)))
-        out[now - first, : len(nearest)] = one - np.sqrt(nearest) / _REACH
+        out[now - first, : len(nearest)] = one - np.sqrt(nearest) / REACH
         out[now - first, len(nearest) :] = headings.ravel()
     return out

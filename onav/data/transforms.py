@@ -1,7 +1,7 @@
 """Transforms, from streams to streams, and the two that `augmentation` turns on."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +19,9 @@ from onav.spec.streams import (
     flipped,
 )
 from onav.support.errors import OnavError
+
+if TYPE_CHECKING:
+    from onav.data.traced_transforms import TracedTransform
 
 Stepper = Callable[[Arrays], Mapping[str, ArrayLike]]
 
@@ -83,6 +86,10 @@ class Transform:
             return self.latest(dict(past), random)
 
         return step
+
+    def _traced(self) -> "TracedTransform":
+        """One step of it in tensor operations, for export."""
+        raise OnavError(f"its transform {type(self).__name__} works in NumPy")
 
 
 class Mirror(Transform):

@@ -11,9 +11,11 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
+from onav.data import traced_frames
+from onav.data.resampling import resample
 from onav.encoders.encoder import Encoder
 from onav.spec.protocol import Camera, Modality
-from onav.support.errors import OnavError, is_out_of_memory, log
+from onav.support.errors import OnavError, is_out_of_memory, log, reason_of
 
 Size = int | tuple[int, int]
 """A square's side, or height and width. With PositiveInt in this union, msgspec 0.23 crashes."""
@@ -81,11 +83,19 @@ class Backbone(Encoder):
     def preprocess(self, frame: np.ndarray) -> np.ndarray:
         if self.sensor == "depth":
             frame = np.repeat((frame * 255 + 0.5).astype(np.uint8)[..., None], 3, axis=2)
-        if frame.shape[:2] != self._resized:
-            height, width = self._resized
-            frame = np.asarray(Image.fromarray(frame).resize((width, height), self._resampling))
+        frame = resample(frame, self._resized[1], self._resized[0], self._resampling)
+        return frame[self._window]
+
+    def _traced_preprocess(self, frame: Tensor) -> Tensor:
+        if self.sensor == "depth":
+            frame = traced_frames.as_bytes(frame).expand(-1, -1, 3)
+        frame = traced_frames.resample(frame, self._resized[1], self._resized[0], self._resampling)
+        return frame[self._window]
+
+    @property
+    def _window(self) -> tuple[slice, slice]:
         (top, left), (height, width) = self._corner, self._size
-        return frame[top : top + height, left : left + width]
+        return slice(top, top + height), slice(left, left + width)
 
     def forward(self, batch: Tensor) -> Tensor:
         try:
@@ -96,7 +106,7 @@ class Backbone(Encoder):
             # Libraries do not say which sizes and outputs a model has, so the first frame tells.
             raise OnavError(
                 f"{self._name} cannot run with `size` {list(self._size)} and this `output` "
-                f"({str(error).splitlines()[0]}). Change those, or name another model."
+                f"({reason_of(error)}). Change those, or name another model."
             ) from None
         self._has_run = True
         return output

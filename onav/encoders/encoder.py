@@ -7,6 +7,8 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from onav.data import traced_frames
+from onav.data.resampling import resample
 from onav.spec.protocol import Camera, Modality
 from onav.spec.streams import Kind
 from onav.support.components import Component, import_class, with_defaults
@@ -57,6 +59,15 @@ class Encoder(nn.Module):
             frame: uint8 [H, W, 3] for rgb, or float32 [H, W] from 0 to 1 for depth.
         """
         return frame
+
+    def _traced_preprocess(self, frame: Tensor) -> Tensor:
+        """`preprocess` in tensor operations, for export."""
+        return frame
+
+    def _traced_encode(self, frame: Tensor) -> Tensor:
+        """`encode` of one frame in tensor operations, for export."""
+        encoded: Tensor = self(self._traced_preprocess(frame)[None])[0]
+        return encoded if encoded.dtype == torch.uint8 else encoded.half()
 
     def forward(self, batch: Tensor) -> Tensor:
         """Features [N, F], tokens [N, rows, columns, F], or uint8 frames [N, h, w, C].
@@ -109,8 +120,11 @@ class SmallFrames(Encoder):
     def encode(self, frames: list[np.ndarray], device: torch.device) -> np.ndarray:
         # Resized as one tall picture. Each frame spans whole output rows, so they never mix.
         width, height = self._size
-        tall = Image.fromarray(np.concatenate(frames))
-        small = np.array(tall.resize((width, height * len(frames)), Image.Resampling.BOX))
+        small = resample(np.concatenate(frames), width, height * len(frames), Image.Resampling.BOX)
         if self.sensor == "depth":
             small = (small * 255 + 0.5).astype(np.uint8)
         return small.reshape(len(frames), height, width, -1)
+
+    def _traced_encode(self, frame: Tensor) -> Tensor:
+        small = traced_frames.resample(frame, *self._size, Image.Resampling.BOX)
+        return traced_frames.as_bytes(small) if self.sensor == "depth" else small

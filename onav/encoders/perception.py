@@ -9,6 +9,7 @@ import numpy as np
 import safetensors.torch
 import torch
 
+from onav.data import traced_frames
 from onav.data.codecs import FrameCodec
 from onav.data.inputs import EncoderCard, Inputs, has_weights, weights_path
 from onav.encoders.encoder import Encoder, stored_options, without_source
@@ -159,6 +160,17 @@ class Perception:
             name: np.stack([codec.as_step(each[name]) for each in seen])
             for name, codec in self._images.items()
         }
+
+    def traced(self, frames: Mapping[str, torch.Tensor], compress: bool) -> dict[str, torch.Tensor]:
+        """`encode` of one step in tensor operations, for export."""
+        seen = dict(frames)
+        for name, codec in self.codecs.items():
+            seen[name] = traced_frames.as_if_stored(seen[name], codec, compress)
+        streams = {name: seen[name] for name in self.readings}
+        for name, codec in self._images.items():
+            is_colour = codec.modality == "rgb"
+            streams[name] = seen[name] if is_colour else traced_frames.as_bytes(seen[name])
+        return streams | {n: each._traced_encode(seen[n]) for n, each in self.encoders.items()}
 
     def as_if_stored(self, frames: Frames, names: Collection[str], compress: bool = True) -> Frames:
         return {

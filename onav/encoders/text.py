@@ -73,7 +73,9 @@ class Text(Encoder):
             if self._is_siglip:
                 self.model = transformers.SiglipTextModel(config.text_config)
             else:
-                self.model = transformers.AutoModel.from_config(config, dtype=torch.float32)
+                self.model = transformers.AutoModel.from_config(
+                    config, dtype=torch.float32, trust_remote_code=False
+                )
         self._unused = ("pooler",) * hasattr(self.model, "pooler")
         for part in self._unused:
             setattr(self.model, part, None)

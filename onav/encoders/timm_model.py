@@ -9,7 +9,7 @@ from torch import Tensor
 from onav.encoders.backbone import Backbone, Output, Size, as_pair, patches_among
 from onav.spec.protocol import Camera, Modality
 from onav.support.components import Component
-from onav.support.errors import OnavError
+from onav.support.errors import OnavError, reason_of
 from onav.support.files import refuse_lfs_pointer
 
 _ADDED_OPTIONS = {"size": None, "output": "pooled", "grid": None}
@@ -74,7 +74,7 @@ class Timm(Backbone):
         try:
             return timm.create_model(self._name, num_classes=0, **self._sizing, **source)
         except Exception as error:  # timm and the hub raise many kinds.
-            reason = str(error).strip().splitlines()[0]
+            reason = reason_of(error)
             raise OnavError(
                 f"Cannot load the timm model {self._name} ({reason}). Check the name. Without a "
                 "network, first run `onav doctor --config RECIPE` where there is one, or name a "

@@ -13,6 +13,7 @@ from onav.encoders.backbone import Backbone, Output, Size, as_pair, patches_amon
 from onav.spec.protocol import Camera, Modality
 from onav.support.components import Component
 from onav.support.errors import OnavError, reason_of
+from onav.support.extras import missing_extra
 from onav.support.files import refuse_lfs_pointer
 from onav.support.json_files import read_json
 
@@ -23,9 +24,7 @@ def loading(source: str) -> Iterator[Any]:
     try:
         import transformers
     except ImportError:
-        raise OnavError(
-            f'{source} needs transformers. Run `pip install ".[transformers]"` in onav\'s folder.'
-        ) from None
+        raise missing_extra("transformers", source) from None
     logging = transformers.utils.logging
     verbosity, has_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
@@ -127,7 +126,9 @@ class Transformers(Backbone):
             config = transformers.AutoConfig.for_model(**architecture["model"])
             if not isinstance(getattr(config, "patch_size", None), int):
                 raise OnavError(f"{name} is no vision transformer. Use onav.encoders.Timm for it.")
-            self.model = transformers.AutoModel.from_config(config, dtype=torch.float32)
+            self.model = transformers.AutoModel.from_config(
+                config, dtype=torch.float32, trust_remote_code=False
+            )
             images = architecture["images"]
             resized = _sides(images["size"])
             own = _sides(images["crop_size"]) if images.get("do_center_crop") else None

@@ -17,6 +17,7 @@ from onav.evaluation.results import PolicyRecord
 from onav.sim.environment import Environment
 from onav.sim.experts.baselines import script_named
 from onav.sim.experts.script import ScriptActor
+from onav.sim.jobs.runtime import Devices
 from onav.sim.rollout import Actor
 from onav.spec.actions import Decision, action_code
 from onav.spec.protocol import Protocol
@@ -40,7 +41,7 @@ class EvaluatedAgent(ABC):
     sources: Mapping[str, str] = {}
     """Digests of what decides its actions, beyond its record's fingerprint."""
 
-    def prepare(self, gpu: int | None) -> None:  # noqa: B027
+    def prepare(self, devices: Devices) -> None:  # noqa: B027
         """Load what is too large to pickle."""
 
     def acting(self) -> AbstractContextManager[None]:
@@ -122,11 +123,11 @@ class CustomAgent(EvaluatedAgent, Actor):
                 [file_digest(Path(file)) for file in nested]
             )
 
-    def prepare(self, gpu: int | None) -> None:
+    def prepare(self, devices: Devices) -> None:
         cls: Any = import_class(self._class_path, object)
         torch = sys.modules.get("torch")
-        if gpu is not None and torch and torch.cuda.is_available():
-            torch.cuda.set_device(gpu)
+        if devices.model is not None and torch and torch.cuda.is_available():
+            torch.cuda.set_device(devices.model)
         self._agent, self.suite = cls(**self._options), sensors_of(self.protocol, {})
 
     def actors(self, overlap: bool) -> list[Actor]:

@@ -17,6 +17,7 @@ from onav.evaluation.agents import (
 from onav.evaluation.curves import training_curves
 from onav.evaluation.job import EvaluationJob, UnitResults
 from onav.evaluation.summary import summarise
+from onav.inference.hub import local_policy
 from onav.inference.run_files import find_policy
 from onav.sim.experts.baselines import SCRIPTS
 from onav.sim.jobs.job import identify_simulator, run_job
@@ -32,7 +33,7 @@ from onav.sim.navmesh_check import warn_off_navmesh
 from onav.spec.episode import Source, file_stem
 from onav.spec.protocol import SMALL_CAMERA_PROTOCOL, load_protocol, protocol_file
 from onav.support.errors import OnavError, log
-from onav.support.files import local_path, write_bytes, write_json, write_json_lines
+from onav.support.files import is_on_hub, local_path, write_bytes, write_json, write_json_lines
 from onav.support.fingerprints import fingerprint
 from onav.support.json_files import read_json
 from onav.support.outputs import Output, code_sources
@@ -70,6 +71,7 @@ def evaluate(
     videos: int = 0,
     wandb: bool = False,
     goal_vectors: str | Path | None = None,
+    trust_code: bool = False,
     runtime: Runtime = Runtime(),
 ) -> dict[str, Any] | None:
     """Score an agent on episodes in a simulator.
@@ -78,9 +80,9 @@ def evaluate(
     scores: it gives OUT/predictions.json for its leaderboard, and returns where that is.
 
     Args:
-        policy: A policy folder, run or checkpoint; `furnished`, which ships with onav; `random`,
-            `replay`, `frontier`, `shortest-path` or `reference-path`; or the path of a class with
-            `reset(goal)` and `act(observations)`.
+        policy: A policy folder, run, checkpoint or `hf://` name; `furnished`, which ships with
+            onav; `random`, `replay`, `frontier`, `shortest-path` or `reference-path`; or the path
+            of a class with `reset(goal)` and `act(observations)`.
         episodes: A Habitat split file, its folder, or one content file.
         scenes: The folder that scene ids are relative to.
         out: The folder to write. The same call continues in it.
@@ -104,10 +106,12 @@ def evaluate(
         videos: Film so many episodes, from the first.
         wandb: Add the scores and videos to the policy's wandb run.
         goal_vectors: For a policy that was trained with such a file, one with further goals.
+        trust_code: Let an `hf://` policy import classes from outside onav.
         runtime: The simulator and its workers.
     """
     if lanes < 1 or videos < 0:
         raise OnavError("--lanes must be at least 1, and --videos cannot be negative.")
+    policy = local_policy(policy, trust_code) if is_on_hub(policy) else policy
     name = policy if isinstance(policy, str) else ""
     source: Source | None = "reference_replay" if name == "replay" else None
     is_stored = is_stored_policy(name)
@@ -192,7 +196,7 @@ def evaluate(
         )
 
     filmed = {
-        (episode.file, episode.position): f"videos/{number:05d}.mp4"
+        (episode.file, episode.position): f"{stored.VIDEOS_FOLDER}/{number:05d}.mp4"
         for number, episode in enumerate(split.episodes[:videos])
     }
     task = EvaluationJob(agent, seed, source, folder, filmed, is_scored)
@@ -243,6 +247,7 @@ def evaluate(
             chosen_on_episodes=chosen_on or msgspec.UNSET,
             fingerprints=fingerprints,
             conditions=further,
+            training=trained.card.training.settings if trained else msgspec.UNSET,
         )
         write_json(folder / stored.SUMMARY_FILE, summary)
 

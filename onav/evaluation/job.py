@@ -9,7 +9,7 @@ import msgspec
 
 from onav.evaluation.agents import EvaluatedAgent
 from onav.evaluation.monitor import EpisodeMonitor, unplayed, with_task_scores
-from onav.evaluation.pictures import FloorPlans, Video, trace_of
+from onav.evaluation.pictures import FloorPlans, trace_of
 from onav.evaluation.results import (
     CURVE_FILE,
     EPISODES_FILE,
@@ -20,13 +20,16 @@ from onav.evaluation.results import (
     Pictures,
     Trace,
 )
+from onav.evaluation.video import Video, in_a_strip
 from onav.sim.environment import Environment
+from onav.sim.jobs.runtime import Devices
 from onav.sim.jobs.units import SimulatorJob, Unit
 from onav.sim.navmesh_check import NavmeshCheck
 from onav.sim.rollout import rollout
 from onav.sim.simulator import Simulator
 from onav.spec.actions import Decision
 from onav.spec.episode import Source
+from onav.spec.pose import Vector
 from onav.spec.sensors import Observation
 from onav.tasks.episode_file import EpisodeFile
 
@@ -60,8 +63,8 @@ class EvaluationJob(SimulatorJob):
     def files(self, unit: Unit) -> list[str]:
         return [name for p in unit.positions if (name := self.filmed.get((unit.file, p)))]
 
-    def prepare(self, gpu: int | None) -> None:
-        self.agent.prepare(gpu)
+    def prepare(self, devices: Devices) -> None:
+        self.agent.prepare(devices)
 
     def run(self, simulator: Simulator, unit: Unit, file: EpisodeFile) -> UnitResults:
         outcomes = {p: (unplayed(file.episode(p), "crashed"), Trace()) for p in unit.crashed}
@@ -79,25 +82,40 @@ class EvaluationJob(SimulatorJob):
         offsets = list(map(NavmeshCheck(simulator).offsets, episodes.values()))
         monitors: dict[int, EpisodeMonitor] = defaultdict(EpisodeMonitor)
         videos: dict[int, Video] = {}
-        predictions = {}
+        predictions, shortest = {}, dict[int, list[Vector]]()
+
+        def sensors(index: int) -> frozenset[str]:
+            """Instance ids serve only to find the goal's first sighting."""
+            is_filmed = (unit.file, positions[index]) in self.filmed
+            drawn = {"rgb", "depth"} if is_filmed else set()
+            is_sought = monitors[index].first_sighting is None
+            return self.agent.sensors | drawn | ({"semantic"} if is_sought else set())
 
         def watch(index: int, played: Environment, seen: Observation, decision: Decision) -> None:
             monitors[index].see(played, seen)
+            if index not in shortest:  # Later, its goal's slot may be another episode's.
+                shortest[index] = played.goal.shortest_path(played.episode.start.position)
             if path := self.filmed.get((unit.file, positions[index])):
                 if index not in videos:
                     plan = plans.drawn[plan_keys[index]]
-                    videos[index] = Video(self.out / path, plan, camera.width / camera.height)
+                    videos[index] = Video(
+                        self.out / path, plan, in_a_strip(camera.width / camera.height)
+                    )
                 videos[index].add(played, seen, decision)
 
         try:
             with self.agent.acting():
                 actors = self.agent.actors(overlap=simulator.runs_elsewhere)
                 for index, played in rollout(
-                    simulator, actors, list(episodes.values()), self.sensors, self.seed, watch
+                    simulator, actors, list(episodes.values()), sensors, self.seed, watch
                 ):
                     result = monitors[index].result(played, offsets[index])
                     result = with_task_scores(result, file.task, played)
-                    outcomes[positions[index]] = (result, trace_of(played, plan_keys[index]))
+                    film = (
+                        self.filmed.get((unit.file, positions[index])) if index in videos else None
+                    )
+                    trace = trace_of(played, plan_keys[index], shortest.get(index, []), film)
+                    outcomes[positions[index]] = (result, trace)
                     if not self.is_scored:
                         prediction = file.task.prediction(played.poses, played.stopped)
                         predictions[index] = (played.episode.episode_id, prediction)

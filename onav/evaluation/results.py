@@ -1,6 +1,6 @@
 """The stored form of an evaluation. See docs/formats.md."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -15,6 +15,7 @@ SUMMARY_FILE = "summary.json"
 EPISODES_FILE = "episodes.jsonl"
 PICTURES_FILE = "paths.json"
 PREDICTIONS_FILE = "predictions.json"
+VIDEOS_FOLDER = "videos"
 CURVE_FILE = "training_curve.json"
 
 Cause = Literal[
@@ -27,6 +28,11 @@ Cause = Literal[
     "unreachable",
     "crashed",
 ]
+
+
+def film_name(line: int, height: int | str) -> str:
+    """Of what `onav film` makes of a line of episodes.jsonl, counting from 0."""
+    return f"{VIDEOS_FOLDER}/episode-{line:05d}-{height}p.mp4"
 
 
 class PolicyRecord(msgspec.Struct, frozen=True, kw_only=True):
@@ -67,6 +73,10 @@ class Trace(msgspec.Struct, frozen=True):
     plan: str | None = None
     path: list[tuple[float, float]] = []
     goals: list[tuple[float, float]] = []
+    shortest: list[tuple[float, float]] | msgspec.UnsetType = msgspec.UNSET
+    actions: str | msgspec.UnsetType = msgspec.UNSET
+    """A digit for each."""
+    video: str | msgspec.UnsetType = msgspec.UNSET
 
 
 class Plan(msgspec.Struct, frozen=True):
@@ -123,3 +133,5 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     fingerprints: dict[str, str]
     conditions: dict[str, str] | None = None
     """What else must be equal in evaluations that share a row. Release 1 did not record it."""
+    training: dict[str, Any] | msgspec.UnsetType = msgspec.UNSET
+    """The settings that the policy was trained with."""

@@ -9,6 +9,7 @@ from typing import Any
 from onav.evaluation.evaluate import evaluate, is_stored_policy, stored_policy
 from onav.inference.run_files import run_of
 from onav.support.errors import OnavError, log
+from onav.support.files import is_on_hub
 from onav.support.outputs import Output
 
 
@@ -16,9 +17,11 @@ def evaluate_several(
     policies: Sequence[str], out: str | Path, **options: Any
 ) -> dict[Path, dict[str, Any] | None]:
     """Returns what `evaluate` does for each, by its folder."""
-    paths = {name: Path(os.path.abspath(name)) for name in policies if is_stored_policy(name)}
+    local = (name for name in policies if is_stored_policy(name) and not is_on_hub(name))
+    paths = {name: Path(os.path.abspath(name)) for name in local}
     root = os.path.commonpath([path.parent for path in paths.values()] or [Path()])
     names = ["-".join(paths[p].relative_to(root).parts) if p in paths else p for p in policies]
+    names = [name.removeprefix("hf:").strip("/").replace("/", "-") for name in names]
     if len(set(names)) < len(names):
         raise OnavError(f"--policy names {Counter(names).most_common(1)[0][0]} twice.")
     folder = Output(out, "eval of several policies", paths.values()).folder

@@ -16,6 +16,7 @@ from onav.inference.runner import PolicyRunner
 from onav.policies.policy import reads_text_alone
 from onav.sim.environment import Environment
 from onav.sim.experts.labelling import Learner
+from onav.sim.jobs.runtime import Devices
 from onav.spec.actions import Decision
 from onav.spec.protocol import Protocol
 from onav.spec.sensors import Observation, SensorSuite
@@ -122,8 +123,8 @@ class ActingPolicy:
     def choose(self, **heuristics: Any) -> None:
         self.heuristics = Heuristics(**msgspec.structs.asdict(self.heuristics) | heuristics)
 
-    def prepare(self, gpu: int | None) -> None:
-        saved, device = load_policy(self._path), device_of(gpu)
+    def prepare(self, devices: Devices) -> None:
+        saved, device = load_policy(self._path), device_of(devices.model)
         if saved.fingerprint != self.fingerprint:
             raise OnavError(f"{self._path} changed while it was in use. Name a snapshot.")
         vectors = {goal: torch.tensor(vector) for goal, vector in self._vectors.items()}
@@ -132,6 +133,7 @@ class ActingPolicy:
             self.card.inputs, saved.folder, self.protocol, only=self._streams
         ).to(device)
         self._suite = self.card.inputs.sensor_suite(self._streams, self.protocol)
+        self._cuda_graphs = devices.cuda_graphs
 
     def acting(self) -> AbstractContextManager[None]:
         return reproducible_inference()
@@ -139,6 +141,14 @@ class ActingPolicy:
     def actors(self, overlap: bool) -> Sequence[Learner]:
         groups = 2 if overlap and self.lanes % 2 == 0 else 1
         lanes, pipeline = self.lanes // groups, self.card.pipeline(self._policy)
-        parts = (self._policy, self._perception, pipeline, self.heuristics, lanes)
+        parts = (
+            self._policy,
+            self._perception,
+            pipeline,
+            self.heuristics,
+            lanes,
+            None,
+            self._cuda_graphs,
+        )
         task = task_of(self.protocol)
         return [_PolicyActor(PolicyRunner(*parts), lanes, self._suite, task) for _ in range(groups)]

@@ -12,6 +12,7 @@ from onav.encoders.devices import tf32
 from onav.encoders.perception import Perception
 from onav.inference.folder import SavedPolicy, load_policy
 from onav.inference.heuristics import Heuristics, OdometryCheck
+from onav.inference.hub import local_policy
 from onav.inference.runner import PolicyRunner
 from onav.policies.policy import reads_text_alone
 from onav.spec.sensors import EXACT_ODOMETRY, Frames, Observation, Odometry
@@ -44,6 +45,7 @@ class Agent:
         device: Where it computes.
         seed: For sampled actions.
         goal_vectors: A file with those of further goals.
+        cuda_graphs: Whether its step is replayed as a CUDA graph.
     """
 
     def __init__(
@@ -54,6 +56,7 @@ class Agent:
         device: torch.device,
         seed: int,
         goal_vectors: str | Path | None = None,
+        cuda_graphs: bool = False,
     ) -> None:
         self.goals, vectors = saved.card.goals, saved.new_vectors(goal_vectors)
         self._inputs, self._goal_table, self._seed = saved.card.inputs, goal_table, seed
@@ -72,7 +75,9 @@ class Agent:
         self._sources = {
             name: self._inputs.protocol.source_of(name) for name in perception.frame_names
         }
-        self._runner = PolicyRunner(policy, perception, pipeline, heuristics, 1, OdometryCheck())
+        self._runner = PolicyRunner(
+            policy, perception, pipeline, heuristics, 1, OdometryCheck(), cuda_graphs
+        )
         self._episodes, self._has_begun = 0, False
         self._goal: str | None = None
 
@@ -192,7 +197,7 @@ class Agent:
                         f"{name} must be clipped to {camera.min_depth} to {camera.max_depth} m and "
                         f"scaled to 0 to 1, but it runs from {depth.min():g} to {depth.max():g}."
                     )
-                frames[name] = depth.astype(np.float32)
+                frames[name] = depth.astype(np.float32, copy=False)
         return frames
 
 
@@ -204,7 +209,7 @@ def _array(observations: Mapping[str, Any], name: str, shape: tuple[int, ...]) -
     array = array[..., None] if (*array.shape, 1) == shape else array
     if array.shape != shape:
         raise OnavError(f"The policy was trained on {name} of shape {shape}, not {array.shape}.")
-    if not np.isfinite(array).all():
+    if array.dtype.kind not in "biu" and not np.isfinite(array).all():
         raise OnavError(f"{name} holds values that are not finite.")
     return array
 
@@ -222,11 +227,14 @@ def load_agent(
     odometry_tolerance: float = EXACT_ODOMETRY,
     compress_frames: bool = True,
     goal_vectors: str | Path | None = None,
+    cuda_graphs: bool = False,
+    trust_code: bool = False,
 ) -> Agent:
     """Load a policy folder, run folder or checkpoint for acting.
 
     Args:
-        path: A policy folder, a run, a checkpoint, or `furnished`, which ships with onav.
+        path: A policy folder, a run, a checkpoint, an `hf://` name, or `furnished`, which ships
+            with onav.
         goal_table: From names to ids, or the episode file that holds it. It is needed only for
             goals that are given as integers.
         device: Such as `cuda`.
@@ -239,10 +247,29 @@ def load_agent(
             blocked.
         compress_frames: Whether frames pass through the lossy codec that the training data did.
         goal_vectors: For a policy that was trained with such a file, one with further goals.
+        cuda_graphs: Replay the policy's step as a CUDA graph, as in `Runtime`.
+        trust_code: Let an `hf://` policy import classes from outside onav.
     """
-    saved = load_policy(Path(path))
-    if isinstance(goal_table, str | Path):
-        goal_table = read_split(Path(goal_table), 1, None, saved.card.inputs.protocols).goal_table
+    saved = load_policy(local_policy(path, trust_code))
+    goal_table = goal_table_of(goal_table, saved)
+    heuristics = heuristics_for(
+        saved, sample, mask_blocked, odometry_tolerance, temperature, compress_frames
+    )
+    return Agent(
+        saved, heuristics, goal_table, torch.device(device), seed, goal_vectors, cuda_graphs
+    )
+
+
+def goal_table_of(
+    given: Mapping[str, int] | str | Path | None, saved: SavedPolicy
+) -> Mapping[str, int] | None:
+    if isinstance(given, str | Path):
+        return read_split(Path(given), 1, None, saved.card.inputs.protocols).goal_table
+    return given
+
+
+def heuristics_for(
+    saved: SavedPolicy, sample: bool, mask_blocked: bool | None, *others: Any
+) -> Heuristics:
     masked = saved.card.inputs.blocked_steps_removed if mask_blocked is None else mask_blocked
-    heuristics = Heuristics(sample, masked, odometry_tolerance, temperature, compress_frames)
-    return Agent(saved, heuristics, goal_table, torch.device(device), seed, goal_vectors)
+    return Heuristics(sample, masked, *others)

@@ -13,6 +13,7 @@ from onav.data.inputs import copy_encoder_weights
 from onav.encoders.foreign_weights import load_weights, with_prefix
 from onav.inference.card import POLICY_FORMAT, POLICY_VERSION, PolicyCard
 from onav.inference.checkpoint_file import read_checkpoint
+from onav.inference.model_card import describe_policy
 from onav.inference.run_files import checkpoints_of, find_policy, step_reached
 from onav.inference.spare_vectors import SpareVectors
 from onav.policies.inputs.goals import GoalVectors, with_goals
@@ -60,10 +61,13 @@ class SavedPolicy:
 
     @property
     def fingerprint(self) -> str:
+        return self._fingerprint(_serialise(self.weights)[1])
+
+    def _fingerprint(self, weights_digest: str) -> str:
         card = self.card
         described = (card.policy, card.goals, card.inputs, *(card.transforms or ()))
         described += (card.backbones,) if card.backbones else ()
-        return fingerprint((_serialise(self.weights)[1], *described))
+        return fingerprint((weights_digest, *described))
 
     def save(self, target: Path) -> None:
         data, digest = _serialise(self.weights)
@@ -71,6 +75,7 @@ class SavedPolicy:
             write_bytes(draft / "model.safetensors", data)
             copy_encoder_weights(self.card.inputs, self.folder, draft)
             self.spare_vectors().write(draft)
+            describe_policy(draft, self.card, self._fingerprint(digest))
             write_json(
                 draft / "config.json", msgspec.structs.replace(self.card, weights_sha256=digest)
             )

@@ -8,6 +8,7 @@ from onav.sim.experts.baselines import DEMONSTRATORS, script_named
 from onav.sim.experts.custom import CustomExpert
 from onav.sim.experts.labelling import LabellingActor
 from onav.sim.experts.script import ScriptActor, ScriptMaker
+from onav.sim.jobs.runtime import Devices
 from onav.sim.rollout import Actor
 from onav.spec.protocol import Protocol
 from onav.support.errors import OnavError, did_you_mean
@@ -40,7 +41,7 @@ class Demonstrator:
         self.settings: dict[str, Any] = {"scripted_demonstrator": expert, "noise": noise}
         """With `sources`, all that decides its actions and labels."""
 
-    def prepare(self, gpu: int | None) -> None:
+    def prepare(self, devices: Devices) -> None:
         """Load what is too large to pickle."""
 
     def acting(self) -> AbstractContextManager[None]:
@@ -67,8 +68,8 @@ class LabelledPolicy(Demonstrator):
             "lanes": policy.lanes,
         }
 
-    def prepare(self, gpu: int | None) -> None:
-        self._policy.prepare(gpu)
+    def prepare(self, devices: Devices) -> None:
+        self._policy.prepare(devices)
 
     def acting(self) -> AbstractContextManager[None]:
         return self._policy.acting()

@@ -20,7 +20,7 @@ from onav.ingest.packer import WITHOUT_INSTANCES, Packer, reads_instances
 from onav.ingest.replay import LeftOut, steps_to_keep
 from onav.ingest.template import packing_inputs
 from onav.sim.jobs.job import run_job
-from onav.sim.jobs.runtime import Runtime
+from onav.sim.jobs.runtime import Devices, Runtime
 from onav.sim.jobs.units import Job, Piece
 from onav.spec.recipe import Cache, FrameFormat, PackingRules, Recipe, load_recipe
 from onav.spec.sensors import Frames, Sensor, SensorSuite
@@ -51,8 +51,8 @@ class _EncodingJob(Job[Piece]):
     def files(self, unit: Piece) -> list[str]:
         return [shard_name(unit.name)]
 
-    def prepare(self, gpu: int | None) -> None:
-        self.packer.prepare(gpu)
+    def prepare(self, devices: Devices) -> None:
+        self.packer.prepare(devices)
         sensors = self.packer.encoding.suite.sensors.items()
         suite = SensorSuite({name: each for name, each in sensors if name not in self.copied})
         self._encoding = replace(self.packer.encoding, suite=suite)

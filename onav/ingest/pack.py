@@ -13,7 +13,7 @@ from onav.ingest.account import ACCOUNT_FILE, FINAL_FILES, Packed, PackingOutcom
 from onav.ingest.packer import Packer, Shown
 from onav.ingest.template import packing_inputs
 from onav.sim.jobs.job import identify_simulator, run_job
-from onav.sim.jobs.runtime import Runtime
+from onav.sim.jobs.runtime import Devices, Runtime
 from onav.sim.jobs.units import SimulatorJob, Unit, cut_into_units, scenes_fingerprint, sources_of
 from onav.sim.simulator import Simulator
 from onav.spec.episode import refuse_lookalike_goals
@@ -45,8 +45,8 @@ class _PackingJob(SimulatorJob):
     def files(self, unit: Unit) -> list[str]:
         return [shard_name(unit.name)]
 
-    def prepare(self, gpu: int | None) -> None:
-        self.packer.prepare(gpu)
+    def prepare(self, devices: Devices) -> None:
+        self.packer.prepare(devices)
 
     def run(self, simulator: Simulator, unit: Unit, file: EpisodeFile) -> Packed:
         positions, source = sorted(unit.positions + unit.crashed), self.packer.rules.source

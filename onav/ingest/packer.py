@@ -16,6 +16,7 @@ from onav.ingest.encoding import Encoding
 from onav.ingest.replay import LeftOut, Refused, Replayed, replay
 from onav.policies.losses.loss import build_losses, recorded_losses, stored_targets
 from onav.sim.environment import GoalDistance
+from onav.sim.jobs.runtime import Devices
 from onav.sim.jobs.units import Unit
 from onav.sim.navmesh_check import NavmeshCheck
 from onav.sim.simulator import Simulator
@@ -59,8 +60,8 @@ class Packer:
         suite, losses = self.inputs.sensor_suite(), build_losses(self._recipe, spec)
         return Encoding(perception, spec.streams, suite, losses)
 
-    def prepare(self, gpu: int | None) -> None:
-        perception = Perception.stored(self.inputs, self.out).to(device_of(gpu))
+    def prepare(self, devices: Devices) -> None:
+        perception = Perception.stored(self.inputs, self.out).to(device_of(devices.model))
         self.encoding = self._encoding_with(perception)
 
     def made_by(self, origin: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from onav.data.manifest import DEMONSTRATIONS_PER_SHARD
+from onav.inference.hub import local_policy
 from onav.ingest.demonstrator import Demonstrator, LabelledPolicy
 from onav.ingest.recording import RENDERED, Packing, record_units
 from onav.sim.experts.baselines import DEMONSTRATORS
@@ -102,7 +103,7 @@ def record(
         from onav.inference.acting_policy import ActingPolicy  # An expert alone needs no torch.
         from onav.inference.folder import load_policy
 
-        saved = load_policy(local_path(policy))
+        saved = load_policy(policy := local_policy(policy))
         offered = saved.card.inputs.protocols if protocol == SMALL_CAMERA_PROTOCOL else offered
     split = read_split(local_path(episodes), limit, None, offered, spread)
     split.require_goals()

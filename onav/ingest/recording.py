@@ -16,7 +16,7 @@ from onav.ingest.account import FINAL_FILES, Packed
 from onav.ingest.demonstrator import Demonstrator
 from onav.sim.environment import Environment
 from onav.sim.jobs.job import identify_simulator, run_job
-from onav.sim.jobs.runtime import Runtime
+from onav.sim.jobs.runtime import Devices, Runtime
 from onav.sim.jobs.units import (
     SimulatorJob,
     Unit,
@@ -84,10 +84,10 @@ class _RecordingJob(SimulatorJob):
         content = f"content/{unit.name}-{file_stem(unit.scene_id)}.json.gz"
         return [content, *([f"{RENDERED}/{shard_name(unit.name)}"] if self.packer else [])]
 
-    def prepare(self, gpu: int | None) -> None:
-        self.demonstrator.prepare(gpu)
+    def prepare(self, devices: Devices) -> None:
+        self.demonstrator.prepare(devices)
         if self.packer:
-            self.packer.prepare(gpu)
+            self.packer.prepare(devices)
 
     def run(self, simulator: Simulator, unit: Unit, file: EpisodeFile) -> Tally:
         episodes = {position: file.episode(position) for position in unit.positions}

@@ -12,6 +12,7 @@ from onav.data.pipeline import acting_transforms
 from onav.encoders.perception import Perception
 from onav.inference.card import PolicyCard, Training, backbones_of
 from onav.inference.folder import load_policy
+from onav.inference.hub import local_policy
 from onav.policies.policy import with_goal_streams
 from onav.spec.protocol import Protocol, is_frame_name, load_protocol
 from onav.spec.recipe import FrameFormat, Recipe, load_recipe
@@ -65,7 +66,7 @@ def _without_semantic(formats: Mapping[str, FrameFormat]) -> dict[str, FrameForm
 
 
 def template_of(like: str | Path) -> Template:
-    path = Path(like)
+    path = local_policy(like)
     if path.is_dir() or path.suffix == ".ckpt":
         saved = load_policy(path)
         inputs = saved.card.inputs

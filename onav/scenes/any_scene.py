@@ -14,7 +14,7 @@ import numpy as np
 from onav.scenes.episodes import GOAL_TABLE
 from onav.scenes.sampling import Sampler
 from onav.sim.jobs.job import identify_simulator, run_job
-from onav.sim.jobs.runtime import Runtime, open_simulator
+from onav.sim.jobs.runtime import Devices, Runtime, open_simulator
 from onav.sim.jobs.units import Job, Piece
 from onav.sim.scene_configs import INSTANCE
 from onav.sim.scene_files import IF_Y_UP, SceneFiles, find_scenes
@@ -65,8 +65,8 @@ class _EpisodesJob(Job[Piece]):
     def files(self, unit: Piece) -> list[str]:
         return [f"content/{unit.name}-{file_stem(str(unit.file))}.json.gz"]
 
-    def prepare(self, gpu: int | None) -> None:
-        self._gpu = gpu
+    def prepare(self, devices: Devices) -> None:
+        self._gpu = devices.render
 
     def do(self, piece: Piece) -> _Outcome:
         scene_id, camera, change = str(piece.file), self.protocol.camera, msgspec.structs.replace

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
@@ -12,6 +11,7 @@ from onav.scenes.house_files import DATASET_CONFIG, write_dataset_config
 from onav.spec.protocol import load_protocol
 from onav.support.children import call_in_children
 from onav.support.errors import OnavError
+from onav.support.extras import require_extra
 from onav.support.files import as_paths, local_path, locked
 from onav.support.fingerprints import fingerprint
 from onav.support.hardware import usable_cores
@@ -151,10 +151,7 @@ def _open_furniture(
             "--furniture makes ObjectNav episodes. For PointNav or ImageNav in those homes, run "
             "`onav episodes` on their scenes."
         )
-    if not all(map(find_spec, _EXTRA_MODULES)):
-        raise OnavError(
-            '--furniture needs more packages. Run `pip install ".[furniture]"` in onav\'s folder.'
-        )
+    require_extra("furniture", "--furniture", *_EXTRA_MODULES)
     from onav.scenes.furnished.job import Furniture
 
     return Furniture(libraries, out, splits)

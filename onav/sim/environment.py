@@ -30,6 +30,9 @@ class GoalDistance:
     def on_foot(self, position: Vector) -> float:
         return self._simulator.distance(self._slot, position) if self._goal.is_located else math.inf
 
+    def shortest_path(self, start: Vector) -> list[Vector]:
+        return self._simulator.shortest_path(self._slot, start) if self._goal.is_located else []
+
     def as_scored(self, position: Vector) -> float:
         if self._goal.is_inserted:
             return min(math.dist(position, place) for place in self._goal.positions)

@@ -67,6 +67,11 @@ def find_interpreter(named: str | None) -> str:
     return found
 
 
+def without_alpha(frame: np.ndarray) -> np.ndarray:
+    """[H, W, 4] to [H, W, 3], by planes: NumPy copies a slice of 3 channels a pixel at a time."""
+    return np.stack([frame[..., channel] for channel in range(3)], axis=2)
+
+
 class _Process:
     def __init__(self, interpreter: str, timeout: float) -> None:
         ours, theirs = socket.socketpair()
@@ -203,13 +208,13 @@ class HabitatSimulator(Simulator):
         frames = {sensor: reply[sensor] for sensor in sensors}
         for name, frame in frames.items():
             if (modality := self.frame_sources[name].modality) == "rgb":
-                frames[name] = np.ascontiguousarray(frame[..., :3])
+                frames[name] = without_alpha(frame)
             elif modality == "semantic":
                 frames[name] = frame.astype(np.int32)
         return frames
 
     def _render_freely(self, view: GoalView) -> np.ndarray:
-        return np.ascontiguousarray(self._call("photograph", **view._asdict())["rgb"][..., :3])
+        return without_alpha(self._call("photograph", **view._asdict())["rgb"])
 
     def navmesh_triangles(self) -> np.ndarray:
         return np.asarray(self._call("navmesh_triangles")["triangles"])
@@ -222,6 +227,10 @@ class HabitatSimulator(Simulator):
 
     def distance(self, slot: int, position: Vector) -> float:
         return float(self._call("distance", slot=slot, position=position)["distance"])
+
+    def shortest_path(self, slot: int, position: Vector) -> list[Vector]:
+        corners = self._call("shortest_path", slot=slot, position=position)["corners"]
+        return [(x, y, z) for x, y, z in corners]
 
     def navmesh_offsets(self, points: np.ndarray) -> np.ndarray:
         return np.asarray(self._call("navmesh_offsets", points=points)["offsets"])

@@ -14,6 +14,8 @@ from onav.spec.episode import Episode
 from onav.spec.sensors import Observation, SensorSuite
 from onav.support.fingerprints import stable_seed
 
+Sensors = Collection[str] | Callable[[int], Collection[str]]
+"""The frames to draw, or a function from an episode's index to those of its next step."""
 Watcher = Callable[[int, Environment, Observation, Decision], None]
 """Called after each step with the episode's index, and what was seen and decided before it."""
 
@@ -49,7 +51,7 @@ def rollout(
     simulator: Simulator,
     actors: Sequence[Actor],
     episodes: Sequence[Episode],
-    sensors: Collection[str],
+    sensors: Sensors,
     seed: int,
     watch: Watcher,
 ) -> Iterator[tuple[int, Environment]]:
@@ -71,7 +73,7 @@ def _play(
     simulator: Simulator,
     actors: Sequence[Actor],
     waiting: deque[tuple[int, Episode]],
-    sensors: Collection[str],
+    sensors: Sensors,
     seed: int,
     watch: Watcher,
 ) -> Iterator[tuple[int, Environment]]:
@@ -93,8 +95,8 @@ def _play(
                 group.playing[lane] = (index, environment)
                 group.actor.begin(lane, environment, stable_seed(seed, episode.identity))
         group.observations = {
-            lane: env.observe(sensors, group.actor.suite)
-            for lane, (_, env) in group.playing.items()
+            lane: env.observe(sensors(index) if callable(sensors) else sensors, group.actor.suite)
+            for lane, (index, env) in group.playing.items()
         }
         still_working()
 

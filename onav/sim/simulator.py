@@ -98,6 +98,10 @@ class Simulator(ABC):
         """Geodesic metres to the slot's nearest view point; inf if no path leads to one."""
 
     @abstractmethod
+    def shortest_path(self, slot: int, position: Vector) -> list[Vector]:
+        """The corners of the path that `distance` measures, with both ends. Empty if none."""
+
+    @abstractmethod
     def navmesh_offsets(self, points: np.ndarray) -> np.ndarray:
         """[N]: how far each of `points` [N, 3] is from the navmesh, in metres."""
 

@@ -3,9 +3,10 @@
 import importlib
 import inspect
 import os
+import re
 import sys
 import typing
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import msgspec
@@ -38,6 +39,25 @@ def import_class(class_path: str, base: type[T]) -> type[T]:
     if not (isinstance(found, type) and issubclass(found, base)):
         raise OnavError(f"{class_path} must be a subclass of {base.__name__}.")
     return found
+
+
+def _class_paths_in(value: Any) -> Iterator[str]:
+    if isinstance(value, dict) and "class_path" in value:
+        yield str(value["class_path"])
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _class_paths_in(item)
+
+
+def require_only_onavs_classes(content: Any, source: object, cure: str = "") -> None:
+    """For a stranger's JSON: importing a module runs it."""
+    own = re.compile(r"onav(\.[a-zA-Z]\w*)+")
+    if foreign := sorted({path for path in _class_paths_in(content) if not own.fullmatch(path)}):
+        raise OnavError(
+            f"{source} would import {', '.join(foreign)}, from outside onav. If you have that code "
+            f"and trust it, {cure and f'{cure}, or '}copy the folder with "
+            "`hf download --local-dir` and name the copy."
+        )
 
 
 def _options_of(cls: type) -> type[Settings]:

@@ -23,6 +23,10 @@ def as_spreadsheet_text(text: str) -> str:
     return "'" * bool(re.match(r"\s*([=+@]|-.)", one_line(text))) + one_line(text)
 
 
+def as_markdown_text(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&$~!])", r"\\\1", one_line(text))
+
+
 def printable(message: str) -> str:
     """The same for a message. It may go on in indented lines, which cannot pass for new ones."""
     return "\n  ".join(map(one_line, message.split("\n  ")))

@@ -162,6 +162,10 @@ def is_url(given: str | Path) -> bool:
     return re.match(r"[A-Za-z][\w+.-]+(::[\w+.-]+)*:/", str(given)) is not None
 
 
+def is_on_hub(given: object) -> bool:
+    return str(given).startswith("hf:/")
+
+
 def without_credentials(text: str) -> str:
     """With the password and the query of any URL in it hidden."""
     text = re.sub(r"(\w:/+)[^/\s:]*:\S*@", r"\1***@", text)
@@ -174,7 +178,7 @@ def local_path(given: str | Path) -> Path:
     if is_url(given):
         raise OnavError(
             f"{without_credentials(str(given))} is a URL. onav reads packed datasets from URLs, "
-            "and all else only from local paths."
+            "policies from hf:// names, and all else only from local paths."
         )
     return Path(given)
 

@@ -31,6 +31,8 @@ def as_utf8(data: bytes, path: object) -> bytes:
         if not data.isascii():
             data.decode()
     except UnicodeError as error:
+        if b"\0" in data:
+            raise OnavError(f"{path} holds binary data, where text is needed.") from None
         raise OnavError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from None
     return data.removeprefix(codecs.BOM_UTF8)
 

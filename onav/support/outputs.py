@@ -42,6 +42,7 @@ _WRITES = {
         *("episodes.jsonl", "paths.json", "training_curve.json", "videos", "summary.json"),
         "predictions.json",
     ),
+    "export": ("policy.onnx", "agent.json", "onav_agent.py"),
     "eval --snapshots": ("scores.jsonl", "best", "superseded"),  # And an `eval` for each.
     "eval of several policies": (),
 }

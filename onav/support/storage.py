@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from onav.support.errors import OnavError, log
+from onav.support.extras import missing_extra
 from onav.support.files import inside, is_url, refuse_lfs_pointer, without_credentials
 
 T = TypeVar("T")
@@ -68,8 +69,9 @@ class RemoteStorage(Storage):
         try:
             self._system, self._root = fsspec.url_to_fs(url, skip_instance_cache=True)
         except ImportError as error:
-            cure = 'Run `pip install ".[s3]"` in onav\'s folder.' if url.startswith("s3") else error
-            raise OnavError(f"The library that reads {url} is not installed. {cure}") from None
+            if url.startswith("s3"):
+                raise missing_extra("s3", f"Reading {url}") from None
+            raise OnavError(f"The library that reads {url} is not installed. {error}") from None
         except ValueError as error:
             raise OnavError(f"Cannot read {url}: {_reason(error)}.") from None
 

@@ -22,6 +22,8 @@ from onav.tasks.task import task_of
 
 _RECORDING_NOTES = ("job.json", "tally.json")
 
+_SCENE_SUFFIXES = (".glb", ".gltf", ".obj", ".ply", ".navmesh")
+
 
 class Listed(NamedTuple):
     file: Path
@@ -99,6 +101,11 @@ def read_split(
     """
     if limit is not None and limit < 1:
         raise OnavError(f"--limit must be at least 1, not {limit}.")
+    if path.suffix.lower() in _SCENE_SUFFIXES:
+        raise OnavError(
+            f"{path} is a scene, and not a file of episodes. Name its folder in --scenes. "
+            "`onav episodes` makes episodes for any scene."
+        )
     if spread and limit is None:
         raise OnavError("--spread says how --limit chooses episodes. Give a --limit.")
     listing = _list(path, None if spread else limit, source, protocols)

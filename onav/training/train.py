@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from onav.inference.hub import local_policy
 from onav.spec.recipe import FIXED_BY_PACKING, Recipe, load_recipe
 from onav.support.errors import OnavError
 from onav.support.files import local_path
@@ -75,8 +76,9 @@ def train(
     if unread := [name for name in overrides or {} if name.partition(".")[0] == "dagger"]:
         raise OnavError(f"--{unread[0]} is an option of `onav dagger`.")
     # A run's own config.yaml and checkpoints may be given to it, so those are not listed.
+    init = None if init is None else local_policy(init)
     read = [*(each for each in datasets if isinstance(each, Path)), init, recipe.goal_vectors]
-    init, resume = (None if path is None else local_path(path) for path in (init, resume))
+    resume = None if resume is None else local_path(resume)
     request = Request(
         recipe,
         datasets,

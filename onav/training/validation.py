@@ -11,6 +11,7 @@ from onav.data.inputs import require_same_inputs
 from onav.data.loader import Examples, Loader
 from onav.encoders.devices import device_of
 from onav.inference.folder import load_policy
+from onav.inference.hub import local_policy
 from onav.policies.policy import reads_text_alone
 from onav.support.errors import OnavError
 from onav.support.process_state import restores_process_state
@@ -39,7 +40,7 @@ def validate(policy: str | Path, data: str | Path | Sequence[str | Path]) -> dic
         data: One or more packed datasets, or their URLs.
     """
     folders = places_of(data)
-    saved, corpus = load_policy(Path(policy)), Corpus(folders)
+    saved, corpus = load_policy(local_policy(policy)), Corpus(folders)
     card = saved.card
     device = device_of(0)
     vectors, known = saved.new_vectors(), set(card.goals)

@@ -108,7 +108,11 @@ def test_the_demo_chains_everything(cli, tmp_path, monkeypatch):
         status == 0
         and out.splitlines()[-1] == f"Open {tmp_path / 'report.html'} to see the episodes."
     )
-    assert [line.split()[0] for line in out.splitlines()[3:6]] == ["random", "demonstrator", "eval"]
+    assert [line.split("  ")[0] for line in out.splitlines()[3:6]] == [
+        "random",
+        "demonstrator",
+        "trained policy",
+    ]
     assert (
         json.loads((tmp_path / "eval" / "summary.json").read_text())["scenes_seen_in_training"]
         == []
@@ -126,3 +130,14 @@ def test_the_slurm_scripts_can_be_had(cli, tmp_path):
 
 def test_every_public_name_resolves():
     assert all(getattr(onav, name).__doc__ for name in onav.__all__)
+
+
+def test_hints_do_not_mislead(cli, tmp_path):
+    assert "--subset.demonstrations" in cli("train", "--limit", "5")[2]
+    assert "Did you mean --batch_size?" in cli("train", "--batchsize", "5")[2]
+    assert "Did you mean" not in cli("eval", "--colour", "5")[2]
+    for name, words in (("house.glb", "is a scene"), ("house.bin", "holds binary data")):
+        (tmp_path / name).write_bytes(b"glTF\x02\0\0\0\xff\xfe")
+        where = ("--episodes", tmp_path / name, "--scenes", tmp_path, "--out", tmp_path / "out")
+        said = cli("eval", "--policy=random", *where)[2]
+        assert words in said and "UTF-8" not in said

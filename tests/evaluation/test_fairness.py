@@ -26,7 +26,7 @@ def evaluate(tmp_path):
 
 def rows_of(*folders):
     onav.report(folders, path := folders[0].parent / "table.csv")
-    return [row for row in csv.DictReader(path.read_text().splitlines()) if row["seeds"]]
+    return list(csv.DictReader(path.read_text().splitlines()))
 
 
 def seeds_of(*folders):

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+from itertools import product
 
 import numpy as np
 import pytest
@@ -26,7 +27,7 @@ def evaluations(once, houses, packed, run):
         other_seed = onav.train(
             "tiny-transformer", packed, out / "run", overrides=overrides, devices=1
         )
-        evaluate("seed0", run, sample=True)
+        evaluate("seed0", run, sample=True, videos=1)
         evaluate("seed1", other_seed, sample=True)
         evaluate("unmasked", run, sample=True, mask_blocked=False)
         evaluate("fewer", run, sample=True, limit=3)
@@ -56,12 +57,16 @@ def nasty(tmp_path_factory):
 
 def test_only_seeds_are_pooled_and_only_the_same_episodes_are_paired(evaluations, tmp_path, caplog):
     names = ["seed0", "seed1", "seed1", "unmasked", "fewer", "frontier"]
-    onav.report([evaluations / name for name in names], tmp_path / "r.csv")
+    onav.report([evaluations / name for name in names], tmp_path / "r.csv", baseline="seed0")
     assert "counted once" in caplog.text
     rows = list(csv.DictReader((tmp_path / "r.csv").read_text().splitlines()))
-    assert [(r["evaluation"], r["seeds"] or r["minus"]) for r in rows] == [
-        ("seed*", "2"), ("unmasked", "1"), ("fewer", "1"), ("frontier", "1"),
-        ("unmasked", "seed*"), ("frontier", "seed*"), ("frontier", "unmasked"),
+    assert [(r["evaluation"], r["seeds"], bool(r["spl_difference"])) for r in rows] == [
+        ("seed*", "2", False), ("unmasked", "1", True),
+        ("fewer", "1", False), ("frontier", "1", True),
+    ]  # fmt: skip
+    pairs = onav.report([evaluations / name for name in names]).partition("Minus")[2]
+    assert [line.split()[:2] for line in pairs.splitlines()[2:]] == [
+        ["unmasked", "seed*"], ["frontier", "seed*"], ["frontier", "unmasked"],
     ]  # fmt: skip
     means = {
         n: np.mean([r["soft_spl"] for r in json_lines(evaluations / n / "episodes.jsonl")])
@@ -71,7 +76,7 @@ def test_only_seeds_are_pooled_and_only_the_same_episodes_are_paired(evaluations
     assert [float(rows[0][k]) for k in ("soft_spl", "soft_spl_seed_sd")] == pytest.approx(
         [np.mean(seeds), np.std(seeds, ddof=1)]
     )
-    difference = [float(rows[5][f"soft_spl{end}"]) for end in ("_low", "", "_high")]
+    difference = [float(rows[3][f"soft_spl_difference{end}"]) for end in ("_low", "", "_high")]
     assert difference == sorted(difference) and difference[1] == pytest.approx(
         means["frontier"] - np.mean(seeds)
     )
@@ -94,22 +99,45 @@ def test_names_stay_text_in_every_format(nasty, tmp_path):
     )
 
 
-EXERCISE = """<script>
-const seen = [];
-const all = (selector) => document.querySelectorAll(selector);
-const choices = [["evaluation", 0], ["evaluation", 1], ["goal", 1], ["goal", 0], ["outcome", 2]];
-for (const [id, index] of choices) {
-  const select = document.getElementById(id);
-  select.selectedIndex = index;
-  select.dispatchEvent(new Event("change", { bubbles: true }));
-  seen.push([all("figure polyline").length, all("figcaption")[0].textContent]);
-}
-const images = all("img");
-document.title = JSON.stringify({ seen, images: images.length, curves: images[0].naturalWidth });
-</script>"""
+@pytest.fixture(scope="module")
+def sweep(evaluations, tmp_path_factory):
+    """50 evaluations of 25 learning rates with two seeds, made from two real ones."""
+    root = tmp_path_factory.mktemp("sweep")
+    for rate, seed in product(range(1, 26), range(2)):
+        folder = shutil.copytree(evaluations / f"seed{seed}", root / f"lr{rate}e-4-s{seed}")
+        summary = json.loads((folder / "summary.json").read_text())
+        summary["policy"].update(family=str(rate), fingerprint=f"{rate}-{seed}")
+        summary["training"]["optimizer"]["learning_rate"] = rate / 1e4
+        (folder / "summary.json").write_text(json.dumps(summary))
+    return [root / f"lr{rate}e-4-s{seed}" for rate in range(1, 26) for seed in range(2)]
 
 
-def test_the_page_in_chromium(evaluations, nasty, tmp_path):
+def test_a_table_for_a_paper(sweep, evaluations, tmp_path, cli):
+    folders, tex = [*sweep[:4], evaluations / "frontier"], tmp_path / "t.tex"
+    onav.report(folders, tex)
+    header, first, _, expert = (x for x in tex.read_text().splitlines() if x.endswith("\\\\"))
+    assert header.startswith("Evaluation & Learning rate & Seeds & Episodes & Success")
+    assert "lr1e-4 & 0.0001 & 2 & 12 & " in first and r"\textbf" not in first
+    assert expert.count(r"\textbf") == 3 and tex.read_text().count("begin{tabular}") == 1
+    choices = ["--columns", "success", "optimizer.learning_rate", "--no_intervals"]
+    choices += ["--names", f"{{{sweep[0]}: Ours, {folders[-1]}: Expert}}", "--baseline", "Expert"]
+    for name in ("t.tex", "t.md", "t.csv") * 2:
+        assert cli("report", *folders, *choices, "--out", tmp_path / name)[0] == 0
+    lines = (tmp_path / "t.md").read_text().splitlines()
+    assert lines[2] == "| Evaluation | Success | Learning rate | Δ Success |" and len(lines) == 7
+    assert re.fullmatch(r"\| Ours \| [\d.]+ ± [\d.]+ \| 0.0001 \| -[\d.]+ \|", lines[4])
+    assert lines[6] == "| Expert | **100.0** | - | - |"
+    assert tex.read_text().partition("\n")[2].isascii()
+    assert "Did you mean success?" in cli("report", *folders, "--columns", "succes")[2]
+    assert "no row nobody" in cli("report", *folders, "--baseline", "nobody")[2]
+
+
+def test_many_evaluations_give_a_line_each_and_not_every_pair(sweep):
+    assert len(onav.report(sweep).splitlines()) < 2 * 25 + 10
+
+
+def in_chromium(page, script, tmp_path):
+    """What `script` returns once the page has loaded."""
     browser = (
         shutil.which("chromium")
         or shutil.which("chromium-browser")
@@ -117,14 +145,12 @@ def test_the_page_in_chromium(evaluations, nasty, tmp_path):
     )
     if browser is None:
         pytest.skip("there is no Chromium on PATH")
-    page = tmp_path / "page.html"
-    onav.report([evaluations / "seed0", nasty], page)
-    page.write_text(
-        page.read_text()
-        + EXERCISE.replace("<script>", "<script>onload = () => {").replace(
-            "</script>", "}</script>"
-        )
-    )
+    choose = """(id, index) => {
+      byId(id).selectedIndex = index;
+      byId(id).dispatchEvent(new Event("change", { bubbles: true }));
+    }"""
+    running = f"document.title = JSON.stringify((pick => {{ {script} }})({choose}))"
+    page.write_text(f"{page.read_text()}<script>onload = () => {running}</script>")
     flags = [
         "--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync",
         "--enable-logging=stderr",
@@ -148,9 +174,59 @@ def test_the_page_in_chromium(evaluations, nasty, tmp_path):
     assert "CONSOLE" not in done.stderr
     events = json.loads((tmp_path / "net.json").read_text())["events"]
     assert not [e for e in events if e.get("params", {}).get("initiator") in ("null", "file://")]
-    found = json.loads(html.unescape(re.search("<title>(.*)</title>", done.stdout)[1]))
+    return json.loads(html.unescape(re.search("<title>(.*)</title>", done.stdout)[1]))
+
+
+EXERCISE = """
+const inside = (a, b) =>
+  a.left >= b.left && a.right <= b.right && a.top >= b.top && a.bottom <= b.bottom;
+const opened = {
+  name: byId("evaluation").value,
+  charts: all(".chart").map((chart) => chart.querySelectorAll(".bar").length),
+  bars: all(".chart:first-child .bar").map((bar) => bar.offsetWidth / bar.parentNode.offsetWidth),
+  curves: all("#curves .chosen").length,
+  shortest: all(".shortest").filter((line) => line.getTotalLength() > 0).length,
+  scales: all("figure text").filter((text) => /^\\d+ m$/.test(text.textContent)).length,
+  clipped: all("figure svg > *").filter(
+    (x) => !inside(x.getBoundingClientRect(), x.parentNode.getBoundingClientRect())).length,
+  videos: all("figure a").map((link) => link.href),
+};
+const seen = [["evaluation", 2], ["goal", 1], ["goal", 0], ["outcome", 2]].map((choice) => {
+  pick(...choice);
+  return [all(".path").length, all("figcaption")[0].textContent];
+});
+return { opened, seen, images: all("img").length };
+"""
+
+
+def test_the_page_in_chromium(evaluations, nasty, houses, tmp_path):
+    page, trained = tmp_path / "page.html", tmp_path / "my #1 run?"
+    shutil.copytree(evaluations / "seed0", trained)
+    options = {"limit": 1, "height": 240, "runtime": HERE}
+    videos = [trained / "videos" / "00000.mp4"]
+    videos += onav.film(trained, houses / "val", houses / "scenes", **options)
+    onav.report([evaluations / "frontier", trained, nasty], page)
+    found = in_chromium(page, EXERCISE, tmp_path)
+    opened, summary = found["opened"], json.loads((trained / "summary.json").read_text())
+    assert opened["name"].endswith(trained.name) and opened["curves"] == 2
+    assert opened["charts"] == [len(summary[x]) for x in ("by_goal", "by_start_distance", "causes")]
+    by_goal = [group["metrics"]["success"]["mean"] for group in summary["by_goal"].values()]
+    assert opened["bars"] == pytest.approx(by_goal, abs=0.02)
+    assert (opened["shortest"], opened["scales"], opened["clipped"]) == (12, 12, 0)
+    assert sorted(opened["videos"]) == [video.as_uri() for video in videos]
     successes = sum(r["success"] for r in json_lines(nasty / "episodes.jsonl"))
     *counts, successful = (count for count, _ in found["seen"])
-    assert counts == [12, 5, 1, 5] and 0 < successful <= successes
-    assert found["seen"][2][1].startswith(f"</script>{NASTY}: success")
-    assert found["images"] == 1 and found["curves"] > 0
+    assert counts == [5, 1, 5] and 0 < successful <= successes
+    assert found["seen"][1][1].startswith(f"</script>{NASTY}: success") and found["images"] == 0
+
+
+def test_the_page_with_50_evaluations(sweep, tmp_path):
+    onav.report(sweep, tmp_path / "page.html")
+    script = """
+    all("#scores th").find((heading) => heading.textContent === "Learning rate").click();
+    all("#scores td")[0].click();
+    return [byId("evaluation").value, all(".chart").length, all("#curves .chosen").length,
+            byId("episodes").offsetTop];
+    """
+    name, charts, curves, top = in_chromium(tmp_path / "page.html", script, tmp_path)
+    assert (name, charts, curves) == ("lr25e-4-s0", 3, 2) and top < 2000

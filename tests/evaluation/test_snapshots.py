@@ -122,7 +122,7 @@ def test_the_scores_reach_the_pages_curves(scored, houses, tmp_path):
     for evaluations in ([out], sorted(scored.glob("scores/step-*"))):
         onav.report(evaluations, tmp_path / "page.html")
         page = (tmp_path / "page.html").read_text()
-        assert "Loss and success by" in page and page.count("<li style") == 1
+        assert "Loss and success by" in page and page.count('-success"') == 1
 
 
 def test_a_snapshot_that_was_trained_again_is_scored_again_and_nothing_is_lost(scored, score):

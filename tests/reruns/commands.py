@@ -34,6 +34,7 @@ COMMANDS = {
     "train": "train --config recipe.yaml --data shards --init first --devices 1 --steps 2",
     "dagger": "dagger --config recipe.yaml --data shards --episodes episodes.json --scenes scenes "
     "--rounds 1 --schedule.steps 1 --schedule.decay linear --devices 1 --sim builtin --workers 0",
+    "export": "export --policy first --sample",
     "eval of snapshots": f"eval --snapshots --policy first --episodes episodes.json {PLAYED}",
     "eval": f"eval --policy first --episodes episodes.json --sample {PLAYED}",
     "eval of a class": f"eval --policy mine.Walker --episodes episodes.json {PLAYED}",

@@ -328,6 +328,16 @@ CHANGES = {
         "lanes": ("--lanes", "1", "lanes"),
         "videos": ("--videos", "1", "videos"),
     },
+    "export": {
+        **users_code("--policy"),
+        "policy": ("--policy", "second", "policy"),
+        "goal table": ("--goal_table", "episodes.json", "goal_table"),
+        "temperature": ("--temperature", "0.5", "temperature"),
+        "sample": ("--sample", "", AS_FRESH),
+        "mask": ("--mask_blocked", "", "mask_blocked"),
+        "tolerance": ("--odometry_tolerance", "0.1", "odometry_tolerance"),
+        "codec": ("--compress_frames", "false", "compress_frames"),
+    },
     "eval of a class": {
         **users_code("--policy"),
         "options": ("--agent_options", "{side: TURN_RIGHT}", "policy"),
@@ -336,6 +346,8 @@ CHANGES = {
 COVERED_ELSEWHERE = {
     *("--sim", "--habitat_python"),  # They need Habitat: the last test here.
     "--devices",  # It changes only the rounding: tests/training/test_ranks.py.
+    *("--render_devices", "--model_devices", "--cuda_graphs"),  # tests/sim/test_devices.py.
+    "--trust_code",  # It only lets a policy load: tests/export/test_hub.py.
     "--dry_run",  # It writes nothing: tests/dagger/test_rounds.py.
     "--wandb",  # It changes nothing in the folder: tests/training/test_wandb.py.
 }

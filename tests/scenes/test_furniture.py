@@ -228,6 +228,6 @@ def test_a_missing_extra_and_another_task_each_get_their_cure(tmp_path, monkeypa
     folder = one_chair(tmp_path / "f")
     with pytest.raises(onav.OnavError, match="onav episodes"):
         onav.make_houses(tmp_path / "out", furniture=folder, task="pointnav")
-    monkeypatch.setattr("onav.scenes.generate.find_spec", lambda name: None)
+    monkeypatch.setattr("onav.support.extras.find_spec", lambda name: None)
     with pytest.raises(onav.OnavError, match=r"pip install .*\[furniture\]"):
         onav.make_houses(tmp_path / "out", furniture=folder)

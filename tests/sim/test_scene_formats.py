@@ -258,3 +258,16 @@ def test_annotated_objects_are_found_with_their_labels(name, simulator, root):
     for number, box in boxes.items():
         assert simulator.labels()[number] == wanted[number][0]
         np.testing.assert_allclose(box.mean(axis=0), wanted[number][1], atol=0.25)
+
+
+def test_frames_are_the_same_before_and_after_the_lighting_tables_are_built(root):
+    def frames(simulator, name):
+        episode = load_format(simulator, root, name)[0]
+        return simulator.observe(episode.start, SENSORS)
+
+    scans = ("mp3d", "hm3d-v0.1", "hm3d-v0.2")
+    with opened(SENSORS) as simulator:
+        before = [frames(simulator, name) for name in scans]
+        frames(simulator, "hssd")
+        np.testing.assert_equal([frames(simulator, name) for name in scans], before)
+    assert all(each["rgb"].std() > 5 for each in before)

@@ -1,6 +1,4 @@
 import ast
-import os
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -8,6 +6,7 @@ import numpy as np
 import pytest
 
 from onav.sim.habitat_worker import wire
+from tests.helpers import python39_with_numpy1
 
 WORKER = Path(wire.__file__).parent
 ECHO = """
@@ -17,15 +16,6 @@ for path in pathlib.Path().glob("*.py"):
 message = wire.receive(sys.stdin.buffer)
 wire.send(sys.stdout.buffer, {**message, "flipped": message["rgb"][::-1, :, :3]})
 """
-
-
-def python39_with_numpy1():
-    check = "import sys, numpy; assert sys.version_info[:2] == (3, 9) and numpy.__version__ < '2'"
-    named = (os.environ.get(name) for name in ("ONAV_TEST_PYTHON39", "ONAV_HABITAT_PYTHON"))
-    for candidate in filter(None, (*named, shutil.which("python3.9"))):
-        if subprocess.run([candidate, "-c", check], capture_output=True).returncode == 0:
-            return candidate
-    pytest.skip("no Python 3.9 with NumPy 1.x: name one in ONAV_TEST_PYTHON39")
 
 
 def test_arrays_cross_to_python_3_9_with_numpy_1_and_back():

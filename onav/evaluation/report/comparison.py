@@ -1,6 +1,7 @@
 """Which evaluations may be pooled, and which may be compared."""
 
 import os
+import re
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from onav.evaluation import results as stored
 from onav.evaluation.results import EpisodeResult, Estimate, Summary
 from onav.evaluation.summary import estimate, mean_of
 from onav.inference.run_files import SnapshotScores, scores_in, step_name
-from onav.support.errors import OnavError, log
+from onav.support.errors import OnavError, did_you_mean, log
 from onav.support.json_files import read_json_lines, read_versioned
 
 
@@ -39,9 +40,26 @@ class Row:
     """Evaluations that differ only in a seed."""
 
     evaluations: list[Evaluation]
+    given_name: str | None = None
 
     @property
     def name(self) -> str:
+        return self.given_name or self.pattern
+
+    @property
+    def plain_name(self) -> str:
+        """Without the mark of its seeds, as in lr1e-3 for lr1e-3-s*."""
+        if self.given_name or len(self.evaluations) == 1:
+            return self.name
+        plain = re.sub(r"(?:(?:^|[-_/. ])(?:s|seed)|[-_/. ])?[-_=]?\d*\*", "", self.pattern)
+        return plain.strip("-_/. ") or self.summary.policy.name
+
+    @property
+    def played(self) -> list[str]:
+        return _played(self.evaluations[0])
+
+    @property
+    def pattern(self) -> str:
         names = [evaluation.name for evaluation in self.evaluations]
         if len(names) == 1:
             return names[0]
@@ -80,7 +98,7 @@ def _shared_start(names: list[str]) -> str:
     return "".join(letters[0] for letters in agreeing)
 
 
-def _read(folder: Path, name: str) -> Evaluation:
+def read_evaluation(folder: Path, name: str = "") -> Evaluation:
     if not (folder / stored.SUMMARY_FILE).is_file():
         if (folder / stored.PREDICTIONS_FILE).is_file():
             raise OnavError(
@@ -104,7 +122,8 @@ def read_rows(folders: Sequence[Path]) -> list[Row]:
     absolute = [Path(os.path.abspath(folder)) for folder in folders]
     root = os.path.commonpath([folder.parent for folder in absolute])
     evaluations = [
-        _read(f, str(whole.relative_to(root))) for f, whole in zip(folders, absolute, strict=True)
+        read_evaluation(f, str(whole.relative_to(root)))
+        for f, whole in zip(folders, absolute, strict=True)
     ]
     rows: list[Row] = []
     for evaluation in evaluations:
@@ -150,4 +169,15 @@ def _played(evaluation: Evaluation) -> list[str]:
 def comparable_pairs(rows: Sequence[Row]) -> list[tuple[Row, Row]]:
     """(later, earlier) for the rows that played the same episodes."""
     pairs = combinations(rows, 2)
-    return [(b, a) for a, b in pairs if _played(a.evaluations[0]) == _played(b.evaluations[0])]
+    return [(b, a) for a, b in pairs if a.played == b.played]
+
+
+def row_named(rows: Sequence[Row], name: str) -> Row:
+    """By the name that a table shows, or by one of its evaluations' names or folders."""
+    for names_of in (
+        lambda row: (row.name, row.pattern, *(each.name for each in row.evaluations)),
+        lambda row: (row.plain_name, *(str(each.folder) for each in row.evaluations)),
+    ):
+        if found := [row for row in rows if name.rstrip("/") in names_of(row)]:
+            return found[0]
+    raise OnavError(f"There is no row {name}. {did_you_mean(name, (row.name for row in rows))}")

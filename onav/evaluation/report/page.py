@@ -1,66 +1,44 @@
 """The report as one HTML page that loads nothing."""
 
-import base64
-import io
+import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from urllib.parse import quote
 
 import jinja2
 import msgspec
-from matplotlib import colormaps
-from matplotlib.colors import to_hex
-from matplotlib.figure import Figure
 
 from onav.evaluation import results as stored
-from onav.evaluation.curves import Curves, score_curves
 from onav.evaluation.report.comparison import Evaluation, Row
-from onav.evaluation.report.tables import SCORES, Score, Table, heuristics_of, simulator_of
+from onav.evaluation.report.curve_chart import curve_chart
+from onav.evaluation.report.settings import heuristics_of, simulator_of
+from onav.evaluation.report.tables import SCORES, Score, Table
+from onav.sim.experts.baselines import SCRIPTS
 from onav.support.fingerprints import fingerprint
 from onav.support.json_files import read_json
 
+_SHOWN = ("scene", "episode_id", "goal", "instruction", "cause", "success", "spl", "steps")
 
-def _curves_by_name(evaluations: Sequence[Evaluation]) -> dict[str, Curves]:
-    """One for each policy, but of a run's snapshots only the last, whose curve holds theirs."""
-    distinct = {
-        each.folder.resolve().parent if each.of_its_run else each.summary.policy.fingerprint: each
-        for each in sorted(evaluations, key=lambda e: (e.of_its_run and e.summary.policy.step) or 0)
+
+class _Bar(NamedTuple):
+    label: str
+    episodes: int
+    share: stored.Estimate
+
+
+def _charts(summary: stored.Summary) -> dict[str, list[_Bar]]:
+    def successes(groups: dict[str, stored.Group]) -> list[_Bar]:
+        return [_Bar(name, x.episodes, x.metrics["success"]) for name, x in groups.items()]
+
+    causes = summary.causes.items()
+    return {
+        "Success by goal": successes(summary.by_goal),
+        "Success by start distance": successes(summary.by_start_distance),
+        "Failures by cause, among all episodes": [
+            _Bar(cause, count, stored.Estimate(count / summary.episodes)) for cause, count in causes
+        ],
     }
-    curves = {
-        each.name: read_json(each.folder / stored.CURVE_FILE, Curves)
-        | score_curves(each.of_its_run)
-        for each in distinct.values()
-    }
-    return {name: own for name, own in curves.items() if own.get("training")}
-
-
-def _curves(evaluations: Sequence[Evaluation]) -> dict[str, Any] | None:
-    """A base64 PNG and its legend, or None if no policy came with its training curve."""
-    if not (curves := _curves_by_name(evaluations)):
-        return None
-    palette = colormaps["tab10"] if len(curves) <= 10 else colormaps["turbo"].resampled(len(curves))
-    colours = {name: to_hex(palette(number)) for number, name in enumerate(curves)}
-    has_scores = any("success" in own for own in curves.values())
-    figure = Figure(figsize=(8, 3.2 + 2.4 * has_scores), dpi=160, layout="constrained")
-    panels = figure.subplots(1 + has_scores, sharex=True, squeeze=False)[:, 0]
-    losses, scores = panels[0], panels[-1]
-    losses.set_ylabel("action loss (dashed: validation)")
-    for name, own in curves.items():
-        losses.plot(*zip(*own["training"], strict=True), linewidth=1.2, color=colours[name])
-        if own.get("validation"):
-            losses.plot(*zip(*own["validation"], strict=True), ".--", color=colours[name])
-        for metric, style in (("success", ".-"), ("spl", ".--")):
-            if own.get(metric):
-                steps, shares = zip(*own[metric], strict=True)
-                scores.plot(steps, [100 * each for each in shares], style, color=colours[name])
-                scores.set(ylabel="success in % (dashed: SPL)", ylim=(-2, 102))
-    for axes in panels:
-        axes.spines[["top", "right"]].set_visible(False)
-    panels[-1].set_xlabel("optimizer step")
-    png = io.BytesIO()
-    figure.savefig(png, format="png")
-    shows = "Loss and success" if has_scores else "Loss"
-    return {"png": base64.b64encode(png.getvalue()).decode(), "colours": colours, "shows": shows}
 
 
 def _group_table(title: str, groups: dict[str, stored.Group]) -> Table:
@@ -105,9 +83,9 @@ def _details(evaluation: Evaluation) -> dict[str, Any]:
     return {
         "name": evaluation.name,
         "facts": {name: fact for name, fact in facts.items() if fact},
+        "charts": _charts(summary),
         "tables": [
             _group_table("Overall", overall),
-            Table("Failures", ["Cause", "Episodes"], [[c, n] for c, n in summary.causes.items()]),
             _group_table("By goal", summary.by_goal),
             _group_table("By start distance", summary.by_start_distance),
             _group_table("By scene", summary.by_scene),
@@ -115,21 +93,55 @@ def _details(evaluation: Evaluation) -> dict[str, Any]:
     }
 
 
-def page(rows: Sequence[Row], tables: Sequence[Table]) -> str:
+def _episodes(
+    evaluation: Evaluation, plans: dict[str, stored.Plan], page_folder: Path
+) -> list[dict[str, Any]]:
+    """What the page shows of each. Their floors are added to `plans`."""
+    pictures = read_json(evaluation.folder / stored.PICTURES_FILE, stored.Pictures)
+    # One scene's name can have another floor in another evaluation.
+    keys = {name: fingerprint(plan) for name, plan in pictures.plans.items()}
+    plans.update({keys[name]: plan for name, plan in pictures.plans.items()})
+    videos, episodes = sorted(evaluation.folder.glob(f"{stored.VIDEOS_FOLDER}/*.mp4")), []
+    for line, (result, trace) in enumerate(zip(evaluation.results, pictures.traces, strict=True)):
+        patterns = [stored.film_name(line, "*"), *([trace.video] if trace.video else ())]
+        own = [video for pattern in patterns for video in videos if video.match(pattern)]
+        episodes.append(
+            {name: x for name in _SHOWN if (x := getattr(result, name)) is not msgspec.UNSET}
+            | {"plan": keys.get(trace.plan or ""), "path": trace.path, "goals": trace.goals}
+            | {"shortest": trace.shortest or []}
+            | {"videos": [f"./{quote(os.path.relpath(video, page_folder))}" for video in own]}
+        )
+    return episodes
+
+
+def _first_shown(evaluations: Sequence[Evaluation]) -> int:
+    """The most successful that is no scripted agent."""
+    ranks = [(e.summary.policy.name not in SCRIPTS, e.summary.success) for e in evaluations]
+    return ranks.index(max(ranks))
+
+
+def page(rows: Sequence[Row], tables: Sequence[Table], folder: Path) -> str:
+    """The first table has a line for each row. Links to videos are relative to `folder`."""
     evaluations = [evaluation for row in rows for evaluation in row.evaluations]
-    episodes, plans = [], {}
-    for evaluation in evaluations:
-        pictures = read_json(evaluation.folder / stored.PICTURES_FILE, stored.Pictures)
-        # One scene's name can have another floor in another evaluation.
-        keys = {name: fingerprint(plan) for name, plan in pictures.plans.items()}
-        plans.update({keys[name]: plan for name, plan in pictures.plans.items()})
-        traces = [msgspec.structs.replace(t, plan=keys.get(t.plan or "")) for t in pictures.traces]
-        episodes.append({"results": evaluation.results, "traces": traces})
+    plans: dict[str, stored.Plan] = {}
+    episodes = [_episodes(evaluation, plans, folder) for evaluation in evaluations]
     loader = jinja2.FileSystemLoader(Path(__file__).parent / "templates")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    curves, details = curve_chart(evaluations), list(map(_details, evaluations))
+    row_of = [number for number, row in enumerate(rows) for _ in row.evaluations]
+    for each, number in zip(details, row_of, strict=True):
+        if name := rows[number].given_name:
+            each["name"] = f"{name} ({each['name']})"
     return environment.get_template("page.html").render(
         tables=tables,
-        curves=_curves(evaluations),
-        details=[_details(evaluation) for evaluation in evaluations],
-        data=msgspec.to_builtins({"evaluations": episodes, "plans": plans}),
+        curves=curves,
+        details=details,
+        first=_first_shown(evaluations),
+        episodes=episodes,
+        shared={
+            "plans": msgspec.to_builtins(plans),
+            "rows": row_of,
+            "curves": curves.numbers if curves else [],
+        },
     )

@@ -1,11 +1,12 @@
 """`onav report`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from onav.evaluation.report import text_formats
-from onav.evaluation.report.comparison import read_rows
-from onav.evaluation.report.tables import difference_table, novelty_table, score_table
+from onav.evaluation.report.comparison import read_rows, row_named
+from onav.evaluation.report.tables import ScoreTable, Table, difference_table, novelty_table
 from onav.support.errors import OnavError
 from onav.support.files import as_paths, write_bytes
 from onav.support.outputs import require_own_file
@@ -23,7 +24,15 @@ AS_WRITTEN = {
 
 
 @restores_process_state
-def report(evaluations: str | Path | Sequence[str | Path], out: str | Path | None = None) -> str:
+def report(
+    evaluations: str | Path | Sequence[str | Path],
+    out: str | Path | None = None,
+    *,
+    columns: Sequence[str] = (),
+    names: Mapping[str, str] | None = None,
+    baseline: str | None = None,
+    no_intervals: bool = False,
+) -> str:
     """Compare evaluations in a table or on a page.
 
     Returns the tables as text for a terminal.
@@ -31,6 +40,11 @@ def report(evaluations: str | Path | Sequence[str | Path], out: str | Path | Non
     Args:
         evaluations: Their folders.
         out: A file to write as well: .html for the page, or .md, .tex or .csv.
+        columns: Scores and settings, such as `success spl optimizer.learning_rate`. By default the
+            scores, and the settings in which the rows differ.
+        names: New names for rows, as {row or one of its evaluations: name}.
+        baseline: A row. The others get columns with their paired differences from it.
+        no_intervals: Leave the intervals out. CSV keeps their columns.
     """
     suffix = None if out is None else Path(out).suffix.lower()
     if suffix not in (None, ".html", *_WRITERS):
@@ -38,12 +52,20 @@ def report(evaluations: str | Path | Sequence[str | Path], out: str | Path | Non
     if out is not None and suffix:
         require_own_file(out, AS_WRITTEN[suffix])
     rows = read_rows(as_paths(evaluations))
-    drawn = (score_table(rows), novelty_table(rows), difference_table(rows))
-    tables = [table for table in drawn if table.rows]
+    renamed = {id(row_named(rows, str(old))): str(new) for old, new in (names or {}).items()}
+    rows = [replace(row, given_name=renamed.get(id(row))) for row in rows]
+    scores = ScoreTable(rows, None if baseline is None else row_named(rows, baseline))
+    main = scores.table([columns] if isinstance(columns, str) else columns, suffix)
+    further = [] if columns else [novelty_table(rows), *[difference_table(rows)] * (not baseline)]
+    tables: list[Table] = [
+        table.without_intervals() if no_intervals else table
+        for table in (main, *further)
+        if table.rows
+    ]
     if out is not None and suffix == ".html":
         from onav.evaluation.report.page import page
 
-        write_bytes(Path(out), page(rows, tables).encode())
+        write_bytes(Path(out), page(rows, tables, Path(out).parent).encode())
     elif out is not None and suffix:
-        write_bytes(Path(out), _WRITERS[suffix](tables).encode())
+        write_bytes(Path(out), _WRITERS[suffix](tables if suffix == ".md" else tables[:1]).encode())
     return text_formats.terminal(tables)

@@ -11,7 +11,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from onav.evaluation.report.tables import Cell, Score, Table
-from onav.support.errors import as_spreadsheet_text, one_line
+from onav.support.errors import as_markdown_text, as_spreadsheet_text, one_line
 
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
@@ -23,6 +23,7 @@ _LATEX = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     "±": r"$\pm$",
+    "Δ": r"$\Delta$",
 }
 
 
@@ -33,7 +34,7 @@ _TEX_TABLE = (
 AS_WRITTEN = {
     ".md": rb"(?:\n?(?:Scores in percent|Differences in points)[^\n]*\n\n(?:\|[^\n]*\|\n)+)+",
     ".tex": rb"(?:\n?" + _TEX_TABLE + rb")+",
-    ".csv": rb"evaluation,seeds,episodes,success,success_low,.*",
+    ".csv": rb"evaluation,(?:[^\n]*,)?(\w+),\1_low,\1_high,\1_seed_sd.*",
 }
 """What a whole file of each format looks like. Only such a file is overwritten."""
 
@@ -53,32 +54,40 @@ def terminal(tables: Sequence[Table]) -> str:
 
 
 def markdown(tables: Sequence[Table]) -> str:
+    def written(cell: Cell) -> str:
+        if isinstance(cell, Score):
+            return f"**{cell.mean}**{cell.uncertainty}" if cell.is_best else str(cell)
+        return as_markdown_text(str(cell))
+
     def line(cells: Sequence[Cell]) -> str:
-        escaped = (
-            re.sub(r"([\\`*_\[\]<>|&$~!])", r"\\\1", _one_line(c)) if isinstance(c, str) else str(c)
-            for c in cells
-        )
-        return f"| {' | '.join(escaped)} |\n"
+        return f"| {' | '.join(map(written, cells))} |\n"
 
     return "\n".join(
-        f"{table.title}.\n\n{line(table.header)}{'|---' * len(table.header)}|\n"
+        f"{written(table.title)}.\n\n{line(table.header)}{'|---' * len(table.header)}|\n"
         + "".join(map(line, table.rows))
         for table in tables
     )
 
 
 def latex(tables: Sequence[Table]) -> str:
-    def escaped(cell: Cell) -> str:
-        return "".join(_LATEX.get(character, character) for character in _one_line(cell))
+    def escaped(text: str) -> str:
+        return "".join(_LATEX.get(character, character) for character in one_line(text))
+
+    def written(cell: Cell) -> str:
+        if not isinstance(cell, Score) or cell.estimate.mean is None:
+            return "--" if str(cell) == "-" else escaped(str(cell))
+        mean = rf"\textbf{{{cell.mean}}}" if cell.is_best else cell.mean
+        rest = cell.uncertainty.replace("±", _LATEX["±"]).strip()
+        return re.sub(r"[-+]", r"$\g<0>$", mean + rf" {{\scriptsize {rest}}}" * bool(rest))
 
     def line(cells: Sequence[Cell]) -> str:
-        return " & ".join(map(escaped, cells)) + " \\\\\n"
+        return " & ".join(map(written, cells)) + " \\\\\n"
 
     def tabular(table: Table) -> str:
-        columns = "".join("l" if isinstance(cell, str) else "r" for cell in table.rows[0])
+        columns = "".join("r" if isinstance(cell, int) else "l" for cell in table.rows[0])
         return (
-            f"% {table.title}. Needs booktabs.\n\\begin{{tabular}}{{{columns}}}\n\\toprule\n"
-            f"{line(table.header)}\\midrule\n{''.join(map(line, table.rows))}"
+            f"% {one_line(table.title)}. Needs booktabs.\n\\begin{{tabular}}{{{columns}}}\n"
+            f"\\toprule\n{line(table.header)}\\midrule\n{''.join(map(line, table.rows))}"
             "\\bottomrule\n\\end{tabular}\n"
         )
 
@@ -86,26 +95,21 @@ def latex(tables: Sequence[Table]) -> str:
 
 
 def comma_separated(tables: Sequence[Table]) -> str:
-    """One table for all, with scores as fractions: differences are the rows that have a `minus`."""
-    records = []
-    for table in tables:
-        for row in table.rows:
-            record: dict[str, object] = {}
-            for title, cell in zip(table.header, row, strict=True):
-                name = title.lower().replace(" ", "_")
-                if isinstance(cell, Score):
-                    value = cell.estimate
-                    record |= {
-                        name: value.mean,
-                        f"{name}_low": value.low,
-                        f"{name}_high": value.high,
-                    }
-                    record[f"{name}_seed_sd"] = cell.spread
-                else:
-                    record[name] = as_spreadsheet_text(cell) if isinstance(cell, str) else str(cell)
-            records.append(record)
-    text = io.StringIO()
-    writer = csv.DictWriter(text, list({name: None for record in records for name in record}))
+    """A score is a fraction, and three more columns hold its interval and its spread."""
+
+    def fields(key: str, cell: Cell) -> dict[str, object]:
+        if not isinstance(cell, Score):
+            return {as_spreadsheet_text(key): as_spreadsheet_text(str(cell))}
+        values = (cell.estimate.mean, cell.estimate.low, cell.estimate.high, cell.spread)
+        ends = ("", "_low", "_high", "_seed_sd")
+        return {key + end: value for end, value in zip(ends, values, strict=True)}
+
+    (table,), text = tables, io.StringIO()
+    records = [
+        {k: v for pair in zip(table.keys, row, strict=True) for k, v in fields(*pair).items()}
+        for row in table.rows
+    ]
+    writer = csv.DictWriter(text, list(records[0]))
     writer.writeheader()
     writer.writerows(records)
     return text.getvalue()

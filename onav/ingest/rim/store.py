@@ -11,6 +11,7 @@ import numpy as np
 from onav.data.shard_writer import Sample, step_arrays
 from onav.spec.actions import Action
 from onav.support.errors import OnavError, did_you_mean
+from onav.support.extras import missing_extra
 from onav.support.json_files import explain
 
 
@@ -89,7 +90,7 @@ def _opened(path: Path) -> Iterator[Any]:
     try:
         import lmdb
     except ImportError:
-        raise OnavError("Reading a feature store needs lmdb: pip install lmdb.") from None
+        raise missing_extra("rim", "Reading a feature store with lmdb") from None
     try:
         with lmdb.open(str(path), readonly=True, lock=False) as environment:
             # LMDB maps its file, so reading past a truncated one would kill the process.

@@ -12,6 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 from onav.data.batch import Steps
 from onav.data.deferred import mapped
+from onav.data.traced_transforms import TracedTransform
 from onav.data.transforms import Transform
 from onav.encoders.encoder import Encoder
 from onav.spec.streams import Arrays, DataSpec, Stream
@@ -41,6 +42,14 @@ class _Preprocess(Transform):
         return {
             name: mapped(frames, self._preprocessed, into) for name, into in self.writes.items()
         }
+
+    def _traced(self) -> TracedTransform:
+        def step(streams: dict[str, Tensor]) -> tuple[dict[str, Tensor], tuple[()]]:
+            frame = streams[self.reads[0]]
+            frame = frame[..., 0] / 255 if self._encoder.sensor == "depth" else frame
+            return {pixels_of(self.reads[0]): self._encoder._traced_preprocess(frame)}, ()
+
+        return TracedTransform(step)
 
     def _preprocessed(self, frames: np.ndarray, first: int) -> np.ndarray:
         if self._encoder.sensor == "depth":

@@ -71,6 +71,20 @@ class Navigation:
         snapped = self.snap(point)
         return math.inf if snapped is None else float(_distance(self._walls, waypoints, *snapped))
 
+    def path(self, waypoints: np.ndarray, point: Point) -> list[Point]:
+        """The corners of a shortest path, with both ends. Empty if there is none."""
+        here = self.snap(point)
+        corners = [here] if here else []
+        while here and len(waypoints):
+            totals = np.hypot(*(waypoints[:, :2] - here).T) + waypoints[:, 2]
+            ordered = waypoints[totals.argsort()]
+            seen = (each for each in ordered if _sees(self._walls, *here, each[0], each[1]))
+            if (best := next(seen, None)) is None:
+                return []
+            corners.append(here := (float(best[0]), float(best[1])))
+            waypoints = waypoints[waypoints[:, 2] < best[2]]
+        return corners
+
 
 def _jutting(loop: np.ndarray) -> np.ndarray:
     before, after = loop - np.roll(loop, 1, axis=0), np.roll(loop, -1, axis=0) - loop

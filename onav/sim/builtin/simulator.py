@@ -109,6 +109,10 @@ class BuiltinSimulator(Simulator):
     def distance(self, slot: int, position: Vector) -> float:
         return self._navigation.distance(self._waypoints_by_slot[slot], (position[0], position[2]))
 
+    def shortest_path(self, slot: int, position: Vector) -> list[Vector]:
+        corners = self._navigation.path(self._waypoints_by_slot[slot], (position[0], position[2]))
+        return [(x, self._walkable.height, z) for x, z in corners]
+
     def navmesh_offsets(self, points: np.ndarray) -> np.ndarray:
         aside, outside = np.zeros(len(points)), ~self._navigation.contains(points[:, ::2])
         aside[outside] = shapely.distance(self._walkable.area, shapely.points(points[outside, ::2]))

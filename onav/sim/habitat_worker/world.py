@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -24,6 +25,23 @@ class Refusal(Exception):
     """A fault in the user's files, which onav explains. Trying again would not help."""
 
 
+def _defaults_without_lighting() -> Any:
+    """Mesa takes many seconds to build image-based lighting, which flat shading never reads.
+
+    Habitat has no switch for it, but reads this file in the working folder, and skips a lost image.
+    """
+    before = os.getcwd()
+    with tempfile.TemporaryDirectory() as folder:
+        config = Path(folder, "data", "default.pbr_config.json")
+        config.parent.mkdir()
+        config.write_text('{"ibl_envmap_filename": "none.hdr"}')
+        os.chdir(folder)
+        try:
+            return habitat_sim.metadata.MetadataMediator()
+        finally:
+            os.chdir(before)
+
+
 class World:
     def __init__(self, protocol: dict[str, Any], sensors: dict[str, Any], gpu: int) -> None:
         self._protocol, self._sensors, self._gpu = protocol, sensors, gpu
@@ -32,13 +50,14 @@ class World:
         self._inserted: list[int] = []
         self._needs_workaround = False
         self._cached_bytes = 0
+        self._is_lit, self._unlit_defaults = False, _defaults_without_lighting()
 
     def examine(self) -> dict[str, Any]:
         """Open a GL context on a scene of our own, and see how stepping behaves in it."""
         with tempfile.TemporaryDirectory() as folder:
             floor = Path(folder, "probe.obj")
             floor.write_text(no_sliding.PROBE_FLOOR_OBJ)
-            self._open(str(floor), None, has_objects=False)
+            self._configure(str(floor), None, has_objects=False)
         pathfinder = self._recomputed_navmesh()
         centre = pathfinder.snap_point(mn.Vector3())
         pinned = no_sliding.pins_agent_to_walls(pathfinder.try_step_no_sliding, centre)
@@ -86,6 +105,17 @@ class World:
             self._sim.get_rigid_object_manager().remove_object_by_id(self._inserted.pop())
 
     def _open(self, scene: str, dataset_config: str | None, has_objects: bool) -> None:
+        """Lighting tables are built from the first scene on that has anything but flat colours."""
+        if not (self._is_lit or has_objects):
+            self._configure(scene, dataset_config, has_objects)
+            if self._sim.get_stage_initialization_template().force_flat_shading:
+                return
+        if not self._is_lit:
+            self._sim.close(destroy=True)
+            self._sim, self._is_lit = None, True
+        self._configure(scene, dataset_config, has_objects)
+
+    def _configure(self, scene: str, dataset_config: str | None, has_objects: bool) -> None:
         settings = habitat_sim.SimulatorConfiguration()
         settings.scene_id = scene
         settings.scene_dataset_config_file = dataset_config or "default"
@@ -94,6 +124,8 @@ class World:
         # A build with Bullet hands out objects only while physics is on. Its clock never runs.
         settings.enable_physics = has_objects and habitat_sim.built_with_bullet
         configuration = habitat_sim.Configuration(settings, [self._agent_configuration()])
+        if not self._is_lit:
+            configuration.metadata_mediator = self._unlit_defaults
         if self._sim is None:
             self._sim = habitat_sim.Simulator(configuration)
         else:
@@ -236,6 +268,13 @@ class World:
         path.requested_start = np.array(position, np.float32)
         self._sim.pathfinder.find_path(path)
         return {"distance": float(path.geodesic_distance)}
+
+    def shortest_path(self, slot: int, position: list[float]) -> dict[str, Any]:
+        path = habitat_sim.MultiGoalShortestPath()  # The slot's own keeps bounds between calls.
+        path.requested_ends = self._paths[slot].requested_ends
+        path.requested_start = np.array(position, np.float32)
+        self._sim.pathfinder.find_path(path)
+        return {"corners": [[float(x) for x in corner] for corner in path.points]}
 
     def navmesh_offsets(self, points: np.ndarray) -> dict[str, Any]:
         pathfinder = self._sim.pathfinder

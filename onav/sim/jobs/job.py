@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-from onav.sim.jobs.runtime import Runtime, gpu_of, open_simulator
+from onav.sim.jobs.runtime import Runtime, devices_of, open_simulator
 from onav.sim.jobs.units import Job, P, Piece, SimulatorJob, Unit, scene_label, share_of
 from onav.sim.jobs.workers import run_units
 from onav.sim.simulator import SimulatorCard
@@ -19,7 +19,7 @@ from onav.support.progress import Progress
 
 def identify_simulator(runtime: Runtime, protocol: Protocol) -> SimulatorCard:
     """Start the simulator once, so that a broken one is reported before any work."""
-    with closing(open_simulator(runtime, protocol, (), gpu_of(0))) as simulator:
+    with closing(open_simulator(runtime, protocol, (), devices_of(runtime, 0).render)) as simulator:
         card = simulator.card()
     if not card.tested:
         log.warning(

@@ -1,8 +1,9 @@
-"""How a job is run. Of these settings only the simulator can affect its results."""
+"""How a job is run. Only the simulator affects its results, and devices their rounding."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from onav.sim.habitat import HabitatSimulator
 from onav.sim.simulator import Simulator
@@ -27,6 +28,11 @@ class Runtime:
             Habitat's hangs.
         part: Do only the I-th of N shares of the work, counting from 0.
         timeout: Seconds without a step after which a worker is restarted.
+        render_devices: Where Habitat draws, such as `cuda:0` or `cpu`. Workers take them in turn.
+            By default every GPU.
+        model_devices: Where encoders and policies compute, likewise.
+        cuda_graphs: Replay a policy's acting step as a CUDA graph. It has not run on a GPU yet, and
+            falls back with a warning.
     """
 
     sim: Literal["habitat", "builtin"] = "habitat"
@@ -34,6 +40,9 @@ class Runtime:
     workers: int | None = None
     part: tuple[int, int] = (0, 1)
     timeout: float = 600.0
+    render_devices: Sequence[str] = ()
+    model_devices: Sequence[str] = ()
+    cuda_graphs: bool = False
 
     def __post_init__(self) -> None:
         index, count = self.part
@@ -43,6 +52,18 @@ class Runtime:
             raise OnavError(f"There is no part {index}/{count}: parts count from 0.")
         if (self.workers or 0) < 0 or not self.timeout > 0:
             raise OnavError("--workers cannot be negative, and --timeout must be positive.")
+        for device in (*self.render_devices, *self.model_devices):
+            if not re.fullmatch(r"cpu|cuda(:[0-9]+)?", device):
+                raise OnavError(f"A device is written as cpu or cuda:N, not {device!r}.")
+            gpu_of(0, [device])  # Refuses one that is not there.
+
+
+class Devices(NamedTuple):
+    """One worker's GPUs. None is the CPU."""
+
+    render: int | None
+    model: int | None
+    cuda_graphs: bool
 
 
 def worker_count(runtime: Runtime) -> int:
@@ -51,8 +72,18 @@ def worker_count(runtime: Runtime) -> int:
     return min(usable_cores(), _WORKERS_PER_GPU * visible_gpus() or _MOST_DEFAULT_WORKERS)
 
 
-def gpu_of(worker: int) -> int | None:
-    return worker % visible_gpus() if visible_gpus() else None
+def gpu_of(worker: int, devices: Sequence[str] = ()) -> int | None:
+    """Its turn among `devices`, or else among all GPUs."""
+    gpus = [None if each == "cpu" else int(each.partition(":")[2] or 0) for each in devices]
+    if absent := [gpu for gpu in gpus if gpu is not None and gpu >= visible_gpus()]:
+        raise OnavError(f"There is no cuda:{absent[0]}: {visible_gpus()} GPU(s) are visible.")
+    gpus = gpus or [*range(visible_gpus())] or [None]
+    return gpus[worker % len(gpus)]
+
+
+def devices_of(runtime: Runtime, worker: int) -> Devices:
+    render, model = (gpu_of(worker, x) for x in (runtime.render_devices, runtime.model_devices))
+    return Devices(render, model, runtime.cuda_graphs)
 
 
 def open_simulator(

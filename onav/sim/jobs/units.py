@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
+from onav.sim.jobs.runtime import Devices
 from onav.sim.scene_configs import IMPLIED_CONFIGS
 from onav.sim.scene_files import SceneFiles, distinct_names, find_scenes
 from onav.sim.simulator import Simulator
@@ -65,7 +66,7 @@ class Job(ABC, Generic[P]):
         """Any digests of files that the final files hold."""
         return {}
 
-    def prepare(self, gpu: int | None) -> None:
+    def prepare(self, devices: Devices) -> None:
         """Called once in each worker, to load models."""
 
     def do(self, piece: P) -> Any:

@@ -13,7 +13,7 @@ from typing import Any
 
 import msgspec
 
-from onav.sim.jobs.runtime import Runtime, gpu_of, open_simulator, worker_count
+from onav.sim.jobs.runtime import Runtime, devices_of, open_simulator, worker_count
 from onav.sim.jobs.units import Job, Piece, SimulatorJob, Unit
 from onav.sim.scene_files import SceneFiles
 from onav.sim.simulator import Simulator, SimulatorCrash
@@ -38,12 +38,12 @@ class LocalWorker:
     is_cancelled = False
 
     def __init__(self, job: Job[Any], runtime: Runtime, index: int) -> None:
-        self._job, self._runtime, self._gpu = job, runtime, gpu_of(index)
+        self._job, self._runtime, self._devices = job, runtime, devices_of(runtime, index)
         self._simulator: Simulator | None = None
         self._scene: SceneFiles | None = None
         task = task_of(job.protocol) if isinstance(job, SimulatorJob) else None
         self._open_file = lru_cache(maxsize=1)(partial(EpisodeFile, task=task))
-        job.prepare(self._gpu)
+        job.prepare(self._devices)
 
     def run(self, unit: Piece) -> bytes:
         job = self._job
@@ -52,7 +52,7 @@ class LocalWorker:
         try:
             if self._simulator is None:
                 self._simulator = open_simulator(
-                    self._runtime, job.protocol, job.sensors, self._gpu
+                    self._runtime, job.protocol, job.sensors, self._devices.render
                 )
             if unit.scene != self._scene:
                 still_working()

@@ -1,13 +1,16 @@
 "use strict";
 // Names come from users' files, so they reach the page only as text nodes.
 const byId = (id) => document.getElementById(id);
-const data = JSON.parse(byId("data").textContent);
+const all = (selector) => [...document.querySelectorAll(selector)];
+const shared = JSON.parse(byId("shared").textContent);
 const PAGE_SIZE = 40;
 const filters = {
-  outcome: (result) => result.cause ?? "success",
-  goal: (result) => result.goal,
-  scene: (result) => result.scene,
+  outcome: (episode) => episode.cause ?? "success",
+  goal: (episode) => episode.goal,
+  scene: (episode) => episode.scene,
+  video: (episode) => (episode.videos.length ? "filmed" : "not filmed"),
 };
+let episodes = [];
 let matching = [];
 
 function shape(parent, tag, attributes) {
@@ -16,29 +19,53 @@ function shape(parent, tag, attributes) {
   return parent.appendChild(element);
 }
 
-function drawPath(figure, trace) {
-  const plan = data.plans[trace.plan];
-  const [x, y, width, height] = plan?.bounds ?? [0, 0, 1, 1];
-  const svg = shape(figure, "svg", { viewBox: [x, y, width, height].join(" "), role: "img" });
-  if (!plan) return;
-  const r = Math.max(width, height) / 50;
-  shape(svg, "image", { href: "data:image/png;base64," + plan.png, x, y, width, height });
-  for (const [gx, gy] of trace.goals) {
-    shape(svg, "rect", { class: "goal", x: gx - r, y: gy - r, width: 2 * r, height: 2 * r });
-  }
-  shape(svg, "polyline", { points: trace.path.join(" ") });
-  for (const [name, [cx, cy]] of [["start", trace.path[0]], ["end", trace.path.at(-1)]]) {
-    shape(svg, "circle", { class: name, cx, cy, r });
-  }
+// A square of 100 units that holds the floor and every marker, with room for the scale below.
+function frameOf(plan, episode) {
+  const [x, y, width, height] = plan.bounds;
+  const points = [[x, y], [x + width, y + height], ...episode.path, ...episode.goals, ...episode.shortest];
+  const [across, down] = [0, 1].map((axis) => points.map((point) => point[axis]));
+  const span = (values) => Math.max(...values) - Math.min(...values);
+  const middle = (values) => Math.min(...values) + span(values) / 2;
+  const scale = Math.min(92 / span(across), 84 / span(down));
+  const [cx, cy] = [middle(across), middle(down)];
+  return { scale, place: ([px, py]) => [50 + (px - cx) * scale, 46 + (py - cy) * scale] };
 }
 
-function card({ result, trace }) {
+function drawMap(figure, episode) {
+  const svg = shape(figure, "svg", { viewBox: "0 0 100 100", role: "img" });
+  const plan = shared.plans[episode.plan];
+  if (!plan) return;
+  const { scale, place } = frameOf(plan, episode);
+  const [x, y] = place(plan.bounds);
+  const [width, height] = plan.bounds.slice(2).map((side) => side * scale);
+  shape(svg, "image", { href: "data:image/png;base64," + plan.png, x, y, width, height });
+  for (const [gx, gy] of episode.goals.map(place)) {
+    shape(svg, "rect", { class: "goal", x: gx - 2, y: gy - 2, width: 4, height: 4 });
+  }
+  for (const name of ["path", "shortest"]) {
+    shape(svg, "polyline", { class: name, points: episode[name].map(place).join(" ") });
+  }
+  for (const [name, point] of [["start", episode.path[0]], ["end", episode.path.at(-1)]]) {
+    const [cx, cy] = place(point);
+    shape(svg, "circle", { class: name, cx, cy, r: 2 });
+  }
+  const metres = [100, 50, 20, 10, 5, 2, 1].find((length) => length * scale < 35) ?? 0.5;
+  shape(svg, "path", { class: "scale", d: `M4 94v2h${metres * scale}v-2` });
+  shape(svg, "text", { x: 6 + metres * scale, y: 97 }).textContent = `${metres} m`;
+}
+
+function card(episode) {
   const figure = document.createElement("figure");
-  figure.classList.toggle("success", result.success > 0);
-  drawPath(figure, trace);
-  const numbers = result.spl === null ? "" : `${result.steps} steps, SPL ${result.spl.toFixed(2)}`;
-  figure.appendChild(document.createElement("figcaption")).textContent =
-    `${result.instruction ?? result.goal}: ${filters.outcome(result)}\n${result.scene} / ${result.episode_id}\n${numbers}`;
+  figure.classList.toggle("success", episode.success > 0);
+  drawMap(figure, episode);
+  const numbers = episode.spl === null ? "" : `${episode.steps} steps, SPL ${episode.spl.toFixed(2)}`;
+  const caption = figure.appendChild(document.createElement("figcaption"));
+  caption.textContent =
+    `${episode.instruction ?? episode.goal}: ${filters.outcome(episode)}\n${episode.scene}/${episode.episode_id}\n${numbers}`;
+  for (const href of episode.videos) {
+    const textContent = href.match(/(\d+p)\.mp4$/)?.[1] ?? "video";
+    caption.append(" ", Object.assign(document.createElement("a"), { href, textContent: `▶ ${textContent}` }));
+  }
   return figure;
 }
 
@@ -48,22 +75,52 @@ function showMore() {
   byId("more").hidden = list.children.length === matching.length;
 }
 
-function update() {
-  const { results, traces } = data.evaluations[byId("evaluation").selectedIndex];
-  matching = results.map((result, index) => ({ result, trace: traces[index] }));
+function filter() {
+  matching = episodes;
   for (const [id, valueOf] of Object.entries(filters)) {
     const select = byId(id);
-    const values = [...new Set(results.map(valueOf))].sort();
+    const values = [...new Set(episodes.map(valueOf))].sort();
     const chosen = select.selectedIndex > 0 ? values.indexOf(select.value) : -1;
     select.replaceChildren(new Option("all"), ...values.map((value) => new Option(value, value)));
     select.selectedIndex = chosen + 1;
-    if (chosen >= 0) matching = matching.filter(({ result }) => valueOf(result) === values[chosen]);
+    if (chosen >= 0) matching = matching.filter((episode) => valueOf(episode) === values[chosen]);
   }
-  byId("count").textContent = `${matching.length} of ${results.length} episodes`;
+  byId("count").textContent = `${matching.length} of ${episodes.length} episodes`;
   byId("episodes").replaceChildren();
   showMore();
 }
 
-byId("filters").addEventListener("change", update);
+// Only the chosen evaluation is parsed and drawn, so that many cost little.
+function choose() {
+  const index = byId("evaluation").selectedIndex;
+  episodes = JSON.parse(all("script.episodes")[index].textContent);
+  byId("details").replaceChildren(all("template")[index].content.cloneNode(true));
+  for (const row of all("#scores tbody tr")) row.classList.toggle("chosen", +row.dataset.row === shared.rows[index]);
+  for (const line of all("[id^=curve-]")) {
+    const isChosen = line.id.startsWith(`curve-${shared.curves[index]}-`);
+    if (line.classList.toggle("chosen", isChosen)) line.parentNode.append(line);
+  }
+  filter();
+}
+
+// Numbers go from the largest and names from the first. A second click reverses that.
+function sortBy(heading) {
+  const body = heading.closest("table").tBodies[0];
+  const text = (row) => row.cells[heading.cellIndex].textContent;
+  const number = (row) => (/^[-+]?\d/.test(text(row)) ? parseFloat(text(row)) : -Infinity);
+  const sign = (heading.dataset.sign = -(heading.dataset.sign ?? -1));
+  const order = (a, b) => number(b) - number(a) || text(a).localeCompare(text(b), "en", { numeric: true });
+  body.append(...[...body.rows].sort((a, b) => sign * order(a, b)));
+}
+
+document.addEventListener("click", ({ target }) => {
+  if (target.closest("th")) sortBy(target.closest("th"));
+  const row = target.closest("#scores tbody tr");
+  if (!row) return;
+  byId("evaluation").selectedIndex = shared.rows.indexOf(+row.dataset.row);
+  choose();
+});
+byId("evaluation").addEventListener("change", choose);
+byId("filters").addEventListener("change", filter);
 byId("more").addEventListener("click", showMore);
-update();
+choose();

@@ -1,0 +1,1 @@
+"""A policy as an ONNX graph, with an agent that runs it without torch."""

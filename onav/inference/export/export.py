@@ -1,0 +1,169 @@
+"""`onav export`."""
+
+import tempfile
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from onav.inference.agent import Agent, goal_table_of, heuristics_for
+from onav.inference.export.graph import ActingStep, as_onnx
+from onav.inference.folder import SavedPolicy, load_policy
+from onav.inference.heuristics import Heuristics
+from onav.inference.hub import local_policy
+from onav.spec.actions import Action
+from onav.spec.sensors import EXACT_ODOMETRY
+from onav.support.errors import OnavError, log, reason_of
+from onav.support.extras import require_extra
+from onav.support.files import pretty_json, write_bytes
+from onav.support.outputs import Output, code_sources
+from onav.support.process_state import restores_process_state
+from onav.tasks.task import task_of
+
+_FILES = ("policy.onnx", "onav_agent.py", "agent.json")
+_CHECKED_STEPS, _TOLERANCE = 24, 0.01
+
+
+@restores_process_state
+def export(
+    policy: str | Path,
+    out: str | Path,
+    *,
+    goal_table: Mapping[str, int] | str | Path | None = None,
+    sample: bool = False,
+    temperature: float = 1.0,
+    mask_blocked: bool | None = None,
+    odometry_tolerance: float = EXACT_ODOMETRY,
+    compress_frames: bool | None = None,
+    trust_code: bool = False,
+) -> dict[str, Any]:
+    """Write a policy's acting step as ONNX, with an agent that runs it without torch.
+
+    Returns the largest difference from the policy's logits, and the milliseconds of an action.
+
+    Args:
+        policy: A policy folder, a run, a checkpoint or an `hf://` name.
+        out: The folder to write.
+        goal_table: The episode file whose goal ids the agent will be given, or its table.
+        sample: Whether the agent samples actions, and does not take the likeliest.
+        temperature: With `sample`, below 1 is nearer to greedy.
+        mask_blocked: Whether a blocked action is never repeated. By default, if blocked steps were
+            removed from the training data.
+        odometry_tolerance: A step that changes the pose by at most so many metres and radians is
+            blocked.
+        compress_frames: Whether frames pass through the lossy codec that the training data did. By
+            default they do.
+        trust_code: Let an `hf://` policy import classes from outside onav.
+    """
+    require_extra("export", "onav export", "onnx", "onnxscript", "onnxruntime")
+    path, compress_frames = local_policy(policy, trust_code), compress_frames is not False
+    output, saved = Output(out, "export", [path]), load_policy(path)
+    acting = heuristics_for(
+        saved, sample, mask_blocked, odometry_tolerance, temperature, compress_frames
+    )
+    table = goal_table_of(goal_table, saved)
+    settings = {"acting": acting, "goal_table": table}
+    sources = {"policy": saved.fingerprint} | code_sources(
+        saved.card.code() | saved.card.inputs.code()
+    )
+    if not output.is_blank:
+        output.claim(settings, sources)
+    kept = {name: file.read_bytes() for name in _FILES if (file := output.folder / name).exists()}
+    log.info(f"{out} is already complete." if len(kept) == len(_FILES) else "Tracing the step")
+    try:
+        step = ActingStep(saved, compress_frames)
+        files = {
+            "policy.onnx": kept.get("policy.onnx") or as_onnx(step),
+            "onav_agent.py": Path(__file__).with_name("onav_agent.py").read_bytes(),
+            "agent.json": pretty_json(_card(saved, step, acting, table)),
+        }
+        measured = _check(files, saved, step, compress_frames)
+    except OnavError as error:
+        raise OnavError(f"{policy} cannot be exported: {error}. Use onav.load_agent.") from None
+    output.claim(settings, sources, starts_anew=not kept)
+    output.remove_drafts()
+    for name in files.keys() - kept.keys():
+        write_bytes(output.folder / name, files[name])
+    return measured
+
+
+def _layouts(arrays: Mapping[str, np.ndarray]) -> dict[str, dict[str, Any]]:
+    return {name: {"shape": x.shape, "dtype": x.dtype.name} for name, x in arrays.items()}
+
+
+def _card(
+    saved: SavedPolicy, step: ActingStep, acting: Heuristics, table: Mapping[str, int] | None
+) -> dict[str, Any]:
+    protocol, inputs = saved.card.inputs.protocol, step.blank_inputs()
+    task, sources = task_of(protocol), protocol.frame_sources
+    chosen = {name: getattr(acting, name) for name in Heuristics.always_stored}
+    return {
+        "format": "onav-export",
+        "version": 1,
+        "policy": saved.fingerprint,
+        "acting": chosen | {"seed": 0, "goal_table": table},
+        "goals": step.policy.spec.goals,
+        "task_goal": task.goal_name,
+        "forbidden_actions": [int(action) for action in Action if action not in task.actions],
+        "most_steps": None if step.policy.recurrent else step.policy.spec.max_steps,
+        "reads_pose": step.reads_pose,
+        "frames": {name: sources[name].modality for name in step.observed if name in sources},
+        "observations": _layouts(step.observed),
+        "memory": _layouts({n: x.numpy() for n, x in inputs.items() if n.startswith("memory_")}),
+        "protocol": protocol,
+    }
+
+
+def _made_up(blank: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Patches and noise for a picture. An integer reading stays 0, as it may be a class."""
+    if blank.ndim < 3:
+        return random.random(blank.shape).astype(blank.dtype)
+    height, width, _ = blank.shape
+    patches = random.random(blank.shape)[np.arange(height) // 11][:, np.arange(width) // 13]
+    picture = 0.9 * patches + 0.1 * random.random(blank.shape)
+    return np.asarray(picture * (255 if blank.dtype == np.uint8 else 1), blank.dtype)
+
+
+def _check(
+    files: Mapping[str, bytes], saved: SavedPolicy, step: ActingStep, compress_frames: bool
+) -> dict[str, Any]:
+    """Both agents go through a made-up episode, with the same actions."""
+    from onav.inference.export import onav_agent
+
+    with tempfile.TemporaryDirectory() as folder:
+        for name, content in files.items():
+            Path(folder, name).write_bytes(content)
+        try:
+            exported = onav_agent.Agent(folder, mask_blocked=False)
+        except Exception as error:  # onnxruntime's errors share no base class.
+            raise OnavError(f"onnxruntime refuses its graph ({reason_of(error)})") from None
+    agent = Agent(saved, Heuristics(compress_frames=compress_frames), None, torch.device("cpu"), 0)
+    random, pose, episode = np.random.default_rng(0), np.zeros(3), []
+    for _ in range(min(_CHECKED_STEPS, saved.card.inputs.max_steps)):
+        seen = {name: _made_up(blank, random) for name, blank in step.observed.items()}
+        episode.append(seen | {"gps": pose[:2], "compass": pose[2:]})
+        pose = pose + random.normal(0, 0.2, 3)
+    goal = exported.card["task_goal"] or agent.goals[-1]
+    agent.reset(goal)
+    exported.reset(goal)
+    seconds, actions, logits = [], [], []
+    for seen in episode:
+        started = time.perf_counter()
+        actions.append(exported.act(seen))
+        seconds.append(time.perf_counter() - started)
+        logits.append(exported.logits)
+    largest = 0.0
+    for seen, action, found in zip(episode, actions, logits, strict=True):
+        agent.act(seen)
+        agent._runner.overrule(0, action)
+        allowed = np.isfinite(found)
+        largest = max(largest, np.abs(found[allowed] - agent._runner.logits(0)[allowed]).max())
+    if not largest < _TOLERANCE:
+        raise OnavError(f"the graph's logits differ from the policy's by {largest:.2g}")
+    return {
+        "largest_difference_in_logits": float(largest),
+        "milliseconds_per_action": 1000 * float(np.median(seconds)),
+    }

@@ -1,0 +1,138 @@
+"""One acting step, from a camera's frames to logits, as one module and as an ONNX graph."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from onav.data.batch import STEP_FIELDS, Steps
+from onav.encoders.encoder import Encoder
+from onav.encoders.perception import Perception
+from onav.inference.folder import SavedPolicy
+from onav.policies.kernels.switch import plain_kernels
+from onav.spec.streams import GOAL_TEXT
+from onav.support.errors import OnavError, reason_of
+
+_OPSET = 18
+
+
+def _require_traceable(name: str, encoder: Encoder) -> None:
+    """A subclass that changes a NumPy method must not inherit its parent's traced one."""
+    for method in ("preprocess", "encode"):
+        owner = next(cls for cls in type(encoder).__mro__ if method in vars(cls))
+        if f"_traced_{method}" not in vars(owner):
+            raise OnavError(f"{owner.__name__}, its encoder of {name}, has a `{method}` in NumPy")
+
+
+class ActingStep(nn.Module):
+    """Refuses what cannot be traced, with a reason that goes into a sentence."""
+
+    def __init__(self, saved: SavedPolicy, compress_frames: bool) -> None:
+        super().__init__()
+        vectors, inputs = saved.new_vectors(), saved.card.inputs
+        self.policy, self._compress = saved.build(list(vectors), vectors), compress_frames
+        pipeline = saved.card.pipeline(self.policy)
+        if GOAL_TEXT in pipeline.needs:
+            raise OnavError(f"it reads {GOAL_TEXT}, which needs a tokenizer")
+        if inputs.further_protocols:
+            raise OnavError("it was trained on several tasks")
+        self._transforms, self._reads = pipeline.traced(), pipeline.inputs
+        self._perception = Perception.stored(inputs, saved.folder, only=pipeline.needs)
+        self.encoders = nn.ModuleList(self._perception.encoders.values())
+        inside = self.policy.tokens.backbones
+        for pair in (self._perception.encoders | (inside.encoder_of if inside else {})).items():
+            _require_traceable(*pair)
+        self.reads_pose = self.policy.reads_pose or pipeline.reads_pose
+        self.observed = {
+            name: blank[..., None] if blank.ndim == 2 and name in self._frames else blank
+            for name, blank in sorted(self._perception.blank_frames().items())
+        }
+        """A blank of each frame and reading, shaped as habitat-lab gives it."""
+        with torch.no_grad():
+            own = tuple(part.clone() for part in self.policy.initial_memory(1))
+        self._fresh = [own, *(each.memory for each in self._transforms)]
+        self._is_zero = [[not part.any() for part in parts] for parts in self._fresh]
+
+    @property
+    def _frames(self) -> frozenset[str]:
+        return self._perception.frame_names
+
+    def blank_inputs(self) -> dict[str, Tensor]:
+        memory = (part for parts in self._fresh for part in parts)
+        return {
+            **{name: torch.from_numpy(np.array(blank)) for name, blank in self.observed.items()},
+            "gps": torch.zeros(2),
+            "compass": torch.zeros(1),
+            **{name: torch.zeros(1, dtype=torch.int64) for name in ("goal", "last_action", "step")},
+            **{f"memory_{n}": torch.zeros_like(part) for n, part in enumerate(memory)},
+        }
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        """From `blank_inputs`, in their order, to logits [6] and the next memory."""
+        given = iter(inputs)
+        frames = {name: next(given) for name in self.observed}
+        frames |= {n: frames[n][..., 0] for n in self._frames if frames[n].shape[2] == 1}
+        gps, compass, goal, last_action, step = (next(given) for _ in range(5))
+        streams = self._perception.traced(frames, self._compress)
+        streams |= {"gps": gps, "compass": compass[0], "goal": goal[0], "index": step[0]}
+        streams["previous_action"] = last_action[0] + 1
+
+        def remembered(fresh: Tensor, is_zero: bool) -> Tensor:
+            """Callers begin with zeros. It is a copy, since a cache is written in place."""
+            return next(given).clone() if is_zero else torch.where(step == 0, fresh, next(given))
+
+        memory, *others = (
+            tuple(map(remembered, *pair)) for pair in zip(self._fresh, self._is_zero, strict=True)
+        )
+        kept: list[Tensor] = []
+        for transform, own in zip(self._transforms, others, strict=True):
+            written, own = transform.step(streams, *own)
+            streams |= written
+            kept += own
+        batch = {name: streams[name][None, None] for name in (*self._reads, "index")}
+        fields: dict[str, Any] = {name: batch.pop(name) for name in STEP_FIELDS if name in batch}
+        output = self.policy(Steps(batch, lengths=(1,), **fields), memory)
+        return output.logits[0, 0], *output.recall.memory, *kept
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter warns about its own internals. The graph is checked afterwards."""
+    before = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(before)
+
+
+def as_onnx(step: ActingStep) -> bytes:
+    inputs = step.blank_inputs()
+    outputs = ["logits", *(f"next_{name}" for name in inputs if name.startswith("memory_"))]
+    with torch.no_grad(), plain_kernels(), _quietly():
+        step(*inputs.values())  # So that onav's own refusals are not wrapped in the exporter's.
+        try:
+            program = torch.onnx.export(
+                step.eval(),
+                tuple(inputs.values()),
+                input_names=list(inputs),
+                output_names=outputs,
+                opset_version=_OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+        except torch.onnx.OnnxExporterError as error:
+            cause = reason_of(error.__cause__ or error)
+            raise OnavError(f"torch cannot trace {type(step.policy).__name__} ({cause})") from None
+    assert program is not None
+    model = program.model_proto
+    for node in model.graph.node:
+        del node.metadata_props[:]  # Stack traces, which name the user's folders.
+    return bytes(model.SerializeToString())
