@@ -1,6 +1,5 @@
 import re
 import shlex
-import shutil
 
 import msgspec
 import pytest
@@ -28,7 +27,8 @@ QUICKLY = {
     "encode": ["--workers=0"],
     "train": ["--steps=1", "--devices=1"],
     "dagger": ["--workers=0", "--devices=1", "--schedule.steps=1", "--dagger.episodes=2"],
-    "eval": ["--workers=1", "--limit=2"],
+    "eval": ["--workers=0", "--limit=2"],
+    "film": ["--workers=0", "--height=240"],
 }
 
 
@@ -39,10 +39,21 @@ def run_commands(text, cli):
         assert (program, status) == ("onav", 0), err
 
 
-def test_the_readmes_steps_run(cli, tmp_path, monkeypatch):
+def test_the_readmes_steps_run_and_the_guides_that_build_on_them(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_commands(blocks("../README.md")[1][1], cli)
     assert (tmp_path / "report.html").exists()
+    monkeypatch.syspath_prepend(tmp_path)
+    for page in ("evaluation.md", "reports.md", "deploy.md", "scenes.md"):
+        for language, text in blocks(page):
+            if language == "sh":
+                run_commands(text, cli)
+            elif language == "python":
+                exec(text, {})
+    assert load_recipe("tiny-gru", yaml.safe_load(blocks("evaluation.md")[2][1])).scoring.limit
+    assert len(list(tmp_path.glob("results/*/videos/*.mp4"))) == 4
+    assert "Transformer &" in (tmp_path / "table.tex").read_text()
+    assert "| first |" in (tmp_path / "run" / "policy" / "README.md").read_text()
 
 
 @pytest.mark.parametrize("page", ["your-own.md", "formats.md", "packing.md", "dagger.md"])
@@ -87,21 +98,6 @@ def test_the_task_examples_run(cli, tmp_path, monkeypatch):
     assert load_recipe("text.yaml").goal_encoders["goal_text"]["prompt"] == "a photo of a {}"
 
 
-def test_the_evaluation_examples_run(run, houses, cli, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "runs").mkdir()
-    shutil.copytree(run, tmp_path / "runs" / "rim")
-    places = {"VAL": houses / "val", "SCENES": houses / "scenes"}
-    for name, target in places.items():
-        (tmp_path / name).symlink_to(target)
-    (_, evaluating), (_, following), (_, scoring), (_, reporting) = blocks("evaluation.md")
-    run_commands(following.rstrip() + " --sim builtin --sample", cli)
-    assert load_recipe("tiny-gru", yaml.safe_load(scoring)).scoring.best_by == "spl"
-    run_commands(evaluating.rstrip() + " --sim builtin --sample", cli)
-    run_commands(reporting.replace("results/*", "results/rim"), cli)
-    assert list(tmp_path.glob("results/rim/videos/*.mp4")) and (tmp_path / "table.tex").exists()
-
-
 @pytest.mark.parametrize("page", ["habitat-web.md", "onav-rim.md", "clusters.md"])
 def test_commands_that_need_outside_data_name_real_options_and_recipes(page, monkeypatch):
     class Parsed(Exception):
@@ -132,7 +128,11 @@ def test_commands_that_need_outside_data_name_real_options_and_recipes(page, mon
 def test_the_example_recipe_loads_and_every_setting_is_described(tmp_path):
     (tmp_path / "r.yaml").write_text(blocks("recipes.md")[0][1])
     recipe = load_recipe(tmp_path / "r.yaml")
-    assert (recipe.policy["grid"], recipe.policy["width"], recipe.window) == (5, 512, None)
+    assert (recipe.policy["grid"], recipe.policy["class_path"], recipe.window) == (
+        5,
+        "onav.policies.RIM",
+        50,
+    )
     (tmp_path / "p.yaml").write_text(blocks("recipes.md")[1][1])
     assert load_protocol(tmp_path / "p.yaml") == load_protocol("hm3d-small")
     text = "".join(
