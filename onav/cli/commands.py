@@ -5,7 +5,7 @@ from typing import Any
 
 import onav
 from onav.cli.parser import Parser, print_result
-from onav.support.errors import OnavError, log, printable
+from onav.support.errors import OnavError, log, one_line, printable
 from onav.support.files import copy_file, local_path
 from onav.support.settings import shipped_folder
 from onav.support.signals import noting_signals
@@ -204,7 +204,8 @@ def report_command(parser: Parser) -> None:
 def film_command(parser: Parser) -> None:
     unread = ("sim", "part", "model_devices", "cuda_graphs")
     parser.add_arguments_of(onav.film, positional=["evaluation"], without=unread)
-    print(*onav.film(**parser.parse()), sep="\n")
+    for video in onav.film(**parser.parse()):
+        print(one_line(str(video)))
 
 
 def export_command(parser: Parser) -> None:

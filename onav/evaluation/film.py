@@ -113,13 +113,14 @@ def film(
     done = read_evaluation(local_path(evaluation))
     traces = read_json(done.folder / stored.PICTURES_FILE, stored.Pictures).traces
     if not (lines := _chosen(done, outcome, [only] if isinstance(only, str) else only)):
-        raise OnavError(f"{evaluation} played no such episode with the outcome {outcome}.")
+        log.info(f"There is nothing to film: no chosen episode has the outcome {outcome}.")
     if len(lines) > limit:
         log.info(f"Filming the first {limit} of {len(lines)} episodes. --limit films more.")
     paths = {line: done.folder / stored.film_name(line, height) for line in lines[:limit]}
     if not all(traces[line].actions for line in paths):
         raise OnavError(
-            f"{evaluation} is from an earlier release, which stored no actions. Evaluate again."
+            f"{evaluation} is from an earlier release, which stored no actions. Evaluate again "
+            "with a new --out."
         )
     protocol, change = done.summary.protocol, msgspec.structs.replace
     listed = {

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from onav.support.components import require_only_onavs_classes
-from onav.support.errors import OnavError, reason_of
+from onav.support.errors import OnavError, log, reason_of
 from onav.support.files import is_on_hub, local_path, without_credentials
 from onav.support.json_files import read_json
 
@@ -19,7 +19,7 @@ def local_policy(given: str | Path, trust_code: bool = False) -> Path:
     if not (parts := _NAME.fullmatch(str(given))):
         shown = without_credentials(str(given))
         raise OnavError(f"Write {shown} as hf://OWNER/NAME, with any @REVISION and /FOLDER.")
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import model_info, snapshot_download
 
     repository, revision, folder = parts[1], parts[2], Path(parts[3].lstrip("/"))
     name = f"hf://{str(given)[3:].lstrip('/')}"
@@ -46,4 +46,8 @@ def local_policy(given: str | Path, trust_code: bool = False) -> Path:
     require_acceptable(download("config.json") / folder / "config.json")
     whole = download("config.json", *_WEIGHTS) / folder
     require_acceptable(whole / "config.json")  # The branch may have moved meanwhile.
+    try:
+        model_info(repository, revision=revision)
+    except Exception as error:  # The download has fallen back on its cache without a word.
+        log.warning(f"Using the cached copy of {name}, which may be old ({reason_of(error)}).")
     return whole

@@ -14,7 +14,9 @@ from onav.support.files import write_bytes
 
 README = "README.md"
 _END = "<!-- onav: end -->"
-_OWN_PART = re.compile(rb"<!-- onav: policy (\w+)\..*?" + _END.encode(), re.DOTALL)
+_OWN_PART = re.compile(
+    rb"<!-- onav: policy (\w+)\.(?:(?!<!-- onav: ).)*" + _END.encode(), re.DOTALL
+)
 _FRONT_MATTER = """---
 library_name: onav
 pipeline_tag: robotics

@@ -56,7 +56,7 @@ def require_only_onavs_classes(content: Any, source: object, cure: str = "") -> 
         raise OnavError(
             f"{source} would import {', '.join(foreign)}, from outside onav. If you have that code "
             f"and trust it, {cure and f'{cure}, or '}copy the folder with "
-            "`hf download --local-dir` and name the copy."
+            "`hf download` and its --local-dir, and name the copy."
         )
 
 

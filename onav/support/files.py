@@ -177,8 +177,8 @@ def local_path(given: str | Path) -> Path:
     """Path() would turn s3://bucket into a folder named `s3:`."""
     if is_url(given):
         raise OnavError(
-            f"{without_credentials(str(given))} is a URL. onav reads packed datasets from URLs, "
-            "policies from hf:// names, and all else only from local paths."
+            f"{without_credentials(str(given))} is a URL. This must be a local path. Only packed "
+            "datasets, and policies that are just read, can be elsewhere."
         )
     return Path(given)
 

@@ -42,7 +42,7 @@ def test_what_cannot_be_filmed_as_it_happened_is_refused(tmp_path, houses, cli):
         return said
 
     assert "Did you mean stuck?" in error("--outcome", "stuk")
-    assert "no such episode" in error("--outcome", "crashed")
+    assert onav.film(out, FLAT_DEMOS, SCENES, outcome="crashed") == []
     assert "names such as flat/" in error("--only", "7")
     assert "lacks episodes" in error(episodes=houses / "val")
     assert "is a scene" in error(episodes=next(SCENES.rglob("*.glb")))

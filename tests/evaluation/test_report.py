@@ -132,6 +132,17 @@ def test_a_table_for_a_paper(sweep, evaluations, tmp_path, cli):
     assert "no row nobody" in cli("report", *folders, "--baseline", "nobody")[2]
 
 
+def test_a_setting_that_only_one_row_used_gets_a_column(sweep, tmp_path):
+    ablation = shutil.copytree(sweep[0], tmp_path / "half")
+    summary = json.loads((ablation / "summary.json").read_text())
+    summary["policy"].update(family="half", fingerprint="half")
+    summary["training"] |= {"subset": {"fraction": 0.5, "seed": 0}, "losses": {"[/x]\x1b": 1}}
+    (ablation / "summary.json").write_text(json.dumps(summary))
+    header, _, whole, half = onav.report([sweep[0], ablation]).splitlines()[1:5]
+    assert "Fraction" in header and r"[/x]\x1b" in header and "Seed " not in header
+    assert " none " in whole and " 0.5 " in half
+
+
 def test_many_evaluations_give_a_line_each_and_not_every_pair(sweep):
     assert len(onav.report(sweep).splitlines()) < 2 * 25 + 10
 

@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 from contextlib import closing
@@ -126,11 +127,24 @@ def test_the_runner_checks_what_it_is_given_and_survives_dead_odometry(exported,
         agent.reset("piano")
     with pytest.raises(TypeError, match="temprature"):
         Agent(exported, temprature=1)
+    with pytest.raises(ValueError, match="above 0"):
+        Agent(exported, temperature=0)
     still, agent = [observations(t, gps=[0, 0]) for t in range(12)], Agent(exported)
     agent.reset("bed"), own.reset("bed")
     with pytest.warns(UserWarning, match="do not change"):
         assert list(map(agent.act, still)) == list(map(own.act, still))
     assert str(Path(onav.__file__).parent).encode() not in (exported / "policy.onnx").read_bytes()
+
+
+def test_a_damaged_export_is_named_and_an_edited_runner_stays(exported, run, houses, tmp_path, cli):
+    out = shutil.copytree(exported, tmp_path / "out")
+    command = ("export", "--policy", run, "--goal_table", houses / "val", "--out", out)
+    (out / "onav_agent.py").write_text("# Mine")
+    assert "stays unchecked" in cli(*command)[2] and (out / "onav_agent.py").read_text() == "# Mine"
+    for name in ("agent.json", "policy.onnx"):
+        (out / name).write_bytes(b"")
+        assert "is damaged" in cli(*command)[2]
+        shutil.copy(exported / name, out)
 
 
 class Inverted(SmallFrames):

@@ -153,6 +153,10 @@ def test_a_model_card_keeps_the_users_words_and_only_this_policys_scores(
     next(iter(saved.weights.values())).add_(1)
     saved.save(readme.parent)
     assert "| val |" not in readme.read_text() and readme.read_text().endswith("café.\n")
+    readme.write_text(readme.read_text().replace("<!-- onav: end -->", ""))
+    load_policy(run).save(readme.parent)
+    assert [cli(*adding, tmp_path / "val")[0] for _ in range(2)] == [0, 0]
+    assert "café" in readme.read_text() and readme.read_text().count("| val |") == 1
     readme.write_text("Mine alone")
     saved.save(readme.parent)
     assert readme.read_text() == "Mine alone"

@@ -9,8 +9,9 @@ from onav.evaluation.report.text_formats import markdown
 from onav.inference.folder import load_policy
 from onav.inference.model_card import README, describe_policy
 from onav.inference.run_files import find_policy
-from onav.support.errors import OnavError
+from onav.support.errors import OnavError, as_markdown_text
 from onav.support.files import as_paths, local_path
+from onav.support.fingerprints import differences
 from onav.support.process_state import restores_process_state
 
 _COLUMNS = ("simulator", "actions", "episodes", "success", "spl")
@@ -36,6 +37,13 @@ def write_model_card(policy: str | Path, evaluations: str | Path | Sequence[str 
             )
     scores = ScoreTable(rows, None)
     others = [name for name in scores.usual_columns(".md") if name not in _COLUMNS]
-    table = markdown([scores.table([*_COLUMNS, *others], ".md")])
+    table = markdown([scores.table([*_COLUMNS, *others], ".md")]) + "\n"
+    for row in rows:
+        protocols, played = saved.card.inputs.protocols, row.summary.protocol
+        trained = next((each for each in protocols if each.task == played.task), protocols[0])
+        changes = ", ".join(f"{name} {own}" for name, own, _ in differences(played, trained))
+        said = f"{row.plain_name} played the episodes {row.summary.fingerprints['episodes']} in "
+        said += f"{row.summary.all.scenes} scene(s), under the protocol below"
+        table += f"- {as_markdown_text(said + f' but with {changes}' * bool(changes))}.\n"
     describe_policy(saved.folder, saved.card, fingerprint, table)
     return saved.folder / README

@@ -54,6 +54,8 @@ def report(
     rows = read_rows(as_paths(evaluations))
     renamed = {id(row_named(rows, str(old))): str(new) for old, new in (names or {}).items()}
     rows = [replace(row, given_name=renamed.get(id(row))) for row in rows]
+    if any(sum(row.name == name for row in rows) > 1 for name in renamed.values()):
+        raise OnavError("--names gives two rows the same name.")
     scores = ScoreTable(rows, None if baseline is None else row_named(rows, baseline))
     main = scores.table([columns] if isinstance(columns, str) else columns, suffix)
     further = [] if columns else [novelty_table(rows), *[difference_table(rows)] * (not baseline)]

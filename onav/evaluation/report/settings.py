@@ -8,6 +8,7 @@ import msgspec
 
 from onav.evaluation.report.comparison import Row
 from onav.evaluation.results import Summary
+from onav.spec.recipe import Recipe
 from onav.support.fingerprints import differences
 
 _DIGEST = re.compile(r"[0-9a-f]{16}")
@@ -78,7 +79,7 @@ def _flat(name: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _shown(value: Any) -> str:
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return ", ".join(map(_shown, value)) or "none"
     if isinstance(value, dict):
         return " ".join(map(_shown, value.values()))
@@ -111,6 +112,14 @@ def _settings_of(summary: Summary) -> dict[str, str]:
 def settings_by_name(rows: Sequence[Row]) -> dict[str, list[str | None]]:
     """Each row's value, or None if it has no such setting. Digests become A, B and so on."""
     own, columns = [_settings_of(row.summary) for row in rows], {}
+    trained = {name for row in rows for name, _ in _flat("", row.summary.training or {})}
+    defaults = dict(_flat("", msgspec.to_builtins(Recipe())))
+    for row, each in zip(
+        rows, own, strict=True
+    ):  # Training records no setting that it left unused.
+        for name in sorted(trained - each.keys()) if row.summary.training else ():
+            if not name.startswith("policy."):
+                each[name] = _shown(defaults.get(name))
     for name in dict.fromkeys(name for each in own for name in each):
         values = [each.get(name) for each in own]
         digests = list(dict.fromkeys(_DIGEST.findall(" ".join(filter(None, values)))))

@@ -179,6 +179,10 @@ class ScoreTable:
             name = next(n for n, row in zip(names, self._rows, strict=True) if row is baseline)
             title += f". Δ is in points over {name}, on the same episodes"
             compared = [key for key in columns if key in (*SCORES, "oracle_success")]
+            if not compared:
+                raise OnavError(f"--baseline needs one of {', '.join(SCORES)} among the columns.")
+            if sum(row.played == baseline.played for row in self._rows) == 1:
+                raise OnavError(f"No other row played the episodes of {name}, the --baseline.")
             columns |= {f"{key}_difference": self._differences(key, baseline) for key in compared}
         lines = [list(line) for line in zip(*(c.cells for c in columns.values()), strict=True)]
         return Table(title, [column.title for column in columns.values()], lines, list(columns))

@@ -46,10 +46,12 @@ def _one_line(cell: Cell) -> str:
 def terminal(tables: Sequence[Table]) -> str:
     console = Console(file=io.StringIO(), width=1000, record=True)
     for table in tables:
-        drawn = RichTable(*table.header, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+        drawn = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+        for title in table.header:
+            drawn.add_column(Text(one_line(title)))
         for row in table.rows:
             drawn.add_row(*(Text(_one_line(cell)) for cell in row))
-        console.print(Text(table.title), drawn, "")
+        console.print(Text(one_line(table.title)), drawn, "")
     return "\n".join(line.rstrip() for line in console.export_text().rstrip().splitlines()) + "\n"
 
 

@@ -23,7 +23,7 @@ from onav.support.outputs import Output, code_sources
 from onav.support.process_state import restores_process_state
 from onav.tasks.task import task_of
 
-_FILES = ("policy.onnx", "onav_agent.py", "agent.json")
+_FILES = _GRAPH, _RUNNER, _CARD = ("policy.onnx", "onav_agent.py", "agent.json")
 _CHECKED_STEPS, _TOLERANCE = 24, 0.01
 
 
@@ -71,18 +71,25 @@ def export(
     )
     if not output.is_blank:
         output.claim(settings, sources)
+    runner = Path(__file__).with_name(_RUNNER).read_bytes()
     kept = {name: file.read_bytes() for name in _FILES if (file := output.folder / name).exists()}
-    log.info(f"{out} is already complete." if len(kept) == len(_FILES) else "Tracing the step")
+    if kept.get(_RUNNER, runner) != runner:
+        log.warning(
+            f"{out}/{_RUNNER} is not this release's, and stays unchecked. Delete it for that."
+        )
     try:
         step = ActingStep(saved, compress_frames)
-        files = {
-            "policy.onnx": kept.get("policy.onnx") or as_onnx(step),
-            "onav_agent.py": Path(__file__).with_name("onav_agent.py").read_bytes(),
-            "agent.json": pretty_json(_card(saved, step, acting, table)),
-        }
+        files = {_RUNNER: runner, _CARD: pretty_json(_card(saved, step, acting, table))} | kept
+        if _GRAPH not in files:
+            log.info("Tracing the acting step")
+            files[_GRAPH] = as_onnx(step)
         measured = _check(files, saved, step, compress_frames)
     except OnavError as error:
+        if kept:
+            raise OnavError(f"{out} is damaged: {error}. Delete it, and export again.") from None
         raise OnavError(f"{policy} cannot be exported: {error}. Use onav.load_agent.") from None
+    if kept == files:
+        log.info(f"{out} is already complete.")
     output.claim(settings, sources, starts_anew=not kept)
     output.remove_drafts()
     for name in files.keys() - kept.keys():
@@ -139,7 +146,7 @@ def _check(
         try:
             exported = onav_agent.Agent(folder, mask_blocked=False)
         except Exception as error:  # onnxruntime's errors share no base class.
-            raise OnavError(f"onnxruntime refuses its graph ({reason_of(error)})") from None
+            raise OnavError(f"its agent does not load ({reason_of(error)})") from None
     agent = Agent(saved, Heuristics(compress_frames=compress_frames), None, torch.device("cpu"), 0)
     random, pose, episode = np.random.default_rng(0), np.zeros(3), []
     for _ in range(min(_CHECKED_STEPS, saved.card.inputs.max_steps)):

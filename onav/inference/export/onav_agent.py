@@ -38,6 +38,8 @@ class Agent:
         self.acting = {**self.card["acting"], **changes}
         if unknown := self.acting.keys() - self.card["acting"].keys():
             raise TypeError(f"{min(unknown)} is not one of {', '.join(self.card['acting'])}.")
+        if not (self.acting["temperature"] > 0 and self.acting["odometry_tolerance"] >= 0):
+            raise ValueError("temperature must be above 0, and odometry_tolerance at least 0.")
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         graph = str(Path(folder, "policy.onnx"))
