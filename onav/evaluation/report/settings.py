@@ -113,7 +113,7 @@ def settings_by_name(rows: Sequence[Row]) -> dict[str, list[str | None]]:
     """Each row's value, or None if it has no such setting. Digests become A, B and so on."""
     own, columns = [_settings_of(row.summary) for row in rows], {}
     trained = {name for row in rows for name, _ in _flat("", row.summary.training or {})}
-    defaults = dict(_flat("", msgspec.to_builtins(Recipe())))
+    defaults = dict(_flat("", msgspec.to_builtins(Recipe(protocol="", encoders={}, policy={}))))
     for row, each in zip(
         rows, own, strict=True
     ):  # Training records no setting that it left unused.
