@@ -52,7 +52,11 @@ def test_the_run_folder(train):
         "step-00000004.ckpt",
         "step-00000006.ckpt",
     ]
-    assert sorted(p.name for p in run.glob("policy/*")) == ["config.json", "model.safetensors"]
+    assert sorted(p.name for p in run.glob("policy/*")) == [
+        "README.md",
+        "config.json",
+        "model.safetensors",
+    ]
     assert [load_policy(p).card.training.step for p in sorted(run.glob("snapshots/*"))] == [3, 6]
     assert torch.load(run / "checkpoints" / "step-00000006.ckpt", weights_only=True)["step"] == 6
     assert same_weights(run, run / "checkpoints" / "step-00000006.ckpt")
