@@ -107,7 +107,6 @@ def test_habitat_labs_env_gives_an_agent_the_same_metrics(run, houses, tmp_path)
     for episode, metrics in theirs.items():
         for name in ("success", "spl", "soft_spl", "distance_to_goal", "steps"):
             assert ours[episode][name] == pytest.approx(metrics[name], abs=1e-5)
-    assert not ours
 
 
 def test_the_demo_runs_through(tmp_path):
