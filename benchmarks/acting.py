@@ -1,6 +1,6 @@
 """`act` beside the bare forward passes that it makes: python -m benchmarks.acting [POLICY...]
 
-Without a policy, it trains the demo's recipe and the published ones for a step.
+Without a policy, it trains the demo's recipe and the published RIM for two steps.
 """
 
 import argparse
@@ -29,14 +29,14 @@ def barely_trained(folder: Path) -> Iterator[Path]:
     brief = {"schedule": {"steps": 2, "warmup_steps": 1}, "batch_size": 2, "validation.scenes": 0}
     large = {"protocol": "hm3d-2022", "encoders": {"rgb": _RESNET}}
     published = {"policy": {"class_path": "onav.policies.RIM"}}
-    for name, config, own in (
-        ("demo", "houses-transformer", {}),
-        ("published-rim", None, published),
-        ("published-rim-on-resnet18", None, published | large),
+    for name, config, model, packing in (
+        ("demo", "houses-transformer", {}, {}),
+        ("published-rim", "tiny-gru", published, {}),
+        ("published-rim-on-resnet18", "tiny-gru", published, large),
     ):
-        options = {"config": config, "overrides": brief | own}
-        onav.pack(folder / "demos", scenes, folder / f"{name}-data", **options, runtime=_HERE)
-        onav.train(data=folder / f"{name}-data", out=folder / name, devices=1, **options)
+        data = folder / f"{name}-data"
+        onav.pack(folder / "demos", scenes, data, config=config, overrides=packing, runtime=_HERE)
+        onav.train(config, data, folder / name, overrides=brief | model, devices=1)
         yield folder / name
 
 

@@ -97,7 +97,7 @@ def evaluation(policy: str, houses: Path, scratch: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--policy", default="runs/demo/run")
-    parser.add_argument("--episodes", type=int, default=32, help="In each of 6 houses.")
+    parser.add_argument("--episodes", type=int, default=16, help="In each of 6 houses.")
     given = parser.parse_args()
     print(measure.hardware())
     with tempfile.TemporaryDirectory() as name:
