@@ -52,6 +52,7 @@ def ours(folder: Path) -> float:
 def theirs(folder: Path, checkout: Path) -> float:
     import lmdb
     import msgpack
+    import msgpack_numpy  # noqa: F401  Before `peer.load` would put a stand-in in its place.
 
     peer.load(checkout)
     from offline_bc.data.dataset import NavDemoDataset, collate_fn

@@ -25,7 +25,7 @@ _UNUSED = (
     *("habitat", "habitat.tasks", "habitat.tasks.nav", "habitat.tasks.nav.nav", "habitat.config"),
     *("habitat.tasks.nav.object_nav_task", "clip", "cv2", "jsonlines", "tensorboardX"),
     *("habitat_baselines.rl.ppo", "habitat_baselines.utils.common"),
-    *("habitat_baselines.common.baseline_registry", "gym"),
+    *("habitat_baselines.common.baseline_registry", "gym", "msgpack", "msgpack_numpy"),
 )
 
 

@@ -29,8 +29,6 @@ SMALL = {"hidden_size": 160, "DEPTH_ENCODER.output_size": 8, "RGB_ENCODER.output
 def their_code():
     before = set(sys.modules)
     peer.load(CHECKOUT)
-    for name in ("msgpack", "msgpack_numpy"):
-        sys.modules.setdefault(name, peer.MagicMock())
     yield
     for name in set(sys.modules) - before:
         if isinstance(sys.modules[name], peer.MagicMock) or name.startswith(
