@@ -19,6 +19,7 @@ from onav.inference.runner import PolicyRunner
 from onav.policies import GRU, LSTM, RIM, PolicySpec, Transformer, plain_kernels
 from onav.policies.kernels.attention import attention
 from onav.policies.kernels.dropout import drop, has_fast_dropout
+from onav.policies.kernels.linear import can_pack
 from onav.spec.protocol import load_protocol
 from onav.spec.sensors import Observation
 from onav.spec.streams import DataSpec, Stream
@@ -286,15 +287,19 @@ def test_lora_changes_the_logits_and_gets_the_plain_gradients(kind, way):
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="weights are packed on x86 only")
 @pytest.mark.parametrize("kind", ["rim", "gru"])
-def test_packed_weights_equal_plain_ones(kind, monkeypatch):
+@pytest.mark.parametrize("bf16", [False, True])
+def test_packed_weights_equal_plain_ones(kind, bf16, monkeypatch):
+    if bf16 and not can_pack(torch.bfloat16):
+        pytest.skip("oneDNN has no bf16 on this CPU")
     policy = make_policy(kind)
     steps = random_steps(policy)
-    plain = outputs_and_gradients(policy, steps)
+    with torch.autocast("cpu", enabled=bf16):
+        plain = outputs_and_gradients(policy, steps)
     monkeypatch.setattr("onav.policies.kernels.linear._FEWEST_WORTH_IT", 0)
-    with torch.profiler.profile() as profile:
-        packed = outputs_and_gradients(policy, steps)
-    assert "mkldnn::_linear_pointwise" in {event.name for event in profile.events()}
-    torch.testing.assert_close(packed, plain, atol=1e-6, rtol=1e-4)
+    with torch.autocast("cpu", enabled=bf16):
+        packed, used = operations_in(lambda: outputs_and_gradients(policy, steps))
+    assert used["mkldnn::_linear_pointwise"]
+    torch.testing.assert_close(packed, plain, atol=0.02 if bf16 else 1e-6, rtol=1e-4)
 
 
 def test_compiled_rim_equals_the_plain_one(monkeypatch):

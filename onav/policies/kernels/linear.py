@@ -22,18 +22,24 @@ _Product = Callable[[Tensor], Tensor]
 ApplyLinear = Callable[[nn.Linear, Tensor], Tensor]
 
 _FEWEST_WORTH_IT = 2**17
+_OPERATORS = ("_reorder_linear_weight", "_linear_pointwise", "_is_mkldnn_bf16_supported")
 _CAN_PACK = (
     platform.machine() == "x86_64"
     and torch.backends.mkldnn.is_available()
     # These are the compiler's operators, and torch does not promise to keep them.
-    and all(hasattr(torch.ops.mkldnn, op) for op in ("_reorder_linear_weight", "_linear_pointwise"))
+    and all(hasattr(torch.ops.mkldnn, op) for op in _OPERATORS)
 )
+
+
+def can_pack(dtype: torch.dtype) -> bool:
+    if _CAN_PACK and dtype == torch.bfloat16:
+        return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    return _CAN_PACK and dtype == torch.float32
 
 
 def repeated_linear(weight: Tensor, bias: Tensor | None = None) -> _Product:
     """`F.linear` with these weights, for use outside autograd."""
-    suits = weight.is_cpu and weight.dtype == torch.float32 and weight.numel() >= _FEWEST_WORTH_IT
-    if not (_CAN_PACK and suits):
+    if not (weight.is_cpu and weight.numel() >= _FEWEST_WORTH_IT and can_pack(weight.dtype)):
         return partial(F.linear, weight=weight, bias=bias)
     packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), None)
     return lambda x: torch.ops.mkldnn._linear_pointwise(x, packed, bias, "none", [], "")
