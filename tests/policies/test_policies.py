@@ -300,6 +300,9 @@ def test_packed_weights_equal_plain_ones(kind, bf16, monkeypatch):
         packed, used = operations_in(lambda: outputs_and_gradients(policy, steps))
     assert used["mkldnn::_linear_pointwise"]
     torch.testing.assert_close(packed, plain, atol=0.02 if bf16 else 1e-6, rtol=1e-4)
+    # Many gradients are smaller than bf16's allowance, so each is also held to its own size.
+    for name, gradient in plain[1].items():
+        assert (packed[1][name] - gradient).norm() <= 0.1 * gradient.norm() + 1e-6, name
 
 
 def test_compiled_rim_equals_the_plain_one(monkeypatch):
