@@ -7,6 +7,7 @@ demo: .venv/installed
 	$(BIN)/onav demo
 
 test: .venv/installed
+	$(BIN)/python -m compileall -q onav tests
 	$(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
 
 gpu-report: .venv/installed

@@ -5,4 +5,5 @@ import sys
 from onav.cli.main import main
 
 if __name__ == "__main__":
-    sys.exit(main(["pack", *sys.argv[1:]]))
+    sys.argv.insert(1, "pack")
+    sys.exit(main())

@@ -5,4 +5,5 @@ import sys
 from onav.cli.main import main
 
 if __name__ == "__main__":
-    sys.exit(main(["record", *sys.argv[1:]]))
+    sys.argv.insert(1, "record")
+    sys.exit(main())

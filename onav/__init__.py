@@ -5,7 +5,10 @@ imported on first use, so that `import onav` does not import torch.
 """
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
+
+from onav.support.imports import importing_libraries
 
 if TYPE_CHECKING:
     from onav.dagger import run_dagger
@@ -128,4 +131,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'onav' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"onav.{_HOMES[name]}"), name)
+    if (home := f"onav.{_HOMES[name]}") not in sys.modules:
+        with importing_libraries():
+            importlib.import_module(home)
+    return getattr(importlib.import_module(home), name)

@@ -7,6 +7,8 @@ for name in [name for name in os.environ if name.startswith(("SLURM_", "SBATCH_"
     del os.environ[name]
 
 import functools  # noqa: E402
+import gc  # noqa: E402
+import multiprocessing.forkserver  # noqa: E402
 import subprocess  # noqa: E402
 
 import pytest  # noqa: E402
@@ -15,7 +17,12 @@ from hypothesis import HealthCheck, settings  # noqa: E402
 
 import onav  # noqa: E402
 from onav.cli.main import main  # noqa: E402
+from onav.sim.jobs import workers  # noqa: E402
+from onav.support import children  # noqa: E402
+from onav.support.children import Child  # noqa: E402
 from onav.support.files import locked  # noqa: E402
+from onav.training.launch import launcher  # noqa: E402
+from tests.forked import ForkedChild  # noqa: E402
 from tests.helpers import ALL_TASKS, HERE, habitat_python  # noqa: E402
 
 settings.register_profile(
@@ -41,7 +48,21 @@ def pytest_configure(config):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What the tests import lives until the end, so the garbage collector need never look at it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def pytest_runtest_setup(item):
+    is_new = any(map(item.get_closest_marker, ("new_interpreters", "habitat", "gpu")))
+    for module in (children, launcher, workers):
+        module.Child = Child if is_new else ForkedChild
     if item.get_closest_marker("habitat") and not has_habitat():
         pytest.skip("habitat-sim is absent: name its interpreter in ONAV_HABITAT_PYTHON")
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
@@ -49,9 +70,10 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def own_cache(tmp_path_factory):
+def own_cache_and_fork_server(tmp_path_factory):
     os.environ.setdefault("HF_HOME", os.path.expanduser("~/.cache/huggingface"))
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    multiprocessing.forkserver.ensure_running()  # Before any test changes the environment.
 
 
 @pytest.fixture(scope="session")

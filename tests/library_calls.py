@@ -1,5 +1,6 @@
 """A user's program, which fails if a call changes its process. A test runs it."""
 
+import gc
 import logging
 import os
 import random
@@ -28,6 +29,7 @@ def state():
         "log levels": [each.level for each in loggers],
         "root handlers": list(logging.root.handlers),
         "environment": dict(os.environ),
+        "garbage collector": (gc.isenabled(), gc.get_freeze_count()),
         "path": list(sys.path),
         "signals": [signal.getsignal(s) for s in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)],
     }

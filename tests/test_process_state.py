@@ -25,3 +25,29 @@ def test_no_call_changes_a_seed_a_filter_a_level_a_variable_or_the_path(tmp_path
     command = [sys.executable, ROOT / "tests" / "library_calls.py"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+OWN_PROGRAM = """
+import gc, weakref
+from onav.support.imports import importing_libraries, own_the_process
+
+class Cycle:
+    def __init__(self):
+        self.itself = self
+
+own_the_process()
+earlier = weakref.ref(Cycle())
+with importing_libraries():
+    import decimal
+assert gc.isenabled() and gc.get_freeze_count() and earlier() is None
+model = Cycle()
+with importing_libraries():
+    import decimal
+model = weakref.ref(model)
+gc.collect()
+assert model() is None
+"""
+
+
+def test_onavs_own_programs_keep_their_imports_and_no_garbage():
+    subprocess.run([sys.executable, "-c", OWN_PROGRAM], check=True)

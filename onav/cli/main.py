@@ -11,6 +11,7 @@ from onav.cli import commands
 from onav.cli.parser import Parser
 from onav.support.errors import OnavError, did_you_mean, log_to_stderr, printable
 from onav.support.files import without_credentials
+from onav.support.imports import own_the_process
 from onav.support.signals import requeueing_on_warning
 
 _COMMANDS = {
@@ -61,6 +62,8 @@ def _dispatch(arguments: Sequence[str]) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     log_to_stderr()
+    if arguments is None:
+        own_the_process()
     try:
         _dispatch(sys.argv[1:] if arguments is None else arguments)
         sys.stdout.flush()

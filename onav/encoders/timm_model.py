@@ -11,6 +11,7 @@ from onav.spec.protocol import Camera, Modality
 from onav.support.components import Component
 from onav.support.errors import OnavError, reason_of
 from onav.support.files import refuse_lfs_pointer
+from onav.support.imports import importing_libraries
 
 _ADDED_OPTIONS = {"size": None, "output": "pooled", "grid": None}
 """Release 1 had none of these, so its fingerprints hold only if their defaults are not stored."""
@@ -69,7 +70,8 @@ class Timm(Backbone):
         return {k: v for k, v in options.items() if (k, v) not in _ADDED_OPTIONS.items()}
 
     def _create(self, **source: Any) -> Any:
-        import timm  # It takes seconds to import, which most commands can do without.
+        with importing_libraries():
+            import timm  # It takes seconds to import, which most commands can do without.
 
         try:
             return timm.create_model(self._name, num_classes=0, **self._sizing, **source)

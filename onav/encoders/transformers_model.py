@@ -15,6 +15,7 @@ from onav.support.components import Component
 from onav.support.errors import OnavError, reason_of
 from onav.support.extras import missing_extra
 from onav.support.files import refuse_lfs_pointer
+from onav.support.imports import importing_libraries
 from onav.support.json_files import read_json
 
 
@@ -22,7 +23,8 @@ from onav.support.json_files import read_json
 def loading(source: str) -> Iterator[Any]:
     """The library, kept from listing the text tower's weights as unused."""
     try:
-        import transformers
+        with importing_libraries():
+            import transformers
     except ImportError:
         raise missing_extra("transformers", source) from None
     logging = transformers.utils.logging

@@ -35,6 +35,7 @@ from onav.spec.protocol import SMALL_CAMERA_PROTOCOL, load_protocol, protocol_fi
 from onav.support.errors import OnavError, log
 from onav.support.files import is_on_hub, local_path, write_bytes, write_json, write_json_lines
 from onav.support.fingerprints import fingerprint
+from onav.support.imports import importing_libraries
 from onav.support.json_files import read_json
 from onav.support.outputs import Output, code_sources
 from onav.support.process_state import restores_process_state
@@ -307,6 +308,7 @@ def stored_policy(path: Path) -> "SavedPolicy":
             f"There is no policy at {path}. --policy takes a policy folder, a run, a checkpoint, "
             f"a class path, or one of: furnished, {', '.join(SCRIPTS)}."
         )
-    from onav.inference.folder import load_policy  # Other agents need no torch.
+    with importing_libraries():
+        from onav.inference.folder import load_policy  # Other agents need no torch.
 
     return load_policy(path)

@@ -17,6 +17,7 @@ from onav.sim.jobs.runtime import Runtime
 from onav.support.errors import OnavError, log
 from onav.support.files import is_locked, local_path, locked, write_bytes, write_json_lines
 from onav.support.fingerprints import fingerprint
+from onav.support.imports import importing_libraries
 from onav.support.json_files import read_json, read_json_lines
 from onav.support.outputs import JOB_FILE, WORK_FOLDER, Output
 from onav.support.process_state import restores_process_state
@@ -119,7 +120,8 @@ def _card_of(policy: Path) -> bytes | None:
 
 
 def _load(policy: Path) -> "SavedPolicy":
-    from onav.inference.folder import load_policy  # `onav eval --help` needs no torch.
+    with importing_libraries():
+        from onav.inference.folder import load_policy  # `onav eval --help` needs no torch.
 
     return load_policy(policy)
 

@@ -17,6 +17,7 @@ from functools import partial
 from multiprocessing.connection import Connection, Pipe, wait
 
 from onav.support.errors import OnavError, log, log_to_stderr
+from onav.support.imports import importing_libraries, own_the_process
 from onav.support.progress import START_ALLOWANCE
 
 _PR_SET_PDEATHSIG = 1
@@ -129,6 +130,9 @@ def _serve(descriptor: int) -> None:
     if sys.platform == "linux":  # A stopped child must wake to see that its parent has gone.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGCONT)
     threading.Thread(target=_die_with_parent, daemon=True).start()
+    own_the_process()
     connection = Connection(descriptor)
     log_to_stderr(connection.recv())
-    connection.recv()(connection)
+    with importing_libraries():  # Unpickling imports.
+        main = connection.recv()
+    main(connection)

@@ -12,6 +12,7 @@ from onav.spec.recipe import FIXED_BY_PACKING, Recipe, load_recipe
 from onav.support.errors import OnavError
 from onav.support.files import local_path
 from onav.support.hardware import visible_gpus
+from onav.support.imports import importing_libraries
 from onav.support.outputs import Output
 from onav.support.process_state import restores_process_state
 from onav.support.settings import merge
@@ -145,6 +146,7 @@ def _require_portable(instances: Sequence[Any]) -> None:
 def _run_rank(request: Request, placement: Placement) -> None:
     # Hides DDP's advice, from C++, to turn off an option that onav needs.
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
-    from onav.training.rank import run_rank
+    with importing_libraries():
+        from onav.training.rank import run_rank
 
     run_rank(request, placement)

@@ -1,6 +1,5 @@
 """`onav dagger`."""
 
-import os
 import shutil
 import signal
 import sys
@@ -14,7 +13,8 @@ from onav.inference.folder import load_policy
 from onav.inference.run_files import scoring_lock, snapshots_of, step_reached
 from onav.support.files import locked
 from onav.training.scorer import Scorer
-from tests.helpers import HERE, habitat_python, json_lines, same_weights, start, wait_until
+from tests.forked import fork_command
+from tests.helpers import HERE, habitat_python, json_lines, same_weights, wait_until
 
 SETTINGS = {
     "schedule": {"steps": 3, "decay": "linear"},
@@ -121,13 +121,13 @@ def test_killed_in_collection_and_again_in_training_it_ends_with_the_same_weight
     short, houses, tmp_path
 ):
     def command(out, **variables):
-        return start(
+        return fork_command(
             *("dagger", "--config", "tiny-gru", "--data", short, "--out", tmp_path / out),
             *("--episodes", houses / "train", "--scenes", houses / "scenes", "--rounds", 2),
             *("--sim", "builtin", "--workers", 0, "--devices", 1, "--batch_size", 2),
             *("--schedule", "{steps: 30, decay: linear}", "--checkpoints.every_steps", 7),
             *("--dagger", "{episodes: 8, expert: tests.dagger.experts.Fatal}"),
-            env=os.environ | variables,
+            **variables,
         )
 
     run, calm = tmp_path / "run", command("calm")

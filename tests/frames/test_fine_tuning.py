@@ -16,7 +16,8 @@ from onav.inference.folder import load_policy
 from onav.spec.recipe import load_recipe
 from onav.training.request import Request
 from onav.training.setup import Setup
-from tests.helpers import HERE, losses, same_weights, start, steps_logged, wait_until
+from tests.forked import fork_command
+from tests.helpers import HERE, losses, same_weights, steps_logged, wait_until
 from tests.training.many_runs import run_on_ranks
 
 PREFIX = "tokens.backbones.encoders.rgb.model."
@@ -85,7 +86,7 @@ def test_a_killed_run_resumes_to_the_same_bits(data, tmp_path):
         0.1,
     ]
     for step in (3, 5):  # Before the backbone has an optimizer's state, and after.
-        process = start("train", *options, "--out", tmp_path / "killed")
+        process = fork_command("train", *options, "--out", tmp_path / "killed")
         wait_until(lambda step=step: steps_logged(tmp_path / "killed") >= step, process)
         process.kill()
         process.communicate()

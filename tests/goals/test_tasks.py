@@ -125,13 +125,13 @@ def test_a_benchmarks_recipe_runs_under_its_own_cameras(recipe, task, houses_for
     assert STREAMS[task] in load_policy(tmp_path / "run").build().tokens.reads
 
 
-def test_one_policy_learns_every_task_at_once(houses_for, shards_for, tmp_path):
+def test_one_policy_learns_every_task_at_once(houses_for, shards_for, tmp_path, cli):
     data = [shards_for(task, text=True) for task in TASKS]
     options = {"auxiliary.segmentation": 1, "batch_size": 16, "policy.dropout": 0}
     policy = train(data, tmp_path / "one", **options)
     flags = [f"--{name}={value}" for name, value in options.items()]
     two = ["--out", tmp_path / "two", "--devices=2", "--steps=2", *flags]
-    run_command("train", "--config", "tiny-gru", "--data", *data, *two)
+    assert cli("train", "--config", "tiny-gru", "--data", *data, *two)[0] == 0
     assert losses(tmp_path / "two") == pytest.approx(losses(tmp_path / "one"), rel=1e-4)
     assert set(GOAL_STREAMS) <= set(load_policy(policy).build().tokens.reads)
     for task in TASKS:

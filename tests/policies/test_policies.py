@@ -215,6 +215,12 @@ def operations_in(work):
     return result, Counter(event.name for event in profile.events())
 
 
+def assert_each_gradient_is_close(found, expected):
+    """Many gradients are smaller than bf16's allowance, so each is also held to its own size."""
+    for name, gradient in expected.items():
+        assert (found[name] - gradient).norm() <= 0.1 * gradient.norm() + 1e-6, name
+
+
 @pytest.mark.parametrize(
     ("kind", "bf16", "kernel"),
     [
@@ -233,6 +239,7 @@ def test_the_fast_kernels_equal_the_plain_ones(kind, bf16, kernel):
         plain, plainly_used = operations_in(lambda: outputs_and_gradients(policy, steps))
     assert used[kernel] > plainly_used[kernel]
     torch.testing.assert_close(fast, plain, atol=0.06 if bf16 else 1e-6, rtol=1e-4)
+    assert_each_gradient_is_close(fast[1], plain[1])
 
 
 @pytest.mark.parametrize("variant", ["rim", "transformer frames", "gru", "lstm goal vectors"])
@@ -300,9 +307,7 @@ def test_packed_weights_equal_plain_ones(kind, bf16, monkeypatch):
         packed, used = operations_in(lambda: outputs_and_gradients(policy, steps))
     assert used["mkldnn::_linear_pointwise"]
     torch.testing.assert_close(packed, plain, atol=0.02 if bf16 else 1e-6, rtol=1e-4)
-    # Many gradients are smaller than bf16's allowance, so each is also held to its own size.
-    for name, gradient in plain[1].items():
-        assert (packed[1][name] - gradient).norm() <= 0.1 * gradient.norm() + 1e-6, name
+    assert_each_gradient_is_close(packed[1], plain[1])
 
 
 def test_compiled_rim_equals_the_plain_one(monkeypatch):

@@ -8,6 +8,8 @@ import pytest
 import onav
 from tests.helpers import HERE, json_lines, start, wait_until
 
+pytestmark = pytest.mark.new_interpreters
+
 SABOTEUR = "tests.agents_for_tests.Saboteur"
 WATCHED = onav.Runtime(sim="builtin", workers=1)
 

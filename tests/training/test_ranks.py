@@ -19,7 +19,7 @@ from tests.helpers import ALL_TASKS, GOALS, features, json_lines, losses, same_w
 from tests.policies.variants import VARIANTS
 from tests.training.many_runs import run_on_ranks
 
-pytestmark = pytest.mark.xdist_group("ranks")
+pytestmark = [pytest.mark.xdist_group("ranks"), pytest.mark.new_interpreters]
 
 BASE = {"policy": VARIANTS["transformer"], "optimizer.clip_norm": None, "optimizer.epsilon": 1e-3}
 CASES = {

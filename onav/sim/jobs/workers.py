@@ -19,6 +19,7 @@ from onav.sim.scene_files import SceneFiles
 from onav.sim.simulator import Simulator, SimulatorCrash
 from onav.support.children import ONE_THREAD, Child, portable
 from onav.support.errors import OnavError, is_out_of_memory, log
+from onav.support.imports import importing_libraries
 from onav.support.progress import START_ALLOWANCE, waiting_for
 from onav.tasks.episode_file import EpisodeFile
 from onav.tasks.task import task_of
@@ -139,7 +140,8 @@ def _answers_within(child: Child, seconds: float) -> bool:
 
 def _serve(connection: Connection) -> None:
     global _report_alive
-    job, runtime, index = connection.recv()
+    with importing_libraries():
+        job, runtime, index = connection.recv()
     sending, last_sent = threading.Lock(), time.monotonic()
 
     def report_alive() -> None:

@@ -18,6 +18,7 @@ from typing import Any
 from onav.support import signals
 from onav.support.children import Child, portable
 from onav.support.errors import OnavError
+from onav.support.imports import importing_libraries
 from onav.training.launch import watchdog
 from onav.training.launch.placement import Placement
 
@@ -85,7 +86,8 @@ def _watch(children: list[Child], timeout: float) -> Any:
 
 def _serve(connection: Connection) -> None:
     with signals.noting_signals():
-        run_rank, placement = connection.recv()
+        with importing_libraries():
+            run_rank, placement = connection.recv()
         watchdog.give_up = connection.send
         try:
             outcome = run_rank(placement)
