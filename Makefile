@@ -8,7 +8,7 @@ demo: .venv/installed
 
 test: .venv/installed
 	$(BIN)/python -m compileall -q onav tests
-	$(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
 
 gpu-report: .venv/installed
 	$(BIN)/python -m benchmarks.gpu

@@ -10,20 +10,27 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from benchmarks.synthetic import random_samples, write_dataset
 
 _STEPS_PER_KILL = 12
 
 
-def kill_repeatedly(folder: Path, kills: int, seed: int, devices: int = 1) -> dict[str, int | bool]:
+def _start(*arguments: str) -> "subprocess.Popen[bytes]":
+    command = [sys.executable, "-m", "onav", *arguments]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+
+
+def kill_repeatedly(
+    folder: Path, kills: int, seed: int, devices: int = 1, start: Callable[..., Any] = _start
+) -> dict[str, int | bool]:
     """Every other kill waits for a checkpoint's draft to appear, and strikes then."""
     data = write_dataset(folder / "data", random_samples([9, 30, 14, 3, 21, 17, 6], 8))
     steps, dice, run = _STEPS_PER_KILL * (kills + 2), random.Random(seed), folder / "killed"
-    command = [
-        sys.executable, "-m", "onav", "train", "--config", "tiny-transformer", "--data", str(data),
-    ]  # fmt: skip
+    command = ["train", "--config", "tiny-transformer", "--data", str(data)]
     command += ["--batch_size=3", "--policy.width=256", "--checkpoints.every_steps=3"]
     command += [f"--steps={steps}", f"--devices={devices}", "--out"]
 
@@ -37,7 +44,7 @@ def kill_repeatedly(folder: Path, kills: int, seed: int, devices: int = 1) -> di
     landed = during_a_write = 0
     for kill in range(kills):
         target = kill * _STEPS_PER_KILL + dice.randint(4, _STEPS_PER_KILL)
-        process = subprocess.Popen([*command, str(run)], stderr=subprocess.PIPE)
+        process = start(*command, str(run))
         while process.poll() is None and logged() < target:
             time.sleep(0.01)
         while kill % 2 and process.poll() is None and not drafts():
@@ -49,7 +56,10 @@ def kill_repeatedly(folder: Path, kills: int, seed: int, devices: int = 1) -> di
         during_a_write += bool(drafts())
     results = []
     for out in (run, folder / "calm"):
-        subprocess.run([*command, str(out)], check=True, capture_output=True)
+        process = start(*command, str(out))
+        _, said = process.communicate()
+        if process.returncode:
+            raise RuntimeError(said)
         lines = map(json.loads, (out / "metrics.jsonl").read_text().splitlines())
         weights = (out / "policy" / "model.safetensors").read_bytes()
         results.append((weights, [(line["step"], line["loss"]) for line in lines]))

@@ -17,12 +17,9 @@ from hypothesis import HealthCheck, settings  # noqa: E402
 
 import onav  # noqa: E402
 from onav.cli.main import main  # noqa: E402
-from onav.sim.jobs import workers  # noqa: E402
-from onav.support import children  # noqa: E402
 from onav.support.children import Child  # noqa: E402
 from onav.support.files import locked  # noqa: E402
-from onav.training.launch import launcher  # noqa: E402
-from tests.forked import ForkedChild  # noqa: E402
+from tests.forked import ForkedChild, start_children_as  # noqa: E402
 from tests.helpers import ALL_TASKS, HERE, habitat_python  # noqa: E402
 
 settings.register_profile(
@@ -61,8 +58,7 @@ def pytest_collection():
 
 def pytest_runtest_setup(item):
     is_new = any(map(item.get_closest_marker, ("new_interpreters", "habitat", "gpu")))
-    for module in (children, launcher, workers):
-        module.Child = Child if is_new else ForkedChild
+    start_children_as(Child if is_new else ForkedChild)
     if item.get_closest_marker("habitat") and not has_habitat():
         pytest.skip("habitat-sim is absent: name its interpreter in ONAV_HABITAT_PYTHON")
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
@@ -74,6 +70,9 @@ def own_cache_and_fork_server(tmp_path_factory):
     os.environ.setdefault("HF_HOME", os.path.expanduser("~/.cache/huggingface"))
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
     multiprocessing.forkserver.ensure_running()  # Before any test changes the environment.
+    yield
+    for process in multiprocessing.active_children():  # What a failed test left running.
+        process.kill()
 
 
 @pytest.fixture(scope="session")

@@ -1,33 +1,38 @@
 """Real processes that start at once, as forks of one that has imported the libraries.
 
 A new interpreter takes seconds to import Lightning. Tests of starting, of signals during it, of
-Slurm and of what libraries read from the environment as they are imported use new interpreters.
+Slurm and of what a program imports use new interpreters.
 """
 
 import gc
 import multiprocessing
 import os
-import signal
 import subprocess
 import sys
 import tempfile
+import weakref
 from multiprocessing.connection import Connection, Pipe
 
+import huggingface_hub
 import numpy as np
 import torch
 
 from onav.cli.main import main as onav_main
+from onav.sim.jobs import workers
 from onav.support import children
 from onav.support.errors import log
+from onav.training.launch import launcher
 
-SERVER = multiprocessing.get_context("forkserver")
-SERVER.set_forkserver_preload(["onav.training.rank", "timm"])
+multiprocessing.set_forkserver_preload(["onav.training.rank", "timm", "onav.evaluation.evaluate"])
+_parents_ends = weakref.WeakSet()
+"""Of pipes. A child must not hold them, or it would never see its parent go."""
 
 
 def _begin(main, arguments, streams, variables):
     gc.freeze()
     os.setsid()
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    for end in _parents_ends:
+        end.close()
     for number, stream in enumerate(streams):
         os.dup2(stream.fileno(), number)
         stream.close()
@@ -42,12 +47,15 @@ class Forked:
 
     def __init__(self, main, *arguments, variables, capture=True):
         stdin, self._keeps_stdin_open = Pipe(duplex=False)
-        self._outputs = [tempfile.TemporaryFile("w+") for _ in range(2 * capture)]  # noqa: SIM115
+        _parents_ends.add(self._keeps_stdin_open)
+        self._outputs = [tempfile.TemporaryFile("a+") for _ in range(2 * capture)]  # noqa: SIM115
         outputs = [each.fileno() for each in self._outputs] or [2, 2]
         streams = [stdin, *(Connection(os.dup(each)) for each in outputs)]
         variables = os.environ | variables
-        self._process = SERVER.Process(
-            target=_begin, args=(main, arguments, streams, variables), daemon=True
+        # A forked command forks its own ranks, so that they are its children, as real ones are.
+        method = "fork" if multiprocessing.parent_process() else "forkserver"
+        self._process = multiprocessing.get_context(method).Process(
+            target=_begin, args=(main, arguments, streams, variables)
         )
         self._process.start()
         self.pid = self._process.pid
@@ -68,6 +76,10 @@ class Forked:
     def communicate(self, timeout=None):
         self._keeps_stdin_open.close()
         self.wait(timeout)
+        return self.output()
+
+    def output(self):
+        """Its stdout and stderr so far."""
         for each in self._outputs:
             each.seek(0)
         return [each.read() for each in self._outputs]
@@ -88,13 +100,20 @@ class ForkedChild(children.Child):
 
     def __init__(self, main, variables):
         self.connection, theirs = Pipe()
+        _parents_ends.add(self.connection)
         self.process = Forked(_serve, theirs, variables=dict(variables), capture=False)
         theirs.close()
         self.connection.send(log.getEffectiveLevel())
         self.connection.send(main)
 
 
+def start_children_as(kind):
+    for module in (children, launcher, workers):
+        module.Child = kind
+
+
 def _onav(*arguments):
+    start_children_as(ForkedChild)
     sys.argv[1:] = arguments
     return onav_main()
 
@@ -102,3 +121,28 @@ def _onav(*arguments):
 def fork_command(*arguments, **variables):
     """The onav command as a process of its own."""
     return Forked(_onav, *map(str, arguments), variables=variables)
+
+
+def _refuse_the_hub(event, arguments):
+    is_cached = event == "open" and huggingface_hub.constants.HF_HUB_CACHE in str(arguments[0])
+    if is_cached or event in ("socket.connect", "socket.getaddrinfo"):
+        raise SystemExit(f"The hub or its cache was asked: {event} {arguments}")
+
+
+def _execute(program, offline):
+    if offline:
+        sys.addaudithook(_refuse_the_hub)
+    exec(program, {})
+
+
+def run_program(program, offline=False):
+    """It must succeed. If `offline`, a connection or a look in the hub's cache ends it."""
+    process = Forked(_execute, program, offline, variables={})
+    out, err = process.communicate(timeout=900)
+    assert process.returncode == 0, err
+    return out
+
+
+def run_offline_command(*arguments):
+    program = f"from onav.cli.main import main; assert main({list(map(str, arguments))!r}) == 0"
+    return run_program(program, offline=True)

@@ -5,6 +5,7 @@ import pytest
 
 from onav import OnavError, Transform
 from onav.encoders import Encoder
+from onav.encoders.weights import weights_to_be_loaded
 from onav.policies import Policy, PolicySpec
 from onav.spec.protocol import load_protocol
 from onav.spec.recipe import load_recipe
@@ -28,11 +29,12 @@ def test_every_recipe_builds_its_policy(name):
             streams[sensor] = Stream("float16", (2048,))
     for transform in recipe.transforms:
         streams |= import_class(transform["class_path"], Transform).writes
-    policy = build(
-        recipe.policy,
-        Policy,
-        PolicySpec(streams, ("bed",), load_protocol(recipe.protocol).max_steps),
-    )
+    with weights_to_be_loaded():
+        policy = build(
+            recipe.policy,
+            Policy,
+            PolicySpec(streams, ("bed",), load_protocol(recipe.protocol).max_steps),
+        )
     assert policy.width == recipe.policy.get("width", 6 if name == "furnished" else 512)
 
 

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from onav.encoders.encoder import Encoder
-from onav.encoders.foreign_weights import load_weights, read_foreign_weights, with_prefix
+from onav.encoders.foreign_weights import read_foreign_weights
+from onav.encoders.weights import load_weights, with_prefix
 from onav.spec.protocol import Camera, Modality
 from onav.support.errors import OnavError
 

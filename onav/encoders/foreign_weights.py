@@ -4,13 +4,12 @@ import io
 import pickle
 import zipfile
 from collections import OrderedDict
-from collections.abc import Mapping
 from pathlib import Path
 from types import SimpleNamespace
 from typing import IO, Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from onav.support.errors import OnavError
 from onav.support.files import refuse_lfs_pointer
@@ -65,26 +64,3 @@ def read_foreign_weights(path: Path) -> dict[str, Tensor]:
     if not (isinstance(state, dict) and state and all(map(torch.is_tensor, state.values()))):
         raise OnavError(f"{path} does not hold a plain state dict of tensors.")
     return {str(name): tensor for name, tensor in state.items()}
-
-
-def with_prefix(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
-    return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
-
-
-def load_weights(module: nn.Module, tensors: Mapping[str, Tensor], complaint: str) -> None:
-    """Load every weight, or fail with `complaint` and the first few that do not fit."""
-    wanted, given = (
-        {name: list(tensor.shape) for name, tensor in state.items()}
-        for state in (module.state_dict(), tensors)
-    )
-    misfits = [
-        f"\n  {name}: {given.get(name, 'nothing')} given, {wanted.get(name, 'nothing')} needed"
-        for name in wanted | given
-        if wanted.get(name) != given.get(name)
-    ]
-    if misfits:
-        raise OnavError(f"{complaint}. {len(misfits)} weights do not fit:{''.join(misfits[:5])}")
-    for name, _ in module.named_parameters():
-        if not tensors[name].isfinite().all():
-            raise OnavError(f"{complaint}: {name} holds values that are not finite.")
-    module.load_state_dict(tensors)

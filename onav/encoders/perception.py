@@ -13,8 +13,8 @@ from onav.data import traced_frames
 from onav.data.codecs import FrameCodec
 from onav.data.inputs import EncoderCard, Inputs, has_weights, weights_path
 from onav.encoders.encoder import Encoder, stored_options, without_source
-from onav.encoders.foreign_weights import load_weights
 from onav.encoders.text import Text
+from onav.encoders.weights import as_safetensors, load_weights, weights_to_be_loaded
 from onav.spec.protocol import Protocol, is_frame_name
 from onav.spec.recipe import FrameFormat
 from onav.spec.sensors import WHOLE_FRAME, Frames
@@ -22,14 +22,16 @@ from onav.spec.streams import GOAL_IMAGES, GOAL_TEXT, Arrays, Stream, with_kinds
 from onav.support.components import Component, build, import_class
 from onav.support.errors import OnavError
 from onav.support.files import refuse_lfs_pointer, write_bytes
+from onav.support.fingerprints import file_sha256
 from onav.tasks.task import sensors_of
 
 _CPU = torch.device("cpu")
 _REMEMBERED_GOALS = 512
+_DIGEST_LENGTH = 16
 
 
 def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:16]
+    return hashlib.sha256(data).hexdigest()[:_DIGEST_LENGTH]
 
 
 def _depth_of(colour: str, protocol: Protocol) -> str:
@@ -39,13 +41,12 @@ def _depth_of(colour: str, protocol: Protocol) -> str:
 def read_encoder_weights(folder: Path, card: EncoderCard, encoder: Encoder) -> None:
     path = weights_path(folder, card)
     refuse_lfs_pointer(path)
-    data = path.read_bytes() if path.is_file() else b""
-    if _digest(data) != card.weights:
+    if not (path.is_file() and file_sha256(path)[:_DIGEST_LENGTH] == card.weights):
         raise OnavError(f"{path} is missing or altered. Copy it again.")
     complaint = (
         f"{path} does not fit {card.options['class_path']} as the installed libraries build it"
     )
-    load_weights(encoder, safetensors.torch.load(data), complaint)
+    load_weights(encoder, safetensors.torch.load_file(path), complaint)
 
 
 class Perception:
@@ -136,12 +137,17 @@ class Perception:
         cards = {name: card for name, card in inputs.encoders.items() if name in wanted}
         for each in inputs.protocols:  # What an encoded goal is before its encoder.
             wanted |= sensors_of(each, {}, cards.keys() - framed).streams
-        perception = cls(
-            {name: card.options for name, card in cards.items()},
-            protocol or inputs.protocol,
-            {name: stream for name, stream in wanted.items() if name not in framed},
-            {name: each for name, each in inputs.frames.items() if only is None or name in only},
-        )
+        with weights_to_be_loaded():
+            perception = cls(
+                {name: card.options for name, card in cards.items()},
+                protocol or inputs.protocol,
+                {name: stream for name, stream in wanted.items() if name not in framed},
+                {
+                    name: each
+                    for name, each in inputs.frames.items()
+                    if only is None or name in only
+                },
+            )
         for name, card in cards.items():
             if card.weights:
                 read_encoder_weights(folder, card, perception.encoders[name])
@@ -261,6 +267,6 @@ class Perception:
 
     def _card(self, sensor: str) -> tuple[EncoderCard, bytes]:
         state = self.encoders[sensor].state_dict()
-        data = safetensors.torch.save({k: v.cpu().contiguous().clone() for k, v in state.items()})
+        data = as_safetensors(state)
         options = without_source(self._options[sensor])
         return EncoderCard(options, _digest(data) if state else None), data

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from onav.encoders.encoder import Encoder
-from onav.encoders.foreign_weights import load_weights
+from onav.encoders.weights import load_weights
 from onav.scenes.furnished.categories import GOALS
 from onav.spec.protocol import Camera, Modality
 from onav.support.errors import OnavError

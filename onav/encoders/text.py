@@ -1,5 +1,6 @@
 """A frozen text model from transformers, as the encoder of goals' names and of instructions."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from torch.nn import functional as F
 
 from onav.encoders.backbone import Output
 from onav.encoders.encoder import Encoder
-from onav.encoders.transformers_model import load_model, loading, model_file
+from onav.encoders.transformers_model import from_config, load_model, loading, model_file, new_model
 from onav.spec.protocol import Camera, Modality
 from onav.spec.streams import as_text
 from onav.support.components import Component
@@ -70,12 +71,10 @@ class Text(Encoder):
         with loading(weights or name) as transformers:
             config = transformers.AutoConfig.for_model(**architecture["model"])
             self._is_siglip = config.model_type == "siglip"
+            make = from_config(transformers, config)
             if self._is_siglip:
-                self.model = transformers.SiglipTextModel(config.text_config)
-            else:
-                self.model = transformers.AutoModel.from_config(
-                    config, dtype=torch.float32, trust_remote_code=False
-                )
+                make = partial(transformers.SiglipTextModel, config.text_config)
+            self.model = new_model(make, type(self).load_pretrained is Text.load_pretrained)
         self._unused = ("pooler",) * hasattr(self.model, "pooler")
         for part in self._unused:
             setattr(self.model, part, None)

@@ -1,15 +1,18 @@
 """A vision transformer from transformers, such as DINOv2 or SigLIP, as an encoder."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from onav.encoders.backbone import Backbone, Output, Size, as_pair, patches_among
+from onav.encoders.weights import weights_will_be_loaded
 from onav.spec.protocol import Camera, Modality
 from onav.support.components import Component
 from onav.support.errors import OnavError, reason_of
@@ -53,6 +56,24 @@ def model_file(name: str, weights: str | None, file: str) -> Path:
         raise OnavError(f"There is no folder {weights} with {name}'s config.json and weights.")
     with loading(weights or name) as transformers:
         return Path(transformers.utils.cached_file(weights or name, file))
+
+
+def new_model(make: Callable[[], nn.Module], is_replaced: bool) -> Any:
+    """Its weights are zeros if others will take their place, and otherwise random."""
+    from transformers.initialization import no_init_weights
+
+    if not (is_replaced or weights_will_be_loaded()):
+        return make()
+    with no_init_weights():
+        model = make()
+    for weight in model.parameters():  # NumPy's zeros take no memory until they are written to.
+        weight.data = torch.from_numpy(np.zeros(weight.shape, np.float32))
+    return model
+
+
+def from_config(transformers: Any, config: Any) -> Callable[[], nn.Module]:
+    options = {"dtype": torch.float32, "trust_remote_code": False}
+    return partial(transformers.AutoModel.from_config, config, **options)
 
 
 def load_model(like: Any, source: str, unused: tuple[str, ...] = ()) -> Any:
@@ -128,9 +149,8 @@ class Transformers(Backbone):
             config = transformers.AutoConfig.for_model(**architecture["model"])
             if not isinstance(getattr(config, "patch_size", None), int):
                 raise OnavError(f"{name} is no vision transformer. Use onav.encoders.Timm for it.")
-            self.model = transformers.AutoModel.from_config(
-                config, dtype=torch.float32, trust_remote_code=False
-            )
+            is_replaced = type(self).load_pretrained is Transformers.load_pretrained
+            self.model = new_model(from_config(transformers, config), is_replaced)
             images = architecture["images"]
             resized = _sides(images["size"])
             own = _sides(images["crop_size"]) if images.get("do_center_crop") else None

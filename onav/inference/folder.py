@@ -10,7 +10,7 @@ import safetensors.torch
 from torch import Tensor
 
 from onav.data.inputs import copy_encoder_weights
-from onav.encoders.foreign_weights import load_weights, with_prefix
+from onav.encoders.weights import as_safetensors, load_weights, weights_to_be_loaded, with_prefix
 from onav.inference.card import POLICY_FORMAT, POLICY_VERSION, PolicyCard
 from onav.inference.checkpoint_file import read_checkpoint
 from onav.inference.model_card import describe_policy
@@ -54,7 +54,8 @@ class SavedPolicy:
         """An extra goal that is not among `vectors` is the mean of the others."""
         card = self.card
         goals = (*card.goals, *(goal for goal in extra_goals if goal not in card.goals))
-        policy = msgspec.structs.replace(card, goals=goals).new_policy()
+        with weights_to_be_loaded():
+            policy = msgspec.structs.replace(card, goals=goals).new_policy()
         complaint = f"{self.folder} does not fit {card.policy['class_path']}"
         load_weights(policy, with_goals(self.weights, card.goals, goals, vectors), complaint)
         return policy.eval()
@@ -82,7 +83,7 @@ class SavedPolicy:
 
 
 def _serialise(weights: dict[str, Tensor]) -> tuple[bytes, str]:
-    data = safetensors.torch.save({k: v.cpu().contiguous().clone() for k, v in weights.items()})
+    data = as_safetensors(weights)
     return data, hashlib.sha256(data).hexdigest()
 
 

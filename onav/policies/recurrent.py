@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 
 from onav.data.batch import Steps
+from onav.encoders.weights import weights_will_be_loaded
 from onav.policies.inputs.module import PolicySpec
 from onav.policies.inputs.tokens import StepEmbedding
 from onav.policies.kernels.recurrence import GRULayers, in_float32
@@ -26,8 +27,9 @@ class _Recurrent(Policy):
     ) -> None:
         super().__init__(spec, step_embedding=step_embedding, **options)
         self.rnn = self._network(self.width, self.width, layers, batch_first=True)
-        for name, parameter in self.rnn.named_parameters():
-            (nn.init.orthogonal_ if "weight" in name else nn.init.zeros_)(parameter)
+        if not weights_will_be_loaded():
+            for name, parameter in self.rnn.named_parameters():
+                (nn.init.orthogonal_ if "weight" in name else nn.init.zeros_)(parameter)
 
     def initial_memory(self, rows: int) -> Memory:
         zeros = next(self.parameters()).new_zeros

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
@@ -31,9 +32,11 @@ from onav.training.backbones import (
     load_pretrained,
     require_uncropped,
 )
-from onav.training.module import Objective
 from onav.training.request import Request
 from onav.training.starting_policy import start_policy
+
+if TYPE_CHECKING:
+    from onav.training.module import Objective
 
 
 class Setup:
@@ -75,9 +78,8 @@ class Setup:
             self._require_targets(name, loss)
             loss.build(policy)
         weights = {name: weight for name, (_, weight) in chosen_losses(recipe).items()}
-        weighted = {name: (loss, weights[name]) for name, loss in losses.items()}
-        self.objective = Objective(policy, recipe.step_budget, weighted)
-        _warn_of_batch_norm(self.objective)
+        self._policy = policy
+        self._losses = {name: (loss, weights[name]) for name, loss in losses.items()}
         self.window = window_for(policy, recipe.window, corpus.demonstrations, recipe.step_budget)
 
         acting = self.card.pipeline(policy)
@@ -124,9 +126,17 @@ class Setup:
             if settings.mode == "tuned":
                 backbones.unfreeze(settings.keep_frozen)
 
+    @cached_property
+    def objective(self) -> "Objective":
+        from onav.training.module import Objective  # DAgger's collectors need no Lightning.
+
+        objective = Objective(self._policy, self.recipe.step_budget, self._losses)
+        _warn_of_batch_norm(objective)
+        return objective
+
     def load_pretrained(self) -> None:
         """Only a run that starts afresh needs the network."""
-        policy = self.objective.policy
+        policy = self._policy
         if self.request.init is not None:
             for name, options in self.recipe.encoders_inside.items():
                 if options.get("weights"):
@@ -225,7 +235,7 @@ class Setup:
             window=self.window,
             max_steps=self.corpus.inputs.max_steps,
             budget=self.recipe.step_budget,
-            recurrent=self.objective.policy.recurrent,
+            recurrent=self._policy.recurrent,
             quotas=self._quotas,
             start=self.request.rounds.start if self.request.rounds else PlanStart(),
             rank=rank,
@@ -247,7 +257,7 @@ class Setup:
         )
 
 
-def _warn_of_batch_norm(objective: Objective) -> None:
+def _warn_of_batch_norm(objective: nn.Module) -> None:
     kinds = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
     for name, layer in objective.named_modules():
         if isinstance(layer, kinds) and layer.training:

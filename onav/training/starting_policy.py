@@ -14,7 +14,7 @@ from onav.data.overview import inflection_weight
 from onav.data.pipeline import acting_transforms
 from onav.data.selection import Selection
 from onav.encoders.encoder import without_source
-from onav.encoders.foreign_weights import load_weights
+from onav.encoders.weights import load_weights
 from onav.inference.card import PolicyCard, Training, backbones_of
 from onav.inference.folder import SavedPolicy
 from onav.inference.spare_vectors import SpareVectors

@@ -180,7 +180,7 @@ def test_a_run_goes_on_after_an_edit_only_when_asked_to(dagger, tmp_path, monkey
     module, run = tmp_path / "edited_policy.py", tmp_path / "run"
     module.write_text("import onav.policies\nclass Mine(onav.policies.GRU): ...\n")
     monkeypatch.syspath_prepend(tmp_path)
-    settings = {"policy.class_path": "edited_policy.Mine"}
+    settings = {"policy.class_path": "edited_policy.Mine", "policy.width": 16}
     for stage in ("train", "collect"):
         dagger(run, settings, only=stage)
     module.write_text(module.read_text() + "UNUSED = 1\n")

@@ -12,7 +12,8 @@ from onav.inference.folder import load_policy
 from onav.inference.heuristics import Heuristics
 from onav.inference.runner import PolicyRunner
 from onav.spec.sensors import Observation
-from tests.helpers import FLAT_EPISODES, ROOT
+from tests.forked import run_program
+from tests.helpers import FLAT_EPISODES
 
 HM3D = {"chair": 0, "bed": 1, "plant": 2, "toilet": 3, "tv_monitor": 4, "sofa": 5}
 MP3D = {"chair": 0, "table": 1, "sofa": 5, "bed": 6}
@@ -202,4 +203,4 @@ agent.reset(goal="bed")
 agent.act(observations())
 assert (during, precisions()) == (["ieee"] * 3, before)
 """
-    subprocess.run([sys.executable, "-c", program], check=True, cwd=ROOT)
+    run_program(program)

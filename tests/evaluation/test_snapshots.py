@@ -12,12 +12,12 @@ import onav
 from onav.evaluation import snapshots
 from onav.inference.folder import load_policy
 from onav.inference.run_files import scores_in
+from tests.forked import fork_command
 from tests.helpers import (
     HERE,
     habitat_python,
     json_lines,
     same_weights,
-    start,
     steps_logged,
     wait_until,
 )
@@ -203,7 +203,7 @@ def scoring(houses, **changes):
 
 
 def train(data, run, scoring, steps):
-    return start(
+    return fork_command(
         *("train", "--config", "tiny-gru", "--data", data, "--out", run, "--devices", 1),
         *("--steps", steps, "--checkpoints.snapshot_every_steps", 20),
         *("--scoring", json.dumps(scoring)),
@@ -270,8 +270,9 @@ def test_a_scorer_that_is_killed_is_named_and_replaced_and_changes_no_weight(
 def test_a_scorer_that_cannot_work_says_why_and_training_goes_on(lenient, houses, tmp_path):
     training = train(lenient, tmp_path, scoring(houses, sim="habitat", habitat_python="/no"), 10**6)
     try:
-        warning = next(line for line in training.stderr if line.startswith("warning: The scorer"))
-        command, reached = next(training.stderr), steps_logged(tmp_path)
+        wait_until(lambda: "onav eval --snapshots" in training.output()[1], training)
+        warning, command, *_ = training.output()[1].partition("warning: The scorer")[2].splitlines()
+        reached = steps_logged(tmp_path)
         wait_until(lambda: steps_logged(tmp_path) > reached + 2, training)
     finally:
         training.terminate()

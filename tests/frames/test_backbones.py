@@ -1,8 +1,6 @@
 """Real DINOv2 and SigLIP weights, and the forms of timm's models."""
 
-import os
 import shutil
-import subprocess
 import sys
 
 import numpy as np
@@ -15,7 +13,8 @@ import onav
 from onav.data.dataset import Dataset
 from onav.encoders import Timm, Transformers
 from onav.spec.protocol import load_protocol
-from tests.helpers import HERE, ONAV, losses
+from tests.forked import run_offline_command, run_program
+from tests.helpers import HERE, losses
 
 DINO, SIGLIP = "facebook/dinov2-small", "google/siglip-base-patch16-224"
 CAMERA, CPU = load_protocol("hm3d-2022").camera, torch.device("cpu")
@@ -69,11 +68,9 @@ def test_tokens_are_transformers_own_and_go_through_train_and_eval(
 
     policy = onav.train("tiny-gru", tmp_path / "tokens", tmp_path / "run", steps=8, devices=1)
     assert losses(tmp_path / "run")[-1] < losses(tmp_path / "run")[0]
-    command = [*ONAV, "eval", "--policy", policy, "--episodes", houses / "train", "--limit=1"]
+    command = ["eval", "--policy", policy, "--episodes", houses / "train", "--limit=1"]
     command += ["--scenes", houses / "scenes", "--sim=builtin", "--workers=0", "--lanes=1"]
-    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "empty")}
-    done = subprocess.run([*command, "--out", tmp_path / "e"], env=offline, capture_output=True)
-    assert done.returncode == 0, done.stderr
+    run_offline_command(*command, "--out", tmp_path / "e")
     shutil.rmtree(tmp_path)  # It holds three copies of the weights.
 
 
@@ -88,6 +85,22 @@ def test_the_pooled_output_of_the_whole_frame(name):
     size = {DINO: (42, 56), SIGLIP: (48, 64)}[name]
     smaller = Transformers("rgb", CAMERA, name=name, size=size, output="tokens")
     assert smaller.encode([FRAME], CPU).shape[:3] == (1, 3, 4)
+
+
+def test_offline_a_backbone_that_needs_the_hub_is_noticed(few_frames, tmp_path):
+    with pytest.raises(AssertionError, match="The hub or its cache was asked"):
+        run_offline_command(
+            "train", "--config=tiny-finetune", "--data", few_frames, "--out", tmp_path
+        )
+
+
+def test_a_subclass_that_loads_no_weights_starts_from_random_ones():
+    class FromScratch(Transformers):
+        def load_pretrained(self):
+            pass
+
+    encoder = FromScratch("rgb", CAMERA, name=DINO)
+    assert encoder.model.embeddings.position_embeddings.std() > 0
 
 
 def test_a_vit_is_fine_tuned(few_frames, tmp_path):
@@ -106,10 +119,7 @@ given, options = ("tiny-finetune", {str(few_frames)!r}), dict(overrides={setting
 policy = onav.train(*given, {str(tmp_path)!r}, steps=3, **options)
 onav.train(*given, {str(tmp_path / "next")!r}, steps=1, init=policy, **options)
 """
-    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "empty")}
-    offline.pop("HF_HUB_CACHE", None)
-    done = subprocess.run([sys.executable, "-c", program], env=offline, capture_output=True)
-    assert done.returncode == 0, done.stderr
+    run_program(program, offline=True)
     assert len(losses(tmp_path)) == 3 and len(losses(tmp_path / "next")) == 1
     shutil.rmtree(tmp_path)
 

@@ -1,8 +1,5 @@
 """A real ResNet-18 inside the policy, frozen or tuned."""
 
-import os
-import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,7 +13,7 @@ from onav.inference.folder import load_policy
 from onav.spec.recipe import load_recipe
 from onav.training.request import Request
 from onav.training.setup import Setup
-from tests.forked import fork_command
+from tests.forked import fork_command, run_program
 from tests.helpers import HERE, losses, same_weights, steps_logged, wait_until
 from tests.training.many_runs import run_on_ranks
 
@@ -162,10 +159,7 @@ here = onav.Runtime(sim="builtin", workers=0)
 episodes, scenes = {str(houses / "train")!r}, {str(houses / "scenes")!r}
 onav.evaluate({str(run)!r}, episodes, scenes, {str(tmp_path / "scores")!r}, limit=1, runtime=here)
 """
-    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "empty")}
-    offline.pop("HF_HUB_CACHE", None)
-    done = subprocess.run([sys.executable, "-c", program], env=offline, capture_output=True)
-    assert done.returncode == 0, done.stderr
+    run_program(program, offline=True)
     assert read_checkpoint(run / "checkpoints" / "step-00000002.ckpt")[0].version == 2
 
 

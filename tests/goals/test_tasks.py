@@ -23,8 +23,9 @@ from onav.spec.streams import GOAL_STREAMS, POINT_GOAL
 from onav.tasks.episode_file import EpisodeFile
 from onav.tasks.split import read_split
 from onav.tasks.task import sensors_of, task_of
+from tests.forked import run_offline_command
 from tests.goals.conftest import SMALL, TASKS, evaluate, pack, train
-from tests.helpers import HERE, json_lines, losses, read_gz, run_command, write_gz
+from tests.helpers import HERE, json_lines, losses, read_gz, write_gz
 
 STREAMS = dict(zip(TASKS, (*GOAL_STREAMS, "goal_text"), strict=True))
 
@@ -280,12 +281,11 @@ def test_text_without_an_encoder_is_refused_with_the_cure(shards_for, tmp_path):
         train(shards_for("vln", text=False), tmp_path)
 
 
-def test_a_policy_that_reads_text_needs_no_hub(houses_for, policy_for, tmp_path, monkeypatch):
+def test_a_policy_that_reads_text_needs_no_hub(houses_for, policy_for, tmp_path):
     policy, houses = (
         shutil.copytree(policy_for("vln") / "policy", tmp_path / "p"),
         houses_for("vln"),
     )
-    monkeypatch.setenv("HF_HOME", str(tmp_path / "empty"))
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     where = ["--episodes", houses / "val", "--scenes", houses / "scenes", "--out", tmp_path / "out"]
-    assert "ndtw" in run_command("eval", "--policy", policy, *where, "--sim=builtin", "--workers=0")
+    command = ["eval", "--policy", policy, *where, "--sim=builtin", "--workers=0", "--limit=2"]
+    assert "ndtw" in run_offline_command(*command)

@@ -212,7 +212,8 @@ def outputs_and_gradients(policy, steps):
 def operations_in(work):
     with torch.profiler.profile() as profile:
         result = work()
-    return result, Counter(event.name for event in profile.events())
+    # `profile.events()` would take seconds to build their tree.
+    return result, Counter(event.name() for event in profile.profiler.kineto_results.events())
 
 
 def assert_each_gradient_is_close(found, expected):

@@ -23,6 +23,8 @@ from onav.tasks.split import read_split
 from tests.helpers import HERE, read_gz
 from tests.scenes.furniture import DEBIAN, boxes, needs_debian
 
+pytestmark = pytest.mark.xdist_group("homes")
+
 PROTOCOL = load_protocol("hm3d-small")
 SENSORS = ("rgb", "depth", "semantic")
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from tests.forked import fork_command
 from tests.helpers import features, start, steps_logged, wait_until
 
 HANGING = ["--policy.class_path", "tests.training.policies.Hanging"]
@@ -17,7 +18,7 @@ def training(tmp_path):
     """Starts a job, and returns it with its ranks once it has made a step."""
     started = []
 
-    def begin(*options):
+    def begin(*options, start=fork_command):
         data, run = features(tmp_path / "data", [5, 9, 3, 12]), tmp_path / "run"
         job = start(
             "train", "--config", "tiny-gru", "--data", data, "--out", run, "--steps", 10**6,
@@ -72,7 +73,7 @@ def test_a_second_sigterm_does_not_wait(devices, training, tmp_path):
 
 
 def test_a_stopped_rank_does_not_outlive_a_killed_launcher(training):
-    job, ranks = training("--devices", 2)
+    job, ranks = training("--devices", 2, start=start)
     ranks[1].suspend()
     job.kill()
     job.communicate(timeout=60)

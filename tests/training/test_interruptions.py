@@ -14,6 +14,7 @@ from benchmarks.kill_stress import kill_repeatedly
 from benchmarks.synthetic import random_samples, write_dataset
 from onav.inference.folder import load_policy
 from onav.training.launch.placement import Placement, given_placement
+from tests.forked import fork_command
 from tests.helpers import ROOT, features, json_lines, same_weights, start, steps_logged, wait_until
 
 
@@ -31,12 +32,12 @@ def ranks_of(process):
 
 
 def test_kill_9_at_random_moments_changes_no_bit(tmp_path):
-    outcome = kill_repeatedly(tmp_path, kills=3, seed=0)
+    outcome = kill_repeatedly(tmp_path, kills=3, seed=0, start=fork_command)
     assert outcome["identical"] and outcome["kills"] == 3
 
 
 def test_sigterm_to_one_rank_stops_all_at_one_saved_step(arguments, tmp_path, cli):
-    process = start(*arguments, "--steps", 10**6, "--devices", 2)
+    process = fork_command(*arguments, "--steps", 10**6, "--devices", 2)
     wait_until(lambda: steps_logged(tmp_path / "run") > 2, process)
     assert "Another job is training" in cli(*arguments, "--devices", 1)[2]
     ranks_of(process)[1].terminate()
@@ -58,7 +59,7 @@ def test_a_warning_during_start_up_saves_after_the_first_step(arguments, tmp_pat
 
 
 def test_a_dead_rank_ends_the_job(arguments, tmp_path):
-    process = start(*arguments, "--steps", 10**6, "--devices", 2)
+    process = fork_command(*arguments, "--steps", 10**6, "--devices", 2)
     wait_until(lambda: steps_logged(tmp_path / "run"), process)
     survivor, victim = ranks_of(process)
     victim.kill()

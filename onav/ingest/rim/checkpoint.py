@@ -6,8 +6,9 @@ from pathlib import Path
 
 from torch import Tensor
 
-from onav.encoders.foreign_weights import load_weights, read_foreign_weights, with_prefix
+from onav.encoders.foreign_weights import read_foreign_weights
 from onav.encoders.perception import Perception
+from onav.encoders.weights import load_weights, with_prefix
 from onav.inference.card import PolicyCard, Training
 from onav.inference.folder import SavedPolicy
 from onav.ingest.rim.assumptions import GOALS, PROTOCOL, assumed_inputs
