@@ -20,7 +20,7 @@ from onav.cli.main import main  # noqa: E402
 from onav.support.children import Child  # noqa: E402
 from onav.support.files import locked  # noqa: E402
 from tests.forked import ForkedChild, start_children_as  # noqa: E402
-from tests.helpers import ALL_TASKS, HERE, habitat_python  # noqa: E402
+from tests.helpers import ALL_TASKS, HERE, ROOT, habitat_python  # noqa: E402
 
 settings.register_profile(
     "seeded",
@@ -53,6 +53,7 @@ def pytest_collection():
         return (yield)
     finally:
         gc.freeze()
+        gc.set_threshold(100_000)
         gc.enable()
 
 
@@ -69,7 +70,9 @@ def pytest_runtest_setup(item):
 def own_cache_and_fork_server(tmp_path_factory):
     os.environ.setdefault("HF_HOME", os.path.expanduser("~/.cache/huggingface"))
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
-    multiprocessing.forkserver.ensure_running()  # Before any test changes the environment.
+    with pytest.MonkeyPatch.context() as patch:  # Now, before any test changes the environment.
+        patch.chdir(ROOT)
+        multiprocessing.forkserver.ensure_running()
     yield
     for process in multiprocessing.active_children():  # What a failed test left running.
         process.kill()

@@ -4,7 +4,6 @@ A new interpreter takes seconds to import Lightning. Tests of starting, of signa
 Slurm and of what a program imports use new interpreters.
 """
 
-import gc
 import multiprocessing
 import os
 import subprocess
@@ -23,13 +22,12 @@ from onav.support import children
 from onav.support.errors import log
 from onav.training.launch import launcher
 
-multiprocessing.set_forkserver_preload(["onav.training.rank", "timm", "onav.evaluation.evaluate"])
+multiprocessing.set_forkserver_preload(["tests.preloaded"])
 _parents_ends = weakref.WeakSet()
 """Of pipes. A child must not hold them, or it would never see its parent go."""
 
 
 def _begin(main, arguments, streams, variables):
-    gc.freeze()
     os.setsid()
     for end in _parents_ends:
         end.close()

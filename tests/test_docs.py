@@ -27,7 +27,7 @@ QUICKLY = {
     "encode": ["--workers=0"],
     "train": ["--steps=1", "--devices=1"],
     "dagger": ["--workers=0", "--devices=1", "--schedule.steps=1", "--dagger.episodes=2"],
-    "eval": ["--workers=0", "--limit=2"],
+    "eval": ["--workers=0", "--limit=2", "--lanes=2"],
     "film": ["--workers=0", "--height=240"],
 }
 
@@ -80,7 +80,9 @@ def test_the_backbone_examples_run(houses, demos, cli, tmp_path, monkeypatch):
     (_, commands), (_, recipe) = blocks("backbones.md")
     (tmp_path / "dino.yaml").write_text(recipe)
     run_commands(
-        commands + "onav train --config dino.yaml --data frames --out dino --batch_size 1", cli
+        commands
+        + "onav train --config dino.yaml --data frames --out dino --batch_size 1 --window 2",
+        cli,
     )
 
 

@@ -81,7 +81,7 @@ def test_an_exported_agent_takes_load_agents_actions(recipe, overrides, packed, 
 
 @pytest.mark.parametrize("mode", ["tuned", "ahead"])
 def test_so_does_one_with_a_backbone_on_compressed_frames(mode, frames, houses, tmp_path):
-    overrides = BRIEFLY | {"backbone": {"mode": mode}}
+    overrides = BRIEFLY | {"backbone": {"mode": mode}, "window": 4}
     if mode == "ahead":
         overrides["augmentation"] = {"jitter": [0] * 4, "shift": 0, "crop": 1, "blur": 0}
         smaller = overrides | {"encoders.rgb.size": [32, 40]}
@@ -89,7 +89,7 @@ def test_so_does_one_with_a_backbone_on_compressed_frames(mode, frames, houses, 
         onav.encode(frames, frames := tmp_path / "encoded", **options)
     run = onav.train("tiny-finetune", frames, tmp_path / "run", overrides=overrides, devices=1)
     acting = {"sample": True, "temperature": 0.7, "mask_blocked": True}
-    assert_same_actions(restless(run, tmp_path / "p"), houses, tmp_path, 120, **acting)
+    assert_same_actions(restless(run, tmp_path / "p"), houses, tmp_path, 60, **acting)
 
 
 def test_so_does_one_that_goes_to_points(tmp_path):

@@ -69,7 +69,9 @@ def hub_of(root):
 CALLS = """
 import contextlib, io, json, sys
 from onav.cli.main import main
+from onav.support.imports import own_the_process
 import onav
+own_the_process()
 results = []
 for line in sys.argv[1:]:
     with contextlib.redirect_stderr(io.StringIO()) as said, contextlib.redirect_stdout(said):

@@ -157,7 +157,8 @@ import onav
 onav.train("tiny-finetune", {str(data)!r}, {str(run)!r}, steps=2, devices=1)
 here = onav.Runtime(sim="builtin", workers=0)
 episodes, scenes = {str(houses / "train")!r}, {str(houses / "scenes")!r}
-onav.evaluate({str(run)!r}, episodes, scenes, {str(tmp_path / "scores")!r}, limit=1, runtime=here)
+out = {str(tmp_path / "scores")!r}
+onav.evaluate({str(run)!r}, episodes, scenes, out, limit=1, lanes=1, runtime=here)
 """
     run_program(program, offline=True)
     assert read_checkpoint(run / "checkpoints" / "step-00000002.ckpt")[0].version == 2

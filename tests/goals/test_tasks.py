@@ -28,6 +28,7 @@ from tests.goals.conftest import SMALL, TASKS, evaluate, pack, train
 from tests.helpers import HERE, json_lines, losses, read_gz, write_gz
 
 STREAMS = dict(zip(TASKS, (*GOAL_STREAMS, "goal_text"), strict=True))
+MOST_STEPS = 80
 
 
 def first_episode(houses):
@@ -49,14 +50,17 @@ def as_habitat_lab_gives(played):
 def play(policy, houses):
     agent, played = onav.load_agent(policy), first_episode(houses)
     agent.reset(None if task_of(played.simulator.protocol).goal_name else played.episode.goal.name)
-    while not played.done:
+    while not played.done and len(played.actions) < MOST_STEPS:
         played.step(agent.act(as_habitat_lab_gives(played)))
     return played
 
 
 def assert_agent_acts_as_in_evaluation(policy, houses, out):
-    evaluate(policy, houses, out, limit=1, lanes=1)
-    (result,), played = json_lines(out / "episodes.jsonl"), play(policy, houses)
+    """Under the protocol that the policy picks, but shorter, since it may never stop."""
+    picked = evaluate(policy, houses, out / "sampled", limit=1, lanes=1, sample=True)["protocol"]
+    (out / "short.json").write_text(json.dumps(picked | {"max_steps": MOST_STEPS}))
+    evaluate(policy, houses, out / "greedy", limit=1, lanes=1, protocol=out / "short.json")
+    (result,), played = json_lines(out / "greedy" / "episodes.jsonl"), play(policy, houses)
     assert (result["steps"], result["collisions"]) == (len(played.actions), sum(played.collisions))
     assert result["distance_to_goal"] == pytest.approx(played.distance())
 
@@ -72,7 +76,7 @@ def test_a_task_goes_from_its_episodes_to_an_agent(
     assert STREAMS[task] in policy.tokens.reads
     assert_agent_acts_as_in_evaluation(policy_for(task), houses, tmp_path / "policy")
     assert evaluate("frontier", houses, tmp_path / "expert", limit=6, videos=1)["success"] == 1
-    onav.report([tmp_path / "policy", tmp_path / "expert"], tmp_path / "page.html")
+    onav.report([tmp_path / "policy" / "sampled", tmp_path / "expert"], tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text()
     assert ("ndtw" in page) == (" and stop " in page) == (task == "vln")
 
@@ -122,7 +126,7 @@ def test_a_benchmarks_recipe_runs_under_its_own_cameras(recipe, task, houses_for
     options = {"config": recipe, "overrides": {"packing.failed": "keep"}, **played}
     onav.pack(tmp_path / "demos", houses / "scenes", tmp_path / "shards", **options)
     onav.train(recipe, tmp_path / "shards", tmp_path / "run", steps=1, devices=1)
-    assert evaluate(tmp_path / "run", houses, tmp_path / "out", limit=1)["episodes"] == 1
+    assert evaluate(tmp_path / "run", houses, tmp_path / "out", limit=1, lanes=1)["episodes"] == 1
     assert STREAMS[task] in load_policy(tmp_path / "run").build().tokens.reads
 
 
@@ -137,7 +141,7 @@ def test_one_policy_learns_every_task_at_once(houses_for, shards_for, tmp_path, 
     assert set(GOAL_STREAMS) <= set(load_policy(policy).build().tokens.reads)
     for task in TASKS:
         assert_agent_acts_as_in_evaluation(policy, houses_for(task), tmp_path / task)
-        summary = json.loads((tmp_path / task / "summary.json").read_text())
+        summary = json.loads((tmp_path / task / "sampled" / "summary.json").read_text())
         reach = read_split(houses_for(task) / "val").protocol.success_distance
         assert summary["protocol"]["success_distance"] == reach
         assert onav.validate(policy, shards_for(task, text=True))["loss"] > 0

@@ -8,8 +8,6 @@ import pytest
 import onav
 from tests.helpers import HERE, json_lines, start, wait_until
 
-pytestmark = pytest.mark.new_interpreters
-
 SABOTEUR = "tests.agents_for_tests.Saboteur"
 WATCHED = onav.Runtime(sim="builtin", workers=1)
 
@@ -27,6 +25,7 @@ def calm(houses, tmp_path):
     return evaluate(houses, tmp_path / "calm", HERE)[1]
 
 
+@pytest.mark.new_interpreters
 @pytest.mark.parametrize("hang", [False, True])
 def test_a_worker_that_dies_or_hangs_once_is_replaced(hang, calm, houses, tmp_path, caplog):
     runtime = onav.Runtime(sim="builtin", workers=1, timeout=10 if hang else 600)
@@ -65,6 +64,7 @@ def test_workers_do_not_outlive_a_killed_parent_which_holds_its_part(houses, tmp
     assert cli(*arguments)[0] == 0
 
 
+@pytest.mark.new_interpreters
 def test_a_worker_that_never_starts_says_what_it_waits_for_and_is_named(
     houses, tmp_path, monkeypatch, caplog
 ):

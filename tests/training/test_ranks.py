@@ -12,14 +12,16 @@ import onav
 from onav.inference.checkpoint_file import read_checkpoint
 from onav.inference.folder import load_policy
 from onav.spec.recipe import load_recipe
+from onav.support.children import Child
 from onav.training.launch.placement import Placement
 from onav.training.rank import run_rank
 from onav.training.request import Request
+from tests.forked import start_children_as
 from tests.helpers import ALL_TASKS, GOALS, features, json_lines, losses, same_weights
 from tests.policies.variants import VARIANTS
 from tests.training.many_runs import run_on_ranks
 
-pytestmark = [pytest.mark.xdist_group("ranks"), pytest.mark.new_interpreters]
+pytestmark = pytest.mark.xdist_group("ranks")
 
 BASE = {"policy": VARIANTS["transformer"], "optimizer.clip_norm": None, "optimizer.epsilon": 1e-3}
 CASES = {
@@ -85,6 +87,7 @@ def run_everything(root, packed):
         request(root, mixed, out, WITH_DROPOUT, steps)
         for out, steps in (("straight", 6), ("resumed", 2), ("resumed", 6))
     ]
+    start_children_as(Child)  # New interpreters, which also differ in their strings' hashes.
     run_on_ranks([*cases(3, loader_workers=2), replace(first_half, steps=4), *resumes], 3)
 
 
