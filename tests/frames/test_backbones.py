@@ -1,6 +1,5 @@
 """Real DINOv2 and SigLIP weights, and the forms of timm's models."""
 
-import shutil
 import sys
 
 import numpy as np
@@ -12,6 +11,7 @@ from PIL import Image
 import onav
 from onav.data.dataset import Dataset
 from onav.encoders import Timm, Transformers
+from onav.encoders.weights import weights_to_be_loaded
 from onav.spec.protocol import load_protocol
 from tests.forked import run_offline_command, run_program
 from tests.helpers import HERE, losses
@@ -71,7 +71,6 @@ def test_tokens_are_transformers_own_and_go_through_train_and_eval(
     command = ["eval", "--policy", policy, "--episodes", houses / "train", "--limit=1"]
     command += ["--scenes", houses / "scenes", "--sim=builtin", "--workers=0", "--lanes=1"]
     run_offline_command(*command, "--out", tmp_path / "e")
-    shutil.rmtree(tmp_path)  # It holds three copies of the weights.
 
 
 @pytest.mark.parametrize("name", [DINO, SIGLIP])
@@ -121,7 +120,6 @@ onav.train(*given, {str(tmp_path / "next")!r}, steps=1, init=policy, **options)
 """
     run_program(program, offline=True)
     assert len(losses(tmp_path)) == 3 and len(losses(tmp_path / "next")) == 1
-    shutil.rmtree(tmp_path)
 
 
 def test_a_vit_that_was_saved_as_a_classifier_gives_tokens(tmp_path):
@@ -190,9 +188,9 @@ def test_mistakes_are_named(tmp_path, monkeypatch):
 @pytest.mark.parametrize("recipe", ["hm3d-pirlnav", "hm3d-spoc"])
 def test_the_published_shapes_train_and_act(recipe, few_frames, tmp_path):
     settings = {"validation.scenes": 0, "loader_workers": 1, "precision": "float32"}
-    policy = onav.train(recipe, few_frames, tmp_path, overrides=settings, steps=1, devices=1)
+    with weights_to_be_loaded():  # An orthogonal start for so wide a GRU takes ten seconds.
+        policy = onav.train(recipe, few_frames, tmp_path, overrides=settings, steps=1, devices=1)
     agent = onav.load_agent(policy)
     agent.reset(goal=agent.goals[0])
     assert agent.act({"rgb": FRAME, "gps": np.zeros(2), "compass": np.zeros(1)}) in range(6)
     assert 1 < losses(tmp_path)[0] < 3
-    shutil.rmtree(tmp_path)
