@@ -79,11 +79,8 @@ def test_the_backbone_examples_run(houses, demos, cli, tmp_path, monkeypatch):
     (tmp_path / "demos").symlink_to(demos)
     (_, commands), (_, recipe) = blocks("backbones.md")
     (tmp_path / "dino.yaml").write_text(recipe)
-    run_commands(
-        commands
-        + "onav train --config dino.yaml --data frames --out dino --batch_size 1 --window 2",
-        cli,
-    )
+    small = "--batch_size 1 --encoders.rgb.size [28,42]"
+    run_commands(commands + f"onav train --config dino.yaml --data frames --out dino {small}", cli)
 
 
 def test_the_shipped_policys_example_runs(cli, tmp_path, monkeypatch):

@@ -81,7 +81,7 @@ def test_an_exported_agent_takes_load_agents_actions(recipe, overrides, packed, 
 
 @pytest.mark.parametrize("mode", ["tuned", "ahead"])
 def test_so_does_one_with_a_backbone_on_compressed_frames(mode, frames, houses, tmp_path):
-    overrides = BRIEFLY | {"backbone": {"mode": mode}, "window": 4}
+    overrides = BRIEFLY | {"backbone": {"mode": mode}, "batch_size": 1}
     if mode == "ahead":
         overrides["augmentation"] = {"jitter": [0] * 4, "shift": 0, "crop": 1, "blur": 0}
         smaller = overrides | {"encoders.rgb.size": [32, 40]}

@@ -1,5 +1,6 @@
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -20,8 +21,11 @@ def enter(monkeypatch):
 
 
 @pytest.fixture
-def workplace(once, enter, tmp_path):
-    """The current folder, with every input, and under done/ each command's finished output."""
+def workplace(once, enter, tmp_path, request):
+    """The current folder, with every input, and under done/ each command's finished output.
+
+    A test of one command gets only that command's.
+    """
 
     def make(folder):
         folder.mkdir()
@@ -30,4 +34,14 @@ def workplace(once, enter, tmp_path):
         for command in COMMANDS:
             assert main(arguments(command, f"done/{command}")) == 0
 
-    enter(shutil.copytree(once("workplace", make), tmp_path / "workplace"))
+    made, others = once("workplace", make), set()
+    if (
+        "command" in request.fixturenames
+        and (own := request.getfixturevalue("command")) in COMMANDS
+    ):
+        others = COMMANDS.keys() - {own}
+
+    def unused(folder, _):
+        return others if Path(folder) == made / "done" else ()
+
+    enter(shutil.copytree(made, tmp_path / "workplace", ignore=unused))
