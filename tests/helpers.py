@@ -5,8 +5,10 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 import torch
 
@@ -76,6 +78,12 @@ def wait_until(condition, process=None, seconds=300):
         assert process is None or process.poll() is None, process.communicate()
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.005)
+
+
+def has_ended(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
 
 
 def steps_logged(run):

@@ -73,6 +73,7 @@ class Scorer(AfterStep):
     def _start(self) -> None:
         # It must never take Slurm's warning for its own, and requeue the job before training saves.
         variables = {k: v for k, v in os.environ.items() if not k.startswith("SLURM_")}
+        variables.pop("WANDB_SERVICE", None)  # Training's ends with it, before the last scores.
         # Not by PYTHONPATH, which Habitat's interpreter would inherit.
         program = f"import runpy, sys; sys.path[:] = {list(map(str, sys.path))!r}; "
         program += "runpy.run_module('onav', run_name='__main__')"

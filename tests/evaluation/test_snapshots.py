@@ -16,6 +16,7 @@ from tests.forked import fork_command
 from tests.helpers import (
     HERE,
     habitat_python,
+    has_ended,
     json_lines,
     same_weights,
     steps_logged,
@@ -221,10 +222,6 @@ def scorer_of(training):
 
     wait_until(look, training)
     return found[0]
-
-
-def has_ended(process):
-    return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
 
 
 def test_training_never_waits_for_its_scorer_which_then_finishes(lenient, houses, tmp_path):

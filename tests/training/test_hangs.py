@@ -2,13 +2,12 @@
 
 import signal
 import time
-from contextlib import suppress
 
 import psutil
 import pytest
 
 from tests.forked import fork_command
-from tests.helpers import features, start, steps_logged, wait_until
+from tests.helpers import features, has_ended, start, steps_logged, wait_until
 
 HANGING = ["--policy.class_path", "tests.training.policies.Hanging"]
 
@@ -31,16 +30,10 @@ def training(tmp_path):
         return job, ranks
 
     yield begin
-    left = [process for process in started if is_alive(process)]
+    left = [process for process in started if not has_ended(process)]
     for process in left:
         process.kill()
     assert not left
-
-
-def is_alive(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.status() != psutil.STATUS_ZOMBIE
-    return False
 
 
 @pytest.mark.parametrize("rank", [0, 1])
@@ -77,4 +70,4 @@ def test_a_stopped_rank_does_not_outlive_a_killed_launcher(training):
     ranks[1].suspend()
     job.kill()
     job.communicate(timeout=60)
-    wait_until(lambda: not any(map(is_alive, ranks)), seconds=30)
+    wait_until(lambda: all(map(has_ended, ranks)), seconds=30)

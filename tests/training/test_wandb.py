@@ -1,14 +1,17 @@
 """The real wandb library, read back from the files that `wandb sync` would upload."""
 
 import json
+import re
 import socket
 import struct
 from contextlib import nullcontext
 
+import psutil
 import pytest
 
 import onav
-from tests.helpers import HERE, losses
+from tests.forked import fork_command
+from tests.helpers import HERE, has_ended, losses, wait_until
 
 
 @pytest.fixture(autouse=True)
@@ -97,6 +100,18 @@ def test_the_snapshots_scores_go_to_a_run_beside_that_of_training(packed, houses
     starts = [record.run for record in records(run / "scores") if record.HasField("run")]
     assert {(start.project, start.display_name) for start in starts} == {("onav", "run/scores")}
     assert (run / "wandb_id").read_text() not in {start.run_id for start in starts}
+
+
+def test_a_scorer_that_outlives_training_still_logs(packed, houses, tmp_path):
+    where = {"episodes": str(houses / "val"), "scenes": str(houses / "scenes")}
+    scoring = where | {"sim": "builtin", "workers": 0, "limit": 1, "sample": True}
+    training = fork_command(
+        *("train", "--config", "tiny-gru", "--data", packed, "--out", tmp_path, "--steps", 1),
+        *("--devices", 1, "--wandb.mode", "offline", "--scoring", json.dumps(scoring)),
+    )
+    scorer = psutil.Process(int(re.search(r"scorer, process (\d+)", training.communicate()[1])[1]))
+    wait_until(lambda: has_ended(scorer))
+    assert [row["step"] for row in history(tmp_path / "scores") if "scores/spl" in row] == [1]
 
 
 @pytest.mark.parametrize(("rate", "status"), [(1e-3, 0), (1e30, 1)])
