@@ -4,7 +4,7 @@ Each file holds `rgb`, `depth` (metres), `poses` (x, y, yaw), `actions` and `goa
 With no file, a made-up drive toward a wall stands in for one.
 """
 
-import sys
+import argparse
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,10 @@ def made_up_recording() -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    out, *files = sys.argv[1:] or sys.exit(__doc__)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("out")
+    parser.add_argument("files", nargs="*")
+    out, files = vars(parser.parse_args()).values()
     # `like` may also be a policy, to make data for fine-tuning it.
     with onav.DemonstrationWriter(out, like="tiny-transformer") as writer:
         for recording in map(np.load, files) if files else [made_up_recording()]:

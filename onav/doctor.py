@@ -27,7 +27,7 @@ from onav.sim.scene_files import find_scenes
 from onav.spec.protocol import SMALL_CAMERA_PROTOCOL, load_protocol
 from onav.spec.recipe import BackboneSettings, load_recipe
 from onav.support.children import Child, portable
-from onav.support.errors import OnavError, log_to_stderr
+from onav.support.errors import OnavError, log, log_to_stderr
 from onav.support.hardware import usable_cores
 from onav.tasks.episode_file import EpisodeFile
 from onav.tasks.split import read_split
@@ -76,6 +76,8 @@ def examine(
     if config:
         checks["encoders"] = partial(_encoders, config, overrides)
     if gradients:
+        if not torch.cuda.is_available():
+            log.warning("No GPU is in sight, so the gradients below prove nothing about one.")
         checks |= gradient_checks(torch.device("cuda:0" if torch.cuda.is_available() else "cpu"))
     for name, check in checks.items():
         try:

@@ -71,6 +71,9 @@ def test_the_examples_run(page, packed, houses, demos, cli, tmp_path, monkeypatc
             (tmp_path / module[1]).write_text(text)
         else:
             exec(text, {})
+    if page == "dagger.md":
+        _, tally, _ = cli(*shlex.split(blocks(page)[-1][1].replace("\\\n", ""))[1:], "--workers=0")
+        assert "successes: 6" in tally
 
 
 def test_the_backbone_examples_run(houses, demos, cli, tmp_path, monkeypatch):

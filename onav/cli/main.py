@@ -17,7 +17,7 @@ from onav.support.signals import requeueing_on_warning
 _COMMANDS = {
     "demo": "do the whole job on generated houses, with no download",
     "doctor": "check this machine, and say how to cure what is wrong",
-    "houses": "generate furnished houses and their episodes",
+    "houses": "generate houses and their episodes",
     "episodes": "make episodes for any scenes",
     "record": "record scripted demonstrations, or label a policy's episodes",
     "pack": "replay demonstrations into WebDataset shards",

@@ -56,7 +56,7 @@ def make_houses(
     task: HouseTask = "objectnav",
     furniture: str | Path | Sequence[str | Path] = (),
 ) -> None:
-    """Generate furnished houses and their episodes.
+    """Generate houses and their episodes, with furniture of boxes or of real models.
 
     A house depends only on the seed, its split, its number, the range of rooms and the furniture.
 

@@ -70,7 +70,7 @@ def _content(path: Path) -> dict[str, Any]:
     return {}
 
 
-def _owner(folder: Path) -> str | None:
+def command_that_wrote(folder: Path) -> str | None:
     """The command whose output `folder` is."""
     job = _content(folder / JOB_FILE)
     if job.get("format") == "onav-job":
@@ -128,12 +128,12 @@ class Output:
         for parent in folder.parents:
             name = folder.relative_to(parent).as_posix() + "/"
             if any(name.startswith(n + "/") for names in _WRITES.values() for n in names):
-                owner = _owner(parent)
+                owner = command_that_wrote(parent)
                 if any(name.startswith(n + "/") for n in _WRITES.get(owner or "", ())):
                     raise self._refusal(f"is part of the output of `{owner}` in {parent}")
         # Looked at before the owner, which another part of this job may be setting right now.
         taken = [self.folder / name for name in self._names if _holds_something(folder / name)]
-        owner = _owner(folder)
+        owner = command_that_wrote(folder)
         if owner == command:
             taken = []
         elif owner:

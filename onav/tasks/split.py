@@ -14,6 +14,7 @@ from onav.spec.streams import MANY_GOALS
 from onav.support.errors import OnavError, log
 from onav.support.files import inside, local_path
 from onav.support.fingerprints import fingerprint
+from onav.support.outputs import command_that_wrote
 from onav.support.progress import waiting_for
 from onav.support.spread import spread_order
 from onav.tasks.episode_file import GROUND_TRUTH, SUFFIXES, EpisodeFile, UnusableEpisode, stem_of
@@ -265,12 +266,12 @@ def _split_file(folder: Path) -> Path:
     named_as_folder = [path for path in candidates if stem_of(path) == folder.resolve().name]
     if len(named_as_folder or candidates) == 1:
         return (named_as_folder or candidates)[0]
-    if (folder / "job.json").exists() and not candidates:
+    if not candidates and command_that_wrote(folder) == "record":
         raise OnavError(f"{folder} is not a finished recording. Run `onav record` again.")
     if candidates:
         names = ", ".join(path.name for path in candidates)
         raise OnavError(f"{folder} holds several episode files ({names}). Name one of them.")
-    below = sorted(str(path.parent) for path in _json_files(folder, "*/*"))
+    below = sorted(str(path.parent) for path in _json_files(folder, "[!.]*/*"))
     hint = f" Name one of: {', '.join(dict.fromkeys(below))}." if below else ""
     raise OnavError(f"{folder} holds no split file (NAME.json.gz).{hint}")
 

@@ -71,6 +71,15 @@ def test_a_mistake_gets_one_message(arguments, message, cli, tmp_path, monkeypat
     assert err.startswith("error: ") and message in err
 
 
+def test_the_folder_above_or_beside_the_right_one_is_explained(houses, run, cli, tmp_path):
+    played = ["--scenes", houses / "scenes", "--sim=builtin", "--workers=0", "--limit=1"]
+    command = ["eval", *played, "--out", tmp_path, "--policy", "random", "frontier", "--episodes"]
+    assert f"Name one of: {houses / 'train'}, {houses / 'val'}." in cli(*command, houses)[2]
+    assert cli(*command, houses / "val")[0] == 0
+    assert f"as {tmp_path / '*'}" in cli("report", tmp_path)[2]
+    assert "output of `onav train`" in cli("report", run)[2]
+
+
 @pytest.fixture
 def python_without_habitat():
     if (

@@ -16,6 +16,7 @@ from onav.evaluation.summary import estimate, mean_of
 from onav.inference.run_files import SnapshotScores, scores_in, step_name
 from onav.support.errors import OnavError, did_you_mean, log
 from onav.support.json_files import read_json_lines, read_versioned
+from onav.support.outputs import command_that_wrote
 
 
 @dataclass(frozen=True)
@@ -104,8 +105,13 @@ def read_evaluation(folder: Path, name: str = "") -> Evaluation:
             raise OnavError(
                 f"{folder} has predictions and no scores, as its episodes had no goals."
             )
-        unfinished = (folder / "job.json").exists()
-        cure = "Run its `onav eval` again to finish it" if unfinished else "Check the path"
+        cure = "Check the path"
+        if any(folder.glob(f"*/{stored.SUMMARY_FILE}")):
+            cure = f"Name those in it, as {folder / '*'}"
+        elif (command := command_that_wrote(folder)) == "eval":
+            cure = "Run its `onav eval` again to finish it"
+        elif command:
+            cure = f"It is the output of `onav {command}`. Name the --out of an `onav eval`"
         raise OnavError(f"{folder} holds no finished evaluation. {cure}.")
     summary = read_versioned(folder / stored.SUMMARY_FILE, Summary, stored.FORMAT, stored.VERSION)
     results = read_json_lines(folder / stored.EPISODES_FILE, EpisodeResult)
