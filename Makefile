@@ -6,6 +6,8 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/onav demo
 
+# Where Python may not write bytecode, each of the tests' processes would compile onav again.
+# The third worker fills the time in which others wait for Slurm and for timeouts.
 test: .venv/installed
 	$(BIN)/python -m compileall -q onav tests
 	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)

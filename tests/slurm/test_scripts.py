@@ -37,7 +37,7 @@ def submit(slurm, tmp_path):
 
 
 def state_of(slurm, job):
-    time.sleep(0.3)
+    time.sleep(0.5)
     return set(slurm("squeue", "-h", "--states=all", "-j", job, "-o", "%T").split())
 
 

@@ -1,6 +1,7 @@
 """The floor that a body can stand on, derived by the same steps and sizes as Habitat's navmesh."""
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numba
@@ -95,9 +96,15 @@ def _without_islets(free: np.ndarray) -> np.ndarray:
     return np.asarray(free & (np.bincount(labels.ravel()) >= _SMALLEST_ISLAND_CELLS)[labels])
 
 
-def _outline(free: np.ndarray, origin: np.ndarray) -> shapely.Geometry:
+@lru_cache(maxsize=32)  # Recording, packing and scoring often load the same few scenes.
+def _staircase(cells: bytes, shape: tuple[int, ...]) -> shapely.Geometry:
+    free = np.frombuffer(cells, bool).reshape(shape)
     changes = np.diff(np.pad(free, ((0, 0), (1, 1))).astype(np.int8), axis=1)
     (rows, starts), (_, ends) = np.nonzero(changes > 0), np.nonzero(changes < 0)
-    staircase = shapely.union_all(shapely.box(starts, rows, ends, rows + 1)).simplify(0)
+    return shapely.union_all(shapely.box(starts, rows, ends, rows + 1)).simplify(0)
+
+
+def _outline(free: np.ndarray, origin: np.ndarray) -> shapely.Geometry:
+    staircase = _staircase(free.tobytes(), free.shape)
     in_metres = shapely.transform(staircase, lambda cells: origin + cells * _CELL)
     return in_metres.simplify(_OUTLINE_ERROR)
