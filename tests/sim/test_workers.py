@@ -1,12 +1,10 @@
 """Real worker processes, brought down from inside by the agent that they run."""
 
-from contextlib import suppress
-
 import psutil
 import pytest
 
 import onav
-from tests.helpers import HERE, json_lines, start, wait_until
+from tests.helpers import HERE, has_ended, json_lines, start, wait_until
 
 SABOTEUR = "tests.agents_for_tests.Saboteur"
 WATCHED = onav.Runtime(sim="builtin", workers=1)
@@ -59,8 +57,7 @@ def test_workers_do_not_outlive_a_killed_parent_which_holds_its_part(houses, tmp
     (worker,) = psutil.Process(process.pid).children()
     process.kill()
     process.communicate()  # Returns once the worker too has let go of stderr.
-    with suppress(psutil.NoSuchProcess):  # Its files close a moment before it ends.
-        wait_until(lambda: worker.status() == psutil.STATUS_ZOMBIE, seconds=30)
+    wait_until(lambda: has_ended(worker), seconds=30)  # Its files close a moment before it ends.
     assert cli(*arguments)[0] == 0
 
 
