@@ -13,6 +13,7 @@ import numpy as np
 import simplejpeg
 from PIL import Image
 
+from onav.data.npy import as_npy, view_npy
 from onav.data.resampling import resample
 from onav.spec.protocol import Camera, Modality
 from onav.spec.recipe import FrameFormat
@@ -28,12 +29,6 @@ def resized(frame: np.ndarray, width: int, height: int) -> np.ndarray:
     """Only colour is blended: a mean of two depths or of two ids is neither."""
     method = Image.Resampling.BILINEAR if frame.ndim == 3 else Image.Resampling.NEAREST
     return resample(frame, width, height, method)
-
-
-def as_npy(array: np.ndarray) -> bytes:
-    buffer = io.BytesIO()
-    np.save(buffer, np.ascontiguousarray(array))
-    return buffer.getvalue()
 
 
 class FrameCodec:
@@ -72,7 +67,7 @@ class FrameCodec:
         if self.extension == "jpg":
             return np.asarray(simplejpeg.decode_jpeg(data))
         if self.extension == "npy.gz":
-            return np.asarray(np.load(io.BytesIO(gzip.decompress(data))))
+            return view_npy(gzip.decompress(data)).copy()
         pixels = np.array(Image.open(io.BytesIO(data), formats=["PNG"]))  # [h, w, 3]
         if self.modality == "rgb":
             return pixels

@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import math
 import tarfile
 import zlib
 from collections.abc import Callable
@@ -25,6 +24,7 @@ from onav.data.manifest import (
     Manifest,
     fingerprint_of,
 )
+from onav.data.npy import view_npy
 from onav.spec.actions import Action
 from onav.spec.recipe import Cache
 from onav.spec.streams import Arrays
@@ -39,7 +39,6 @@ from onav.support.process_state import restores_process_state
 from onav.support.progress import Progress
 from onav.support.storage import Place, open_storage, place_of
 
-_NPY_HEADER_BYTES = 1024
 _CURE = "Copy the dataset again, or run `onav verify` and then the command that made it."
 _READERS = 4
 _BYTES_PER_REQUEST = 32 << 20
@@ -134,7 +133,7 @@ class Dataset:
             if codec:
                 codec.write_step(file, step[0])
             else:
-                step[0] = _array_at(file, 0)
+                step[0] = view_npy(file)
 
     def _bytes(
         self, entry: Entry, offset: int, size: int, is_sound: Callable[[bytes], bool]
@@ -200,20 +199,11 @@ def _why_no_dataset(folder: Place) -> str:
     return f"There is no packed dataset at {folder}. Make one with `onav pack`."
 
 
-def _array_at(data: bytes, start: int) -> np.ndarray:
-    """What webdataset would decode, without its three copies of every byte."""
-    header = io.BytesIO(data[start : start + _NPY_HEADER_BYTES])
-    np.lib.format.read_magic(header)
-    shape, transposed, dtype = np.lib.format.read_array_header_1_0(header)
-    if transposed or dtype.kind not in "uif":
-        raise ValueError("a member is not a plain array of numbers")
-    return np.frombuffer(data, dtype, math.prod(shape), start + header.tell()).reshape(shape)
-
-
 def _decode(data: bytes) -> Arrays:
+    """What webdataset would decode, without its three copies of every byte."""
     with tarfile.TarFile(fileobj=io.BytesIO(data)) as tar:
         return {
-            member.name.partition(".")[2].removesuffix(".npy"): _array_at(data, member.offset_data)
+            member.name.partition(".")[2].removesuffix(".npy"): view_npy(data, member.offset_data)
             for member in tar
             if member.name.endswith(".npy")
         }

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onav.data.codecs import CompressedFrames, as_npy
+from onav.data.codecs import CompressedFrames
 from onav.data.inputs import is_stored_by_step
+from onav.data.npy import as_npy
 from onav.encoders.perception import Perception
 from onav.ingest.context import CONTEXT, Context, step_row
 from onav.policies.losses.loss import Loss, targets_at

@@ -1,3 +1,4 @@
+import ast
 import io
 import json
 import shutil
@@ -7,16 +8,27 @@ import pytest
 import webdataset
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from hypothesis.extra.numpy import (
+    array_shapes,
+    arrays,
+    floating_dtypes,
+    integer_dtypes,
+    unsigned_integer_dtypes,
+)
 from PIL import Image
 
 import onav
+from onav.data.codecs import FrameCodec
 from onav.data.dataset import Dataset, _decode
 from onav.data.manifest import fingerprint_of
+from onav.data.npy import view_npy
+from onav.spec.recipe import FrameFormat
 from onav.support.fingerprints import file_sha256
 from tests.helpers import DATA, HERE, features, json_lines
 from tests.mutations import mutated
 
 VERSION_1 = DATA / "version_1"
+SHAPES = array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=12)
 
 
 @pytest.fixture
@@ -158,3 +170,23 @@ def test_what_version_1_stored_still_opens(houses, tmp_path):
         == 1
     )
     assert "60.0 [13.1, 93.7]" in onav.report(VERSION_1 / "evaluation", tmp_path / "page.html")
+
+
+def test_arrays_are_read_without_pythons_parser_which_threads_cannot_share(packed, monkeypatch):
+    """In Python 3.11.7, it raises SystemError if a collection lets another thread parse too."""
+    dataset = Dataset(packed)
+    codec = FrameCodec("depth", FrameFormat(width=4, height=3, lossless=True))
+    depth = np.linspace(0, 1, 12, dtype=np.float32).reshape(3, 4)
+    with monkeypatch.context() as patch:
+        patch.delattr(ast, "parse")
+        labels = dataset.read(dataset.entries[0])["labels"]
+        restored = codec.decompress(codec.compress(depth))
+    assert len(labels) == dataset.entries[0].steps
+    np.testing.assert_array_equal(restored, depth, strict=True)
+
+
+@given(arrays(integer_dtypes() | unsigned_integer_dtypes() | floating_dtypes(), SHAPES))
+def test_any_array_of_numbers_is_read_as_numpy_saved_it(array):
+    saved = io.BytesIO()
+    np.save(saved, array)
+    np.testing.assert_array_equal(view_npy(b"before" + saved.getvalue(), 6), array, strict=True)

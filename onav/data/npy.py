@@ -1,0 +1,32 @@
+"""Arrays as .npy files, readable by several threads at once.
+
+NumPy reads a header with Python's own parser, which in some releases of 3.11 and 3.12 raises
+SystemError now and then when two threads use it (CPython's gh-106905).
+"""
+
+import io
+import math
+import re
+
+import numpy as np
+
+_HEADER = re.compile(
+    rb"\x93NUMPY\x01\x00..\{'descr': '(?P<dtype>[<>|][uif]\d+)', 'fortran_order': False, "
+    rb"'shape': \((?P<shape>[\d, ]*)\), \} *\n",
+    re.DOTALL,
+)
+
+
+def as_npy(array: np.ndarray) -> bytes:
+    buffer = io.BytesIO()
+    np.save(buffer, np.ascontiguousarray(array))
+    return buffer.getvalue()
+
+
+def view_npy(data: bytes, start: int = 0) -> np.ndarray:
+    """A read-only view of the array whose file begins at `start`."""
+    if not (header := _HEADER.match(data, start)):
+        raise ValueError("a member is not a plain array of numbers")
+    shape = [int(size) for size in header["shape"].replace(b",", b" ").split()]
+    values = np.frombuffer(data, header["dtype"].decode(), math.prod(shape), header.end())
+    return values.reshape(shape)
