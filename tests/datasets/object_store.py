@@ -7,6 +7,7 @@ import sys
 import threading
 from contextlib import contextmanager, suppress
 
+from onav.training.launch.launcher import reserved_port
 from tests.helpers import wait_until
 
 
@@ -18,10 +19,11 @@ def _answers(port):
 
 @contextmanager
 def s3_server():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p"]
+    with (
+        reserved_port() as port,
+        subprocess.Popen([*command, str(port)], stderr=subprocess.DEVNULL) as process,
+    ):
         try:
             wait_until(lambda: _answers(port), process)
             yield port

@@ -10,6 +10,7 @@ import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from onav.training.launch.launcher import reserved_port
 from tests.helpers import wait_until
 
 PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"], "/usr/sbin"])
@@ -57,11 +58,7 @@ def private_cluster(cpus=2, gpus=0):
         # Socket paths must be short.
         root = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         root.chmod(0o755)
-        with ExitStack() as held:
-            ports = [
-                held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
-                for _ in range(3)
-            ]
+        ports = [stack.enter_context(reserved_port()) for _ in range(3)]
         host, user = socket.gethostname().split(".")[0], getpass.getuser()
         nodes = {"cpus": cpus, "gres": f"Gres=gpu:{gpus}" * bool(gpus)}
         (root / "slurm.conf").write_text(

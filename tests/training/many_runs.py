@@ -1,14 +1,13 @@
 """Starting ranks takes seconds, so each set of real processes serves many runs."""
 
 import json
-import socket
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
 
 import torch
 
-from onav.training.launch.launcher import launch
+from onav.training.launch.launcher import launch, reserved_port
 from onav.training.rank import run_rank
 
 
@@ -25,8 +24,6 @@ def _each(requests, ports, placement):
 
 
 def run_on_ranks(requests, ranks):
-    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in requests]
-    ports = [each.getsockname()[1] for each in sockets]
-    for each in sockets:
-        each.close()
-    launch(partial(_each, requests, ports), ranks)
+    with ExitStack() as stack:
+        ports = [stack.enter_context(reserved_port()) for _ in requests]
+        launch(partial(_each, requests, ports), ranks)

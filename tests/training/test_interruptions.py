@@ -2,17 +2,20 @@
 
 import resource
 import signal
+import socket
 import subprocess
 import sys
 
 import numpy as np
 import psutil
 import pytest
+import torch
 
 import onav
 from benchmarks.kill_stress import kill_repeatedly
 from benchmarks.synthetic import random_samples, write_dataset
 from onav.inference.folder import load_policy
+from onav.training.launch.launcher import launch
 from onav.training.launch.placement import Placement, given_placement
 from tests.forked import fork_command
 from tests.helpers import ROOT, features, json_lines, same_weights, start, steps_logged, wait_until
@@ -99,6 +102,16 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(arguments, tmp_path, cli):
     assert cli(*arguments, "--steps", 4, "--devices", 1)[0] == 0
     assert [line["step"] for line in json_lines(tmp_path / "run" / "metrics.jsonl")] == [1, 2, 3, 4]
     assert load_policy(tmp_path / "run").card.training.step == 4
+
+
+def meet(placement):
+    with socket.socket() as other, pytest.raises(OSError, match="already in use"):
+        other.bind(("127.0.0.1", placement.port))
+    return torch.distributed.TCPStore("127.0.0.1", placement.port, 1, is_master=True).port > 0
+
+
+def test_the_ranks_port_is_kept_for_them_until_they_listen():
+    assert launch(meet, 1)
 
 
 SRUN = {

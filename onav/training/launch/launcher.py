@@ -10,8 +10,8 @@ import pickle
 import signal
 import socket
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
@@ -25,11 +25,20 @@ from onav.training.launch.placement import Placement
 _GRACE_SECONDS, _POLL_SECONDS = 2.0, 0.1
 
 
+@contextmanager
+def reserved_port() -> Iterator[int]:
+    """Linux gives a bound port to no other program, yet lets a server that names it listen there.
+
+    A port that was only found free could be taken while the ranks import their libraries.
+    """
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("", 0))
+        yield holder.getsockname()[1]
+
+
 def launch(run_rank: Callable[[Placement], Any], ranks: int, timeout: float = math.inf) -> Any:
     """Call `run_rank` in each of `ranks` new processes, and return what rank 0 returns."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
     # Children inherit the mask, so a signal that comes during their imports waits for them.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signals.STOP_SIGNALS)
     try:
@@ -37,12 +46,13 @@ def launch(run_rank: Callable[[Placement], Any], ranks: int, timeout: float = ma
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     try:
-        for rank, child in enumerate(children):
-            # `send` would share the memory of a callback's tensors, and each rank needs a copy.
-            work = pickle.dumps((run_rank, Placement(rank, ranks, rank, ranks, port=port)))
-            with suppress(ConnectionError):
-                child.connection.send_bytes(work)
-        return _watch(children, timeout)
+        with reserved_port() as port:
+            for rank, child in enumerate(children):
+                # `send` would share the memory of a callback's tensors, and each rank needs a copy.
+                work = pickle.dumps((run_rank, Placement(rank, ranks, rank, ranks, port=port)))
+                with suppress(ConnectionError):
+                    child.connection.send_bytes(work)
+            return _watch(children, timeout)
     finally:
         for child in children:
             child.close()
