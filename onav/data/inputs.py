@@ -13,7 +13,7 @@ from onav.spec.streams import GOAL_STREAMS, GOAL_TEXT, Stream, implied_kind, wit
 from onav.support.components import Component, code_of
 from onav.support.digests import file_digest
 from onav.support.errors import OnavError, log
-from onav.support.files import copy_file, inside
+from onav.support.files import copy_file, inside, link_file
 from onav.support.fingerprints import list_differences
 from onav.tasks.task import sensors_of
 
@@ -152,13 +152,15 @@ def has_weights(folder: Path, card: EncoderCard, reread: bool = False) -> bool:
 
 
 def copy_encoder_weights(inputs: Inputs, source: Path, target: Path) -> None:
+    """A run's policy and snapshots share its files, each of which may be a gigabyte."""
+    put = link_file if target.is_relative_to(source) else copy_file
     for card in inputs.encoders.values():
         if card.weights and not has_weights(target, card):
             if not has_weights(source, card):
                 raise OnavError(
                     f"{weights_path(source, card)} is missing or altered. Copy it again."
                 )
-            copy_file(weights_path(source, card), weights_path(target, card))
+            put(weights_path(source, card), weights_path(target, card))
 
 
 def _but_for_other_tasks(inputs: Inputs, other: Inputs) -> Inputs:

@@ -97,6 +97,8 @@ class Perception:
                     "same size."
                 )
         self._encoded_goals: dict[tuple[str, bytes], np.ndarray] = {}
+        self._unsaved: dict[str, tuple[EncoderCard, bytes]] = {}
+        """From `describe` until `save_weights`, since serialising a large model takes seconds."""
         self.frame_names = frozenset([*self.encoders, *self.codecs]) - self.readings.keys()
         self.stored_frames = {n: c for n, c in self.codecs.items() if n not in self.encoders}
         self._images = {n: c for n, c in self.stored_frames.items() if c.modality != "semantic"}
@@ -264,9 +266,11 @@ class Perception:
         for card, data in map(self._card, self.encoders):
             if card.weights and not has_weights(folder, card):
                 write_bytes(weights_path(folder, card), data)
+        self._unsaved.clear()
 
     def _card(self, sensor: str) -> tuple[EncoderCard, bytes]:
-        state = self.encoders[sensor].state_dict()
-        data = as_safetensors(state)
-        options = without_source(self._options[sensor])
-        return EncoderCard(options, _digest(data) if state else None), data
+        if sensor not in self._unsaved:
+            state = self.encoders[sensor].state_dict()
+            data, options = as_safetensors(state), without_source(self._options[sensor])
+            self._unsaved[sensor] = EncoderCard(options, _digest(data) if state else None), data
+        return self._unsaved[sensor]

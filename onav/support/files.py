@@ -105,6 +105,16 @@ def copy_file(source: Path, target: Path) -> None:
         shutil.copyfileobj(reader, writer)
 
 
+def link_file(source: Path, target: Path) -> None:
+    """A second name for a file that never changes, or a copy where there are no hard links."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.unlink(missing_ok=True)
+    try:
+        os.link(source, target)
+    except OSError:
+        copy_file(source, target)
+
+
 def pretty_json(value: Any) -> bytes:
     return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
 

@@ -16,6 +16,7 @@ from onav.encoders import DDPPODepth, SmallFrames, Timm
 from onav.encoders.foreign_weights import read_foreign_weights
 from onav.encoders.perception import Perception
 from onav.spec.protocol import load_protocol
+from onav.support.files import link_file
 from tests.helpers import FLAT_DEMOS, HERE, SCENES, read_gz, write_gz
 
 PROTOCOL = load_protocol("mp3d-2021")
@@ -94,6 +95,16 @@ def test_nothing_in_a_foreign_pickle_is_run(old_format, tmp_path):
     assert not (tmp_path / "sprung").exists()
 
 
+def test_weights_are_copied_where_the_file_system_has_no_hard_links(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise PermissionError
+
+    monkeypatch.setattr(os, "link", refuse)
+    (tmp_path / "weights").write_bytes(b"whole")
+    link_file(tmp_path / "weights", tmp_path / "policy" / "weights")
+    assert (tmp_path / "policy" / "weights").read_bytes() == b"whole"
+
+
 def test_acting_computes_the_packed_features_with_no_network_or_source_file(tmp_path, monkeypatch):
     content = read_gz(FLAT_DEMOS)
     demos = write_gz(tmp_path / "d.json.gz", {**content, "episodes": content["episodes"][4:]})
@@ -123,6 +134,11 @@ def test_acting_computes_the_packed_features_with_no_network_or_source_file(tmp_
     (tmp_path / "ddppo.pth").unlink()
     monkeypatch.setattr("timm.models._builder.load_pretrained", None)
     onav.train("tiny-gru", tmp_path / "data", tmp_path / "run", steps=1, devices=1)
+    shared = list((tmp_path / "run").glob("encoders/*"))
+    assert len(shared) == 2
+    for file in shared:  # A run's policies take no room for them, and its dataset has its own.
+        assert file.samefile(tmp_path / "run" / "policy" / "encoders" / file.name)
+        assert not file.samefile(tmp_path / "data" / "encoders" / file.name)
     policy = shutil.move(tmp_path / "run" / "policy", tmp_path / "policy")
     for folder in ("data", "run"):
         shutil.rmtree(tmp_path / folder)
