@@ -10,6 +10,7 @@ from onav.support.files import copy_file, local_path
 from onav.support.settings import shipped_folder
 from onav.support.signals import noting_signals
 from onav.support.storage import place_of
+from onav.training.launch.placement import given_placement
 
 
 def demo_command(parser: Parser) -> None:
@@ -121,6 +122,12 @@ def verify_command(parser: Parser) -> None:
     print(f"{dataset} is intact.")
 
 
+def _is_first_rank(options: dict[str, Any]) -> bool:
+    """Under srun and torchrun every rank runs the command, and its result is printed once."""
+    placement = given_placement(options.get("devices"), options.get("nodes"))
+    return placement is None or placement.rank == 0
+
+
 def train_command(parser: Parser) -> None:
     # From before the slow imports, so that an early warning from Slurm does not kill the job.
     with noting_signals():
@@ -131,13 +138,17 @@ def train_command(parser: Parser) -> None:
             "--seed N, --policy.dropout P, --step_budget N, --precision auto, --wandb.mode online, "
             "and so on. docs/recipes.md lists them."
         )
-        print(onav.train(**parser.parse()))
+        policy = onav.train(**(options := parser.parse()))
+    if _is_first_rank(options):
+        print(policy)
 
 
 def dagger_command(parser: Parser) -> None:
     parser.add_arguments_of(onav.run_dagger)
     parser.epilog = "Any recipe setting is an option too, such as --dagger.episodes 5000."
-    result = onav.run_dagger(**parser.parse())
+    result = onav.run_dagger(**(options := parser.parse()))
+    if options.get("only") == "train" and not (options.get("dry_run") or _is_first_rank(options)):
+        return
     counts = ("demonstrations", "successes", "steps", "corrected_steps")
     for number, tally in enumerate(result["rounds"], start=1):
         print_result({f"round {number}": {name: tally[name] for name in counts}})

@@ -89,6 +89,7 @@ def test_pack_train_and_eval_as_a_chain_with_a_requeue(slurm, submit, houses, de
         and f"train {STEPS}/{STEPS}" in log
         and "ETA" in log
     )
+    assert log.splitlines().count(str(run / "policy")) == 1
     assert [line["step"] for line in json_lines(run / "metrics.jsonl")] == list(range(1, STEPS + 1))
     onav.pack(demos, scenes, tmp_path / "at once", limit=12, runtime=HERE)
     assert onav.inspect(shards)["fingerprint"] == onav.inspect(tmp_path / "at once")["fingerprint"]
@@ -178,6 +179,7 @@ def test_dagger_as_a_chain_with_a_requeue(slurm, packed, houses, tmp_path):
         wait_for(slurm, job, "COMPLETED", tmp_path)
     log = (tmp_path / f"slurm-{first}.out").read_text()
     assert log.count("Requeueing job") == 1 and "2 cpu rank(s)" in log
+    assert log.count("stages left:") == 1
     assert slurm(*command, cwd=tmp_path) == ""
     options = {"rounds": 1, "overrides": settings, "devices": 2, "runtime": HERE}
     onav.run_dagger("tiny-gru", packed, *where, tmp_path / "calm", **options)
