@@ -3,12 +3,13 @@
 import io
 import math
 import textwrap
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import imageio_ffmpeg
 import numpy as np
-from PIL import Image, ImageDraw, ImageOps
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from onav.evaluation.results import Plan
 from onav.sim.environment import Environment
@@ -20,6 +21,7 @@ from onav.support.files import draft_beside
 _FRAMES_PER_SECOND = 8
 _PATH, _GOAL, _INK = "#2563eb", "#16a34a", "#111827"
 _BLOCK = 16  # H.264's.
+_font = cache(ImageFont.load_default)
 
 
 def _blocks(length: float) -> int:
@@ -104,7 +106,7 @@ class Video:
                 (left + 4, top + 4),
                 lines,
                 "white",
-                font_size=size,
+                font=_font(size),
                 stroke_width=2,
                 stroke_fill=_INK,
             )
@@ -131,14 +133,14 @@ class Video:
         unit = height / 240
         left, full = left + round(12 * unit), width - 24 * unit
         title = f"goal: {played.episode.goal.category}\nstep {len(played.actions)}"
-        pen.text((left, top + 8 * unit), title, _INK, font_size=15 * unit)
+        pen.text((left, top + 8 * unit), title, _INK, font=_font(15 * unit))
         for action in Action:
             y, chosen = top + (60 + 29 * action) * unit, action == decision.action
             share = float(chosen) if shares is None else float(shares[action])
             colour = "#93c5fd" if chosen else "#e5e7eb"
             pen.rectangle((left, y, left + share * full, y + 22 * unit), colour)
             label = action.name + f"  {share:.2f}" * (shares is not None)
-            pen.text((left + 4 * unit, y + 4 * unit), label, _INK, font_size=12 * unit)
+            pen.text((left + 4 * unit, y + 4 * unit), label, _INK, font=_font(12 * unit))
 
     def close(self, keep: bool) -> None:
         try:

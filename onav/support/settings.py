@@ -3,6 +3,8 @@
 import math
 import re
 from collections.abc import Collection, Mapping
+from copy import deepcopy
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -52,9 +54,14 @@ _Loader.add_implicit_resolver(
 )
 
 
+@lru_cache(maxsize=64)  # The shipped recipes and protocols are read many times over.
+def _parsed(text: str) -> Any:
+    return yaml.load(text, _Loader)
+
+
 def parse_yaml(text: str, source: object) -> Any:
     try:
-        return yaml.load(text, _Loader)
+        return deepcopy(_parsed(text))
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
         place = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""

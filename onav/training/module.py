@@ -75,7 +75,9 @@ class ImitationModule(LightningModule):
 
     def training_step(self, own: RankBatch) -> dict[str, Any]:
         recipe, objective = self._recipe, self.objective
-        torch.manual_seed(stable_seed(recipe.seed, own.step, self.global_rank))
+        # For each kind of GPU that is not in use, torch.manual_seed formats a whole stack trace.
+        generators = torch.default_generator if self.device.type == "cpu" else torch
+        generators.manual_seed(stable_seed(recipe.seed, own.step, self.global_rank))
         if (backbones := self.policy.tokens.backbones) and recipe.backbone.mode == "tuned":
             backbones.is_learning = own.step >= recipe.backbone.frozen_steps
         sums = self._backpropagate(own)
