@@ -22,7 +22,6 @@ from onav.support import children
 from onav.support.errors import log
 from onav.training.launch import launcher
 
-multiprocessing.set_forkserver_preload(["tests.preloaded"])
 _parents_ends = weakref.WeakSet()
 """Of pipes. A child must not hold them, or it would never see its parent go."""
 

@@ -77,7 +77,7 @@ def wait_until(condition, process=None, seconds=300):
     while not condition():
         assert process is None or process.poll() is None, process.communicate()
         assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.005)
+        time.sleep(0.02)
 
 
 def has_ended(process):

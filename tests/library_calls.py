@@ -29,7 +29,7 @@ def state():
         "log levels": [each.level for each in loggers],
         "root handlers": list(logging.root.handlers),
         "environment": dict(os.environ),
-        "garbage collector": (gc.isenabled(), gc.get_freeze_count()),
+        "garbage collector": (gc.isenabled(), gc.get_freeze_count(), gc.get_threshold()),
         "path": list(sys.path),
         "signals": [signal.getsignal(s) for s in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)],
     }
@@ -79,6 +79,7 @@ calls = [
     write,
     fail,
 ]
+gc.set_threshold(100_000)  # Or a third of the time goes to searching the libraries for cycles.
 for number, call in enumerate(calls):
     before = state()
     call()

@@ -16,7 +16,7 @@ from onav.support.children import Child
 from onav.training.launch.placement import Placement
 from onav.training.rank import run_rank
 from onav.training.request import Request
-from tests.forked import start_children_as
+from tests.forked import ForkedChild, start_children_as
 from tests.helpers import ALL_TASKS, GOALS, features, json_lines, losses, same_weights
 from tests.policies.variants import VARIANTS
 from tests.training.many_runs import run_on_ranks
@@ -87,7 +87,9 @@ def run_everything(root, packed):
         request(root, mixed, out, WITH_DROPOUT, steps)
         for out, steps in (("straight", 6), ("resumed", 2), ("resumed", 6))
     ]
-    start_children_as(Child)  # New interpreters, which also differ in their strings' hashes.
+    # One is a new interpreter, so that its strings have other hashes than its peers'.
+    kinds = iter([ForkedChild, Child, ForkedChild])
+    start_children_as(lambda *arguments: next(kinds)(*arguments))
     run_on_ranks([*cases(3, loader_workers=2), replace(first_half, steps=4), *resumes], 3)
 
 
