@@ -68,7 +68,7 @@ class Video:
             layout.size,
             fps=_FRAMES_PER_SECOND,
             macro_block_size=2,
-            output_params=["-f", "mp4"],
+            output_params=["-preset", "veryfast", "-f", "mp4"],
         )
         self._writer.send(None)
         self._frames = 0

@@ -5,6 +5,7 @@ all of which defeat simplification. So a closed skin is wrapped round the model 
 """
 
 import fast_simplification
+import numba
 import numpy as np
 from scipy import ndimage, spatial
 from skimage.measure import marching_cubes
@@ -34,13 +35,13 @@ def bake(surface: Surface, most_triangles: int) -> tuple[np.ndarray, np.ndarray]
     for count in _VOXELS_ON_THE_SURFACE:
         voxel = max(np.sqrt(skin_area / count), size.max() / _MOST_VOXELS_A_SIDE)
         points, colours = _sample(surface, area, voxel)
-        nearest = spatial.cKDTree(points, balanced_tree=False, compact_nodes=False)
-        field = _outside_distances(nearest, np.ceil(size / voxel).astype(int) + 2 * _MARGIN + 1)
+        field = _outside_distances(points, np.ceil(size / voxel).astype(int) + 2 * _MARGIN + 1)
         triangles = _simplified_skin(field, round(most_triangles * (1 - _SHARE_FOR_COLOUR)))
         if len(triangles) <= most_triangles:
             break
     else:
         raise UnusableModel(f"it cannot be simplified to {most_triangles} triangles")
+    nearest = spatial.cKDTree(points, balanced_tree=False, compact_nodes=False)
     triangles, painted = _split_by_colour(triangles, nearest, colours, most_triangles)
     painted *= _ambient_light(triangles, field < _SKIN)[:, None]
     triangles -= triangles.min(axis=(0, 1))
@@ -75,13 +76,23 @@ def _sample(surface: Surface, area: float, voxel: float) -> tuple[np.ndarray, np
     return points[is_solid], colours[is_solid, :3]
 
 
-def _outside_distances(nearest: spatial.cKDTree, shape: np.ndarray) -> np.ndarray:
+@numba.njit(cache=True, nogil=True)
+def _lower_to_squared_distances(field: np.ndarray, points: np.ndarray) -> None:
+    """In the 4 x 4 x 4 voxels round each point [K, 3], which the margin keeps in the field."""
+    for x, y, z in points:
+        for i in range(int(x) - 1, int(x) + 3):
+            for j in range(int(y) - 1, int(y) + 3):
+                across = (i - x) ** 2 + (j - y) ** 2
+                for k in range(int(z) - 1, int(z) + 3):
+                    field[i, j, k] = min(field[i, j, k], across + (k - z) ** 2)
+
+
+def _outside_distances(points: np.ndarray, shape: np.ndarray) -> np.ndarray:
     """[X, Y, Z]: voxels from the surface, up to 2. What is enclosed is 0."""
-    is_near = np.zeros(shape, bool)
-    is_near[tuple(nearest.data.round().astype(int).T)] = True
-    is_near = ndimage.binary_dilation(is_near, np.ones((3, 3, 3)))
-    field = np.full(shape, 2.0, np.float32)
-    field[is_near] = nearest.query(np.argwhere(is_near), distance_upper_bound=2)[0].clip(max=2)
+    is_near, squares = np.zeros(shape, bool), np.full(shape, 4.0)
+    is_near[tuple(points.round().astype(int).T)] = True
+    _lower_to_squared_distances(squares, points)
+    field = np.where(ndimage.maximum_filter(is_near, 3), np.sqrt(squares), 2).astype(np.float32)
     field[ndimage.binary_fill_holes(field < _SKIN) & (field >= _SKIN)] = 0
     return field
 
