@@ -7,7 +7,7 @@ from tests.slurm.cluster import MISSING, private_cluster
 
 pytestmark = [
     pytest.mark.slurm,
-    pytest.mark.xdist_group("slurm"),
+    pytest.mark.xdist_group("waiting"),
     pytest.mark.skipif(bool(MISSING), reason=f"Slurm is absent: no {', '.join(MISSING)}"),
 ]
 WAYS = ("--gres=gpu:2", "--gpus=2", "--gpus-per-task=1", "--gpus-per-node=2")

@@ -9,6 +9,9 @@ import pytest
 from tests.forked import fork_command
 from tests.helpers import features, has_ended, start, steps_logged, wait_until
 
+# With the Slurm tests, so that one worker does the waiting while the others keep the cores busy.
+pytestmark = pytest.mark.xdist_group("waiting")
+
 HANGING = ["--policy.class_path", "tests.training.policies.Hanging"]
 
 
