@@ -40,9 +40,12 @@ def pytest_collection(session):
     """What the tests import lives until the end, so the garbage collector need never look at it."""
     gc.disable()
     try:
-        if not session.config.pluginmanager.has_plugin("dsession"):  # Which only hands tests out.
-            session.config.pluginmanager.import_plugin("tests.fixtures")
-        return (yield)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("sys.dont_write_bytecode", False)  # Rewriting assertions takes seconds.
+            plugins = session.config.pluginmanager
+            if not plugins.has_plugin("dsession"):  # With it, a process only hands tests out.
+                plugins.import_plugin("tests.fixtures")
+            return (yield)
     finally:
         gc.freeze()
         gc.set_threshold(100_000)

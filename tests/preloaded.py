@@ -1,10 +1,12 @@
 """What the fork server imports, once for all the processes of `tests/forked.py`."""
 
+import gc
 from importlib import import_module
 
 from onav.support.imports import importing_libraries, own_the_process
 
 own_the_process()
+gc.set_threshold(100_000)
 with importing_libraries():
     for name in ("training.rank", "dagger", "evaluation.evaluate", "sim.builtin.simulator"):
         import_module(f"onav.{name}")
