@@ -65,7 +65,7 @@ def atomic_folder(target: Path) -> Iterator[Path]:
     shutil.rmtree(previous, ignore_errors=True)
     try:
         if target.exists():
-            shutil.copytree(target, draft, symlinks=True, copy_function=_link_or_copy)
+            shutil.copytree(target, draft, symlinks=True, copy_function=link_file)
         draft.mkdir(parents=True, exist_ok=True)
         yield draft
         if target.exists():
@@ -75,13 +75,6 @@ def atomic_folder(target: Path) -> Iterator[Path]:
         shutil.rmtree(previous, ignore_errors=True)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
-
-
-def _link_or_copy(source: str, target: str) -> None:
-    try:
-        os.link(source, target)
-    except OSError:
-        shutil.copy2(source, target)
 
 
 def remove_drafts(target: Path) -> None:
@@ -105,14 +98,16 @@ def copy_file(source: Path, target: Path) -> None:
         shutil.copyfileobj(reader, writer)
 
 
-def link_file(source: Path, target: Path) -> None:
-    """A second name for a file that never changes, or a copy where there are no hard links."""
+def link_file(source: str | Path, target: str | Path) -> None:
+    """A second name for a file, or a copy where there are no hard links."""
+    source, target = Path(source), Path(target)
     target.parent.mkdir(parents=True, exist_ok=True)
     target.unlink(missing_ok=True)
     try:
         os.link(source, target)
     except OSError:
         copy_file(source, target)
+        shutil.copystat(source, target)
 
 
 def pretty_json(value: Any) -> bytes:
