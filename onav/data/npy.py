@@ -11,8 +11,8 @@ import re
 import numpy as np
 
 _HEADER = re.compile(
-    rb"\x93NUMPY\x01\x00..\{'descr': '(?P<dtype>[<>|][uif]\d+)', 'fortran_order': False, "
-    rb"'shape': \((?P<shape>[\d, ]*)\), \} *\n",
+    rb"\x93NUMPY\x01\x00..\{'descr': '(?P<dtype>[<>|](?:[ui][1248]|f(?:[248]|16)))', "
+    rb"'fortran_order': False, 'shape': \((?P<shape>[\d, ]*)\), \} *\n",
     re.DOTALL,
 )
 

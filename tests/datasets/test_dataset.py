@@ -21,7 +21,7 @@ import onav
 from onav.data.codecs import FrameCodec
 from onav.data.dataset import Dataset, _decode
 from onav.data.manifest import fingerprint_of
-from onav.data.npy import view_npy
+from onav.data.npy import as_npy, view_npy
 from onav.spec.recipe import FrameFormat
 from onav.support.fingerprints import file_sha256
 from tests.helpers import DATA, HERE, features, json_lines
@@ -190,3 +190,8 @@ def test_any_array_of_numbers_is_read_as_numpy_saved_it(array):
     saved = io.BytesIO()
     np.save(saved, array)
     np.testing.assert_array_equal(view_npy(b"before" + saved.getvalue(), 6), array, strict=True)
+
+
+def test_a_header_with_an_unknown_type_is_damage():
+    with pytest.raises(ValueError, match="not a plain array"):
+        view_npy(as_npy(np.zeros(3, np.float32)).replace(b"<f4", b"<f3"))
