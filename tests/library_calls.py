@@ -79,7 +79,7 @@ calls = [
     write,
     fail,
 ]
-gc.set_threshold(100_000)  # Or a third of the time goes to searching the libraries for cycles.
+gc.set_threshold(100_000)  # Searching the libraries for cycles again and again is slow.
 for number, call in enumerate(calls):
     before = state()
     call()
