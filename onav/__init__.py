@@ -9,6 +9,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from onav.support.imports import importing_libraries
+from onav.support.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from onav.dagger import run_dagger

@@ -29,6 +29,7 @@ from onav.spec.recipe import BackboneSettings, load_recipe
 from onav.support.children import Child, portable
 from onav.support.errors import OnavError, log, log_to_stderr
 from onav.support.hardware import usable_cores
+from onav.support.version import __version__
 from onav.tasks.episode_file import EpisodeFile
 from onav.tasks.split import read_split
 from onav.training.gradient_check import gradient_checks
@@ -87,10 +88,8 @@ def examine(
 
 
 def _versions() -> str:
-    packages = ", ".join(
-        f"{p} {version(p)}" for p in ("onav", "torch", "lightning", "webdataset", "numpy")
-    )
-    return f"Python {platform.python_version()}, {packages}"
+    packages = ", ".join(f"{p} {version(p)}" for p in ("torch", "lightning", "webdataset", "numpy"))
+    return f"Python {platform.python_version()}, onav {__version__}, {packages}"
 
 
 def _gpus() -> str:

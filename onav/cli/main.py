@@ -5,7 +5,6 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
-from importlib.metadata import version
 
 from onav.cli import commands
 from onav.cli.parser import Parser
@@ -13,6 +12,7 @@ from onav.support.errors import OnavError, did_you_mean, log_to_stderr, printabl
 from onav.support.files import without_credentials
 from onav.support.imports import own_the_process
 from onav.support.signals import requeueing_on_warning
+from onav.support.version import __version__
 
 _COMMANDS = {
     "demo": "do the whole job on generated houses, with no download",
@@ -43,6 +43,7 @@ def _usage() -> str:
     return (
         "usage: onav COMMAND [options]\n\nOffline imitation learning for embodied navigation."
         f"\n\n{listed}\n`onav COMMAND --help` lists a command's options."
+        " `onav --version` prints the version."
     )
 
 
@@ -51,7 +52,7 @@ def _dispatch(arguments: Sequence[str]) -> None:
     if name in ("-h", "--help"):
         print(_usage())
     elif name == "--version":
-        print(f"onav {version('onav')}")
+        print(f"onav {__version__}")
     elif name in _COMMANDS:
         command = getattr(commands, f"{name.replace('-', '_')}_command")
         with requeueing_on_warning() if name in _JOBS else nullcontext():
