@@ -1,4 +1,4 @@
-"""Release 1's programs keep working, and its folders open, continue and give the same results."""
+"""Release 1's folders open, continue and give the same results."""
 
 import json
 import shutil
@@ -12,63 +12,11 @@ from onav.sim.simulator import SimulatorCard
 from onav.spec.protocol import load_protocol
 from onav.support.fingerprints import fingerprint
 from tests.helpers import DATA
-from tests.releases import surface, uses
+from tests.releases import uses_1 as uses
+from tests.releases.comparing import assert_holds, untouched
 
 RELEASE = DATA / "release_1"
-SURFACE = json.loads((RELEASE / "surface.json").read_text())
 EXPECTED = json.loads((RELEASE / "expected.json").read_text())
-
-
-def assert_holds(now, then, place=""):
-    """All that the release gave is still given. More may have been added."""
-    if isinstance(then, dict):
-        assert then.keys() <= now.keys(), place
-        for key in then:
-            assert_holds(now[key], then[key], f"{place}.{key}")
-    elif isinstance(then, list):
-        assert len(now) == len(then), place
-        for number, pair in enumerate(zip(now, then, strict=True)):
-            assert_holds(*pair, f"{place}[{number}]")
-    else:
-        close = isinstance(then, float)
-        assert now == (pytest.approx(then, rel=1e-4, abs=1e-4) if close else then), place
-
-
-def assert_accepts_the_same_calls(now, then):
-    by_name = {argument["name"]: argument for argument in now}
-    for position, argument in enumerate(then):
-        kept = by_name.pop(argument["name"])
-        assert_holds(kept, argument, argument["name"])
-        if argument["kind"].startswith("POSITIONAL"):
-            assert now[position] is kept
-    assert all("default" in new or new["kind"].startswith("VAR_") for new in by_name.values())
-
-
-@pytest.mark.parametrize("name", SURFACE["names"])
-def test_a_public_name_takes_the_same_arguments(name):
-    now, then = surface.public_names()[name], SURFACE["names"][name]
-    assert_accepts_the_same_calls(now.get("arguments", []), then.get("arguments", []))
-    for member, arguments in then.get("members", {}).items():
-        assert_accepts_the_same_calls(now["members"][member] or [], arguments or [])
-
-
-@pytest.mark.parametrize("command", SURFACE["commands"])
-def test_a_command_takes_the_same_flags(command):
-    now, then = surface.commands()[command], SURFACE["commands"][command]
-    assert now["takes_settings"] >= then["takes_settings"]
-    for name, flag in then["flags"].items():
-        kept = now["flags"].pop(name)
-        # Taking several values is no break, unless the flag could swallow a positional argument.
-        may_widen = flag["values"] is None and all(each[0] == "-" for each in then["flags"])
-        assert kept["values"] in (flag["values"], *["+"] * may_widen), name
-        assert kept["required"] <= flag["required"], name
-        assert not kept["choices"] or set(kept["choices"]) >= set(flag["choices"] or [None]), name
-    assert not any(new["required"] for new in now["flags"].values())
-
-
-@pytest.mark.parametrize("kind", ["recipes", "protocols"])
-def test_shipped_settings_mean_the_same(kind):
-    assert_holds({name: surface.shipped(kind, name) for name in SURFACE[kind]}, SURFACE[kind])
 
 
 @pytest.fixture
@@ -86,10 +34,10 @@ def test_a_run_acts_validates_and_resumes_as_it_did(name, copy):
 @pytest.mark.parametrize("state", ["new", "half-finished", "finished"])
 def test_a_job_ends_with_the_same_results(name, state, copy):
     out = copy / ("datasets/frames" if (state, name) == ("finished", "pack") else f"{state}/{name}")
-    done = {p: p.stat().st_mtime_ns for p in [*out.glob("shards/*"), *out.glob("content/*")]}
+    done = [*out.glob("shards/*"), *out.glob("content/*")]
     assert done or state == "new" or name == "eval"
-    assert_holds(uses.JOBS[name](out), EXPECTED["jobs"][name])
-    assert done == {path: path.stat().st_mtime_ns for path in done}
+    with untouched(done):
+        assert_holds(uses.JOBS[name](out), EXPECTED["jobs"][name])
 
 
 @pytest.mark.parametrize("out", ["datasets/frames", "half-finished/pack"])

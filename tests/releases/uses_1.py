@@ -57,12 +57,12 @@ def use_run(name, run):
     return found | {"losses": [line["loss"] for line in json_lines(run / "metrics.jsonl")]}
 
 
-def _runtime(part):
+def runtime_for(part):
     return onav.Runtime(sim="builtin", workers=0, part=part)
 
 
 def record(out, part=(0, 1)):
-    tally = onav.record("episodes", SCENES, out, protocol="short.yaml", runtime=_runtime(part))
+    tally = onav.record("episodes", SCENES, out, protocol="short.yaml", runtime=runtime_for(part))
     files = sorted(out.glob("content/*"))
     replays = [e["reference_replay"] for file in files for e in read_gz(file)["episodes"]]
     return tally and {
@@ -72,7 +72,7 @@ def record(out, part=(0, 1)):
 
 
 def pack(out, part=(0, 1)):
-    options = {"overrides": PACKING, "protocol": "short.yaml", "runtime": _runtime(part)}
+    options = {"overrides": PACKING, "protocol": "short.yaml", "runtime": runtime_for(part)}
     account = onav.pack("episodes", SCENES, out, **options)
     if account is None:
         return None
@@ -90,7 +90,7 @@ def pack(out, part=(0, 1)):
 
 
 def evaluate(out, part=(0, 1)):
-    options = {"sample": True, "lanes": 2, "runtime": _runtime(part)}
+    options = {"sample": True, "lanes": 2, "runtime": runtime_for(part)}
     summary = onav.evaluate("runs/gru", "episodes", SCENES, out, **options)
     return summary and {"summary": summary, "episodes": json_lines(out / "episodes.jsonl")}
 

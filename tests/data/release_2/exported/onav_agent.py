@@ -1,0 +1,141 @@
+"""Runs the policy that `onav export` wrote beside this file.
+
+It needs Python 3.9 or later, NumPy and onnxruntime. habitat-lab's Benchmark takes it as it is.
+
+    agent = Agent()
+    agent.reset("bed")
+    action = agent.act({"rgb": rgb, "depth": depth, "gps": gps, "compass": compass})
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+ACTIONS = ("STOP", "MOVE_FORWARD", "TURN_LEFT", "TURN_RIGHT", "LOOK_UP", "LOOK_DOWN")
+_MOTIONS, _OTHERS = [1, 2, 3], [0, 4, 5]
+_POSE = {"gps": {"shape": [2], "dtype": "float64"}, "compass": {"shape": [1], "dtype": "float64"}}
+
+
+class Agent:
+    def __init__(
+        self,
+        folder: str | Path = Path(__file__).parent,
+        providers: Sequence[str] = ("CPUExecutionProvider",),
+        threads: int = 0,
+        **changes: Any,
+    ) -> None:
+        """`changes` replace any of the `acting` settings in agent.json. 0 threads is every core."""
+        self.card = json.loads(Path(folder, "agent.json").read_bytes())
+        self.acting = {**self.card["acting"], **changes}
+        if unknown := self.acting.keys() - self.card["acting"].keys():
+            raise TypeError(f"{min(unknown)} is not one of {', '.join(self.card['acting'])}.")
+        if not (self.acting["temperature"] > 0 and self.acting["odometry_tolerance"] >= 0):
+            raise ValueError("temperature must be above 0, and odometry_tolerance at least 0.")
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        graph = str(Path(folder, "policy.onnx"))
+        self._session = onnxruntime.InferenceSession(graph, options, providers=list(providers))
+        self._episodes = self._step = 0
+        self._goal: int | None = None
+        self._has_moved = self._is_frozen = False
+        self.logits: np.ndarray = np.zeros(len(ACTIONS))
+
+    def reset(self, goal: str | int | None = None) -> None:
+        """Begin an episode. Without a goal's name or id, the first `objectgoal` gives it."""
+        self._goal = None if goal is None else self._row_of(goal)
+        self._episodes, self._step = self._episodes + 1, 0
+
+    def act(self, observations: Mapping[str, Any]) -> int:
+        """A position in ACTIONS. Frames, `gps` and `compass` are as habitat-lab gives them."""
+        if self._step == 0:
+            self._begin(observations)
+        seen = {name: self._read(observations, name) for name in self.card["observations"]}
+        pose = np.full(3, np.nan)
+        if self.card["reads_pose"] or all(observations.get(n) is not None for n in _POSE):
+            pose = np.concatenate([self._read(observations, name) for name in _POSE])
+        if not (self.acting["mask_blocked"] and self._mask_if_blocked(pose)):
+            self._advance(seen, pose)  # The policy never saw a blocked step in training.
+        self._last_pose = pose
+        odds = np.exp((self.logits - self.logits.max()) / self.acting["temperature"])
+        if self.acting["sample"]:
+            self._last_action = int(self._random.choice(len(odds), p=odds / odds.sum()))
+        else:
+            self._last_action = int(odds.argmax())
+        return self._last_action
+
+    def _begin(self, observations: Mapping[str, Any]) -> None:
+        if self._goal is None and self.card["task_goal"]:
+            self._goal = self._row_of(self.card["task_goal"])
+        elif self._goal is None and "objectgoal" in observations:
+            self.reset(int(np.ravel(observations["objectgoal"])[0]))
+        elif self._goal is None:
+            raise ValueError("The agent has no goal. Call reset(goal=NAME) before act.")
+        key = f"[{self.acting['seed']},{self._episodes}]".encode()
+        self._random = np.random.default_rng(int(hashlib.sha256(key).hexdigest()[:16], 16) >> 1)
+        self._memory = {n: np.zeros(**layout) for n, layout in self.card["memory"].items()}
+        self._last_action, self._last_pose = -1, np.full(3, np.nan)
+
+    def _row_of(self, goal: str | int) -> int:
+        if not isinstance(goal, str):
+            names = [n for n, id_ in (self.acting["goal_table"] or {}).items() if id_ == goal]
+            if len(names) != 1:
+                raise ValueError(f"Give goal {goal} by its name, or give a goal_table that has it.")
+            goal = names[0]
+        if goal not in self.card["goals"]:
+            raise ValueError(f"The policy finds {', '.join(self.card['goals'])}, and not {goal}.")
+        return int(self.card["goals"].index(goal))
+
+    def _read(self, observations: Mapping[str, Any], name: str) -> np.ndarray:
+        layout: Any = _POSE.get(name) or self.card["observations"][name]
+        if observations.get(name) is None:
+            raise ValueError(f"The policy reads {name}, which is not among the observations.")
+        array, shape = np.asarray(observations[name]), tuple(layout["shape"])
+        if shape not in (array.shape, (*array.shape, 1)):
+            raise ValueError(f"{name} must have the shape {shape}, not {array.shape}.")
+        if array.dtype.kind == "f" and not np.isfinite(array).all():
+            raise ValueError(f"{name} holds values that are not finite.")
+        modality = self.card["frames"].get(name)
+        if modality == "rgb" and array.dtype != np.uint8:
+            raise ValueError(f"{name} must be uint8, not {array.dtype}.")
+        if modality == "depth" and not 0 <= array.min() <= array.max() <= 1:
+            raise ValueError(f"{name} must be clipped to its camera's range and scaled to 0 to 1.")
+        return array.reshape(shape).astype(layout["dtype"], copy=False)
+
+    def _advance(self, seen: dict[str, np.ndarray], pose: np.ndarray) -> None:
+        if self._step == self.card["most_steps"]:
+            raise ValueError(f"This policy remembers {self._step} steps. Start a new episode.")
+        counts = {"goal": self._goal, "last_action": self._last_action, "step": self._step}
+        inputs = {name: np.array([count], np.int64) for name, count in counts.items()}
+        inputs.update(gps=pose[:2].astype(np.float32), compass=pose[2:].astype(np.float32))
+        logits, *memory = self._session.run(None, {**seen, **inputs, **self._memory})
+        if not np.isfinite(logits).all():
+            raise ValueError("The policy's logits are not finite. Check its inputs.")
+        self._memory, self.logits = dict(zip(self._memory, memory)), logits.astype(np.float64)
+        self.logits[self.card["forbidden_actions"]] = -np.inf
+        self._step += 1
+
+    def _mask_if_blocked(self, pose: np.ndarray) -> bool:
+        """Whether the last motion changed nothing. Odometry that never changes masks nothing."""
+        if self._last_action not in _MOTIONS:
+            return False
+        forward, right, turn = pose - self._last_pose
+        changes = (math.hypot(forward, right), abs(math.remainder(turn, math.tau)))
+        if not all(change <= self.acting["odometry_tolerance"] for change in changes):
+            self._has_moved, self._is_frozen = True, False
+            return False
+        self.logits[self._last_action] = -np.inf
+        if np.isinf(self.logits[_MOTIONS]).all():
+            self._is_frozen = True
+            warnings.warn("gps and compass do not change, so no action is masked.", stacklevel=3)
+        elif not self._has_moved or ACTIONS[self._last_action] != "MOVE_FORWARD":
+            self.logits[_OTHERS] = -np.inf  # Force another motion, to see if the pose changes.
+        return not self._is_frozen

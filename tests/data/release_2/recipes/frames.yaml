@@ -1,0 +1,3 @@
+base: frames
+protocol: protocol-frames.yaml
+packing: {overlong: cut}

@@ -1,0 +1,3 @@
+base: small.yaml
+protocol: protocol-imagenav.yaml
+policy: {join: sum}

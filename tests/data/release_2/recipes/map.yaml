@@ -1,0 +1,2 @@
+base: trail.yaml
+auxiliary: {map: 0.5}

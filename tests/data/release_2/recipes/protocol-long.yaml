@@ -1,0 +1,2 @@
+base: protocol.yaml
+max_steps: 30

@@ -1,0 +1,3 @@
+base: hm3d-small
+camera: {width: 32, height: 24}
+max_steps: 12

@@ -1,0 +1,30 @@
+"""Comparing what onav gives now with what a release gave."""
+
+from contextlib import contextmanager
+
+import pytest
+
+
+def assert_holds(now, then, place="", tolerance=1e-4):
+    """All that the release gave is still given. More may have been added."""
+    if isinstance(then, dict):
+        assert then.keys() <= now.keys(), f"{place} lacks {then.keys() - now.keys()}"
+        for key in then:
+            assert_holds(now[key], then[key], f"{place}.{key}", tolerance)
+    elif isinstance(then, list):
+        assert len(now) == len(then), f"{place} is {now}, and was {then}"
+        for number, pair in enumerate(zip(now, then, strict=True)):
+            assert_holds(*pair, f"{place}[{number}]", tolerance)
+    else:
+        if isinstance(then, float):
+            then = pytest.approx(then, rel=tolerance, abs=tolerance)
+        assert now == then, f"{place} is {now!r}, and was {then!r}"
+
+
+@contextmanager
+def untouched(files):
+    """None of these files may be written again, even with the same content."""
+    times = {file: file.stat().st_mtime_ns for file in files}
+    yield
+    for file, time in times.items():
+        assert file.stat().st_mtime_ns == time, f"{file} was written again"

@@ -1,0 +1,71 @@
+"""A program that was written for any release keeps working."""
+
+import json
+
+import pytest
+
+from tests.helpers import DATA
+from tests.releases import surface
+from tests.releases.comparing import assert_holds
+
+SURFACES = {
+    path.parent.name: json.loads(path.read_text())
+    for path in sorted(DATA.glob("release_*/surface.json"))
+}
+
+
+def each_of(kind):
+    return [(release, name) for release, pinned in SURFACES.items() for name in pinned[kind]]
+
+
+@pytest.fixture(scope="module")
+def names():
+    return surface.public_names()
+
+
+@pytest.fixture(scope="module")
+def commands():
+    return surface.commands()
+
+
+def assert_accepts_the_same_calls(now, then):
+    by_name = {argument["name"]: argument for argument in now}
+    for position, argument in enumerate(then):
+        kept = by_name.pop(argument["name"])
+        assert_holds(kept, argument, argument["name"])
+        if argument["kind"].startswith("POSITIONAL"):
+            assert now[position] is kept
+    assert all("default" in new or new["kind"].startswith("VAR_") for new in by_name.values())
+
+
+@pytest.mark.parametrize(("release", "name"), each_of("names"))
+def test_a_public_name_takes_the_same_arguments(release, name, names):
+    now = names[name]
+    then = SURFACES[release]["names"][name]
+    assert_accepts_the_same_calls(now.get("arguments", []), then.get("arguments", []))
+    for member, arguments in then.get("members", {}).items():
+        assert_accepts_the_same_calls(now["members"][member] or [], arguments or [])
+
+
+@pytest.mark.parametrize(("release", "command"), each_of("commands"))
+def test_a_command_takes_the_same_flags(release, command, commands):
+    now = commands[command]
+    then = SURFACES[release]["commands"][command]
+    assert now["takes_settings"] >= then["takes_settings"]
+    has_positional = not all(name.startswith("-") for name in then["flags"])
+    for name, flag in then["flags"].items():
+        kept = now["flags"][name]
+        # Taking several values is no break, unless the flag could swallow a positional argument.
+        is_widened = flag["values"] is None and kept["values"] == "+" and not has_positional
+        assert kept["values"] == flag["values"] or is_widened, name
+        assert kept["required"] <= flag["required"], name
+        assert not kept["choices"] or set(kept["choices"]) >= set(flag["choices"] or [None]), name
+    for name in now["flags"].keys() - then["flags"].keys():
+        assert not now["flags"][name]["required"], name
+
+
+@pytest.mark.parametrize("release", SURFACES)
+@pytest.mark.parametrize("kind", ["recipes", "protocols"])
+def test_shipped_settings_mean_the_same(kind, release):
+    then = SURFACES[release][kind]
+    assert_holds({name: surface.shipped(kind, name) for name in then}, then)
