@@ -95,18 +95,38 @@ def habitat_python():
     return os.environ.get("ONAV_HABITAT_PYTHON", sys.executable)
 
 
+def succeeds(python, program):
+    return subprocess.run([python, "-c", program], capture_output=True).returncode == 0
+
+
 def run_with_habitat_lab(script, *arguments, cwd=None):
-    if subprocess.run([habitat_python(), "-c", "import habitat"], capture_output=True).returncode:
+    if not succeeds(habitat_python(), "import habitat"):
         pytest.skip("habitat-lab is not installed beside habitat-sim")
     command = [habitat_python(), ROOT / "tests" / "sim" / script, *arguments]
     ran = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr[-3000:]
 
 
-def python39_with_numpy1():
-    check = "import sys, numpy; assert sys.version_info[:2] == (3, 9) and numpy.__version__ < '2'"
-    named = (os.environ.get(name) for name in ("ONAV_TEST_PYTHON39", "ONAV_HABITAT_PYTHON"))
-    for candidate in filter(None, (*named, shutil.which("python3.9"))):
-        if subprocess.run([candidate, "-c", check], capture_output=True).returncode == 0:
+def find_python39(*modules):
+    """A Python 3.9 that has NumPy 1.x and these modules, or None."""
+    imports = ", ".join(["sys", "numpy", *modules])
+    check = f"import {imports}; assert sys.version_info[:2] == (3, 9) and numpy.__version__ < '2'"
+    if named := os.environ.get("ONAV_TEST_PYTHON39"):
+        assert succeeds(named, check), f"ONAV_TEST_PYTHON39 names {named}, which fails: {check}"
+        return named
+    for candidate in (habitat_python(), shutil.which("python3.9")):
+        if candidate and succeeds(candidate, check):
             return candidate
-    pytest.skip("no Python 3.9 with NumPy 1.x: name one in ONAV_TEST_PYTHON39")
+    return None
+
+
+def python39_with_numpy1():
+    python = find_python39()
+    if python is None:
+        pytest.skip("no Python 3.9 with NumPy 1.x: name one in ONAV_TEST_PYTHON39")
+    return python
+
+
+def python_for_exports():
+    """Python 3.9 if there is one with onnxruntime, which Habitat's usually lacks. Or else this."""
+    return find_python39("onnxruntime") or sys.executable

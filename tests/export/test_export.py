@@ -21,7 +21,7 @@ from onav.sim.scene_files import find_scenes
 from onav.tasks.episode_file import EpisodeFile
 from onav.tasks.split import read_split
 from onav.tasks.task import task_of
-from tests.helpers import HERE, python39_with_numpy1, run_with_habitat_lab
+from tests.helpers import HERE, habitat_python, python_for_exports, run_with_habitat_lab, succeeds
 
 BRIEFLY = {"schedule": {"steps": 3, "warmup_steps": 1}, "validation.scenes": 0}
 WITH_TRAIL = {"policy.inputs": ["rgb", "depth", "goal", "previous_action", "trail"]}
@@ -63,10 +63,11 @@ def assert_same_actions(policy, houses, tmp_path, most=500, **acting):
     measured = onav.export(policy, tmp_path / "out", **acting)
     assert measured["largest_difference_in_logits"] < 1e-3 < measured["milliseconds_per_action"]
     other_way = {"sample": not acting.get("sample"), "temperature": 1.0}
+    python = python_for_exports()
     for changes in ({}, other_way):
         taken, files = play(policy, houses, tmp_path, most, **acting | changes)
         script = Path(__file__).with_name("without_torch.py")
-        command = [python39_with_numpy1(), "-I", script, tmp_path / "out", json.dumps(changes)]
+        command = [python, "-I", script, tmp_path / "out", json.dumps(changes)]
         assert json.loads(subprocess.check_output([*command, *files])) == taken
         assert len(taken[0]) > 50 and len(set(taken[0])) > 1
 
@@ -201,6 +202,8 @@ def test_a_graph_that_differs_from_its_policy_is_not_written(run, tmp_path, monk
 
 @pytest.mark.habitat
 def test_habitat_labs_benchmark_gives_it_the_scores_of_onav_eval(exported, run, houses, tmp_path):
+    if not succeeds(habitat_python(), "import habitat, onnxruntime"):
+        pytest.skip("the Benchmark needs habitat-lab and onnxruntime beside habitat-sim")
     options = {"lanes": 1, "runtime": onav.Runtime(workers=0)}
     ours = onav.evaluate(run, houses / "val", houses / "scenes", tmp_path / "eval", **options)
     if ours["simulator"]["no_sliding_workaround"]:

@@ -1,13 +1,12 @@
-"""Runs under Python 3.9: an exported agent's actions for recorded episodes."""
+"""Prints an exported agent's actions for recorded episodes. It must run under Python 3.9 too."""
 
-import importlib.util
 import json
 import sys
 
 import numpy as np
 
 folder, changes, *episodes = sys.argv[1:]
-assert importlib.util.find_spec("torch") is None
+sys.modules.update(torch=None, onav=None)  # Importing either now fails, even where it is installed.
 sys.path.insert(0, folder)
 from onav_agent import Agent  # noqa: E402
 
