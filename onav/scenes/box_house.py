@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from onav.scenes.episodes import GOAL_TABLE, BoxFloor
-from onav.scenes.house import furnish, furniture_of
+from onav.scenes.episodes import GOAL_TABLE, draw_episodes
+from onav.scenes.house import furniture_of
 from onav.scenes.house_files import as_mesh, scene_fields, write_scene
 from onav.scenes.house_tasks import (
     NAMES,
@@ -20,8 +20,7 @@ from onav.scenes.house_tasks import (
     draw_pointnav,
 )
 from onav.scenes.instructions import draw_vln, ground_truth
-from onav.scenes.layout import draw_layout
-from onav.sim.builtin.walkable import find_walkable
+from onav.scenes.storeys import draw_house
 from onav.spec.episode import file_stem
 from onav.spec.protocol import Protocol
 from onav.support.fingerprints import stable_seed
@@ -39,6 +38,7 @@ _DRAWS: dict[str, Draw] = {
 def write_house(
     scenes: Path,
     rooms: tuple[int, int],
+    floor_count: int,
     episode_count: int,
     task: str,
     protocol: Protocol,
@@ -47,28 +47,20 @@ def write_house(
 ) -> None:
     random = np.random.default_rng(stable_seed(scene_id))
     room_count = int(random.integers(rooms[0], rooms[1] + 1))
-    starts = None
-    while starts is None:
-        layout = draw_layout(random, room_count)
-        if layout is None:
-            continue
-        things = furnish(random, layout)
-        if not {thing.category for thing in things} >= GOAL_TABLE.keys():
-            continue
-        mesh = as_mesh(things)
-        floor = BoxFloor(find_walkable(mesh.triangles, protocol.body), layout)
-        starts = floor.far_starts(things) if floor.reaches_every_room else None
-    assert layout is not None
+    storeys = starts = None
+    while storeys is None or starts is None:
+        storeys = draw_house(random, room_count, floor_count, protocol.body)
+        starts = None if storeys is None else storeys.starts_by_category()
     path = scenes / scene_id
-    write_scene(path, things, mesh)
-    house = House(file_stem(scene_id), layout, things, floor)
+    write_scene(path, storeys.things, as_mesh(storeys.things))
+    house = House(file_stem(scene_id), storeys)
     scene = scene_fields(scene_id)
 
     def numbered(episodes: list[Entry], prefix: str = "") -> list[Entry]:
         return [{"episode_id": f"{prefix}{i}", **scene, **each} for i, each in enumerate(episodes)]
 
     if task not in _DRAWS:
-        episodes = numbered(floor.draw_episodes(random, starts, episode_count))
+        episodes = numbered(draw_episodes(random, starts, episode_count))
         _write_categories(random, house, task, episodes, contents)
         return
     goals: dict[str, Any] = {}
@@ -91,10 +83,13 @@ def _write_categories(
     episodes: list[Entry],
     contents: list[Path],
 ) -> None:
-    prefix, pieces = goal_prefix(episodes[0]["scene_id"]), furniture_of(house.things).items()
+    prefix = goal_prefix(episodes[0]["scene_id"])
+    pieces = furniture_of(house.storeys.things).items()
     objects = {
         category: [
-            house.floor.goal_entry(n, each) for n, each in pieces if each.category == category
+            house.storeys.floor_of(thing).goal_entry(number, thing)
+            for number, thing in pieces
+            if thing.category == category
         ]
         for category in GOAL_TABLE
     }

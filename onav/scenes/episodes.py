@@ -18,7 +18,6 @@ GOAL_TABLE = {"chair": 0, "bed": 1, "plant": 2, "toilet": 3, "tv_monitor": 4, "s
 VIEW_RANGE = 1.0
 _VIEW_SPACING = 0.1
 _NEAREST_START = 2.5
-_FEWEST_PLACES = 20
 _FEWEST_STARTS = 10
 _START_THINNING = 17
 
@@ -41,7 +40,8 @@ class Floor:
         self.roomy = max(shapely.get_parts(area.buffer(-play)), key=lambda part: part.area)
         self.places = grid[shapely.contains_xy(self.roomy, grid)]
         """[N, 2]: where the agent has room all round."""
-        self._starts = self.places[::_START_THINNING]
+        self.starts = np.insert(self.places[::_START_THINNING], 1, self.height, axis=1)
+        """[N, 3]: where episodes may start."""
 
     def rim(self) -> np.ndarray:
         """[N, 2]: points along its edge, which may be too far from any of the grid's to succeed."""
@@ -70,33 +70,37 @@ class Floor:
             "view_points": views,
         }
 
-    def starts_far_from(self, targets: np.ndarray) -> np.ndarray:
-        """[N, 3] as x, z and the distance to the nearest of `targets` [M, 2]."""
-        distances = self._navigation.distances(self._navigation.waypoints(targets), self._starts)
-        return np.column_stack([self._starts, distances])[distances >= _NEAREST_START]
+    def distances(self, targets: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """Return how far each of `points` [N, 2] is on foot from the nearest of `targets`."""
+        return self._navigation.distances(self._navigation.waypoints(targets), points)
 
-    def draw_start(self, random: np.random.Generator, starts: np.ndarray) -> dict[str, Any]:
-        x, z, distance = random.choice(starts).tolist()
-        return {
-            "start_position": (x, self.height, z),
-            "start_rotation": yaw_rotation(random.uniform(-math.pi, math.pi)),
-            "info": {"geodesic_distance": round(distance, 4)},
-        }
+    def starts_far_from(self, targets: np.ndarray) -> np.ndarray:
+        """Return the starts on this floor that are well away from `targets` [M, 2]."""
+        return far_enough(self.starts, self.distances(targets, self.starts[:, ::2]))
 
 
 class BoxFloor(Floor):
     """That of a house whose rooms and things are rectangles on the plan."""
 
-    def __init__(self, walkable: Walkable, layout: Layout) -> None:
+    def __init__(self, walkable: Walkable, layout: Layout, first_room: int = 0) -> None:
+        """Rooms are numbered through the house, and this floor's begin at `first_room`."""
         super().__init__(walkable, play=0.1)
-        self._rooms = [room for _, room in layout.rooms]
-        outlines = shapely.union_all([shapely.box(*room).exterior for room in self._rooms])
+        self.layout = layout
+        rooms = [room for _, room in layout.rooms]
+        self._rooms = dict(enumerate(rooms, start=first_room))
+        outlines = shapely.union_all([shapely.box(*room).exterior for room in rooms])
         openings = [across(d.axis, (d.wall - 0.1, d.wall + 0.1), d.span) for d in layout.doors]
         self._walls = outlines - shapely.union_all([shapely.box(*opening) for opening in openings])
         shapely.prepare(self._walls)
         self.reaches_every_room = all(
-            self.roomy.intersection(shapely.box(*room)).area > 1 for room in self._rooms
+            self.roomy.intersection(shapely.box(*room)).area > 1 for room in rooms
         )
+
+    def holds(self, thing: Thing) -> bool:
+        return thing.room in self._rooms
+
+    def has_room_at(self, points: np.ndarray) -> bool:
+        return bool(shapely.contains_xy(self.roomy, points).all())
 
     def view_points(self, thing: Thing) -> np.ndarray:
         """[N, 2]: where the agent is within range of the thing, with no wall between them."""
@@ -119,27 +123,35 @@ class BoxFloor(Floor):
         gaps, room = _gaps(self.places, thing.footprint), self._rooms[thing.room]
         return self.places[(nearest <= gaps) & (gaps <= farthest) & (_gaps(self.places, room) == 0)]
 
-    def far_starts(self, things: list[Thing]) -> dict[str, np.ndarray] | None:
-        """For each category, starts [N, 3] as x, z and distance. None if a category has too few."""
-        found = {}
-        for category in GOAL_TABLE:
-            views = [self.view_points(thing) for thing in things if thing.category == category]
-            if min(map(len, views), default=0) < _FEWEST_PLACES:
-                return None
-            found[category] = self.starts_far_from(np.concatenate(views))
-            if len(found[category]) < _FEWEST_STARTS:
-                return None
-        return found
 
-    def draw_episodes(
-        self, random: np.random.Generator, starts: dict[str, np.ndarray], count: int
-    ) -> list[dict[str, Any]]:
-        """Episodes without their ids, taking the categories in turn."""
-        order = random.permutation(list(GOAL_TABLE)).tolist()
-        return [
-            self.draw_start(random, starts[category]) | {"goals": [], "object_category": category}
-            for category in (order[number % len(order)] for number in range(count))
-        ]
+def far_enough(starts: np.ndarray, distances: np.ndarray) -> np.ndarray:
+    """Return those of `starts` [N, 3] that are not near their goal, each with its distance."""
+    return np.column_stack([starts, distances])[distances >= _NEAREST_START]
+
+
+def has_enough_starts(starts: np.ndarray) -> bool:
+    return len(starts) >= _FEWEST_STARTS
+
+
+def draw_start(random: np.random.Generator, starts: np.ndarray) -> dict[str, Any]:
+    """Begin an episode at one of `starts` [N, 4], which are positions with their distances."""
+    x, y, z, distance = random.choice(starts).tolist()
+    return {
+        "start_position": (x, y, z),
+        "start_rotation": yaw_rotation(random.uniform(-math.pi, math.pi)),
+        "info": {"geodesic_distance": round(distance, 4)},
+    }
+
+
+def draw_episodes(
+    random: np.random.Generator, starts: dict[str, np.ndarray], count: int
+) -> list[dict[str, Any]]:
+    """Draw episodes without their ids, taking the categories in turn."""
+    order = random.permutation(list(GOAL_TABLE)).tolist()
+    return [
+        draw_start(random, starts[category]) | {"goals": [], "object_category": category}
+        for category in (order[number % len(order)] for number in range(count))
+    ]
 
 
 def _gaps(points: np.ndarray, rectangle: Rectangle) -> np.ndarray:

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 _GENERATOR_VERSION = 1
 _SCENE_ENDINGS = ("basis.glb", "semantic.glb", "semantic.txt")
 _FEWEST_ROOMS, _MOST_ROOMS = 4, 16
+_MOST_FLOORS = 3
 _HOUSES_PER_WORKER = 10  # Fewer are not worth starting one.
 
 HouseTask = Literal["objectnav", "ovon", "pointnav", "imagenav", "instance-imagenav", "vln"]
@@ -55,10 +56,11 @@ def make_houses(
     timeout: float = 600.0,
     task: HouseTask = "objectnav",
     furniture: str | Path | Sequence[str | Path] = (),
+    floors: int = 1,
 ) -> None:
     """Generate houses and their episodes, with furniture of boxes or of real models.
 
-    A house depends only on the seed, its split, its number, the range of rooms and the furniture.
+    A house depends only on the seed, its split, its number, its rooms, floors and furniture.
 
     Args:
         out: Gets scenes/, and a folder of episodes for each split.
@@ -66,14 +68,15 @@ def make_houses(
         val: Houses in the val split.
         test: Houses in the test split.
         episodes_per_house: In every split.
-        min_rooms: The fewest in a house.
-        max_rooms: The most in a house.
+        min_rooms: The fewest on a floor.
+        max_rooms: The most on a floor.
         seed: Another gives other houses.
         timeout: Seconds after which a worker that finishes no house ends the job.
         task: Of the episodes. `ovon` is ObjectNav with several names for each category, and adds
             splits with synonyms that training lacks. `vln` has templated instructions.
         furniture: Sweet Home 3D libraries (.sh3f), or folders of models with a furniture.csv. With
             these, houses are laid out as people build them, and each split has models of its own.
+        floors: In each house, joined by stairs or ramps. Only Habitat runs more than one.
     """
     if task not in get_args(HouseTask):
         raise OnavError(f"There is no task {task}. Choose from: {', '.join(get_args(HouseTask))}.")
@@ -87,6 +90,7 @@ def make_houses(
         raise OnavError("Ask for at least one house, and at least one episode in each.")
     splits, rooms = [split for split, count in counts.items() if count], (min_rooms, max_rooms)
     libraries = as_paths(furniture)
+    _check_floors(floors, task, libraries)
     models = _open_furniture(libraries, local_path(out), splits, task) if libraries else None
     tables = {split: _goal_tables(task, split, models) for split in splits}
     folders = {name: table for each in tables.values() for name, table in each.items()}
@@ -95,13 +99,15 @@ def make_houses(
     folder, protocol = output.folder, load_protocol(TASKS.get(task, TASKS["objectnav"]).in_houses)
     settings = {"generator": _GENERATOR_VERSION, "seed": seed, "rooms": rooms, **counts}
     settings |= {} if task == "objectnav" else {"task": task}
+    settings |= {} if floors == 1 else {"floors": floors}
     settings |= {"furniture": models.fingerprint} if models else {}
     endings = [*_SCENE_ENDINGS, *([models.scene_ending] if models else [])]
+    variety = [settings[name] for name in ("furniture", "floors") if name in settings]
     houses, files = {}, dict(models.files) if models else {}
     for split in splits:
         for number in range(counts[split]):
             identity = (_GENERATOR_VERSION, seed, rooms, split, number)
-            name = fingerprint((*identity, models.fingerprint) if models else identity)[:11]
+            name = fingerprint((*identity, *variety))[:11]
             stem = f"houses/{split}/{number:05d}-{name}/{name}"
             contents = [f"{each}/content/{name}.json.gz" for each in tables[split]]
             contents += [f"{split}/content/{name}{GROUND_TRUTH}.json.gz"] * (task == "vln")
@@ -114,8 +120,8 @@ def make_houses(
         split, where = houses[name].split, houses[name][1:]
         if models:
             return models.home_writer(split, protocol.body, rooms, episodes_per_house, *where)
-        scenes = folder / "scenes"
-        return partial(write_house, scenes, rooms, episodes_per_house, task, protocol, *where)
+        sizes = (rooms, floors, episodes_per_house)
+        return partial(write_house, folder / "scenes", *sizes, task, protocol, *where)
 
     def do(label: str, calls: dict[str, Callable[[], None]], total: int) -> None:
         names, workers = list(calls), min(usable_cores(), len(calls) // _HOUSES_PER_WORKER)
@@ -141,6 +147,15 @@ def make_houses(
     with locked(folder / ".locks" / "houses", f"Another process is writing houses into {folder}."):
         output.claim({**settings, "episodes_per_house": episodes_per_house}, sources)
         ledger.carry_out(write, complete)
+
+
+def _check_floors(floors: int, task: str, libraries: Sequence[Path]) -> None:
+    if not 1 <= floors <= _MOST_FLOORS:
+        raise OnavError(f"Houses have 1 to {_MOST_FLOORS} floors, and not --floors {floors}.")
+    if floors > 1 and libraries:
+        raise OnavError("Homes with --furniture have one floor. Leave out that or --floors.")
+    if floors > 1 and task == "vln":
+        raise OnavError("Templated instructions keep to one floor. Leave out --floors.")
 
 
 def _open_furniture(

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onav.scenes.episodes import GOAL_TABLE, BoxFloor
+from onav.scenes.episodes import GOAL_TABLE, BoxFloor, draw_start
 from onav.scenes.house import Thing, furniture_of
-from onav.scenes.layout import Layout
+from onav.scenes.storeys import Storeys
 from onav.spec.pose import yaw_rotation
 
 NAMES = {
@@ -38,9 +38,7 @@ Entry = dict[str, Any]
 
 class House(NamedTuple):
     name: str
-    layout: Layout
-    things: list[Thing]
-    floor: BoxFloor
+    storeys: Storeys
 
 
 Draw = Callable[[np.random.Generator, House, dict[str, Any]], Entry | None]
@@ -48,15 +46,18 @@ Draw = Callable[[np.random.Generator, House, dict[str, Any]], Entry | None]
 
 
 def point_episode(
-    random: np.random.Generator, floor: BoxFloor, point: np.ndarray, radius: float
+    random: np.random.Generator, house: House, floor: BoxFloor, point: np.ndarray, radius: float
 ) -> Entry | None:
-    starts, (x, z) = floor.starts_far_from(point[None]), point.tolist()
+    starts = house.storeys.starts_far_from({floor: point[None]})
+    x, z = point.tolist()
     goals = [{"position": (x, floor.height, z), "radius": radius}]
-    return floor.draw_start(random, starts) | {"goals": goals} if len(starts) else None
+    return draw_start(random, starts) | {"goals": goals} if len(starts) else None
 
 
 def draw_pointnav(random: np.random.Generator, house: House, goals: dict[str, Any]) -> Entry | None:
-    return point_episode(random, house.floor, random.choice(house.floor.places), 0.2)
+    floors = house.storeys.floors
+    floor = floors[random.integers(len(floors))]
+    return point_episode(random, house, floor, random.choice(floor.places), 0.2)
 
 
 def _vantage(
@@ -73,10 +74,11 @@ def _vantage(
 
 def draw_imagenav(random: np.random.Generator, house: House, goals: dict[str, Any]) -> Entry | None:
     """The image faces a piece of furniture, since one of a bare wall could be of anywhere."""
-    pieces = furniture_of(house.things)
+    pieces = furniture_of(house.storeys.things)
     number = int(random.choice(list(pieces)))
-    vantage = _vantage(random, house.floor, pieces[number])
-    episode = vantage and point_episode(random, house.floor, vantage[0], 1.0)
+    floor = house.storeys.floor_of(pieces[number])
+    vantage = _vantage(random, floor, pieces[number])
+    episode = vantage and point_episode(random, house, floor, vantage[0], 1.0)
     if not (vantage and episode):
         return None
     return episode | {"info": episode["info"] | {"goal_yaw": vantage[1], "goal_object_id": number}}
@@ -85,13 +87,12 @@ def draw_imagenav(random: np.random.Generator, house: House, goals: dict[str, An
 def draw_instance_imagenav(
     random: np.random.Generator, house: House, goals: dict[str, Any]
 ) -> Entry | None:
-    pieces, floor = furniture_of(house.things), house.floor
+    pieces = furniture_of(house.storeys.things)
     number = int(random.choice([n for n, each in pieces.items() if each.category in GOAL_TABLE]))
     thing = pieces[number]
-    vantage, starts = (
-        _vantage(random, floor, thing),
-        floor.starts_far_from(floor.view_points(thing)),
-    )
+    floor = house.storeys.floor_of(thing)
+    vantage = _vantage(random, floor, thing)
+    starts = house.storeys.starts_far_from({floor: floor.view_points(thing)})
     if vantage is None or not len(starts):
         return None
     (x, z), yaw, centre = vantage[0].tolist(), vantage[1], thing.bounds.mean(axis=0)
@@ -108,7 +109,7 @@ def draw_instance_imagenav(
     if key not in goals:
         goals[key] = floor.goal_entry(number, thing) | {"image_goals": []}
     goals[key]["image_goals"].append(camera)
-    return floor.draw_start(random, starts) | {
+    return draw_start(random, starts) | {
         "goals": [],
         "object_category": thing.category,
         "goal_object_id": str(number),

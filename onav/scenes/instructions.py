@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from onav.scenes.episodes import draw_start
 from onav.scenes.house import furniture_of
 from onav.scenes.house_tasks import Entry, House
 from onav.scenes.layout import Layout
@@ -71,7 +72,9 @@ def _sentence(random: np.random.Generator, turn: float, forms: tuple[str, ...], 
 
 
 def draw_vln(random: np.random.Generator, house: House, goals: dict[str, Any]) -> Entry | None:
-    layout, floor, pieces = house.layout, house.floor, furniture_of(house.things)
+    (floor,) = house.storeys.floors
+    layout = floor.layout
+    pieces = furniture_of(house.storeys.things)
     counts = Counter((each.room, each.category) for each in pieces.values())
     number = int(random.choice([n for n, p in pieces.items() if counts[p.room, p.category] == 1]))
     thing = pieces[number]
@@ -79,7 +82,7 @@ def draw_vln(random: np.random.Generator, house: House, goals: dict[str, Any]) -
     starts = floor.starts_far_from(stops) if len(stops) else stops
     if not len(starts):
         return None
-    episode = floor.draw_start(random, starts)
+    episode = draw_start(random, starts)
     start = np.array(episode["start_position"][::2])
 
     def points_along(route: list[_Passage]) -> list[np.ndarray]:

@@ -8,8 +8,22 @@ import numpy as np
 
 DOOR_WIDTH = 1.1
 _NARROWEST_ROOM = 2.8
-_DOOR_TO_CORNER = 0.3
-_FURTHER_ROOMS = ("bedroom", "office", "hall", "storeroom")
+DOOR_TO_CORNER = 0.3
+
+
+class _RoomUses(NamedTuple):
+    """The kinds of room on a floor. Those that it may have besides are drawn from `further`."""
+
+    smallest: str
+    middle: tuple[str, ...]
+    largest: str
+    further: tuple[str, ...]
+
+
+_ANY_ROOM = ("bedroom", "office", "hall", "storeroom")
+_BUNGALOW = _RoomUses("bathroom", ("bedroom", "kitchen"), "living room", _ANY_ROOM)
+_DOWNSTAIRS = _RoomUses("storeroom", ("kitchen",), "living room", ("bathroom", "office", "hall"))
+_UPSTAIRS = _RoomUses("bathroom", (), "bedroom", _ANY_ROOM)
 
 
 class Rectangle(NamedTuple):
@@ -52,12 +66,43 @@ class Layout(NamedTuple):
     rooms: list[tuple[str, Rectangle]]
     doors: list[Door]
 
+    @property
+    def outline(self) -> Rectangle:
+        rooms = np.array([room for _, room in self.rooms])
+        return Rectangle(*rooms[:, :2].min(axis=0).tolist(), *rooms[:, 2:].max(axis=0).tolist())
+
 
 def draw_layout(random: np.random.Generator, room_count: int) -> Layout | None:
-    """None if this draw cannot be cut into so many connected rooms."""
-    area, stretch = room_count * random.uniform(15, 19), random.uniform(0.75, 1.33)
-    half_x, half_z = math.sqrt(area * stretch) / 2, math.sqrt(area / stretch) / 2
-    rooms = [Rectangle(-half_x, -half_z, half_x, half_z)]
+    """Draw a house of one floor. Return None if it cannot be cut into so many connected rooms."""
+    return _draw_floor(random, _draw_outline(random, room_count), room_count, _BUNGALOW)
+
+
+def draw_storeys(
+    random: np.random.Generator, room_count: int, floor_count: int
+) -> list[Layout] | None:
+    """Draw floors of one outline, from the ground up. Return None if one cannot be cut."""
+    outline = _draw_outline(random, room_count)
+    layouts = []
+    for level in range(floor_count):
+        layout = _draw_floor(random, outline, room_count, _UPSTAIRS if level else _DOWNSTAIRS)
+        if layout is None:
+            return None
+        layouts.append(layout)
+    return layouts
+
+
+def _draw_outline(random: np.random.Generator, room_count: int) -> Rectangle:
+    area = room_count * random.uniform(15, 19)
+    stretch = random.uniform(0.75, 1.33)
+    half_x = math.sqrt(area * stretch) / 2
+    half_z = math.sqrt(area / stretch) / 2
+    return Rectangle(-half_x, -half_z, half_x, half_z)
+
+
+def _draw_floor(
+    random: np.random.Generator, outline: Rectangle, room_count: int, uses: _RoomUses
+) -> Layout | None:
+    rooms = [outline]
     while len(rooms) < room_count:
         rooms.sort(key=lambda room: room.size(0) * room.size(1))
         largest = rooms.pop()
@@ -68,8 +113,9 @@ def draw_layout(random: np.random.Generator, room_count: int) -> Layout | None:
         cut = random.uniform(low + _NARROWEST_ROOM, high - _NARROWEST_ROOM)
         rooms += [across(axis, part, largest.span(1 - axis)) for part in ((low, cut), (cut, high))]
     rooms.sort(key=lambda room: room.size(0) * room.size(1))
-    middle = ["bedroom", "kitchen", *map(str, random.choice(_FURTHER_ROOMS, room_count - 4))]
-    kinds = ["bathroom", *(middle[i] for i in random.permutation(len(middle))), "living room"]
+    further = random.choice(uses.further, room_count - 2 - len(uses.middle))
+    middle = [*uses.middle, *map(str, further)]
+    kinds = [uses.smallest, *(middle[i] for i in random.permutation(len(middle))), uses.largest]
     doors = _connect(random, rooms)
     return None if doors is None else Layout(list(zip(kinds, rooms, strict=True)), doors)
 
@@ -89,8 +135,8 @@ def _connect(random: np.random.Generator, rooms: list[Rectangle]) -> list[Door] 
 def _door_between(random: np.random.Generator, a: Rectangle, b: Rectangle) -> Door | None:
     for axis in (0, 1):
         for wall in set(a.span(axis)) & set(b.span(axis)):
-            low = max(a.span(1 - axis)[0], b.span(1 - axis)[0]) + _DOOR_TO_CORNER
-            high = min(a.span(1 - axis)[1], b.span(1 - axis)[1]) - _DOOR_TO_CORNER - DOOR_WIDTH
+            low = max(a.span(1 - axis)[0], b.span(1 - axis)[0]) + DOOR_TO_CORNER
+            high = min(a.span(1 - axis)[1], b.span(1 - axis)[1]) - DOOR_TO_CORNER - DOOR_WIDTH
             if low <= high:
                 start = random.uniform(low, high)
                 return Door(axis, wall, (start, start + DOOR_WIDTH))

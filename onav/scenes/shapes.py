@@ -41,6 +41,12 @@ def box(x: Span, y: Span, z: Span, colour: Colour) -> Solid:
     return Solid(between_rings(lower, upper), colour)
 
 
+def underside(slab: Solid) -> Solid:
+    """Return a slab's lowest face. That is all of a ceiling, as a roof would be on the navmesh."""
+    heights = slab.triangles[..., 1]
+    return slab._replace(triangles=slab.triangles[(heights == heights.min()).all(axis=1)])
+
+
 def cone(centre: Span, y: Span, radii: Span, colour: Colour) -> Solid:
     """A seven-sided column from `radii[0]` at the bottom to `radii[1]` at the top."""
     angles = np.linspace(0, -2 * np.pi, 7, endpoint=False)

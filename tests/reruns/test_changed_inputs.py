@@ -190,6 +190,7 @@ CHANGES = {
         "most rooms": ("--max_rooms", "7", "rooms"),
         "seed": ("--seed", "1", "seed"),
         "task": ("--task", "pointnav", "task"),
+        "floors": ("--floors", "2", "floors"),
         "timeout": ("--timeout", "99", AS_FRESH),
     },
     "houses with furniture": {

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import shapely
 
-from onav.scenes.episodes import GOAL_TABLE, VIEW_RANGE, Floor
+from onav.scenes.episodes import GOAL_TABLE, VIEW_RANGE, Floor, draw_start, has_enough_starts
 from onav.scenes.furnished.arrangement import Arrangement
 from onav.scenes.furnished.floor_plan import HomePlan, draw_plan
 from onav.scenes.furnished.furnishing import furnish
@@ -26,7 +26,7 @@ from onav.tasks.episode_file import goal_prefix, write_episode_file
 MODELS_ENDING = "models.json"
 _PLAY = 0.08
 """Metres to either side that the body has at least, on the way to any goal."""
-_FEWEST_VIEW_POINTS, _FEWEST_STARTS = 8, 10
+_FEWEST_VIEW_POINTS = 8
 _TRIES_FOR_ALL_SIX, _TRIES = 25, 50
 
 
@@ -98,7 +98,7 @@ class _HomeFloor(Floor):
         if shapely.contains_xy(self.roomy, points).sum() < _FEWEST_VIEW_POINTS:
             return None
         starts = self.starts_far_from(points)
-        return starts if len(starts) >= _FEWEST_STARTS else None
+        return starts if has_enough_starts(starts) else None
 
 
 def _footprint(piece: Piece) -> shapely.Polygon:
@@ -185,7 +185,7 @@ def _write_episodes(
             starts[category] = found
     episodes = [
         {"episode_id": str(number), **scene_fields(scene_id)}
-        | goals.floor.draw_start(random, starts[category])
+        | draw_start(random, starts[category])
         | {"goals": [], "object_category": category}
         for number, category in enumerate((list(starts) * count)[:count])
     ]
