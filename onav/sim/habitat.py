@@ -1,24 +1,19 @@
 """The Habitat back end: habitat-sim in a process of its own, under any interpreter."""
 
-import math
+import codecs
 import os
 import re
 import shutil
-import socket
-import subprocess
 import sys
-import tempfile
 from collections.abc import Collection
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from onav.sim.habitat_worker import wire
-from onav.sim.scene_configs import INSTANCE
-from onav.sim.scene_files import IF_Y_UP, SceneFiles
+from onav.sim.habitat_process import HabitatFailure, HabitatProcess
+from onav.sim.scene_configs import stage_config_of
+from onav.sim.scene_files import IF_ON_ITS_SIDE, BadScene, SceneFiles
 from onav.sim.simulator import (
     PLAN_CELL,
     FloorPlan,
@@ -27,16 +22,19 @@ from onav.sim.simulator import (
     SimulatorCard,
     SimulatorCrash,
 )
+from onav.sim.stage import has_objects, may_be_lit
 from onav.spec.actions import Action
 from onav.spec.episode import GoalView, InsertedObject
 from onav.spec.pose import Pose, Vector
 from onav.spec.protocol import Protocol
 from onav.spec.sensors import Frames
+from onav.support.digests import file_digest
 from onav.support.errors import OnavError
 from onav.support.progress import waiting_for
 
 _TESTED_VERSIONS = ("0.3.3", "0.3.4")
 _SCENES_PER_PROCESS = 25  # Habitat's memory grows with every scene that it loads.
+_BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _INSTALL = (
     "Install it in an environment of its own (conda create -n habitat python=3.9 "
     "habitat-sim=0.3.3 headless -c conda-forge -c aihabitat) and name that environment's python "
@@ -47,12 +45,15 @@ _GL_CURE = (
     "them, set __EGL_VENDOR_LIBRARY_FILENAMES=/usr/share/glvnd/egl_vendor.d/10_nvidia.json. "
     "Without a GPU, install Mesa (libegl1 and libgl1-mesa-dri) and habitat-sim 0.3.2 or later."
 )
+_NO_BULLET = (
+    "has articulated furniture, which needs a habitat-sim with Bullet: add `withbullet` to its "
+    "conda command. Or leave those pieces out, with `furniture: static`."
+)
 _REFUSALS = {
-    "no floor": f"has no floor that this body can stand on. {IF_Y_UP}",
+    "no floor": f"has no floor that this body can stand on. {IF_ON_ITS_SIDE}",
+    "too large": "is too wide for a navmesh. Habitat reads its coordinates as metres.",
     "no shipped navmesh": "comes with no navmesh, and the protocol has `navmesh: shipped`. Put its "
     ".navmesh file beside it, or use `navmesh: recomputed`.",
-    "no Bullet": "has articulated furniture, which needs a habitat-sim with Bullet: add "
-    "`withbullet` to its conda command. Or leave those pieces out, with `furniture: static`.",
     "bad object": "is an inserted object that Habitat cannot load. Check that it is whole, and "
     "that an object config has its mesh.",
 }
@@ -70,48 +71,6 @@ def find_interpreter(named: str | None) -> str:
 def without_alpha(frame: np.ndarray) -> np.ndarray:
     """[H, W, 4] to [H, W, 3], by planes: NumPy copies a slice of 3 channels a pixel at a time."""
     return np.stack([frame[..., channel] for channel in range(3)], axis=2)
-
-
-class _Process:
-    def __init__(self, interpreter: str, timeout: float) -> None:
-        ours, theirs = socket.socketpair()
-        ours.settimeout(timeout if math.isfinite(timeout) else None)
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        self._process = subprocess.Popen(
-            [interpreter, Path(wire.__file__).with_name("main.py"), str(theirs.fileno())],
-            stdin=subprocess.DEVNULL,
-            stdout=self._log,
-            stderr=self._log,
-            pass_fds=[theirs.fileno()],
-            env={"MAGNUM_LOG": "quiet", "HABITAT_SIM_LOG": "quiet", **os.environ},
-        )
-        self.socket, self._stream = ours, ours.makefile("rwb")
-        theirs.close()
-
-    def ask(self, **request: Any) -> dict[str, Any]:
-        try:
-            wire.send(self._stream, request)
-            return wire.receive(self._stream)
-        except TimeoutError:
-            raise SimulatorCrash(
-                f"Habitat (process {self._process.pid}) gave no answer for "
-                f"{self.socket.gettimeout():g} s (--timeout, and a minute more)."
-            ) from None
-        except (EOFError, ConnectionError):
-            status = self._process.wait()
-            self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 1500))
-            said = self._log.read().decode(errors="replace").strip().splitlines()[-4:]
-            raise SimulatorCrash(
-                f"Habitat ended with status {status}." + "".join(f"\n  {line}" for line in said)
-            ) from None
-
-    def close(self) -> None:
-        self._process.kill()
-        self._process.wait()
-        self._log.close()
-        with suppress(ConnectionError):
-            self._stream.close()
-        self.socket.close()
 
 
 class HabitatSimulator(Simulator):
@@ -135,6 +94,7 @@ class HabitatSimulator(Simulator):
         # So do the colours that a task's goal image needs.
         if ("semantic" in modalities and "rgb" not in modalities) or protocol.task:
             names.add("rgb")
+        self._shows_colour = "rgb" in modalities or protocol.task is not None
         self._settings = {
             "protocol": msgspec.to_builtins(msgspec.structs.asdict(protocol)),
             "sensors": {
@@ -147,7 +107,7 @@ class HabitatSimulator(Simulator):
         self._start()
 
     def _start(self) -> None:
-        self._process = _Process(self._interpreter, self._timeout)
+        self._process = HabitatProcess(self._interpreter, self._timeout)
         self._scenes_loaded = 0
         try:
             with waiting_for(f"Habitat to start under {self._interpreter} and prepare its shaders"):
@@ -164,11 +124,11 @@ class HabitatSimulator(Simulator):
 
     def _call(self, call: str, **arguments: Any) -> dict[str, Any]:
         reply = self._process.ask(call=call, **arguments)
-        if "error" in reply:
-            raise SimulatorCrash(f"Habitat failed in {call}: {reply['error'].splitlines()[-1]}")
         if "refusal" in reply:
             reason, *named = reply["refusal"]
-            raise OnavError(f"{named[0] if named else self._scene.file} {_REFUSALS[reason]}")
+            if reason == "no Bullet":
+                raise OnavError(f"{self._scene.file} {_NO_BULLET}")
+            raise BadScene(f"{named[0] if named else self._scene.file} {_REFUSALS[reason]}")
         return reply
 
     def card(self) -> SimulatorCard:
@@ -177,24 +137,58 @@ class HabitatSimulator(Simulator):
         return SimulatorCard("habitat", version, tested, self._found["no_sliding_workaround"])
 
     def load(self, scene: SceneFiles) -> None:
-        if self._scenes_loaded == _SCENES_PER_PROCESS:
-            self.close()
-            self._start()
-        self._scenes_loaded += 1
-        config = str(scene.dataset_config) if scene.dataset_config else None
-        self._scene, self._inserted = scene, tuple[InsertedObject, ...]()
-        size = sum(part.stat().st_size for part in scene.parts)
-        has_objects = scene.file.name.endswith(INSTANCE) or bool(scene.objects)
-        with waiting_for(f"Habitat to load {scene.file} and its navmesh"):
-            reply = self._call(
-                "load",
-                scene=str(scene.file),
-                dataset_config=config,
-                size=size,
-                has_objects=has_objects,
+        config = stage_config_of(scene.file)
+        if config and config.read_bytes().startswith(_BYTE_ORDER_MARKS):
+            raise BadScene(
+                f"Habitat cannot read {config}. Save it as UTF-8 with no byte-order mark."
             )
+        if self._scenes_loaded == _SCENES_PER_PROCESS:
+            self._restart()
+        self._scene = scene
+        self._inserted: tuple[InsertedObject, ...] = ()
+        reply = self._try_to_load(scene)
+        if isinstance(reply, HabitatFailure):
+            reply = self._load_afresh(scene)
         self.furniture = [Furniture(**piece) for piece in reply["furniture"]]
         self.has_semantics = reply["stage_is_annotated"] or bool(self.furniture)
+
+    def _restart(self) -> None:
+        self.close()
+        self._start()
+
+    def _try_to_load(self, scene: SceneFiles) -> dict[str, Any] | HabitatFailure:
+        """A failure is returned if the scene's files can be its cause, and raised if not."""
+        self._scenes_loaded += 1
+        if self._shows_colour and may_be_lit(scene):
+            with waiting_for(f"Habitat to build the lighting tables that {scene.file} needs"):
+                self._call("build_lighting")
+        try:
+            with waiting_for(f"Habitat to load {scene.file} and its navmesh"):
+                return self._call(
+                    "load",
+                    scene=str(scene.file),
+                    dataset_config=str(scene.dataset_config) if scene.dataset_config else None,
+                    size=sum(part.stat().st_size for part in scene.parts),
+                    has_objects=has_objects(scene),
+                )
+        except HabitatFailure as failure:
+            if failure.is_the_machines:
+                raise
+            return failure
+
+    def _load_afresh(self, scene: SceneFiles) -> dict[str, Any]:
+        """Blame a scene only if it fails again, in a new process that has loaded another scene."""
+        for part in scene.parts:
+            file_digest(part, reread=True)  # A failing disk raises its own error here.
+        self._restart()
+        reply = self._try_to_load(scene)
+        if not isinstance(reply, HabitatFailure):
+            return reply
+        self._scenes_loaded = _SCENES_PER_PROCESS  # The next scene gets a new process.
+        raise BadScene(
+            f"Habitat cannot read {scene.file}, or a file that goes with it ({reply.cause}). "
+            "Export or copy it again."
+        )
 
     def insert(self, objects: tuple[InsertedObject, ...]) -> None:
         if objects != self._inserted:

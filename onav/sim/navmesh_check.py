@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import msgspec
 import numpy as np
 
-from onav.sim.scene_files import IF_Y_UP
+from onav.sim.scene_files import IF_ON_ITS_SIDE
 from onav.sim.simulator import Simulator
 from onav.spec.episode import Episode
 from onav.support.errors import log
@@ -82,6 +82,7 @@ def warn_off_navmesh(stored: object, total: int, most_succeed: bool = False) -> 
     )
     if offset > _BEYOND_ANY_BODY:
         causes = (
-            f"The likely cause is a mesh that is Y-up, or other scenes of the same name. {IF_Y_UP}"
+            "The likely cause is a mesh on its side, or other scenes of the same name. "
+            + IF_ON_ITS_SIDE
         )
     log.warning(f"{off.episodes:,} OF {total:,} EPISODES ARE OFF THE NAVMESH: {off}. {causes}")

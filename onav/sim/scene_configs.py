@@ -38,16 +38,22 @@ _MENTIONS = {
     ".urdf": re.compile(r'filename="([^"]+)"'),
 }
 _TEXT_HEAD_BYTES = 1 << 18
+_GLB_HEADER_BYTES = 20
+"""Those of the file and of its first chunk, which is the JSON."""
 
 
 def beside(mesh: Path, ending: str) -> Path:
     return mesh.with_name(mesh.stem.removesuffix(".basis") + ending)
 
 
+def config_beside(mesh: Path, ending: str) -> Path:
+    """Where Habitat looks for a mesh's config. It cuts two extensions, as in `NAME.basis.glb`."""
+    return mesh.with_name(Path(mesh.stem).stem + ending)
+
+
 def stage_config_of(file: Path) -> Path | None:
     """The stage config that Habitat reads for a scene, if the scene is one or has one beside it."""
-    # Habitat cuts a mesh's name at its last dot, so it keeps a `.basis`.
-    config = file if file.name.endswith(STAGE) else file.with_name(file.stem + STAGE)
+    config = file if file.name.endswith(STAGE) else config_beside(file, STAGE)
     return config if config.is_file() else None
 
 
@@ -58,19 +64,26 @@ def implied_dataset_config(mesh: Path) -> Path | None:
     if beside(mesh, "_semantic.ply").is_file():
         name = "mp3d"
     elif all(beside(mesh, f".semantic.{kind}").is_file() for kind in ("glb", "txt")):
-        name = "hm3d-v0.2" if _has_textures(beside(mesh, ".semantic.glb")) else "hm3d-v0.1"
+        has_textures = gltf_header(beside(mesh, ".semantic.glb")).get("textures")
+        name = "hm3d-v0.2" if has_textures else "hm3d-v0.1"
     else:
         return None
     return IMPLIED_CONFIGS / (name + DATASET)
 
 
-def _has_textures(glb: Path) -> bool:
-    with glb.open("rb") as stream:
-        length = int.from_bytes(stream.read(20)[12:16], "little")  # Of the first chunk, its JSON.
-        try:
-            return bool(json.loads(stream.read(length)).get("textures"))
-        except ValueError:
-            return False  # The simulator reports the damage.
+def gltf_header(mesh: Path) -> dict[str, Any]:
+    """The JSON of a GLB or glTF file. It is empty if damaged, which the simulator reports."""
+    with mesh.open("rb") as stream:
+        start = stream.read(_GLB_HEADER_BYTES)
+        if start.startswith(b"glTF"):
+            text = stream.read(int.from_bytes(start[12:16], "little"))
+        else:
+            text = start + stream.read()
+    try:
+        header = json.loads(text)
+    except (ValueError, RecursionError):
+        return {}
+    return header if isinstance(header, dict) else {}
 
 
 class SceneDataset:
@@ -149,6 +162,7 @@ class SceneDataset:
         if file.suffix in (".glb", ".gltf", ".obj", ".ply"):
             yield from (beside(file, ending) for ending in _BESIDE_A_MESH)
             yield from (file.with_name(file.stem + STAGE), file.with_name("info_semantic.json"))
+            yield config_beside(file, STAGE)
             for text in strings_in(self.stage_defaults):
                 yield file.parent / text.replace(_OWN_NAME, file.name.partition(".")[0])
 

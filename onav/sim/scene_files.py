@@ -13,13 +13,18 @@ from onav.support.errors import OnavError
 from onav.support.files import inside, refuse_lfs_pointer
 from onav.tasks.split import Listed
 
-IF_Y_UP = (
+IF_ON_ITS_SIDE = (
     "Habitat reads a bare GLB as Z-up. For a Y-up NAME.glb, put a NAME.stage_config.json beside it "
-    'with {"render_asset": "NAME.glb", "up": [0, 1, 0], "front": [0, 0, -1]}.'
+    'with {"render_asset": "NAME.glb", "up": [0, 1, 0], "front": [0, 0, -1]}. It reads a bare PLY, '
+    "OBJ or glTF as Y-up. `onav episodes` gives the config for any mesh that is on its side."
 )
 
 Key = tuple[str, str | None]
 """A scene's id and config, as episodes give them."""
+
+
+class BadScene(OnavError):
+    """A fault in one scene's own files. Other scenes may be sound, and another try cannot help."""
 
 
 class SceneFiles(NamedTuple):
@@ -57,6 +62,24 @@ def find_scenes(
         )
     for part in dict.fromkeys(part for scene in scenes.values() for part in scene.parts):
         refuse_lfs_pointer(part)
+    return scenes
+
+
+def find_each_scene(names: Iterable[str], folder: Path) -> dict[str, SceneFiles | BadScene]:
+    """The files of each scene that is named by its path in `folder`, or else its fault."""
+    finder = _Finder(folder.absolute())
+    scenes: dict[str, SceneFiles | BadScene] = {}
+    for name in names:
+        try:
+            file, dataset = finder.find(name, None, folder)
+            if not file.is_file():
+                raise BadScene(f"{file} is a link to a file that is not there.")
+            parts = tuple(dataset.files_of(file))
+            for part in parts:
+                refuse_lfs_pointer(part)
+            scenes[name] = SceneFiles(file, dataset.config, (), parts)
+        except (OnavError, PermissionError) as fault:
+            scenes[name] = BadScene(str(fault))
     return scenes
 
 

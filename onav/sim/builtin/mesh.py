@@ -7,13 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import trimesh
 
-from onav.sim.scene_configs import INSTANCE, SceneDataset, beside, stage_config_of
-from onav.sim.scene_files import SceneFiles
-from onav.support.errors import OnavError
-from onav.support.json_files import read_json
+from onav.sim.scene_configs import beside
+from onav.sim.scene_files import BadScene, SceneFiles
+from onav.sim.stage import stage_of
 
-_Z_UP, _Y_UP = ((0, 0, 1), (0, 1, 0)), ((0, 1, 0), (0, 0, -1))
-"""Up and front: what Habitat assumes of a bare GLB, and of one with a config."""
 _PLAIN_STAGE = {"scale": [1, 1, 1], "origin": [0, 0, 0], "units_to_meters": 1}
 
 
@@ -23,8 +20,8 @@ class Mesh(NamedTuple):
     instances: np.ndarray  # int32 [N]; all 0 without annotations
 
 
-def unsupported(path: Path, reason: str) -> OnavError:
-    return OnavError(
+def unsupported(path: Path, reason: str) -> BadScene:
+    return BadScene(
         f"The built-in simulator takes flat, vertex-coloured houses, and {path} {reason}. "
         "Use --sim habitat."
     )
@@ -39,20 +36,13 @@ def to_srgb(linear: np.ndarray) -> np.ndarray:
 
 def _stage_of(scene: SceneFiles) -> tuple[Path, np.ndarray]:
     """The mesh, and the rotation [3, 3] from its axes to Habitat's."""
-    if scene.file.name.endswith(INSTANCE):
+    stage = stage_of(scene)
+    if stage is None:
         raise unsupported(scene.file, "is a scene instance")
-    dataset, config = SceneDataset(scene.dataset_config), stage_config_of(scene.file)
-    settings = dataset.stage_defaults | (read_json(config, dict) if config else {})
-    path = config.parent / str(settings.get("render_asset")) if config else scene.file
     for name, plain in _PLAIN_STAGE.items():
-        if settings.get(name, plain) != plain:
-            raise unsupported(path, f"has a stage config that sets its {name}")
-    up, front = _Y_UP if settings else _Z_UP
-    try:
-        up, front = np.array([settings.get("up", up), settings.get("front", front)], float)
-        return path, np.array([np.cross(front, up), up, -front])
-    except ValueError:
-        raise OnavError(f"The up and front of {path} must each be three numbers.") from None
+        if stage.settings.get(name, plain) != plain:
+            raise unsupported(stage.mesh, f"has a stage config that sets its {name}")
+    return stage.mesh, stage.rotation
 
 
 def read_mesh(scene: SceneFiles) -> Mesh:
@@ -76,7 +66,10 @@ def read_labels(scene: SceneFiles) -> dict[int, str]:
 
 def _instances(labels: np.ndarray, table: Path) -> np.ndarray:
     try:
-        rows = [line.split(",") for line in table.read_text("utf-8").splitlines()[1:] if line]
+        lines = table.read_text("utf-8").splitlines()[1:]
+        rows = [line.split(",") for line in lines if line.strip()]
+        if not rows:
+            raise ValueError("it lists no object")
         ids = np.array([int(row[0]) for row in rows], np.int32)
         listed = np.array([list(bytes.fromhex(row[1])) for row in rows]).reshape(len(rows), 3)
         used, inverse = np.unique(labels.astype(int) @ [1 << 16, 1 << 8, 1], return_inverse=True)
@@ -84,7 +77,7 @@ def _instances(labels: np.ndarray, table: Path) -> np.ndarray:
         gaps = np.abs(colours[:, None] - listed).max(axis=2)  # [used, listed]
         return np.where(gaps.min(axis=1) < 1, ids[gaps.argmin(axis=1)], 0).astype(np.int32)[inverse]
     except (ValueError, IndexError) as error:
-        raise OnavError(f"{table} is not an HM3D annotation table ({error}).") from None
+        raise BadScene(f"{table} is not an HM3D annotation table ({error}).") from None
 
 
 def _read_glb(path: Path, rotation: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

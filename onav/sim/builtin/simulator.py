@@ -10,7 +10,7 @@ from onav.sim.builtin.mesh import read_labels, read_mesh, unsupported
 from onav.sim.builtin.navigation import Navigation
 from onav.sim.builtin.raster import block_spheres, face_normals, rasterise
 from onav.sim.builtin.walkable import NotFlat, find_walkable
-from onav.sim.scene_files import IF_Y_UP, SceneFiles
+from onav.sim.scene_files import IF_ON_ITS_SIDE, BadScene, SceneFiles
 from onav.sim.simulator import PLAN_CELL, FloorPlan, Simulator, SimulatorCard
 from onav.spec.actions import Action
 from onav.spec.episode import GoalView, InsertedObject
@@ -38,7 +38,7 @@ class BuiltinSimulator(Simulator):
         try:
             self._walkable = find_walkable(self._mesh.triangles, self.protocol.body)
         except NotFlat as reason:
-            raise OnavError(f"{unsupported(scene.file, str(reason))} {IF_Y_UP}") from None
+            raise BadScene(f"{unsupported(scene.file, str(reason))} {IF_ON_ITS_SIDE}") from None
         self._navigation = Navigation(self._walkable.area)
         self._spheres = block_spheres(self._mesh.triangles)
         self._normals = face_normals(self._mesh.triangles)

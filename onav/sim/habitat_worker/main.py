@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import socket
 import sys
-import traceback
 from contextlib import suppress
 
 import wire
@@ -26,8 +25,8 @@ def serve(descriptor: int) -> None:
             reply = getattr(world, request.pop("call"))(**request)
         except Refusal as refusal:
             reply = {"refusal": list(refusal.args)}
-        except Exception:
-            reply = {"error": traceback.format_exc(limit=-1)}
+        except Exception as error:
+            reply = {"error": f"{type(error).__name__}: {error}"}
         wire.send(stream, reply)
 
 

@@ -19,6 +19,8 @@ _SENSOR_TYPES = {"rgb": "COLOR", "depth": "DEPTH", "semantic": "SEMANTIC"}
 _FREE_CAMERA = "free camera"
 _MOST_CACHED_BYTES = 16 << 20
 """Closing frees old scenes, but also lighting tables that take Mesa many seconds to rebuild."""
+_LARGEST_NAVMESH = 2**31 * 0.05**2
+"""Square metres. Recast counts its cells of 5 cm in an int."""
 
 
 class Refusal(Exception):
@@ -50,19 +52,39 @@ class World:
         self._inserted: list[int] = []
         self._needs_workaround = False
         self._cached_bytes = 0
-        self._is_lit, self._unlit_defaults = False, _defaults_without_lighting()
+        self._is_lit = False
+        self._unlit_defaults = _defaults_without_lighting()
+        self._cached_stages: dict[str, Any] = {}
 
     def examine(self) -> dict[str, Any]:
         """Open a GL context on a scene of our own, and see how stepping behaves in it."""
-        with tempfile.TemporaryDirectory() as folder:
-            floor = Path(folder, "probe.obj")
-            floor.write_text(no_sliding.PROBE_FLOOR_OBJ)
-            self._configure(str(floor), None, has_objects=False)
+        self._open_probe()
         pathfinder = self._recomputed_navmesh()
         centre = pathfinder.snap_point(mn.Vector3())
         pinned = no_sliding.pins_agent_to_walls(pathfinder.try_step_no_sliding, centre)
         self._needs_workaround = pinned and not self._protocol["sliding"]
         return {"version": habitat_sim.__version__, "no_sliding_workaround": self._needs_workaround}
+
+    def build_lighting(self) -> dict[str, Any]:
+        """Go on with Habitat's own defaults. Its lighting tables then stay for every scene."""
+        if not self._is_lit:
+            self._close()
+            self._is_lit = True
+            self._open_probe()
+        return {}
+
+    def _open_probe(self) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            floor = Path(folder, "probe.obj")
+            floor.write_text(no_sliding.PROBE_FLOOR_OBJ)
+            self._configure(str(floor), None, has_objects=False)
+
+    def _close(self) -> None:
+        self._sim.close(destroy=True)
+        self._sim = None
+        self._inserted.clear()
+        self._cached_stages.clear()
+        self._cached_bytes = 0
 
     def load(
         self, scene: str, dataset_config: str | None, size: int, has_objects: bool
@@ -105,15 +127,19 @@ class World:
             self._sim.get_rigid_object_manager().remove_object_by_id(self._inserted.pop())
 
     def _open(self, scene: str, dataset_config: str | None, has_objects: bool) -> None:
-        """Lighting tables are built from the first scene on that has anything but flat colours."""
-        if not (self._is_lit or has_objects):
-            self._configure(scene, dataset_config, has_objects)
-            if self._sim.get_stage_initialization_template().force_flat_shading:
-                return
-        if not self._is_lit:
-            self._sim.close(destroy=True)
-            self._sim, self._is_lit = None, True
         self._configure(scene, dataset_config, has_objects)
+        stage = self._sim.get_stage_initialization_template()
+        mesh = getattr(stage, "render_asset_fullpath", stage.render_asset_handle)
+        is_flat = stage.force_flat_shading
+        reading = (list(stage.orient_up), list(stage.orient_front), is_flat, stage.shader_type)
+        if not (is_flat or self._is_lit):  # Its dataset's config turns the lights on.
+            self.build_lighting()
+            self._configure(scene, dataset_config, has_objects)
+        elif self._cached_stages.get(mesh, reading) != reading:
+            # Habitat keeps a mesh as it first read it, whatever a later scene's config says.
+            self._close()
+            self._configure(scene, dataset_config, has_objects)
+        self._cached_stages[mesh] = reading
 
     def _configure(self, scene: str, dataset_config: str | None, has_objects: bool) -> None:
         settings = habitat_sim.SimulatorConfiguration()
@@ -131,6 +157,7 @@ class World:
         else:
             if self._cached_bytes > _MOST_CACHED_BYTES:
                 self._sim.close(destroy=False)
+                self._cached_stages.clear()
                 self._cached_bytes = 0
             self._sim.reconfigure(configuration)
         self._agent = self._sim.get_agent(0)
@@ -183,6 +210,9 @@ class World:
 
     def _recomputed_navmesh(self) -> Any:
         """Shipped navmeshes are for another body, and with none the agent passes through walls."""
+        size = self._sim.get_active_scene_graph().get_root_node().cumulative_bb.size()
+        if size.x * size.z > _LARGEST_NAVMESH:
+            raise Refusal("too large")
         settings = self._navmesh_settings()
         settings.include_static_objects = True
         pathfinder = habitat_sim.PathFinder()

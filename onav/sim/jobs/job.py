@@ -5,6 +5,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
+from onav.sim.jobs.black_frames import lighting_sources
 from onav.sim.jobs.runtime import Runtime, devices_of, open_simulator
 from onav.sim.jobs.units import Job, P, Piece, SimulatorJob, Unit, scene_label, share_of
 from onav.sim.jobs.workers import run_units
@@ -82,6 +83,8 @@ def run_job(
         # A scene that stopped the job can be mended, and so can anything before the first unit.
         read = {scene_label(unit) for unit in in_scenes if ledger.is_begun(unit.name)}
         unread = set(map(scene_label, in_scenes)) - read
+        if runtime.sim == "habitat" and isinstance(job, SimulatorJob):
+            sources = {**sources, **lighting_sources(folder, job, in_scenes, unread)}
         output.claim(settings, sources, unread, starts_anew=output.is_blank and not others)
         if once_claimed:
             once_claimed()
