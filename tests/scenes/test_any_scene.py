@@ -1,5 +1,6 @@
 """`onav episodes`."""
 
+import json
 import shutil
 
 import numpy as np
@@ -78,3 +79,40 @@ def test_a_mistake_is_named_before_any_work(options, complaint, lab, tmp_path):
     with pytest.raises(OnavError, match=complaint):
         onav.make_episodes(lab, tmp_path / "made", **options, runtime=HERE)
     assert not (tmp_path / "made").exists()
+
+
+def test_meshes_that_cannot_be_read_are_listed_and_the_rest_go_on(lab, tmp_path, caplog):
+    whole = (lab / "my lab.glb").read_bytes()
+    faults = {
+        "cut.glb": (whole[: len(whole) // 2], "cannot be read"),
+        "empty.glb": (b"", "cannot be read"),
+        "garbage.gltf": (b"not JSON", "not valid JSON"),
+        "pointer.glb": (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+        "other.fbx": (b"", "export it as a GLB"),
+    }
+    for name, (content, _) in faults.items():
+        (lab / name).write_bytes(content)
+    (lab / "link.glb").symlink_to("gone.glb")
+    reasons = {name: reason for name, (_, reason) in faults.items()} | {"link.glb": "not there"}
+    options = {"task": "pointnav", "episodes_per_scene": 2, "runtime": HERE}
+    tally = onav.make_episodes(lab, tmp_path / "made", **options)
+    assert (tally["episodes"], tally["left_out"].keys()) == (2, reasons.keys())
+    for name, reason in reasons.items():
+        assert reason in tally["left_out"][name] and f"{name}: " in caplog.text
+
+
+def test_a_folder_of_release_2_opens_but_is_never_added_to(lab, tmp_path, caplog):
+    shutil.copy(lab / "my lab.glb", lab / "second.glb")
+    made, options = tmp_path / "made", {"task": "pointnav", "episodes_per_scene": 1}
+    half = onav.Runtime(sim="builtin", workers=0, part=(0, 2))
+    tally = onav.make_episodes(lab, made, **options, runtime=HERE)
+    onav.make_episodes(lab, tmp_path / "half", **options, runtime=half)
+    for job_file in (made / "job.json", tmp_path / "half" / "job.json"):
+        job = json.loads(job_file.read_text())
+        del job["placement"]  # Nothing else tells release 2's folders from today's.
+        job_file.write_text(json.dumps(job))
+    assert onav.make_episodes(lab, made, **options, runtime=HERE) == tally
+    assert "made by release 2, so its episodes may be on roofs" in caplog.text
+    with pytest.raises(OnavError, match="begun by release 2.*Choose another --out"):
+        onav.make_episodes(lab, tmp_path / "half", **options, runtime=HERE)
+    assert len(list(tmp_path.glob("half/content/*"))) == 1

@@ -1,0 +1,63 @@
+"""The shape of a navmesh: its islands, its floors, and grids of places on it."""
+
+import numpy as np
+from scipy import sparse
+
+from onav.spec.pose import Vector
+
+_SAME_FLOOR = 0.5
+
+
+class Navmesh:
+    def __init__(self, triangles: np.ndarray) -> None:
+        """`triangles` is [N, 3 corners, 3]. The other arrays have an entry for each."""
+        self.triangles = triangles
+        edges = triangles[:, 1:] - triangles[:, :1]
+        self.areas = np.linalg.norm(np.cross(edges[:, 0], edges[:, 1]), axis=1) / 2
+        islands = _islands(triangles)
+        self.island_areas = np.bincount(islands, self.areas)[islands]
+        self._heights = triangles[..., 1].mean(axis=1)
+
+    def is_main_floor(self, triangle: int) -> bool:
+        """Return True if no larger island has a part at this triangle's height."""
+        is_level = abs(self._heights - self._heights[triangle]) < _SAME_FLOOR
+        return bool(self.island_areas[triangle] == self.island_areas[is_level].max())
+
+    def has_floor_beneath(self, place: Vector) -> bool:
+        spot = np.array(place[::2])
+        places, _ = self._places_over(spot[None], spot, spot)
+        return bool((places[:, 1] < place[1] - _SAME_FLOOR).any())
+
+    def grid(
+        self, lower: np.ndarray, upper: np.ndarray, spacing: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the places [M, 3] on every floor at a grid in (x, z), and their triangles [M]."""
+        axes = (np.arange(a, b, spacing) for a, b in zip(lower, upper, strict=True))
+        return self._places_over(np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 2), lower, upper)
+
+    def _places_over(
+        self, spots: np.ndarray, lower: np.ndarray, upper: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        places = [np.empty((0, 3))]
+        owners: list[int] = []
+        flat = self.triangles[..., ::2]
+        overlaps = ((flat.max(1) >= lower) & (flat.min(1) <= upper)).all(1)
+        for triangle in np.flatnonzero(overlaps).tolist():
+            corners = self.triangles[triangle]
+            edges = corners[1:] - corners[0]  # [2, 3]
+            if abs(np.linalg.det(edges[:, ::2])) > 1e-9:
+                weights = (spots - corners[0, ::2]) @ np.linalg.inv(edges[:, ::2])  # [M, 2]
+                inside = (weights >= 0).all(1) & (weights.sum(1) < 1)
+                places.append(corners[0] + weights[inside] @ edges)
+                owners += [triangle] * int(inside.sum())
+        return np.concatenate(places), np.array(owners, int)
+
+
+def _islands(triangles: np.ndarray) -> np.ndarray:
+    """[N]: a number that triangles share if a chain of common corners joins them."""
+    points, corners = np.unique(triangles.reshape(-1, 3).round(3), axis=0, return_inverse=True)
+    corners = corners.reshape(-1, 3)
+    links = (corners[:, :2].ravel(), corners[:, 1:].ravel())
+    graph = sparse.coo_matrix((np.ones(len(links[0])), links), shape=(len(points), len(points)))
+    _, islands = sparse.csgraph.connected_components(graph, directed=False)
+    return np.asarray(islands[corners[:, 0]])
