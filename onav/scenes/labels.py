@@ -45,7 +45,7 @@ _RELATED_WORDS = {
     "tv monitor": ("screen", "display", "whiteboard", "bulletin", "television"),
     "sofa": ("couch", "settee", "divan", "chaise"),
 }
-_MISSPELT = 0.8
+_MISSPELT = 0.85
 """difflib's ratio, from which a word is taken for a slip of the pen."""
 
 
@@ -85,5 +85,7 @@ def _resembles(label: str, goal: str) -> bool:
         if any(word.endswith(name) or word.startswith(name) for word in words):
             return True
         if difflib.get_close_matches(name, words, cutoff=_MISSPELT):
+            return True
+        if any(sorted(word) == sorted(name) for word in words):  # Two letters have changed places.
             return True
     return not set(words).isdisjoint(_RELATED_WORDS.get(goal, ()))

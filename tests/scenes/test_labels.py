@@ -25,6 +25,10 @@ def test_labels_have_hm3ds_goals(goal, labels):
     assert {HM3D.goal_of(label) for label in labels} == {goal}
 
 
+def test_a_plate_is_no_near_miss_of_a_plant():
+    assert HM3D.near_misses(["plate", "plnt"]) == {"plant": {"plnt": 1}}
+
+
 def test_a_goal_of_the_labels_own_name_comes_first():
     labels = GoalLabels(["chair", "armchair", "couch", "lamp"])
     assert [labels.goal_of(each) for each in ("armchair", "desk chair")] == ["armchair", "chair"]
