@@ -41,13 +41,15 @@ class _Filming(SimulatorJob):
         return []
 
     def run(self, simulator: Simulator, unit: Unit, file: EpisodeFile) -> bool:
-        camera, plans = self.protocol.camera, FloorPlans(simulator, unit.scene_name)
+        camera = self.protocol.camera
+        simulator.insert(())
+        plans = FloorPlans(simulator, unit.scene_name)
         layout = for_a_talk(camera.width / camera.height, camera.height)
         for position in unit.positions:
             (trace, path), episode = self.wanted[unit.file, position], file.episode(position)
             simulator.insert(episode.inserted_objects)
             played = Environment(simulator, episode)
-            video, is_same = Video(path, plans.drawn[plans.key_of(episode)], layout), False
+            video, is_same = Video(path, plans.house_of(episode), layout), False
             try:
                 for action in map(int, trace.actions or ""):
                     seen = played.observe(self.sensors)

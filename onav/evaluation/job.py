@@ -78,7 +78,7 @@ class EvaluationJob(SimulatorJob):
             FloorPlans(simulator, unit.scene_name),
             self.protocol.camera,
         )
-        plan_keys = [plans.key_of(episode) for episode in episodes.values()]
+        houses = [plans.house_of(episode) for episode in episodes.values()]
         offsets = list(map(NavmeshCheck(simulator).offsets, episodes.values()))
         monitors: dict[int, EpisodeMonitor] = defaultdict(EpisodeMonitor)
         videos: dict[int, Video] = {}
@@ -97,9 +97,8 @@ class EvaluationJob(SimulatorJob):
                 shortest[index] = played.goal.shortest_path(played.episode.start.position)
             if path := self.filmed.get((unit.file, positions[index])):
                 if index not in videos:
-                    plan = plans.drawn[plan_keys[index]]
                     videos[index] = Video(
-                        self.out / path, plan, in_a_strip(camera.width / camera.height)
+                        self.out / path, houses[index], in_a_strip(camera.width / camera.height)
                     )
                 videos[index].add(played, seen, decision)
 
@@ -114,7 +113,7 @@ class EvaluationJob(SimulatorJob):
                     film = (
                         self.filmed.get((unit.file, positions[index])) if index in videos else None
                     )
-                    trace = trace_of(played, plan_keys[index], shortest.get(index, []), film)
+                    trace = trace_of(played, houses[index], shortest.get(index, []), film)
                     outcomes[positions[index]] = (result, trace)
                     if not self.is_scored:
                         prediction = file.task.prediction(played.poses, played.stopped)

@@ -1,36 +1,141 @@
-"""Episodes seen from above."""
+"""Episodes seen from above, floor by floor."""
 
 import io
-from collections.abc import Iterable
+from bisect import bisect
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
 
 import msgspec
 import numpy as np
 from PIL import Image
 
-from onav.evaluation.results import Plan, Trace
+from onav.data.ground import Navmesh, is_level, straight_walk
+from onav.evaluation.floors import (
+    FLOOR_GREY,
+    WALL_GREY,
+    borders_of,
+    crossings,
+    draw_plan,
+    floor_heights,
+)
+from onav.evaluation.results import Floor, Plan, Trace
 from onav.sim.environment import Environment
 from onav.sim.simulator import PLAN_CELL, Simulator
-from onav.spec.episode import Episode
+from onav.spec.episode import Episode, Goal
 from onav.spec.pose import Vector
+
+_IN_SIGHT = 2.5
+"""An object's view points lie within so many metres of its centre, seen from above."""
+_UNDERFOOT = 0.5
+"""A navmesh may lie so many metres above the centre of an object that stands on its floor."""
+_OUT_OF_REACH = 2.0
+"""A goal so many metres above or below a floor is on another, to which no stairs may lead."""
+
+
+@dataclass(frozen=True)
+class House:
+    """The floors that can be reached from an episode's start, lowest first."""
+
+    heights: list[float]
+    keys: list[str]
+    plans: list[Plan]
+    ground: np.ndarray | None = None
+    """Its triangles, unless it is level."""
+
+    def floor_at(self, height: float) -> int:
+        return bisect(borders_of(self.heights), height)
+
+    def with_stairs(self, corners: Sequence[Vector]) -> list[Vector]:
+        """A shortest path has corners only where it turns. This adds where it changes floor."""
+        line = list(corners[:1])
+        for start, end in pairwise(corners):
+            if self.ground is not None and self.floor_at(start[1]) != self.floor_at(end[1]):
+                walk = [start, *straight_walk(self.ground, start, end), end]
+                for here, there in pairwise(walk):
+                    if self.floor_at(here[1]) != self.floor_at(there[1]):
+                        line += [here, there]
+            line.append(end)
+        return line
+
+    def stretches_on(self, floor: int, line: Sequence[Vector]) -> list[list[Vector]]:
+        """The parts of a line that are on one floor. It is cut halfway up the stairs."""
+        borders = borders_of(self.heights)
+        points = list(line[:1])
+        for start, end in pairwise(line):
+            if self.floor_at(start[1]) != self.floor_at(end[1]):
+                cuts = crossings(np.array(start), np.array(end), borders)
+                points += [tuple(cut.tolist()) for cut in cuts]
+            points.append(end)
+        stretches: list[list[Vector]] = []
+        was_on_floor = False
+        for start, end in pairwise([*line[:1], *points]):
+            is_on_floor = self.floor_at((start[1] + end[1]) / 2) == floor
+            if is_on_floor and not was_on_floor:
+                stretches.append([start])
+            if is_on_floor:
+                stretches[-1].append(end)
+            was_on_floor = is_on_floor
+        return stretches
+
+    def goals_on(self, floor: int, goal: Goal) -> list[Vector]:
+        on_floor = []
+        for position in goal.positions:
+            height = _height_of_ground(position, goal.view_points)
+            if self.floor_at(height) == floor and abs(height - self.heights[floor]) < _OUT_OF_REACH:
+                on_floor.append(position)
+        return on_floor
+
+
+def _height_of_ground(position: Vector, view_points: np.ndarray) -> float:
+    """Where one stands to see an object. Its own height would put a high one upstairs."""
+    offsets = np.reshape(view_points, (-1, 3)) - position
+    is_near = np.hypot(offsets[:, 0], offsets[:, 2]) < _IN_SIGHT
+    rises = offsets[is_near & (offsets[:, 1] < _UNDERFOOT), 1]
+    if not len(rises):
+        return position[1]
+    return position[1] + float(rises.max())
 
 
 class FloorPlans:
-    """A scene's navigable area, drawn once for each floor on which an episode starts."""
+    """A scene's navigable area, drawn once for each floor that episodes can reach."""
 
     def __init__(self, simulator: Simulator, scene: str) -> None:
-        self._simulator, self._scene = simulator, scene
+        self._simulator = simulator
+        self._scene = scene
+        self._navmesh = Navmesh(simulator.navmesh_triangles())
+        self._with_stairs: dict[int, House | None] = {}
         self.drawn: dict[str, Plan] = {}
 
-    def key_of(self, episode: Episode) -> str:
-        height = round(2 * episode.start.position[1]) / 2
+    def house_of(self, episode: Episode) -> House:
+        island = self._navmesh.island_under(np.array(episode.start.position))
+        if island not in self._with_stairs:
+            self._with_stairs[island] = self._draw_with_stairs(island)
+        return self._with_stairs[island] or self._draw_flat(episode.start.position[1])
+
+    def _draw_with_stairs(self, island: int) -> House | None:
+        """None if the island is level."""
+        ground = self._navmesh.triangles_of([island])
+        if is_level(ground):
+            return None
+        heights = floor_heights(ground)
+        floors = range(len(heights))
+        keys = [f"{self._scene}, island {island}, floor {floor + 1}" for floor in floors]
+        plans = [draw_plan(self._navmesh.triangles, ground, heights, floor) for floor in floors]
+        self.drawn.update(zip(keys, plans, strict=True))
+        return House(heights, keys, plans, ground)
+
+    def _draw_flat(self, start_height: float) -> House:
+        height = round(2 * start_height) / 2
         key = f"{self._scene} at {height:g} m"
         if key not in self.drawn:
             navigable, origin = self._simulator.floor_plan(height)
             png = io.BytesIO()
-            Image.fromarray(np.where(navigable, 250, 190).astype(np.uint8)).save(png, "png")
+            greys = np.where(navigable, FLOOR_GREY, WALL_GREY)
+            Image.fromarray(greys.astype(np.uint8)).save(png, "png")
             rows, columns = navigable.shape
             self.drawn[key] = Plan(png.getvalue(), (*origin, columns * PLAN_CELL, rows * PLAN_CELL))
-        return key
+        return House([start_height], [key], [self.drawn[key]])
 
 
 def from_above(positions: Iterable[Vector]) -> list[tuple[float, float]]:
@@ -38,12 +143,27 @@ def from_above(positions: Iterable[Vector]) -> list[tuple[float, float]]:
     return [point for i, point in enumerate(points) if i == 0 or point != points[i - 1]]
 
 
-def trace_of(played: Environment, plan: str, shortest: list[Vector], video: str | None) -> Trace:
-    return Trace(
-        plan,
-        from_above(pose.position for pose in played.poses),
-        from_above(played.episode.goal.positions),
+def trace_of(played: Environment, house: House, shortest: list[Vector], video: str | None) -> Trace:
+    path = [pose.position for pose in played.poses]
+    goal = played.episode.goal
+    first = house.floor_at(path[0][1])
+    last = house.floor_at(path[-1][1])
+    best_way = house.with_stairs(shortest)
+    floors = []
+    for floor, key in enumerate(house.keys):
+        walked = list(map(from_above, house.stretches_on(floor, path)))
+        best = list(map(from_above, house.stretches_on(floor, best_way)))
+        if walked or best:
+            goals = from_above(house.goals_on(floor, goal))
+            floors.append(Floor(floor + 1, key, walked, goals, best, floor == first, floor == last))
+    trace = Trace(
+        house.keys[first],
+        from_above(path),
+        from_above(house.goals_on(first, goal)),
         from_above(shortest),
         "".join(str(int(action)) for action in played.actions),
         video or msgspec.UNSET,
     )
+    if len(floors) > 1:
+        return msgspec.structs.replace(trace, floors=floors)
+    return trace

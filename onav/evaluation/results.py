@@ -67,8 +67,21 @@ class EpisodeResult(msgspec.Struct, frozen=True, kw_only=True):
     instruction: str | msgspec.UnsetType = msgspec.UNSET
 
 
+class Floor(msgspec.Struct, frozen=True):
+    """What an episode has on one floor. Its path and shortest path are each a list of stretches."""
+
+    number: int
+    """Counting from 1 at the lowest floor that can be reached."""
+    plan: str
+    path: list[list[tuple[float, float]]]
+    goals: list[tuple[float, float]]
+    shortest: list[list[tuple[float, float]]]
+    has_start: bool
+    has_end: bool
+
+
 class Trace(msgspec.Struct, frozen=True):
-    """An episode from above, in (x, z)."""
+    """An episode from above, in (x, z). The plan and the goals are those of its starting floor."""
 
     plan: str | None = None
     path: list[tuple[float, float]] = []
@@ -77,6 +90,8 @@ class Trace(msgspec.Struct, frozen=True):
     actions: str | msgspec.UnsetType = msgspec.UNSET
     """A digit for each."""
     video: str | msgspec.UnsetType = msgspec.UNSET
+    floors: list[Floor] | msgspec.UnsetType = msgspec.UNSET
+    """Those that its path or its shortest path visits, if there are several."""
 
 
 class Plan(msgspec.Struct, frozen=True):

@@ -11,7 +11,7 @@ import imageio_ffmpeg
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from onav.evaluation.results import Plan
+from onav.evaluation.pictures import House
 from onav.sim.environment import Environment
 from onav.spec.actions import Action, Decision
 from onav.spec.sensors import Observation
@@ -54,14 +54,18 @@ def for_a_talk(aspect: float, height: int) -> _Layout:
 
 
 class Video:
-    def __init__(self, path: Path, plan: Plan, layout: _Layout) -> None:
+    def __init__(self, path: Path, house: House, layout: _Layout) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         self._path, self._draft, self._layout = path, draft_beside(path), layout
-        self._left, self._top, width, height = plan.bounds
+        self._house = house
+        self._left, self._top, width, height = house.plans[0].bounds  # All floors share them.
         left, top, side, _ = layout.map
         self._scale, self._zoom = 0.94 * side / max(width, height), side / 240
         size = (round(width * self._scale), round(height * self._scale))
-        self._plan = Image.open(io.BytesIO(plan.png)).resize(size, Image.Resampling.NEAREST)
+        self._plans = [
+            Image.open(io.BytesIO(plan.png)).resize(size, Image.Resampling.NEAREST)
+            for plan in house.plans
+        ]
         self._corner = (left + (side - size[0]) // 2, top + (side - size[1]) // 2)
         self._writer = imageio_ffmpeg.write_frames(
             self._draft,
@@ -80,10 +84,11 @@ class Video:
         depth = (255 * seen.frames["depth"]).astype(np.uint8)
         for box, picture in ((layout.colour, seen.frames["rgb"]), (layout.depth, depth)):
             frame.paste(Image.fromarray(picture).resize(box[2:], Image.Resampling.NEAREST), box[:2])
-        frame.paste(self._plan, self._corner)
+        floor = self._house.floor_at(played.poses[-2].position[1])
+        frame.paste(self._plans[floor], self._corner)
         self._draw_goal(frame, played)
         pen = ImageDraw.Draw(frame)
-        self._draw_map(pen, played)
+        self._draw_map(pen, played, floor)
         self._draw_choice(pen, played, decision)
         try:
             self._writer.send(frame.tobytes())
@@ -111,20 +116,32 @@ class Video:
                 stroke_fill=_INK,
             )
 
-    def _draw_map(self, pen: ImageDraw.ImageDraw, played: Environment) -> None:
+    def _draw_map(self, pen: ImageDraw.ImageDraw, played: Environment, floor: int) -> None:
         def pixel(position: tuple[float, float, float]) -> tuple[float, float]:
             (x, _, z), (left, top) = position, self._corner
             return left + (x - self._left) * self._scale, top + (z - self._top) * self._scale
 
         reach, thickness = 12 * self._zoom, round(2 * self._zoom)
-        for position in played.episode.goal.positions:
+        for position in self._house.goals_on(floor, played.episode.goal):
             pen.circle(pixel(position), 5 * self._zoom, _GOAL)
-        pen.line([pixel(pose.position) for pose in played.poses[:-1]], _PATH, thickness)
+        path = [pose.position for pose in played.poses[:-1]]
+        for stretch in self._house.stretches_on(floor, path):
+            pen.line(list(map(pixel, stretch)), _PATH, thickness)
         pose = played.poses[-2]  # The frames are from before the step.
         x, y = pixel(pose.position)
         ahead = (x - reach * math.sin(pose.yaw), y - reach * math.cos(pose.yaw))
         pen.line([(x, y), ahead], _INK, thickness)
         pen.circle((x, y), 4 * self._zoom, _INK)
+        if len(self._plans) > 1:
+            left, top, _, _ = self._layout.map
+            pen.text(
+                (left + 8 * self._zoom, top + 4 * self._zoom),
+                f"floor {floor + 1} of {len(self._plans)}",
+                _INK,
+                font=_font(13 * self._zoom),
+                stroke_width=thickness,
+                stroke_fill="white",
+            )
 
     def _draw_choice(
         self, pen: ImageDraw.ImageDraw, played: Environment, decision: Decision

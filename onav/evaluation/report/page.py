@@ -93,6 +93,19 @@ def _details(evaluation: Evaluation) -> dict[str, Any]:
     }
 
 
+def _floors_of(trace: stored.Trace) -> list[stored.Floor]:
+    if trace.floors:
+        return trace.floors
+    if trace.plan is None:
+        return []
+    shortest = [trace.shortest or []]
+    return [stored.Floor(1, trace.plan, [trace.path], trace.goals, shortest, True, True)]
+
+
+def _shown_floor(floor: stored.Floor, keys: dict[str, str]) -> dict[str, Any]:
+    return msgspec.structs.asdict(floor) | {"plan": keys.get(floor.plan)}
+
+
 def _episodes(
     evaluation: Evaluation, plans: dict[str, stored.Plan], page_folder: Path
 ) -> list[dict[str, Any]]:
@@ -107,8 +120,7 @@ def _episodes(
         own = [video for pattern in patterns for video in videos if video.match(pattern)]
         episodes.append(
             {name: x for name in _SHOWN if (x := getattr(result, name)) is not msgspec.UNSET}
-            | {"plan": keys.get(trace.plan or ""), "path": trace.path, "goals": trace.goals}
-            | {"shortest": trace.shortest or []}
+            | {"floors": [_shown_floor(floor, keys) for floor in _floors_of(trace)]}
             | {"videos": [f"./{quote(os.path.relpath(video, page_folder))}" for video in own]}
         )
     return episodes

@@ -20,9 +20,10 @@ function shape(parent, tag, attributes) {
 }
 
 // A square of 100 units that holds the floor and every marker, with room for the scale below.
-function frameOf(plan, episode) {
+function frameOf(plan, floors) {
   const [x, y, width, height] = plan.bounds;
-  const points = [[x, y], [x + width, y + height], ...episode.path, ...episode.goals, ...episode.shortest];
+  const markers = floors.flatMap((floor) => [...floor.path.flat(), ...floor.goals, ...floor.shortest.flat()]);
+  const points = [[x, y], [x + width, y + height], ...markers];
   const [across, down] = [0, 1].map((axis) => points.map((point) => point[axis]));
   const span = (values) => Math.max(...values) - Math.min(...values);
   const middle = (values) => Math.min(...values) + span(values) / 2;
@@ -31,33 +32,44 @@ function frameOf(plan, episode) {
   return { scale, place: ([px, py]) => [50 + (px - cx) * scale, 46 + (py - cy) * scale] };
 }
 
-function drawMap(figure, episode) {
-  const svg = shape(figure, "svg", { viewBox: "0 0 100 100", role: "img" });
-  const plan = shared.plans[episode.plan];
+// The path's ends get a ring and a dot. Where it passes to another floor's map, it gets a diamond.
+function drawEnds(svg, floor, place) {
+  const ends = floor.path.flatMap((stretch) => [stretch[0], stretch.at(-1)]).map(place);
+  const circles = { start: floor.has_start && ends.shift(), end: floor.has_end && ends.pop() };
+  for (const [x, y] of ends) shape(svg, "path", { class: "stairs", d: `M${x} ${y - 2}l2 2l-2 2l-2-2z` });
+  for (const [name, point] of Object.entries(circles)) {
+    if (point) shape(svg, "circle", { class: name, cx: point[0], cy: point[1], r: 2 });
+  }
+}
+
+function drawMap(maps, floor, floors) {
+  const svg = shape(maps, "svg", { viewBox: "0 0 100 100", role: "img" });
+  const plan = shared.plans[floor?.plan];
   if (!plan) return;
-  const { scale, place } = frameOf(plan, episode);
+  const { scale, place } = frameOf(plan, floors);
   const [x, y] = place(plan.bounds);
   const [width, height] = plan.bounds.slice(2).map((side) => side * scale);
   shape(svg, "image", { href: "data:image/png;base64," + plan.png, x, y, width, height });
-  for (const [gx, gy] of episode.goals.map(place)) {
+  for (const [gx, gy] of floor.goals.map(place)) {
     shape(svg, "rect", { class: "goal", x: gx - 2, y: gy - 2, width: 4, height: 4 });
   }
   for (const name of ["path", "shortest"]) {
-    shape(svg, "polyline", { class: name, points: episode[name].map(place).join(" ") });
+    for (const stretch of floor[name]) shape(svg, "polyline", { class: name, points: stretch.map(place).join(" ") });
   }
-  for (const [name, point] of [["start", episode.path[0]], ["end", episode.path.at(-1)]]) {
-    const [cx, cy] = place(point);
-    shape(svg, "circle", { class: name, cx, cy, r: 2 });
-  }
+  drawEnds(svg, floor, place);
   const metres = [100, 50, 20, 10, 5, 2, 1].find((length) => length * scale < 35) ?? 0.5;
   shape(svg, "path", { class: "scale", d: `M4 94v2h${metres * scale}v-2` });
   shape(svg, "text", { x: 6 + metres * scale, y: 97 }).textContent = `${metres} m`;
+  if (floors.length > 1) shape(svg, "text", { class: "floor", x: 96, y: 97 }).textContent = `floor ${floor.number}`;
 }
 
 function card(episode) {
   const figure = document.createElement("figure");
   figure.classList.toggle("success", episode.success > 0);
-  drawMap(figure, episode);
+  figure.classList.toggle("floors", episode.floors.length > 1);
+  const maps = figure.appendChild(document.createElement("div"));
+  const [lowest, ...others] = episode.floors; // An episode that was not played gets a blank map.
+  for (const floor of [lowest, ...others]) drawMap(maps, floor, episode.floors);
   const numbers = episode.spl === null ? "" : `${episode.steps} steps, SPL ${episode.spl.toFixed(2)}`;
   const caption = figure.appendChild(document.createElement("figcaption"));
   caption.textContent =

@@ -1,0 +1,105 @@
+"""The ground that a body can reach, as triangles [N, 3 corners, 3] in the scene, with Y up."""
+
+from collections.abc import Collection
+
+import numpy as np
+import shapely
+import trimesh
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from onav.spec.pose import Vector
+
+_DECIMALS = 3
+_LEVEL = 0.05
+"""Ground within so many metres of one height is level."""
+_LARGEST_BUMPS = 1.0
+"""The square metres of a flat floor that may be higher or lower, as a navmesh is at thresholds."""
+_SMALLEST_CLIMB = 0.45
+"""A path whose heights span fewer metres may only have begun off the navmesh, or crossed bumps."""
+_STRIP_WIDTH = 0.8
+"""Metres: about the width of a staircase's navmesh."""
+_STRIDE = 0.25
+
+
+class Navmesh:
+    """A navmesh by its islands. No walk leads from one to another, as from floor to table top."""
+
+    def __init__(self, triangles: np.ndarray) -> None:
+        self.triangles = triangles.round(_DECIMALS)
+        vertices, numbers = np.unique(self.triangles.reshape(-1, 3), axis=0, return_inverse=True)
+        corners = numbers.reshape(-1, 3)
+        edges = (corners[:, :2].ravel(), corners[:, 1:].ravel())
+        graph = coo_array((np.ones(len(edges[0])), edges), shape=(len(vertices), len(vertices)))
+        _, island_of_vertex = connected_components(graph, directed=False)
+        has_area = trimesh.triangles.area(self.triangles) > 0
+        self.triangles = self.triangles[has_area]
+        self._islands = island_of_vertex[corners[has_area, 0]]
+
+    def island_under(self, position: np.ndarray) -> int:
+        number, _ = _nearest(self.triangles, position)
+        return int(self._islands[number])
+
+    def triangles_of(self, islands: Collection[int]) -> np.ndarray:
+        return np.asarray(self.triangles[np.isin(self._islands, list(islands))])
+
+    def ground_under(self, positions: np.ndarray) -> np.ndarray | None:
+        """All that a walk through `positions` [T, 3] could have reached. None if that is level.
+
+        Recorded poses may climb stairs that this body's navmesh lacks, and those are ground too.
+        """
+        heights = positions[:, 1]
+        extremes = np.unique(positions[[heights.argmin(), heights.argmax()]], axis=0)
+        islands = set(map(self.island_under, extremes))
+        reachable = self.triangles_of(islands)
+        if is_level(reachable):
+            return ground_along(positions)
+        walked = ground_along(positions)
+        if len(islands) > 1 and walked is not None:
+            return np.concatenate([reachable, walked])
+        return reachable
+
+
+def _nearest(triangles: np.ndarray, position: np.ndarray) -> tuple[int, np.ndarray]:
+    """The number of the nearest triangle, and the nearest point on it."""
+    points = trimesh.triangles.closest_point(triangles, np.tile(position, (len(triangles), 1)))
+    number = int(np.linalg.norm(points - position, axis=1).argmin())
+    return number, points[number]
+
+
+def straight_walk(ground: np.ndarray, start: Vector, end: Vector) -> list[Vector]:
+    """The places between the ends of a walk that is straight from above and follows the ground."""
+    line = shapely.LineString([start[::2], end[::2]])
+    crossed = ground[shapely.dwithin(shapely.polygons(ground[..., ::2]), line, _STRIDE)]
+    places = [start]
+    for x, z in line.segmentize(_STRIDE).coords[1:-1]:
+        _, on_ground = _nearest(crossed, np.array([x, places[-1][1], z]))
+        places.append((x, float(on_ground[1]), z))
+    return places[1:]
+
+
+def commonest_height(triangles: np.ndarray) -> float:
+    """The height at which the most area lies."""
+    heights = triangles[..., 1].mean(axis=1)
+    areas = trimesh.triangles.area(triangles)
+    levels = np.round((heights - heights.min()) / _LEVEL).astype(int)
+    return float(np.median(heights[levels == np.bincount(levels, areas).argmax()]))
+
+
+def is_level(triangles: np.ndarray) -> bool:
+    heights = triangles[..., 1].mean(axis=1)
+    is_bump = abs(heights - commonest_height(triangles)) > _LEVEL
+    return bool(trimesh.triangles.area(triangles)[is_bump].sum() < _LARGEST_BUMPS)
+
+
+def ground_along(positions: np.ndarray) -> np.ndarray | None:
+    """Without a navmesh, a strip along the path [T, 3] stands for it. None if that is level."""
+    if np.ptp(positions[:, 1]) < _SMALLEST_CLIMB:
+        return None
+    has_moved = np.diff(positions, axis=0).any(axis=1)
+    starts = positions[:-1][has_moved]
+    ends = positions[1:][has_moved]
+    aside = trimesh.unitize(np.cross(ends - starts, (0, 1, 0))) * _STRIP_WIDTH / 2
+    left_halves = np.stack([starts - aside, ends - aside, ends + aside], axis=1)
+    right_halves = np.stack([starts - aside, ends + aside, starts + aside], axis=1)
+    return np.asarray(np.concatenate([left_halves, right_halves]).round(_DECIMALS))
