@@ -27,7 +27,7 @@ from onav.data.manifest import (
 from onav.data.npy import view_npy
 from onav.spec.actions import Action
 from onav.spec.recipe import Cache
-from onav.spec.streams import Arrays
+from onav.spec.streams import HEIGHT, Arrays
 from onav.support.components import require_only_onavs_classes
 from onav.support.digests import file_digest
 from onav.support.errors import OnavError
@@ -159,6 +159,8 @@ class Dataset:
 
     def _check(self, arrays: Arrays, steps: int) -> None:
         shapes = {"actions": (), "labels": (), "gps": (2,), "compass": ()}
+        if HEIGHT in arrays:
+            shapes[HEIGHT] = ()
         for name, shape in (
             shapes | {k: stream.shape for k, stream in self._streams.items()}
         ).items():

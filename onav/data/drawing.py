@@ -4,10 +4,13 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.gridspec import SubplotSpec
 
 from onav.data.dataset import Dataset
+from onav.data.heights import heights_of
 from onav.data.manifest import Entry
 from onav.spec.actions import Action
+from onav.spec.streams import FLOOR_GAP, Arrays
 from onav.support.errors import OnavError
 from onav.support.files import atomic_file
 from onav.support.outputs import require_own_file
@@ -28,6 +31,23 @@ def _choose(dataset: Dataset, name: str) -> Entry:
     )
 
 
+def _draw_path(figure: Figure, place: SubplotSpec, arrays: Arrays) -> None:
+    """From above, or in three dimensions if it changes floor."""
+    forward, right = arrays["gps"].T
+    heights = heights_of(arrays)
+    if np.ptp(heights) > FLOOR_GAP:
+        path = figure.add_subplot(place, projection="3d", zlabel="up (m)")
+        points = [right, forward, heights]
+    else:
+        path = figure.add_subplot(place)
+        points = [right, forward]
+    path.set(xlabel="right (m)", ylabel="forward (m)")
+    path.plot(*points, color="lightgrey", zorder=0)
+    dots = path.scatter(*points, c=np.arange(len(heights)), s=14)
+    path.set_aspect("equal", adjustable="datalim")
+    figure.colorbar(dots, label="step", pad=0.1)
+
+
 def draw_demonstration(dataset: Dataset, name: str, out: Path) -> None:
     entry = _choose(dataset, name)
     if out.suffix not in (".png", ".pdf", ".svg"):
@@ -42,12 +62,7 @@ def draw_demonstration(dataset: Dataset, name: str, out: Path) -> None:
         1 + len(frames), _FRAMES_SHOWN, height_ratios=[3] + [1] * len(frames)
     )
 
-    path = figure.add_subplot(grid[0, :3], xlabel="right (m)", ylabel="forward (m)")
-    forward, right = arrays["gps"].T
-    path.plot(right, forward, color="lightgrey", zorder=0)
-    dots = path.scatter(right, forward, c=np.arange(entry.steps), s=14)
-    path.set_aspect("equal", adjustable="datalim")
-    figure.colorbar(dots, label="step")
+    _draw_path(figure, grid[0, :3], arrays)
 
     timeline = figure.add_subplot(grid[0, 3:], xlabel="step")
     timeline.plot(arrays["actions"], ".", label="taken")

@@ -9,11 +9,12 @@ import numpy as np
 
 from onav.data.batch import Batch, Workspace, collate
 from onav.data.corpus import Stored
+from onav.data.heights import heights_of
 from onav.data.pipeline import Pipeline, assemble
 from onav.data.plan import Plan, PlanStart, Quota, Window, micro_batches, rank_share
 from onav.data.shard_writer import inflections
 from onav.spec.actions import Action
-from onav.spec.streams import Arrays
+from onav.spec.streams import HEIGHT, Arrays
 from onav.support.parallel import in_threads, prefetched
 
 _CONNECTIONS = 8
@@ -53,8 +54,11 @@ class Examples:
                 np.zeros(stream.shape, stream.dtype), (stored.entry.steps, *stream.shape)
             )
 
+        streams = {n: read[n] if n in read else zeros(n) for n in self.pipeline.needs}
+        if self.pipeline.reads_height:
+            streams[HEIGHT] = heights_of(read)
         return assemble(
-            {name: read[name] if name in read else zeros(name) for name in self.pipeline.needs},
+            streams,
             read["gps"],
             read["compass"],
             self._rows.get(stored.entry.goal, 0),  # A policy that reads text may not know it.
@@ -72,7 +76,10 @@ class Examples:
         weights = np.where(inflections(read["actions"], labels), self.inflection_weight, 1.0)
         if self.stop_weight is not None:
             weights[labels == Action.STOP] = self.stop_weight
-        return self.pipeline.whole(arrays, random) | {
+        example = self.pipeline.whole(arrays, random)
+        if HEIGHT in read:  # A loss may draw by floor.
+            example[HEIGHT] = read[HEIGHT]
+        return example | {
             "weights": (weights / weights.sum()).astype(np.float32),
             "shares": np.full(steps, 1 / steps, np.float32),
         }
@@ -183,4 +190,5 @@ class Loader:
         row["index"] = first + np.arange(window.steps)
         for loss in self.examples.losses:
             row |= loss._draw(row, random)
+        row.pop(HEIGHT, None)
         return row

@@ -23,6 +23,8 @@ INDEX_FILE = "index.jsonl"
 DEMONSTRATIONS_PER_SHARD = 64
 TABLE = ".files"
 """Ends the name of an array [T, 3] with the offset, size and CRC-32 of each step's file."""
+CONTEXT = "context"
+"""The array that is stored beside frames. Each row begins with the step's position in the scene."""
 
 
 class Entry(msgspec.Struct, frozen=True, gc=False):
@@ -44,6 +46,8 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
     success: bool | None = None
     drift: float | None = None
     has_poses: bool = True
+    changes_floor: bool = False
+    """Whether it is known to. Only then are its heights stored."""
 
 
 class ShardCard(msgspec.Struct, frozen=True):

@@ -78,6 +78,7 @@ def _of_dataset(dataset: Dataset) -> dict[str, Any]:
         "scenes": len({entry.scene for entry in entries}),
         **_lengths([entry.steps for entry in entries]),
         "failed_replays": sum(entry.success is False for entry in entries),
+        "changing_floor": sum(entry.changes_floor for entry in entries),
         "action_shares": {a.name: round(float(labels[a] / labels.sum()), 4) for a in Action},
         "goal_shares": _shares(entry.goal for entry in entries),
         "inflection_weight": inflection_weight(entries),

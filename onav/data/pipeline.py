@@ -13,6 +13,7 @@ from onav.data.deferred import Deferred
 from onav.data.traced_transforms import TracedTransform
 from onav.data.transforms import Stepper, Transform
 from onav.spec.streams import (
+    HEIGHT,
     POSE_STREAMS,
     STEP_STREAMS,
     Arrays,
@@ -28,7 +29,6 @@ from onav.support.errors import OnavError, did_you_mean
 History = dict[int, Stepper]
 """In acting: what each transform that remembers has made of this episode."""
 
-_TRAIL = {"class_path": "onav.data.trail.Trail"}
 _STEPS_COMPARED, _STEPS_READ = 8, 64
 
 
@@ -62,13 +62,16 @@ def _stream_of(array: np.ndarray) -> Stream:
 
 
 class Pipeline:
-    def __init__(self, spec: DataSpec, transforms: Sequence[Component] = ()) -> None:
+    def __init__(
+        self, spec: DataSpec, transforms: Sequence[Component] = (), trail_by_floor: bool = False
+    ) -> None:
         """Everything that can be made of the streams in `spec`. The trail comes last."""
+        trail = {"class_path": "onav.data.trail.Trail", "by_floor": trail_by_floor}
         self.sources, self.streams = spec.streams, {**STEP_STREAMS, **spec.streams}
         self._transforms: list[Transform] = []
-        for component in (*transforms, _TRAIL):
+        for component in (*transforms, trail):
             transform = build(component, Transform, replace(spec, streams=dict(self.streams)))
-            self._declare(transform, is_trail=component is _TRAIL)
+            self._declare(transform, is_trail=component is trail)
             self._transforms.append(transform)
         self.inputs, self.needs = tuple(self.streams), tuple(spec.streams)
         self._random = np.random.default_rng(0)
@@ -76,7 +79,7 @@ class Pipeline:
     def _declare(self, transform: Transform, is_trail: bool) -> None:
         owner = f"The transform {type(transform).__name__}"
         for name in transform.reads:
-            if name not in self.streams:
+            if name not in self.streams and not is_trail:
                 hint = did_you_mean(name, self.streams)
                 raise OnavError(f"{owner} reads {name}, which the data does not have. {hint}")
         if not (transform.reads or transform.training_only):
@@ -113,6 +116,11 @@ class Pipeline:
     def reads_pose(self) -> bool:
         acting = (each for each in self._transforms if not each.training_only)
         return any(name in each.reads for each in acting for name in POSE_STREAMS)
+
+    @property
+    def reads_height(self) -> bool:
+        """Whether its arrays must hold HEIGHT too. Only the trail reads that, and no policy."""
+        return any(HEIGHT in each.reads for each in self._transforms)
 
     def whole(self, arrays: Arrays, random: np.random.Generator) -> Arrays:
         """A demonstration's inputs. Arrays that are no streams, such as labels, pass through."""
@@ -156,7 +164,8 @@ class Pipeline:
         return [transform._traced() for transform in self._transforms]
 
     def _without_unread(self, arrays: Arrays) -> Arrays:
-        return {n: x for n, x in arrays.items() if n in self.inputs or n not in self.streams}
+        unread = {*self.streams, HEIGHT}.difference(self.inputs)
+        return {name: array for name, array in arrays.items() if name not in unread}
 
     def _checked(
         self, transform: Transform, results: Mapping[str, ArrayLike], before: Arrays

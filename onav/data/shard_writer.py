@@ -14,6 +14,7 @@ import webdataset
 
 from onav.data.manifest import TABLE, Entry, ShardCard, WrittenShard, shard_name
 from onav.spec.actions import Action
+from onav.spec.streams import HEIGHT
 from onav.support.digests import remember_written
 from onav.support.files import atomic_file
 
@@ -133,6 +134,7 @@ def write_shard(folder: Path, number: str, samples: Iterable[Sample]) -> Written
                         success=sample.success,
                         drift=sample.drift,
                         has_poses="gps" in sample.arrays,
+                        changes_floor=HEIGHT in sample.arrays,
                         **about,
                     )
                 )

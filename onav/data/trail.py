@@ -1,6 +1,7 @@
 """The trail: where the agent has been, looked and collided, as seen from where it stands.
 
-It is computed from GPS, compass and actions. A small policy is slow to learn this much geometry.
+It is computed from GPS, compass, height and actions. A small policy is slow to learn this much
+geometry.
 """
 
 import math
@@ -12,7 +13,7 @@ import numpy as np
 
 from onav.data.transforms import Transform
 from onav.spec.actions import Action
-from onav.spec.streams import Arrays, DataSpec, Stream
+from onav.spec.streams import FLOOR_GAP, HEIGHT, Arrays, DataSpec, Stream
 
 if TYPE_CHECKING:
     from onav.data.traced_transforms import TracedTransform
@@ -33,11 +34,14 @@ class Trail(Transform):
     remembers = True
     writes: Mapping[str, Stream] = {"trail": Stream("float32", (TRAIL_WIDTH,), "vector")}
 
-    def __init__(self, spec: DataSpec) -> None:
+    def __init__(self, spec: DataSpec, *, by_floor: bool) -> None:
+        """With `by_floor`, it shows only the steps that were taken on the agent's floor."""
         super().__init__(spec)
         # Pose noise would look like collisions.
         self._exact = "exact_gps" if "exact_gps" in spec.streams else "gps"
         self.reads = ("gps", "compass", "previous_action", self._exact)
+        if by_floor:
+            self.reads += (HEIGHT,)
 
     def apply(self, arrays: Arrays, random: np.random.Generator) -> Arrays:
         return self._from_step(0, arrays)
@@ -48,12 +52,13 @@ class Trail(Transform):
     def _traced(self) -> "TracedTransform":
         from onav.data.traced_transforms import traced_trail  # The loader's plan needs no torch.
 
-        return traced_trail(self.spec.protocol.forward_step)
+        return traced_trail(self.spec.protocol.forward_step, HEIGHT in self.reads)
 
     def _from_step(self, first: int, arrays: Arrays) -> Arrays:
         actions = arrays["previous_action"][1:] - 1
         collided = short_moves(arrays[self._exact], actions, self.spec.protocol.forward_step)
-        return {"trail": trail(arrays["gps"], arrays["compass"], collided, first)}
+        heights = arrays.get(HEIGHT)
+        return {"trail": trail(arrays["gps"], arrays["compass"], collided, first, heights)}
 
 
 def short_moves(gps: np.ndarray, actions: np.ndarray, forward_step: float) -> np.ndarray:
@@ -63,22 +68,32 @@ def short_moves(gps: np.ndarray, actions: np.ndarray, forward_step: float) -> np
     return np.asarray(is_move & (strides < FULL_STRIDE * forward_step))
 
 
-def trail(gps: np.ndarray, compass: np.ndarray, collided: np.ndarray, first: int = 0) -> np.ndarray:
+def trail(
+    gps: np.ndarray,
+    compass: np.ndarray,
+    collided: np.ndarray,
+    first: int = 0,
+    heights: np.ndarray | None = None,
+) -> np.ndarray:
     """float32 [T - first, TRAIL_WIDTH] from 0 to 1, for each step from `first` on.
 
     For each range and then each direction, leftward from straight ahead: how near the path so far
     comes to that point. Then for each direction, how nearly it was faced from around here, and last
-    how nearly a move that way `collided`.
+    how nearly a move that way `collided`. Without `heights`, all steps are on one floor.
     """
     forward, right = np.array(gps, np.float32).T.copy()
     compass = np.array(compass, np.float32)
-    return _trail(forward, right, np.cos(compass), np.sin(compass), collided, first)
+    up = np.zeros_like(compass)
+    if heights is not None:
+        up[:] = heights
+    return _trail(forward, right, up, np.cos(compass), np.sin(compass), collided, first)
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)
 def _trail(
     forward: np.ndarray,
     right: np.ndarray,
+    up: np.ndarray,
     cos: np.ndarray,
     sin: np.ndarray,
     collided: np.ndarray,
@@ -90,6 +105,8 @@ def _trail(
         nearest, headings = REACH * REACH, np.zeros((2, DIRECTIONS), np.float32)
         faced, blocked = headings[0], headings[1]
         for then in range(max(0, now - REMEMBERED_STEPS), now):
+            if abs(up[then] - up[now]) > FLOOR_GAP:
+                continue
             # That step's place and heading in this step's frame: x ahead, y to the left.
             ahead, left = forward[then] - forward[now], right[now] - right[then]
             x, y = ahead * cos[now] + left * sin[now], left * cos[now] - ahead * sin[now]

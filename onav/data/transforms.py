@@ -11,6 +11,7 @@ from onav.spec.actions import Action
 from onav.spec.streams import (
     GOAL_IMAGES,
     GOAL_TEXT,
+    HEIGHT,
     POSE_STREAMS,
     STEP_STREAMS,
     Arrays,
@@ -30,6 +31,7 @@ _MIRRORED_PREVIOUS_ACTION = np.append(0, _MIRRORED_ACTION + 1)
 _STEP_MIRRORS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "gps": lambda gps: gps * np.array([1, -1], np.float32),
     "compass": np.negative,
+    HEIGHT: np.asarray,
     "goal": np.asarray,
     "previous_action": _MIRRORED_PREVIOUS_ACTION.take,
     "labels": _MIRRORED_ACTION.take,

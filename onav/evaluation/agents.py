@@ -22,7 +22,7 @@ from onav.sim.rollout import Actor
 from onav.spec.actions import Decision, action_code
 from onav.spec.protocol import Protocol
 from onav.spec.sensors import Observation
-from onav.spec.streams import GOAL_TEXT
+from onav.spec.streams import GOAL_TEXT, HEIGHT
 from onav.support.components import import_class
 from onav.support.digests import code_digests, file_digest
 from onav.support.errors import OnavError
@@ -151,6 +151,7 @@ class CustomAgent(EvaluatedAgent, Actor):
             },
             "gps": np.array(seen.gps, np.float32),
             "compass": np.array([seen.compass], np.float32),
+            HEIGHT: np.array([seen.height], np.float32),
         }
         if self._goal in self._goal_table:
             given["objectgoal"] = np.array([self._goal_table[self._goal]], np.int64)

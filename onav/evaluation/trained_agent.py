@@ -38,6 +38,8 @@ class TrainedAgent(ActingPolicy, EvaluatedAgent):
         """What else must be equal in policies that differ only in their seed."""
         training = self.card.training
         conditions = {"precision": training.precision}
+        if self.card.height:
+            conditions["trail"] = "by floor"
         if training.chosen:
             conditions["chosen among steps"] = fingerprint(training.chosen.among)
             conditions["chosen on episodes"] = fingerprint(training.chosen.episodes)

@@ -16,7 +16,7 @@ from onav.inference.hub import local_policy
 from onav.inference.runner import PolicyRunner
 from onav.policies.policy import reads_text_alone
 from onav.spec.sensors import EXACT_ODOMETRY, Frames, Observation, Odometry
-from onav.spec.streams import GOAL_TEXT, POSE_STREAMS, as_stream
+from onav.spec.streams import GOAL_TEXT, HEIGHT, POSE_STREAMS, as_stream
 from onav.support.errors import OnavError, did_you_mean
 from onav.support.fingerprints import stable_seed
 from onav.support.process_state import restores_process_state
@@ -67,6 +67,8 @@ class Agent:
         perception = Perception.stored(self._inputs, saved.folder, only=pipeline.needs).to(device)
         observed = sorted({*pipeline.needs, *perception.frame_names} - {GOAL_TEXT})
         self.observation_names = (*observed, *(POSE_STREAMS if reads_pose else ()))
+        if saved.card.height == "required":
+            self.observation_names += (HEIGHT,)
         self._tasks = [
             _KnownTask(task_of(each), self._inputs.streams_of_task(each) & set(pipeline.needs))
             for each in self._inputs.protocols
@@ -97,11 +99,16 @@ class Agent:
         Args:
             observations: Those in `observation_names`. Frames, `gps` and `compass` are as
                 habitat-lab gives them, and a sensor's reading is as its stream declares. Without a
-                pose, no action is masked.
+                pose, no action is masked. `gps.height` is metres above the start, and a `gps` of
+                habitat-lab's three dimensions holds it already.
         """
         if not self._has_begun:
             self._begin(observations)
-        observation = Observation(self._frames(observations), *self._odometry(observations))
+        observations = _with_flat_gps(observations)
+        frames = self._frames(observations)
+        gps, compass = self._odometry(observations)
+        self._update_height(observations)
+        observation = Observation(frames, gps, compass, self._height)
         with tf32(False):
             return self._runner.decide({0: observation})[0].action
 
@@ -121,6 +128,7 @@ class Agent:
             self._text[GOAL_TEXT] = as_stream(words, stream, (), "The goal")
         name = task.goal_name or goal
         self._runner.reset(0, name, stable_seed(self._seed, self._episodes), task.actions)
+        self._height = 0.0
         self._has_begun = True
 
     def _goal_in_words(self, observations: Mapping[str, Any]) -> str | None:
@@ -180,6 +188,16 @@ class Agent:
         forward, right = _array(observations, "gps", (2,)).tolist()
         return (forward, right), float(_array(observations, "compass", (1,))[0])
 
+    def _update_height(self, observations: Mapping[str, Any]) -> None:
+        """A policy that never saw stairs stays at its last height while it is told none."""
+        if observations.get(HEIGHT) is not None:
+            self._height = float(_array(observations, HEIGHT, (1,))[0])
+        elif HEIGHT in self.observation_names:
+            raise OnavError(
+                f"The policy was trained on several floors, so it needs {HEIGHT}: the metres above "
+                "the start. In habitat-lab, set the GPS sensor's dimensionality to 3."
+            )
+
     def _frames(self, observations: Mapping[str, Any]) -> Frames:
         frames = self._text | {
             name: as_stream(_array(observations, name, stream.shape), stream, (), name)
@@ -199,6 +217,14 @@ class Agent:
                     )
                 frames[name] = depth.astype(np.float32, copy=False)
         return frames
+
+
+def _with_flat_gps(observations: Mapping[str, Any]) -> Mapping[str, Any]:
+    """habitat-lab's GPS of three dimensions is right, up and back, and not forward and right."""
+    if np.shape(observations.get("gps", ())) != (3,):
+        return observations
+    right, up, back = _array(observations, "gps", (3,)).tolist()
+    return {**observations, "gps": [-back, right], HEIGHT: up}
 
 
 def _array(observations: Mapping[str, Any], name: str, shape: tuple[int, ...]) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import torch
@@ -23,7 +23,7 @@ from onav.support.errors import OnavError
 from onav.support.fingerprints import differences
 from onav.support.settings import merge
 
-POLICY_FORMAT, POLICY_VERSION = "onav-policy", 2
+POLICY_FORMAT, POLICY_VERSION = "onav-policy", 3
 
 
 class Training(msgspec.Struct, frozen=True, kw_only=True):
@@ -60,13 +60,23 @@ class PolicyCard(msgspec.Struct, frozen=True, kw_only=True):
     """The encoders that run inside it, by stream. Their weights are among its own."""
     spare_vectors: str | msgspec.UnsetType = msgspec.UNSET
     """The digest of a file under encoders/ with the vectors of goals that training lacked."""
+    height: Literal["optional", "required"] | msgspec.UnsetType = msgspec.UNSET
+    """Set if its trail tells floors apart by height, which those of releases 1 and 2 do not.
+
+    An agent must be given the height if any demonstration changed floor.
+    """
 
     def __post_init__(self) -> None:
-        """A policy that version 1 can hold is written as that."""
+        """A policy is written as the lowest version that can hold it."""
         inputs = self.policy.get("inputs", ())
         has_new_input = any(each not in (*USUAL_INPUTS, "trail") for each in inputs)
         is_new = self.transforms or self.backbones or has_new_input or self.spare_vectors
-        msgspec.structs.force_setattr(self, "version", 2 if is_new else self.inputs.format_version)
+        version = self.inputs.format_version
+        if self.height == "required":
+            version = 3
+        elif is_new:
+            version = 2
+        msgspec.structs.force_setattr(self, "version", version)
 
     @property
     def trained_goals(self) -> set[str]:
@@ -87,7 +97,7 @@ class PolicyCard(msgspec.Struct, frozen=True, kw_only=True):
 
     def _whole_pipeline(self) -> Pipeline:
         spec = DataSpec(self.inputs.protocol, self.inputs.streams, self.goals)
-        return Pipeline(spec, self.transforms or ())
+        return Pipeline(spec, self.transforms or (), trail_by_floor=bool(self.height))
 
     def pipeline(self, policy: Policy, whole: Pipeline | None = None) -> Pipeline:
         """From its stored streams to what `policy` reads. Training's `whole` also augments."""

@@ -12,7 +12,7 @@ from onav.support.errors import OnavError, is_out_of_memory
 from onav.support.files import refuse_lfs_pointer
 from onav.support.json_files import check_versioned
 
-CHECKPOINT_FORMAT, CHECKPOINT_VERSION = "onav-checkpoint", 2
+CHECKPOINT_FORMAT, CHECKPOINT_VERSION = "onav-checkpoint", 3
 """A checkpoint has the version of its policy."""
 _FOLDER_FLAG = 0x10
 

@@ -68,6 +68,8 @@ class SavedPolicy:
         card = self.card
         described = (card.policy, card.goals, card.inputs, *(card.transforms or ()))
         described += (card.backbones,) if card.backbones else ()
+        if card.height:
+            described += ("trail by floor",)
         return fingerprint((weights_digest, *described))
 
     def save(self, target: Path) -> None:

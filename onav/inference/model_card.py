@@ -45,6 +45,7 @@ def _described(card: PolicyCard, fingerprint: str, scores: str) -> str:
         "Datasets, by fingerprint": ", ".join(map(str, training.settings.get("data") or ())),
         "Optimizer steps": training.step,
         "Seed": training.seed,
+        "Height above the start, for its trail": card.height or None,
     }
     listed = (
         f"- {k}: {as_markdown_text(str(v))}\n" for k, v in facts.items() if v not in ("", None)

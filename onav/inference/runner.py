@@ -15,6 +15,7 @@ from onav.inference.stepping import PolicyStep, ReplayedPolicyStep
 from onav.policies.policy import Policy
 from onav.spec.actions import BODY_ACTIONS, Action, Decision
 from onav.spec.sensors import Observation, Odometry, was_blocked
+from onav.spec.streams import HEIGHT
 from onav.support.errors import OnavError
 
 
@@ -122,6 +123,8 @@ class PolicyRunner:
             lane, row = self._lanes.get(number), self._idle_row
             if lane and number in moving:
                 streams = {name: array[number : number + 1] for name, array in encoded.items()}
+                if self._pipeline.reads_height:
+                    streams[HEIGHT] = np.array([observation.height], np.float32)
                 pose = ([observation.gps], [observation.compass])
                 step = assemble(streams, *pose, lane.goal, [lane.last_action])
                 row = self._pipeline.step(step, lane.history)

@@ -9,12 +9,12 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from onav.data.ground import ground_along
 from onav.spec.episode import Episode, Goal, GoalObject, GoalView, InsertedObject
 from onav.spec.pose import Pose, Vector
 from onav.spec.sensors import Frames, State
 from onav.support.errors import OnavError
 
-CONTEXT = "context"
 _POSITION, _ROTATION, _GPS = slice(0, 3), slice(3, 7), slice(8, 10)
 _TILT, _COMPASS, _DISTANCE, _BLOCKED = 7, 10, 11, 12
 
@@ -42,11 +42,13 @@ class _Episode(msgspec.Struct):
     inserted_objects: tuple[InsertedObject, ...]
 
 
-class _Lasting(msgspec.Struct):
+class _Lasting(msgspec.Struct, omit_defaults=True):
     episode: _Episode | None
     goal_ids: tuple[int, ...]
     category_ids: list[tuple[int, ...] | None]
     """Empty in a scene without annotations."""
+    ground: list[tuple[Vector, Vector, Vector]] | None = None
+    """None on level ground, and in the frames of release 2."""
 
 
 def step_row(state: State) -> list[float]:
@@ -74,7 +76,10 @@ class Context:
             goal = state.episode.goal
             own = _Goal(**_fields_of(goal, _Goal, view_points=goal.view_points.tolist()))
             episode = _Episode(**_fields_of(state.episode, _Episode, goal=own))
-        lasting = msgspec.json.encode(_Lasting(episode, state.goal_ids, list(state.category_ids)))
+        known = _Lasting(episode, state.goal_ids, list(state.category_ids))
+        if state.ground is not None:
+            known.ground = state.ground.tolist()
+        lasting = msgspec.json.encode(known)
         return cls(
             np.column_stack([np.array(rows, float), blocked]), gzip.compress(lasting, mtime=0)
         )
@@ -95,6 +100,10 @@ class Context:
         if lasting.episode:
             goal = Goal(**_fields_of(lasting.episode.goal, _Goal))
             episode = Episode(**_fields_of(lasting.episode, _Episode, goal=goal))
+        if lasting.ground is None:
+            ground = ground_along(self.steps[:, _POSITION])
+        else:
+            ground = np.array(lasting.ground)
         distances = {tuple(row[_POSITION]): row[_DISTANCE] for row in rows}
 
         def measure(position: Vector) -> float:
@@ -115,6 +124,7 @@ class Context:
                 goal_ids=lasting.goal_ids,
                 category_ids=lasting.category_ids,
                 path=self.steps[:, _GPS],
+                ground=ground,
                 crop=crop,
                 measure=None if math.isnan(row[_DISTANCE]) else measure,
             )

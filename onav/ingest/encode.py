@@ -12,10 +12,10 @@ import numpy as np
 
 from onav.data.codecs import CompressedFrames, resized
 from onav.data.dataset import Dataset, verify_sizes
-from onav.data.manifest import TABLE, Entry, listed_digests, shard_name
+from onav.data.manifest import CONTEXT, TABLE, Entry, listed_digests, shard_name
 from onav.data.shard_writer import Sample
 from onav.ingest.account import ACCOUNT_FILE, FINAL_FILES, Packed, PackingOutcome
-from onav.ingest.context import CONTEXT, Context
+from onav.ingest.context import Context
 from onav.ingest.packer import WITHOUT_INSTANCES, Packer, reads_instances
 from onav.ingest.replay import LeftOut, steps_to_keep
 from onav.ingest.template import packing_inputs

@@ -8,10 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from onav.data.codecs import CompressedFrames
+from onav.data.heights import stored_heights
 from onav.data.inputs import is_stored_by_step
+from onav.data.manifest import CONTEXT
 from onav.data.npy import as_npy
 from onav.encoders.perception import Perception
-from onav.ingest.context import CONTEXT, Context, step_row
+from onav.ingest.context import Context, step_row
 from onav.policies.losses.loss import Loss, targets_at
 from onav.sim.jobs.workers import still_working
 from onav.spec.sensors import Frames, SensorSuite, State
@@ -69,6 +71,7 @@ class Encoding:
         stored, rows = perception.stored_frames, list[list[float]]()
         files = {name: list(had[name].files) if name in had else [] for name in stored}
         lasting: list[State] = []
+        heights: list[float] = []
 
         def for_encoders(state: State) -> Frames:
             seen = state.frames | self.suite.read(state)
@@ -80,6 +83,7 @@ class Encoding:
         def observe(span: range) -> tuple[list[Frames], Arrays]:
             """Sensors and targets may ask the simulator, so they run in its thread."""
             states = [state_at(step) for step in span]
+            heights.extend(state.pose.position[1] for state in states)
             if stored:
                 rows.extend(map(step_row, states))
                 lasting[:] = states[:1]
@@ -100,6 +104,7 @@ class Encoding:
             still_working()
 
         result = self._laid_out(pieces)
+        result.arrays.update(stored_heights(heights))
         result.files.update({f"{name}.{stored[name].extension}": files[name] for name in stored})
         if stored:
             context = Context.of(rows, blocked, lasting[0])

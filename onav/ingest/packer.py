@@ -5,7 +5,10 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from onav.data.codecs import CompressedFrames
+from onav.data.ground import Navmesh
 from onav.data.inputs import Inputs
 from onav.data.manifest import complete_dataset
 from onav.data.shard_writer import Sample, step_arrays, write_shard
@@ -113,6 +116,8 @@ class Packer:
                 f"{WITHOUT_INSTANCES}"
             )
         outcomes, check = list[PackingOutcome](), NavmeshCheck(simulator)
+        simulator.insert(())
+        navmesh = Navmesh(simulator.navmesh_triangles())
 
         def samples() -> Iterator[Sample]:
             for position, episode, had in demonstrations:
@@ -135,7 +140,7 @@ class Packer:
                 steps, dropped = len(played.actions), played.dropped_steps
                 outcomes.append(outcome(steps, dropped, None, played.success, played.drift))
                 kept = {name: frames.only(played.kept) for name, frames in had.items()}
-                yield self._sample(simulator, unit, file, episode, played, kept)
+                yield self._sample(simulator, unit, file, episode, played, kept, navmesh)
 
         return self.write(unit.name, samples(), outcomes)
 
@@ -147,6 +152,7 @@ class Packer:
         episode: Episode,
         played: Replayed,
         had: Mapping[str, CompressedFrames],
+        navmesh: Navmesh,
     ) -> Sample:
         has_ids = reads_instances(self.needs) and simulator.has_semantics
         rendered = self.needs.difference(had) | self.needs_beyond_encoders
@@ -157,6 +163,7 @@ class Packer:
             "goal_ids": simulator.instance_ids(episode.goal),
             "category_ids": self._instance_ids(simulator, file, episode) if has_ids else (),
             "path": played.gps,
+            "ground": navmesh.ground_under(np.array([pose.position for pose in played.poses])),
             "crop": self.encoding.perception.crop(),
             "measure": (lambda at: measure().as_scored(at)) if episode.goal.is_located else None,
             "photograph": simulator.photograph,

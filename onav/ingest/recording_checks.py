@@ -9,6 +9,7 @@ from onav.spec.pose import wrap_angle
 from onav.spec.protocol import Camera, Protocol
 
 _FARTHER_THAN_ANY_WALL = 100.0
+_HIGHER_THAN_ANY_STAIRS = 100.0
 _AXES = "x forward and y to the left in metres, and yaw in radians, anticlockwise from x"
 
 
@@ -33,6 +34,15 @@ def check_depth(name: str, depth: np.ndarray, steps: int, camera: Camera) -> Non
         )
     if readings.max() <= 1:
         raise ValueError(f"{name} never exceeds 1, so it seems to be normalised. Give it in metres")
+
+
+def check_heights(heights: np.ndarray, poses: np.ndarray) -> None:
+    if np.isnan(poses).any():
+        raise ValueError("heights are of no use without poses")
+    if heights.shape != (len(poses),) or not np.isfinite(heights).all():
+        raise ValueError(f"heights must be {len(poses)} finite numbers, not {heights.shape}")
+    if np.ptp(heights) > _HIGHER_THAN_ANY_STAIRS:
+        raise ValueError(f"heights must be in metres, but they span {np.ptp(heights):g}")
 
 
 def is_constant_in_motion(poses: np.ndarray, actions: np.ndarray) -> bool:

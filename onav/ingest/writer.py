@@ -10,12 +10,19 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
+from onav.data.ground import ground_along
 from onav.data.manifest import complete_dataset
 from onav.data.shard_writer import Sample, step_arrays
 from onav.encoders.devices import device_of, reproducible_inference
 from onav.ingest.encoding import Encoding
 from onav.ingest.journal import Journal
-from onav.ingest.recording_checks import check_depth, check_motion, check_rgb, is_constant_in_motion
+from onav.ingest.recording_checks import (
+    check_depth,
+    check_heights,
+    check_motion,
+    check_rgb,
+    is_constant_in_motion,
+)
 from onav.ingest.template import template_of
 from onav.policies.losses.loss import Loss, build_losses, recorded_losses, stored_targets
 from onav.policies.policy import WITHOUT_POSE
@@ -108,6 +115,7 @@ class DemonstrationWriter:
         actions: Sequence[int | str] | np.ndarray,
         labels: Sequence[int | str] | np.ndarray | None = None,
         poses: ArrayLike | None = None,
+        heights: ArrayLike | None = None,
         rgb: ArrayLike | None = None,
         depth: ArrayLike | None = None,
         scene: str = "recording",
@@ -126,6 +134,7 @@ class DemonstrationWriter:
                 actions.
             poses: [T, 3] in any fixed frame with z up, as in ROS: x and y in metres, and yaw in
                 radians, anticlockwise from x. They may be left out if the policy reads no pose.
+            heights: [T], the z of those poses in metres. Without them, it keeps to one floor.
             rgb: uint8 [T, H, W, 3], at the size of the protocol's camera.
             depth: [T, H, W] in metres along the optical axis, with 0 or NaN for no reading.
             scene: Validation holds demonstrations out by this name.
@@ -148,6 +157,10 @@ class DemonstrationWriter:
             if others := {*codes.tolist(), *to_learn.tolist()}.difference(self._task.actions):
                 raise ValueError(f"{type(self._task).__name__} has no {Action(min(others)).name}")
             planar = self._checked_poses(poses, codes, name)
+            ups = np.zeros(len(codes))
+            if heights is not None:
+                ups = np.asarray(heights, float)
+                check_heights(ups, planar)
             frames, supplied = self._checked_streams(given, encoding.needs, len(codes))
         except (ValueError, OnavError) as error:
             raise OnavError(f"Demonstration {name}: {str(error).rstrip('.')}.") from None
@@ -156,7 +169,8 @@ class DemonstrationWriter:
         if (str(scene), name, goal) in earlier:
             log.warning(f"Demonstration {name} of {scene} is a duplicate of an earlier one's name.")
 
-        in_habitat = [Pose((-y, 0.0, -x), yaw_rotation(yaw)) for x, y, yaw in planar.tolist()]
+        spatial = np.column_stack([planar, ups]).tolist()
+        in_habitat = [Pose((-y, z, -x), yaw_rotation(yaw)) for x, y, yaw, z in spatial]
         odometry = [gps_and_compass(in_habitat[0], pose) for pose in in_habitat]
         moves = zip(codes.tolist(), odometry, odometry[1:], strict=False)
         blocked = np.array([*(was_blocked(*move, self._tolerance) for move in moves), False])
@@ -167,6 +181,7 @@ class DemonstrationWriter:
         )
 
         memory: dict[object, object] = {}
+        ground = ground_along(np.array([pose.position for pose in in_habitat]))
 
         def state_at(step: int) -> State:
             t, seen = kept[step], Frames()
@@ -183,6 +198,7 @@ class DemonstrationWriter:
                 pose=in_habitat[t]._replace(tilt=float(tilts[t])),
                 memory=memory,
                 path=gps,
+                ground=ground,
                 crop=crop,
             )
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 
@@ -64,10 +65,11 @@ class Environment:
         """The frames named in `sensors`, which must hold those that `suite` needs."""
         pose = self.poses[-1]
         frames = self.simulator.observe(pose, sensors)
-        seen = Observation(frames, *gps_and_compass(self.episode.start, pose))
+        height = pose.position[1] - self.episode.start.position[1]
+        seen = Observation(frames, *gps_and_compass(self.episode.start, pose), height)
         if suite is None or not suite.sensors:
             return seen
-        return Observation(frames | suite.read(self.state(seen)), seen.gps, seen.compass)
+        return replace(seen, frames=frames | suite.read(self.state(seen)))
 
     def state(self, seen: Observation) -> State:
         return State(

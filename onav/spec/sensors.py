@@ -37,6 +37,8 @@ class Observation:
     """Depth is scaled to 0..1, as in habitat-lab. Sensors' readings are among them."""
     gps: tuple[float, float]
     compass: float
+    height: float = 0.0
+    """Metres above the start."""
 
 
 def scale_depth(metres: np.ndarray, camera: Camera) -> np.ndarray:
@@ -86,6 +88,8 @@ class State:
         goal_ids: The goal's instance ids. Empty if they are not known.
         category_ids: In packing, the instance ids of each category, or None where not known.
         path: In packing, the GPS of every step of the demonstration, [T, 2].
+        ground: In packing, the triangles [N, 3, 3] of the scene on which the body can walk. None
+            if they are all on one level.
         crop: The rows and columns of the main camera's frame that its rgb encoder sees.
         measure: From a position to its distance from the goal. None in a robot's recording.
         photograph: From a goal's `view` to its image. None without a simulator.
@@ -101,6 +105,7 @@ class State:
     goal_ids: tuple[int, ...] = ()
     category_ids: Sequence[tuple[int, ...] | None] = ()
     path: np.ndarray | None = None
+    ground: np.ndarray | None = None
     crop: tuple[slice, slice] = WHOLE_FRAME
     measure: Callable[[Vector], float] | None = None
     photograph: Callable[[GoalView], np.ndarray] | None = None

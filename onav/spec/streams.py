@@ -55,6 +55,14 @@ STEP_STREAMS = {
 }
 """What every demonstration has, whatever its cameras and sensors."""
 
+HEIGHT = "gps.height"
+"""Metres above the start, which GPS lacks. No stream of a user's can have a dot in its name."""
+FLOOR_GAP = 1.125
+"""Places whose heights differ by more metres than this are on different floors.
+
+A navmesh's heights come in steps of 0.05 or 0.2 m. This is none of them, so rounding never decides.
+"""
+
 POINT_GOAL, GOAL_TEXT = "pointgoal_with_gps_compass", "goal_text"
 GOAL_IMAGES = ("imagegoal", "instance_imagegoal")
 GOAL_STREAMS = (POINT_GOAL, *GOAL_IMAGES, GOAL_TEXT)

@@ -56,7 +56,8 @@ def save(run: Path, checkpoint: Checkpoint, keep: int) -> None:
 
 def _settings(card: PolicyCard) -> dict[str, Any]:
     """A setting that did not yet exist when a checkpoint was written has its default there."""
-    own = {"seed": card.training.seed, "policy": spelt_out(card.policy)}
+    own: dict[str, Any] = {"seed": card.training.seed, "policy": spelt_out(card.policy)}
+    own["trail_by_floor"] = bool(card.height)
     settings = {k: v for k, v in card.training.settings.items() if k != "callbacks"}
     return merge(learned_by_default(), settings | own)
 

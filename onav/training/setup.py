@@ -118,6 +118,8 @@ class Setup:
             rounds=[d.manifest.fingerprint for d in self.corpus.datasets[-len(folders) :]],
         )
         self.card = msgspec.structs.replace(self.card, training=origin)
+        if self.card.height and any(stored.entry.changes_floor for stored in added):
+            self.card = msgspec.structs.replace(self.card, height="required")
 
     def _configure_backbones(self, policy: Policy) -> None:
         settings = self.recipe.backbone
@@ -188,7 +190,8 @@ class Setup:
             mirrors |= {loss.key: mirror_of(loss, loss.stream) for loss in losses}
         known = {name: mirror for name, mirror in mirrors.items() if mirror}
         spec = DataSpec(inputs.protocol, inputs.streams, self.card.goals, known)
-        return self.card.pipeline(policy, Pipeline(spec, transforms))
+        whole = Pipeline(spec, transforms, trail_by_floor=bool(self.card.height))
+        return self.card.pipeline(policy, whole)
 
     def _try_transforms(self) -> None:
         """On one demonstration, so that a fault shows now and on every rank."""

@@ -1,8 +1,9 @@
 """The policy that a run starts with: its card, its goals' vectors, and any weights from --init."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from onav.data.corpus import Corpus
 from onav.data.inputs import require_same_inputs
+from onav.data.manifest import Entry
 from onav.data.overview import inflection_weight
 from onav.data.pipeline import acting_transforms
 from onav.data.selection import Selection
@@ -83,11 +85,25 @@ def start_policy(
     )
     torch.manual_seed(recipe.seed)
     policy = card.new_policy(sources)
+    if "trail" in policy.tokens.reads:
+        resumed = resumed or earlier_card(request.out, request.resume)
+        card = msgspec.structs.replace(card, height=_need_of_height(entries, earlier, resumed))
     if initial:
         _start_from(_fitted(initial, request, policy, card, sources), policy, card)
     if vectors is not None:
         policy.load_state_dict({GOAL_VECTORS: vectors}, strict=False)
     return StartingPolicy(card, policy, spare)
+
+
+def _need_of_height(
+    entries: Sequence[Entry], initial: PolicyCard | None, resumed: PolicyCard | None
+) -> Literal["optional", "required"] | msgspec.UnsetType:
+    """A run that began with a trail that knows no floors keeps that trail."""
+    if resumed and not resumed.height:
+        return msgspec.UNSET
+    if any(entry.changes_floor for entry in entries) or (initial and initial.height == "required"):
+        return "required"
+    return "optional"
 
 
 def _settings(

@@ -16,6 +16,7 @@ from onav.inference.heuristics import Heuristics
 from onav.inference.hub import local_policy
 from onav.spec.actions import Action
 from onav.spec.sensors import EXACT_ODOMETRY
+from onav.spec.streams import HEIGHT
 from onav.support.errors import OnavError, log, reason_of
 from onav.support.extras import require_extra
 from onav.support.files import pretty_json, write_bytes
@@ -107,7 +108,7 @@ def _card(
     protocol, inputs = saved.card.inputs.protocol, step.blank_inputs()
     task, sources = task_of(protocol), protocol.frame_sources
     chosen = {name: getattr(acting, name) for name in Heuristics.always_stored}
-    return {
+    card = {
         "format": "onav-export",
         "version": 1,
         "policy": saved.fingerprint,
@@ -122,6 +123,11 @@ def _card(
         "memory": _layouts({n: x.numpy() for n, x in inputs.items() if n.startswith("memory_")}),
         "protocol": protocol,
     }
+    if step.reads_height:
+        card["height"] = saved.card.height
+    if saved.card.height == "required":
+        card["version"] = 2
+    return card
 
 
 def _made_up(blank: np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -149,8 +155,9 @@ def _check(
             raise OnavError(f"its agent does not load ({reason_of(error)})") from None
     agent = Agent(saved, Heuristics(compress_frames=compress_frames), None, torch.device("cpu"), 0)
     random, pose, episode = np.random.default_rng(0), np.zeros(3), []
-    for _ in range(min(_CHECKED_STEPS, saved.card.inputs.max_steps)):
+    for number in range(min(_CHECKED_STEPS, saved.card.inputs.max_steps)):
         seen = {name: _made_up(blank, random) for name, blank in step.observed.items()}
+        seen[HEIGHT] = np.array([3 * np.sin(number / 4)])  # Upstairs, and down again.
         episode.append(seen | {"gps": pose[:2], "compass": pose[2:]})
         pose = pose + random.normal(0, 0.2, 3)
     goal = exported.card["task_goal"] or agent.goals[-1]

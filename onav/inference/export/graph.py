@@ -15,7 +15,7 @@ from onav.encoders.encoder import Encoder
 from onav.encoders.perception import Perception
 from onav.inference.folder import SavedPolicy
 from onav.policies.kernels.switch import plain_kernels
-from onav.spec.streams import GOAL_TEXT
+from onav.spec.streams import GOAL_TEXT, HEIGHT
 from onav.support.errors import OnavError, reason_of
 
 _OPSET = 18
@@ -48,6 +48,8 @@ class ActingStep(nn.Module):
         for pair in (self._perception.encoders | (inside.encoder_of if inside else {})).items():
             _require_traceable(*pair)
         self.reads_pose = self.policy.reads_pose or pipeline.reads_pose
+        self.reads_height = pipeline.reads_height
+        self.is_height_optional = saved.card.height == "optional"
         self.observed = {
             name: blank[..., None] if blank.ndim == 2 and name in self._frames else blank
             for name, blank in sorted(self._perception.blank_frames().items())
@@ -64,13 +66,16 @@ class ActingStep(nn.Module):
 
     def blank_inputs(self) -> dict[str, Tensor]:
         memory = (part for parts in self._fresh for part in parts)
-        return {
+        inputs = {
             **{name: torch.from_numpy(np.array(blank)) for name, blank in self.observed.items()},
             "gps": torch.zeros(2),
             "compass": torch.zeros(1),
             **{name: torch.zeros(1, dtype=torch.int64) for name in ("goal", "last_action", "step")},
             **{f"memory_{n}": torch.zeros_like(part) for n, part in enumerate(memory)},
         }
+        if self.reads_height:
+            inputs[HEIGHT] = torch.zeros(1)
+        return inputs
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         """From `blank_inputs`, in their order, to logits [6] and the next memory."""
@@ -81,6 +86,8 @@ class ActingStep(nn.Module):
         streams = self._perception.traced(frames, self._compress)
         streams |= {"gps": gps, "compass": compass[0], "goal": goal[0], "index": step[0]}
         streams["previous_action"] = last_action[0] + 1
+        if self.reads_height:
+            streams[HEIGHT] = inputs[-1][0]
 
         def remembered(fresh: Tensor, is_zero: bool) -> Tensor:
             """Callers begin with zeros. It is a copy, since a cache is written in place."""
@@ -133,6 +140,9 @@ def as_onnx(step: ActingStep) -> bytes:
             raise OnavError(f"torch cannot trace {type(step.policy).__name__} ({cause})") from None
     assert program is not None
     model = program.model_proto
+    if step.is_height_optional:  # An input with an initializer of its name may be left out.
+        default = model.graph.initializer.add(name=HEIGHT, dims=[1], float_data=[0.0])
+        default.data_type = default.FLOAT
     for node in model.graph.node:
         del node.metadata_props[:]  # Stack traces, which name the user's folders.
     return bytes(model.SerializeToString())

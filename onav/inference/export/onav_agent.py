@@ -23,6 +23,8 @@ import onnxruntime
 ACTIONS = ("STOP", "MOVE_FORWARD", "TURN_LEFT", "TURN_RIGHT", "LOOK_UP", "LOOK_DOWN")
 _MOTIONS, _OTHERS = [1, 2, 3], [0, 4, 5]
 _POSE = {"gps": {"shape": [2], "dtype": "float64"}, "compass": {"shape": [1], "dtype": "float64"}}
+_HEIGHT = "gps.height"
+_LAYOUTS = {**_POSE, _HEIGHT: {"shape": [1], "dtype": "float32"}}
 
 
 class Agent:
@@ -42,6 +44,8 @@ class Agent:
             raise ValueError("temperature must be above 0, and odometry_tolerance at least 0.")
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
+        if self.card.get("height") == "optional":
+            options.log_severity_level = 3  # onnxruntime warns of any input that has a default.
         graph = str(Path(folder, "policy.onnx"))
         self._session = onnxruntime.InferenceSession(graph, options, providers=list(providers))
         self._episodes = self._step = 0
@@ -58,7 +62,13 @@ class Agent:
         """A position in ACTIONS. Frames, `gps` and `compass` are as habitat-lab gives them."""
         if self._step == 0:
             self._begin(observations)
+        if np.shape(observations.get("gps", ())) == (3,):
+            right, up, back = observations["gps"]  # habitat-lab's three dimensions.
+            observations = {**observations, "gps": [-back, right], _HEIGHT: up}
         seen = {name: self._read(observations, name) for name in self.card["observations"]}
+        if "height" in self.card:
+            self._update_height(observations)
+            seen[_HEIGHT] = self._height
         pose = np.full(3, np.nan)
         if self.card["reads_pose"] or all(observations.get(n) is not None for n in _POSE):
             pose = np.concatenate([self._read(observations, name) for name in _POSE])
@@ -83,6 +93,17 @@ class Agent:
         self._random = np.random.default_rng(int(hashlib.sha256(key).hexdigest()[:16], 16) >> 1)
         self._memory = {n: np.zeros(**layout) for n, layout in self.card["memory"].items()}
         self._last_action, self._last_pose = -1, np.full(3, np.nan)
+        self._height: np.ndarray = np.zeros(1, np.float32)
+
+    def _update_height(self, observations: Mapping[str, Any]) -> None:
+        """A policy that never saw stairs stays at its last height while it is told none."""
+        if observations.get(_HEIGHT) is not None:
+            self._height = self._read(observations, _HEIGHT)
+        elif self.card["height"] == "required":
+            raise ValueError(
+                f"The policy was trained on several floors, so it needs {_HEIGHT}: the metres "
+                "above the start. In habitat-lab, set the GPS sensor's dimensionality to 3."
+            )
 
     def _row_of(self, goal: str | int) -> int:
         if not isinstance(goal, str):
@@ -95,7 +116,7 @@ class Agent:
         return int(self.card["goals"].index(goal))
 
     def _read(self, observations: Mapping[str, Any], name: str) -> np.ndarray:
-        layout: Any = _POSE.get(name) or self.card["observations"][name]
+        layout: Any = _LAYOUTS.get(name) or self.card["observations"][name]
         if observations.get(name) is None:
             raise ValueError(f"The policy reads {name}, which is not among the observations.")
         array, shape = np.asarray(observations[name]), tuple(layout["shape"])

@@ -15,12 +15,23 @@ from onav.policies.inputs.standard import as_direction
 from onav.policies.losses.loss import Loss
 from onav.policies.policy import Output, Policy
 from onav.spec.sensors import State
-from onav.spec.streams import Arrays, DataSpec, Stream, flipped
+from onav.spec.streams import FLOOR_GAP, HEIGHT, Arrays, DataSpec, Stream, flipped
 from onav.support.errors import OnavError
 
 _TEMPERATURE = 0.1
 _QUERY_HORIZON = 20
 _THUMBNAIL = (6, 8)
+
+
+def _on_the_same_floor(
+    heights: np.ndarray, ends: np.ndarray, random: np.random.Generator
+) -> np.ndarray:
+    """Draw for each step one that comes before its end. A query has no height to name a floor."""
+    asked = []
+    for height, end in zip(heights, ends, strict=True):
+        on_floor = np.flatnonzero(abs(heights[:end] - height) <= FLOOR_GAP)
+        asked.append(on_floor[random.integers(len(on_floor))])
+    return np.array(asked)
 
 
 class ViewLoss(Loss):
@@ -45,7 +56,11 @@ class ViewLoss(Loss):
 
     def _draw(self, window: Arrays, random: np.random.Generator) -> Arrays:
         steps = len(window["gps"])
-        asked = random.integers(np.minimum(np.arange(steps) + _QUERY_HORIZON, steps))
+        ends = np.minimum(np.arange(steps) + _QUERY_HORIZON, steps)
+        if HEIGHT in window:
+            asked = _on_the_same_floor(window[HEIGHT], ends, random)
+        else:
+            asked = random.integers(ends)
         pose = {f"query_{name}": np.asarray(window[name])[asked] for name in ("gps", "compass")}
         return {"query": asked, **pose}
 
