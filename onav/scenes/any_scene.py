@@ -184,7 +184,6 @@ def make_episodes(
         seed=seed,
         runtime=runtime,
         out=output.folder,
-        is_of_release_2=_is_of_release_2(output),
     )
     settings = {
         "protocol": rules,
@@ -195,7 +194,8 @@ def make_episodes(
         "seed": seed,
         "simulator": identify_simulator(runtime, rules),
     }
-    if not job.is_of_release_2:
+    is_of_release_2 = _is_of_release_2(output)
+    if not is_of_release_2:
         settings |= _RULES
 
     def complete(results: Iterable[Outcome]) -> None:
@@ -209,9 +209,9 @@ def make_episodes(
 
     if not run_job(output, job, pieces, runtime, settings, _sources(found), complete):
         return None
-    if job.is_of_release_2:
+    if is_of_release_2:
         log.warning(
-            f"{output.folder} was made by release 2, so its episodes may be on roofs, walls or "
+            f"{output.folder} was begun by release 2, so its episodes may be on roofs, walls or "
             "furniture. Choose another --out to draw them again."
         )
     tally = read_json(output.folder / TALLY_FILE, dict)

@@ -23,7 +23,6 @@ from onav.sim.simulator import Simulator
 from onav.spec.episode import file_stem
 from onav.spec.pose import Vector
 from onav.spec.protocol import Protocol
-from onav.support.errors import OnavError
 from onav.support.fingerprints import stable_seed
 from onav.tasks.episode_file import goal_prefix, write_episode_file
 from onav.tasks.recognition import task_name, to_state
@@ -61,8 +60,6 @@ class EpisodesJob(Job[Piece]):
     seed: int
     runtime: Runtime
     out: Path
-    is_of_release_2: bool
-    """Such a folder stays as it is, since its episodes were drawn anywhere on the navmesh."""
 
     def files(self, unit: Piece) -> list[str]:
         return [f"content/{unit.name}-{file_stem(str(unit.file))}.json.gz"]
@@ -71,11 +68,6 @@ class EpisodesJob(Job[Piece]):
         self._gpu = devices.render
 
     def do(self, piece: Piece) -> Outcome:
-        if self.is_of_release_2:
-            raise OnavError(
-                f"{self.out} was begun by release 2, which also put episodes on roofs, walls and "
-                "furniture. It cannot be continued. Choose another --out, or delete it."
-            )
         outcome = Outcome(str(piece.file), 0)
         try:
             self._make(outcome, self.out / self.files(piece)[0])
