@@ -61,7 +61,7 @@ def expand(
     entry: int,
     least: float,
     margin: float,
-    felt: np.ndarray | None,
+    felt: np.ndarray,
 ) -> int:
     """Queues the neighbours that have `least` clearance or lose none. Returns the new `queued`."""
     at, lead = queue[entry, 0], queue[entry, 2]
@@ -73,8 +73,7 @@ def expand(
                 continue
             length = 14 if r != row and c != column else 10
             further = so_far + int(length * (1 + 6 * (COMFORT - clearance[r, c])))
-            if felt is not None:
-                further += _TIGHT * (clearance[r, c] < margin) + _FELT * felt[r, c]
+            further += _TIGHT * (clearance[r, c] < margin) + _FELT * felt[r, c]
             if further < cost[r, c]:
                 cell, bucket = r * SIZE + c, further % _BUCKETS
                 cost[r, c], parent[cell] = further, at

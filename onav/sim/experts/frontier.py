@@ -1,106 +1,27 @@
 """A demonstrator that searches: it walks to places it has not seen until it sees the goal.
 
-It uses depth, GPS, the compass and its own actions, and recognises the goal by its pixels.
+It uses depth, its own odometry and its own actions, and recognises the goal by its pixels.
 It never asks the simulator where anything is.
 """
 
 import math
-from collections import Counter
 
 import numpy as np
 
 from onav.sim.environment import Environment
-from onav.sim.experts.script import Script
-from onav.sim.experts.seen_map import SeenMap
-from onav.spec.actions import BODY_ACTIONS, Action
-from onav.spec.grid import Point
+from onav.sim.experts.explorer import Explorer, turn_by
+from onav.spec.actions import Action
 from onav.spec.grid_search import bearing_of
-from onav.spec.pose import wrap_angle
-from onav.spec.projection import Projector
 from onav.spec.protocol import Protocol
 from onav.spec.sensors import Observation, is_in_view, pixels_of
 from onav.support.errors import OnavError
 
 _STOP_RANGE = 0.85
 """View points reach 1 m from an object, so this leaves a learner room for error."""
-_TURN_RELUCTANCE = 0.3
-_MOST_VISITS = 4
+_MOST_STEPS_FOR_ROOM = 40
+"""After so many steps by the goal with too little room to stop, it stops all the same."""
 _MOST_STEPS_BY_GOAL = 12
 """Without seeing it. After so many, a wall must be between them."""
-
-
-class Explorer(Script):
-    """Maps what it sees, and walks on that map."""
-
-    @staticmethod
-    def frames_needed(protocol: Protocol) -> frozenset[str]:
-        return frozenset({protocol.aligned_depth})
-
-    def __init__(self, environment: Environment, random: np.random.Generator) -> None:
-        super().__init__(environment, random)
-        self._own_actions = environment.actions
-        self._projector = Projector(self.protocol.camera)
-        self._map = SeenMap(self.protocol.body.radius)
-        self._last_place: Point = (0.0, 0.0)
-        self._blocked_headings: list[float] = []
-        self._visits: Counter[tuple[float, float, int]] = Counter()
-        turn = math.radians(self.protocol.turn_degrees)
-        self._turns = turn * np.arange(1 - round(math.pi / turn), round(math.pi / turn) + 1)
-        self._reluctance = _TURN_RELUCTANCE * np.abs(self._turns)
-
-    def _map_view(self, observation: Observation) -> tuple[np.ndarray, np.ndarray]:
-        """Add a frame to the map. Returns its points [h, w, 3] and its depth [h, w]."""
-        depth = self._projector.thin(observation.frames[self.protocol.aligned_depth])
-        looks = self._own_actions.count(Action.LOOK_UP) - self._own_actions.count(Action.LOOK_DOWN)
-        tilt = wrap_angle(looks * math.radians(self.protocol.tilt_degrees))
-        points = self._projector.points(depth, observation.gps, observation.compass, tilt)
-        self._map.add_obstacles(points, depth, self.protocol.body.height)
-        if abs(tilt) < 1e-6:  # Only then does the middle row show how far the floor is free.
-            self._map.add_sight(observation.gps, points)
-        return points, depth
-
-    def _walk(self, here: Point, compass: float, knows_goal: bool) -> int:
-        """To the goal on the map if a way may lead there, and else to a place it has not seen."""
-        if self._is_going_in_circles(here, compass):
-            return int(self.random.choice(BODY_ACTIONS))
-        waypoint = self._map.next_waypoint(here, compass, to_goal=True) if knows_goal else None
-        waypoint = waypoint or self._map.next_waypoint(here, compass, to_goal=False)
-        if waypoint is None and self._map.take_risks():
-            return self._walk(here, compass, knows_goal)
-        if waypoint is None:
-            self._map.forget_sight()  # The goal was overlooked, so look everywhere again.
-            return Action.TURN_LEFT
-        return self._steer(here, compass, bearing_of(waypoint, here, compass))
-
-    def _is_going_in_circles(self, here: Point, compass: float) -> bool:
-        """Two unseen places can each look the better one from the way to the other."""
-        pose = (round(here[0], 1), round(here[1], 1), round(math.degrees(compass)) % 360)
-        self._visits[pose] += 1
-        return self._visits[pose] > _MOST_VISITS
-
-    def overruled(self) -> None:
-        """A learner that goes in circles against advice must still get the best advice."""
-        self._visits.clear()
-
-    def _feel(self, here: Point, compass: float) -> None:
-        """A step that fell short shows an obstacle that the camera missed."""
-        moved, self._last_place = math.dist(here, self._last_place), here
-        if moved > 0.01:
-            self._blocked_headings.clear()
-        if self._own_actions[-1:] == [Action.MOVE_FORWARD] and moved < 0.01:
-            self._blocked_headings.append(compass)
-            if len(self._blocked_headings) > 2 or not self._map.explains_collision(here):
-                self._map.add_obstacle(_ahead(here, compass, self.protocol.body.radius + 0.1))
-
-    def _steer(self, here: Point, compass: float, bearing: float) -> int:
-        regrets = np.arccos(np.cos(bearing - self._turns)) + self._reluctance
-        for turn in self._turns[regrets.argsort()].tolist():
-            heading = compass + turn
-            tried = any(abs(wrap_angle(heading - other)) < 0.01 for other in self._blocked_headings)
-            step = _ahead(here, heading, self.protocol.forward_step)
-            if not tried and self._map.is_clear(here, step):
-                return turn_by(turn) if turn else Action.MOVE_FORWARD
-        return int(self.random.choice((Action.MOVE_FORWARD, Action.TURN_LEFT)))
 
 
 class Frontier(Explorer):
@@ -121,32 +42,37 @@ class Frontier(Explorer):
             raise OnavError(
                 f"The frontier demonstrator recognises goals by their annotations, and {lack}"
             )
-        self._nearest_goal_point: Point | None = None
-        self._knows_goal, self._steps_by_goal = False, 0
+        self._nearest_goal_point: np.ndarray | None = None
+        self._steps_by_goal = 0
+        self._steps_for_room = 0
 
     def overruled(self) -> None:
         super().overruled()
         self._steps_by_goal = 0
+        self._steps_for_room = 0
 
     def act(self, observation: Observation) -> int:
-        here, compass = observation.gps, observation.compass
-        self._feel(here, compass)
-        if self._look(observation) < _STOP_RANGE:
+        is_in_range = self._look(observation) < _STOP_RANGE
+        is_hemmed_in = not self._map.has_room_to_stop() and (is_in_range or self._map.is_by_goal())
+        if is_hemmed_in and self._steps_for_room < _MOST_STEPS_FOR_ROOM:
+            self._steps_for_room += 1
+            return self._walk()
+        if is_in_range:
             return Action.STOP
         goal = self._nearest_goal_point
-        if goal is not None and math.dist(here, goal) < _STOP_RANGE - 0.1:
-            bearing = bearing_of(goal, here, compass)
+        if goal is not None and (metres := float(self._gaps(goal))) < _STOP_RANGE - 0.1:
+            bearing = bearing_of((goal[0], goal[1]), self._here, self._compass)
             if abs(bearing) >= math.radians(self.protocol.turn_degrees):
                 return turn_by(bearing)
-            if not self._is_walled_off(observation, bearing, math.dist(here, goal)):
+            if not self._is_walled_off(observation, bearing, metres):
                 return Action.STOP  # It is straight ahead, below the frame.
-            self._map.wall_off(here)
+            self._map.wall_off()
             self._nearest_goal_point = None
-        self._steps_by_goal += self._map.is_by_goal(here)
+        self._steps_by_goal += self._map.is_by_goal()
         if self._steps_by_goal > _MOST_STEPS_BY_GOAL:
-            self._map.wall_off(here)
+            self._map.wall_off()
             self._steps_by_goal = 0
-        return self._walk(here, compass, knows_goal=self._knows_goal)
+        return self._walk()
 
     def _is_walled_off(self, observation: Observation, bearing: float, metres: float) -> bool:
         """Whether something at the camera's height stands before a place in that direction."""
@@ -157,26 +83,23 @@ class Frontier(Explorer):
         return bool(reading == 0 or ahead < metres * math.cos(bearing) - 0.05)
 
     def _look(self, observation: Observation) -> float:
-        """Add a frame to the map. Returns the distance to the goal if it is in view, else inf."""
-        here, (points, depth) = observation.gps, self._map_view(observation)
-        goal_pixels = pixels_of(
-            self._goal_ids, self._projector.thin(observation.frames["semantic"])
-        )
-        if not is_in_view(goal_pixels) or not is_in_view(goal_pixels := goal_pixels & (depth < 1)):
+        """Add a frame to the map. Return the distance to the goal if it is in view, else inf."""
+        points, depth = self._take_in(observation)
+        instances = self._projector.thin(observation.frames["semantic"])
+        goal_pixels = pixels_of(self._goal_ids, instances) & (depth < 1)
+        if not is_in_view(goal_pixels):
             return math.inf
-        self._map.add_goal(points, goal_pixels)
-        goal_points, self._knows_goal = points[goal_pixels], True
-        gaps = np.hypot(goal_points[:, 0] - here[0], goal_points[:, 1] - here[1])
+        goal_points = points[goal_pixels]
+        self._map.add_goal(goal_points)
+        gaps = self._gaps(goal_points)
         known = self._nearest_goal_point
-        if known is None or gaps.min() < math.dist(here, known):
-            forward, right, _ = goal_points[gaps.argmin()]
-            self._nearest_goal_point = (forward, right)
+        if known is None or gaps.min() < self._gaps(known):
+            self._nearest_goal_point = goal_points[gaps.argmin()]
         return float(gaps.min())
 
-
-def _ahead(here: Point, heading: float, metres: float) -> Point:
-    return (here[0] + metres * math.cos(heading), here[1] - metres * math.sin(heading))
-
-
-def turn_by(angle: float) -> Action:
-    return Action.TURN_LEFT if angle > 0 else Action.TURN_RIGHT
+    def _gaps(self, points: np.ndarray) -> np.ndarray:
+        """Return how far `points` [..., 3] are on the plan. It is inf for those of other floors."""
+        forward, right, height = (points - (*self._here, 0.0)).T
+        lowest, highest = self._map.heights_of_this_floor()
+        is_on_this_floor = (lowest < height) & (height < highest)
+        return np.where(is_on_this_floor, np.hypot(forward, right), math.inf)

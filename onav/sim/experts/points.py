@@ -8,13 +8,14 @@ import math
 import numpy as np
 
 from onav.sim.environment import Environment
-from onav.sim.experts.frontier import Explorer, turn_by
+from onav.sim.experts.explorer import Explorer, turn_by
 from onav.sim.experts.paths import ShortestPath
 from onav.spec.actions import Action
 from onav.spec.pose import Pose, gps_and_compass, wrap_angle
 from onav.spec.sensors import Observation
 
 _LAST_STRETCH = 0.7
+_SAME_FLOOR = 1.0
 _IN_PLAIN_SIGHT = 1.5
 _RECOGNISED_SHARE = 0.3
 _DEPTH_SLACK = 0.06
@@ -29,17 +30,17 @@ class PointSearch(Explorer):
         episode = environment.episode
         x, y, z = episode.goal.view_points[0].tolist()
         self._goal, _ = gps_and_compass(episode.start, episode.start._replace(position=(x, y, z)))
-        self._map.add_goal(np.array([[[*self._goal, 0.0]]]), np.ones((1, 1), bool))
+        self._goal_height = y - episode.start.position[1]
+        self._map.add_goal(np.array([(*self._goal, self._goal_height)]))
         self._finish, self._is_finishing = ShortestPath(environment, random), False
 
     def act(self, observation: Observation) -> int:
-        here, compass = observation.gps, observation.compass
-        self._is_finishing |= math.dist(here, self._goal) < _LAST_STRETCH
-        if self._is_finishing:
-            return self._finish.act(observation)
-        self._feel(here, compass)
-        self._map_view(observation)
-        return self._walk(here, compass, knows_goal=True)
+        if not self._is_finishing:
+            self._take_in(observation)
+            is_on_its_floor = abs(self._feet - self._goal_height) < _SAME_FLOOR
+            is_near = math.dist(self._here, self._goal) < _LAST_STRETCH
+            self._is_finishing = is_near and is_on_its_floor
+        return self._finish.act(observation) if self._is_finishing else self._walk()
 
 
 class ImageSearch(Explorer):
@@ -58,18 +59,18 @@ class ImageSearch(Explorer):
             depth[middle],
         )
         self._landmarks = points[(depth > 0) & (depth < 1)]  # [N, 3]
+        self._landmarks[:, 2] += pose.position[1] - episode.start.position[1]
         self._finish, self._is_finishing = ShortestPath(environment, random), False
 
     def act(self, observation: Observation) -> int:
-        here, compass = observation.gps, observation.compass
         if not self._is_finishing:
-            self._feel(here, compass)
-            self._map_view(observation)
+            self._take_in(observation)
             is_level = self.environment.poses[-1].is_level
             self._is_finishing = is_level and self._recognises(observation)
         if not self._is_finishing:
-            return self._walk(here, compass, knows_goal=False)
-        action, off = self._finish.act(observation), wrap_angle(self._heading - compass)
+            return self._walk()
+        action = self._finish.act(observation)
+        off = wrap_angle(self._heading - observation.compass)
         is_askew = abs(off) > 0.51 * math.radians(self.protocol.turn_degrees)
         return turn_by(off) if action == Action.STOP and is_askew else action
 
@@ -77,7 +78,8 @@ class ImageSearch(Explorer):
         if not len(self._landmarks):  # All of it is beyond the depth camera's range.
             return self.environment.distance() < _IN_PLAIN_SIGHT
         camera, depth = self.protocol.camera, observation.frames[self.protocol.aligned_depth]
-        forward, right, up = (self._landmarks - (*observation.gps, camera.elevation)).T
+        eye = (*self._here, self._feet + camera.elevation)
+        forward, right, up = (self._landmarks - eye).T
         cos, sin = math.cos(observation.compass), math.sin(observation.compass)
         ahead, aside = (forward * cos - right * sin).clip(min=1e-3), forward * sin + right * cos
         rows = np.floor(camera.height / 2 - camera.focal_length * up / ahead)
