@@ -101,7 +101,7 @@ def test_meshes_that_cannot_be_read_are_listed_and_the_rest_go_on(lab, tmp_path,
         assert reason in tally["left_out"][name] and f"{name}: " in caplog.text
 
 
-def test_a_folder_of_release_2_opens_but_is_never_added_to(lab, tmp_path, caplog):
+def test_a_folder_of_release_2_opens_and_continues_with_a_warning(lab, tmp_path, caplog):
     shutil.copy(lab / "my lab.glb", lab / "second.glb")
     made, options = tmp_path / "made", {"task": "pointnav", "episodes_per_scene": 1}
     half = onav.Runtime(sim="builtin", workers=0, part=(0, 2))
@@ -112,7 +112,5 @@ def test_a_folder_of_release_2_opens_but_is_never_added_to(lab, tmp_path, caplog
         del job["placement"]  # Nothing else tells release 2's folders from today's.
         job_file.write_text(json.dumps(job))
     assert onav.make_episodes(lab, made, **options, runtime=HERE) == tally
-    assert "made by release 2, so its episodes may be on roofs" in caplog.text
-    with pytest.raises(OnavError, match="begun by release 2.*Choose another --out"):
-        onav.make_episodes(lab, tmp_path / "half", **options, runtime=HERE)
-    assert len(list(tmp_path.glob("half/content/*"))) == 1
+    assert onav.make_episodes(lab, tmp_path / "half", **options, runtime=HERE) == tally
+    assert caplog.text.count("begun by release 2, so its episodes may be on roofs") == 2

@@ -81,3 +81,28 @@ def test_large_houses(tmp_path):
         )["spl"]
         > 0.85
     )
+
+
+@pytest.mark.parametrize("task", ["objectnav", "pointnav", "instance-imagenav"])
+def test_a_house_of_two_floors_has_stairs_and_episodes_on_both(task, tmp_path):
+    onav.make_houses(tmp_path, train=1, val=0, floors=2, task=task, episodes_per_house=12)
+    assert next(tmp_path.rglob("*.semantic.txt")).read_text().count('"stairs"') == 1
+    episodes = read_gz(next(tmp_path.glob("train/content/*")))["episodes"]
+    assert {episode["start_position"][1] for episode in episodes} == {0.1, 2.9}
+    where = (tmp_path / "train", tmp_path / "scenes", tmp_path / "demos")
+    with pytest.raises(onav.OnavError, match="several floors.*--sim habitat"):
+        onav.record(*where, runtime=HERE)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"floors": 0}, "1 to 3 floors"),
+        ({"floors": 2, "task": "vln"}, "instructions keep to one floor"),
+        ({"floors": 2, "furniture": "models"}, "--furniture have one floor"),
+    ],
+)
+def test_floors_that_cannot_be_made_are_refused(options, message, tmp_path):
+    with pytest.raises(onav.OnavError, match=message):
+        onav.make_houses(tmp_path / "out", **options)
+    assert not (tmp_path / "out").exists()
