@@ -31,7 +31,11 @@ class PointSearch(Explorer):
         x, y, z = episode.goal.view_points[0].tolist()
         self._goal, _ = gps_and_compass(episode.start, episode.start._replace(position=(x, y, z)))
         self._goal_height = y - episode.start.position[1]
-        self._map.add_goal(np.array([(*self._goal, self._goal_height)]))
+        place = np.array([*self._goal, self._goal_height])
+        # The map need not stretch to a goal that is too far to be reached.
+        longest_walk = self.protocol.max_steps * self.protocol.forward_step
+        place *= longest_walk / max(longest_walk, float(np.linalg.norm(place)))
+        self._map.add_goal(place[None])
         self._finish, self._is_finishing = ShortestPath(environment, random), False
 
     def act(self, observation: Observation) -> int:

@@ -48,6 +48,7 @@ class SeenMap:
     def __init__(self, protocol: Protocol) -> None:
         self._body = protocol.body
         self._eye_height = protocol.camera.elevation
+        self._reach = protocol.forward_step + self._body.radius
         self._radius = self._body.radius
         self._room_to_stop = 0.0
         if protocol.navmesh == "shipped" and self._radius > _SHIPPED_NAVMESH_RADIUS:
@@ -66,7 +67,11 @@ class SeenMap:
     def move_to(self, here: Place) -> None:
         before = self._here
         self._here = here
-        self._make_room(here, here)
+        forward, right, feet = here
+        reach = self._reach
+        self._make_room(
+            (forward - reach, right - reach, feet), (forward + reach, right + reach, feet)
+        )
         self._storeys.follow(here)
         evidence.add_footsteps(*self._volume, before, here)
         if self._storeys.climbing:
