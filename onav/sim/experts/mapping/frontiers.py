@@ -5,7 +5,7 @@ import math
 import numba
 import numpy as np
 
-from onav.sim.experts.mapping.steps import STAIRS, Unseen
+from onav.sim.experts.mapping.steps import STAIRS, STOREY, Unseen
 from onav.sim.experts.mapping.terrain import HOLE, OPEN, UNKNOWN
 from onav.sim.experts.mapping.volume import Index, Place, centre_of
 from onav.spec.grid import CELL
@@ -13,8 +13,10 @@ from onav.spec.grid_search import bearing_of
 
 _COST_PER_RADIAN = 60
 """How much farther an unseen place ahead may be, and still win over one to the side."""
-_COST_OF_A_HOLE = 1500
+_COST_OF_A_HOLE = 900
 """A hole may be a sheer drop, which only walking to its edge can tell from a stair."""
+_COST_OF_A_KNOWN_STAIR = 1500
+"""What is left unseen between two storeys that it has been on is mostly the air by their stair."""
 _COST_OF_THE_WRONG_FLOOR = 1000
 _COST_OF_UNKNOWN_GROUND = 300
 """Beside a stair, unknown ground is mostly thin air."""
@@ -46,6 +48,8 @@ def cost_of_looking(
     wants_to_descend = aim.climbing < 0 or aim.goal_direction < 0
     if step["footing"] == HOLE and not wants_to_descend:
         cost += _COST_OF_A_HOLE
+    if layer_kind != STOREY and aim.storeys[0] < step["ground"] < aim.storeys[1]:
+        cost += _COST_OF_A_KNOWN_STAIR
     if aim.climbing:
         progress = aim.climbing * rise
         if may_lead_down:

@@ -23,6 +23,7 @@ from onav.spec.protocol import Protocol
 _BEST_REACH = 0.45
 _LEAST_REACH = 0.72
 _NO_GOAL = Goal(0.0, 0.0, 0.0, math.inf)
+_NOTHING_UNSEEN = Unseen(0.0, 0, 0, (0.0, 0.0))
 _USUAL_MARGIN = 0.06
 """With the body's radius, the margin that is kept. The navmesh keeps a little more than that."""
 _TIGHT_MARGIN = 0.02
@@ -163,11 +164,12 @@ class SeenMap:
         goal = Goal(_BEST_REACH, _LEAST_REACH, 0.0, 100 * metres)
         if self._room_to_stop:  # The room is wanted with some to spare, and is scarce close by.
             goal = goal._replace(best_reach=_LEAST_REACH, room=self._room_to_stop + CELL / 3)
-        return self._search(goal, Unseen(0.0, 0, 0))
+        return self._search(goal, _NOTHING_UNSEEN)
 
     def way_to_unseen(self, compass: float) -> Point | None:
         """Return a point in plain reach on the way to the best place that has not been seen."""
-        unseen = Unseen(compass, self._storeys.climbing, self._goal_direction())
+        span = (min(self._storeys.heights), max(self._storeys.heights))
+        unseen = Unseen(compass, self._storeys.climbing, self._goal_direction(), span)
         return self._search(_NO_GOAL, unseen)
 
     def _search(self, goal: Goal, unseen: Unseen) -> Point | None:

@@ -43,3 +43,5 @@ class Unseen(NamedTuple):
     """It is 1 on the way up a stair, -1 on the way down and 0 on a storey."""
     goal_direction: int
     """It is 1 or -1 if the goal is known to be on a floor above or below, and else 0."""
+    storeys: tuple[float, float]
+    """The heights of the lowest and the highest storey that it has been on."""
