@@ -27,7 +27,7 @@ from onav.spec.streams import FLOOR_GAP, HEIGHT, DataSpec
 from onav.training.request import Request, Rounds
 from onav.training.setup import Setup
 from tests.helpers import DATA, HERE, read_gz, run_with_habitat_lab, write_gz
-from tests.releases import uses
+from tests.releases import uses_1
 from tests.stairs.conftest import SMALL
 from tests.stairs.house import UP, WALKS
 from tests.stairs.test_map_target import EXACT_FRAMES, WITH_MAP
@@ -218,7 +218,7 @@ def test_habitat_labs_gps_of_three_dimensions_is_the_pose_of_training(house, pac
 
 def test_a_stored_policy_and_its_resumed_run_keep_their_trail(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(DATA / "release_1", tmp_path / "release"))
-    uses.train("gru", steps=3)
+    uses_1.train("gru", steps=3)
     for policy in (DATA / "release_1" / "runs" / "gru", "runs/gru"):
         saved = load_policy(Path(policy))
         assert not saved.card.pipeline(saved.build()).reads_height
