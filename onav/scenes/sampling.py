@@ -96,8 +96,10 @@ class Sampler:
 
         Habitat's own boxes are empty where ids are in textures, as HM3D v0.2's are.
         """
-        protocol, flat = self._simulator.protocol, self._navmesh.triangles[..., ::2]
-        projector, seen = Projector(protocol.camera), defaultdict(list)
+        protocol = self._simulator.protocol
+        flat = self._navmesh.triangles[..., ::2]
+        projector = Projector(protocol.camera)
+        seen = defaultdict(list)
         turns = math.ceil(360 / protocol.camera.hfov_degrees)
         places, _ = self._navmesh.grid(flat.min((0, 1)), flat.max((0, 1)), _SURVEY_SPACING)
         for x, y, z in places.tolist():

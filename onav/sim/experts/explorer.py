@@ -112,9 +112,8 @@ class Explorer(Script):
         for turn in self._turns[regrets.argsort()].tolist():
             heading = self._compass + turn
             tried = any(abs(wrap_angle(heading - other)) < 0.01 for other in self._blocked_headings)
-            if not tried and self._map.is_clear(
-                ahead(self._here, heading, self.protocol.forward_step)
-            ):
+            step = ahead(self._here, heading, self.protocol.forward_step)
+            if not tried and self._map.is_clear(step):
                 return turn_by(turn) if turn else Action.MOVE_FORWARD
         return int(self.random.choice((Action.MOVE_FORWARD, Action.TURN_LEFT)))
 
