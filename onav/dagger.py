@@ -37,6 +37,7 @@ from onav.support.fingerprints import fingerprint, stable_seed
 from onav.support.outputs import Output
 from onav.support.process_state import restores_process_state
 from onav.support.storage import places_of
+from onav.support.trust import honours_trust_code
 from onav.tasks.split import Listed, read_chosen, read_split, spread_episodes
 from onav.training import checkpoints
 from onav.training.launch.placement import given_placement
@@ -54,6 +55,7 @@ class Stage(NamedTuple):
 
 
 @restores_process_state
+@honours_trust_code
 def run_dagger(
     config: str | Path,
     data: str | Path | Sequence[str | Path],
@@ -70,6 +72,7 @@ def run_dagger(
     only: Literal["train", "collect"] | None = None,
     dry_run: bool = False,
     allow_edits: bool = False,
+    trust_code: bool = False,
     runtime: Runtime = Runtime(),
 ) -> dict[str, Any]:
     """Train on demonstrations, and then in rounds on an expert's labels of the policy's episodes.
@@ -93,6 +96,7 @@ def run_dagger(
         only: Do the next stage if it is of this kind, and no other. For chains of jobs.
         dry_run: Check the inputs and list the stages that are left, but do none.
         allow_edits: Go on although modules of yours have been edited. Finished rounds are kept.
+        trust_code: Let code that came with a folder, or that the Hub holds, run.
         runtime: The simulator and its workers.
     """
     require_counts(rounds=rounds, devices=devices, nodes=nodes)

@@ -83,7 +83,9 @@ def import_rim_command(parser: Parser) -> None:
     parser.add_argument("source", help="The feature store's folder, or the checkpoint file.")
     parser.add_argument("--out", required=True, help="The dataset or policy folder to write.")
     parser.add_arguments_of(onav.import_rim_features, without=("source", "out"))
-    parser.add_arguments_of(onav.import_rim_checkpoint, without=("source", "out", "like"))
+    parser.add_arguments_of(
+        onav.import_rim_checkpoint, without=("source", "out", "like", "trust_code")
+    )
     options = parser.parse()
     kind = options.pop("kind")
     for name in {"features": ("config", "goal_vectors"), "checkpoint": ("rgb",)}[kind]:

@@ -40,6 +40,7 @@ from onav.support.json_files import read_json
 from onav.support.outputs import Output, code_sources
 from onav.support.process_state import restores_process_state
 from onav.support.tracking import Tracker
+from onav.support.trust import honours_trust_code
 from onav.tasks.split import Split, read_split
 from onav.tasks.task import task_code
 
@@ -50,6 +51,7 @@ _EPISODES_PER_UNIT = 32
 
 
 @restores_process_state
+@honours_trust_code
 def evaluate(
     policy: str | Path,
     episodes: str | Path,
@@ -107,7 +109,7 @@ def evaluate(
         videos: Film so many episodes, from the first.
         wandb: Add the scores and videos to the policy's wandb run.
         goal_vectors: For a policy that was trained with such a file, one with further goals.
-        trust_code: Let an `hf://` policy import classes from outside onav.
+        trust_code: Let code that came with a folder, or that the Hub holds, run.
         runtime: The simulator and its workers.
     """
     if lanes < 1 or videos < 0:

@@ -23,6 +23,7 @@ from onav.support.files import local_path
 from onav.support.json_files import read_json
 from onav.support.process_state import restores_process_state
 from onav.support.progress import Progress
+from onav.support.trust import honours_trust_code
 from onav.tasks.episode_file import EpisodeFile
 from onav.tasks.split import read_chosen, read_split
 
@@ -83,6 +84,7 @@ def _chosen(evaluation: Evaluation, outcome: str, only: Sequence[str]) -> list[i
 
 
 @restores_process_state
+@honours_trust_code
 def film(
     evaluation: str | Path,
     episodes: str | Path,
@@ -93,6 +95,7 @@ def film(
     limit: int = 10,
     height: int = 720,
     objects: str | Path | None = None,
+    trust_code: bool = False,
     runtime: Runtime = Runtime(),
 ) -> list[Path]:
     """Film chosen episodes of a finished evaluation, into its videos/. The policy is not needed.
@@ -108,6 +111,7 @@ def film(
         limit: At most so many, from the first.
         height: Of the videos, in pixels.
         objects: The folder of the models that Habitat-Web's episodes insert.
+        trust_code: Let code that came with a folder, or that the Hub holds, run.
         runtime: The workers. The simulator is the evaluation's.
     """
     if limit < 1 or height % 2 or not 240 <= height <= 2160:

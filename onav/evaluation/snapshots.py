@@ -22,6 +22,7 @@ from onav.support.json_files import read_json, read_json_lines
 from onav.support.outputs import JOB_FILE, WORK_FOLDER, Output
 from onav.support.process_state import restores_process_state
 from onav.support.tracking import Tracker
+from onav.support.trust import honours_trust_code
 
 if TYPE_CHECKING:
     from onav.inference.folder import SavedPolicy
@@ -31,6 +32,7 @@ _SCORES = ("success", "spl", "soft_spl")
 
 
 @restores_process_state
+@honours_trust_code
 def evaluate_snapshots(
     run: str | Path,
     episodes: str | Path,

@@ -20,6 +20,7 @@ from onav.spec.streams import GOAL_TEXT, HEIGHT, POSE_STREAMS, as_stream
 from onav.support.errors import OnavError, did_you_mean
 from onav.support.fingerprints import stable_seed
 from onav.support.process_state import restores_process_state
+from onav.support.trust import honours_trust_code
 from onav.tasks.split import read_split
 from onav.tasks.task import Task, in_words, task_of
 from onav.tasks.vln import VLN
@@ -241,6 +242,7 @@ def _array(observations: Mapping[str, Any], name: str, shape: tuple[int, ...]) -
 
 
 @restores_process_state
+@honours_trust_code
 def load_agent(
     path: str | Path,
     *,
@@ -274,7 +276,7 @@ def load_agent(
         compress_frames: Whether frames pass through the lossy codec that the training data did.
         goal_vectors: For a policy that was trained with such a file, one with further goals.
         cuda_graphs: Replay the policy's step as a CUDA graph, as in `Runtime`.
-        trust_code: Let an `hf://` policy import classes from outside onav.
+        trust_code: Let code that came with a folder, or that the Hub holds, run.
     """
     saved = load_policy(local_policy(path, trust_code))
     goal_table = goal_table_of(goal_table, saved)

@@ -31,6 +31,7 @@ from onav.support.outputs import Output
 from onav.support.process_state import restores_process_state
 from onav.support.settings import find_config, merge
 from onav.support.storage import Place, place_of
+from onav.support.trust import honours_trust_code
 
 _LATER_RULES = ("failed", "blocked_steps", "overlong")
 """What the frames kept, these can still leave out."""
@@ -182,12 +183,14 @@ def _pieces(dataset: Dataset) -> list[Piece]:
 
 
 @restores_process_state
+@honours_trust_code
 def encode(
     data: str | Path,
     out: str | Path,
     *,
     config: str | Path,
     overrides: Mapping[str, Any] | None = None,
+    trust_code: bool = False,
     runtime: Runtime = Runtime(),
 ) -> dict[str, Any] | None:
     """Derive a recipe's features, tokens, small frames and targets from stored frames.
@@ -199,6 +202,7 @@ def encode(
         out: The folder to write. The same call continues in it.
         config: The recipe: a shipped name or a file.
         overrides: Settings of the recipe, such as {"encoders.rgb.output": "tokens"}.
+        trust_code: Let code that came with a folder, or that the Hub holds, run.
         runtime: The workers and the part. No simulator is started.
     """
     for name in merge({}, overrides or {}).keys() & {"protocol", "frames"}:

@@ -25,6 +25,7 @@ from onav.support.files import local_path
 from onav.support.outputs import Output
 from onav.support.process_state import restores_process_state
 from onav.support.settings import find_config
+from onav.support.trust import honours_trust_code
 from onav.tasks.split import Split, read_split
 
 _EPISODES_PER_UNIT = 256
@@ -32,6 +33,7 @@ _USUAL_NOISE = 0.15
 
 
 @restores_process_state
+@honours_trust_code
 def record(
     episodes: str | Path,
     scenes: str | Path,
@@ -53,6 +55,7 @@ def record(
     objects: str | Path | None = None,
     config: str | Path | None = None,
     overrides: Mapping[str, Any] | None = None,
+    trust_code: bool = False,
     runtime: Runtime = Runtime(),
 ) -> dict[str, Any] | None:
     """Record a scripted demonstration of each episode, or label what a policy does in it.
@@ -82,6 +85,7 @@ def record(
         objects: The folder of the models that Habitat-Web's episodes insert.
         config: A recipe, such as `frames`, whose dataset is written to OUT/rendered on the way.
         overrides: Settings of that recipe, such as {"frames.rgb.width": 224}.
+        trust_code: Let code that came with a folder, or that the Hub holds, run.
         runtime: The simulator and its workers.
     """
     if not 0 <= noise < 1:

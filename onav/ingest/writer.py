@@ -36,6 +36,7 @@ from onav.support.errors import OnavError, log
 from onav.support.files import locked
 from onav.support.outputs import Output, code_sources
 from onav.support.process_state import restores_process_state
+from onav.support.trust import honours_trust_code
 from onav.tasks.task import in_words, task_of
 
 
@@ -50,11 +51,18 @@ class DemonstrationWriter:
             are used.
         odometry_tolerance: A step that changes the pose by at most so many metres and radians is
             blocked.
+        trust_code: Let code that came with a folder, or that the Hub holds, run.
     """
 
     @restores_process_state
+    @honours_trust_code
     def __init__(
-        self, out: str | Path, *, like: str | Path, odometry_tolerance: float = EXACT_ODOMETRY
+        self,
+        out: str | Path,
+        *,
+        like: str | Path,
+        odometry_tolerance: float = EXACT_ODOMETRY,
+        trust_code: bool = False,
     ) -> None:
         self._output = Output(out, "DemonstrationWriter", [like])
         self._out, self._tolerance = self._output.folder, odometry_tolerance

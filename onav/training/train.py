@@ -18,6 +18,7 @@ from onav.support.process_state import restores_process_state
 from onav.support.settings import merge
 from onav.support.signals import noting_signals
 from onav.support.storage import places_of
+from onav.support.trust import honours_trust_code
 from onav.training.launch.launcher import launch
 from onav.training.launch.placement import Placement, given_placement
 from onav.training.request import DEFAULT_TIMEOUT, Request
@@ -29,6 +30,7 @@ _WHY_NOT_DATA_PARALLEL = (
 
 
 @restores_process_state
+@honours_trust_code
 def train(
     config: str | Path,
     data: str | Path | Sequence[str | Path],
@@ -44,6 +46,7 @@ def train(
     timeout: float = DEFAULT_TIMEOUT,
     callbacks: Sequence[Any] = (),
     loggers: Sequence[Any] = (),
+    trust_code: bool = False,
 ) -> Path:
     """Train a recipe's policy, or continue a run.
 
@@ -64,6 +67,7 @@ def train(
         timeout: Seconds after which a rank that makes no progress is named, and the job ends.
         callbacks: Lightning callbacks, beside the recipe's. With several ranks each gets a copy.
         loggers: Lightning loggers, beside the recipe's.
+        trust_code: Let code that came with a folder, or that the Hub holds, run.
     """
     if strategy.lower().replace("_", "").replace("-", "") in ("dp", "dataparallel"):
         raise OnavError(_WHY_NOT_DATA_PARALLEL)

@@ -16,6 +16,7 @@ from onav.policies.policy import reads_text_alone
 from onav.support.errors import OnavError
 from onav.support.process_state import restores_process_state
 from onav.support.storage import places_of
+from onav.support.trust import honours_trust_code
 from onav.training.module import Objective, ValidationScores
 from onav.training.setup import window_for
 
@@ -30,7 +31,10 @@ def score(objective: Objective, loader: Loader, device: torch.device) -> dict[st
 
 
 @restores_process_state
-def validate(policy: str | Path, data: str | Path | Sequence[str | Path]) -> dict[str, Any]:
+@honours_trust_code
+def validate(
+    policy: str | Path, data: str | Path | Sequence[str | Path], *, trust_code: bool = False
+) -> dict[str, Any]:
     """Score a policy on packed demonstrations.
 
     Returns its cloning loss, weighted as in its training, with accuracy and per-action recall.
@@ -38,6 +42,7 @@ def validate(policy: str | Path, data: str | Path | Sequence[str | Path]) -> dic
     Args:
         policy: A policy folder, a run or a checkpoint.
         data: One or more packed datasets, or their URLs.
+        trust_code: Let code that came with a folder, or that the Hub holds, run.
     """
     folders = places_of(data)
     saved, corpus = load_policy(local_policy(policy)), Corpus(folders)

@@ -22,6 +22,7 @@ from onav.support.extras import require_extra
 from onav.support.files import pretty_json, write_bytes
 from onav.support.outputs import Output, code_sources
 from onav.support.process_state import restores_process_state
+from onav.support.trust import honours_trust_code
 from onav.tasks.task import task_of
 
 _FILES = _GRAPH, _RUNNER, _CARD = ("policy.onnx", "onav_agent.py", "agent.json")
@@ -29,6 +30,7 @@ _CHECKED_STEPS, _TOLERANCE = 24, 0.01
 
 
 @restores_process_state
+@honours_trust_code
 def export(
     policy: str | Path,
     out: str | Path,
@@ -57,7 +59,7 @@ def export(
             blocked.
         compress_frames: Whether frames pass through the lossy codec that the training data did. By
             default they do.
-        trust_code: Let an `hf://` policy import classes from outside onav.
+        trust_code: Let code that came with a folder, or that the Hub holds, run.
     """
     require_extra("export", "onav export", "onnx", "onnxscript", "onnxruntime")
     path, compress_frames = local_policy(policy, trust_code), compress_frames is not False

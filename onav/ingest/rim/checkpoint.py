@@ -23,9 +23,11 @@ from onav.support.files import local_path
 from onav.support.fingerprints import fingerprint
 from onav.support.outputs import Output
 from onav.support.process_state import restores_process_state
+from onav.support.trust import honours_trust_code
 
 
 @restores_process_state
+@honours_trust_code
 def import_rim_checkpoint(
     source: str | Path,
     out: str | Path,
@@ -33,6 +35,7 @@ def import_rim_checkpoint(
     config: str | Path | None = None,
     like: str | Path | None = None,
     goal_vectors: str | Path | None = None,
+    trust_code: bool = False,
 ) -> None:
     """Turn an onav_rim checkpoint, with the frozen backbones in it, into a policy folder.
 
@@ -42,6 +45,7 @@ def import_rim_checkpoint(
         config: The checkpoint's settings. By default ../logs/training_config.yaml.
         like: A policy or a recipe, whose encoders and protocol replace the backbones and MP3D's.
         goal_vectors: The checkpoint's obj_embed_file, as .npz or .json.
+        trust_code: Let code that came with a folder, or that the Hub holds, run.
     """
     path = local_path(source)
     folder = Output(out, "import-rim checkpoint", [source, config, like, goal_vectors]).folder

@@ -31,11 +31,18 @@ from onav.support.ledger import Ledger
 from onav.support.outputs import Output, code_sources
 from onav.support.process_state import restores_process_state
 from onav.support.progress import Progress
+from onav.support.trust import honours_trust_code
 
 
 @restores_process_state
+@honours_trust_code
 def import_rim_features(
-    source: str | Path, out: str | Path, *, like: str | Path | None = None, rgb: str | None = None
+    source: str | Path,
+    out: str | Path,
+    *,
+    like: str | Path | None = None,
+    rgb: str | None = None,
+    trust_code: bool = False,
 ) -> None:
     """Turn onav_rim's feature store into a packed dataset.
 
@@ -44,6 +51,7 @@ def import_rim_features(
         out: The dataset's folder.
         like: A policy or a recipe, for the encoders and protocol that onav_rim does not record.
         rgb: Which of the store's folders under rgb_fts/, if there are several.
+        trust_code: Let code that came with a folder, or that the Hub holds, run.
     """
     output = Output(out, "import-rim features", [source, like])
     store, folder = Store(Path(source), rgb), output.folder
