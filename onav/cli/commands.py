@@ -105,6 +105,8 @@ def inspect_command(parser: Parser) -> None:
     options = parser.parse()
     as_json = options.pop("json", False)
     if "draw" in options:
+        if as_json or "protocol" in options:
+            raise OnavError("--json and --protocol have no effect with --draw.")
         from onav.data.dataset import Dataset
         from onav.data.drawing import draw_demonstration
 
@@ -181,9 +183,7 @@ def eval_command(parser: Parser) -> None:
     if options.pop("snapshots", False):
         if len(policies) > 1:
             raise OnavError("--snapshots takes one run in --policy.")
-        for line in onav.evaluate_snapshots(policies[0], **options):
-            scores = f"success {line['success']:.1%}, SPL {line['spl']:.1%}"
-            print(f"step {line['step']}: {scores}{' (the best)' * line['best']}")
+        _print_snapshots(onav.evaluate_snapshots(policies[0], **options), options["out"])
     elif unread := options.keys() & {"best_by", "follow", "patience"}:
         raise OnavError(f"--{min(unread)} goes with --snapshots.")
     elif len(policies) > 1:
@@ -192,6 +192,20 @@ def eval_command(parser: Parser) -> None:
         _print_evaluations(evaluate_several(policies, **options))
     else:
         _print_evaluations({options["out"]: onav.evaluate(policies[0], **options)})
+
+
+def _print_snapshots(lines: list[dict[str, Any]], out: str) -> None:
+    from onav.evaluation.report.cautions import cautions_of
+    from onav.evaluation.report.comparison import read_rows
+    from onav.inference.run_files import step_name
+
+    for line in lines:
+        text = f"step {line['step']}: success {line['success']:.1%}, SPL {line['spl']:.1%}"
+        if line["best"]:
+            text += " (the best)"
+        if cautions := cautions_of(*read_rows([local_path(out) / step_name(line["step"])])):
+            text += f". Caution: {cautions}"
+        print(text)
 
 
 def _print_evaluations(summaries: dict[Path, dict[str, Any] | None]) -> None:

@@ -1,6 +1,6 @@
 """`onav eval`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,18 +12,20 @@ from onav.evaluation.agents import (
     EvaluatedAgent,
     ScriptedAgent,
     agent_class,
-    looks_like_class_path,
 )
 from onav.evaluation.curves import training_curves
 from onav.evaluation.job import EvaluationJob, UnitResults
+from onav.evaluation.options import HEURISTICS, check_options, kind_of, refuse_idle_heuristics
 from onav.evaluation.summary import summarise
 from onav.inference.hub import local_policy
+from onav.inference.policy_names import refuse_ambiguous_policy
 from onav.inference.run_files import find_policy
 from onav.sim.experts.baselines import SCRIPTS
-from onav.sim.jobs.job import identify_simulator, run_job
+from onav.sim.jobs.job import EpisodesCrashed, identify_simulator, run_job
 from onav.sim.jobs.runtime import Runtime
 from onav.sim.jobs.units import (
     cut_into_units,
+    refuse_unused_objects,
     require_objects,
     scene_label,
     scenes_fingerprint,
@@ -31,7 +33,7 @@ from onav.sim.jobs.units import (
 )
 from onav.sim.navmesh_check import warn_off_navmesh
 from onav.spec.episode import Source, file_stem
-from onav.spec.protocol import SMALL_CAMERA_PROTOCOL, load_protocol, protocol_file
+from onav.spec.protocol import Protocol, load_protocol, protocol_file
 from onav.support.errors import OnavError, log
 from onav.support.files import is_on_hub, local_path, write_bytes, write_json, write_json_lines
 from onav.support.fingerprints import fingerprint
@@ -41,13 +43,17 @@ from onav.support.outputs import Output, code_sources
 from onav.support.process_state import restores_process_state
 from onav.support.tracking import Tracker
 from onav.support.trust import honours_trust_code
+from onav.tasks.benchmarks import departure_from
+from onav.tasks.recognition import refuse_rules_of_houses
 from onav.tasks.split import Split, read_split
+from onav.tasks.split_files import count_episodes
 from onav.tasks.task import task_code
 
 if TYPE_CHECKING:
     from onav.inference.folder import SavedPolicy
 
 _EPISODES_PER_UNIT = 32
+_USUAL_LANES = 8
 
 
 @restores_process_state
@@ -69,7 +75,7 @@ def evaluate(
     odometry_tolerance: float | None = None,
     compress_frames: bool | None = None,
     insist: bool = False,
-    lanes: int = 8,
+    lanes: int | None = None,
     agent_options: Mapping[str, Any] | None = None,
     videos: int = 0,
     wandb: bool = False,
@@ -81,6 +87,7 @@ def evaluate(
 
     Returns the summary, or None while other parts are unfinished. A split without goals has no
     scores: it gives OUT/predictions.json for its leaderboard, and returns where that is.
+    If episodes crash the simulator, it writes the rest and raises. The same call tries them again.
 
     Args:
         policy: A policy folder, run, checkpoint or `hf://` name; `furnished`, which ships with
@@ -90,8 +97,8 @@ def evaluate(
         scenes: The folder that scene ids are relative to.
         out: The folder to write. The same call continues in it.
         protocol: A shipped name or a file. By default the policy's for the episodes' task. For
-            scripted agents it is that task's own, and `hm3d-small` for ObjectNav.
-        limit: Only so many episodes, from the first.
+            scripted agents it is that of the episodes' benchmark, or the one they were made for.
+        limit: Only so many episodes, from the first. Reports mark the row as a part of the split.
         spread: Take the `limit` from all the scenes instead. A larger sample holds a smaller one.
         objects: The folder of the models that Habitat-Web's episodes insert.
         seed: Each episode's randomness follows from it.
@@ -104,7 +111,7 @@ def evaluate(
         compress_frames: Whether frames pass through the lossy codec that the training data did. By
             default they do.
         insist: Go on with a camera, body or goal that the policy was not trained for.
-        lanes: The number of environments in each worker.
+        lanes: The number of environments in each worker, for a trained policy. By default 8.
         agent_options: Keyword arguments for an agent's class, as {name: value}.
         videos: Film so many episodes, from the first.
         wandb: Add the scores and videos to the policy's wandb run.
@@ -112,23 +119,33 @@ def evaluate(
         trust_code: Let code that came with a folder, or that the Hub holds, run.
         runtime: The simulator and its workers.
     """
-    if lanes < 1 or videos < 0:
-        raise OnavError("--lanes must be at least 1, and --videos cannot be negative.")
+    heuristics = (sample, temperature, mask_blocked, odometry_tolerance, compress_frames)
+    asked = {n: x for n, x in zip(HEURISTICS, heuristics, strict=True) if x is not None}
+    options = {
+        "lanes": lanes,
+        "videos": videos,
+        "insist": insist,
+        "wandb": wandb,
+        "goal_vectors": goal_vectors,
+        "agent_options": agent_options,
+        "runtime": runtime,
+    }
+    refuse_ambiguous_policy(policy, SCRIPTS)
+    check_options(asked | options, kind_of(policy))
     policy = local_policy(policy, trust_code) if is_on_hub(policy) else policy
     name = policy if isinstance(policy, str) else ""
     source: Source | None = "reference_replay" if name == "replay" else None
-    is_stored = is_stored_policy(name)
+    is_stored = kind_of(policy) == "trained"
     saved = stored_policy(Path(policy)) if is_stored else None
     if protocol is None and not saved and name not in SCRIPTS:
         agent_class(name)  # A fault in the class is named first.
         raise OnavError(f"Name the camera and body for {name}: --protocol hm3d-2022, say.")
-    offered = (
-        saved.card.inputs.protocols
-        if saved and protocol is None
-        else [load_protocol(protocol or SMALL_CAMERA_PROTOCOL)]
-    )
-    split = read_split(local_path(episodes), limit, source, offered, spread)
+    split = read_split(local_path(episodes), limit, source, _offered(protocol, saved), spread)
     rules, is_scored = split.protocol, _is_scored(split, name)
+    if protocol is None:
+        refuse_rules_of_houses(rules, split.benchmarks)
+    if wandb and not is_scored:
+        raise OnavError(f"--wandb adds scores, and {episodes} has no goals to give any.")
     read = [*split.places, scenes, objects, protocol_file(protocol), goal_vectors]
     output = Output(
         out, "eval", [*read, policy if is_stored else None], [stored.PREDICTIONS_FILE] * is_scored
@@ -137,27 +154,15 @@ def evaluate(
     if split.unusable:
         raise split.unusable[0].error
     require_objects(split, objects)
+    refuse_unused_objects(local_path(episodes), split, objects)
     if source and any(episode.demonstration_steps is None for episode in split.episodes):
         raise OnavError(f"--policy replay needs a reference_replay in every episode of {episodes}.")
-    if skipping := sum(episode.has_unknown_actions for episode in split.episodes if source):
-        log.warning(
-            f"{skipping:,} demonstration(s) have actions beyond the six, such as MOVE_BACKWARD. "
-            "The replay skips those, and may then miss its goal."
-        )
     if straight := sum(episode.seeks_inserted_object for episode in split.episodes):
         log.info(
             f"{straight:,} episode(s) seek an inserted object. As in Habitat-Web, their distances "
             "are straight lines, and they succeed within 1 m."
         )
     units = cut_into_units(split, scenes, objects, _EPISODES_PER_UNIT)
-    asked: dict[str, Any] = {
-        "sample": sample,
-        "temperature": temperature,
-        "mask_blocked": mask_blocked,
-        "odometry_tolerance": odometry_tolerance,
-        "compress_frames": compress_frames,
-    }
-    asked = {option: value for option, value in asked.items() if value is not None}
     agent: EvaluatedAgent
     trained = None
     if name in SCRIPTS:
@@ -169,15 +174,10 @@ def evaluate(
 
         goals = {episode.goal_name for episode in split.episodes}
         agent = trained = TrainedAgent(
-            Path(policy), saved, rules, goals, insist, lanes, goal_vectors
+            Path(policy), saved, rules, goals, insist, lanes or _USUAL_LANES, goal_vectors
         )
         trained.choose(**asked)
-    if (asked or goal_vectors) and not trained:
-        raise OnavError(
-            f"--{next(iter(asked), 'goal_vectors')} applies only to a policy trained with onav."
-        )
-    if agent_options and not isinstance(agent, CustomAgent):
-        raise OnavError("--agent_options applies only to an agent given by its class path.")
+        refuse_idle_heuristics(trained, asked)
     address = trained.card.training.wandb if trained else None
     if wandb and not address:
         raise OnavError(
@@ -211,7 +211,10 @@ def evaluate(
         "simulator": identify_simulator(runtime, rules),
     }
     played_on = {"episodes": split.fingerprint, "scenes": scenes_fingerprint(units)}
-    shape = {"units": len(units), "lanes": lanes if trained else 1, "videos": len(filmed)}
+    shape = {"units": len(units), "lanes": trained.lanes if trained else 1, "videos": len(filmed)}
+    if any(episode.has_unknown_actions for episode in split.episodes):
+        shape["replays actions beyond the six"] = True  # Releases 1 and 2 skipped them.
+    marks = _marks_of(split, local_path(episodes))
     sources = sources_of(split, units, rules)
     scene_labels = sorted(set(map(scene_label, units)))
     further = {
@@ -246,6 +249,7 @@ def evaluate(
             version=rules.format_version,
             **summarise(results, sorted(unseen)),
             **conditions,
+            **marks,
             scenes_seen_in_training=familiar,
             chosen_on_episodes=chosen_on or msgspec.UNSET,
             fingerprints=fingerprints,
@@ -263,11 +267,16 @@ def evaluate(
             "predictions": str(folder / stored.PREDICTIONS_FILE),
         }
     summary = read_json(folder / stored.SUMMARY_FILE, dict)
-    for kind in ("unreachable", "crashed"):
-        if summary[kind]:
-            log.warning(
-                f"{len(summary[kind])} {kind} episode(s) count as failures; see summary.json."
-            )
+    if summary["crashed"]:  # With its receipts, run_job would have tried them again.
+        raise EpisodesCrashed(
+            f"{len(summary['crashed']):,} episode(s) crashed in {folder}, which lacks the receipts "
+            "to try only those again. Choose another --out."
+        )
+    if summary["unreachable"]:
+        log.warning(
+            f"{len(summary['unreachable'])} unreachable episode(s) count as failures; see "
+            "summary.json."
+        )
     warn_off_navmesh(summary.get("off_navmesh"), summary["episodes"], summary["success"] > 0.8)
     if wandb and address:
         scores = {metric: value["mean"] for metric, value in summary["all"]["metrics"].items()}
@@ -275,6 +284,12 @@ def evaluate(
         with Tracker(address, folder) as tracker:
             tracker.log({"step": agent.record.step, "eval": {folder.resolve().name: scores}}, shown)
     return summary
+
+
+def _offered(protocol: str | Path | None, saved: "SavedPolicy | None") -> Sequence[Protocol] | None:
+    if protocol is not None:
+        return [load_protocol(protocol)]
+    return saved.card.inputs.protocols if saved else None
 
 
 def _is_scored(split: Split, agent: str) -> bool:
@@ -285,23 +300,25 @@ def _is_scored(split: Split, agent: str) -> bool:
         raise OnavError(
             f"{secret:,} of the episodes in {split.places[0]} have no goals, and the others have."
         )
+    if secret and len({episode.episode_id for episode in split.episodes}) < secret:
+        raise OnavError("A leaderboard knows an episode by its id, and these episodes' ids repeat.")
     return not secret
+
+
+def _marks_of(split: Split, path: Path) -> dict[str, Any]:
+    """Return the fields of a Summary that keep its scores from passing for the benchmark's."""
+    marks: dict[str, Any] = {}
+    in_split = count_episodes(path)
+    if len(split.episodes) < in_split:
+        marks["episodes_in_split"] = in_split
+    if departure := departure_from(split.benchmarks, split.protocol):
+        marks["unlike_benchmark"] = departure
+    return marks
 
 
 def _write_predictions(folder: Path, done: list[UnitResults]) -> None:
     predictions = {name: each for unit in done for name, each in (unit.predictions or {}).items()}
-    results = [result for unit in done for result in unit.results]
-    if lost := next((result for result in results if result.cause == "crashed"), None):
-        log.warning(
-            f"Some episodes crash the simulator and have no prediction, such as {lost.episode_id}."
-        )
-    if len(predictions) < sum(result.cause != "crashed" for result in results):
-        raise OnavError("A leaderboard knows an episode by its id, and these episodes' ids repeat.")
     write_bytes(folder / stored.PREDICTIONS_FILE, msgspec.json.encode(predictions))
-
-
-def is_stored_policy(name: str) -> bool:
-    return name not in SCRIPTS and not looks_like_class_path(name)
 
 
 def stored_policy(path: Path) -> "SavedPolicy":

@@ -63,6 +63,10 @@ class EvaluationJob(SimulatorJob):
     def files(self, unit: Unit) -> list[str]:
         return [name for p in unit.positions if (name := self.filmed.get((unit.file, p)))]
 
+    def crashed(self, result: UnitResults) -> list[str]:
+        lost = (each for each in result.results if each.cause == "crashed")
+        return [f"{each.scene}/{each.episode_id}" for each in lost]
+
     def prepare(self, devices: Devices) -> None:
         self.agent.prepare(devices)
 

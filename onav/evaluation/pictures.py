@@ -19,7 +19,7 @@ from onav.evaluation.floors import (
     draw_plan,
     floor_heights,
 )
-from onav.evaluation.results import Floor, Plan, Trace
+from onav.evaluation.results import Floor, Plan, Trace, actions_as_text
 from onav.sim.environment import Environment
 from onav.sim.simulator import PLAN_CELL, Simulator
 from onav.spec.episode import Episode, Goal
@@ -161,7 +161,7 @@ def trace_of(played: Environment, house: House, shortest: list[Vector], video: s
         from_above(path),
         from_above(house.goals_on(first, goal)),
         from_above(shortest),
-        "".join(str(int(action)) for action in played.actions),
+        actions_as_text(played.actions),
         video or msgspec.UNSET,
     )
     if len(floors) > 1:

@@ -1,5 +1,7 @@
 """The stored form of an evaluation. See docs/formats.md."""
 
+import re
+from collections.abc import Iterable
 from typing import Any, Literal
 
 import msgspec
@@ -7,7 +9,9 @@ import msgspec
 from onav.inference.heuristics import Heuristics
 from onav.sim.navmesh_check import OffNavmesh, Offsets
 from onav.sim.simulator import SimulatorCard
+from onav.spec.actions import MOVE_BACKWARD, NO_MOTION, Action
 from onav.spec.protocol import Protocol
+from onav.tasks.benchmarks import Departure
 
 FORMAT, VERSION = "onav-evaluation", 2
 """An evaluation has the version that its protocol needs."""
@@ -29,10 +33,27 @@ Cause = Literal[
     "crashed",
 ]
 
+_LETTERS = {MOVE_BACKWARD: "b", NO_MOTION: "n", **{action: str(action.value) for action in Action}}
+_CODES = {letter: int(code) for code, letter in _LETTERS.items()}
 
-def film_name(line: int, height: int | str) -> str:
+
+def actions_as_text(actions: Iterable[int]) -> str:
+    return "".join(_LETTERS[action] for action in actions)
+
+
+def actions_in(text: str) -> list[int]:
+    return [_CODES[letter] for letter in text]
+
+
+def film_name(line: int, height: int) -> str:
     """Of what `onav film` makes of a line of episodes.jsonl, counting from 0."""
     return f"{VIDEOS_FOLDER}/episode-{line:05d}-{height}p.mp4"
+
+
+def line_of_film(file_name: str) -> int | None:
+    """Undo `film_name`. Return None for any other file."""
+    match = re.fullmatch(r"episode-([0-9]{5,})-.*p\.mp4", file_name)
+    return int(match[1]) if match else None
 
 
 class PolicyRecord(msgspec.Struct, frozen=True, kw_only=True):
@@ -88,7 +109,7 @@ class Trace(msgspec.Struct, frozen=True):
     goals: list[tuple[float, float]] = []
     shortest: list[tuple[float, float]] | msgspec.UnsetType = msgspec.UNSET
     actions: str | msgspec.UnsetType = msgspec.UNSET
-    """A digit for each."""
+    """A digit for each, or in a replay b for a step backward and n for no motion."""
     video: str | msgspec.UnsetType = msgspec.UNSET
     floors: list[Floor] | msgspec.UnsetType = msgspec.UNSET
     """Those that its path or its shortest path visits, if there are several."""
@@ -140,6 +161,10 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     scenes_seen_in_training: list[str]
     chosen_on_episodes: int | msgspec.UnsetType = msgspec.UNSET
     """How many of these episodes served to choose the policy among its run's snapshots."""
+    episodes_in_split: int | msgspec.UnsetType = msgspec.UNSET
+    """It is set if only a part was played. Releases 1 and 2 did not record it, nor the next."""
+    unlike_benchmark: Departure | msgspec.UnsetType = msgspec.UNSET
+    """It is set if a benchmark's episodes were played under another protocol than theirs."""
     policy: PolicyRecord
     heuristics: Heuristics | None
     seed: int

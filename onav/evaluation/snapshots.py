@@ -11,8 +11,10 @@ import msgspec
 
 from onav.evaluation import results as stored
 from onav.evaluation.evaluate import evaluate
+from onav.evaluation.options import check_options
 from onav.inference import run_files
 from onav.inference.run_files import Choice, SnapshotScores, step_name
+from onav.sim.jobs.job import EpisodesCrashed
 from onav.sim.jobs.runtime import Runtime
 from onav.support.errors import OnavError, log
 from onav.support.files import is_locked, local_path, locked, write_bytes, write_json_lines
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
     from onav.inference.folder import SavedPolicy
 
 _POLL_SECONDS = 1.0
+_USUAL_PATIENCE = 3600.0
 _SCORES = ("success", "spl", "soft_spl")
 
 
@@ -41,12 +44,13 @@ def evaluate_snapshots(
     *,
     best_by: Literal["success", "spl"] = "success",
     follow: bool = False,
-    patience: float = 3600.0,
+    patience: float | None = None,
     **options: Any,
 ) -> list[dict[str, Any]]:
     """Score each snapshot of a run and its final policy, and keep the best as OUT/best.
 
-    Returns the lines of OUT/scores.jsonl. Each evaluation is in OUT/step-N.
+    Returns the lines of OUT/scores.jsonl. Each evaluation is in OUT/step-N. A snapshot
+    whose episodes crashed gets no line, and makes the call raise once the others are scored.
 
     Args:
         run: The run's folder.
@@ -56,9 +60,14 @@ def evaluate_snapshots(
         best_by: The score that chooses the best snapshot. The other settles ties.
         follow: Wait for more snapshots until the run has finished.
         patience: When following, seconds to wait for a run that is neither training nor finished.
-            With 0, it ends when training does, for whatever reason.
+            By default 3600. With 0, it ends when training does, for whatever reason.
         **options: Those of `evaluate`.
     """
+    if patience is None:
+        patience = _USUAL_PATIENCE
+    elif not follow:
+        raise OnavError("--patience says how long --follow waits. Add --follow.")
+    check_options(options, "trained")
     if best_by not in ("success", "spl") or not patience >= 0:
         raise OnavError("--best_by is success or spl, and --patience cannot be negative.")
     for path in (episodes, scenes):  # Now, since the first snapshot may be hours away.
@@ -94,6 +103,8 @@ def evaluate_snapshots(
                 )
             time.sleep(_POLL_SECONDS)
             waited += _POLL_SECONDS
+    if scores.crashes:
+        raise EpisodesCrashed("\n  ".join(scores.crashes.values()))
     lines = run_files.scores_in(output.folder)
     if len(lines) > 1:
         log.warning(
@@ -128,6 +139,14 @@ def _load(policy: Path) -> "SavedPolicy":
     return load_policy(policy)
 
 
+def _sound_summary(folder: Path) -> stored.Summary | None:
+    """Return None unless the evaluation is complete, and none of its episodes crashed."""
+    with suppress(OnavError, FileNotFoundError):
+        summary = read_json(folder / stored.SUMMARY_FILE, stored.Summary)
+        return None if summary.crashed else summary
+    return None
+
+
 class _Scores:
     def __init__(
         self, output: Output, best_by: str, options: dict[str, Any], stack: ExitStack
@@ -140,6 +159,8 @@ class _Scores:
         self._cards: dict[int, bytes | None] = {}
         self._policies: dict[int, tuple[Path, str]] = {}
         """Those that have been seen to, with their fingerprints."""
+        self.crashes: dict[int, str] = {}
+        """The error of each step whose episodes crashed."""
 
     def catch_up(self, policies: Mapping[int, Path]) -> bool:
         """Score what is new. Returns whether there was any."""
@@ -164,8 +185,13 @@ class _Scores:
             self._begin(saved)
         with locked(self._folder / ".locks" / "publishing"):
             _set_aside_if_superseded(folder, saved.fingerprint)
-        is_new = not (folder / stored.SUMMARY_FILE).exists()
-        summary = evaluate(policy, out=folder, **self._options)
+        is_new = _sound_summary(folder) is None
+        self.crashes.pop(step, None)
+        try:
+            summary = evaluate(policy, out=folder, **self._options)
+        except EpisodesCrashed as error:
+            self.crashes[step] = str(error)
+            return
         if summary is not None and "success" not in summary:
             raise OnavError("These episodes have no goals, so they cannot choose a snapshot.")
         self._policies[step] = (policy, saved.fingerprint)
@@ -214,8 +240,7 @@ class _Scores:
         kept = self._folder / "best"
         sources |= {x.step: (kept, x.policy) for x in lines if x.best and _card_of(kept)}
         for step, (_, digest) in self._policies.items():
-            if (path := self._folder / step_name(step) / stored.SUMMARY_FILE).exists():
-                summary = read_json(path, stored.Summary)
+            if summary := _sound_summary(self._folder / step_name(step)):
                 scores = {name: getattr(summary, name) for name in _SCORES}
                 lines.append(
                     SnapshotScores(step=step, episodes=summary.episodes, policy=digest, **scores)

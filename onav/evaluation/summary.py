@@ -106,8 +106,8 @@ _NO_SPREAD = 1e-12
 
 
 def _error_and_t(values: np.ndarray, scenes: Sequence[str]) -> tuple[float, float]:
+    """Scenes are the independent units, so this takes at least two."""
     _, group = np.unique(scenes, return_inverse=True)
-    group = group if group.max() else np.arange(len(values))
     sums, sizes = np.bincount(group, values), np.bincount(group)
     without_each = (values.sum() - sums) / (len(values) - sizes)
     variance = (len(sums) - 1) * np.mean((without_each - values.mean()) ** 2)
@@ -121,7 +121,7 @@ def mean_of(
 ) -> Estimate:
     array = np.asarray(values, float)
     mean = float(array.mean())
-    if len(array) < 2:
+    if len(set(scenes)) < 2:
         return Estimate(mean)
     error, t = _error_and_t(array, scenes)
     if error < _NO_SPREAD:  # An interval of no width would claim certainty.
@@ -133,7 +133,7 @@ def proportion_of(values: Sequence[float], scenes: Sequence[str]) -> Estimate:
     """Wilson's interval at the effective sample size, so that 0% and 100% are not certainties."""
     array = np.asarray(values, float)
     share = float(array.mean())
-    if len(array) < 2:
+    if len(set(scenes)) < 2:
         return Estimate(share)
     error, t = _error_and_t(array, scenes)
     effective = (

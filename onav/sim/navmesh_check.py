@@ -15,7 +15,8 @@ from onav.support.errors import log
 _TOLERANCE = 0.095
 """Metres. A view point that is 0.1 m off, as one voxel of a navmesh can be, is out of reach."""
 _SLIGHT, _BEYOND_ANY_BODY = 0.15, 0.5
-_USUAL_SHARE = 0.2
+_NEARLY = 0.95
+USUAL_SHARE = 0.2
 """Real splits have some that are off even their own navmesh."""
 _MOST_VIEW_POINTS = 200
 
@@ -42,7 +43,9 @@ class OffNavmesh(msgspec.Struct, frozen=True):
 class NavmeshCheck:
     def __init__(self, simulator: Simulator) -> None:
         """For the scene that is loaded now."""
-        self._simulator, self._by_goal = simulator, dict[str, float]()
+        self._simulator = simulator
+        self._by_goal: dict[str, float] = {}
+        self._nearest: dict[str, float] = {}
 
     def offsets(self, episode: Episode) -> Offsets | None:
         """None if the episode fits the navmesh."""
@@ -57,6 +60,19 @@ class NavmeshCheck:
         if max(start, view_points) < _TOLERANCE:
             return None
         return Offsets(round(start, 3), round(view_points, 3))
+
+    def is_hopeless(self, episode: Episode, offsets: Offsets) -> bool:
+        """Return True if it starts far from the navmesh, or no view point is within reach of it."""
+        if offsets.start > _BEYOND_ANY_BODY:
+            return True
+        goal = episode.goal
+        reach = _NEARLY * self._simulator.protocol.success_distance
+        if offsets.view_points < reach:
+            return False
+        if goal.digest not in self._nearest:
+            distances = self._simulator.navmesh_offsets(goal.view_points)
+            self._nearest[goal.digest] = float(distances.min())
+        return self._nearest[goal.digest] >= reach
 
 
 def count_off_navmesh(episodes: Iterable[Offsets | None]) -> OffNavmesh | None:
@@ -73,16 +89,21 @@ def warn_off_navmesh(stored: object, total: int, most_succeed: bool = False) -> 
         return
     off = msgspec.convert(stored, OffNavmesh)
     offset = max(off.start, off.view_points)
-    if off.episodes <= _USUAL_SHARE * total or (most_succeed and offset < _SLIGHT):
+    if off.episodes <= USUAL_SHARE * total or (most_succeed and offset < _SLIGHT):
         log.info(f"{off.episodes:,} of {total:,} episodes are off the navmesh: {off}.")
         return
-    causes = (
-        "They were made for another body or navmesh than the protocol's, or for another version of "
-        "the scenes. Try the benchmark's protocol, or one with `navmesh: shipped`."
+    log.warning(
+        f"{off.episodes:,} OF {total:,} EPISODES ARE OFF THE NAVMESH: {off}. {likely_cause(off)}"
     )
-    if offset > _BEYOND_ANY_BODY:
-        causes = (
+
+
+def likely_cause(off: OffNavmesh) -> str:
+    if max(off.start, off.view_points) > _BEYOND_ANY_BODY:
+        return (
             "The likely cause is a mesh on its side, or other scenes of the same name. "
             + IF_ON_ITS_SIDE
         )
-    log.warning(f"{off.episodes:,} OF {total:,} EPISODES ARE OFF THE NAVMESH: {off}. {causes}")
+    return (
+        "They were made for another body or navmesh than the protocol's, or for another version of "
+        "the scenes. Try the benchmark's protocol, or one with `navmesh: shipped`."
+    )

@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 
 from onav.sim.scene_files import SceneFiles
-from onav.spec.actions import Action
+from onav.spec.actions import MOVE_BACKWARD, NO_MOTION, Action
 from onav.spec.episode import Goal, GoalObject, GoalView, InsertedObject
 from onav.spec.pose import Pose, Vector, tilt_change
 from onav.spec.protocol import Protocol
@@ -144,7 +144,12 @@ class Simulator(ABC):
         return self.observe(Pose(view.position, view.rotation), ["rgb"])["rgb"]
 
     def move(self, pose: Pose, action: int) -> tuple[Pose, bool]:
-        """The pose after `action`, and whether the agent collided."""
+        """The pose after `action`, and whether the agent collided. Recordings' codes count too."""
+        if action == NO_MOTION:
+            return pose, False
+        if action == MOVE_BACKWARD:
+            behind, collided = self._move_body(pose.facing(pose.yaw + math.pi), Action.MOVE_FORWARD)
+            return pose._replace(position=behind.position), collided
         if action in (Action.STOP, Action.LOOK_UP, Action.LOOK_DOWN):
             tilt = pose.tilt + tilt_change(action, self.protocol.tilt_degrees)
             return pose._replace(tilt=tilt), False

@@ -64,6 +64,10 @@ class Ledger(Generic[T]):
             assert receipt is not None
             yield msgspec.json.decode(receipt.result, type=self._shape)
 
+    def kept_result(self, piece: str) -> T | None:
+        receipt = self._receipt(piece)
+        return msgspec.json.decode(receipt.result, type=self._shape) if receipt else None
+
     def is_begun(self, piece: str) -> bool:
         return self._path(piece).exists() or (self._folder / self._final_files[-1]).exists()
 
@@ -72,11 +76,18 @@ class Ledger(Generic[T]):
         do: Callable[[list[str]], None],
         write_final_files: Callable[[], None],
         share: Collection[str] | None = None,
+        again: Collection[str] = (),
     ) -> bool:
-        """Have `do` keep the pieces of `share` that are not done. Returns whether all now are."""
+        """Have `do` keep the pieces of `share` that are not done. Returns whether all now are.
+
+        The pieces in `again` are done once more, although they have been kept.
+        """
         worked = False
         while True:
-            if waiting := self._waiting(self._pieces if share is None else share, announce=True):
+            waiting = self._waiting(self._pieces if share is None else share, announce=True)
+            if not worked:
+                waiting += [piece for piece in again if piece not in waiting]
+            if waiting:
                 do(waiting)
             with locked(self._folder / ".lock"):
                 self._listed.cache_clear()

@@ -80,8 +80,8 @@ class EpisodeFile:
     @property
     def ground_truth_path(self) -> Path | None:
         """VLN-CE's NAME_gt.json.gz, if it is beside the file."""
-        paths = (self.path.with_name(stem_of(self.path) + GROUND_TRUTH + s) for s in SUFFIXES)
-        return next((path for path in paths if path.is_file()), None)
+        names = (stem + suffix for stem in ground_truth_stems(self.path) for suffix in SUFFIXES)
+        return next((path for path in map(self.path.with_name, names) if path.is_file()), None)
 
     def episode(self, position: int, source: Source | None = None) -> Episode:
         """The episode at `position`, with its demonstration if `source` has one."""
@@ -123,6 +123,10 @@ class EpisodeFile:
 
     def as_written(self, position: int) -> dict[str, msgspec.Raw]:
         return msgspec.json.decode(self._content.episodes[position], type=dict[str, msgspec.Raw])
+
+    def written_hashes(self) -> set[int]:
+        """Hash each episode's bytes, which is far quicker than decoding it."""
+        return {hash(bytes(raw)) for raw in self._content.episodes}
 
     def goals_as_written(self, scene_id: str) -> dict[str, msgspec.Raw]:
         prefix = goal_prefix(scene_id)
@@ -195,6 +199,15 @@ class EpisodeFile:
 
 def stem_of(path: Path) -> str:
     return path.name.removesuffix(".gz").removesuffix(".json")
+
+
+def ground_truth_stems(path: Path) -> list[str]:
+    """Return the stems that the file's _gt may have, nearest first.
+
+    A variant of a split, such as val_seen_bertidx, shares the split's val_seen_gt.
+    """
+    words = stem_of(path).split("_")
+    return ["_".join(words[:count]) + GROUND_TRUTH for count in range(len(words), 0, -1)]
 
 
 def _decode(raw: msgspec.Raw, shape: type[T]) -> T:

@@ -8,6 +8,7 @@ import msgspec
 from onav.spec.protocol import SMALL_CAMERA_PROTOCOL, Protocol, load_protocol
 from onav.support.errors import OnavError, log
 from onav.support.settings import convert
+from onav.tasks.benchmarks import has_same_rules, is_in_a_benchmarks_scene, objectnav_protocols
 from onav.tasks.episode_file import EpisodeFile
 
 
@@ -96,16 +97,48 @@ def _narrowed(possible: list[str], stated: Protocol | None) -> list[str]:
     return [name for name in possible if stated and task_name(stated) == name] or possible
 
 
-def fitting_protocol(file: EpisodeFile, offered: Sequence[Protocol]) -> Protocol:
-    """The one of `offered` that is for the file's task.
+def benchmarks_of(file: EpisodeFile, task: str | None) -> list[str]:
+    """Name the protocols that the file's benchmark runs `task` under. onav's files have none."""
+    if task is None or file.stated_protocol is not None:
+        return []
+    if task == "objectnav":
+        return objectnav_protocols(file)
+    return [TASKS[task].benchmark] if is_in_a_benchmarks_scene(file) else []
 
-    The default protocol alone stands for no preference, and gives way to the file's own or its
-    benchmark's. With none offered, an ambiguous file is read as its likeliest task.
+
+def fitting_protocol(file: EpisodeFile, offered: Sequence[Protocol] | None) -> Protocol:
+    """Return the one of `offered` that is for the file's task.
+
+    None stands for a user who named no protocol. The file then gets its own or its benchmark's, and
+    is refused if that is in doubt. With an empty list it is only to be read, under its likeliest.
     """
+    if offered:
+        return _one_of(offered, file)
+    names = [name for task in recognise(file) for name in _usual_protocols(file, task)]
+    if stated := _stated_protocol(file):
+        return stated
+    if offered is None and len(names) > 1:
+        raise OnavError(
+            f"{file.path} holds {' or '.join(recognise(file))} episodes, and does not say which "
+            f"rules they are played under. Name them: {_as_options(names)}."
+        )
+    return load_protocol(names[0])
+
+
+def _usual_protocols(file: EpisodeFile, task: str) -> list[str]:
+    return benchmarks_of(file, task) or [TASKS[task].benchmark]
+
+
+def _as_options(names: Sequence[str]) -> str:
+    return " or ".join(f"--protocol {name}" for name in names)
+
+
+def _one_of(offered: Sequence[Protocol], file: EpisodeFile) -> Protocol:
     own = [protocol for protocol in offered if task_name(protocol) is None]
     if own and len(offered) == 1:
         return own[0]
-    possible, stated = _possible_tasks(file), _stated_protocol(file)
+    possible = _possible_tasks(file)
+    stated = _stated_protocol(file)
     meant = _narrowed(possible, stated)
     for names in (meant, possible):
         fitting = {task_name(each): each for each in reversed(offered) if task_name(each) in names}
@@ -114,18 +147,11 @@ def fitting_protocol(file: EpisodeFile, offered: Sequence[Protocol]) -> Protocol
             if name not in meant:
                 log.warning(f"{file.path} was made for {meant[0]}, and is played as {name}.")
             return protocol
-    has_no_preference = list(offered) == [load_protocol(SMALL_CAMERA_PROTOCOL)]
-    if not offered or (has_no_preference and len(meant) == 1):
-        benchmark = TASKS[meant[0]].benchmark
-        if offered:
-            source = "the one that they were made for" if stated else benchmark
-            log.info(f"{file.path} holds {meant[0]} episodes, so the protocol is {source}.")
-        return stated or load_protocol(benchmark)
-    options = " or ".join(f"--protocol {TASKS[name].benchmark}" for name in meant)
+    options = _as_options([name for task in meant for name in _usual_protocols(file, task)])
     if stated:
         made_for = (n for n in TASKS[meant[0]][1:] if load_protocol(n) == stated)
         options = f"--protocol {next(made_for, 'FILE, as when they were made')}"
-    if has_no_preference or fitting or own:
+    if fitting or own:
         raise OnavError(
             f"{file.path} holds {' or '.join(meant)} episodes, and does not say more. Name their "
             f"task through its protocol, such as {options}."
@@ -135,3 +161,19 @@ def fitting_protocol(file: EpisodeFile, offered: Sequence[Protocol]) -> Protocol
         f"{' and '.join(str(task_name(each)) for each in offered)}. Use {options}, or give yours "
         f"`task: {{class_path: {TASKS[meant[0]].class_path}}}`."
     )
+
+
+def refuse_rules_of_houses(protocol: Protocol, benchmarks: Sequence[str]) -> None:
+    """Refuse to give a benchmark the rules of generated houses only because a policy has them."""
+    task = task_name(protocol)
+    if task is None or not benchmarks:
+        return
+    if any(has_same_rules(protocol, load_protocol(name)) for name in benchmarks):
+        return
+    in_houses = TASKS[task].in_houses
+    if has_same_rules(protocol, load_protocol(in_houses)):
+        raise OnavError(
+            f"The policy has the body and rules of {in_houses}, and these are a benchmark's "
+            f"episodes, which have others. For theirs, give {_as_options(benchmarks)}, with "
+            f"--insist. For its own, name its protocol, such as --protocol {in_houses}."
+        )

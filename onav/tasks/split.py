@@ -1,9 +1,8 @@
 """A split: the files behind a path, and a light list of the episodes in them."""
 
-import glob
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,16 +11,14 @@ from onav.spec.episode import Episode, Source, scene_name, warn_of_lookalike_goa
 from onav.spec.protocol import Protocol
 from onav.spec.streams import MANY_GOALS
 from onav.support.errors import OnavError, log
-from onav.support.files import inside, local_path
+from onav.support.files import local_path
 from onav.support.fingerprints import fingerprint
-from onav.support.outputs import command_that_wrote
 from onav.support.progress import waiting_for
 from onav.support.spread import spread_order
-from onav.tasks.episode_file import GROUND_TRUTH, SUFFIXES, EpisodeFile, UnusableEpisode, stem_of
-from onav.tasks.recognition import fitting_protocol, recognise, task_name
+from onav.tasks.episode_file import SUFFIXES, EpisodeFile, UnusableEpisode, ground_truth_stems
+from onav.tasks.recognition import benchmarks_of, fitting_protocol, recognise, task_name
+from onav.tasks.split_files import CopyCheck, open_files
 from onav.tasks.task import task_of
-
-_RECORDING_NOTES = ("job.json", "tally.json")
 
 _SCENE_SUFFIXES = (".glb", ".gltf", ".obj", ".ply", ".navmesh")
 
@@ -65,6 +62,8 @@ class Split:
     protocol: Protocol
     tasks: list[str]
     """Those that the files may be for. Empty for a task of the user's."""
+    benchmarks: list[str]
+    """The protocols that their benchmark is run under. It is empty if they belong to none."""
 
     @property
     def goals(self) -> list[str]:
@@ -91,14 +90,14 @@ def read_split(
     path: Path,
     limit: int | None = None,
     source: Source | None = None,
-    protocols: Sequence[Protocol] = (),
+    protocols: Sequence[Protocol] | None = (),
     spread: bool = False,
 ) -> Split:
     """Check and list the first `limit` episodes of a split file, its folder or a content file.
 
     A faulty episode is an error. Among demonstrations, from `source`, it is only set aside.
-    They are read under the one of `protocols` that fits: see `fitting_protocol`. With `spread`,
-    the `limit` is a sample from all the scenes.
+    They are read under the one of `protocols` that fits, or with None under their own: see
+    `fitting_protocol`. With `spread`, the `limit` is a sample from all the scenes.
     """
     if limit is not None and limit < 1:
         raise OnavError(f"--limit must be at least 1, not {limit}.")
@@ -111,9 +110,13 @@ def read_split(
         raise OnavError("--spread says how --limit chooses episodes. Give a --limit.")
     listing = _list(path, None if spread else limit, source, protocols)
     listing.warn()
+    split = listing.as_split()
+    if protocols is None and split.benchmarks:
+        log.info(f"{path} holds a benchmark's episodes, so the protocol is {split.benchmarks[0]}.")
     if spread:
-        return read_chosen(path, spread_episodes(listing.episodes)[:limit], source, protocols)
-    return listing.as_split()
+        chosen = spread_episodes(split.episodes)[:limit]
+        return read_chosen(path, chosen, source, [split.protocol])
+    return split
 
 
 def read_chosen(
@@ -136,12 +139,12 @@ def _list(
     path: Path,
     limit: int | None,
     source: Source | None,
-    protocols: Sequence[Protocol],
+    protocols: Sequence[Protocol] | None,
     chosen: Mapping[Path, Sequence[int]] | None = None,
 ) -> "_Listing":
     listing = _Listing(protocols)
     with waiting_for(f"{path} to be read"):
-        for file in _open_files(local_path(path), listing.places):
+        for file in open_files(local_path(path), listing.places):
             positions = range(len(file)) if chosen is None else chosen.get(file.path, ())
             wanted = None if limit is None else limit - len(listing)
             listing.add_file(file, positions[:wanted], source)
@@ -155,8 +158,10 @@ def _list(
 
 
 class _Listing:
-    def __init__(self, offered: Sequence[Protocol]) -> None:
-        self._offered, self._tasks = offered, list[str]()
+    def __init__(self, offered: Sequence[Protocol] | None) -> None:
+        self._offered = offered
+        self._tasks: list[str] = []
+        self._benchmarks: list[str] = []
         self._protocol: Protocol | None = None
         self.episodes: list[Listed] = []
         self.unusable: list[Unusable] = []
@@ -165,6 +170,8 @@ class _Listing:
         self._problems, self._objects = hashlib.sha256(), hashlib.sha256()
         self._first_with_content: dict[int, Listed] = {}
         self._repeats: list[tuple[Listed, Listed]] = []
+        self._copies = CopyCheck()
+        self._without_truth: Path | None = None
 
     def __len__(self) -> int:
         return len(self.episodes) + len(self.unusable)
@@ -173,21 +180,37 @@ class _Listing:
         self._goal_table = file.goal_table | self._goal_table
         if not len(file):
             return
-        if self._protocol is None:
-            self._protocol = fitting_protocol(file, self._offered)
-            self._tasks = recognise(file) if task_name(self._protocol) else []
-        file.task = task_of(self._protocol)
-        self.places += filter(None, [file.ground_truth_path])
+        file.task = task_of(self._protocol_for(file))
+        if truth := file.ground_truth_path:
+            self.places.append(truth)
+        elif "vln" in self._tasks:
+            self._without_truth = file.path
+        hashes = set()
         for position in positions:
             try:
-                self._add(file.path, position, file.episode(position, source))
+                hashes.add(self._add(file.path, position, file.episode(position, source)))
             except UnusableEpisode as error:
                 if source is None:
                     raise
                 self.unusable.append(_set_aside(error, file.loosely(position)))
                 self._problems.update(f"{error.problem}{self.unusable[-1][1:]}".encode())
+        self._copies.add(file.path, hashes)
 
-    def _add(self, file: Path, position: int, episode: Episode) -> None:
+    def _protocol_for(self, file: EpisodeFile) -> Protocol:
+        """The first file decides. Unless the user chose, the others must agree with it."""
+        if self._protocol is None:
+            self._protocol = fitting_protocol(file, self._offered)
+            self._tasks = recognise(file) if task_name(self._protocol) else []
+        elif self._offered is None and fitting_protocol(file, None) != self._protocol:
+            raise OnavError(
+                f"{file.path} is meant for another protocol than the files before it. Play them "
+                "apart, or name one --protocol for all."
+            )
+        self._benchmarks = self._benchmarks or benchmarks_of(file, task_name(self._protocol))
+        return self._protocol
+
+    def _add(self, file: Path, position: int, episode: Episode) -> int:
+        """Return a hash of the episode's id and content."""
         listed, shown = _listed(file, position, episode), episode.demonstration_digest
         self.episodes.append(listed)
         inserted = "inserted" * episode.has_inserted_objects
@@ -198,6 +221,7 @@ class _Listing:
         content = hash((*task, goal.digest, goal.text, goal.view, shown))
         if (first := self._first_with_content.setdefault(content, listed)) is not listed:
             self._repeats.append((listed, first))
+        return hash((episode.episode_id, content))
 
     def as_split(self) -> Split:
         details = {
@@ -206,7 +230,7 @@ class _Listing:
         }
         digest = self._problems.hexdigest()[:16]
         assert self._protocol is not None
-        read = (self.unusable, self.places, self._protocol, self._tasks)
+        read = (self.unusable, self.places, self._protocol, self._tasks, self._benchmarks)
         return Split(self.episodes, self._goal_table, digest, details, *read)
 
     def warn(self) -> None:
@@ -218,8 +242,15 @@ class _Listing:
         if self._repeats:
             copy, original = (f"{e.file}, episodes[{e.position}]" for e in self._repeats[0])
             log.warning(
-                f"{len(self._repeats):,} duplicate episode(s) count twice. First: {copy} repeats "
-                f"{original}."
+                f"{len(self._repeats):,} duplicate episode(s) count again, as in habitat-lab. "
+                f"First: {copy} repeats {original}."
+            )
+        is_of_use = any(e.is_scored and not e.demonstration_steps for e in self.episodes)
+        if self._without_truth and is_of_use:
+            names = (stem + SUFFIXES[0] for stem in ground_truth_stems(self._without_truth))
+            log.warning(
+                f"There is no {' or '.join(names)} beside {self._without_truth}. Without it there "
+                "is no nDTW, and no demonstration of the benchmark's."
             )
         warn_of_lookalike_goals((episode.category for episode in self.episodes), self.places[0])
 
@@ -248,55 +279,3 @@ def _set_aside(error: UnusableEpisode, written: dict[str, Any]) -> Unusable:
     steps = max(0, len(replay) - 1) if isinstance(replay, list) else 0
     scene, episode_id = (str(written.get(key, "unknown")) for key in ("scene_id", "episode_id"))
     return Unusable(error, scene_name(scene), episode_id, steps)
-
-
-def _json_files(folder: Path, stem_pattern: str = "*") -> list[Path]:
-    """One file for each stem: people often unpack a copy beside the .gz to look at it."""
-    found: dict[Path, Path] = {}
-    for suffix in SUFFIXES:
-        for path in folder.glob(stem_pattern + suffix):
-            if not path.name.startswith("."):
-                found.setdefault(path.with_name(stem_of(path)), path)
-    truths = {stem.with_name(stem.name + GROUND_TRUTH) for stem in found}
-    return [found[stem] for stem in sorted(found.keys() - truths)]
-
-
-def _split_file(folder: Path) -> Path:
-    candidates = [path for path in _json_files(folder) if path.name not in _RECORDING_NOTES]
-    named_as_folder = [path for path in candidates if stem_of(path) == folder.resolve().name]
-    if len(named_as_folder or candidates) == 1:
-        return (named_as_folder or candidates)[0]
-    if not candidates and command_that_wrote(folder) == "record":
-        raise OnavError(f"{folder} is not a finished recording. Run `onav record` again.")
-    if candidates:
-        names = ", ".join(path.name for path in candidates)
-        raise OnavError(f"{folder} holds several episode files ({names}). Name one of them.")
-    below = sorted(str(path.parent) for path in _json_files(folder, "[!.]*/*"))
-    hint = f" Name one of: {', '.join(dict.fromkeys(below))}." if below else ""
-    raise OnavError(f"{folder} holds no split file (NAME.json.gz).{hint}")
-
-
-def _has_split_beside(truth: Path) -> bool:
-    stem = stem_of(truth).removesuffix(GROUND_TRUTH)
-    return any(truth.with_name(stem + suffix).is_file() for suffix in SUFFIXES)
-
-
-def _open_files(path: Path, places: list[Path]) -> Iterator[EpisodeFile]:
-    places.append(path)
-    if path.is_dir() and path.name == "content":
-        yield from map(EpisodeFile, _json_files(path))
-        return
-    if path.is_file() and stem_of(path).endswith(GROUND_TRUTH) and _has_split_beside(path):
-        raise OnavError(f"{path} holds the actions of a split. Name the split's file beside it.")
-    top = EpisodeFile(_split_file(path) if path.is_dir() else path)
-    folder = top.path.parent
-    template = (top.content_pattern or "content/{scene}.json.gz").removeprefix("{data_path}/")
-    places += [top.path, inside(folder, template, f"{top.path}: content_scenes_path").parent]
-    yield top
-    stem = template.removesuffix(".gz").removesuffix(".json")
-    if stem.count("{scene}") != 1:
-        raise OnavError(f"{top.path}: content_scenes_path must hold {{scene}} once.")
-    pattern = "*".join(glob.escape(piece) for piece in stem.split("{scene}"))
-    for content in _json_files(folder, pattern):
-        if content != top.path:
-            yield EpisodeFile(content)

@@ -184,6 +184,10 @@ def row_named(rows: Sequence[Row], name: str) -> Row:
         lambda row: (row.name, row.pattern, *(each.name for each in row.evaluations)),
         lambda row: (row.plain_name, *(str(each.folder) for each in row.evaluations)),
     ):
-        if found := [row for row in rows if name.rstrip("/") in names_of(row)]:
+        found = [row for row in rows if name.rstrip("/") in names_of(row)]
+        if len(found) > 1:
+            folders = " or ".join(str(row.evaluations[0].folder) for row in found)
+            raise OnavError(f"{name} could be several rows. Name one by its folder: {folders}.")
+        if found:
             return found[0]
     raise OnavError(f"There is no row {name}. {did_you_mean(name, (row.name for row in rows))}")

@@ -1,6 +1,7 @@
 """The report as one HTML page that loads nothing."""
 
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ import jinja2
 import msgspec
 
 from onav.evaluation import results as stored
+from onav.evaluation.report.cautions import cautions_of
 from onav.evaluation.report.comparison import Evaluation, Row
 from onav.evaluation.report.curve_chart import curve_chart
 from onav.evaluation.report.settings import heuristics_of, simulator_of
@@ -27,9 +29,15 @@ class _Bar(NamedTuple):
     share: stored.Estimate
 
 
+def _estimate(group: stored.Group, metric: str) -> stored.Estimate:
+    """Releases 1 and 2 stored an interval for a single scene too, which is too narrow to show."""
+    estimate = group.metrics[metric]
+    return estimate if group.scenes > 1 else stored.Estimate(estimate.mean)
+
+
 def _charts(summary: stored.Summary) -> dict[str, list[_Bar]]:
     def successes(groups: dict[str, stored.Group]) -> list[_Bar]:
-        return [_Bar(name, x.episodes, x.metrics["success"]) for name, x in groups.items()]
+        return [_Bar(name, x.episodes, _estimate(x, "success")) for name, x in groups.items()]
 
     causes = summary.causes.items()
     return {
@@ -54,7 +62,7 @@ def _group_table(title: str, groups: dict[str, stored.Group]) -> Table:
             [
                 name,
                 group.episodes,
-                *(Score(group.metrics[metric]) for metric in shares),
+                *(Score(_estimate(group, metric)) for metric in shares),
                 *(plain(group.metrics[metric]) for metric in counts),
             ]
             for name, group in groups.items()
@@ -82,6 +90,7 @@ def _details(evaluation: Evaluation) -> dict[str, Any]:
     }
     return {
         "name": evaluation.name,
+        "caution": cautions_of(Row([evaluation])),
         "facts": {name: fact for name, fact in facts.items() if fact},
         "charts": _charts(summary),
         "tables": [
@@ -106,6 +115,14 @@ def _shown_floor(floor: stored.Floor, keys: dict[str, str]) -> dict[str, Any]:
     return msgspec.structs.asdict(floor) | {"plan": keys.get(floor.plan)}
 
 
+def _films_by_line(videos: Sequence[Path]) -> dict[int, list[Path]]:
+    films = defaultdict(list)
+    for video in videos:
+        if (line := stored.line_of_film(video.name)) is not None:
+            films[line].append(video)
+    return films
+
+
 def _episodes(
     evaluation: Evaluation, plans: dict[str, stored.Plan], page_folder: Path
 ) -> list[dict[str, Any]]:
@@ -114,10 +131,14 @@ def _episodes(
     # One scene's name can have another floor in another evaluation.
     keys = {name: fingerprint(plan) for name, plan in pictures.plans.items()}
     plans.update({keys[name]: plan for name, plan in pictures.plans.items()})
-    videos, episodes = sorted(evaluation.folder.glob(f"{stored.VIDEOS_FOLDER}/*.mp4")), []
+    videos = sorted(evaluation.folder.glob(f"{stored.VIDEOS_FOLDER}/*.mp4"))
+    films = _films_by_line(videos)
+    by_name = {f"{stored.VIDEOS_FOLDER}/{video.name}": video for video in videos}
+    episodes = []
     for line, (result, trace) in enumerate(zip(evaluation.results, pictures.traces, strict=True)):
-        patterns = [stored.film_name(line, "*"), *([trace.video] if trace.video else ())]
-        own = [video for pattern in patterns for video in videos if video.match(pattern)]
+        own = films.get(line, [])
+        if trace.video and trace.video in by_name:
+            own.append(by_name[trace.video])
         episodes.append(
             {name: x for name in _SHOWN if (x := getattr(result, name)) is not msgspec.UNSET}
             | {"floors": [_shown_floor(floor, keys) for floor in _floors_of(trace)]}

@@ -41,7 +41,7 @@ def report(
         evaluations: Their folders.
         out: A file to write as well: .html for the page, or .md, .tex or .csv.
         columns: Scores and settings, such as `success spl optimizer.learning_rate`. By default the
-            scores, and the settings in which the rows differ.
+            scores, and the settings in which the rows differ. Any cautions are always shown.
         names: New names for rows, as {row or one of its evaluations: name}.
         baseline: A row. The others get columns with their paired differences from it.
         no_intervals: Leave the intervals out. CSV keeps their columns.
@@ -53,6 +53,8 @@ def report(
         require_own_file(out, AS_WRITTEN[suffix])
     rows = read_rows(as_paths(evaluations))
     renamed = {id(row_named(rows, str(old))): str(new) for old, new in (names or {}).items()}
+    if len(renamed) < len(names or {}):
+        raise OnavError("--names names one row twice. Evaluations of several seeds share a row.")
     rows = [replace(row, given_name=renamed.get(id(row))) for row in rows]
     if any(sum(row.name == name for row in rows) > 1 for name in renamed.values()):
         raise OnavError("--names gives two rows the same name.")

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from onav.evaluation.report.cautions import cautions_of
 from onav.evaluation.report.comparison import Row, comparable_pairs
-from onav.evaluation.report.settings import cautions_of, heuristics_of, setting_of, settings_by_name
+from onav.evaluation.report.settings import heuristics_of, setting_of, settings_by_name
 from onav.evaluation.results import Estimate
 from onav.evaluation.summary import estimate, novelty
 from onav.support.errors import OnavError, did_you_mean, log
@@ -159,21 +160,27 @@ class ScoreTable:
         ]
         return _Column(f"Δ {self._columns[metric].title}", scores)
 
+    def _check(self, chosen: Sequence[str]) -> None:
+        has_novelty = any(row.summary.by_novelty for row in self._rows)
+        for key in chosen:
+            if key not in self._columns:
+                raise OnavError(f"There is no column {key}. {did_you_mean(key, self._columns)}")
+            if chosen.count(key) > 1:
+                raise OnavError(f"--columns names {key} twice.")
+            is_score = isinstance(self._columns[key].cells[0], Score)
+            if is_score and key.partition("_")[0] in _NOVELTIES and not has_novelty:
+                raise OnavError(f"No row has {key}, since none played a goal that training lacked.")
+
     def table(self, chosen: Sequence[str], suffix: str | None) -> Table:
-        """With the `chosen` columns, or else those that suit a file of this suffix."""
+        """With the `chosen` columns, or else those that suit this suffix. Cautions always stay."""
         names = [row.plain_name for row in self._rows]
         if suffix not in (".md", ".tex") or len(set(names)) < len(names):
             names = [row.name for row in self._rows]
         columns = {"evaluation": _Column("Evaluation", names)}
-        for key in chosen or self.usual_columns(suffix):
-            if key not in self._columns:
-                raise OnavError(f"There is no column {key}. {did_you_mean(key, self._columns)}")
-            columns[key] = self._columns[key]
+        self._check(chosen)
+        columns |= {key: self._columns[key] for key in chosen or self.usual_columns(suffix)}
         if not any(isinstance(column.cells[0], Score) for column in columns.values()):
             raise OnavError(f"--columns needs a score, such as {', '.join(SCORES)}.")
-        for name, caution in zip(names, self._columns["caution"].cells, strict=True):
-            if caution and "caution" not in columns:
-                log.warning(f"The table does not say this of {name}: {caution}.")
         title = _TITLE
         if baseline := self._baseline:
             name = next(n for n, row in zip(names, self._rows, strict=True) if row is baseline)
@@ -184,20 +191,30 @@ class ScoreTable:
             if sum(row.played == baseline.played for row in self._rows) == 1:
                 raise OnavError(f"No other row played the episodes of {name}, the --baseline.")
             columns |= {f"{key}_difference": self._differences(key, baseline) for key in compared}
+        if any(self._columns["caution"].cells):
+            columns.setdefault("caution", self._columns["caution"])
         lines = [list(line) for line in zip(*(c.cells for c in columns.values()), strict=True)]
         return Table(title, [column.title for column in columns.values()], lines, list(columns))
 
 
+def _with_cautions(table: Table, cautions: Sequence[str]) -> Table:
+    if not any(cautions):
+        return table
+    lines = [[*line, caution] for line, caution in zip(table.rows, cautions, strict=True)]
+    return table._replace(header=[*table.header, "Caution"], rows=lines)
+
+
 def novelty_table(rows: Sequence[Row]) -> Table:
-    return Table(
+    groups = [(row, *item) for row in rows for item in (row.summary.by_novelty or {}).items()]
+    table = Table(
         "Scores in percent, for goals that were seen in training and goals that were not",
         ["Evaluation", "Goals", "Episodes", *SCORES.values()],
         [
             [row.name, kind, group.episodes, *(_of_novelty(row, kind, metric) for metric in SCORES)]
-            for row in rows
-            for kind, group in (row.summary.by_novelty or {}).items()
+            for row, kind, group in groups
         ],
     )
+    return _with_cautions(table, [cautions_of(row) for row, _, _ in groups])
 
 
 def difference_table(rows: Sequence[Row]) -> Table:
@@ -206,7 +223,7 @@ def difference_table(rows: Sequence[Row]) -> Table:
     if len(pairs) > _MOST_PAIRS:
         later = {id(a) for a, _ in pairs}
         pairs = [(a, b) for a, b in pairs if id(b) not in later]
-    return Table(
+    table = Table(
         "Differences in points on the same episodes, with 95% intervals over scenes",
         ["Evaluation", "Minus", *SCORES.values()],
         [
@@ -214,3 +231,4 @@ def difference_table(rows: Sequence[Row]) -> Table:
             for a, b in pairs
         ],
     )
+    return _with_cautions(table, [cautions_of(a, b) for a, b in pairs])

@@ -20,12 +20,12 @@ class Random(Script):
 
 
 class Replay(Script):
-    """Plays the episode's own demonstration, skipping actions that ObjectNav does not have."""
+    """Plays the episode's own demonstration, with any actions that no policy can take."""
 
     def __init__(self, environment: Environment, random: np.random.Generator) -> None:
         super().__init__(environment, random)
         shown = environment.episode.demonstration
-        self._actions = iter([] if shown is None else shown.actions[shown.actions >= 0].tolist())
+        self._actions = iter([] if shown is None else shown.actions.tolist())
 
     def act(self, observation: Observation) -> int | None:
         return next(self._actions, None)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from onav.sim.jobs.black_frames import lighting_sources
+from onav.sim.jobs.navmesh_survey import refuse_if_off_navmesh
 from onav.sim.jobs.runtime import Runtime, devices_of, open_simulator
 from onav.sim.jobs.units import Job, P, Piece, SimulatorJob, Unit, scene_label, share_of
 from onav.sim.jobs.workers import run_units
@@ -16,6 +17,10 @@ from onav.support.files import is_locked, locked
 from onav.support.ledger import Ledger
 from onav.support.outputs import Output
 from onav.support.progress import Progress
+
+
+class EpisodesCrashed(OnavError):
+    """All the other work is done and kept, and the same call tries these episodes again."""
 
 
 def identify_simulator(runtime: Runtime, protocol: Protocol) -> SimulatorCard:
@@ -47,6 +52,7 @@ def run_job(
     """Do this part's units, and if it is the last, call `complete` with every unit's result.
 
     Returns whether the folder is complete. See `Output.claim` for `settings` and `sources`.
+    Raises EpisodesCrashed, after all else, if the share or the complete folder has any.
     """
     folder, (index, count) = output.folder, runtime.part
     pieces = {unit.name: job.files(unit) for unit in units}
@@ -58,6 +64,14 @@ def run_job(
     is_shipped = isinstance(job, SimulatorJob) and job.protocol.navmesh == "shipped"
     if is_shipped and any(unit.scene.objects for unit in in_scenes):
         log.warning("The shipped navmesh knows no inserted object, so agents walk through them.")
+
+    if isinstance(job, SimulatorJob) and not any(map(ledger.is_begun, pieces)):
+        refuse_if_off_navmesh(in_scenes, job.protocol, runtime)
+
+    def crashes_in(some: list[P]) -> dict[str, list[str]]:
+        results = ((unit.name, ledger.kept_result(unit.name)) for unit in some)
+        crashes = {name: job.crashed(result) for name, result in results if result is not None}
+        return {name: episodes for name, episodes in crashes.items() if episodes}
 
     def do(names: list[str]) -> None:
         undone = set(names)
@@ -88,10 +102,23 @@ def run_job(
         output.claim(settings, sources, unread, starts_anew=output.is_blank and not others)
         if once_claimed:
             once_claimed()
-        if ledger.carry_out(do, lambda: complete(ledger.results()), [unit.name for unit in share]):
-            return True
-    log.info(f"Part {index}/{count} is done; the last part completes {folder}.")
-    return False
+        names = [unit.name for unit in share]
+        again = crashes_in(share)
+        is_complete = ledger.carry_out(do, lambda: complete(ledger.results()), names, again)
+        crashes = crashes_in(units if is_complete else share)
+    if crashes:
+        raise _failure([episode for each in crashes.values() for episode in each], folder, count)
+    if not is_complete:
+        log.info(f"Part {index}/{count} is done; the last part completes {folder}.")
+    return is_complete
+
+
+def _failure(crashed: list[str], folder: Path, parts: int) -> EpisodesCrashed:
+    rerun = "The same command" if parts == 1 else "Their part, or the command without --part,"
+    return EpisodesCrashed(
+        f"{len(crashed):,} episode(s) crashed the simulator, such as {crashed[0]}. The others are "
+        f"kept in {folder}. {rerun} tries them again. If memory ran out, lower --workers."
+    )
 
 
 def _running_parts(folder: Path, own: str, count: int) -> bool:

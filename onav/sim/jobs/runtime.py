@@ -10,10 +10,12 @@ from onav.sim.simulator import Simulator
 from onav.spec.protocol import Protocol
 from onav.support.errors import OnavError
 from onav.support.hardware import usable_cores, visible_gpus
+from onav.support.limits import WORKERS, Limit
 from onav.support.progress import START_ALLOWANCE
 
 _MOST_DEFAULT_WORKERS = 8
 _WORKERS_PER_GPU = 2
+PARTS = Limit(100_000, "parts")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +54,11 @@ class Runtime:
             raise OnavError(f"There is no part {index}/{count}: parts count from 0.")
         if (self.workers or 0) < 0 or not self.timeout > 0:
             raise OnavError("--workers cannot be negative, and --timeout must be positive.")
+        WORKERS.check(self.workers or 0, "--workers")
+        PARTS.check(count, "The N of --part I/N")
+        for option in ("habitat_python", "render_devices"):
+            if self.sim == "builtin" and getattr(self, option):
+                raise OnavError(f"--{option} has no effect with --sim builtin. Drop one.")
         for device in (*self.render_devices, *self.model_devices):
             if not re.fullmatch(r"cpu|cuda(:[0-9]+)?", device):
                 raise OnavError(f"A device is written as cpu or cuda:N, not {device!r}.")

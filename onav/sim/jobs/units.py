@@ -18,7 +18,8 @@ from onav.support.fingerprints import fingerprint
 from onav.support.outputs import code_sources
 from onav.support.parallel import balance
 from onav.tasks.episode_file import EpisodeFile
-from onav.tasks.split import Listed, Split
+from onav.tasks.split import Listed, Split, read_split
+from onav.tasks.split_files import count_episodes
 from onav.tasks.task import task_code
 
 
@@ -66,6 +67,13 @@ class Job(ABC, Generic[P]):
         """Any digests of files that the final files hold."""
         return {}
 
+    def crashed(self, result: Any) -> list[str]:
+        """Name the episodes that a piece's result lacks because they crashed the simulator.
+
+        The job fails while there are any, and its next run does that piece again.
+        """
+        return []
+
     def prepare(self, devices: Devices) -> None:
         """Called once in each worker, to load models."""
 
@@ -95,6 +103,19 @@ def require_objects(split: Split, objects: str | Path | None) -> None:
                 if objects is None
                 else f"{place}: scene_state must give each object's id, template and position."
             )
+
+
+def refuse_unused_objects(path: Path, split: Split, objects: str | Path | None) -> None:
+    """Refuse --objects unless an episode at `path` inserts one. `split` may be a part of those."""
+
+    def inserts_any(episodes: list[Listed]) -> bool:
+        return any(episode.object_templates is not None for episode in episodes)
+
+    if objects is None or inserts_any(split.episodes):
+        return
+    is_whole = count_episodes(path) == len(split.episodes)
+    if is_whole or not inserts_any(read_split(path, protocols=[split.protocol]).episodes):
+        raise OnavError(f"--objects has no effect, since no episode of {path} inserts any.")
 
 
 def cut_into_units(

@@ -1,0 +1,88 @@
+"""Telling which benchmark a file's episodes belong to, and how a protocol departs from it."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from onav.spec.protocol import Protocol, load_protocol
+from onav.support.fingerprints import differences
+from onav.tasks.episode_file import EpisodeFile
+
+_EITHER_BODY = ("hm3d-2022", "hm3d-2023-discrete")
+_OBJECTNAV_PROTOCOLS = {
+    r"(^|/)houses/": (),
+    r"(^|/)hm3d[_-]v0\.2/": _EITHER_BODY,
+    r"(^|/)hm3d([_-]v0\.1)?/": ("hm3d-2022",),
+    r"(^|/)\d{5}-(\w{11})/\2\.basis\.glb": _EITHER_BODY,
+    r"(^|/)(mp3d|gibson\w*)/": ("mp3d-2021",),
+    r"(^|/)hssd[\w-]*/|^\d{9}(_\d{9})?$": ("hssd",),
+    r"(^|/)ai2thor-hab/|ProcTHOR": ("procthor",),
+}
+"""The first pattern that fits an episode's scene or its dataset config gives the protocols."""
+_FIELDS_THAT_ONAV_WRITES = {
+    *("episode_id", "scene_id", "start_position", "start_rotation"),
+    *("info", "goals", "object_category"),
+}
+_CAMERAS = ("camera", "cameras", "depth_camera", "task")
+"""The parts of a protocol that decide only what an agent sees. A task's options size its image."""
+
+
+class Departure(msgspec.Struct, frozen=True):
+    """A benchmark's episodes were played with these `settings` unlike its `protocol`."""
+
+    protocol: str
+    settings: list[str]
+
+
+def is_in_a_benchmarks_scene(file: EpisodeFile) -> bool:
+    return bool(_protocols_of_scene(file.loosely(0)))
+
+
+def objectnav_protocols(file: EpisodeFile) -> list[str]:
+    """Name the protocols that the file's benchmark is run under. Other files have none."""
+    episode = file.loosely(0)
+    names = _protocols_of_scene(episode)
+    if not names or _is_generated(episode):
+        return []
+    if "hm3d-2022" not in names:
+        return names
+    if "children_object_categories" in episode:
+        return ["hm3d-ovon"]
+    if not file.goal_table:  # OVON's files have no table, and neither has a bare list.
+        return [*names, "hm3d-ovon"]
+    return names
+
+
+def _protocols_of_scene(episode: dict[str, Any]) -> list[str]:
+    written = (episode.get("scene_id"), episode.get("scene_dataset_config"))
+    paths = [str(path).replace("\\", "/") for path in written if path]
+    for pattern, names in _OBJECTNAV_PROTOCOLS.items():
+        if any(re.search(pattern, path) for path in paths):
+            return list(names)
+    return []
+
+
+def _is_generated(episode: dict[str, Any]) -> bool:
+    """Return True for what `onav episodes` writes. Every benchmark's episodes have more fields."""
+    fields = episode.keys() - {"reference_replay", "onav_relabelled"}
+    info = episode.get("info")
+    has_only_a_distance = isinstance(info, dict) and list(info) == ["geodesic_distance"]
+    return fields == _FIELDS_THAT_ONAV_WRITES and has_only_a_distance
+
+
+def departure_from(benchmarks: Sequence[str], protocol: Protocol) -> Departure | None:
+    """Compare `protocol` with the nearest of `benchmarks`. Return None if it is one of them."""
+    departures = [Departure(name, _differing(load_protocol(name), protocol)) for name in benchmarks]
+    nearest = min(departures, key=lambda departure: len(departure.settings), default=None)
+    return nearest if nearest and nearest.settings else None
+
+
+def has_same_rules(first: Protocol, second: Protocol) -> bool:
+    """Return True if they differ at most in what the agent sees."""
+    return all(name.partition(".")[0] in _CAMERAS for name in _differing(first, second))
+
+
+def _differing(first: Protocol, second: Protocol) -> list[str]:
+    return [name for name, _, _ in differences(first, second)]
