@@ -1,5 +1,6 @@
 """Each command: call its function in the library, and print the result."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -203,8 +204,9 @@ def _print_snapshots(lines: list[dict[str, Any]], out: str) -> None:
         text = f"step {line['step']}: success {line['success']:.1%}, SPL {line['spl']:.1%}"
         if line["best"]:
             text += " (the best)"
-        if cautions := cautions_of(*read_rows([local_path(out) / step_name(line["step"])])):
-            text += f". Caution: {cautions}"
+        with suppress(OnavError):  # Other parts may still be making its evaluation again.
+            if cautions := cautions_of(*read_rows([local_path(out) / step_name(line["step"])])):
+                text += f". Caution: {cautions}"
         print(text)
 
 

@@ -33,8 +33,8 @@ Cause = Literal[
     "crashed",
 ]
 
-_LETTERS = {MOVE_BACKWARD: "b", NO_MOTION: "n", **{action: str(action.value) for action in Action}}
-_CODES = {letter: int(code) for code, letter in _LETTERS.items()}
+_LETTERS = {code: str(code) for code in map(int, Action)} | {MOVE_BACKWARD: "b", NO_MOTION: "n"}
+_CODES = {letter: code for code, letter in _LETTERS.items()}
 
 
 def actions_as_text(actions: Iterable[int]) -> str:

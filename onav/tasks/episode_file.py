@@ -125,8 +125,8 @@ class EpisodeFile:
         return msgspec.json.decode(self._content.episodes[position], type=dict[str, msgspec.Raw])
 
     def written_hashes(self) -> set[int]:
-        """Hash each episode's bytes, which is far quicker than decoding it."""
-        return {hash(bytes(raw)) for raw in self._content.episodes}
+        """Hash each episode's bytes but for spacing, which is far quicker than decoding it."""
+        return {hash(bytes(raw).translate(None, b" \t\r\n")) for raw in self._content.episodes}
 
     def goals_as_written(self, scene_id: str) -> dict[str, msgspec.Raw]:
         prefix = goal_prefix(scene_id)

@@ -18,7 +18,7 @@ def evaluate(tmp_path):
     def call(name, policy, protocol=SHORT, episodes=FLAT_EPISODES, scenes=SCENES, **options):
         (tmp_path / "protocol.yaml").write_text(protocol)
         options = {"protocol": tmp_path / "protocol.yaml", "limit": 2, "runtime": HERE} | options
-        onav.evaluate(policy, episodes, scenes, tmp_path / name, insist=True, **options)
+        onav.evaluate(policy, episodes, scenes, tmp_path / name, **options)
         return tmp_path / name
 
     return call

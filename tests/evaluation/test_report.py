@@ -124,7 +124,10 @@ def test_a_table_for_a_paper(sweep, evaluations, tmp_path, cli):
     for name in ("t.tex", "t.md", "t.csv") * 2:
         assert cli("report", *folders, *choices, "--out", tmp_path / name)[0] == 0
     lines = (tmp_path / "t.md").read_text().splitlines()
-    assert lines[2] == "| Evaluation | Success | Learning rate | Δ Success |" and len(lines) == 7
+    assert lines[2] == "| Evaluation | Success | Learning rate | Δ Success | Caution |"
+    part = " only 12 of the split's 18 episodes |"
+    assert len(lines) == 7 and all(line.endswith(part) for line in lines[4:])
+    lines = [line.removesuffix(part) for line in lines]
     assert re.fullmatch(r"\| Ours \| [\d.]+ ± [\d.]+ \| 0.0001 \| -[\d.]+ \|", lines[4])
     assert lines[6] == "| Expert | **100.0** | - | - |"
     assert tex.read_text().partition("\n")[2].isascii()

@@ -110,7 +110,8 @@ def test_a_policy_is_flagged_on_the_episodes_that_it_was_chosen_on(
         assert ("snapshots on 12 of these 14 episodes" in caplog.text) == is_flagged
         assert ("chosen on 12 of these" in onav.report(out)) == is_flagged
     table = onav.report(sorted(scored.glob("scores/step-*")))
-    (flagged,) = (line for line in table.splitlines() if "chosen on" in line)
+    scores = table.partition("Differences in points")[0]
+    (flagged,) = (line for line in scores.splitlines() if "chosen on" in line)
     assert flagged.startswith(f"step-{winner:08d}")
 
 

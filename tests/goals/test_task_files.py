@@ -70,9 +70,7 @@ def test_points_do_not_say_their_task_so_it_is_asked_for(houses_for, tmp_path):
 def test_a_file_that_says_its_task_gets_its_benchmarks_protocol(tmp_path):
     for content, name in ((FILES[2], "r2r"), (FILES[3], "instance-imagenav")):
         path = write_gz(tmp_path / "a.json.gz", content)
-        assert read_split(path, protocols=[load_protocol("hm3d-small")]).protocol == load_protocol(
-            name
-        )
+        assert read_split(path, protocols=None).protocol == load_protocol(name)
         with pytest.raises(OnavError, match=f"protocol is for objectnav. Use --protocol {name}"):
             read_split(path, protocols=[load_protocol("hm3d-2022")])
 

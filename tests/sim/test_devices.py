@@ -26,11 +26,11 @@ def test_workers_take_the_devices_for_rendering_and_for_models_in_turn(monkeypat
         given(render_devices=["0"])
 
 
-def test_the_command_line_takes_several_devices(houses, tmp_path, cli):
+def test_the_command_line_takes_several_devices(run, houses, tmp_path, cli):
     where = ("--episodes", houses / "val", "--scenes", houses / "scenes", "--out", tmp_path)
-    command = ("eval", "--policy=random", *where, "--sim=builtin", "--limit=1", "--model_devices")
+    command = ("eval", "--policy", run, *where, "--sim=builtin", "--limit=1", "--model_devices")
     assert "There is no cuda:1" in cli(*command, "cpu", "cuda:1")[2]
-    assert cli(*command, "cpu", "cpu", "--render_devices", "cpu")[0] == 0
+    assert cli(*command, "cpu", "cpu", "--sample", "--workers=0")[0] == 0
 
 
 def test_cuda_graphs_leave_an_evaluation_as_it_is(run, houses, tmp_path, monkeypatch):

@@ -1,5 +1,7 @@
 """Real worker processes, brought down from inside by the agent that they run."""
 
+import json
+
 import psutil
 import pytest
 
@@ -35,7 +37,10 @@ def test_a_worker_that_dies_or_hangs_once_is_replaced(hang, calm, houses, tmp_pa
 def test_an_episode_that_always_crashes_is_listed_and_stays_in_the_denominator(
     calm, houses, tmp_path
 ):
-    summary, results = evaluate(houses, tmp_path / "out", limit=2, goal=calm[0]["goal"])
+    with pytest.raises(onav.OnavError, match=r"1 episode\(s\) crashed"):
+        evaluate(houses, tmp_path / "out", limit=2, goal=calm[0]["goal"])
+    summary = json.loads((tmp_path / "out" / "summary.json").read_text())
+    results = json_lines(tmp_path / "out" / "episodes.jsonl")
     assert (results[0]["cause"], results[0]["success"], results[1]) == ("crashed", 0, calm[1])
     assert summary["crashed"] == [f"{calm[0]['scene']}/0"]
     assert (summary["all"]["episodes"], summary["reachable_only"]["episodes"]) == (2, 1)
