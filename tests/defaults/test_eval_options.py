@@ -37,7 +37,7 @@ FINISHED = DATA / "release_2" / "finished"
         ("RUN", "--lanes 100000000", "the limit is 1,024"),
         ("absent", "--snapshots --follow --lanes 100000000", "the limit is 1,024"),
         ("random", "--workers 100000000", "the limit is 1,024"),
-        ("random", "--part 0/100000000", "the limit is 100,000"),
+        ("random", "--part 0/100000000", "the limit is 1,024"),
         ("random", "--videos 100000000", "the limit is 100,000"),
     ],
 )

@@ -8,14 +8,13 @@ from typing import Literal, NamedTuple
 from onav.sim.habitat import HabitatSimulator
 from onav.sim.simulator import Simulator
 from onav.spec.protocol import Protocol
+from onav.support import limits
 from onav.support.errors import OnavError
 from onav.support.hardware import usable_cores, visible_gpus
-from onav.support.limits import WORKERS, Limit
 from onav.support.progress import START_ALLOWANCE
 
 _MOST_DEFAULT_WORKERS = 8
 _WORKERS_PER_GPU = 2
-PARTS = Limit(100_000, "parts")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,10 +51,10 @@ class Runtime:
             raise OnavError(f"The simulator must be habitat or builtin, not {self.sim!r}.")
         if not 0 <= index < count:
             raise OnavError(f"There is no part {index}/{count}: parts count from 0.")
+        limits.WORKERS.check(count, "The number of parts")
         if (self.workers or 0) < 0 or not self.timeout > 0:
             raise OnavError("--workers cannot be negative, and --timeout must be positive.")
-        WORKERS.check(self.workers or 0, "--workers")
-        PARTS.check(count, "The N of --part I/N")
+        limits.WORKERS.check(self.workers or 0, "--workers")
         for option in ("habitat_python", "render_devices"):
             if self.sim == "builtin" and getattr(self, option):
                 raise OnavError(f"--{option} has no effect with --sim builtin. Drop one.")
