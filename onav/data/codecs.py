@@ -6,23 +6,28 @@ those.
 
 import gzip
 import io
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 import simplejpeg
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from onav.data.npy import as_npy, view_npy
 from onav.data.resampling import resample
 from onav.spec.protocol import Camera, Modality
 from onav.spec.recipe import FrameFormat
 from onav.spec.streams import Stream
-from onav.support.errors import OnavError
+from onav.support.errors import OnavError, reason_of
+from onav.support.limits import check_frame
 
 DEPTH_LEVELS = 255 * 16
 """Red holds depth in 8 bits, and green sixteenths of those. That is 1.1 mm in a range of 4.5 m."""
 _EFFORT = 3  # Of zlib. Its default of 6 takes twice as long, for a few percent.
+_NPY_HEADER_BYTES = 1024
+_GZIP = 16 + zlib.MAX_WBITS
 
 
 def resized(frame: np.ndarray, width: int, height: int) -> np.ndarray:
@@ -35,6 +40,7 @@ class FrameCodec:
     def __init__(self, modality: Modality, settings: FrameFormat) -> None:
         """`settings` has its size spelt out."""
         assert settings.width and settings.height
+        check_frame(settings.width, settings.height, f"a stored {modality} frame")
         self.modality, self.settings = modality, settings
         self.width, self.height = settings.width, settings.height
         self.is_lossless = settings.lossless or modality == "semantic"
@@ -65,16 +71,49 @@ class FrameCodec:
     def decompress(self, data: bytes) -> np.ndarray:
         """In the type of a camera's frame."""
         if self.extension == "jpg":
-            return np.asarray(simplejpeg.decode_jpeg(data))
+            return self._decode_jpeg(data)
         if self.extension == "npy.gz":
-            return view_npy(gzip.decompress(data)).copy()
-        pixels = np.array(Image.open(io.BytesIO(data), formats=["PNG"]))  # [h, w, 3]
+            return self._decode_npy(data)
+        pixels = self._decode_png(data)  # [h, w, 3]
         if self.modality == "rgb":
             return pixels
         red, green, blue = np.moveaxis(pixels.astype(np.int32), 2, 0)
         if self.modality == "depth":
             return np.asarray((red << 4 | green).astype(np.float32) / DEPTH_LEVELS)
         return np.asarray(red | green << 8 | blue << 16)
+
+    def _require_own_size(self, shape: Sequence[int]) -> None:
+        """A file's header says how much memory it takes, so it is checked before decoding."""
+        if tuple(shape) != (self.height, self.width):
+            raise ValueError(f"its shape is {tuple(shape)}, and not {(self.height, self.width)}")
+
+    @contextmanager
+    def _noticing_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, OSError, SyntaxError, zlib.error) as error:
+            raise OnavError(
+                f"A stored {self.modality} frame is damaged: {reason_of(error)}. "
+                "Pack or copy the dataset again."
+            ) from None
+
+    def _decode_jpeg(self, data: bytes, out: np.ndarray | None = None) -> np.ndarray:
+        with self._noticing_damage():
+            self._require_own_size(simplejpeg.decode_jpeg_header(data)[:2])
+            return np.asarray(simplejpeg.decode_jpeg(data, buffer=out))
+
+    def _decode_npy(self, data: bytes) -> np.ndarray:
+        most = _NPY_HEADER_BYTES + self.width * self.height * np.dtype(float).itemsize
+        with self._noticing_damage():
+            frame = view_npy(zlib.decompressobj(wbits=_GZIP).decompress(data, most))
+            self._require_own_size(frame.shape)
+            return frame.copy()
+
+    def _decode_png(self, data: bytes) -> np.ndarray:
+        with self._noticing_damage():
+            image = PngImagePlugin.PngImageFile(io.BytesIO(data))
+            self._require_own_size((image.height, image.width))
+            return np.array(image)
 
     def as_if_stored(self, frame: np.ndarray, compress: bool = True) -> np.ndarray:
         if compress and not self.is_lossless:
@@ -94,7 +133,7 @@ class FrameCodec:
 
     def write_step(self, data: bytes, out: np.ndarray) -> None:
         if self.extension == "jpg":
-            simplejpeg.decode_jpeg(data, buffer=out)
+            self._decode_jpeg(data, out)
         else:
             out[...] = self.as_step(self.decompress(data))
 

@@ -28,5 +28,7 @@ def view_npy(data: bytes, start: int = 0) -> np.ndarray:
     if not (header := _HEADER.match(data, start)):
         raise ValueError("a member is not a plain array of numbers")
     shape = [int(size) for size in header["shape"].replace(b",", b" ").split()]
+    if math.prod(shape) > len(data):
+        raise ValueError(f"a member is too short for its shape {shape}")
     values = np.frombuffer(data, header["dtype"].decode(), math.prod(shape), header.end())
     return values.reshape(shape)

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 import msgspec
 
+from onav.support import limits
 from onav.support.components import Component
 from onav.support.errors import OnavError, did_you_mean
 from onav.support.settings import (
@@ -34,6 +35,14 @@ class Body(Settings, frozen=True):
     max_climb: NonNegative
     navmesh_cell_height: PositiveFloat
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        limits.BODY_RADIUS.check(self.radius, "radius")
+        for name in ("height", "max_climb", "navmesh_cell_height"):
+            limits.BODY_LENGTH.check(getattr(self, name), name)
+        cell = self.navmesh_cell_height
+        limits.PARTS_OF_A_METRE.check(1 / cell, f"a navmesh_cell_height of {cell}")
+
 
 class Camera(Settings, frozen=True, omit_defaults=True):
     width: PositiveInt
@@ -51,6 +60,7 @@ class Camera(Settings, frozen=True, omit_defaults=True):
         super().__post_init__()
         if self.min_depth >= self.max_depth:
             raise ValueError("min_depth must be less than max_depth")
+        limits.check_frame(self.width, self.height, "a frame")
 
     @property
     def focal_length(self) -> float:
@@ -148,7 +158,27 @@ def load_protocol(name: str | Path) -> Protocol:
         }
     if isinstance(main, dict) and isinstance(content.get("depth_camera"), dict):
         content["depth_camera"] = main | content["depth_camera"]
-    return convert(content, Protocol, name)
+    protocol = convert(content, Protocol, name)
+    _check_limits(protocol, name)
+    if protocol.depth_camera and (taken := protocol.cameras.keys() & {"depth", "aligned"}):
+        raise OnavError(f"{name}: beside a depth_camera, no camera can be named {min(taken)}.")
+    return protocol
+
+
+def _check_limits(protocol: Protocol, source: object) -> None:
+    """Only protocol files are held to these, so that a stored protocol past one still opens."""
+    limits.EPISODE_STEPS.check(protocol.max_steps, f"{source}: max_steps")
+    step = protocol.forward_step
+    limits.BODY_LENGTH.check(step, f"{source}: forward_step")
+    limits.PARTS_OF_A_METRE.check(1 / step, f"{source}: a forward_step of {step}")
+    angles = [("turn_degrees", protocol.turn_degrees), ("tilt_degrees", protocol.tilt_degrees)]
+    for _, camera, _ in protocol.frame_sources.values():
+        limits.BODY_LENGTH.check(camera.elevation, f"{source}: a camera's elevation")
+        limits.DEPTH_RANGE.check(camera.max_depth, f"{source}: a camera's max_depth")
+        limits.FIELD_OF_VIEW.check(camera.hfov_degrees, f"{source}: a camera's hfov_degrees")
+        angles.append(("hfov_degrees", camera.hfov_degrees))
+    for name, degrees in angles:
+        limits.PARTS_OF_A_CIRCLE.check(360 / degrees, f"{source}: {name} of {degrees}")
 
 
 def protocol_file(name: str | Path | None) -> Path | None:

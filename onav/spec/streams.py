@@ -1,5 +1,6 @@
 """Streams: the named arrays of a demonstration, each with a declared kind."""
 
+import math
 import re
 from collections.abc import Callable, Collection, Mapping, Sized
 from dataclasses import dataclass
@@ -11,7 +12,8 @@ from numpy.typing import ArrayLike
 
 from onav.spec.actions import Action
 from onav.spec.protocol import Protocol, is_frame_name
-from onav.support.errors import OnavError
+from onav.support import limits
+from onav.support.errors import OnavError, reason_of
 from onav.support.settings import PositiveInt
 
 Kind = Literal["color", "depth", "mask", "vector", "tokens", "category", "text"]
@@ -39,6 +41,14 @@ class Stream(msgspec.Struct, frozen=True, omit_defaults=True):
     kind: Kind | None = None
     per: Literal["step", "episode"] = "step"
     classes: PositiveInt | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.shape, tuple) or not all(isinstance(n, int) for n in self.shape):
+            return  # `declared_stream` explains what is wrong with it.
+        if self.is_image and len(self.shape) == 3:
+            height, width, _ = self.shape
+            limits.check_frame(width, height, f"a {self.kind} image")
+        limits.STREAM_STEP.check(math.prod(self.shape), f"A step of shape {self.shape}")
 
     @property
     def is_image(self) -> bool:
@@ -129,7 +139,7 @@ def declared_stream(stream: object, owner: str, needs_kind: bool = True) -> Stre
     try:
         stream = msgspec.convert(msgspec.structs.asdict(stream), Stream)
     except msgspec.ValidationError as error:
-        raise OnavError(f"{owner} declares a stream that cannot be: {error}.") from None
+        raise OnavError(f"{owner} declares a stream that cannot be: {reason_of(error)}.") from None
     if needs_kind and stream.kind is None:
         raise OnavError(f"{owner} must declare a kind: {', '.join(get_args(Kind))}.")
     if stream.is_image and (stream.dtype != "uint8" or len(stream.shape) != 3):

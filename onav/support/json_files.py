@@ -2,24 +2,23 @@
 
 import codecs
 import gzip
+import io
 import json
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 import msgspec
 import numpy as np
 
+from onav.support import limits
 from onav.support.errors import OnavError
 from onav.support.files import refuse_lfs_pointer
 
 T = TypeVar("T")
 
-MAX_BYTES = 8 << 30
-MAX_EXPANSION = 500  # Deflate tops out near 1,000:1; the most repetitive real files stay below 100.
-MAX_NESTING = 32
-_ALWAYS_ALLOWED_BYTES = 64 << 20
+_ALWAYS_ALLOWED_BYTES = 64 * limits.MEBIBYTE
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
 
@@ -37,28 +36,37 @@ def as_utf8(data: bytes, path: object) -> bytes:
     return data.removeprefix(codecs.BOM_UTF8)
 
 
+def read_text(path: Path, limit: limits.Limit) -> str:
+    """Read a file that a person wrote, if it is within a `limit` in MiB."""
+    limit.check(path.stat().st_size / limits.MEBIBYTE, path)
+    return as_utf8(path.read_bytes(), path).decode()
+
+
 def _read_within_limit(path: Path) -> bytes:
     if not path.is_file():
         raise OnavError(f"There is no file {path}. Check the path.")
     refuse_lfs_pointer(path)
-    with path.open("rb") as raw:
-        zipped = raw.read(2) == b"\x1f\x8b"
-        raw.seek(0)
-        stream = gzip.GzipFile(fileobj=raw) if zipped else raw
-        limit = min(MAX_BYTES, max(_ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * path.stat().st_size))
-        blocks, size = [], 0
-        try:
-            while block := stream.read(1 << 22):
-                blocks.append(block)
-                size += len(block)
-                if size > limit:
-                    raise OnavError(
-                        f"{path} unpacks to more than {limit >> 20:,} MiB, the limit for a file "
-                        "of its size. Split it into one file for each scene."
-                    )
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise OnavError(f"{path} is cut short or damaged ({error}). Copy it again.") from None
-    return b"".join(blocks)
+    limits.JSON_SIZE.check(path.stat().st_size / limits.MEBIBYTE, path)
+    with path.open("rb") as file:
+        is_zipped = file.read(2) == b"\x1f\x8b"
+        file.seek(0)
+        return gunzip(file, path) if is_zipped else file.read()
+
+
+def gunzip(packed: BinaryIO, source: object) -> bytes:
+    """Unpack JSON. It is judged by what has been read so far, so a refusal comes early."""
+    stream = gzip.GzipFile(fileobj=packed)
+    unpacked = io.BytesIO()
+    what = f"Unpacked, the start of {source}"
+    try:
+        while block := stream.read(4 * limits.MEBIBYTE):
+            unpacked.write(block)
+            if unpacked.tell() > _ALWAYS_ALLOWED_BYTES:
+                limits.JSON_EXPANSION.check(unpacked.tell() / packed.tell(), what)
+                limits.JSON_SIZE.check(unpacked.tell() / limits.MEBIBYTE, what)
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise OnavError(f"{source} is cut short or damaged ({error}). Copy it again.") from None
+    return unpacked.getvalue()
 
 
 def _nesting(data: bytes) -> int:
@@ -79,8 +87,7 @@ def read_json(path: Path, shape: type[T]) -> T:
 
 def parse_json(data: bytes, shape: type[T], path: object) -> T:
     data = as_utf8(data, path)
-    if _nesting(data) > MAX_NESTING:
-        raise OnavError(f"{path} nests deeper than the limit of {MAX_NESTING} levels.")
+    limits.NESTING.check(_nesting(data), path)
     try:
         try:
             return msgspec.json.decode(data, type=shape, strict=False)
@@ -96,8 +103,9 @@ def parse_json(data: bytes, shape: type[T], path: object) -> T:
 
 
 def read_json_lines(path: Path, shape: type[T]) -> list[T]:
+    data = _read_within_limit(path)
     try:
-        return msgspec.json.Decoder(shape).decode_lines(_read_within_limit(path))
+        return msgspec.json.Decoder(shape).decode_lines(data)
     except (ValueError, RecursionError) as error:
         raise OnavError(f"{path} is damaged: {error}.") from None
 

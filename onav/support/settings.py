@@ -2,18 +2,17 @@
 
 import math
 import re
-from collections.abc import Collection, Mapping
-from copy import deepcopy
-from functools import lru_cache
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import msgspec
-import yaml
 
+from onav.support import limits
 from onav.support.errors import OnavError, did_you_mean
 from onav.support.files import local_path
-from onav.support.json_files import as_utf8, explain
+from onav.support.json_files import explain, read_text
+from onav.support.yaml_text import parse_yaml as parse_yaml
 
 T = TypeVar("T")
 
@@ -29,49 +28,15 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     def __post_init__(self) -> None:
         for name, value in msgspec.structs.asdict(self).items():
-            if isinstance(value, float) and not math.isfinite(value):
+            items = value if isinstance(value, tuple | list) else [value]
+            if any(isinstance(item, float) and not math.isfinite(item) for item in items):
                 raise ValueError(f"{name} must be a finite number")
-
-
-class _Loader(yaml.SafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(
-                        None, None, f"{key.value} is set twice", key.start_mark
-                    )
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
-
-
-# YAML 1.1 reads 3e-4 as text.
-_Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float",
-    re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"),
-    list("-+.0123456789"),
-)
-
-
-@lru_cache(maxsize=64)  # The shipped recipes and protocols are read many times over.
-def _parsed(text: str) -> Any:
-    return yaml.load(text, _Loader)
-
-
-def parse_yaml(text: str, source: object) -> Any:
-    try:
-        return deepcopy(_parsed(text))
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
-        place = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
-        raise OnavError(f"{source} is not valid YAML{place}: {problem}.") from None
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise OnavError(f"There is no file {path}. Check the path.")
-    content = parse_yaml(as_utf8(path.read_bytes(), path).decode(), path)
+    content = parse_yaml(read_text(path, limits.YAML_SIZE), path)
     if not isinstance(content, dict):
         raise OnavError(f"{path} must hold `name: value` settings.")
     return content
@@ -100,41 +65,113 @@ def read_config(kind: str, name: str | Path, file_settings: Collection[str] = ()
 
     A file that one of `file_settings` names is looked for beside the config that names it.
     """
-    chain = [find_config(kind, name)]
-
-    def read_last() -> dict[str, Any]:
-        own = read_yaml(chain[-1])
-        for key in (key for key in file_settings if isinstance(own.get(key), str)):
-            places = (config.parent / own[key] for config in reversed(chain))
-            own[key] = next((str(path) for path in places if path.is_file()), own[key])
-        return own
-
-    content = read_last()
-    while (base := content.pop("base", None)) is not None:
-        path = find_config(kind, str(base), chain[-1].parent)
-        if any(path.samefile(earlier) for earlier in chain):
-            raise OnavError(f"{path} is its own base.")
-        chain.append(path)
-        content = merge(read_last(), content)
+    content: dict[str, Any] = {}
+    for settings in reversed(_layers(kind, name, file_settings).values()):
+        content = _laid_over(content, settings)
     return content
 
 
+def _layers(
+    kind: str, name: str | Path, file_settings: Collection[str] = ()
+) -> dict[Path, dict[str, Any]]:
+    """Return the settings of a config, then those of its base, and so on."""
+    layers: dict[Path, dict[str, Any]] = {}
+    path = find_config(kind, name)
+    while not any(path.samefile(earlier) for earlier in layers):
+        settings = _nested(read_yaml(path), path)
+        layers[path] = settings
+        for key in (key for key in file_settings if isinstance(settings.get(key), str)):
+            places = (config.parent / settings[key] for config in reversed(layers))
+            settings[key] = next((str(each) for each in places if each.is_file()), settings[key])
+        base = settings.pop("base", None)
+        if base is None:
+            return layers
+        path = find_config(kind, str(base), path.parent)
+    raise OnavError(f"{path} is its own base.")
+
+
 def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """`base` with `changes`, whose keys may be dotted. Another class starts with no options."""
+    """`base` with `changes`, whose keys may be dotted. Another class starts with no options.
+
+    Of two changes to one setting the later counts, as with any option that is repeated.
+    """
+    return _laid_over(base, _nested(changes))
+
+
+def _leaves(settings: Mapping[str, Any]) -> Iterator[tuple[list[str], Any]]:
+    """Yield each value with the names that lead to it. A class's own tables keep their dots."""
+    for key, value in settings.items():
+        names = str(key).split(".")
+        if isinstance(value, Mapping) and value and "class_path" not in settings:
+            yield from (([*names, *inner], leaf) for inner, leaf in _leaves(value))
+        else:
+            yield names, value
+
+
+def _nested(settings: Mapping[str, Any], file: Path | None = None) -> dict[str, Any]:
+    """Return `settings` without dotted keys. In a `file`, no setting may be given twice."""
+    nested: dict[str, Any] = {}
+    for names, value in _leaves(settings):
+        limits.NESTING.check(len(names), f"The setting {names[0]}")
+        for name in reversed(names):
+            value = {name: value}
+        _add(nested, value, file, "")
+    return nested
+
+
+def _add(nested: dict[str, Any], added: Mapping[str, Any], file: Path | None, prefix: str) -> None:
+    for key, value in added.items():
+        name = str(key)
+        is_section = isinstance(value, Mapping)
+        if not (is_section and isinstance(nested.get(name), dict)):
+            if file and name in nested:
+                raise OnavError(f"{file}: {prefix}{name} is set twice, with dots and without.")
+            nested[name] = {} if is_section else value
+        if is_section:
+            _add(nested[name], value, file, f"{prefix}{name}.")
+
+
+def _laid_over(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     merged = dict(base)
-    if changes.get("class_path", base.get("class_path")) != base.get("class_path"):
+    if "class_path" in base and changes.get("class_path", base["class_path"]) != base["class_path"]:
         merged = {}
-    classes_first = sorted(
-        changes.items(), key=lambda item: not str(item[0]).endswith("class_path")
-    )
-    for dotted, change in classes_first:
-        key, _, rest = str(dotted).partition(".")
-        value = {rest: change} if rest else change
+    for key, value in changes.items():
         if isinstance(value, Mapping):
             previous = merged.get(key)
-            value = merge(previous if isinstance(previous, Mapping) else {}, value)
+            value = _laid_over(previous if isinstance(previous, Mapping) else {}, value)
         merged[key] = value
     return merged
+
+
+def refuse_dropped_options(kind: str, name: str | Path, overrides: Mapping[str, Any]) -> None:
+    """Refuse an override of a `class_path` alone that would drop what the user's files say.
+
+    To give a class with its section, as in `policy: {class_path: ...}`, is to start it anew.
+    """
+    written: dict[str, Any] = {}
+    for path, settings in reversed(_layers(kind, name).items()):
+        if not path.is_relative_to(shipped_folder("configs")):
+            written = _laid_over(written, settings)
+    merged = merge(read_config(kind, name), overrides)
+    for dotted, class_path in overrides.items():
+        section, _, last = dotted.rpartition(".")
+        if last != "class_path":
+            continue
+        dropped = _section(written, section).keys() - _section(merged, section).keys()
+        if dropped:
+            raise OnavError(
+                f"--{dotted} would drop what {name} says of {section}: "
+                f"{', '.join(sorted(dropped))}. Give those as options too, or start anew with "
+                f"--{section} '{{class_path: {class_path}}}'."
+            )
+
+
+def _section(settings: Any, dotted: str) -> Mapping[str, Any]:
+    for name in dotted.split("."):
+        settings = settings.get(name)
+        if not isinstance(settings, Mapping):
+            return {}
+    return settings
 
 
 def convert(content: Any, shape: type[T], source: object) -> T:
@@ -158,4 +195,8 @@ def _with_choices(problem: str, shape: type) -> str:
         return f"{section[1]} has settings for each name, as in {section[1]}.NAME.SETTING."
     if isinstance(node, msgspec.inspect.LiteralType):
         return f"{problem}. Choose from: {', '.join(map(str, node.values))}."
-    return f"{problem}."
+    if re.search(r"expected `str[^`]*`, got `(int|float|bool)`", problem):
+        return f"{problem}. Put quotes round a name that looks like a number, a yes or a no."
+    if re.search(r"expected `(int|float)[^`]*`, got `str`", problem):
+        return f"{problem}. Write a number like 1000, 0.5 or 3e-4, with no unit or leading zero."
+    return f"{problem.rstrip('.')}."
