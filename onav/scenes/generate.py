@@ -9,6 +9,7 @@ from onav.scenes.box_house import write_house
 from onav.scenes.episodes import GOAL_TABLE
 from onav.scenes.house_files import DATASET_CONFIG, write_dataset_config
 from onav.spec.protocol import load_protocol
+from onav.support import limits
 from onav.support.children import call_in_children
 from onav.support.errors import OnavError
 from onav.support.extras import require_extra
@@ -88,6 +89,10 @@ def make_houses(
         )
     if min(counts.values()) < 0 or sum(counts.values()) == 0 or episodes_per_house < 1:
         raise OnavError("Ask for at least one house, and at least one episode in each.")
+    limits.HOUSES.check(train + val + test, "The sum of --train, --val and --test")
+    limits.SCENE_EPISODES.check(episodes_per_house, "--episodes_per_house")
+    if not timeout > 0:
+        raise OnavError(f"--timeout must be positive, and not {timeout}.")
     splits, rooms = [split for split, count in counts.items() if count], (min_rooms, max_rooms)
     libraries = as_paths(furniture)
     _check_floors(floors, task, libraries)
@@ -96,6 +101,8 @@ def make_houses(
     folders = {name: table for each in tables.values() for name, table in each.items()}
     unused = {split + ending for split in counts for ending in _ALL_ENDINGS} - folders.keys()
     output = Output(out, "houses", libraries, unused=unused | (set() if models else {"furniture"}))
+    if models and output.is_blank:
+        models.refuse_absent_files()
     folder, protocol = output.folder, load_protocol(TASKS.get(task, TASKS["objectnav"]).in_houses)
     settings = {"generator": _GENERATOR_VERSION, "seed": seed, "rooms": rooms, **counts}
     settings |= {} if task == "objectnav" else {"task": task}

@@ -147,17 +147,14 @@ def test_models_that_cannot_be_used_are_named_and_the_rest_are_credited(tmp_path
         "centimetres.obj": as_obj(100 * chair()),
         "empty.obj": "",
         "nan.obj": as_obj(chair()).replace("v 0 ", "v nan ", 1),
-        "other.fbx": "?",
     }
     reasons = {
         "cut.glb": "cannot be read",
         "centimetres.obj": "90 m high.*give its height",
-        "empty.obj": "0 triangles|cannot be read",
+        "empty.obj": "no triangles|cannot be read",
         "nan.obj": "not numbers",
-        "other.fbx": "reads only",
-        "absent.obj": "is missing",
     }
-    rows = "".join(f"{name},chair,=Tests,CC-BY\n" for name in [*files, "absent.obj"])
+    rows = "".join(f"{name},chair,=Tests,CC-BY\n" for name in files)
     folder = write_folder(tmp_path / "f", "file,category,creator,license\n" + rows, files)
     onav.make_houses(tmp_path / "out", **ONE_HOME, furniture=folder)
     credits = credits_in(tmp_path / "out")

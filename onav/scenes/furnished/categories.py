@@ -3,6 +3,8 @@
 The names are model-labelled, from the catalogues and from pictures of the models.
 """
 
+import re
+
 _GOALS = {
     "chair": "chair, armchair, armchair ottoman, chair with cushion",
     "bed": "bed",
@@ -59,6 +61,11 @@ GOALS, SCENERY = tuple(_GOALS), tuple(_SCENERY)
 _BY_NAME: dict[str, str | None] = {
     name: category for category, names in (_GOALS | _SCENERY).items() for name in names.split(", ")
 } | dict.fromkeys(_MISLEADING.split(", "))
+
+
+def plain_name(category: str) -> str:
+    """Return what the spellings of one category share, as `TV monitor` and `tv_monitor` do."""
+    return " ".join(re.split(r"[\s_-]+", category.casefold())).strip()
 
 
 def category_of(name: str, section: str, height: float, elevation: float) -> str | None:

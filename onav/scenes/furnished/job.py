@@ -1,6 +1,6 @@
 """What `onav houses --furniture` adds to the job: models to bake, and a stock for each split."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -51,6 +51,19 @@ class Furniture:
         out = self._out.resolve()
         return sorted(p for p in named if p.is_file() and not p.resolve().is_relative_to(out))
 
+    def refuse_absent_files(self) -> None:
+        """Check the files that tables name. A library is not the user's own to mend."""
+        paths = [e.source / e.file for e in self._entries.values() if e.source.is_dir()]
+        faults = [f"{path} is not there" for path in paths if not path.is_file()]
+        faults += [
+            f"{path} is not one of {', '.join(FORMATS)}"
+            for path in paths
+            if path.is_file() and path.suffix.lower() not in FORMATS
+        ]
+        if faults:
+            lines = "".join(f"\n  {fault}" for fault in faults[:_MOST_NAMED])
+            raise OnavError(f"Mend or take out {len(faults):,} line(s) of the table:{lines}")
+
     def baker(self, name: str) -> Callable[[], None]:
         return partial(bake_to_file, self._entries[name], self._out / self.files[name][0])
 
@@ -72,6 +85,7 @@ class Furniture:
     def stocks(self) -> dict[str, Stock]:
         stocks = {split: self._library.stock_of(split) for split in self._splits}
         usable = {model.category for model in self._library.models.values()}
+        self._refuse_lost_categories(usable)
         for split, stock in stocks.items():
             goals = [name for name in self.goal_tables[""] if name in usable]
             if len(lacking := [n for n in goals if n not in stock.categories]) == len(goals):
@@ -83,6 +97,21 @@ class Furniture:
             if lacking:
                 log.warning(f"Too few models for the {split} homes to have: {', '.join(lacking)}.")
         return stocks
+
+    def _refuse_lost_categories(self, usable: Collection[str]) -> None:
+        """A category that the user wrote in a table would be in no home at all."""
+        lost = [
+            key
+            for key, entry in self._entries.items()
+            if entry.source.is_dir() and entry.category not in usable
+        ]
+        if lost and not (self._out / "scenes").exists():  # An earlier release's homes continue.
+            lines = "".join(f"\n  {self._library.described(key)}" for key in lost[:_MOST_NAMED])
+            categories = sorted({self._entries[key].category for key in lost})
+            raise OnavError(
+                f"No model of {', '.join(categories)} can be used. Mend these, or take their lines "
+                f"out; then choose another --out, or delete it.{lines}"
+            )
 
     def home_writer(
         self,

@@ -11,14 +11,20 @@ from typing import Any, NamedTuple
 import numpy as np
 import trimesh
 
-from onav.scenes.furnished.catalogue import Entry
+from onav.scenes.furnished.archives import read_member
+from onav.scenes.furnished.entry import Entry
+from onav.scenes.furnished.model_limits import (
+    check_file,
+    check_instances,
+    check_texture,
+    shrink_textures,
+)
 from onav.sim.builtin.mesh import to_srgb
 from onav.sim.builtin.raster import face_normals
+from onav.support import limits
 
 FORMATS = (".obj", ".glb", ".gltf", ".ply", ".stl")
-_MOST_BYTES, _MOST_TRIANGLES = 100 << 20, 1_000_000
 _WIDEST, _TALLEST, _SMALLEST = 3.6, 2.4, 0.08
-_TEXTURE_SIDE = 128
 _GREY = (200, 200, 200, 255)
 
 
@@ -39,7 +45,10 @@ class _Files(trimesh.resolvers.Resolver):
         self._root, self._folder = entry.source, posixpath.dirname(entry.file)
         is_library = entry.source.is_file()
         self._archive = stack.enter_context(zipfile.ZipFile(entry.source)) if is_library else None
+        self._contents: dict[str, bytes] = {}
         self.missing: list[str] = []
+        self.refusal: limits.PastLimit | None = None
+        """It is kept here, since trimesh passes over any error in a material or texture."""
 
     def get(self, name: str) -> bytes:
         """Exporters leave their own machines' paths in files, so the bare name is tried too."""
@@ -51,17 +60,32 @@ class _Files(trimesh.resolvers.Resolver):
         raise FileNotFoundError(name)
 
     def _read(self, name: str) -> bytes | None:
-        if self._archive:
-            if name not in self._archive.namelist():
-                return None
-            size = self._archive.getinfo(name).file_size
-        elif (self._root / name).is_file():
-            size = (self._root / name).stat().st_size
-        else:
+        if name in self._contents:
+            return self._contents[name]
+        if self.refusal:
+            raise self.refusal
+        exists = (
+            name in self._archive.namelist() if self._archive else (self._root / name).is_file()
+        )
+        if not exists:
             return None
-        if size > _MOST_BYTES:
-            raise UnusableModel(f"{name} has {size >> 20} MiB, and {_MOST_BYTES >> 20} is the most")
-        return self._archive.read(name) if self._archive else (self._root / name).read_bytes()
+        try:
+            self._contents[name] = self._read_within_limit(name)
+            if not name.lower().endswith((*FORMATS, ".bin", ".mtl")):
+                check_texture(self._contents[name])
+            total = sum(map(len, self._contents.values()))
+            limits.MODEL_SIZE.check(total / limits.MEBIBYTE, "the size of its files together")
+        except limits.PastLimit as error:
+            self.refusal = error
+            raise
+        return self._contents[name]
+
+    def _read_within_limit(self, name: str) -> bytes:
+        if self._archive:
+            return read_member(self._archive, name, limits.MODEL_FILE_SIZE, name)
+        path = self._root / name
+        limits.MODEL_FILE_SIZE.check(path.stat().st_size / limits.MEBIBYTE, name)
+        return path.read_bytes()
 
     def keys(self) -> list[str]:
         return []
@@ -73,6 +97,17 @@ class _Files(trimesh.resolvers.Resolver):
         raise PermissionError(name)
 
 
+def _load_scene(files: _Files, name: str, kind: str) -> trimesh.Scene:
+    data = files.get(name)
+    check_file(data, kind)
+    scene = trimesh.load_scene(io.BytesIO(data), kind[1:], files, process=False)
+    if files.refusal:
+        raise files.refusal
+    check_instances(scene)
+    shrink_textures(scene)
+    return scene
+
+
 def read_surface(entry: Entry) -> tuple[Surface, list[str]]:
     """With the names of the materials and textures that were not found."""
     kind = Path(entry.file).suffix.lower()
@@ -81,20 +116,19 @@ def read_surface(entry: Entry) -> tuple[Surface, list[str]]:
     with ExitStack() as stack:
         files = _Files(entry, stack)
         try:
-            data = io.BytesIO(files.get(posixpath.basename(entry.file)))
-            scene = trimesh.load_scene(data, kind[1:], files, process=False)
+            scene = _load_scene(files, posixpath.basename(entry.file), kind)
             parts: list[Any] = [part for part in scene.dump() if len(getattr(part, "faces", ()))]
             triangles = [part.vertices[part.faces] for part in parts]
             painters = [_painter(part, is_linear=kind.startswith(".gl")) for part in parts]
-        except UnusableModel:
-            raise
+        except limits.PastLimit as error:
+            raise UnusableModel(str(error).rstrip(".")) from None
         except FileNotFoundError as error:
             raise UnusableModel(f"{error} is missing") from None
         except Exception as error:  # trimesh has no error type of its own.
             raise UnusableModel(f"it cannot be read ({error!s:.100})") from None
     firsts = np.cumsum([0, *map(len, triangles)])
-    if not 0 < firsts[-1] <= _MOST_TRIANGLES:
-        raise UnusableModel(f"it has {firsts[-1]:,} triangles, of 1 to {_MOST_TRIANGLES:,} allowed")
+    if not firsts[-1]:
+        raise UnusableModel("it has no triangles")
 
     def paint(chosen: np.ndarray, weights: np.ndarray) -> np.ndarray:
         colours, owners = np.empty((len(chosen), 4)), firsts.searchsorted(chosen, "right") - 1
@@ -138,9 +172,7 @@ def _painter(part: Any, is_linear: bool) -> Callable[[np.ndarray, np.ndarray], n
     if is_linear:
         corners[..., :3] = to_srgb(corners[..., :3])
     corners[..., 3] = 255  # Glass is in the way like anything else.
-    texture = np.full((1, 1, 4), 255)
-    if image:
-        texture = np.asarray(image.convert("RGBA").resize((_TEXTURE_SIDE, _TEXTURE_SIDE)))
+    texture = np.asarray(image) if image else np.full((1, 1, 4), 255)
     uv = getattr(visual, "uv", None)
 
     def paint(chosen: np.ndarray, weights: np.ndarray) -> np.ndarray:
