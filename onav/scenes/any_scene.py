@@ -4,18 +4,22 @@ import math
 import shutil
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, get_args
 
+from onav.scenes.earlier_episodes import refuse_faulty_episodes
 from onav.scenes.episodes import GOAL_TABLE
 from onav.scenes.episodes_job import SPLIT_FILE, TALLY_FILE, EpisodesJob, Outcome
+from onav.scenes.labels import GoalLabels
 from onav.sim.jobs.job import identify_simulator, run_job
 from onav.sim.jobs.runtime import Runtime
 from onav.sim.jobs.units import Piece
 from onav.sim.scene_configs import INSTANCE
 from onav.sim.scene_files import BadScene, SceneFiles, find_each_scene
-from onav.spec.episode import file_stem, refuse_lookalike_goals
+from onav.spec.episode import file_stem
 from onav.spec.protocol import Protocol, load_protocol, protocol_file
+from onav.support import limits
 from onav.support.digests import file_digests
 from onav.support.errors import OnavError, log
 from onav.support.files import local_path, write_json
@@ -30,6 +34,7 @@ SceneTask = Literal["pointnav", "imagenav", "objectnav"]
 
 _MESHES = (".glb", ".gltf", ".obj", ".ply")
 _OTHER_MESHES = (".3ds", ".blend", ".dae", ".fbx", ".stl", ".usd", ".usda", ".usdc", ".usdz")
+_ANNOTATIONS = (".txt", ".house", ".scn")
 _RULES = {"placement": "indoors"}
 """A setting that release 2's folders lack. It must change whenever other episodes are drawn."""
 _MOST_NAMED = 10
@@ -115,8 +120,30 @@ def _warn_of_what_is_left_out(tally: dict[str, Any]) -> None:
         )
 
 
+def _refuse_unlabelled(goals: GoalLabels, scenes: dict[str, SceneFiles | BadScene]) -> None:
+    """Find a misspelt category before any scene is loaded."""
+    readable = (scene for scene in scenes.values() if isinstance(scene, SceneFiles))
+    files = [part for scene in readable for part in scene.parts if part.suffix in _ANNOTATIONS]
+    if files and (absent := goals.absent_from(files)):
+        raise OnavError(
+            f"No scene has an object labelled {' or '.join(map(repr, absent))}. Give --categories "
+            f"with spaces between them, each as annotations such as {files[0]} spell it."
+        )
+
+
+def _refuse_unseen(categories: Sequence[str], outcomes: Sequence[Outcome]) -> None:
+    if any(outcome.goals is None for outcome in outcomes):
+        return
+    seen = {goal for outcome in outcomes if outcome.episodes for goal in outcome.goals or ()}
+    if unseen := [category for category in categories if category not in seen]:
+        raise OnavError(
+            f"No scene has {' or '.join(map(repr, unseen))} in view from a floor indoors. "
+            "Take that out of --categories; then choose another --out, or delete it."
+        )
+
+
 def _protocol_for(task: str, named: str | Path | None) -> Protocol:
-    protocol = load_protocol(named or TASKS[task].in_houses)
+    protocol = load_protocol(TASKS[task].in_houses if named is None else named)
     if task_name(protocol) != task:
         raise OnavError(
             f"The protocol {named} is not for {task}. Use --protocol {TASKS[task].benchmark}, or "
@@ -160,10 +187,11 @@ def make_episodes(
         raise OnavError(f"There is no task {task}. Choose from: {', '.join(get_args(SceneTask))}.")
     if episodes_per_scene < 1 or not 0 < min_distance < max_distance < math.inf:
         raise OnavError("Ask for at least one episode, and 0 < --min_distance < --max_distance.")
+    limits.SCENE_EPISODES.check(episodes_per_scene, "--episodes_per_scene")
     names = [categories] if isinstance(categories, str) else list(dict.fromkeys(categories))
     if names and task != "objectnav":
         raise OnavError("--categories applies only to --task objectnav.")
-    refuse_lookalike_goals(names, "--categories")
+    goal_labels = GoalLabels(names)
     table = {name: n for n, name in enumerate(names or GOAL_TABLE) if task == "objectnav"}
     rules, folder = _protocol_for(task, protocol), local_path(scenes)
     if not folder.is_dir():
@@ -171,8 +199,11 @@ def make_episodes(
     output = Output(out, "episodes", [folder, protocol_file(protocol)])
     scene_ids, other_meshes = _scene_ids(folder)
     found = find_each_scene(scene_ids, folder)
+    if output.is_blank:
+        _refuse_unlabelled(goal_labels, found)
+    positions = tuple(range(episodes_per_scene))
     pieces = [
-        Piece(name=f"{number:06d}", file=name, positions=tuple(range(episodes_per_scene)), cost=1)
+        Piece(name=f"{number:06d}", file=name, positions=positions, cost=1)
         for number, name in enumerate(found)
     ]
     job = EpisodesJob(
@@ -199,21 +230,19 @@ def make_episodes(
         settings |= _RULES
 
     def complete(results: Iterable[Outcome]) -> None:
-        tally = _tally(list(results), other_meshes, bool(table))
+        outcomes = list(results)
+        tally = _tally(outcomes, other_meshes, bool(table))
         if not tally["scenes"]:
             # Nothing was made, so the same command may start again once the scenes are mended.
             shutil.rmtree(output.folder / WORK_FOLDER)
             raise OnavError(f"No scene gave an episode.{_reasons(tally['left_out'])}")
+        _refuse_unseen(names, outcomes)
         write_json(output.folder / TALLY_FILE, tally)
         write_episode_file(output.folder / SPLIT_FILE, table, [], {}, further=to_state(rules))
 
-    if not run_job(output, job, pieces, runtime, settings, _sources(found), complete):
+    check = partial(refuse_faulty_episodes, job, pieces) if is_of_release_2 else None
+    if not run_job(output, job, pieces, runtime, settings, _sources(found), complete, check):
         return None
-    if is_of_release_2:
-        log.warning(
-            f"{output.folder} was begun by release 2, so its episodes may be on roofs, walls or "
-            "furniture. Choose another --out to draw them again."
-        )
     tally = read_json(output.folder / TALLY_FILE, dict)
     _warn_of_what_is_left_out(tally)
     return tally

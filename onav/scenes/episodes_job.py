@@ -44,6 +44,8 @@ class Outcome(msgspec.Struct):
     episodes: int
     problem: str | None = None
     near_misses: dict[str, dict[str, int]] = {}
+    goals: list[str] | None = None
+    """The categories that the scene has in view. Release 2 did not record them."""
 
 
 @dataclass
@@ -68,36 +70,41 @@ class EpisodesJob(Job[Piece]):
         self._gpu = devices.render
 
     def do(self, piece: Piece) -> Outcome:
-        outcome = Outcome(str(piece.file), 0)
+        outcome = Outcome(str(piece.file), 0, goals=[])
         try:
             self._make(outcome, self.out / self.files(piece)[0])
         except BadScene as fault:
             outcome.problem = str(fault).rstrip(".")
         return outcome
 
-    def _make(self, outcome: Outcome, path: Path) -> None:
-        scene_id = outcome.scene
+    def checked_scene(self, scene_id: str) -> SceneFiles:
         scene = self.scenes[scene_id]
         if isinstance(scene, BadScene):
             raise scene
         check_mesh(scene)
+        return scene
+
+    def _make(self, outcome: Outcome, path: Path) -> None:
+        scene_id = outcome.scene
+        scene = self.checked_scene(scene_id)
         still_working()
         random = np.random.default_rng(stable_seed(self.seed, scene_id))
-        with closing(self._open_simulator()) as simulator:
+        with closing(self.open_simulator()) as simulator:
             simulator.load(scene)
             sampler = Sampler(simulator, random, self.distances)
             goals = {}
             if self.goal_table:
-                labels = {n: in_words(label).casefold() for n, label in simulator.labels().items()}
+                labels = labels_of(simulator)
                 outcome.near_misses = GoalLabels(self.goal_table).near_misses(labels.values())
-                goals = self._object_goals(sampler, labels, outcome.near_misses)
+                goals = self.object_goals(sampler, labels, outcome.near_misses)
+                outcome.goals = sorted(goals)
             drawn = self._draw(simulator, sampler, random, goals)
         episodes = [{"episode_id": str(i), "scene_id": scene_id} | e for i, e in enumerate(drawn)]
         keyed = {goal_prefix(scene_id) + category: found for category, found in goals.items()}
         write_episode_file(path, self.goal_table, episodes, keyed, further=to_state(self.protocol))
         outcome.episodes = len(episodes)
 
-    def _open_simulator(self) -> Simulator:
+    def open_simulator(self) -> Simulator:
         """Its frames are small, and it has colours only for a task that looks at them."""
         change = msgspec.structs.replace
         camera = self.protocol.camera
@@ -111,7 +118,7 @@ class EpisodesJob(Job[Piece]):
             frames.append("rgb")
         return open_simulator(self.runtime, small, frames, self._gpu)
 
-    def _object_goals(
+    def object_goals(
         self, sampler: Sampler, labels: dict[int, str], near_misses: dict[str, dict[str, int]]
     ) -> dict[str, list[Entry]]:
         if not labels:
@@ -184,6 +191,10 @@ class EpisodesJob(Job[Piece]):
             return None
         start["info"] |= info
         return start | {"goals": [{"position": point, "radius": self.protocol.success_distance}]}
+
+
+def labels_of(simulator: Simulator) -> dict[int, str]:
+    return {number: in_words(label).casefold() for number, label in simulator.labels().items()}
 
 
 class _NoGoal(Exception):

@@ -9,7 +9,9 @@ import difflib
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable
+from pathlib import Path
 
+from onav.support.errors import OnavError
 from onav.tasks.task import in_words
 
 _KINDS_OF_CHAIR = (
@@ -57,12 +59,29 @@ def _plain(label: str) -> str:
 
 class GoalLabels:
     def __init__(self, goals: Collection[str]) -> None:
-        self._goals = {_plain(goal): goal for goal in goals}
+        self._goals: dict[str, str] = {}
+        for goal in goals:
+            earlier = self._goals.setdefault(_plain(goal), goal)
+            if earlier != goal:
+                raise OnavError(f"The categories {earlier!r} and {goal!r} match the same labels.")
 
     def goal_of(self, label: str) -> str | None:
         """A goal with the label's own name comes first, so `armchair` can be one beside `chair`."""
         plain = _plain(label)
         return self._goals.get(plain) or self._goals.get(_CATEGORY_OF.get(plain, ""))
+
+    def absent_from(self, annotations: Iterable[Path]) -> list[str]:
+        """Return the goals that none of these files has words for, whatever its format."""
+        absent = dict(self._goals)
+        for path in annotations:
+            text = path.read_text("utf-8", errors="replace").casefold()
+            words = " ".join(["", *re.findall(r"[^\W_]+", text), ""])
+            for name in list(absent):
+                if any(f" {label} " in words for label in (name, *_OTHER_LABELS.get(name, ()))):
+                    del absent[name]
+            if not absent:
+                break
+        return list(absent.values())
 
     def near_misses(self, labels: Iterable[str]) -> dict[str, dict[str, int]]:
         """For each goal, count the objects that are no goal although their labels resemble it."""

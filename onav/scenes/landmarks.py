@@ -25,19 +25,27 @@ _LEAST_LANDMARK = 0.05
 
 def telling_yaw(simulator: Simulator, place: Vector, first_yaw: float) -> float | None:
     """Turn round from `first_yaw`, and return the yaw that shows most. None if all show little."""
-    protocol = simulator.protocol
-    projector = Projector(protocol.camera)
     shares = {}
     for turn in range(_TURNS):
         still_working()
         yaw = round(wrap_angle(first_yaw + math.tau * turn / _TURNS), 4)
-        frames = simulator.observe(Pose(place, yaw_rotation(yaw)), ("rgb", protocol.aligned_depth))
-        colours = projector.thin(frames["rgb"]).astype(int)
-        depth = projector.thin(frames[protocol.aligned_depth])
-        heights = projector.points(depth, (0.0, 0.0), 0.0, 0.0)[..., 2]
-        shares[yaw] = _landmark_share(colours, depth, heights)
+        shares[yaw] = _share_in_view(simulator, place, yaw)
     best = max(shares, key=lambda yaw: shares[yaw])
     return best if shares[best] >= _LEAST_LANDMARK else None
+
+
+def is_telling(simulator: Simulator, place: Vector, yaw: float) -> bool:
+    return _share_in_view(simulator, place, yaw) >= _LEAST_LANDMARK
+
+
+def _share_in_view(simulator: Simulator, place: Vector, yaw: float) -> float:
+    protocol = simulator.protocol
+    projector = Projector(protocol.camera)
+    frames = simulator.observe(Pose(place, yaw_rotation(yaw)), ("rgb", protocol.aligned_depth))
+    colours = projector.thin(frames["rgb"]).astype(int)
+    depth = projector.thin(frames[protocol.aligned_depth])
+    heights = projector.points(depth, (0.0, 0.0), 0.0, 0.0)[..., 2]
+    return _landmark_share(colours, depth, heights)
 
 
 def _landmark_share(colours: np.ndarray, depth: np.ndarray, heights: np.ndarray) -> float:

@@ -12,9 +12,8 @@ from onav.scenes.voxels import Direction
 from onav.sim.scene_configs import STAGE, beside, config_beside
 from onav.sim.scene_files import BadScene, SceneFiles
 from onav.sim.stage import Stage, stage_of
+from onav.support import limits
 
-_TALLEST_BUILDING = 100.0
-"""Metres. A room in centimetres is larger every way, and its navmesh would fill the memory."""
 _FRONTS = {
     Direction(0, 1): [0, 1, 0],
     Direction(0, -1): [0, 1, 0],
@@ -29,7 +28,7 @@ _VOUCHED = {"user_defined": {"upright": True}}
 
 
 def check_mesh(scene: SceneFiles) -> None:
-    """Scene instances pass, and so do meshes that their configs tilt or vouch for."""
+    """Scene instances pass. A mesh that its config tilts or vouches for is only measured."""
     stage = stage_of(scene)
     if stage is None:
         return
@@ -38,15 +37,12 @@ def check_mesh(scene: SceneFiles) -> None:
             f"Habitat reads {stage.config} for {scene.file.name} too, and so would draw "
             f"{stage.mesh.name} in its place. Give the two meshes different names up to the dot."
         )
-    if _is_vouched_for(stage):
-        return
     triangles = _read_triangles(stage.mesh)
     if triangles is None:
         return
-    size = np.subtract(*np.quantile(triangles.reshape(-1, 3), (0.99, 0.01), axis=0))
-    if size.min() > _TALLEST_BUILDING:
-        shown = " by ".join(f"{side:,.0f}" for side in size)
-        raise BadScene(f"{stage.mesh} measures {shown} m. Export it in metres.")
+    _check_size(triangles, stage.mesh)
+    if _is_vouched_for(stage):
+        return
     stated = stage.rotation[1].tolist()
     assumed = next((up for up in _FRONTS if up.vector == stated), None)
     if assumed is None:
@@ -60,6 +56,18 @@ def check_mesh(scene: SceneFiles) -> None:
         f"{_cure(stage, up)} If it is upright as it is, give it a stage config with its present "
         f"axes and {_as_settings(_VOUCHED)}."
     )
+
+
+def _check_size(triangles: np.ndarray, mesh: Path) -> None:
+    corners = triangles.reshape(-1, 3)
+    size = np.subtract(*np.quantile(corners, (0.99, 0.01), axis=0))
+    _, width, length = np.sort(np.ptp(corners, axis=0)).tolist()
+    try:
+        limits.SCENE_THICKNESS.check(size.min(), "Its shortest side")
+        limits.SCENE_AREA.check(width * length, "Its area")
+    except limits.PastLimit as error:
+        shown = " by ".join(f"{side:,.0f}" for side in np.ptp(corners, axis=0))
+        raise BadScene(f"{mesh} measures {shown} m. Export it in metres. {error}") from None
 
 
 def _is_vouched_for(stage: Stage) -> bool:

@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy import sparse
+from trimesh.triangles import closest_point
 
 from onav.spec.pose import Vector
 
@@ -27,6 +28,12 @@ class Navmesh:
         spot = np.array(place[::2])
         places, _ = self._places_over(spot[None], spot, spot)
         return bool((places[:, 1] < place[1] - _SAME_FLOOR).any())
+
+    def triangle_at(self, place: Vector) -> int:
+        """Return the triangle that is nearest to `place`."""
+        places = np.tile(place, (len(self.triangles), 1))
+        gaps = np.linalg.norm(closest_point(self.triangles, places) - places, axis=1)
+        return int(np.nanargmin(gaps))
 
     def grid(
         self, lower: np.ndarray, upper: np.ndarray, spacing: float

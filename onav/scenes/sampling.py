@@ -53,6 +53,9 @@ class Sampler:
                 return place
         return None
 
+    def is_on_a_floor(self, place: Vector) -> bool:
+        return self._indoors.has(place, self._navmesh.triangle_at(place))
+
     def _draw(self) -> tuple[Vector, int]:
         shares = self._weights / self._weights.sum()
         triangle = int(self._random.choice(len(shares), p=shares))

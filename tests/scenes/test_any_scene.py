@@ -11,7 +11,7 @@ import onav
 from onav import OnavError
 from onav.tasks.episode_file import EpisodeFile
 from onav.tasks.split import read_split
-from tests.helpers import HERE, SCENES, json_lines
+from tests.helpers import HERE, SCENES, json_lines, read_gz, write_gz
 
 
 @pytest.fixture
@@ -101,16 +101,57 @@ def test_meshes_that_cannot_be_read_are_listed_and_the_rest_go_on(lab, tmp_path,
         assert reason in tally["left_out"][name] and f"{name}: " in caplog.text
 
 
-def test_a_folder_of_release_2_opens_and_continues_with_a_warning(lab, tmp_path, caplog):
+def as_release_2(folder):
+    job = json.loads((folder / "job.json").read_text())
+    del job["placement"]  # Nothing else tells release 2's folders from today's.
+    (folder / "job.json").write_text(json.dumps(job))
+
+
+def test_a_folder_of_release_2_continues_if_its_episodes_are_sound(lab, tmp_path, caplog):
     shutil.copy(lab / "my lab.glb", lab / "second.glb")
-    made, options = tmp_path / "made", {"task": "pointnav", "episodes_per_scene": 1}
+    made, options = tmp_path / "made", {"task": "imagenav", "episodes_per_scene": 1}
     half = onav.Runtime(sim="builtin", workers=0, part=(0, 2))
     tally = onav.make_episodes(lab, made, **options, runtime=HERE)
     onav.make_episodes(lab, tmp_path / "half", **options, runtime=half)
-    for job_file in (made / "job.json", tmp_path / "half" / "job.json"):
-        job = json.loads(job_file.read_text())
-        del job["placement"]  # Nothing else tells release 2's folders from today's.
-        job_file.write_text(json.dumps(job))
-    assert onav.make_episodes(lab, made, **options, runtime=HERE) == tally
-    assert onav.make_episodes(lab, tmp_path / "half", **options, runtime=HERE) == tally
-    assert caplog.text.count("begun by release 2, so its episodes may be on roofs") == 2
+    for folder in (made, tmp_path / "half"):
+        as_release_2(folder)
+        assert onav.make_episodes(lab, folder, **options, runtime=HERE) == tally
+    assert "WARNING" not in caplog.text
+
+
+def test_a_folder_of_release_2_with_an_episode_on_the_roof_is_refused(lab, tmp_path):
+    made, options = tmp_path / "made", {"task": "pointnav", "episodes_per_scene": 1}
+    onav.make_episodes(lab, made, **options, runtime=HERE)
+    as_release_2(made)
+    (file,) = (made / "content").iterdir()
+    content = read_gz(file)
+    content["episodes"][0]["start_position"][1] += 3
+    altered = write_gz(file, content).read_bytes()
+    with pytest.raises(OnavError, match="release 2.* episode 0 is not on a floor indoors"):
+        onav.make_episodes(lab, made, **options, runtime=HERE)
+    assert file.read_bytes() == altered
+
+
+@pytest.mark.parametrize(
+    ("categories", "complaint"),
+    [
+        (["bed", "tiolet"], "No scene has an object labelled 'tiolet'"),
+        (["bed,toilet"], "with spaces between them"),
+        (["tv monitor", "TV_monitor"], "match the same labels"),
+    ],
+)
+def test_a_category_that_matches_nothing_is_refused_first(categories, complaint, tmp_path):
+    options = {"task": "objectnav", "categories": categories, "runtime": HERE}
+    with pytest.raises(OnavError, match=complaint):
+        onav.make_episodes(SCENES / "houses/val/00000-flat", tmp_path / "made", **options)
+    assert not (tmp_path / "made").exists()
+
+
+def test_a_category_that_is_never_in_view_is_refused(tmp_path):
+    scenes = shutil.copytree(SCENES / "houses/val/00000-flat", tmp_path / "flat")
+    with (scenes / "flat.semantic.txt").open("a") as table:
+        table.write('99,123456,"piano",0\n')
+    options = {"task": "objectnav", "episodes_per_scene": 1, "runtime": HERE}
+    with pytest.raises(OnavError, match="No scene has 'piano' in view"):
+        onav.make_episodes(scenes, tmp_path / "made", categories=["bed", "piano"], **options)
+    assert not (tmp_path / "made" / "episodes.json.gz").exists()
