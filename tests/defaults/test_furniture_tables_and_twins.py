@@ -58,7 +58,7 @@ def test_decimal_commas_and_other_habits_of_spreadsheets(text, tmp_path):
 @pytest.mark.parametrize(
     ("table", "complaint"),
     [
-        ("file,category,height (m)\nc.obj,chair,0.9", "may name"),
+        ("file,category,turn (degrees)\nc.obj,chair,90", "may name"),
         ("file,category\nc.obj,Wall", "onav's own"),
         ("file,category,turn\nc.obj,chair,nan", "turn in degrees"),
         ("file,category\nc.obj,chair\n./c.obj,sofa", "again"),
