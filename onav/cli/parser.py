@@ -151,7 +151,11 @@ class Parser(argparse.ArgumentParser):
                 raise OnavError(f"`{self.prog}` has no option {name}. {hint}")
             if not equals and (not waiting or waiting[0].startswith("--")):
                 self.error(f"the setting {name} needs a value")
-            settings[name[2:]] = parse_yaml(value if equals else waiting.pop(0), name)
+            given = parse_yaml(value if equals else waiting.pop(0), name)
+            earlier = settings.pop(name[2:], None)  # The later of two takes the later place.
+            if isinstance(earlier, dict) and isinstance(given, dict):
+                self.error(f"{name} is given twice. Put its settings in one {{...}}")
+            settings[name[2:]] = given
         options = vars(self.parse_args(rest))
         if self._runtime:
             names = inspect.signature(self._runtime).parameters

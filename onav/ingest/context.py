@@ -1,6 +1,7 @@
 """What is stored beside frames, so that sensors and losses can later do without the simulator."""
 
 import gzip
+import io
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -14,6 +15,7 @@ from onav.spec.episode import Episode, Goal, GoalObject, GoalView, InsertedObjec
 from onav.spec.pose import Pose, Vector
 from onav.spec.sensors import Frames, State
 from onav.support.errors import OnavError
+from onav.support.json_files import gunzip
 
 _POSITION, _ROTATION, _GPS = slice(0, 3), slice(3, 7), slice(8, 10)
 _TILT, _COMPASS, _DISTANCE, _BLOCKED = 7, 10, 11, 12
@@ -95,7 +97,8 @@ class Context:
         self, frames_at: Callable[[int], Frames], crop: tuple[slice, slice]
     ) -> Callable[[int], State]:
         """Each step's state, as packing would give it."""
-        lasting = msgspec.json.decode(gzip.decompress(self.lasting), type=_Lasting)
+        unpacked = gunzip(io.BytesIO(self.lasting), "a demonstration's context")
+        lasting = msgspec.json.decode(unpacked, type=_Lasting)
         episode, rows, memory = None, self.steps.tolist(), dict[Any, Any]()
         if lasting.episode:
             goal = Goal(**_fields_of(lasting.episode.goal, _Goal))

@@ -22,6 +22,7 @@ from onav.support.settings import (
     convert,
     merge,
     read_config,
+    refuse_dropped_options,
 )
 
 UpToHalf = Annotated[float, msgspec.Meta(ge=0, le=0.5)]
@@ -351,6 +352,7 @@ def learned_by_default() -> dict[str, Any]:
 def load_recipe(name: str | Path, overrides: Mapping[str, Any] | None = None) -> Recipe:
     """A shipped recipe or a YAML file, with `overrides` such as {"policy.dropout": 0}."""
     content = read_config("recipe", name, file_settings=["protocol"])
+    refuse_dropped_options("recipe", name, overrides or {})
     schedule = merge({}, overrides or {}).get("schedule")
     if isinstance(schedule, dict) and "epochs" in schedule:  # Or the recipe's steps would win.
         content = merge(content, {"schedule.steps": None})

@@ -180,6 +180,8 @@ def without_credentials(text: str) -> str:
 
 def local_path(given: str | Path) -> Path:
     """Path() would turn s3://bucket into a folder named `s3:`."""
+    if given == "":
+        raise OnavError("A path is empty. Write . for the working folder.")
     if is_url(given):
         raise OnavError(
             f"{without_credentials(str(given))} is a URL. This must be a local path. Only packed "

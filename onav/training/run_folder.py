@@ -6,7 +6,6 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 import msgspec
-import yaml
 
 from onav.data.inputs import copy_encoder_weights
 from onav.inference.card import PolicyCard
@@ -18,6 +17,7 @@ from onav.support.files import write_bytes
 from onav.support.outputs import Output
 from onav.support.progress import Progress
 from onav.support.tracking import Tracker
+from onav.support.yaml_text import as_yaml
 from onav.training.setup import Setup
 
 
@@ -27,7 +27,7 @@ class _Line(msgspec.Struct):
 
 def _as_yaml(value: Any) -> bytes:
     plain = msgspec.json.decode(msgspec.json.encode(value))
-    return yaml.safe_dump(plain, sort_keys=False).encode()
+    return as_yaml(plain).encode()
 
 
 class RunFolder:

@@ -9,6 +9,7 @@ from typing import Any
 
 from onav.inference.hub import local_policy
 from onav.spec.recipe import FIXED_BY_PACKING, Recipe, load_recipe
+from onav.support import limits
 from onav.support.errors import OnavError
 from onav.support.files import local_path
 from onav.support.hardware import visible_gpus
@@ -74,6 +75,7 @@ def train(
     if strategy != "ddp":
         raise OnavError(f"The only strategy is ddp, not {strategy}.")
     require_counts(steps=steps, devices=devices, nodes=nodes)
+    limits.WORKERS.check(devices or 1, "--devices")
     if not timeout > 0:
         raise OnavError(f"--timeout must be positive, not {timeout}.")
     recipe, datasets = load_recipe(config, overrides), places_of(data)

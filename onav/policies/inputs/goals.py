@@ -14,6 +14,7 @@ from torch.nn import functional as F
 from onav.data.batch import Steps
 from onav.policies.inputs.module import InputModule, PolicySpec, Shared
 from onav.spec.streams import has_few_categories
+from onav.support import limits
 from onav.support.errors import OnavError
 from onav.support.json_files import read_json
 
@@ -79,10 +80,12 @@ def _vector_table(path: Path) -> dict[str, Any]:
     table = {}
     try:
         with np.load(path) as archive:
+            unpacked = sum(member.file_size for member in archive.zip.infolist())
+            limits.JSON_SIZE.check(unpacked / limits.MEBIBYTE, "unpacked, it")
             for name in archive:
                 with suppress(ValueError):  # Notes beside the vectors are often pickled.
                     table[name] = archive[name]
-    except (ValueError, zipfile.BadZipFile) as error:
+    except (ValueError, MemoryError, zipfile.BadZipFile) as error:
         raise OnavError(f"{path} must hold finite vectors of one length ({error}).") from None
     return table
 

@@ -18,6 +18,7 @@ from onav.spec.pose import Pose, Vector, rotate
 from onav.spec.protocol import Camera
 from onav.spec.sensors import Frames
 from onav.support.errors import OnavError
+from onav.support.limits import PastLimit
 
 _BEHAVIOUR_VERSION = "1"
 """Goes up when a change could alter results."""
@@ -39,6 +40,10 @@ class BuiltinSimulator(Simulator):
             self._walkable = find_walkable(self._mesh.triangles, self.protocol.body)
         except NotFlat as reason:
             raise BadScene(f"{unsupported(scene.file, str(reason))} {IF_ON_ITS_SIDE}") from None
+        except PastLimit as error:
+            raise BadScene(f"{scene.file} is too wide. Export it in metres. {error}") from None
+        if self._walkable.area.is_empty:
+            raise BadScene(f"{scene.file} has no floor that this body can stand on.")
         self._navigation = Navigation(self._walkable.area)
         self._spheres = block_spheres(self._mesh.triangles)
         self._normals = face_normals(self._mesh.triangles)

@@ -11,6 +11,7 @@ from scipy import ndimage
 
 from onav.sim.builtin.raster import face_normals
 from onav.spec.protocol import Body
+from onav.support.limits import SCENE_AREA
 
 _CELL = 0.05
 _SMALLEST_ISLAND_CELLS = 400
@@ -29,6 +30,7 @@ class Walkable(NamedTuple):
 
 def find_walkable(triangles: np.ndarray, body: Body) -> Walkable:
     lower, upper = triangles.min(axis=(0, 1)), triangles.max(axis=(0, 1))
+    SCENE_AREA.check(float(np.prod((upper - lower)[::2])), "Its area")
     bottoms, tops = triangles[..., 1].min(axis=1), triangles[..., 1].max(axis=1)
     normals = face_normals(triangles)
     areas = np.linalg.norm(normals, axis=1) / 2

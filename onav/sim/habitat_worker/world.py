@@ -19,8 +19,8 @@ _SENSOR_TYPES = {"rgb": "COLOR", "depth": "DEPTH", "semantic": "SEMANTIC"}
 _FREE_CAMERA = "free camera"
 _MOST_CACHED_BYTES = 16 << 20
 """Closing frees old scenes, but also lighting tables that take Mesa many seconds to rebuild."""
-_LARGEST_NAVMESH = 2**31 * 0.05**2
-"""Square metres. Recast counts its cells of 5 cm in an int."""
+_LARGEST_NAVMESH = 250_000
+"""Square metres, as `limits.SCENE_AREA`, which this interpreter cannot import."""
 
 
 class Refusal(Exception):

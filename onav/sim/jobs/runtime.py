@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from onav.sim.habitat import HabitatSimulator
 from onav.sim.simulator import Simulator
 from onav.spec.protocol import Protocol
+from onav.support import limits
 from onav.support.errors import OnavError
 from onav.support.hardware import usable_cores, visible_gpus
 from onav.support.progress import START_ALLOWANCE
@@ -50,6 +51,7 @@ class Runtime:
             raise OnavError(f"The simulator must be habitat or builtin, not {self.sim!r}.")
         if not 0 <= index < count:
             raise OnavError(f"There is no part {index}/{count}: parts count from 0.")
+        limits.WORKERS.check(count, "The number of parts")
         if (self.workers or 0) < 0 or not self.timeout > 0:
             raise OnavError("--workers cannot be negative, and --timeout must be positive.")
         for device in (*self.render_devices, *self.model_devices):
