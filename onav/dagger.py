@@ -25,11 +25,12 @@ from onav.inference.run_files import final_step, snapshot_name
 from onav.ingest.demonstrator import Demonstrator, LabelledPolicy
 from onav.ingest.packer import Packer
 from onav.ingest.recording import RENDERED, is_recorded, read_tally, record_units
+from onav.ingest.rules import rules_as_begun
 from onav.sim.jobs.job import identify_simulator
 from onav.sim.jobs.runtime import Runtime
 from onav.sim.jobs.units import cut_into_units, require_objects
 from onav.spec.episode import file_stem
-from onav.spec.recipe import PackingRules, load_recipe
+from onav.spec.recipe import PackingRules, read_recipe
 from onav.support import signals
 from onav.support.errors import OnavError, log
 from onav.support.files import local_path
@@ -43,7 +44,7 @@ from onav.training import checkpoints
 from onav.training.launch.placement import given_placement
 from onav.training.request import Request, Rounds
 from onav.training.setup import Setup
-from onav.training.train import refuse_options_of_packing, require_counts, run_ranks
+from onav.training.train import require_counts, run_ranks
 
 
 class Stage(NamedTuple):
@@ -104,14 +105,24 @@ def run_dagger(
         raise OnavError("--part shares out a round's collection, so it needs --only collect.")
     if only != "train" and not dry_run and given_placement(devices, nodes):
         raise OnavError("With a process for each rank, use --only train, as slurm/dagger.sh does.")
-    chosen = {**(overrides or {}), **({"dagger.rounds": rounds} if rounds else {})}
-    recipe, datasets = load_recipe(config, chosen), places_of(data)
-    refuse_options_of_packing(recipe, chosen)
+    recipe, written = read_recipe(config, overrides)
+    if rounds:
+        written.refuse_other_option("dagger.rounds", rounds, "--rounds")
+        recipe, written = read_recipe(config, {**(overrides or {}), "dagger.rounds": rounds})
+    datasets = places_of(data)
     local = (each for each in datasets if isinstance(each, Path))
     start = None if init is None else local_policy(init)
     read = [*local, episodes, scenes, objects, start, recipe.goal_vectors]
     folder = Output(out, "dagger", read).folder
-    request = Request(recipe, datasets, folder, init=start, timeout=runtime.timeout)
+    request = Request(
+        recipe,
+        datasets,
+        folder,
+        init=start,
+        timeout=runtime.timeout,
+        written=written,
+        allows_edits=allow_edits,
+    )
     run = _Run(request, local_path(episodes), scenes, objects, runtime, allow_edits)
     if dry_run:
         return run.summary()
@@ -286,6 +297,8 @@ class _Run:
             inserted_objects="keep",
         )
         perception, out = Perception.stored(inputs, self._folder), output.folder / RENDERED
+        recipe = msgspec.structs.replace(recipe, packing=rules)
+        rules = rules_as_begun(rules, output.folder)
         packer = Packer(recipe, rules, perception, inputs, corpus.categories or split.goals, out)
         packing = (packer, partial(perception.save_weights, out))
         seed = stable_seed(recipe.seed, number)

@@ -95,20 +95,23 @@ class Dataset:
         for the episode is repeated for each step, and one with a file for each step is `Deferred`.
         """
         data = self._bytes(entry, entry.offset, entry.size, lambda b: zlib.crc32(b) == entry.crc32)
+        steps = entry.steps + entry.unread_steps
         try:
             arrays = _decode(data)
             if not entry.has_poses:
-                unknown = np.full((entry.steps, 2), np.nan, np.float32)
+                unknown = np.full((steps, 2), np.nan, np.float32)
                 arrays |= {"gps": unknown, "compass": unknown[:, 0]}
             for name, declared in self._streams.items():
                 if (table := arrays.get(name + TABLE)) is not None:
                     fill = partial(self._fill, entry, name, table)
                     arrays[name] = Deferred.of(fill, len(table), declared)
                 elif declared.per == "episode" and name in arrays:
-                    arrays[name] = np.broadcast_to(arrays[name], (entry.steps, *declared.shape))
-            self._check(arrays, entry.steps)
+                    arrays[name] = np.broadcast_to(arrays[name], (steps, *declared.shape))
+            self._check(arrays, steps)
         except (ValueError, tarfile.TarError) as error:
             raise self._damage(entry, error) from None
+        if entry.unread_steps:
+            return {name: array[: entry.steps] for name, array in arrays.items()}
         return arrays
 
     def read_files(self, entry: Entry, table: np.ndarray) -> list[bytes]:

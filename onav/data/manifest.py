@@ -48,6 +48,8 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
     has_poses: bool = True
     changes_floor: bool = False
     """Whether it is known to. Only then are its heights stored."""
+    unread_steps: Count = 0
+    """Further steps that the shard holds, and that training leaves out. No index has any."""
 
 
 class ShardCard(msgspec.Struct, frozen=True):

@@ -112,6 +112,9 @@ class Pipeline:
         pruned.needs = tuple(name for name in self.needs if name in wanted)
         return pruned
 
+    def applies(self, kind: type) -> bool:
+        return any(isinstance(each, kind) for each in self._transforms)
+
     @property
     def reads_pose(self) -> bool:
         acting = (each for each in self._transforms if not each.training_only)

@@ -4,9 +4,10 @@ import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from onav.data.corpus import Corpus, Stored
+from onav.data.corrections import corrected
 from onav.data.plan import Quota
 from onav.spec.recipe import Recipe, Subset, Validation
 from onav.support.errors import OnavError, did_you_mean
@@ -23,10 +24,15 @@ class Selection(NamedTuple):
     """All that validation took, before any filter."""
     quotas: list[Quota]
     """Empty unless the datasets have weights."""
+    corrections: dict[str, Any]
+    """What onav found in the data that must not be taught, and what it did about it."""
 
 
-def select(corpus: Corpus, recipe: Recipe) -> Selection:
-    """Validation is taken first, so it has the same scenes whatever the subset."""
+def select(corpus: Corpus, recipe: Recipe, corrects: bool = True) -> Selection:
+    """Validation is taken first, so it has the same scenes whatever the subset.
+
+    A run that an earlier release began never `corrects` its data, so that it keeps its plan.
+    """
     subset, everything = recipe.subset, corpus.demonstrations
     scenes = {stored.entry.scene for stored in everything}
     for name, known in (("scenes", scenes), ("goals", corpus.goals)):
@@ -39,6 +45,9 @@ def select(corpus: Corpus, recipe: Recipe) -> Selection:
 
     others, held = hold_out(everything, recipe.validation)
     pool = [stored for stored in others if passes(stored) and subset.has_scene(stored.entry.scene)]
+    corrections: dict[str, Any] = {}
+    if corrects:
+        pool, corrections = corrected(pool, held, others, recipe.learn_failed_stops)
     validation = list(filter(passes, held))
     if not pool or (held and not validation):
         raise OnavError(
@@ -47,7 +56,7 @@ def select(corpus: Corpus, recipe: Recipe) -> Selection:
         )
     training, goals = _sample(pool, subset), list(filter(subset.has_goal, corpus.goals))
     quotas = _quotas(corpus, training, recipe.dataset_weights)
-    return Selection(training, validation, goals, held, quotas)
+    return Selection(training, validation, goals, held, quotas, corrections)
 
 
 def _require_known(names: Iterable[str], known: Collection[str], setting: str, kind: str) -> None:

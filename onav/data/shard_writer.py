@@ -135,7 +135,9 @@ def write_shard(folder: Path, number: str, samples: Iterable[Sample]) -> Written
                         drift=sample.drift,
                         has_poses="gps" in sample.arrays,
                         changes_floor=HEIGHT in sample.arrays,
-                        **about,
+                        scene=sample.scene,
+                        episode_id=sample.episode_id,
+                        goal=sample.goal,
                     )
                 )
     if not entries:

@@ -43,6 +43,8 @@ class Training(msgspec.Struct, frozen=True, kw_only=True):
     rounds: list[str] | msgspec.UnsetType = msgspec.UNSET
     """The fingerprints of the datasets that DAgger had collected."""
     chosen: Choice | msgspec.UnsetType = msgspec.UNSET
+    begun_by: str | msgspec.UnsetType = msgspec.UNSET
+    """The version of onav that began its run. Releases 1 and 2 recorded none."""
 
 
 class PolicyCard(msgspec.Struct, frozen=True, kw_only=True):

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from onav.data.agreement import Comparison, refuse_disagreements, rules_of
 from onav.data.codecs import CompressedFrames, resized
 from onav.data.dataset import Dataset, verify_sizes
 from onav.data.manifest import CONTEXT, TABLE, Entry, listed_digests, shard_name
@@ -18,23 +19,28 @@ from onav.ingest.account import ACCOUNT_FILE, FINAL_FILES, Packed, PackingOutcom
 from onav.ingest.context import Context
 from onav.ingest.packer import WITHOUT_INSTANCES, Packer, reads_instances
 from onav.ingest.replay import LeftOut, steps_to_keep
+from onav.ingest.rules import was_begun_with
 from onav.ingest.template import packing_inputs
 from onav.sim.jobs.job import run_job
 from onav.sim.jobs.runtime import Devices, Runtime
 from onav.sim.jobs.units import Job, Piece
-from onav.spec.recipe import Cache, FrameFormat, PackingRules, Recipe, load_recipe
+from onav.spec.effects import READ_BY_PACKING, refuse_options_but
+from onav.spec.recipe import Cache, FrameFormat, PackingRules, Recipe, read_recipe
 from onav.spec.sensors import Frames, Sensor, SensorSuite
-from onav.support.errors import OnavError, log
-from onav.support.fingerprints import differences
+from onav.spec.written import Written
+from onav.support.errors import OnavError
+from onav.support.fingerprints import differences, fingerprint
 from onav.support.json_files import read_json
 from onav.support.outputs import Output
 from onav.support.process_state import restores_process_state
-from onav.support.settings import find_config, merge
+from onav.support.settings import find_config
 from onav.support.storage import Place, place_of
 from onav.support.trust import honours_trust_code
 
 _LATER_RULES = ("failed", "blocked_steps", "overlong")
 """What the frames kept, these can still leave out."""
+_KEEPING = ("keep", "auto")
+_SAID_OF_FRAMES = "recipe: what it says about the frames"
 
 
 @dataclass
@@ -110,22 +116,27 @@ class _EncodingJob(Job[Piece]):
         return Sample(*names, arrays, entry.success, entry.drift, files), dropped
 
 
-def _rules(dataset: Dataset, wanted: PackingRules) -> PackingRules:
-    """Those of the frames, and the recipe's where they can still be applied."""
-    removed = dataset.manifest.inputs.blocked_steps_removed
-    recorded = dataset.manifest.made_by.get(
-        "rules", {"blocked_steps": "drop" if removed else "keep"}
-    )
-    rules = msgspec.convert(recorded, PackingRules)
-    for name, was, asked in differences(rules, wanted):
-        if name in _LATER_RULES and was == "keep":
-            rules = msgspec.structs.replace(rules, **{name: asked})
-        elif name in _LATER_RULES or asked != getattr(PackingRules(), name):
-            log.warning(
-                f"{dataset.folder} was packed with packing.{name} {was}, which cannot be undone. "
-                f"That holds, and not the recipe's {asked}."
-            )
-    return rules
+def _later_rules(dataset: Dataset, asked: PackingRules) -> dict[str, str]:
+    """Return those of the recipe's rules that take out what the frames kept."""
+    known = rules_of(dataset)
+    return {
+        name: getattr(asked, name)
+        for name in _LATER_RULES
+        if known.get(name, "keep") in _KEEPING and getattr(asked, name) not in _KEEPING
+    }
+
+
+def _require_agreement(
+    dataset: Dataset, recipe: Recipe, written: Written, out: Path
+) -> dict[str, str]:
+    """Return the job's source for it, by which a folder that release 2 began still continues."""
+    comparison = Comparison(recipe, written, [dataset])
+    later = list(_later_rules(dataset, recipe.packing))
+    found = [*comparison.protocol(), *comparison.frames(), *comparison.rules(but=later)]
+    digest = fingerprint([(each.setting, each.asked) for each in found])
+    if not was_begun_with(out, _SAID_OF_FRAMES, digest):
+        refuse_disagreements(found)
+    return {_SAID_OF_FRAMES: digest}
 
 
 def _require_frames(dataset: Dataset, names: Iterable[str]) -> None:
@@ -198,23 +209,26 @@ def encode(
     Returns the account of what was encoded, or None while other parts are unfinished.
 
     Args:
-        data: A dataset of frames, or its URL. Its protocol takes the place of the recipe's.
+        data: A dataset of frames, or its URL.
         out: The folder to write. The same call continues in it.
         config: The recipe: a shipped name or a file.
         overrides: Settings of the recipe, such as {"encoders.rgb.output": "tokens"}.
         trust_code: Let code that came with a folder, or that the Hub holds, run.
         runtime: The workers and the part. No simulator is started.
     """
-    for name in merge({}, overrides or {}).keys() & {"protocol", "frames"}:
-        raise OnavError(f"--{name} is an option of `onav pack`. `encode` takes it from the frames.")
-    recipe, source = load_recipe(config, overrides), place_of(data)
+    recipe, written = read_recipe(config, overrides)
+    refuse_options_but(written, (*READ_BY_PACKING, "cache"), "encode")
+    source = place_of(data)
     local = source if isinstance(source, Path) else None
     output = Output(out, "encode", [local, find_config("recipe", config)])
     dataset = Dataset(source)
     if not dataset.codecs:
         raise OnavError(f"{source} holds no frames to encode. Pack with --config frames.")
     verify_sizes(dataset)
-    manifest, rules = dataset.manifest, _rules(dataset, recipe.packing)
+    manifest = dataset.manifest
+    agreement = _require_agreement(dataset, recipe, written, output.folder)
+    of_frames = {"failed": "keep"} | rules_of(dataset)
+    rules = msgspec.convert(of_frames | _later_rules(dataset, recipe.packing), PackingRules)
     recipe = msgspec.structs.replace(recipe, packing=rules)
     perception, inputs = packing_inputs(recipe, manifest.inputs.protocol, _formats(dataset, recipe))
     packer = Packer(recipe, rules, perception, inputs, manifest.categories, output.folder)
@@ -244,6 +258,7 @@ def encode(
 
     settings = packer.settings(origin)
     save_weights = partial(perception.save_weights, output.folder)
-    if not run_job(output, job, pieces, runtime, settings, packer.sources, complete, save_weights):
+    sources = packer.sources | agreement
+    if not run_job(output, job, pieces, runtime, settings, sources, complete, save_weights):
         return None
     return read_json(output.folder / ACCOUNT_FILE, dict)

@@ -6,25 +6,26 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from onav.data.manifest import DEMONSTRATIONS_PER_SHARD, listed_digests, shard_name
 from onav.ingest.account import ACCOUNT_FILE, FINAL_FILES, Packed, PackingOutcome, warn_about
 from onav.ingest.packer import Packer, Shown
+from onav.ingest.recording import was_scripted
+from onav.ingest.rules import rules_as_begun, rules_with_objects
 from onav.ingest.template import packing_inputs
 from onav.sim.jobs.job import identify_simulator, run_job
 from onav.sim.jobs.runtime import Devices, Runtime
 from onav.sim.jobs.units import SimulatorJob, Unit, cut_into_units, scenes_fingerprint, sources_of
 from onav.sim.simulator import Simulator
+from onav.spec.effects import READ_BY_PACKING, idle_in_packing, refuse_idle, refuse_options_but
 from onav.spec.episode import refuse_lookalike_goals
 from onav.spec.protocol import load_protocol, protocol_file
-from onav.spec.recipe import load_recipe
+from onav.spec.recipe import read_recipe
 from onav.support.errors import OnavError, log
 from onav.support.files import local_path
 from onav.support.json_files import read_json
 from onav.support.outputs import Output
 from onav.support.process_state import restores_process_state
-from onav.support.settings import find_config, merge
+from onav.support.settings import find_config
 from onav.tasks.episode_file import EpisodeFile
 from onav.tasks.split import read_split
 
@@ -51,7 +52,9 @@ class _PackingJob(SimulatorJob):
     def run(self, simulator: Simulator, unit: Unit, file: EpisodeFile) -> Packed:
         positions, source = sorted(unit.positions + unit.crashed), self.packer.rules.source
         shown: Iterable[Shown] = ((at, file.episode(at, source), {}) for at in positions)
-        return self.packer.replay_unit(simulator, unit, file, shown, self.inserts_objects)
+        is_scripted = partial(was_scripted, file, source)
+        inserts = self.inserts_objects
+        return self.packer.replay_unit(simulator, unit, file, shown, inserts, is_scripted)
 
 
 @restores_process_state
@@ -85,19 +88,20 @@ def pack(
         objects: The folder of the models that Habitat-Web's episodes insert.
         runtime: The simulator and its workers.
     """
-    recipe = load_recipe(config, overrides)
+    recipe, written = read_recipe(config, overrides)
+    refuse_options_but(written, READ_BY_PACKING, "pack")
+    refuse_idle(written, idle_in_packing(recipe))
+    if protocol is not None:
+        written.refuse_other_option("protocol", protocol, "--protocol")
     rules, named = recipe.packing, load_protocol(protocol or recipe.protocol)
     if objects is not None:
-        if merge({}, overrides or {}).get("packing", {}).get("inserted_objects") == "leave-out":
-            raise OnavError(
-                "--objects inserts what --packing.inserted_objects leaves out. Drop one."
-            )
-        rules = msgspec.structs.replace(rules, inserted_objects="keep")
+        rules = rules_with_objects(rules, written)
     split = read_split(local_path(demos), limit, rules.source, [named], spread)
     chosen_protocol = split.protocol
     configs = [find_config("recipe", config), protocol_file(protocol or recipe.protocol)]
     output = Output(out, "pack", [*split.places, scenes, objects, *configs])
     folder = output.folder
+    rules = rules_as_begun(rules, folder)
     refuse_lookalike_goals((episode.category for episode in split.episodes), demos)
     if not any(episode.demonstration_steps for episode in split.episodes):
         raise OnavError(

@@ -1,6 +1,6 @@
 """A recipe's dataset in the making. `pack`, `encode` and `record` all write theirs through it."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from onav.encoders.perception import Perception
 from onav.ingest.account import ACCOUNT_FILE, Packed, PackingOutcome, draw_up, warn_about
 from onav.ingest.encoding import Encoding
 from onav.ingest.replay import LeftOut, Refused, Replayed, replay
+from onav.ingest.rules import ASKED_FOR_FAILURES
 from onav.policies.losses.loss import build_losses, recorded_losses, stored_targets
 from onav.sim.environment import GoalDistance
 from onav.sim.jobs.runtime import Devices
@@ -76,7 +77,8 @@ class Packer:
 
     @property
     def sources(self) -> dict[str, str]:
-        return code_sources(self.inputs.code() | self._loss_code)
+        code = code_sources(self.inputs.code() | self._loss_code)
+        return code | {ASKED_FOR_FAILURES: self._recipe.packing.failed}
 
     def write(self, name: str, samples: Iterable[Sample], outcomes: list[PackingOutcome]) -> Packed:
         """`outcomes` may grow while `samples` are taken."""
@@ -95,7 +97,7 @@ class Packer:
             warn_about(read_json(self.out / ACCOUNT_FILE, dict))
             raise OnavError(
                 f"Every demonstration was left out: {account['left_out']}. The recipe's `packing` "
-                "settings decide that."
+                "settings decide that. To pack failures too, set packing.failed to keep."
             )
         made_by = self.made_by(origin)
         made_by |= {"code_of_losses": self._loss_code} if self._loss_code else {}
@@ -109,7 +111,9 @@ class Packer:
         file: EpisodeFile,
         demonstrations: Iterable[Shown],
         inserts_objects: bool,
+        is_scripted: Callable[[int], bool],
     ) -> Packed:
+        """`is_scripted` says it of the demonstration at a position in the file."""
         if reads_instances(self.needs_beyond_encoders) and not simulator.has_semantics:
             raise OnavError(
                 f"{unit.scene.file} has no semantic annotations. Install them, or "
@@ -132,6 +136,9 @@ class Packer:
                     if position in unit.crashed:
                         raise LeftOut("crashes the simulator")
                     played = replay(simulator, episode, self.rules, inserts_objects)
+                    has_failed = played.success is False
+                    if has_failed and self.rules.failed == "auto" and is_scripted(position):
+                        raise LeftOut("failed replay")
                 except LeftOut as reason:
                     outcomes.append(outcome(left_out=str(reason)))
                     continue

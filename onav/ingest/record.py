@@ -5,23 +5,32 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from onav.data.manifest import DEMONSTRATIONS_PER_SHARD
 from onav.inference.hub import local_policy
 from onav.ingest.demonstrator import Demonstrator, LabelledPolicy
 from onav.ingest.recording import RENDERED, Packing, record_units
+from onav.ingest.rules import rules_as_begun, rules_with_objects
 from onav.sim.experts.baselines import DEMONSTRATORS
 from onav.sim.jobs.runtime import Runtime
 from onav.sim.jobs.units import (
     cut_into_units,
     require_objects,
 )
+from onav.spec.effects import (
+    READ_BY_PACKING,
+    Idle,
+    idle_in_packing,
+    refuse_idle,
+    refuse_options_but,
+)
 from onav.spec.episode import refuse_lookalike_goals
 from onav.spec.protocol import SMALL_CAMERA_PROTOCOL, load_protocol, protocol_file
-from onav.spec.recipe import load_recipe
+from onav.spec.recipe import Recipe, read_recipe
+from onav.spec.written import Written
 from onav.support.errors import OnavError
 from onav.support.files import local_path
+from onav.support.fingerprints import list_differences
+from onav.support.limits import LANES
 from onav.support.outputs import Output
 from onav.support.process_state import restores_process_state
 from onav.support.settings import find_config
@@ -30,6 +39,7 @@ from onav.tasks.split import Split, read_split
 
 _EPISODES_PER_UNIT = 256
 _USUAL_NOISE = 0.15
+_USUAL_LANES = 8
 
 
 @restores_process_state
@@ -41,14 +51,14 @@ def record(
     *,
     demonstrator: str = "frontier",
     demonstrator_options: Mapping[str, Any] | None = None,
-    noise: float = _USUAL_NOISE,
+    noise: float | None = None,
     policy: str | Path | None = None,
-    expert_probability: float = 0.0,
+    expert_probability: float | None = None,
     greedy: bool = False,
-    temperature: float = 1.0,
+    temperature: float | None = None,
     insist: bool = False,
-    lanes: int = 8,
-    protocol: str | Path = SMALL_CAMERA_PROTOCOL,
+    lanes: int | None = None,
+    protocol: str | Path | None = None,
     seed: int = 0,
     limit: int | None = None,
     spread: bool = False,
@@ -70,15 +80,16 @@ def record(
             `reference-path` know the way. Or the class path of an `onav.Expert`.
         demonstrator_options: Keyword arguments for that class, as {name: value}.
         noise: About this share of the actions is random, each labelled with what the demonstrator
-            would have done. There is none with a `policy`.
+            would have done. By default 0.15. There is none with a `policy`.
         policy: A policy folder, run or checkpoint that acts, while the demonstrator labels.
         expert_probability: The chance, at each step, that the demonstrator acts in its place.
+            By default 0.
         greedy: The policy takes its likeliest action. By default it samples.
-        temperature: Of its sampling. Below 1 is nearer to greedy.
+        temperature: Of its sampling, by default 1. Below 1 is nearer to greedy.
         insist: Go on with a camera, body or goal that the policy was not trained for.
-        lanes: The number of environments in each worker, with a policy.
-        protocol: The body, cameras and rules: a shipped name or a file. The default gives way to
-            the policy's, or to that of the episodes' task.
+        lanes: The number of environments in each worker, with a policy. By default 8.
+        protocol: The body, cameras and rules: a shipped name or a file. By default the policy's,
+            the recipe's, or that of the episodes.
         seed: Each episode's randomness follows from it.
         limit: Only so many episodes, from the first.
         spread: Take the `limit` from all the scenes instead. A larger sample holds a smaller one.
@@ -88,68 +99,93 @@ def record(
         trust_code: Let code that came with a folder, or that the Hub holds, run.
         runtime: The simulator and its workers.
     """
-    if not 0 <= noise < 1:
+    if noise is not None and not 0 <= noise < 1:
         raise OnavError(f"--noise is a share of the actions, from 0 to below 1, not {noise}.")
-    if not 0 <= expert_probability <= 1 or lanes < 1:
+    if not 0 <= (expert_probability or 0) <= 1 or (lanes is not None and lanes < 1):
         raise OnavError("--expert_probability is from 0 to 1, and --lanes is at least 1.")
-    if policy is None and (expert_probability or greedy or temperature != 1 or insist):
-        raise OnavError("--expert_probability, --greedy, --temperature and --insist need --policy.")
-    if policy is not None and noise not in (0, _USUAL_NOISE):
+    LANES.check(lanes or 0, "--lanes")
+    of_policy = {
+        "expert_probability": expert_probability,
+        "greedy": greedy or None,
+        "temperature": temperature,
+        "insist": insist or None,
+        "lanes": lanes,
+    }
+    for option, value in of_policy.items():
+        if policy is None and value is not None:
+            raise OnavError(f"--{option} has no effect without --policy.")
+    if policy is not None and noise:
         raise OnavError("--noise is for a demonstrator that acts alone, and not with --policy.")
+    if greedy and temperature is not None:
+        raise OnavError("--temperature has no effect with --greedy.")
     if demonstrator_options and demonstrator in DEMONSTRATORS:
         raise OnavError("--demonstrator_options applies only to an expert given by its class path.")
     if overrides and not config:
         raise OnavError(
             f"--{next(iter(overrides))} is a setting of a recipe. Name one in --config."
         )
-    saved, offered = None, [load_protocol(protocol)]
+    recipe, written = _recipe(config, overrides) if config else (None, Written())
+    named = protocol or (recipe.protocol if recipe else SMALL_CAMERA_PROTOCOL)
+    saved, offered = None, [load_protocol(named)]
     if policy is not None:
         from onav.inference.acting_policy import ActingPolicy  # An expert alone needs no torch.
         from onav.inference.folder import load_policy
 
         saved = load_policy(policy := local_policy(policy))
-        offered = saved.card.inputs.protocols if protocol == SMALL_CAMERA_PROTOCOL else offered
+        offered = saved.card.inputs.protocols if protocol is None else offered
     split = read_split(local_path(episodes), limit, None, offered, spread)
     split.require_goals()
     expert: str | Mapping[str, Any] = demonstrator
     if demonstrator_options:
         expert = {**demonstrator_options, "class_path": demonstrator}
     if policy is None or saved is None:
-        acting = Demonstrator(expert, split.protocol, noise)
+        acting = Demonstrator(expert, split.protocol, _USUAL_NOISE if noise is None else noise)
     else:
         goals = {episode.goal_name for episode in split.episodes}
-        learner = ActingPolicy(Path(policy), saved, split.protocol, goals, insist, lanes)
-        learner.choose(sample=not greedy, temperature=temperature)
-        acting = LabelledPolicy(expert, learner, expert_probability)
-    configs = [protocol_file(protocol), config and find_config("recipe", config)]
+        learner = ActingPolicy(
+            Path(policy), saved, split.protocol, goals, insist, lanes or _USUAL_LANES
+        )
+        learner.choose(sample=not greedy, temperature=1.0 if temperature is None else temperature)
+        acting = LabelledPolicy(expert, learner, expert_probability or 0.0)
+    configs = [protocol_file(named), config and find_config("recipe", config)]
     read, unused = [*split.places, scenes, objects, policy, *configs], [] if config else [RENDERED]
     output = Output(out, "record", read, unused)
     require_objects(split, objects)
     units = cut_into_units(
         split, scenes, objects, DEMONSTRATIONS_PER_SHARD if config else _EPISODES_PER_UNIT
     )
-    packing = _packing(config, overrides, split, output.folder) if config else None
+    packing = _packing(recipe, written, split, output.folder) if recipe else None
     return record_units(output, split, units, acting, seed, runtime, packing)
 
 
-def _packing(
-    config: str | Path,
-    overrides: Mapping[str, Any] | None,
-    split: Split,
-    out: Path,
-) -> Packing:
+def _recipe(config: str | Path, overrides: Mapping[str, Any] | None) -> tuple[Recipe, Written]:
+    recipe, written = read_recipe(config, overrides)
+    refuse_options_but(written, READ_BY_PACKING, "record")
+    of_files = [
+        Idle(f"packing.{rule}", "on episodes that are packed as they are played", is_harmless=True)
+        for rule in ("source", "replay", "unknown_actions")
+    ]
+    refuse_idle(written, [*idle_in_packing(recipe), *of_files])
+    return recipe, written
+
+
+def _packing(recipe: Recipe, written: Written, split: Split, out: Path) -> Packing:
     from onav.ingest.packer import Packer  # Recording alone needs no torch.
     from onav.ingest.template import packing_inputs
 
-    recipe, protocol = load_recipe(config, overrides), split.protocol
-    if recipe.protocol != SMALL_CAMERA_PROTOCOL and load_protocol(recipe.protocol) != protocol:
-        raise OnavError(f"The recipe is for another protocol. Add --protocol {recipe.protocol}.")
+    protocol = split.protocol
+    is_for_any = recipe.protocol == SMALL_CAMERA_PROTOCOL and not written.is_own("protocol")
+    asked = protocol if is_for_any else load_protocol(recipe.protocol)
+    if changes := list_differences(asked, protocol, "in the recipe", "in this recording"):
+        raise OnavError(
+            f"The recipe is for another protocol. Add --protocol {recipe.protocol}, or change the "
+            f"recipe's.{changes}"
+        )
     refuse_lookalike_goals((episode.category for episode in split.episodes), "The episodes")
+    rules = rules_as_begun(recipe.packing, out)
     # Without --objects, episodes that have any have been refused.
-    has_objects = any(episode.object_templates for episode in split.episodes)
-    rules = msgspec.structs.replace(
-        recipe.packing, **{"inserted_objects": "keep"} if has_objects else {}
-    )
+    if any(episode.object_templates for episode in split.episodes):
+        rules = rules_with_objects(rules, written)
     perception, inputs = packing_inputs(recipe, protocol)
     packer = Packer(recipe, rules, perception, inputs, split.goals, out / RENDERED)
     return packer, partial(perception.save_weights, packer.out)

@@ -27,14 +27,14 @@ from onav.sim.navmesh_check import NavmeshCheck, Offsets, count_off_navmesh, war
 from onav.sim.rollout import Actor, rollout
 from onav.sim.simulator import Simulator
 from onav.spec.actions import Action, Decision
-from onav.spec.episode import Demonstration, Episode, file_stem
+from onav.spec.episode import Demonstration, Episode, Source, file_stem
 from onav.spec.protocol import Protocol
 from onav.spec.sensors import Observation
 from onav.support.errors import log
 from onav.support.files import write_json
 from onav.support.fingerprints import fingerprint
 from onav.support.json_files import read_json
-from onav.support.outputs import Output
+from onav.support.outputs import Output, command_that_wrote
 from onav.tasks.episode_file import EpisodeFile, write_episode_file
 from onav.tasks.recognition import to_state
 from onav.tasks.split import Split
@@ -46,6 +46,7 @@ _SPLIT_FILE = "demos.json.gz"
 _TALLY_FILE = "tally.json"
 RENDERED = "rendered"
 _RELABELLED = "onav_relabelled"
+_SCRIPTED = "onav_scripted"
 
 Packing = tuple["Packer", Callable[[], None]]
 """The packer of OUT/rendered, and what stores its encoders' weights there."""
@@ -102,11 +103,14 @@ class _RecordingJob(SimulatorJob):
             for index, played, labels, frames in self._play(simulator, actor, chosen):
                 entry: dict[str, Any] = file.as_written(positions[index])
                 entry.pop(_RELABELLED, None)
+                entry.pop(_SCRIPTED, None)
                 entry["reference_replay"] = _reference_replay(played, labels)
                 if is_relabelled:
                     entry[_RELABELLED] = True
                     corrected = sum(label is not None for label in labels)
                     tally.corrected_steps = (tally.corrected_steps or 0) + corrected
+                else:
+                    entry[_SCRIPTED] = True
                 written.append(entry)
                 tally.demonstrations += 1
                 tally.successes += int(played.scores().success)
@@ -121,7 +125,9 @@ class _RecordingJob(SimulatorJob):
             size = max(len(episodes), 1) if is_one_group else actor.lanes
             groups = (unit.positions[at : at + size] for at in range(0, len(episodes), size))
             shown = (each for group in groups for each in list(play(group)))
-            tally.packed = self.packer.replay_unit(simulator, unit, file, shown, True)
+            tally.packed = self.packer.replay_unit(
+                simulator, unit, file, shown, inserts_objects=True, is_scripted=lambda _: True
+            )
         else:
             deque(play(unit.positions), maxlen=0)
         path = self.out / self.files(unit)[0]
@@ -245,6 +251,13 @@ def record_units(
 
 def is_recorded(folder: Path) -> bool:
     return (folder / _SPLIT_FILE).exists()
+
+
+def was_scripted(file: EpisodeFile, source: Source, position: int) -> bool:
+    """Return True if a script made this demonstration. Release 2 marked only its folder."""
+    if source == "shortest_paths" or _SCRIPTED in file.as_written(position):
+        return True
+    return command_that_wrote(file.path.absolute().parent.parent) == "record"
 
 
 def read_tally(folder: Path) -> dict[str, Any]:

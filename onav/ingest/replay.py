@@ -9,7 +9,7 @@ from onav.sim.environment import GoalDistance
 from onav.sim.jobs.workers import still_working
 from onav.sim.simulator import Simulator
 from onav.spec.actions import MOVE_BACKWARD, NO_MOTION, Action
-from onav.spec.episode import Episode
+from onav.spec.episode import Demonstration, Episode
 from onav.spec.pose import Pose, gps_and_compass, wrap_angle
 from onav.spec.recipe import PackingRules
 from onav.spec.sensors import was_blocked
@@ -76,16 +76,19 @@ def replay(simulator: Simulator, episode: Episode, rules: PackingRules, inserts:
 
     success = None
     has_goal = episode.goal.is_located and (inserts or not episode.goal.is_inserted)
-    if has_goal and not shown.is_relabelled:
+    wrong_stops = np.zeros_like(unknown)
+    if has_goal:
         goal = GoalDistance(simulator, episode.goal)
-        arrived = goal.as_scored(poses[-1].position) < goal.success_distance
-        success = bool(arrived and shown.actions[-1] == Action.STOP)
+        if not shown.is_relabelled:
+            success = bool(shown.actions[-1] == Action.STOP and _has_arrived(goal, poses[-1]))
+        if rules.failed != "keep":
+            wrong_stops = _wrong_stops(shown, poses, goal)
     if success is False and rules.failed == "leave-out":
         raise LeftOut("failed replay")
 
     odometry = [gps_and_compass(episode.start, pose) for pose in poses]
     blocked = np.array(list(map(was_blocked, shown.actions.tolist(), odometry, odometry[1:])))
-    kept, dropped = steps_to_keep(unknown, blocked, rules, protocol.max_steps)
+    kept, dropped = steps_to_keep(unknown, blocked, rules, protocol.max_steps, wrong_stops)
     return Replayed(
         [poses[step] for step in kept],
         shown.actions[kept],
@@ -100,6 +103,23 @@ def replay(simulator: Simulator, episode: Episode, rules: PackingRules, inserts:
     )
 
 
+def _has_arrived(goal: GoalDistance, pose: Pose) -> bool:
+    return bool(goal.as_scored(pose.position) < goal.success_distance)
+
+
+def _wrong_stops(shown: Demonstration, poses: list[Pose], goal: GoalDistance) -> np.ndarray:
+    """Return a mask [T] of the steps that an expert labels STOP where stopping would fail.
+
+    A demonstration's own last STOP is not among them. It is stored, and training leaves it out.
+    """
+    wrong = shown.labels == Action.STOP
+    if not shown.is_relabelled:
+        wrong &= shown.actions != Action.STOP
+    for step in np.flatnonzero(wrong):
+        wrong[step] = not _has_arrived(goal, poses[step])
+    return np.asarray(wrong)
+
+
 def _walks_askew(walked: list[Pose], positions: np.ndarray) -> bool:
     """Whether nearly all moves between `positions` [T, 3] go another way than the agent faces."""
     moves = np.diff([walked[0].position, *positions], axis=0)[:, ::2]
@@ -112,11 +132,17 @@ def _walks_askew(walked: list[Pose], positions: np.ndarray) -> bool:
 
 
 def steps_to_keep(
-    unknown: np.ndarray, blocked: np.ndarray, rules: PackingRules, max_steps: int
+    unknown: np.ndarray,
+    blocked: np.ndarray,
+    rules: PackingRules,
+    max_steps: int,
+    wrong_stops: np.ndarray | None = None,
 ) -> tuple[np.ndarray, dict[str, int]]:
-    """From two masks [T]: the places of the steps that stay, and how many go for each reason."""
+    """From masks [T]: the places of the steps that stay, and how many go for each reason."""
     unwanted = blocked & ~unknown & (rules.blocked_steps == "drop")
-    kept = np.flatnonzero(~(unknown | unwanted))
+    mislabelled = np.zeros_like(unknown) if wrong_stops is None else wrong_stops
+    mislabelled = mislabelled & ~unknown & ~unwanted
+    kept = np.flatnonzero(~(unknown | unwanted | mislabelled))
     excess = 0 if rules.overlong == "keep" else max(0, len(kept) - max_steps)
     if excess and rules.overlong == "leave-out":
         raise LeftOut("overlong")
@@ -125,6 +151,7 @@ def steps_to_keep(
     counts = {
         "unknown action": int(unknown.sum()),
         "blocked": int(unwanted.sum()),
+        "labelled STOP away from the goal": int(mislabelled.sum()),
         "over the step limit": excess,
     }
     return kept[: len(kept) - excess], {reason: n for reason, n in counts.items() if n}

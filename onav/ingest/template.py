@@ -14,12 +14,13 @@ from onav.inference.card import PolicyCard, Training, backbones_of
 from onav.inference.folder import load_policy
 from onav.inference.hub import local_policy
 from onav.policies.policy import with_goal_streams
+from onav.spec.effects import idle_in_packing, refuse_idle
 from onav.spec.protocol import Protocol, is_frame_name, load_protocol
-from onav.spec.recipe import FrameFormat, Recipe, load_recipe
+from onav.spec.recipe import FrameFormat, Recipe, read_recipe
 from onav.spec.sensors import Sensor
 from onav.spec.streams import GOAL_TEXT
 from onav.support.components import with_defaults
-from onav.support.errors import OnavError, log
+from onav.support.errors import OnavError
 from onav.tasks.task import sensors_of
 
 
@@ -48,12 +49,6 @@ def packing_inputs(
         readings |= sensors_of(protocol, {}, [GOAL_TEXT]).streams
     of_goals = {name: each for name, each in recipe.goal_encoders.items() if name in readings}
     formats = recipe.stored_frames if formats is None else formats
-    for name in sorted(recipe.encoders_ahead.keys() - formats.keys()):
-        if recipe.frames.get(name):
-            log.warning(
-                f"frames.{name} is not stored, since encoders.{name} runs ahead and takes its "
-                "place. To store frames, use --config frames."
-            )
     perception = Perception.pretrained(
         recipe.encoders_ahead | of_goals, protocol, readings, formats
     )
@@ -77,7 +72,8 @@ def template_of(like: str | Path) -> Template:
         inputs = msgspec.structs.replace(inputs, frames=_without_semantic(inputs.frames))
         card = msgspec.structs.replace(saved.card, inputs=inputs)
         return Template(Perception.stored(inputs, saved.folder), inputs.protocol, card)
-    recipe = load_recipe(like)
+    recipe, written = read_recipe(like)
+    refuse_idle(written, idle_in_packing(recipe))
     formats = _without_semantic(recipe.stored_frames)
     perception, inputs = packing_inputs(recipe, load_protocol(recipe.protocol), formats)
     card = PolicyCard(

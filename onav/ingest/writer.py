@@ -23,6 +23,7 @@ from onav.ingest.recording_checks import (
     check_rgb,
     is_constant_in_motion,
 )
+from onav.ingest.replay import LeftOut, steps_to_keep
 from onav.ingest.template import template_of
 from onav.policies.losses.loss import Loss, build_losses, recorded_losses, stored_targets
 from onav.policies.policy import WITHOUT_POSE
@@ -30,6 +31,7 @@ from onav.spec.actions import Action, action_code
 from onav.spec.episode import MAX_DEMONSTRATION_STEPS, refuse_lookalike_goals
 from onav.spec.pose import Pose, gps_and_compass, tilt_change, yaw_rotation
 from onav.spec.protocol import Camera
+from onav.spec.recipe import PackingRules
 from onav.spec.sensors import EXACT_ODOMETRY, Frames, SensorSuite, State, scale_depth, was_blocked
 from onav.spec.streams import GOAL_TEXT, Arrays, DataSpec, as_stream
 from onav.support.errors import OnavError, log
@@ -47,8 +49,8 @@ class DemonstrationWriter:
 
     Args:
         out: The dataset's folder.
-        like: A recipe or a policy, whose encoders, sensors, protocol and rule for blocked steps
-            are used.
+        like: A recipe or a policy, whose encoders, sensors, protocol and rules for blocked steps
+            and overlong demonstrations are used.
         odometry_tolerance: A step that changes the pose by at most so many metres and radians is
             blocked.
         trust_code: Let code that came with a folder, or that the Hub holds, run.
@@ -72,6 +74,10 @@ class DemonstrationWriter:
             raise OnavError(f"{like} knows several tasks. Give `like` a recipe for one of them.")
         self._task = task_of(self._protocol)
         self._inputs = msgspec.structs.replace(card.inputs, assumed=False)
+        self._rules = PackingRules(
+            blocked_steps="drop" if self._inputs.blocked_steps_removed else "keep",
+            overlong=recipe.packing.overlong if recipe else "keep",
+        )
         self._suite, self._losses = self._inputs.sensor_suite(), dict[str, Loss]()
         spec = DataSpec(self._protocol, self._inputs.streams)
         for name, loss in (build_losses(recipe, spec) if recipe else {}).items():
@@ -103,6 +109,7 @@ class DemonstrationWriter:
                 **self._about_losses,
             }
             sources = code_sources(self._inputs.code() | self._loss_code)
+            sources["packing.overlong"] = self._rules.overlong
             self._output.claim(settings, sources, starts_anew=self._output.is_blank)
             self._output.remove_drafts()
             self._perception.save_weights(self._out)
@@ -182,7 +189,16 @@ class DemonstrationWriter:
         odometry = [gps_and_compass(in_habitat[0], pose) for pose in in_habitat]
         moves = zip(codes.tolist(), odometry, odometry[1:], strict=False)
         blocked = np.array([*(was_blocked(*move, self._tolerance) for move in moves), False])
-        kept = np.flatnonzero(~(blocked & self._inputs.blocked_steps_removed)).tolist()
+        unknown = np.zeros_like(blocked)
+        try:
+            kept = steps_to_keep(unknown, blocked, self._rules, self._protocol.max_steps)[
+                0
+            ].tolist()
+        except LeftOut:
+            raise OnavError(
+                f"Demonstration {name} is over the protocol's {self._protocol.max_steps} steps, "
+                "and the recipe's packing.overlong is leave-out."
+            ) from None
         gps, compass = (np.array([odometry[t][part] for t in kept]) for part in (0, 1))
         tilts = np.cumsum(
             [0, *(tilt_change(c, self._protocol.tilt_degrees) for c in codes.tolist())]

@@ -7,6 +7,7 @@ from torch.nn import functional as F
 
 from onav.policies.kernels.dropout import Dropout
 from onav.policies.kernels.linear import Linear
+from onav.support import limits
 from onav.support.errors import OnavError
 
 Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -18,6 +19,7 @@ class Block(nn.Module):
 
     def __init__(self, width: int, heads: int, feedforward: int, dropout: float) -> None:
         super().__init__()
+        limits.HIDDEN_WIDTH.check(feedforward, "policy.feedforward")
         if width % heads:
             raise OnavError(f"policy.width {width} must be a multiple of policy.heads {heads}.")
         self.query_key = Linear(width, 2 * width)

@@ -14,6 +14,7 @@ from onav.policies.inputs.tokens import USUAL_INPUTS, Input, Join, StepEmbedding
 from onav.policies.kernels.dropout import Dropout
 from onav.spec.actions import Action
 from onav.spec.streams import GOAL_STREAMS, GOAL_TEXT
+from onav.support import limits
 from onav.support.components import Component, with_defaults
 from onav.support.errors import OnavError
 from onav.support.settings import Fraction, PositiveInt
@@ -93,6 +94,10 @@ class Policy(nn.Module):
     ) -> None:
         super().__init__()
         self.spec, self.width, self.dropout, self._zero_pose = spec, width, dropout, zero_pose
+        limits.LAYER_WIDTH.check(width, "policy.width")
+        limits.LAYER_WIDTH.check(rgb_width, "policy.rgb_width")
+        limits.LAYER_WIDTH.check(depth_width, "policy.depth_width")
+        limits.LAYER_WIDTH.check(max(frame_channels), "A layer of policy.frame_channels")
         visual_widths = {"rgb": rgb_width, "depth": depth_width}
         self.tokens = Tokens(
             spec, width, inputs, join, visual_widths, frame_channels, step_embedding, dropout

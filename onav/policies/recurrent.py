@@ -10,6 +10,7 @@ from onav.policies.inputs.module import PolicySpec
 from onav.policies.inputs.tokens import StepEmbedding
 from onav.policies.kernels.recurrence import GRULayers, in_float32
 from onav.policies.policy import Memory, Policy, Recall
+from onav.support import limits
 from onav.support.settings import PositiveInt
 
 
@@ -26,6 +27,7 @@ class _Recurrent(Policy):
         **options: Any,
     ) -> None:
         super().__init__(spec, step_embedding=step_embedding, **options)
+        limits.LAYERS.check(layers, "policy.layers")
         self.rnn = self._network(self.width, self.width, layers, batch_first=True)
         if not weights_will_be_loaded():
             for name, parameter in self.rnn.named_parameters():

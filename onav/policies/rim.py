@@ -25,6 +25,7 @@ from onav.policies.kernels.linear import (
 )
 from onav.policies.kernels.recurrence import TimeMajor
 from onav.policies.policy import Memory, Policy, Recall
+from onav.support import limits
 from onav.support.errors import OnavError
 from onav.support.settings import PositiveInt
 
@@ -64,6 +65,8 @@ class RIM(Policy):
         **options: Any,
     ) -> None:
         super().__init__(spec, **options)
+        limits.LAYERS.check(layers, "policy.layers")
+        limits.MAP_GRID.check(grid, "policy.grid")
         if pose_in_attention and not cell_positions:
             raise OnavError("policy.pose_in_attention needs policy.cell_positions.")
         self.cell_count, self._heads, width = grid * grid, heads, self.width

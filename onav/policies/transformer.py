@@ -13,6 +13,7 @@ from onav.policies.block import Block
 from onav.policies.inputs.module import PolicySpec
 from onav.policies.kernels.attention import causal_attention, merge_heads, split_heads
 from onav.policies.policy import Memory, Policy, Recall
+from onav.support import limits
 from onav.support.settings import PositiveInt
 
 
@@ -42,6 +43,7 @@ class Transformer(Policy):
         **options: Any,
     ) -> None:
         super().__init__(spec, **options)
+        limits.LAYERS.check(layers, "policy.layers")
         self._heads = heads
         self.blocks = nn.ModuleList(
             Block(self.width, heads, feedforward, self.dropout) for _ in range(layers)

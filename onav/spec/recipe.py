@@ -10,6 +10,8 @@ import msgspec
 from onav.spec.episode import Source
 from onav.spec.protocol import Camera, is_frame_name
 from onav.spec.streams import GOAL_IMAGES, GOAL_TEXT
+from onav.spec.written import Written, read_layers
+from onav.support import limits
 from onav.support.components import Component
 from onav.support.files import local_path
 from onav.support.settings import (
@@ -20,9 +22,6 @@ from onav.support.settings import (
     PositiveInt,
     Settings,
     convert,
-    merge,
-    read_config,
-    refuse_dropped_options,
 )
 
 UpToHalf = Annotated[float, msgspec.Meta(ge=0, le=0.5)]
@@ -38,7 +37,7 @@ class PackingRules(Settings, frozen=True):
 
     source: Source = "reference_replay"
     replay: Literal["auto", "pose", "action"] = "auto"
-    failed: Literal["keep", "leave-out"] = "keep"
+    failed: Literal["auto", "keep", "leave-out"] = "auto"
     blocked_steps: Literal["keep", "drop"] = "keep"
     overlong: Literal["keep", "cut", "leave-out"] = "keep"
     unknown_actions: Literal["leave-out", "drop-step", "refuse"] = "leave-out"
@@ -95,6 +94,10 @@ class Augmentation(Settings, frozen=True):
     crop: Annotated[float, msgspec.Meta(gt=0, le=1)] = 1.0
     blur: NonNegative = 0.0
     draw_per: Literal["demonstration", "step"] = "demonstration"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        limits.FRAME_SIDE.check(self.blur, "augmentation.blur")
 
     @property
     def moves_pixels(self) -> bool:
@@ -168,8 +171,8 @@ class Dagger(Settings, frozen=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.greedy and self.temperature != 1:
-            raise ValueError("a temperature is for sampled actions, and not for greedy ones")
+        limits.LANES.check(self.lanes, "dagger.lanes")
+        limits.ROUNDS.check(self.rounds, "dagger.rounds")
 
     def expert_probability_in(self, round_number: int) -> float:
         return self.expert_probability * self.decay ** (round_number - 1)
@@ -190,6 +193,11 @@ class Scoring(Settings, frozen=True, kw_only=True):
     sim: Literal["habitat", "builtin"] = "habitat"
     habitat_python: str | None = None
     workers: Count = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        limits.LANES.check(self.lanes or 0, "scoring.lanes")
+        limits.WORKERS.check(self.workers, "scoring.workers")
 
 
 class Checkpoints(Settings, frozen=True):
@@ -231,6 +239,7 @@ class Recipe(Settings, frozen=True, kw_only=True):
     losses: dict[str, Component | None] = {}
     inflection_weight: PositiveFloat | Literal["auto"] = "auto"
     stop_weight: PositiveFloat | None = None
+    learn_failed_stops: bool = False
 
     seed: Count = 0
     batch_size: PositiveInt = 32
@@ -263,6 +272,8 @@ class Recipe(Settings, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        limits.WORKERS.check(self.loader_workers, "loader_workers")
+        limits.BATCH.check(self.batch_size, "batch_size")
         for name in self.encoders.keys() - _ENCODED_GOALS:
             if name.rpartition("_")[2] not in ("rgb", "depth"):
                 raise ValueError(
@@ -328,6 +339,8 @@ _FREE_TO_CHANGE = (
     *FIXED_BY_PACKING,
     # The vectors themselves are compared, wherever their file is.
     "goal_vectors",
+    # It counts only where the data has failed STOPs, and is then among a run's corrections.
+    "learn_failed_stops",
     *("step_budget", "loader_workers", "compile", "gpu_fused_adamw", "checkpoints", "wandb"),
     *("cache", "kernels", "callbacks", "loggers", "log_every_n_steps", "scoring"),
     *("cuda_graphs", "packed_attention"),
@@ -349,11 +362,14 @@ def learned_by_default() -> dict[str, Any]:
     return what_is_learned(Recipe(protocol="", encoders={}, policy={}))
 
 
+def read_recipe(
+    name: str | Path, overrides: Mapping[str, Any] | None = None
+) -> tuple[Recipe, Written]:
+    """Return what `load_recipe` does, and who wrote each of its settings."""
+    content, written = read_layers(name, overrides or {})
+    return convert(content, Recipe, name), written
+
+
 def load_recipe(name: str | Path, overrides: Mapping[str, Any] | None = None) -> Recipe:
     """A shipped recipe or a YAML file, with `overrides` such as {"policy.dropout": 0}."""
-    content = read_config("recipe", name, file_settings=["protocol"])
-    refuse_dropped_options("recipe", name, overrides or {})
-    schedule = merge({}, overrides or {}).get("schedule")
-    if isinstance(schedule, dict) and "epochs" in schedule:  # Or the recipe's steps would win.
-        content = merge(content, {"schedule.steps": None})
-    return convert(merge(content, overrides or {}), Recipe, name)
+    return read_recipe(name, overrides)[0]

@@ -45,6 +45,13 @@ BODY_RADIUS = Limit(2, "m")
 BODY_LENGTH = Limit(10, "m")
 DEPTH_RANGE = Limit(1000, "m")
 
+BATCH = Limit(1_000_000, "demonstrations")
+ROUNDS = Limit(1000, "rounds")
+LAYER_WIDTH = Limit(16_384, "wide")
+HIDDEN_WIDTH = Limit(65_536, "wide")
+LAYERS = Limit(128, "layers")
+MAP_GRID = Limit(64, "cells a side")
+
 HOUSES = Limit(100_000, "houses")
 SCENE_EPISODES = Limit(100_000, "episodes")
 SCENE_THICKNESS = Limit(100, "m")

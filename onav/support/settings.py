@@ -60,21 +60,21 @@ def find_config(kind: str, name: str | Path, beside: Path = Path()) -> Path:
     )
 
 
-def read_config(kind: str, name: str | Path, file_settings: Collection[str] = ()) -> dict[str, Any]:
-    """A config's settings, laid over those of the config that it names as its `base`.
-
-    A file that one of `file_settings` names is looked for beside the config that names it.
-    """
+def read_config(kind: str, name: str | Path) -> dict[str, Any]:
+    """A config's settings, laid over those of the config that it names as its `base`."""
     content: dict[str, Any] = {}
-    for settings in reversed(_layers(kind, name, file_settings).values()):
+    for settings in reversed(layers_of(kind, name).values()):
         content = _laid_over(content, settings)
     return content
 
 
-def _layers(
+def layers_of(
     kind: str, name: str | Path, file_settings: Collection[str] = ()
 ) -> dict[Path, dict[str, Any]]:
-    """Return the settings of a config, then those of its base, and so on."""
+    """Return the settings of a config, then those of its base, and so on.
+
+    A file that one of `file_settings` names is looked for beside the config that names it.
+    """
     layers: dict[Path, dict[str, Any]] = {}
     path = find_config(kind, name)
     while not any(path.samefile(earlier) for earlier in layers):
@@ -141,37 +141,6 @@ def _laid_over(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str,
             value = _laid_over(previous if isinstance(previous, Mapping) else {}, value)
         merged[key] = value
     return merged
-
-
-def refuse_dropped_options(kind: str, name: str | Path, overrides: Mapping[str, Any]) -> None:
-    """Refuse an override of a `class_path` alone that would drop what the user's files say.
-
-    To give a class with its section, as in `policy: {class_path: ...}`, is to start it anew.
-    """
-    written: dict[str, Any] = {}
-    for path, settings in reversed(_layers(kind, name).items()):
-        if not path.is_relative_to(shipped_folder("configs")):
-            written = _laid_over(written, settings)
-    merged = merge(read_config(kind, name), overrides)
-    for dotted, class_path in overrides.items():
-        section, _, last = dotted.rpartition(".")
-        if last != "class_path":
-            continue
-        dropped = _section(written, section).keys() - _section(merged, section).keys()
-        if dropped:
-            raise OnavError(
-                f"--{dotted} would drop what {name} says of {section}: "
-                f"{', '.join(sorted(dropped))}. Give those as options too, or start anew with "
-                f"--{section} '{{class_path: {class_path}}}'."
-            )
-
-
-def _section(settings: Any, dotted: str) -> Mapping[str, Any]:
-    for name in dotted.split("."):
-        settings = settings.get(name)
-        if not isinstance(settings, Mapping):
-            return {}
-    return settings
 
 
 def convert(content: Any, shape: type[T], source: object) -> T:

@@ -1,11 +1,12 @@
 """What a training run was asked to do."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from onav.data.plan import PlanStart
 from onav.spec.recipe import Recipe
+from onav.spec.written import Written
 from onav.support.storage import Place
 
 DEFAULT_TIMEOUT = 1800.0
@@ -42,6 +43,10 @@ class Request:
     loggers: tuple[Any, ...] = ()
     """Both beside the recipe's: instances, or class paths with options."""
     rounds: Rounds | None = None
+    written: Written = field(default_factory=Written)
+    """Who wrote each of the recipe's settings."""
+    allows_edits: bool = False
+    """Whether the user vouches that edits of their classes alter no stored target or result."""
 
     @property
     def command(self) -> str:

@@ -1,6 +1,7 @@
 """From a recipe and datasets to everything that a run needs, checked before any rank waits."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +16,7 @@ from onav.data.loader import Examples, Loader
 from onav.data.pipeline import Pipeline
 from onav.data.plan import PlanStart, Quota
 from onav.data.selection import select
-from onav.inference.folder import load_policy
+from onav.inference.folder import SavedPolicy, load_policy
 from onav.policies.losses.loss import Loss, build_losses, chosen_losses, mirror_of, recorded_losses
 from onav.policies.policy import (
     WITHOUT_POSE,
@@ -24,14 +25,23 @@ from onav.policies.policy import (
     streams_named,
     with_goal_streams,
 )
+from onav.spec.effects import idle_in_training, refuse_idle
 from onav.spec.streams import GOAL_STREAMS, GOAL_TEXT, DataSpec
-from onav.support.components import Component
+from onav.support.components import Component, code_of
 from onav.support.errors import OnavError, log
 from onav.support.fingerprints import list_differences
 from onav.training.backbones import (
+    identity_of,
     load_pretrained,
     require_uncropped,
 )
+from onav.training.checking import (
+    idle_with_policy,
+    require_agreement,
+    require_same_weights,
+    require_scorers_inputs,
+)
+from onav.training.checkpoints import earlier_card
 from onav.training.request import Request
 from onav.training.starting_policy import start_policy
 
@@ -50,9 +60,23 @@ class Setup:
         recipe = self.recipe = msgspec.structs.replace(
             request.recipe, policy=with_goal_streams(options, corpus.inputs.streams)
         )
-        selection, rounds = select(corpus, recipe), request.rounds
+        resumed = self._resumed = earlier_card(request.out, request.resume)
+        self._is_from_earlier_release = bool(resumed and not resumed.training.begun_by)
+        if self._is_from_earlier_release:
+            if request.written.is_own("learn_failed_stops") and not recipe.learn_failed_stops:
+                raise OnavError(
+                    f"{request.out} began with learn_failed_stops true, which its release took for "
+                    "granted. Restore that, or choose another --out."
+                )
+            recipe = self.recipe = msgspec.structs.replace(recipe, learn_failed_stops=True)
+        with self._refusing_new_runs():
+            require_agreement(recipe, request.written, corpus)
+        require_scorers_inputs(recipe)
+        selection = select(corpus, recipe, corrects=not self._is_from_earlier_release)
+        rounds = request.rounds
         self.training, self.validation = selection.training, selection.validation
         self.held_out, self._quotas = selection.held_out, selection.quotas
+        self._corrections = selection.corrections
         self.schedule_steps = rounds.last_step if rounds else recipe.steps_for(len(self.training))
         self.last_step = self.schedule_steps if request.steps is None else request.steps
         if self.last_step > self.schedule_steps and recipe.schedule.decay != "none":
@@ -63,7 +87,7 @@ class Setup:
                 "--schedule.epochs, and with --init to keep an earlier one's weights."
             )
         self.card, policy, self.spare_vectors = start_policy(
-            replace(request, recipe=recipe), corpus, selection, initial
+            replace(request, recipe=recipe), corpus, selection, initial, resumed
         )
         if rounds and rounds.datasets:
             self._add_rounds(rounds.datasets)
@@ -103,6 +127,22 @@ class Setup:
         augmented = self._training_pipeline(policy, losses.values())
         self._examples = replace(self._plain_examples, pipeline=augmented)
         self._try_transforms()
+        self.idle = [
+            *idle_in_training(recipe),
+            *idle_with_policy(recipe, policy, augmented, corpus),
+        ]
+        with self._refusing_new_runs():
+            refuse_idle(request.written, self.idle)
+
+    @contextmanager
+    def _refusing_new_runs(self) -> Iterator[None]:
+        """A refusal would strand a run that an earlier release began, and mend nothing in it."""
+        try:
+            yield
+        except OnavError as fault:
+            if not self._is_from_earlier_release:
+                raise
+            log.warning(f"This run goes on as it began, but a new one would be refused: {fault}")
 
     def _add_rounds(self, folders: Sequence[Path]) -> None:
         """DAgger's demonstrations each come once an epoch, whatever the subset and the weights."""
@@ -139,16 +179,30 @@ class Setup:
     def load_pretrained(self) -> None:
         """Only a run that starts afresh needs the network."""
         policy = self._policy
-        if self.request.init is not None:
-            for name, options in self.recipe.encoders_inside.items():
-                if options.get("weights"):
-                    log.warning(
-                        f"encoders.{name}.weights is not read: the backbone starts as it is in "
-                        f"{self.request.init}."
-                    )
+        require_same_weights(self.recipe, self.request.written, self.corpus)
+        if self.initial:
+            self._require_backbones_of(self.initial)
         elif policy.tokens.backbones:
             load_pretrained(policy.tokens.backbones)
             self._configure_backbones(policy)
+        if twins := self._corrections.get("held_out_twins"):
+            log.info(f"{twins:,} demonstration(s) of held-out episodes are left out of training.")
+        if self._corrections.get("failed_stops") == "dropped":
+            log.info("The STOPs of failed demonstrations are left out of training.")
+
+    def _require_backbones_of(self, initial: SavedPolicy) -> None:
+        """A backbone starts as it is there, so any weights that the user names must be its own."""
+        began_with = initial.card.training.settings.get("backbones", {})
+        for name, options in self.recipe.encoders_inside.items():
+            for origin in self.request.written.under(f"encoders.{name}.weights"):
+                if not (origin.is_own and origin.value):
+                    continue
+                named = identity_of({name: options})[name]["weights"]
+                if named != began_with.get(name, {}).get("weights"):
+                    raise OnavError(
+                        f"{origin} has no effect, since the backbone starts as it is in "
+                        f"{self.request.init}. Set it to null, or leave --init out."
+                    )
 
     def _image_augmentation(self) -> Component:
         recipe, streams = self.recipe, self.corpus.inputs.streams
@@ -207,7 +261,7 @@ class Setup:
         return f"losses.{loss}.weight" if loss in self.recipe.losses else f"auxiliary.{loss}"
 
     def _require_targets(self, name: str, loss: Loss) -> None:
-        own, code = recorded_losses(self.recipe)
+        own, _ = recorded_losses(self.recipe)
         for dataset in () if loss.source else self.corpus.datasets:
             stored, made_by = dataset.manifest.targets.get(loss.key), dataset.manifest.made_by
             packed = made_by.get("losses", {}).get(name, {})
@@ -221,12 +275,18 @@ class Setup:
                     f"{self._weight_of(name)} to 0, or "
                     f"{'run `onav encode` on it' if dataset.codecs else cure} with this recipe."
                 )
+            # A checkpoint notices by itself what has changed since its run began.
+            if name not in own or self.request.allows_edits or self._resumed:
+                continue
+            changes = list_differences(packed, own[name], f"in {dataset.folder}", "now")
             code_then = made_by.get("code_of_losses", {})
-            is_edited = any(code_then.get(module, now) != now for module, now in code.items())
-            if name in own and (is_edited or list_differences(packed, own[name], "", "")):
-                log.warning(
-                    f"The code or the options of the {name} loss have changed since "
-                    f"{dataset.folder} was packed. If that changes its target, pack again."
+            for module, digest in code_of([own[name]]).items():
+                if code_then.get(module, digest) != digest:
+                    changes += f"\n  the module {module} was edited"
+            if changes:
+                raise OnavError(
+                    f"The {name} loss has changed since its targets were packed. Pack again, or if "
+                    f"the change alters no target, add --allow_edits.{changes}"
                 )
 
     def loader(self, first_step: int, rank: int = 0, ranks: int = 1, pin: bool = False) -> Loader:

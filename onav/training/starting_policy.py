@@ -29,8 +29,8 @@ from onav.spec.streams import GOAL_STREAMS
 from onav.support.components import Component, code_of
 from onav.support.errors import OnavError, log
 from onav.support.fingerprints import fingerprint, list_differences
+from onav.support.version import __version__
 from onav.training.backbones import identity_of, require_fitting_data, take_from_ahead
-from onav.training.checkpoints import earlier_card
 from onav.training.request import Request
 
 
@@ -41,8 +41,13 @@ class StartingPolicy(NamedTuple):
 
 
 def start_policy(
-    request: Request, corpus: Corpus, selection: Selection, initial: SavedPolicy | None
+    request: Request,
+    corpus: Corpus,
+    selection: Selection,
+    initial: SavedPolicy | None,
+    resumed: PolicyCard | None,
 ) -> StartingPolicy:
+    """`resumed` is the card of any checkpoint that the run continues from."""
     recipe, earlier = request.recipe, initial.card if initial else None
     collected = request.rounds.goals if request.rounds else ()
     inherited = earlier.goals if earlier else ()
@@ -56,7 +61,6 @@ def start_policy(
         spare = SpareVectors({name: each for name, each in others.items() if name not in goals})
         if "goal" not in streams_named(recipe.policy):
             raise OnavError("goal_vectors needs `goal` among policy.inputs, and no text encoder.")
-    resumed = earlier_card(request.out, request.resume) if recipe.encoders_inside else None
     sources = backbones_of(recipe, resumed or earlier)
     if initial:
         sources = {name: without_source(each) for name, each in sources.items()}
@@ -76,17 +80,17 @@ def start_policy(
         training=Training(
             step=0,
             seed=recipe.seed,
-            settings=_settings(request, corpus, initial, vectors, sources),
+            settings=_settings(request, corpus, selection, initial, vectors, sources),
             scenes=sorted(scenes),
             inflection_weight=inflection_weight(entries) if weight == "auto" else weight,
             stop_weight=recipe.stop_weight,
             held_out_goals=sorted(set(goals) - trained) or msgspec.UNSET,
+            begun_by=resumed.training.begun_by if resumed else __version__,
         ),
     )
     torch.manual_seed(recipe.seed)
     policy = card.new_policy(sources)
     if "trail" in policy.tokens.reads:
-        resumed = resumed or earlier_card(request.out, request.resume)
         card = msgspec.structs.replace(card, height=_need_of_height(entries, earlier, resumed))
     if initial:
         _start_from(_fitted(initial, request, policy, card, sources), policy, card)
@@ -109,6 +113,7 @@ def _need_of_height(
 def _settings(
     request: Request,
     corpus: Corpus,
+    selection: Selection,
     initial: SavedPolicy | None,
     vectors: Tensor | None,
     backbones: dict[str, Component],
@@ -121,6 +126,8 @@ def _settings(
         "goal_vectors": None if vectors is None else fingerprint(vectors.tolist()),
     }
     del settings["seed"]
+    if selection.corrections:
+        settings["corrections"] = selection.corrections
     if backbones:
         settings["backbones"] = identity_of(backbones)
     components = [recipe.policy, *input_modules(recipe.policy), *recipe.transforms]
@@ -167,12 +174,23 @@ def _structure(card: PolicyCard) -> dict[str, Any]:
     }
 
 
+def _require_same_models(then: dict[str, Component], now: dict[str, Component], init: Path) -> None:
+    """The weights come from `init`, so another model's name would only mislabel them."""
+    names = [
+        {stream: each[stream].get("name") for stream in then.keys() & now.keys()}
+        for each in (then, now)
+    ]
+    if changes := list_differences(names[0], names[1], "there", "now"):
+        raise OnavError(f"The recipe names another backbone than {init} has.{changes}")
+
+
 def _start_from(initial: SavedPolicy, policy: Policy, card: PolicyCard) -> None:
     """Load `initial` into `policy`, which `card` describes."""
     then: dict[str, Any] = {"transforms": initial.card.transforms or []}
     now: dict[str, Any] = {"transforms": card.transforms or []}
     if initial.card.backbones:
         then["backbones"], now["backbones"] = initial.card.backbones, card.backbones or {}
+        _require_same_models(then["backbones"], now["backbones"], initial.folder)
     if changes := list_differences(then, now, "there", "now"):
         log.warning(f"{initial.folder} was trained with other transforms or backbones:{changes}")
     changes = list_differences(_structure(initial.card), _structure(card), "there", "now")

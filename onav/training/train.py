@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from onav.inference.hub import local_policy
-from onav.spec.recipe import FIXED_BY_PACKING, Recipe, load_recipe
+from onav.spec.effects import refuse_options_but
+from onav.spec.recipe import Recipe, read_recipe
 from onav.support import limits
 from onav.support.errors import OnavError
 from onav.support.files import local_path
@@ -16,7 +17,6 @@ from onav.support.hardware import visible_gpus
 from onav.support.imports import importing_libraries
 from onav.support.outputs import Output
 from onav.support.process_state import restores_process_state
-from onav.support.settings import merge
 from onav.support.signals import noting_signals
 from onav.support.storage import places_of
 from onav.support.trust import honours_trust_code
@@ -47,6 +47,7 @@ def train(
     timeout: float = DEFAULT_TIMEOUT,
     callbacks: Sequence[Any] = (),
     loggers: Sequence[Any] = (),
+    allow_edits: bool = False,
     trust_code: bool = False,
 ) -> Path:
     """Train a recipe's policy, or continue a run.
@@ -68,6 +69,7 @@ def train(
         timeout: Seconds after which a rank that makes no progress is named, and the job ends.
         callbacks: Lightning callbacks, beside the recipe's. With several ranks each gets a copy.
         loggers: Lightning loggers, beside the recipe's.
+        allow_edits: Go on although a loss of yours has changed since its targets were packed.
         trust_code: Let code that came with a folder, or that the Hub holds, run.
     """
     if strategy.lower().replace("_", "").replace("-", "") in ("dp", "dataparallel"):
@@ -78,10 +80,9 @@ def train(
     limits.WORKERS.check(devices or 1, "--devices")
     if not timeout > 0:
         raise OnavError(f"--timeout must be positive, not {timeout}.")
-    recipe, datasets = load_recipe(config, overrides), places_of(data)
-    refuse_options_of_packing(recipe, overrides or {})
-    if unread := [name for name in overrides or {} if name.partition(".")[0] == "dagger"]:
-        raise OnavError(f"--{unread[0]} is an option of `onav dagger`.")
+    recipe, written = read_recipe(config, overrides)
+    datasets = places_of(data)
+    refuse_options_but(written, set(Recipe.__struct_fields__) - {"dagger"}, "train")
     # A run's own config.yaml and checkpoints may be given to it, so those are not listed.
     init = None if init is None else local_policy(init)
     read = [*(each for each in datasets if isinstance(each, Path)), init, recipe.goal_vectors]
@@ -96,6 +97,8 @@ def train(
         timeout,
         tuple(callbacks),
         tuple(loggers),
+        written=written,
+        allows_edits=allow_edits,
     )
     run_ranks(request, devices, nodes)
     return request.out / "policy"
@@ -120,17 +123,6 @@ def run_ranks(request: Request, devices: int | None, nodes: int | None) -> None:
         else:
             _require_portable([*request.callbacks, *request.loggers])
             launch(partial(_run_rank, request), ranks, request.timeout)
-
-
-def refuse_options_of_packing(recipe: Recipe, overrides: Mapping[str, Any]) -> None:
-    for name, value in overrides.items():
-        group, changed = next(iter(merge({}, {name: value}).items()))
-        is_inside = group == "encoders" and set(changed) <= recipe.encoders_inside.keys()
-        if group in FIXED_BY_PACKING and not is_inside:
-            raise OnavError(
-                f"--{name} is an option of `onav pack`, and training takes it from the dataset. "
-                "Pack again with it, or to leave an input out, set --policy.inputs."
-            )
 
 
 def _require_portable(instances: Sequence[Any]) -> None:

@@ -232,7 +232,7 @@ def test_an_expert_of_the_users_demonstrates_with_its_options(record, tmp_path):
         ({"demonstrator": "frontir"}, "Did you mean frontier"),
         ({"demonstrator_options": {"a": 1}}, "only to an expert given by its class path"),
         ({"expert_probability": 1.5}, "from 0 to 1"),
-        ({"expert_probability": 0.5, "policy": None}, "need --policy"),
+        ({"expert_probability": 0.5, "policy": None}, "no effect without --policy"),
         ({"noise": 0.3}, "not with --policy"),
         ({"protocol": "hm3d-2022"}, "was not trained for this"),
     ],

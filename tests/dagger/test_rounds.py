@@ -28,6 +28,8 @@ SETTINGS = {
 def dagger(short, houses):
     def call(out, settings={}, **options):  # noqa: B006
         options = {"overrides": SETTINGS | settings, "devices": 1, "runtime": HERE, **options}
+        if "rounds" in options:
+            del options["overrides"]["dagger.rounds"]
         return onav.run_dagger(
             "tiny-gru", short, houses / "train", houses / "scenes", out, **options
         )

@@ -6,7 +6,7 @@ import yaml
 from onav import OnavError
 from onav.spec.protocol import load_protocol
 from onav.spec.recipe import load_recipe
-from onav.support.settings import merge, parse_yaml, refuse_dropped_options
+from onav.support.settings import merge, parse_yaml
 from onav.support.yaml_text import as_yaml
 
 GRU = "onav.policies.GRU"
@@ -112,10 +112,10 @@ def test_a_table_among_a_class_s_options_keeps_its_dots():
 def test_another_class_on_the_command_line_drops_only_a_shipped_recipe_s_options(saved):
     mine = saved("base: tiny-gru\npolicy: {width: 8, layers: 3}")
     with pytest.raises(OnavError, match="would drop what .*r.yaml says of policy: layers\\."):
-        refuse_dropped_options("recipe", mine, {"policy.class_path": LSTM, "policy.width": 8})
-    refuse_dropped_options("recipe", "tiny-gru", {"policy.class_path": LSTM})
-    refuse_dropped_options("recipe", mine, {"policy.class_path": GRU})
-    refuse_dropped_options("recipe", mine, {"policy": {"class_path": LSTM}})
+        load_recipe(mine, {"policy.class_path": LSTM, "policy.width": 8})
+    load_recipe("tiny-gru", {"policy.class_path": LSTM})
+    load_recipe(mine, {"policy.class_path": GRU})
+    load_recipe(mine, {"policy": {"class_path": LSTM}})
 
 
 def test_a_camera_cannot_take_the_name_of_the_depth_camera(saved):

@@ -243,4 +243,4 @@ def test_one_process_workers_parts_and_a_kill_give_one_fingerprint(houses, demos
         json.loads((tmp_path / "here" / "manifest.json").read_text())
     )
     _, _, err = cli(*command, tmp_path / "killed", "--packing.failed", "leave-out")
-    assert "rules.failed: 'keep' there, 'leave-out' now" in err
+    assert "rules.failed: 'auto' there, 'leave-out' now" in err

@@ -13,6 +13,11 @@ SURFACES = {
     for path in sorted(DATA.glob("release_*/surface.json"))
 }
 
+NOT_GIVEN = {"onav.record": ("noise", "expert_probability", "temperature", "lanes", "protocol")}
+"""These arguments now default to None, so that a value that is given is never taken for none."""
+CHANGED_DEFAULTS = {"packing": {"failed": ("keep", "auto")}}
+"""The changelog has the upgrade step of each."""
+
 
 def each_of(kind):
     return [(release, name) for release, pinned in SURFACES.items() for name in pinned[kind]]
@@ -42,6 +47,9 @@ def assert_accepts_the_same_calls(now, then):
 def test_a_public_name_takes_the_same_arguments(release, name, names):
     now = names[name]
     then = SURFACES[release]["names"][name]
+    for argument in then.get("arguments", []):
+        if argument["name"] in NOT_GIVEN.get(name, ()):
+            argument["default"] = None
     assert_accepts_the_same_calls(now.get("arguments", []), then.get("arguments", []))
     for member, arguments in then.get("members", {}).items():
         assert_accepts_the_same_calls(now["members"][member] or [], arguments or [])
@@ -68,4 +76,9 @@ def test_a_command_takes_the_same_flags(release, command, commands):
 @pytest.mark.parametrize("kind", ["recipes", "protocols"])
 def test_shipped_settings_mean_the_same(kind, release):
     then = SURFACES[release][kind]
+    for recipe in then.values() if kind == "recipes" else ():
+        for section, changes in CHANGED_DEFAULTS.items():
+            for setting, (old, new) in changes.items():
+                if recipe[section][setting] == old:
+                    recipe[section][setting] = new
     assert_holds({name: surface.shipped(kind, name) for name in then}, then)

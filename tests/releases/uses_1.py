@@ -72,7 +72,9 @@ def record(out, part=(0, 1)):
 
 
 def pack(out, part=(0, 1)):
-    options = {"overrides": PACKING, "protocol": "short.yaml", "runtime": runtime_for(part)}
+    upgrade = {} if out.exists() else {"packing.failed": "keep"}  # The changelog's step.
+    options = {"overrides": PACKING | upgrade, "protocol": "short.yaml"}
+    options["runtime"] = runtime_for(part)
     account = onav.pack("episodes", SCENES, out, **options)
     if account is None:
         return None

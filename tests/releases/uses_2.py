@@ -115,8 +115,14 @@ def use_run(name):
 
 
 def fine_tune(recipe, data, init):
+    """These are new runs, so they take the changelog's steps to learn as release 2 did."""
     run = Path("fine-tuned", recipe)
-    onav.train(f"recipes/{recipe}.yaml", data, run, init=init, steps=2, devices=1)
+    upgrade = {"learn_failed_stops": True}
+    if data == ["finished/frames"]:
+        upgrade["protocol"] = "recipes/protocol-frames.yaml"
+        upgrade["encoders.depth"] = None
+    options = {"overrides": upgrade, "init": init, "steps": 2, "devices": 1}
+    onav.train(f"recipes/{recipe}.yaml", data, run, **options)
     return losses_of(run)
 
 

@@ -319,7 +319,7 @@ def test_a_run_never_claims_what_its_data_does_not_have(train, packed, tmp_path)
     assert (recipe.encoders["rgb"]["width"], recipe.packing.blocked_steps) == (16, "drop")
     on_features = load_recipe(train("features", 1) / "config.yaml")
     assert load_protocol(on_features.protocol) == load_protocol("mp3d-2021")
-    with pytest.raises(onav.OnavError, match="--encoders.depth is an option of `onav pack`"):
+    with pytest.raises(onav.OnavError, match="encoders.depth is null"):
         train("no depth", **{"encoders.depth": None})
     (tmp_path / "r.yaml").write_text("base: tiny-gru\nencoders: {depth: null}")
     with pytest.raises(onav.OnavError, match="encoders.depth is null"):

@@ -71,6 +71,8 @@ def import_rim_checkpoint(
             k.replace("parts.goal.", "parts.goal.projection."): v for k, v in weights.items()
         }
         weights[GOAL_VECTORS] = GoalVectors(Path(goal_vectors)).of(GOALS)
+    elif goal_vectors is not None:
+        raise OnavError(f"--goal_vectors has no effect, since {run.path} names no obj_embed_file.")
     widths: dict[str, int] = {
         sensor: weights[key].shape[1]
         for sensor in ("rgb", "depth")

@@ -117,7 +117,11 @@ def chosen_losses(recipe: Recipe) -> dict[str, tuple[Component, float]]:
         if name in (*AuxiliaryWeights.__struct_fields__, "action", "total"):
             raise OnavError(f"losses.{name}: onav has a loss of that name. Choose another.")
         check_stream_name(f"{name}_loss", f"losses.{name}")
-        options = dict(written or {"weight": 0})
+        if written is None:
+            continue
+        if "class_path" not in written:
+            raise OnavError(f"losses.{name} has no class_path. Check that loss's name.")
+        options = dict(written)
         weight = convert(options.pop("weight", 1), NonNegative, f"losses.{name}.weight")  # type: ignore[call-overload]
         if weight:
             chosen[name] = (with_defaults(options, Loss), weight)

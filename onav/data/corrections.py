@@ -1,0 +1,78 @@
+"""What must not be taught: a STOP that failed, and anything that validation holds out."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import msgspec
+
+from onav.data.corpus import Stored
+from onav.spec.actions import Action
+
+
+def corrected(
+    pool: list[Stored], held: Sequence[Stored], others: Sequence[Stored], learns_failed_stops: bool
+) -> tuple[list[Stored], dict[str, Any]]:
+    """Return what is left of `pool` to train on, and what was done to it.
+
+    Validation took `held` from the data, and left the `others`.
+    """
+    corrections: dict[str, Any] = {}
+    is_twin = _twins_of(held, others)
+    if twins := sum(map(is_twin, pool)):
+        corrections["held_out_twins"] = twins
+        pool = [stored for stored in pool if not is_twin(stored)]
+    if any(map(_has_failed_stop, pool)):
+        corrections["failed_stops"] = "learned" if learns_failed_stops else "dropped"
+        if not learns_failed_stops:
+            pool = [kept for stored in pool if (kept := _without_failed_stop(stored))]
+    return pool, corrections
+
+
+def _may_be_one_scene(first: str, second: str) -> bool:
+    """A dataset names a scene with its folder if another of its scenes has the same file name."""
+    return first == second or first.endswith(f"/{second}") or second.endswith(f"/{first}")
+
+
+def _twins_of(held: Sequence[Stored], others: Sequence[Stored]) -> Callable[[Stored], bool]:
+    """Return a test for another demonstration of a held-out episode, or in a held-out scene."""
+    episodes = defaultdict(set)
+    for stored in held:
+        episodes[stored.entry.scene].add((stored.entry.episode_id, stored.entry.goal))
+    whole_scenes = episodes.keys() - {stored.entry.scene for stored in others}
+
+    @cache
+    def held_names_of(scene: str) -> list[str]:
+        return [name for name in episodes if _may_be_one_scene(name, scene)]
+
+    def is_twin(stored: Stored) -> bool:
+        episode = (stored.entry.episode_id, stored.entry.goal)
+        names = held_names_of(stored.entry.scene)
+        return any(name in whole_scenes or episode in episodes[name] for name in names)
+
+    return is_twin
+
+
+def _has_failed_stop(stored: Stored) -> bool:
+    return stored.entry.success is False and stored.entry.label_counts[Action.STOP] > 0
+
+
+def _without_failed_stop(stored: Stored) -> Stored | None:
+    """Return the demonstration without its last step, or None if that would not mend it.
+
+    A noisy script labels several STOPs near where it ends, and these are as wrong as the last.
+    """
+    entry = stored.entry
+    if not _has_failed_stop(stored):
+        return stored
+    if entry.label_counts[Action.STOP] > 1 or entry.steps == 1:
+        return None
+    shorter = msgspec.structs.replace(
+        entry,
+        steps=entry.steps - 1,
+        unread_steps=1,
+        label_counts=(0, *entry.label_counts[1:]),
+        inflections=max(1, entry.inflections - 1),
+    )
+    return stored._replace(entry=shorter)

@@ -1,0 +1,143 @@
+"""Settings that would have no effect. The user's own are refused, and never ignored."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+
+from onav.spec.recipe import FrameFormat, Recipe, Scoring
+from onav.spec.written import Origin, Written, is_within, leaves
+from onav.support.errors import OnavError
+
+READ_BY_PACKING = (
+    *("protocol", "encoders", "frames", "sensors", "packing", "auxiliary", "losses"),
+    *("backbone.mode", "backbone.streams"),
+)
+_BLANK = Recipe(
+    protocol="",
+    encoders={},
+    policy={},
+    scoring=Scoring(episodes="", scenes=""),
+)
+_DEFAULTS = dict(leaves(msgspec.to_builtins(_BLANK)))
+
+
+class Idle(NamedTuple):
+    """A setting, or a section, that has no effect."""
+
+    setting: str
+    reason: str
+    """It follows the words "has no effect"."""
+    causes: tuple[str, ...] = ()
+    """The settings that make it idle. One that overrides its file has switched it off."""
+    default: Any = None
+    """Of a setting whose default the recipe does not know, such as an option of the policy."""
+    is_harmless: bool = False
+    """Whether a file may hold it for other runs, so that it is refused only as an option."""
+
+
+def refuse_idle(written: Written, idle: Iterable[Idle]) -> None:
+    faults = [
+        f"\n  {origin} has no effect {each.reason}."
+        for each in idle
+        for origin in written.under(each.setting)
+        if _was_asked_for(origin, each, written)
+    ]
+    if faults:
+        raise OnavError(
+            "Leave these settings out, or change what makes them idle:" + "".join(faults)
+        )
+
+
+def _was_asked_for(origin: Origin, idle: Idle, written: Written) -> bool:
+    if origin.value is None or origin.value is False:  # To switch off what is off asks nothing.
+        return False
+    if origin.is_option:
+        return True
+    if idle.is_harmless or not origin.is_own or origin.is_only_spelt_out:
+        return False
+    default = _DEFAULTS.get(origin.setting, idle.default)
+    if msgspec.json.encode(origin.value) == msgspec.json.encode(default) or origin.value == default:
+        return False
+    causes = (each for cause in idle.causes for each in written.under(cause))
+    return all(cause.rank <= origin.rank for cause in causes)
+
+
+def refuse_options_but(written: Written, read: Iterable[str], command: str) -> None:
+    """Refuse the options that a command never reads. A recipe's file serves all commands."""
+    sections = tuple(read)
+    for option in written.options:
+        if not is_within(option.setting, *sections):
+            reader = "dagger" if is_within(option.setting, "dagger") else "train"
+            raise OnavError(f"{option} is an option of `onav {reader}`, and not of `{command}`.")
+
+
+def idle_in_packing(recipe: Recipe) -> Iterator[Idle]:
+    if recipe.backbone.mode == "ahead":
+        yield Idle("backbone.streams", "while backbone.mode is ahead", ("backbone.mode",))
+    for name, frames in recipe.frames.items():
+        if frames is None:
+            continue
+        if name in recipe.encoders_ahead:
+            reason = f"since encoders.{name} runs ahead, and takes the frames' place"
+            yield Idle(f"frames.{name}", reason, ("backbone", f"encoders.{name}"))
+        elif frames.lossless or not name.endswith("rgb"):
+            causes = (f"frames.{name}.lossless",)
+            reason = "on frames that are no JPEGs"
+            yield Idle(f"frames.{name}.quality", reason, causes, FrameFormat().quality)
+
+
+def idle_in_training(recipe: Recipe) -> Iterator[Idle]:
+    """Yield what the recipe alone shows to be idle. More depends on its policy and its data."""
+    yield from _idle_in_learning(recipe)
+    yield from _idle_in_dagger(recipe)
+    yield from _idle_in_running(recipe)
+
+
+def _idle_in_learning(recipe: Recipe) -> Iterator[Idle]:
+    if recipe.schedule.steps:
+        yield Idle("schedule.epochs", "while schedule.steps is given", ("schedule.steps",))
+
+    mode = recipe.backbone.mode
+    unused = {
+        "ahead": ("learning_rate", "frozen_steps", "keep_frozen", "streams", "frames_at_once"),
+        "frozen": ("learning_rate", "frozen_steps", "keep_frozen"),
+        "tuned": (),
+    }
+    for name in unused[mode]:
+        yield Idle(f"backbone.{name}", f"while backbone.mode is {mode}", ("backbone.mode",))
+
+    if not recipe.augmentation.changes_images:
+        reason = "without jitter, shift, crop or blur"
+        yield Idle("augmentation.draw_per", reason, ("augmentation",))
+
+    subset = recipe.subset
+    if not (subset.fraction or subset.demonstrations or subset.steps):
+        reason = "without subset.fraction, subset.demonstrations or subset.steps"
+        yield Idle("subset.seed", reason, ("subset",))
+
+    if len(recipe.dataset_weights) == 1:
+        yield Idle("dataset_weights", "on one dataset")
+
+
+def _idle_in_dagger(recipe: Recipe) -> Iterator[Idle]:
+    if recipe.dagger.greedy:
+        yield Idle("dagger.temperature", "on greedy actions", ("dagger.greedy",))
+    if not recipe.dagger.expert_probability:
+        reason = "while dagger.expert_probability is 0"
+        yield Idle("dagger.decay", reason, ("dagger.expert_probability",))
+
+
+def _idle_in_running(recipe: Recipe) -> Iterator[Idle]:
+    validates = recipe.validation.scenes or recipe.validation.demonstrations
+    times_snapshots = recipe.scoring and not recipe.checkpoints.snapshot_every_steps
+    if not (validates or times_snapshots):
+        reason = "without validation.scenes or validation.demonstrations"
+        yield Idle("validation.every_steps", reason, ("validation",))
+    if recipe.scoring and not recipe.scoring.sample:
+        yield Idle("scoring.temperature", "without scoring.sample", ("scoring.sample",))
+    if recipe.wandb.mode == "disabled":
+        for name in ("project", "entity", "timeout"):
+            yield Idle(f"wandb.{name}", "while wandb.mode is disabled", is_harmless=True)
+    if not recipe.cache.folder:
+        yield Idle("cache.gigabytes", "without cache.folder", is_harmless=True)

@@ -1,0 +1,132 @@
+"""Refusing a run that would not be what its recipe says."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+
+from onav.data.agreement import Comparison, Disagreement, refuse_disagreements
+from onav.data.corpus import Corpus
+from onav.data.inputs import Inputs
+from onav.data.pipeline import Pipeline
+from onav.ingest.template import packing_inputs
+from onav.policies.inputs.frames import FrameEncoder
+from onav.policies.policy import Policy, spelt_out, streams_named
+from onav.policies.rim import RIM
+from onav.policies.transformer import Transformer
+from onav.spec.effects import Idle
+from onav.spec.protocol import is_frame_name
+from onav.spec.recipe import Recipe
+from onav.spec.streams import GOAL_IMAGES, GOAL_STREAMS, GOAL_TEXT
+from onav.spec.written import Written
+from onav.support.components import Component, import_class
+from onav.support.errors import OnavError
+
+_WHAT_IS_READ = ("policy", "encoders", "sensors", "backbone", "transforms")
+"""These settings decide which streams a policy reads, and through which modules."""
+
+
+def require_agreement(recipe: Recipe, written: Written, corpus: Corpus) -> None:
+    comparison = Comparison(recipe, written, corpus.datasets)
+    read = list(streams_named(spelt_out(recipe.policy)))
+    if "goal" in read:  # Text would have taken its place, had the data any.
+        read.append(GOAL_TEXT)
+    if recipe.transforms:  # They may read any stream.
+        read += [*recipe.encoders, *recipe.sensors]
+    found = [
+        *comparison.protocol(),
+        *comparison.encoders(corpus.inputs, read),
+        *comparison.frames(),
+        *comparison.sensors(corpus.inputs, read),
+        *comparison.rules(),
+    ]
+    refuse_disagreements(found)
+
+
+def require_same_weights(recipe: Recipe, written: Written, corpus: Corpus) -> None:
+    """Load the local weights that the user names for an encoder, and compare the data's."""
+    for name, card in corpus.inputs.encoders.items():
+        for origin in written.under(f"encoders.{name}.weights"):
+            if not (card.weights and origin.is_own and origin.value):
+                continue
+            if not Path(origin.value).exists():
+                raise OnavError(
+                    f"{origin} names {origin.value}, which is not there. Check the path, or set "
+                    "it to null to train with whichever weights made the data."
+                )
+            dataset = next(d for d in corpus.datasets if name in d.manifest.inputs.encoders)
+            digest = _digest_of_weights(recipe, name, dataset.manifest.inputs)
+            if digest != card.weights:
+                asked = f"{origin.value} ({digest})"
+                found = Disagreement(origin.setting, asked, card.weights, origin, dataset)
+                refuse_disagreements([found])
+
+
+def _digest_of_weights(recipe: Recipe, name: str, packed: Inputs) -> str | None:
+    """Build one encoder as packing would, beside only those that have nothing to fetch."""
+    encoders: dict[str, Component | None] = dict.fromkeys(GOAL_IMAGES)
+    encoders |= {n: card.chosen for n, card in packed.encoders.items() if not card.weights}
+    encoders[name] = recipe.encoders[name]
+    alone = Recipe(protocol=recipe.protocol, encoders=encoders, policy={})
+    with torch.random.fork_rng(devices=[]):
+        _, inputs = packing_inputs(alone, packed.protocol, packed.frames)
+    return inputs.encoders[name].weights
+
+
+def require_scorers_inputs(recipe: Recipe) -> None:
+    """The scorer starts after training has, and only its log would show a wrong path."""
+    for name in ("episodes", "scenes", "objects"):
+        path = getattr(recipe.scoring, name, None)
+        if path and not Path(path).exists():
+            raise OnavError(f"scoring.{name} names {path}, which is not there. Check the path.")
+
+
+def idle_with_policy(
+    recipe: Recipe, policy: Policy, pipeline: Pipeline, corpus: Corpus
+) -> Iterator[Idle]:
+    """Yield what is idle for this policy and data. `pipeline` is the one that training uses."""
+    yield from _idle_widths(recipe, policy)
+    if not (policy.reads_pose or pipeline.reads_pose):
+        reason = "on a policy that reads no pose"
+        if not recipe.auxiliary.view:
+            yield Idle("augmentation.pose_noise", reason, (*_WHAT_IS_READ, "auxiliary.view"))
+        if not policy._reads_pose():
+            yield Idle("policy.zero_pose", reason, _WHAT_IS_READ, default=False)
+    if GOAL_TEXT not in pipeline.needs:
+        yield Idle("augmentation.text_noise", "on a policy that reads no text", _WHAT_IS_READ)
+    for transform in recipe.transforms:
+        cls = import_class(transform["class_path"], object)
+        if not pipeline.applies(cls):
+            reason = f"through {cls.__name__}, since the policy reads nothing that it changes"
+            yield Idle("transforms", reason, ("policy",))
+    if recipe.cuda_graphs and (recipe.compile or not isinstance(policy, RIM)):
+        yield Idle("cuda_graphs", "but on RIM without compile", is_harmless=True)
+    if recipe.packed_attention and not (isinstance(policy, Transformer) and policy.slopes is None):
+        yield Idle("packed_attention", "but on a Transformer without recency", is_harmless=True)
+    if all(stored.entry.success is None for stored in corpus.demonstrations):
+        yield Idle("subset.only_successful", "on data that records no success or failure")
+
+
+def _idle_widths(recipe: Recipe, policy: Policy) -> Iterator[Idle]:
+    """These options shape only the modules that onav chooses for the streams that are named."""
+    options = spelt_out(recipe.policy)
+    named = [each for each in options.get("inputs", ()) if isinstance(each, str)]
+    if not named:
+        return  # A class with inputs of its own may use the options otherwise.
+    used = set()
+    for name in set(named).difference(GOAL_STREAMS):
+        stream = policy.spec.stream(name)
+        if is_frame_name(name):
+            used.add(f"{name.rpartition('_')[2]}_width")
+        elif stream.is_image or stream.kind == "tokens":
+            used.add("depth_width")
+    for option, default in (("rgb_width", 256), ("depth_width", 128)):
+        if options.get("join") == "sum":
+            reason = "while policy.join is sum, which makes every part as wide as the policy"
+            yield Idle(f"policy.{option}", reason, ("policy.join",), default)
+        elif option not in used:
+            reason = f"since policy.inputs names no {option.removesuffix('_width')} stream"
+            yield Idle(f"policy.{option}", reason, _WHAT_IS_READ, default)
+    if not any(isinstance(part, FrameEncoder) for part in policy.tokens.inputs.values()):
+        reason = "since no CNN of the policy reads stored frames"
+        yield Idle("policy.frame_channels", reason, _WHAT_IS_READ, default=(32, 64))
