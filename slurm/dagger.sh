@@ -5,14 +5,34 @@
 #       --config RECIPE --data SHARDS --episodes EPISODES --scenes SCENES --out RUN
 #
 # --train and --collect come first, and hold flags for sbatch. The rest goes to `onav dagger`.
+# Quotes inside them keep a value whole, as in --train "--comment='first try'".
 # It prints each job's id. If one fails, Slurm cancels those after it: mend the cause and run this
 # again, which submits only the stages that are left.
 set -euo pipefail
 
 train=() collect=()
-while [[ ${1:-} == --train || ${1:-} == --collect ]]; do
-    read -ra "${1#--}" <<< "$2"
-    shift 2
+while [[ ${1:-} =~ ^--(train|collect)(=|$) ]]; do
+    kind=${BASH_REMATCH[1]}
+    if [[ $1 == *=* ]]; then
+        flags=${1#*=}
+    else
+        flags=${2?"$1 needs flags for sbatch, in one pair of quotes."}
+        shift
+    fi
+    shift
+    # xargs splits at spaces outside quotes, as a shell does, but expands and runs nothing.
+    if ! words=$(xargs printf '%s\n' <<< "$flags"); then
+        echo "error: A quote is not closed in --$kind $flags" >&2
+        exit 1
+    fi
+    while IFS= read -r word; do
+        [[ -n $word ]] || continue
+        if [[ $kind == train ]]; then
+            train+=("$word")
+        else
+            collect+=("$word")
+        fi
+    done <<< "$words"
 done
 
 left=$(onav dagger "$@" --dry_run | sed -n 's/^stages left: //p')

@@ -38,6 +38,7 @@ from onav.support.parallel import prefetched
 from onav.support.process_state import restores_process_state
 from onav.support.progress import Progress
 from onav.support.storage import Place, open_storage, place_of
+from onav.support.stored_code import require_own_code
 
 _CURE = "Copy the dataset again, or run `onav verify` and then the command that made it."
 _READERS = 4
@@ -45,15 +46,16 @@ _BYTES_PER_REQUEST = 32 << 20
 
 
 class Dataset:
-    def __init__(self, folder: Place, cache: Cache | None = None) -> None:
+    def __init__(self, folder: Place, cache: Cache | None = None, builds: bool = True) -> None:
+        """A caller that `builds` nothing from its inputs, and passes them on to nobody, says so."""
         self.folder, self.storage = folder, open_storage(folder)
         self.is_remote = not isinstance(folder, Path)
         path = self.storage.path(MANIFEST_FILE)
         if (data := self._whole(MANIFEST_FILE)) is None:
             raise OnavError(_why_no_dataset(folder))
         content = parse_json(data, dict, path)
-        if is_on_hub(folder):
-            require_only_onavs_classes(content, folder)
+        if builds:
+            _require_own_code(content.get("inputs"), path, folder)
         self.manifest = check_versioned(content, Manifest, FORMAT, VERSION, path)
         self._streams, self.codecs = self.manifest.arrays, self.manifest.inputs.stored_codecs()
         for name in self.manifest.shards:
@@ -186,6 +188,13 @@ class Dataset:
                 write_bytes(weights_path(target, card), self.encoder_weights(card))
 
 
+def _require_own_code(inputs: object, manifest: str, folder: Place) -> None:
+    if is_on_hub(folder):
+        require_only_onavs_classes(inputs, folder)
+    else:
+        require_own_code(inputs, manifest, folder if isinstance(folder, Path) else None)
+
+
 def _why_no_dataset(folder: Place) -> str:
     if not isinstance(folder, Path):
         return (
@@ -265,7 +274,8 @@ def verify(folder: str | Path) -> None:
     Args:
         folder: A packed dataset, or its URL.
     """
-    dataset, problems = Dataset(place_of(folder)), []
+    dataset = Dataset(place_of(folder), builds=False)
+    problems = []
     shards = dataset.manifest.shards
     with Progress("verify", len(shards)) as progress:
         for problem in prefetched(partial(_content_problem, dataset), shards, _READERS):

@@ -14,6 +14,7 @@ from onav.support.files import write_json, write_json_lines
 from onav.support.fingerprints import file_sha256, fingerprint, stored_form
 from onav.support.json_files import read_json
 from onav.support.settings import Count
+from onav.support.sharing import shareable
 
 FORMAT = "onav-dataset"
 VERSION = 2
@@ -124,7 +125,7 @@ def complete_dataset(
         categories=categories,
         shards={name: card for shard in shards for name, card in shard.cards.items()},
         index_sha256=file_sha256(folder / INDEX_FILE),
-        made_by=made_by,
+        made_by=shareable(stored_form(made_by)),
     )
     content = stored_form(manifest)
     write_json(folder / MANIFEST_FILE, {**content, "fingerprint": fingerprint_of(content)})

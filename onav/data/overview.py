@@ -42,12 +42,12 @@ def inspect(path: str | Path, *, protocol: str | Path | None = None) -> dict[str
     """
     path = place_of(path)
     if isinstance(path, str):
-        return _of_dataset(Dataset(path))
+        return _of_dataset(Dataset(path, builds=False))
     for name, kind in _OTHER_FOLDERS.items():
         if (path / name).is_file():
             raise OnavError(f"{path} is {kind}. Name a packed dataset, episodes or demonstrations.")
     is_dataset = (path / MANIFEST_FILE).exists() or (path / "shards").is_dir()
-    return _of_dataset(Dataset(path)) if is_dataset else _of_split(path, protocol)
+    return _of_dataset(Dataset(path, builds=False)) if is_dataset else _of_split(path, protocol)
 
 
 def _lengths(steps: list[int]) -> dict[str, Any]:

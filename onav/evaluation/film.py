@@ -23,6 +23,7 @@ from onav.support.files import local_path
 from onav.support.json_files import read_json
 from onav.support.process_state import restores_process_state
 from onav.support.progress import Progress
+from onav.support.stored_code import require_own_code
 from onav.support.trust import honours_trust_code
 from onav.tasks.episode_file import EpisodeFile
 from onav.tasks.split import read_chosen, read_split
@@ -114,9 +115,14 @@ def film(
         trust_code: Let code that came with a folder, or that the Hub holds, run.
         runtime: The workers. The simulator is the evaluation's.
     """
+    for path in filter(None, (episodes, scenes, objects)):  # Finished videos would read none.
+        if not local_path(path).exists():
+            raise OnavError(f"There is no {path}. Check the path.")
     if limit < 1 or height % 2 or not 240 <= height <= 2160:
         raise OnavError("--limit must be at least 1, and --height even and from 240 to 2160.")
     done = read_evaluation(local_path(evaluation))
+    task = done.summary.protocol.task
+    require_own_code(task, done.folder / stored.SUMMARY_FILE, done.folder)
     traces = read_json(done.folder / stored.PICTURES_FILE, stored.Pictures).traces
     if not (lines := _chosen(done, outcome, [only] if isinstance(only, str) else only)):
         log.info(f"There is nothing to film: no chosen episode has the outcome {outcome}.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
@@ -22,6 +23,8 @@ from onav.support.components import Component, build, code_of, with_defaults
 from onav.support.errors import OnavError
 from onav.support.fingerprints import differences
 from onav.support.settings import merge
+from onav.support.sharing import shareable
+from onav.support.stored_code import require_own_code
 
 POLICY_FORMAT, POLICY_VERSION = "onav-policy", 3
 
@@ -83,6 +86,17 @@ class PolicyCard(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def trained_goals(self) -> set[str]:
         return set(self.goals).difference(self.training.held_out_goals or ())
+
+    def require_own_code(self, source: Path, opened: Path) -> None:
+        """Refuse a card that would run code that came with it. Training's classes are not built."""
+        require_own_code(msgspec.to_builtins(self) | {"training": None}, source, opened)
+
+    def shared(self) -> "PolicyCard":
+        """Return the card as it is stored, with nothing private among training's settings."""
+        training = msgspec.structs.replace(
+            self.training, settings=shareable(self.training.settings)
+        )
+        return msgspec.structs.replace(self, training=training)
 
     def code(self) -> dict[str, str]:
         """Digests of the source of the user's classes in the policy and its transforms."""

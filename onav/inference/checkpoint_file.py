@@ -44,6 +44,6 @@ def read_checkpoint(path: Path) -> tuple[PolicyCard, dict[str, Any]]:
         raise DamagedCheckpoint(f"{path} is damaged or is not a checkpoint ({reason}).") from None
     if not isinstance(content, dict) or "format" not in content:
         raise OnavError(f"{path} is not onav's. If it is onav_rim's, use `onav import-rim`.")
-    return check_versioned(
-        content, _Header, CHECKPOINT_FORMAT, CHECKPOINT_VERSION, path
-    ).card, content
+    card = check_versioned(content, _Header, CHECKPOINT_FORMAT, CHECKPOINT_VERSION, path).card
+    card.require_own_code(path, path)
+    return card, content

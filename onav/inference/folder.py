@@ -78,10 +78,9 @@ class SavedPolicy:
             write_bytes(draft / "model.safetensors", data)
             copy_encoder_weights(self.card.inputs, self.folder, draft)
             self.spare_vectors().write(draft)
-            describe_policy(draft, self.card, self._fingerprint(digest))
-            write_json(
-                draft / "config.json", msgspec.structs.replace(self.card, weights_sha256=digest)
-            )
+            card = msgspec.structs.replace(self.card.shared(), weights_sha256=digest)
+            write_json(draft / "config.json", card)
+            describe_policy(draft, card, self._fingerprint(digest))
 
 
 def _serialise(weights: dict[str, Tensor]) -> tuple[bytes, str]:
@@ -104,6 +103,7 @@ def load_policy(path: Path) -> SavedPolicy:
         hint = "finish the run or name one of its checkpoints" if unfinished else "check the path"
         raise OnavError(f"There is no policy at {path}: {hint}.")
     card = read_versioned(folder / "config.json", PolicyCard, POLICY_FORMAT, POLICY_VERSION)
+    card.require_own_code(folder / "config.json", path if path.is_dir() else folder)
     if folder == path / "policy" and step_reached(path) > (card.training.step or 0):
         step, newest = checkpoints_of(path)[0]
         raise OnavError(

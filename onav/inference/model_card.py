@@ -9,8 +9,9 @@ import yaml
 
 from onav.data.inputs import EncoderCard
 from onav.inference.card import PolicyCard
-from onav.support.errors import as_markdown_text
-from onav.support.files import write_bytes
+from onav.support.errors import as_markdown_text, log
+from onav.support.files import write_bytes, write_json
+from onav.support.sharing import shareable
 
 README = "README.md"
 _END = "<!-- onav: end -->"
@@ -30,7 +31,9 @@ _MOST_GOALS = 40
 
 def _as_yaml(value: object) -> str:
     """An indented block, which nothing in it can end."""
-    text = yaml.safe_dump(msgspec.json.decode(msgspec.json.encode(value)), sort_keys=False)
+    text = yaml.safe_dump(
+        msgspec.json.decode(msgspec.json.encode(shareable(value))), sort_keys=False
+    )
     return textwrap.indent(text.replace("<!--", "<! --"), "    ")
 
 
@@ -62,10 +65,18 @@ def _described(card: PolicyCard, fingerprint: str, scores: str) -> str:
     )
 
 
+def _withhold_private_settings(folder: Path, card: PolicyCard) -> None:
+    """Releases 1 and 2 stored every setting, and a card is written in order to share its folder."""
+    if card.shared() != card:
+        write_json(folder / "config.json", card.shared())
+        log.info(f"Private settings of its training are now left out of {folder / 'config.json'}.")
+
+
 def describe_policy(
     folder: Path, card: PolicyCard, fingerprint: str, scores: str | None = None
 ) -> None:
     """Scores stay as long as the weights do. Only with `scores` is a user's README added to."""
+    _withhold_private_settings(folder, card)
     path = folder / README
     part = _described(card, fingerprint, scores or _NO_SCORES).encode()
     before = path.read_bytes() if path.exists() else _FRONT_MATTER.encode()

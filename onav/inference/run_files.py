@@ -81,6 +81,13 @@ def snapshots_of(run: Path) -> dict[int, Path]:
     return dict(_by_step(run / "snapshots", ""))
 
 
+def policies_in(run: Path) -> list[Path]:
+    """Return every policy folder that training and scoring have left in a run."""
+    folders = [run / "policy", run / "best", run / SCORES_FOLDER / "best"]
+    folders += snapshots_of(run).values()
+    return [folder for folder in folders if (folder / "config.json").is_file()]
+
+
 def run_of(policy_folder: Path) -> Path:
     if policy_folder.parent.name in ("snapshots", SCORES_FOLDER):
         return policy_folder.parent.parent

@@ -3,17 +3,24 @@
 import importlib
 import inspect
 import os
-import re
 import sys
 import typing
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, TypeVar
 
 import msgspec
 
 from onav.support.digests import code_digests
 from onav.support.errors import OnavError
+from onav.support.module_search import is_in_working_folder
 from onav.support.settings import Settings, convert
+from onav.support.stored_code import (
+    class_paths_in,
+    is_onavs,
+    require_outside_stored_folders,
+    require_own_code,
+)
+from onav.support.trust import ONLY_IF_TRUSTED, is_trusting
 
 T = TypeVar("T")
 
@@ -25,10 +32,12 @@ def import_class(class_path: str, base: type[T]) -> type[T]:
     module_name, _, class_name = class_path.rpartition(".")
     if not module_name:
         raise OnavError(f"Give the class {class_path} with its module, as package.module.Class.")
-    if os.getcwd() not in sys.path:
-        # A console script, unlike `python`, does not look in the working folder. Public
-        # functions take it out of the path again when they return.
-        sys.path.append(os.getcwd())
+    is_named_as_onavs = module_name.partition(".")[0] == "onav"
+    if is_named_as_onavs and not is_onavs(class_path):
+        raise OnavError(f"{class_path} is not one of onav's classes.")
+    require_outside_stored_folders(class_path)
+    if not is_named_as_onavs:
+        _search_working_folder_for(class_path)
     try:
         found = getattr(importlib.import_module(module_name), class_name)
     except (ImportError, AttributeError, ValueError, TypeError) as error:
@@ -38,26 +47,29 @@ def import_class(class_path: str, base: type[T]) -> type[T]:
         ) from None
     if not (isinstance(found, type) and issubclass(found, base)):
         raise OnavError(f"{class_path} must be a subclass of {base.__name__}.")
+    if is_named_as_onavs and found.__module__.partition(".")[0] != "onav":
+        raise OnavError(f"{class_path} is not one of onav's classes.")
     return found
 
 
-def _class_paths_in(value: Any) -> Iterator[str]:
-    if isinstance(value, dict) and "class_path" in value:
-        yield str(value["class_path"])
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _class_paths_in(item)
+def _search_working_folder_for(class_path: str) -> None:
+    """A console script, unlike `python`, does not look in the working folder.
+
+    That folder is searched only for a class that is in it, since a file there could pass for a
+    library's optional package. Public functions take it out of the path again when they return.
+    """
+    if os.getcwd() not in sys.path and is_in_working_folder(class_path):
+        sys.path.append(os.getcwd())
 
 
-def require_only_onavs_classes(content: Any, source: object, cure: str = "") -> None:
-    """For a stranger's JSON: importing a module runs it."""
-    own = re.compile(r"onav(\.[a-zA-Z]\w*)+")
-    if foreign := sorted({path for path in _class_paths_in(content) if not own.fullmatch(path)}):
+def require_only_onavs_classes(content: Any, source: object) -> None:
+    """Refuse settings from the Hub that name any class but onav's, even one that the user has."""
+    foreign = [path for path in class_paths_in(content) if not is_onavs(path)]
+    if foreign and not is_trusting():
         raise OnavError(
-            f"{source} would import {', '.join(foreign)}, from outside onav. If you have that code "
-            f"and trust it, {cure and f'{cure}, or '}copy the folder with "
-            "`hf download` and its --local-dir, and name the copy."
+            f"{source} would import {', '.join(foreign)}, from outside onav. {ONLY_IF_TRUSTED}"
         )
+    require_own_code(content, source)
 
 
 def _options_of(cls: type) -> type[Settings]:

@@ -5,11 +5,11 @@ import re
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from onav.support.errors import OnavError, log
 from onav.support.extras import missing_extra
-from onav.support.files import inside, is_url, refuse_lfs_pointer, without_credentials
+from onav.support.files import inside, is_on_hub, is_url, refuse_lfs_pointer, without_credentials
 
 T = TypeVar("T")
 Place = Path | str
@@ -62,6 +62,8 @@ class Storage:
 
 
 class RemoteStorage(Storage):
+    _range_options: ClassVar[dict[str, Any]] = {}
+
     def __init__(self, url: str) -> None:
         import fsspec
 
@@ -86,7 +88,8 @@ class RemoteStorage(Storage):
         return bytes(self._persist(name, self._system.cat_file))
 
     def read(self, name: str, offset: int, size: int) -> bytes:
-        return bytes(self._persist(name, self._system.cat_file, start=offset, end=offset + size))
+        options = {"start": offset, "end": offset + size, **self._range_options}
+        return bytes(self._persist(name, self._system.cat_file, **options))
 
     def _persist(self, name: str, request: Callable[..., T], **options: Any) -> T:
         url, pauses = self.path(name), iter(_PAUSES)
@@ -115,6 +118,23 @@ class RemoteStorage(Storage):
             time.sleep(pause)
 
 
+class HubStorage(RemoteStorage):
+    """A dataset on the Hugging Face Hub. It never comes from the Hub's cache, which may be old."""
+
+    _range_options: ClassVar[dict[str, Any]] = {"cache_type": "none"}
+    """Without this, the Hub's files read 5 MiB ahead of every range."""
+
+    def __init__(self, url: str) -> None:
+        from huggingface_hub import constants
+
+        if constants.HF_HUB_OFFLINE:
+            raise OnavError(
+                f"{url} is read over the network, and HF_HUB_OFFLINE is set. Unset it, or name a "
+                "local dataset."
+            )
+        super().__init__(url)
+
+
 def _reason(error: Exception) -> str:
     """Servers and libraries quote what they were sent."""
     text = without_credentials(" ".join(str(error).split())) or type(error).__name__
@@ -125,4 +145,6 @@ def _reason(error: Exception) -> str:
 
 
 def open_storage(place: Place) -> Storage:
-    return Storage(place) if isinstance(place, Path) else RemoteStorage(place)
+    if isinstance(place, Path):
+        return Storage(place)
+    return HubStorage(place) if is_on_hub(place) else RemoteStorage(place)

@@ -7,6 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from onav.support.errors import log
+from onav.support.sharing import shareable
+
+_ADDRESS = ("id", "name", "project", "entity")
+"""An address may come from a policy that was sent, so it gives wandb no other arguments."""
+_NOTHING_ABOUT_THE_USER: dict[str, Any] = {
+    "x_disable_meta": True,
+    "x_save_requirements": False,
+    "disable_git": True,
+    "disable_code": True,
+    "save_code": False,
+}
+"""By default wandb uploads the command line, the script's path and the git remote's URL."""
 
 
 def _flat(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -38,17 +50,19 @@ class Tracker:
                 if mode != address["mode"]:
                     wandb.teardown()  # The failed start still holds the run's id.
                 self._run = wandb.init(
-                    **{**address, "mode": mode},  # type: ignore[arg-type]
+                    **{name: address.get(name) for name in _ADDRESS},  # type: ignore[arg-type]
+                    mode=mode,  # type: ignore[arg-type]
                     # Offline, each start writes a piece with the same id, for `wandb sync` to join.
                     resume="allow" if mode == "online" else None,
                     dir=folder,
-                    config=config,
+                    config=shareable(config),
                     settings=wandb.Settings(
                         init_timeout=timeout,
                         finish_timeout=timeout,
                         login_timeout=timeout,
                         console="off",
                         silent=True,
+                        **_NOTHING_ABOUT_THE_USER,
                     ),
                 )
                 # wandb's own counter refuses to go back, as a resume from a checkpoint must.

@@ -19,6 +19,7 @@ from onav.support.errors import OnavError, log
 from onav.support.files import write_bytes
 from onav.support.fingerprints import list_differences
 from onav.support.settings import merge
+from onav.support.sharing import shareable
 from onav.training.request import Request
 
 _STORED_IF_USED = ("callbacks", "from_callbacks", "stopped_early")
@@ -41,7 +42,7 @@ class Checkpoint:
         """As it is stored."""
         own = {k: v for k, v in vars(self).items() if v or k not in _STORED_IF_USED}
         header = {"format": CHECKPOINT_FORMAT, "version": self.card.version}
-        return {**header, **own, "card": msgspec.to_builtins(self.card)}
+        return {**header, **own, "card": msgspec.to_builtins(self.card.shared())}
 
 
 def save(run: Path, checkpoint: Checkpoint, keep: int) -> None:
@@ -59,7 +60,8 @@ def _settings(card: PolicyCard) -> dict[str, Any]:
     own: dict[str, Any] = {"seed": card.training.seed, "policy": spelt_out(card.policy)}
     own["trail_by_floor"] = bool(card.height)
     settings = {k: v for k, v in card.training.settings.items() if k != "callbacks"}
-    return merge(learned_by_default(), settings | own)
+    # The checkpoint holds digests of private settings, so digests are what is compared.
+    return merge(learned_by_default(), shareable(settings) | own)
 
 
 def _read(path: Path, wanted: PolicyCard, request: Request) -> Checkpoint:

@@ -3,17 +3,18 @@
 import os
 import uuid
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from onav.data.inputs import copy_encoder_weights
+from onav.data.inputs import EncoderCard, copy_encoder_weights, has_weights, weights_path
 from onav.inference.card import PolicyCard
 from onav.inference.folder import SavedPolicy, load_policy
-from onav.inference.run_files import snapshot_name
+from onav.inference.run_files import policies_in, snapshot_name
 from onav.spec.streams import GOAL_STREAMS
-from onav.support.errors import OnavError
-from onav.support.files import write_bytes
+from onav.support.errors import OnavError, log
+from onav.support.files import link_file, write_bytes
 from onav.support.outputs import Output
 from onav.support.progress import Progress
 from onav.support.tracking import Tracker
@@ -37,12 +38,17 @@ class RunFolder:
         output = Output(self.path, setup.request.command)
         output.claim({}, {})  # Checkpoints hold the settings, and are checked against them.
         output.remove_drafts()
+        # Reading the bytes again also finds damage that left a file's times alone.
+        encoders = [each for each in setup.card.inputs.encoders.values() if each.weights]
+        lacking = [each for each in encoders if not has_weights(self.path, each, reread=True)]
         for dataset in setup.corpus.datasets:
             dataset.copy_encoder_weights(self.path)
         if initial := setup.initial:
             inherited = initial.card.inputs.only(setup.card.inputs.streams.keys() & GOAL_STREAMS)
             copy_encoder_weights(inherited, initial.folder, self.path)
         setup.spare_vectors.write(self.path)
+        for policy in policies_in(self.path):
+            self._mend_weights(policy, lacking)
         config = self._write_config()
         self._metrics = self.path / "metrics.jsonl"
         self._drop_metrics_after(step)
@@ -51,6 +57,13 @@ class RunFolder:
             self._tracker = Tracker(self._wandb, self.path, setup.recipe.wandb.timeout, config)
             stack.enter_context(self._tracker)
         self._progress = stack.enter_context(Progress("train", setup.last_step, step))
+
+    def _mend_weights(self, policy: Path, replaced: list[EncoderCard]) -> None:
+        """A policy links to the run's encoders, so it keeps a damaged file that is replaced."""
+        for encoder in self._setup.card.inputs.encoders.values():
+            if encoder.weights and not has_weights(policy, encoder, reread=encoder in replaced):
+                link_file(weights_path(self.path, encoder), weights_path(policy, encoder))
+                log.info(f"Mended {weights_path(policy, encoder)}, which was missing or damaged.")
 
     def _write_config(self) -> dict[str, Any]:
         """The recipe, with what packing fixed as the data has it."""
@@ -109,6 +122,7 @@ class RunFolder:
         for name in names:
             with suppress(OnavError):
                 there = load_policy(self.path / name)
+                there.spare_vectors()  # A damaged file is refused, and the policy written again.
                 is_same = there.fingerprint == self._policy(step).fingerprint
                 if is_same and there.card.training.step == step:
                     continue

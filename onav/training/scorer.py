@@ -14,6 +14,7 @@ from onav.inference.run_files import SCORES_FOLDER, scores_in, scoring_lock
 from onav.support.children import ONE_THREAD
 from onav.support.errors import log
 from onav.support.files import is_locked
+from onav.support.trust import is_trusting
 from onav.training.callbacks import AfterStep, Preemption
 from onav.training.setup import Setup
 
@@ -34,6 +35,8 @@ class Scorer(AfterStep):
         self._arguments += [f"--{name}={v}" for name, v in options.items() if v is not None]
         self._arguments += ["--spread"] if options["limit"] else []
         self._arguments += ["--wandb"] if recipe.wandb.mode != "disabled" else []
+        if is_trusting():
+            self._arguments.append("--trust_code")
         self._process: subprocess.Popen[bytes] | None = None
         self._is_dismissed = False
 
@@ -75,8 +78,9 @@ class Scorer(AfterStep):
         variables = {k: v for k, v in os.environ.items() if not k.startswith("SLURM_")}
         variables.pop("WANDB_SERVICE", None)  # Training's ends with it, before the last scores.
         # Not by PYTHONPATH, which Habitat's interpreter would inherit.
-        program = f"import runpy, sys; sys.path[:] = {list(map(str, sys.path))!r}; "
-        program += "runpy.run_module('onav', run_name='__main__')"
+        # `python -c` searches the working folder, so the path is set before anything is imported.
+        program = f"import sys; sys.path[:] = {list(map(str, sys.path))!r}; "
+        program += "import runpy; runpy.run_module('onav', run_name='__main__')"
         try:
             with (self._run / _LOG_FILE).open("ab") as stream:
                 first_byte = stream.tell()

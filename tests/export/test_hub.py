@@ -107,7 +107,7 @@ def test_policies_and_datasets_load_from_the_hub_and_import_nothing_unasked(
         f"{playing} 0 --out c --policy hf://lab/several": (1, "holds no onav policy"),
         f"{playing} 0 --out c --policy hf://lab/plain/../x": (1, "as hf://OWNER/NAME"),
         "inspect hf://datasets/lab/absent": (1, "no packed dataset"),
-        "inspect hf://datasets/lab/custom": (1, "would import theirs.Theirs"),
+        "train --config tiny-gru --data hf://datasets/lab/custom --out c": (1, "import theirs."),
         "validate --policy hf://lab/custom --data h": (1, "would import theirs.Theirs"),
         "export --policy hf://lab/custom --out c": (1, "--trust_code"),
         f"{playing} 0 --out c --policy hf://lab/custom": (1, "--trust_code"),

@@ -10,6 +10,7 @@ from onav.evaluation.report.comparison import Row
 from onav.evaluation.results import Summary
 from onav.spec.recipe import Recipe
 from onav.support.fingerprints import differences
+from onav.support.sharing import shareable
 
 _DIGEST = re.compile(r"[0-9a-f]{16}")
 
@@ -38,7 +39,7 @@ def setting_of(summary: Summary, others: Sequence[Summary]) -> str:
             | {"camera": msgspec.structs.asdict(each.protocol.camera)}
             for each in (summary, other)
         )
-        differing |= {name: own for name, own, _ in differences(*protocols)}
+        differing |= {name: own for name, own, _ in differences(*map(shareable, protocols))}
         if summary.heuristics and other.heuristics:
             heuristics = differences(summary.heuristics, other.heuristics)
             differing |= {
@@ -90,6 +91,11 @@ def _shown(value: Any) -> str:
     return re.sub(r"^(\w+\.)+(?=[A-Z])", "", str(value))  # A class goes without its module.
 
 
+def _training_of(summary: Summary) -> dict[str, Any]:
+    """Release 2 stored private settings in its summaries too."""
+    return dict(shareable(summary.training or {}))
+
+
 def _settings_of(summary: Summary) -> dict[str, str]:
     conditions = summary.conditions or {}
     acting = summary.heuristics and {
@@ -104,15 +110,15 @@ def _settings_of(summary: Summary) -> dict[str, str]:
         **({"scene_set": conditions["scenes"]} if "scenes" in conditions else {}),
         "protocol": msgspec.json.decode(msgspec.json.encode(protocol)),
         **({"actions": heuristics_of(summary), **acting} if acting else {}),
-        **(summary.training or {}),
+        **_training_of(summary),
     }
-    return {name: _shown(value) for name, value in _flat("", stored)}
+    return {name: _shown(value) for name, value in _flat("", shareable(stored))}
 
 
 def settings_by_name(rows: Sequence[Row]) -> dict[str, list[str | None]]:
     """Each row's value, or None if it has no such setting. Digests become A, B and so on."""
     own, columns = [_settings_of(row.summary) for row in rows], {}
-    trained = {name for row in rows for name, _ in _flat("", row.summary.training or {})}
+    trained = {name for row in rows for name, _ in _flat("", _training_of(row.summary))}
     defaults = dict(_flat("", msgspec.to_builtins(Recipe(protocol="", encoders={}, policy={}))))
     for row, each in zip(
         rows, own, strict=True

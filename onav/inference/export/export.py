@@ -22,6 +22,7 @@ from onav.support.extras import require_extra
 from onav.support.files import pretty_json, write_bytes
 from onav.support.outputs import Output, code_sources
 from onav.support.process_state import restores_process_state
+from onav.support.sharing import shareable
 from onav.support.trust import honours_trust_code
 from onav.tasks.task import task_of
 
@@ -123,7 +124,7 @@ def _card(
         "frames": {name: sources[name].modality for name in step.observed if name in sources},
         "observations": _layouts(step.observed),
         "memory": _layouts({n: x.numpy() for n, x in inputs.items() if n.startswith("memory_")}),
-        "protocol": protocol,
+        "protocol": shareable(protocol),
     }
     if step.reads_height:
         card["height"] = saved.card.height

@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -121,6 +121,8 @@ def _quietly() -> Iterator[None]:
 
 
 def as_onnx(step: ActingStep) -> bytes:
+    import onnx  # It is an extra, which `export` has asked for by now.
+
     inputs = step.blank_inputs()
     outputs = ["logits", *(f"next_{name}" for name in inputs if name.startswith("memory_"))]
     with torch.no_grad(), plain_kernels(), _quietly():
@@ -143,6 +145,17 @@ def as_onnx(step: ActingStep) -> bytes:
     if step.is_height_optional:  # An input with an initializer of its name may be left out.
         default = model.graph.initializer.add(name=HEIGHT, dims=[1], float_data=[0.0])
         default.data_type = default.FLOAT
-    for node in model.graph.node:
-        del node.metadata_props[:]  # Stack traces, which name the user's folders.
+    _drop_annotations(model)
+    # Runtimes refuse an IR version that is newer than they are, and torch stamps its newest.
+    model.ir_version = onnx.helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
     return bytes(model.SerializeToString())
+
+
+def _drop_annotations(message: Any) -> None:
+    """Clear the exporter's notes at every depth. They name the user's folders, and need IR 10."""
+    for field, value in message.ListFields():
+        if field.name in ("metadata_props", "doc_string"):
+            message.ClearField(field.name)
+        elif field.message_type is not None:
+            for part in value if isinstance(value, Sequence) else [value]:
+                _drop_annotations(part)
