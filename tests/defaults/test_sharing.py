@@ -131,9 +131,9 @@ def test_nothing_private_leaves_a_run(here, packed, houses, run, monkeypatch):
 def test_nothing_private_leaves_a_dataset(here, houses):
     loss = {"class_path": "mine.Distance", "table": str(here / "t")}
     options = {"config": "tiny-gru", "overrides": {"losses": {"distance": loss}}, "limit": 1}
-    expert = {"class_path": "mine.Stop", "token": SECRET}
+    options |= {"demonstrator": "mine.Stop", "demonstrator_options": {"token": SECRET}}
     where = (houses / "train", houses / "scenes", here / "demos")
-    onav.record(*where, expert=expert, runtime=HERE, **options)
+    onav.record(*where, runtime=HERE, **options)
     assert leaks(here, "demos/rendered/**/*") == []
 
 

@@ -215,7 +215,7 @@ OWN_CODE = {
     "a file": {"mine.py": "import onav.policies\nclass Policy(onav.policies.Transformer): ..."},
     "a package": {
         "mine/__init__.py": "from .models import *",
-        "mine/models.py": "from . import base as b\nclass Mixin: ...\nclass Policy(Mixin, b.B): ...",
+        "mine/models.py": "from . import base as b\nclass Mix: ...\nclass Policy(Mix, b.B): ...",
         "mine/base.py": "try:\n from onav.policies import Transformer as B\nfinally: ...",
     },
     "a base beside it": {
@@ -240,7 +240,6 @@ def test_the_users_own_classes_need_no_flag(files, is_installed, run, monkeypatc
     assert "bed" in onav.load_agent(policy_naming("mine.Policy", run, "runs/policy")).goals
 
 
-@pytest.mark.new_interpreters
 def test_trust_reaches_workers_and_ranks(sent, cli):
     for line in (
         f"eval --policy sent/policy {PLAY} --limit 1 --workers 1 --out scores",
