@@ -41,13 +41,17 @@ def inspect(path: str | Path, *, protocol: str | Path | None = None) -> dict[str
         protocol: For episodes of a task of your own: the protocol that names it.
     """
     path = place_of(path)
-    if isinstance(path, str):
-        return _of_dataset(Dataset(path, builds=False))
-    for name, kind in _OTHER_FOLDERS.items():
-        if (path / name).is_file():
-            raise OnavError(f"{path} is {kind}. Name a packed dataset, episodes or demonstrations.")
-    is_dataset = (path / MANIFEST_FILE).exists() or (path / "shards").is_dir()
-    return _of_dataset(Dataset(path, builds=False)) if is_dataset else _of_split(path, protocol)
+    if isinstance(path, Path):
+        for name, kind in _OTHER_FOLDERS.items():
+            if (path / name).is_file():
+                raise OnavError(
+                    f"{path} is {kind}. Name a packed dataset, episodes or demonstrations."
+                )
+        if not ((path / MANIFEST_FILE).exists() or (path / "shards").is_dir()):
+            return _of_split(path, protocol)
+    if protocol is not None:
+        raise OnavError(f"--protocol is for episodes. The dataset {path} holds its own.")
+    return _of_dataset(Dataset(path, builds=False))
 
 
 def _lengths(steps: list[int]) -> dict[str, Any]:

@@ -75,13 +75,18 @@ def _chosen(evaluation: Evaluation, outcome: str, only: Sequence[str]) -> list[i
     names = [f"{result.scene}/{result.episode_id}" for result in evaluation.results]
     if unknown := sorted(set(only) - set(names)):
         raise OnavError(f"There is no episode {unknown[0]}. They have names such as {names[0]}.")
-    return [
+    lines = [
         line
         for line, (name, result) in enumerate(zip(names, evaluation.results, strict=True))
         if outcome in ("any", result.cause, "success" if result.success else "failure")
         and (name in only or not only)
         and result.steps
     ]
+    if left_out := sorted(set(only) - {names[line] for line in lines}):
+        raise OnavError(
+            f"--only names {left_out[0]}, which took no step or has another outcome than {outcome}."
+        )
+    return lines
 
 
 @restores_process_state
@@ -126,6 +131,8 @@ def film(
     traces = read_json(done.folder / stored.PICTURES_FILE, stored.Pictures).traces
     if not (lines := _chosen(done, outcome, [only] if isinstance(only, str) else only)):
         log.info(f"There is nothing to film: no chosen episode has the outcome {outcome}.")
+    if only and len(lines) > limit:
+        raise OnavError(f"--only names {len(lines)} episodes, and --limit is {limit}. Raise it.")
     if len(lines) > limit:
         log.info(f"Filming the first {limit} of {len(lines)} episodes. --limit films more.")
     paths = {line: done.folder / stored.film_name(line, height) for line in lines[:limit]}

@@ -130,11 +130,21 @@ def test_the_runner_checks_what_it_is_given_and_survives_dead_odometry(exported,
         Agent(exported, temprature=1)
     with pytest.raises(ValueError, match="above 0"):
         Agent(exported, temperature=0)
+    with pytest.raises(ValueError, match="sampled actions only"):
+        Agent(exported, temperature=0.5)
     still, agent = [observations(t, gps=[0, 0]) for t in range(12)], Agent(exported)
     agent.reset("bed"), own.reset("bed")
     with pytest.warns(UserWarning, match="do not change"):
         assert list(map(agent.act, still)) == list(map(own.act, still))
     assert str(Path(onav.__file__).parent).encode() not in (exported / "policy.onnx").read_bytes()
+
+
+def test_the_graph_has_only_the_ir_version_that_its_opset_needs(exported):
+    import onnx
+
+    model = onnx.load(exported / "policy.onnx")
+    onnx.checker.check_model(model)
+    assert model.ir_version == 8
 
 
 def test_a_damaged_export_is_named_and_an_edited_runner_stays(exported, run, houses, tmp_path, cli):

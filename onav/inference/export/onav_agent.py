@@ -42,6 +42,8 @@ class Agent:
             raise TypeError(f"{min(unknown)} is not one of {', '.join(self.card['acting'])}.")
         if not (self.acting["temperature"] > 0 and self.acting["odometry_tolerance"] >= 0):
             raise ValueError("temperature must be above 0, and odometry_tolerance at least 0.")
+        if changes.get("temperature", 1) != 1 and not self.acting["sample"]:
+            raise ValueError("A temperature applies to sampled actions only: add sample=True.")
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         if self.card.get("height") == "optional":
