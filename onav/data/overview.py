@@ -15,6 +15,7 @@ from onav.spec.protocol import load_protocol
 from onav.support.errors import OnavError
 from onav.support.process_state import restores_process_state
 from onav.support.storage import place_of
+from onav.support.trust import honours_trust_code
 from onav.tasks.recognition import task_name
 from onav.tasks.split import read_split
 
@@ -31,7 +32,10 @@ def inflection_weight(entries: Sequence[Entry]) -> float:
 
 
 @restores_process_state
-def inspect(path: str | Path, *, protocol: str | Path | None = None) -> dict[str, Any]:
+@honours_trust_code
+def inspect(
+    path: str | Path, *, protocol: str | Path | None = None, trust_code: bool = False
+) -> dict[str, Any]:
     """Show what a dataset or an episode file holds.
 
     Returns counts, lengths and shares. Of a dataset it reads only the index.
@@ -39,6 +43,7 @@ def inspect(path: str | Path, *, protocol: str | Path | None = None) -> dict[str
     Args:
         path: A packed dataset or its URL, or a Habitat split file, its folder, or one content file.
         protocol: For episodes of a task of your own: the protocol that names it.
+        trust_code: Let that task's code run, although it came with a folder.
     """
     path = place_of(path)
     if isinstance(path, Path):
