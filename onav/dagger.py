@@ -43,6 +43,7 @@ from onav.tasks.split import Listed, read_chosen, read_split, spread_episodes
 from onav.training import checkpoints
 from onav.training.launch.placement import given_placement
 from onav.training.request import Request, Rounds
+from onav.training.run_folder import store_encoder_weights
 from onav.training.setup import Setup
 from onav.training.train import require_counts, run_ranks
 
@@ -123,11 +124,12 @@ def run_dagger(
         written=written,
         allows_edits=allow_edits,
     )
-    run = _Run(request, local_path(episodes), scenes, objects, runtime, allow_edits)
+    run = _Run(request, local_path(episodes), scenes, objects, runtime)
     if dry_run:
         return run.summary()
     if only != "train":
         run.check_simulator()
+        run.mend_weights()
         if not allow_edits:
             run.check_finished_rounds()
     if not run.stages_left():
@@ -155,7 +157,6 @@ class _Run:
         scenes: str | Path,
         objects: str | Path | None,
         runtime: Runtime,
-        allows_edits: bool,
     ) -> None:
         """Checks the inputs, and that any checkpoint was made from them. Writes nothing."""
         self._episodes, self._scenes, self._objects = episodes, scenes, objects
@@ -183,7 +184,7 @@ class _Run:
         if recipe.schedule.decay == "none":  # Such a run can be given more.
             del collection["rounds"]
         goals = tuple(sorted({episode.goal_name for episode in self._pool}))
-        rounds = Rounds(self._last_steps[-1], goals, collection, allows_edits)
+        rounds = Rounds(self._last_steps[-1], goals, collection)
         self._request = replace(request, rounds=rounds)
         self._card = Setup(self._request).card
         self._read_progress()
@@ -266,6 +267,11 @@ class _Run:
     def check_simulator(self) -> None:
         """That it starts, before hours of training."""
         identify_simulator(self._runtime, self._protocol)
+
+    def mend_weights(self) -> None:
+        """Training does this as it starts, but a finished run never trains again."""
+        if not self.stages_left():
+            store_encoder_weights(self._cloning)
 
     def check_finished_rounds(self) -> None:
         """Collecting again refuses changed inputs, mends damage, and otherwise does nothing."""

@@ -109,7 +109,8 @@ def inspect_command(parser: Parser) -> None:
         from onav.data.drawing import draw_demonstration
 
         out = local_path(options.get("out", "demonstration.png"))
-        draw_demonstration(Dataset(place_of(options["path"])), options["draw"], out)
+        dataset = Dataset(place_of(options["path"]), builds=False)
+        draw_demonstration(dataset, options["draw"], out)
         print(out)
     elif "out" in options:
         raise OnavError("--out goes with --draw.")

@@ -128,7 +128,9 @@ class Parser(argparse.ArgumentParser):
     def parse(self) -> dict[str, Any]:
         """Keyword arguments for the library. Any recipe settings come as `overrides`."""
         takes_settings = self.takes_settings
-        known, rest, settings = self._option_string_actions, [], {}
+        known = self._option_string_actions
+        rest = []
+        settings: dict[str, Any] = {}
         waiting = list(self._arguments)
         while waiting:
             argument = waiting.pop(0)

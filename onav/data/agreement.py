@@ -62,6 +62,16 @@ def rules_of(dataset: Dataset) -> dict[str, str]:
     return msgspec.structs.asdict(msgspec.convert(recorded, PackingRules))
 
 
+def common_rules(datasets: Sequence[Dataset]) -> dict[str, str]:
+    """Return the rules that none of the datasets is known to differ in."""
+    known = [rules_of(dataset) for dataset in datasets]
+    return {
+        rule: value
+        for rule, value in known[0].items()
+        if all(rules.get(rule, value) == value for rules in known)
+    }
+
+
 def _has_nothing_to_remove(dataset: Dataset, rule: str, asked: str) -> bool:
     """Return True if the index shows that the asked rule would take nothing out of the data."""
     if rule == "failed" and asked != "keep":

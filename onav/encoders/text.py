@@ -16,6 +16,7 @@ from onav.spec.streams import as_text
 from onav.support.components import Component
 from onav.support.errors import OnavError, log
 from onav.support.json_files import read_json
+from onav.support.model_settings import require_no_fetched_code
 from onav.support.settings import PositiveInt
 
 _TOKENIZER = "tokenizer.json"
@@ -68,6 +69,7 @@ class Text(Encoder):
         self.kind = "tokens" if output == "tokens" else "vector"
         self._name, self._weights, self._prompt, self._most = name, weights, prompt, max_tokens
         architecture = architecture or _architecture_of(name, weights)
+        require_no_fetched_code(architecture, weights or name)
         with loading(weights or name) as transformers:
             config = transformers.AutoConfig.for_model(**architecture["model"])
             self._is_siglip = config.model_type == "siglip"

@@ -20,6 +20,7 @@ from onav.support.extras import missing_extra
 from onav.support.files import refuse_lfs_pointer
 from onav.support.imports import importing_libraries
 from onav.support.json_files import read_json
+from onav.support.model_settings import require_no_fetched_code
 
 
 @contextmanager
@@ -52,6 +53,11 @@ def loading(source: str) -> Iterator[Any]:
 
 def model_file(name: str, weights: str | None, file: str) -> Path:
     """From the folder `weights`, or else from the hub."""
+    if Path(name).is_absolute():
+        raise OnavError(
+            f"An encoder's `name` is stored with datasets and policies, so it cannot be the path "
+            f"{name}. Give that folder as its `weights`, beside any name."
+        )
     if weights and not Path(weights).is_dir():
         raise OnavError(f"There is no folder {weights} with {name}'s config.json and weights.")
     with loading(weights or name) as transformers:
@@ -145,6 +151,7 @@ class Transformers(Backbone):
         super().__init__(sensor, camera, name, output, grid)
         self._source = weights or name
         architecture = architecture or _architecture_of(name, weights)
+        require_no_fetched_code(architecture, self._source)
         with loading(self._source) as transformers:
             config = transformers.AutoConfig.for_model(**architecture["model"])
             if not isinstance(getattr(config, "patch_size", None), int):

@@ -8,6 +8,7 @@ from onav.inference.heuristics import Heuristics
 from onav.sim.navmesh_check import OffNavmesh, Offsets
 from onav.sim.simulator import SimulatorCard
 from onav.spec.protocol import Protocol
+from onav.support.sharing import shareable
 
 FORMAT, VERSION = "onav-evaluation", 2
 """An evaluation has the version that its protocol needs."""
@@ -150,3 +151,8 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     """What else must be equal in evaluations that share a row. Release 1 did not record it."""
     training: dict[str, Any] | msgspec.UnsetType = msgspec.UNSET
     """The settings that the policy was trained with."""
+
+    def __post_init__(self) -> None:
+        """A policy or a summary of release 2 may hold private settings."""
+        if self.training:
+            msgspec.structs.force_setattr(self, "training", shareable(self.training))

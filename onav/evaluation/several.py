@@ -11,8 +11,10 @@ from onav.inference.run_files import run_of
 from onav.support.errors import OnavError, log
 from onav.support.files import is_on_hub
 from onav.support.outputs import Output
+from onav.support.trust import honours_trust_code
 
 
+@honours_trust_code
 def evaluate_several(
     policies: Sequence[str], out: str | Path, **options: Any
 ) -> dict[Path, dict[str, Any] | None]:

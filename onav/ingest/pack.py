@@ -26,6 +26,7 @@ from onav.support.json_files import read_json
 from onav.support.outputs import Output
 from onav.support.process_state import restores_process_state
 from onav.support.settings import find_config
+from onav.support.trust import honours_trust_code
 from onav.tasks.episode_file import EpisodeFile
 from onav.tasks.split import read_split
 
@@ -58,6 +59,7 @@ class _PackingJob(SimulatorJob):
 
 
 @restores_process_state
+@honours_trust_code
 def pack(
     demos: str | Path,
     scenes: str | Path,
@@ -69,6 +71,7 @@ def pack(
     limit: int | None = None,
     spread: bool = False,
     objects: str | Path | None = None,
+    trust_code: bool = False,
     runtime: Runtime = Runtime(),
 ) -> dict[str, Any] | None:
     """Replay demonstrations into WebDataset shards, with a recipe's encoders, sensors and losses.
@@ -86,6 +89,7 @@ def pack(
         limit: Only so many episodes, from the first.
         spread: Take the `limit` from all the scenes instead. A larger sample holds a smaller one.
         objects: The folder of the models that Habitat-Web's episodes insert.
+        trust_code: Let code that came with a folder, or that the Hub holds, run.
         runtime: The simulator and its workers.
     """
     recipe, written = read_recipe(config, overrides)

@@ -35,6 +35,7 @@ from onav.support.files import write_json
 from onav.support.fingerprints import fingerprint
 from onav.support.json_files import read_json
 from onav.support.outputs import Output, command_that_wrote
+from onav.support.sharing import shareable
 from onav.tasks.episode_file import EpisodeFile, write_episode_file
 from onav.tasks.recognition import to_state
 from onav.tasks.split import Split
@@ -235,7 +236,7 @@ def record_units(
             log.warning(f"Not recorded, because it crashes the simulator: {episode}")
         off_navmesh = {"off_navmesh": count_off_navmesh(total.off_navmesh)}
         write_json(folder / _TALLY_FILE, msgspec.to_builtins(total) | off_navmesh)
-        tables = {"recorded_by": settings} | to_state(rules)
+        tables = {"recorded_by": shareable(settings)} | to_state(rules)
         write_episode_file(folder / _SPLIT_FILE, split.goal_table, [], {}, None, tables)
 
     claimed = settings

@@ -1,6 +1,6 @@
 """Settings that would have no effect. The user's own are refused, and never ignored."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -8,6 +8,7 @@ import msgspec
 from onav.spec.recipe import FrameFormat, Recipe, Scoring
 from onav.spec.written import Origin, Written, is_within, leaves
 from onav.support.errors import OnavError
+from onav.support.fingerprints import differences
 
 READ_BY_PACKING = (
     *("protocol", "encoders", "frames", "sensors", "packing", "auxiliary", "losses"),
@@ -56,11 +57,27 @@ def _was_asked_for(origin: Origin, idle: Idle, written: Written) -> bool:
         return True
     if idle.is_harmless or not origin.is_own or origin.is_only_spelt_out:
         return False
-    default = _DEFAULTS.get(origin.setting, idle.default)
-    if msgspec.json.encode(origin.value) == msgspec.json.encode(default) or origin.value == default:
+    if _is_default(origin.setting, origin.value, idle):
         return False
     causes = (each for cause in idle.causes for each in written.under(cause))
     return all(cause.rank <= origin.rank for cause in causes)
+
+
+def _is_default(setting: str, value: Any, idle: Idle) -> bool:
+    return not differences(value, _DEFAULTS.get(setting, idle.default))
+
+
+def settings_without_effect(config: Mapping[str, Any], idle: Sequence[Idle]) -> dict[str, Any]:
+    """Return what a run's config.yaml holds that would be refused, had a user written it."""
+    found = {}
+    for setting, value in leaves(config):
+        reasons = [each for each in idle if is_within(setting, each.setting)]
+        is_idle = any(
+            not (each.is_harmless or _is_default(setting, value, each)) for each in reasons
+        )
+        if is_idle or (value is None and is_within(setting, "losses", "sensors")):
+            found[setting] = value
+    return found
 
 
 def refuse_options_but(written: Written, read: Iterable[str], command: str) -> None:

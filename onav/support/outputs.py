@@ -17,6 +17,7 @@ from onav.support.files import local_path, locked, remove_drafts, write_json
 from onav.support.fingerprints import list_differences
 from onav.support.json_files import read_json
 from onav.support.settings import merge
+from onav.support.sharing import shareable
 
 JOB_FILE, WORK_FOLDER = "job.json", ".work"
 _DATASET = ("shards", "encoders", "index.jsonl", "manifest.json")
@@ -172,7 +173,8 @@ class Output:
                 self._require_same(
                     stored, settings, {k: sources[k] for k in sources if k not in unread}
                 )
-            job = {"format": "onav-job", "command": self._command, **settings, "sources": sources}
+            shared = shareable(dict(settings))  # The job's file travels with its folder.
+            job = {"format": "onav-job", "command": self._command, **shared, "sources": sources}
             if stored != msgspec.json.decode(msgspec.json.encode(job)):
                 write_json(path, job)
 
@@ -187,7 +189,7 @@ class Output:
         changed = (
             name for name in sources if (known or {}).get(name, sources[name]) != sources[name]
         )
-        changes = list_differences(then, now, "there", "now")
+        changes = list_differences(shareable(then), shareable(now), "there", "now")
         if changes := changes + _listed(f"{name} changed" for name in changed):
             raise OnavError(
                 f"{self.folder} was made with other settings or inputs. Choose another --out, or "

@@ -12,6 +12,7 @@ from onav.support import limits
 from onav.support.errors import OnavError, did_you_mean
 from onav.support.files import local_path
 from onav.support.json_files import explain, read_text
+from onav.support.stored_code import require_own_code_in_config
 from onav.support.yaml_text import parse_yaml as parse_yaml
 
 T = TypeVar("T")
@@ -79,6 +80,7 @@ def layers_of(
     path = find_config(kind, name)
     while not any(path.samefile(earlier) for earlier in layers):
         settings = _nested(read_yaml(path), path)
+        require_own_code_in_config(settings, path)
         layers[path] = settings
         for key in (key for key in file_settings if isinstance(settings.get(key), str)):
             places = (config.parent / settings[key] for config in reversed(layers))

@@ -79,14 +79,12 @@ def _read(path: Path, wanted: PolicyCard, request: Request) -> Checkpoint:
         name for name, digest in code_then.items() if code_now.get(name, digest) != digest
     ]:
         problem = f"The module {', '.join(edited)} changed since {path} was trained"
-        flag = "--allow_edits" if request.rounds else "--resume"
-        if not (request.rounds.allows_edits if request.rounds else path == request.resume):
-            cure = flag if request.rounds else f"{flag} {path}"
+        if not (request.allows_edits or path == request.resume):
             raise OnavError(
-                f"{problem}. If that alters no result, continue with {cure}. Otherwise choose "
-                "another --out."
+                f"{problem}. If that alters no result, continue with --allow_edits. Otherwise "
+                "choose another --out."
             )
-        log.warning(f"{problem}. Training goes on, as {flag} asks.")
+        log.warning(f"{problem}. Training goes on, as you asked.")
     stored = {each.name: content[each.name] for each in fields(Checkpoint) if each.name in content}
     stored["card"] = card
     return Checkpoint(**stored)

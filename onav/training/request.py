@@ -22,8 +22,6 @@ class Rounds:
     """Of the episodes to collect, so that the policy has them all from the start."""
     collection: dict[str, Any]
     """The settings that decide what is collected."""
-    allows_edits: bool
-    """Of the user's modules, since the last checkpoint."""
     datasets: tuple[Path, ...] = ()
     """Those that have been collected so far."""
     start: PlanStart = PlanStart()

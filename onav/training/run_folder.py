@@ -3,16 +3,19 @@
 import os
 import uuid
 from contextlib import ExitStack, suppress
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from onav.data.inputs import EncoderCard, copy_encoder_weights, has_weights, weights_path
+from onav.data.agreement import common_rules
+from onav.data.inputs import copy_encoder_weights, has_weights, weights_path
 from onav.inference.card import PolicyCard
 from onav.inference.folder import SavedPolicy, load_policy
 from onav.inference.run_files import policies_in, snapshot_name
+from onav.spec.effects import idle_in_packing, settings_without_effect
+from onav.spec.recipe import Recipe
 from onav.spec.streams import GOAL_STREAMS
+from onav.spec.written import WITHOUT_EFFECT
 from onav.support.errors import OnavError, log
 from onav.support.files import link_file, write_bytes
 from onav.support.outputs import Output
@@ -31,6 +34,25 @@ def _as_yaml(value: Any) -> bytes:
     return as_yaml(plain).encode()
 
 
+def store_encoder_weights(setup: Setup) -> None:
+    """Copy them into the run, and mend any that are damaged there or in one of its policies."""
+    run = setup.request.out
+    encoders = [each for each in setup.card.inputs.encoders.values() if each.weights]
+    # Reading the bytes again also finds damage that left a file's times alone.
+    replaced = [each for each in encoders if not has_weights(run, each, reread=True)]
+    for dataset in setup.corpus.datasets:
+        dataset.copy_encoder_weights(run)
+    if initial := setup.initial:
+        inherited = initial.card.inputs.only(setup.card.inputs.streams.keys() & GOAL_STREAMS)
+        copy_encoder_weights(inherited, initial.folder, run)
+    for policy in policies_in(run):
+        for encoder in encoders:
+            # A policy links to the run's file, so it keeps a damaged one that is replaced.
+            if not has_weights(policy, encoder, reread=encoder in replaced):
+                link_file(weights_path(run, encoder), weights_path(policy, encoder))
+                log.info(f"Mended {weights_path(policy, encoder)}, which was missing or damaged.")
+
+
 class RunFolder:
     def __init__(self, setup: Setup, step: int, precision: str, stack: ExitStack) -> None:
         """For a run that goes on after `step`. `stack` ends wandb's run and the progress bar."""
@@ -38,17 +60,8 @@ class RunFolder:
         output = Output(self.path, setup.request.command)
         output.claim({}, {})  # Checkpoints hold the settings, and are checked against them.
         output.remove_drafts()
-        # Reading the bytes again also finds damage that left a file's times alone.
-        encoders = [each for each in setup.card.inputs.encoders.values() if each.weights]
-        lacking = [each for each in encoders if not has_weights(self.path, each, reread=True)]
-        for dataset in setup.corpus.datasets:
-            dataset.copy_encoder_weights(self.path)
-        if initial := setup.initial:
-            inherited = initial.card.inputs.only(setup.card.inputs.streams.keys() & GOAL_STREAMS)
-            copy_encoder_weights(inherited, initial.folder, self.path)
+        store_encoder_weights(setup)
         setup.spare_vectors.write(self.path)
-        for policy in policies_in(self.path):
-            self._mend_weights(policy, lacking)
         config = self._write_config()
         self._metrics = self.path / "metrics.jsonl"
         self._drop_metrics_after(step)
@@ -57,13 +70,6 @@ class RunFolder:
             self._tracker = Tracker(self._wandb, self.path, setup.recipe.wandb.timeout, config)
             stack.enter_context(self._tracker)
         self._progress = stack.enter_context(Progress("train", setup.last_step, step))
-
-    def _mend_weights(self, policy: Path, replaced: list[EncoderCard]) -> None:
-        """A policy links to the run's encoders, so it keeps a damaged file that is replaced."""
-        for encoder in self._setup.card.inputs.encoders.values():
-            if encoder.weights and not has_weights(policy, encoder, reread=encoder in replaced):
-                link_file(weights_path(self.path, encoder), weights_path(policy, encoder))
-                log.info(f"Mended {weights_path(policy, encoder)}, which was missing or damaged.")
 
     def _write_config(self) -> dict[str, Any]:
         """The recipe, with what packing fixed as the data has it."""
@@ -74,8 +80,7 @@ class RunFolder:
             | self._setup.recipe.encoders_inside,
             "frames": corpus.inputs.frames,
             "sensors": corpus.inputs.sensors,
-            "packing": corpus.datasets[0].manifest.made_by.get("rules")
-            or {"blocked_steps": "drop" if corpus.inputs.blocked_steps_removed else "keep"},
+            "packing": common_rules(corpus.datasets[: len(self._setup.request.data)]),
         }
         config: dict[str, Any] = msgspec.to_builtins(self._setup.recipe) | msgspec.to_builtins(
             as_packed
@@ -86,7 +91,9 @@ class RunFolder:
         )
         notes += f"# Precision in use: {self._precision}\n"
         write_bytes(self.path / "protocol.yaml", _as_yaml(corpus.inputs.protocol))
-        write_bytes(self.path / "config.yaml", notes.encode() + _as_yaml(config))
+        idle = [*self._setup.idle, *idle_in_packing(msgspec.convert(config, Recipe))]
+        whole = config | {WITHOUT_EFFECT: settings_without_effect(config, idle)}
+        write_bytes(self.path / "config.yaml", notes.encode() + _as_yaml(whole))
         return config
 
     def _wandb_address(self) -> dict[str, str | None] | None:

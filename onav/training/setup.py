@@ -30,6 +30,7 @@ from onav.spec.streams import GOAL_STREAMS, GOAL_TEXT, DataSpec
 from onav.support.components import Component, code_of
 from onav.support.errors import OnavError, log
 from onav.support.fingerprints import list_differences
+from onav.support.sharing import shareable
 from onav.training.backbones import (
     identity_of,
     load_pretrained,
@@ -278,7 +279,8 @@ class Setup:
             # A checkpoint notices by itself what has changed since its run began.
             if name not in own or self.request.allows_edits or self._resumed:
                 continue
-            changes = list_differences(packed, own[name], f"in {dataset.folder}", "now")
+            then, now = shareable([packed, own[name]])
+            changes = list_differences(then, now, f"in {dataset.folder}", "now")
             code_then = made_by.get("code_of_losses", {})
             for module, digest in code_of([own[name]]).items():
                 if code_then.get(module, digest) != digest:

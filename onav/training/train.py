@@ -69,7 +69,8 @@ def train(
         timeout: Seconds after which a rank that makes no progress is named, and the job ends.
         callbacks: Lightning callbacks, beside the recipe's. With several ranks each gets a copy.
         loggers: Lightning loggers, beside the recipe's.
-        allow_edits: Go on although a loss of yours has changed since its targets were packed.
+        allow_edits: Go on although your classes have changed since the last checkpoint, or a loss
+            of yours since its targets were packed.
         trust_code: Let code that came with a folder, or that the Hub holds, run.
     """
     if strategy.lower().replace("_", "").replace("-", "") in ("dp", "dataparallel"):

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import onav
-from tests.helpers import DATA
+from tests.helpers import DATA, HERE
 
 RELEASE = DATA / "release_2"
 
@@ -29,3 +29,17 @@ def test_a_rerun_mends_the_encoders_of_every_policy(damage, tmp_path, monkeypatc
 
     onav.train("recipes/names.yaml", "datasets/names", "run", **options)
     assert all(file.read_bytes() == sound and file.samefile(files[0]) for file in files)
+
+
+def test_a_rerun_of_a_finished_dagger_run_mends_them_too(tmp_path, monkeypatch):
+    for name in ("recipes", "models", "datasets/names", "houses"):
+        shutil.copytree(RELEASE / name, tmp_path / name)
+    monkeypatch.chdir(tmp_path)
+    where = ("recipes/names.yaml", "datasets/names", "houses/train", "houses/scenes", "run")
+    overrides = {"schedule.steps": 1, "dagger.episodes": 1}
+    options = {"rounds": 1, "overrides": overrides, "devices": 1, "runtime": HERE}
+    (file,) = onav.run_dagger(*where, **options)["policy"].glob("encoders/*")
+    sound = file.read_bytes()
+    file.write_bytes(bytes(len(sound)))
+    onav.run_dagger(*where, **options)
+    assert file.read_bytes() == sound

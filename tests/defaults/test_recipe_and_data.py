@@ -4,7 +4,6 @@ import shutil
 from pathlib import Path
 
 import pytest
-import yaml
 
 import onav
 from onav.spec.recipe import load_recipe
@@ -169,10 +168,9 @@ def test_a_runs_config_starts_the_same_run_and_an_idle_edit_of_it_is_refused(pac
     for name in ("config.yaml", "protocol.yaml"):
         shutil.copy(Path("run", name), name)
     assert same_weights(first, train("config.yaml", packed, "again"))
-    edited = yaml.safe_load(Path("config.yaml").read_text())
-    edited["schedule"]["epochs"] = 50
+    edited = Path("config.yaml").read_text().replace("  epochs: 7.0", "  epochs: 50")
     with pytest.raises(onav.OnavError, match=r"schedule\.epochs in mine\.yaml has no effect"):
-        train(recipe(yaml.safe_dump(edited)), packed, "edited")
+        train(recipe(edited), packed, "edited")
 
 
 @pytest.mark.parametrize(

@@ -134,7 +134,7 @@ def test_nothing_private_leaves_a_dataset(here, houses):
     options |= {"demonstrator": "mine.Stop", "demonstrator_options": {"token": SECRET}}
     where = (houses / "train", houses / "scenes", here / "demos")
     onav.record(*where, runtime=HERE, **options)
-    assert leaks(here, "demos/rendered/**/*") == []
+    assert leaks(here, "demos/**/*") == []
 
 
 def test_what_release_2_stored_does_not_pass_on(here, run, houses):
@@ -147,6 +147,7 @@ def test_what_release_2_stored_does_not_pass_on(here, run, houses):
     for name, policy in (("old", "old"), ("plain", run)):
         where = (houses / "val", houses / "scenes", f"results/{name}")
         onav.evaluate(policy, *where, limit=1, runtime=HERE)
+    assert leaks(here, "results/old/*") == []
     summary = json.loads(Path("results/old/summary.json").read_text())
     summary["training"]["callbacks"] = callbacks
     Path("results/old/summary.json").write_text(json.dumps(summary))

@@ -11,12 +11,14 @@ import pytest
 import torch
 
 import onav
+import onav.encoders
 from onav.data.manifest import fingerprint_of
 from onav.inference.run_files import checkpoints_of
+from onav.spec.protocol import load_protocol
 from onav.support.components import import_class
 from onav.support.model_settings import MODELS_WITH_KERNELS
 from onav.support.trust import is_trusting
-from tests.helpers import HERE
+from tests.helpers import DATA, HERE
 
 THEIRS = """
 open("RAN", "w").close()
@@ -161,6 +163,34 @@ def test_a_runs_config_cannot_import_from_the_run(run, packed, cli):
 
 
 @pytest.mark.parametrize(
+    "setting",
+    [
+        "callbacks: [{class_path: sent.theirs.Policy}]",
+        "policy.class_path: this.Policy",
+        "dagger: {expert: sent.theirs.Policy}",
+        "scoring: {episodes: a, scenes: b, habitat_python: sent/python}",
+    ],
+)
+def test_a_runs_config_is_checked_also_as_a_base(setting, run, packed):
+    shutil.copytree(run, "sent/run")
+    write("sent/theirs.py", THEIRS)
+    write("sent/run/config.yaml", f"base: tiny-gru\n{setting}")
+    write("mine.yaml", "base: sent/run/config.yaml")
+    with pytest.raises(onav.OnavError, match=r"config\.yaml would .* --trust_code"):
+        onav.train("mine.yaml", packed, "out", steps=1, devices=1)
+    assert not has_run()
+
+
+@pytest.mark.parametrize(("kind", "model"), [("Transformers", "vit"), ("Text", "bert")])
+def test_a_models_own_files_cannot_make_transformers_fetch_code(kind, model):
+    shutil.copytree(DATA / "release_2" / "models" / model, "model")
+    edit_json("model/config.json", lambda config: config.update(attn_implementation="a/kernel"))
+    encoder = getattr(onav.encoders, kind)
+    with pytest.raises(onav.OnavError, match="transformers can fetch code"):
+        encoder("rgb", load_protocol("hm3d-small").camera, name="any", weights="model")
+
+
+@pytest.mark.parametrize(
     "class_path",
     [
         "mine.Path",
@@ -243,6 +273,7 @@ def test_the_users_own_classes_need_no_flag(files, is_installed, run, monkeypatc
 def test_trust_reaches_workers_and_ranks(sent, cli):
     for line in (
         f"eval --policy sent/policy {PLAY} --limit 1 --workers 1 --out scores",
+        f"eval --policy sent/policy random {PLAY} --limit 1 --workers 0 --out both",
         "train --config tiny-transformer --steps 1 --devices 2 --data sent/data --out out",
     ):
         status, _, said = cli(*line.split(), "--trust_code")

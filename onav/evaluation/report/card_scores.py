@@ -13,17 +13,23 @@ from onav.support.errors import OnavError, as_markdown_text
 from onav.support.files import as_paths, local_path
 from onav.support.fingerprints import differences
 from onav.support.process_state import restores_process_state
+from onav.support.sharing import shareable
+from onav.support.trust import honours_trust_code
 
 _COLUMNS = ("simulator", "actions", "episodes", "success", "spl")
 
 
 @restores_process_state
-def write_model_card(policy: str | Path, evaluations: str | Path | Sequence[str | Path]) -> Path:
+@honours_trust_code
+def write_model_card(
+    policy: str | Path, evaluations: str | Path | Sequence[str | Path], *, trust_code: bool = False
+) -> Path:
     """Put a policy's scores into its model card, the README.md in its folder. Returns that path.
 
     Args:
         policy: A policy folder or a run.
         evaluations: Folders of its evaluations. They replace any that the card has.
+        trust_code: Open a policy although it names code that came with it.
     """
     path = local_path(policy)
     saved, rows = load_policy(path), read_rows(as_paths(evaluations))
@@ -41,7 +47,8 @@ def write_model_card(policy: str | Path, evaluations: str | Path | Sequence[str 
     for row in rows:
         protocols, played = saved.card.inputs.protocols, row.summary.protocol
         trained = next((each for each in protocols if each.task == played.task), protocols[0])
-        changes = ", ".join(f"{name} {own}" for name, own, _ in differences(played, trained))
+        changed = differences(shareable(played), shareable(trained))
+        changes = ", ".join(f"{name} {own}" for name, own, _ in changed)
         said = f"{row.plain_name} played the episodes {row.summary.fingerprints['episodes']} in "
         said += f"{row.summary.all.scenes} scene(s), under the protocol below"
         table += f"- {as_markdown_text(said + f' but with {changes}' * bool(changes))}.\n"

@@ -122,15 +122,23 @@ def read_evaluation(folder: Path, name: str = "") -> Evaluation:
     return Evaluation(folder, name, summary, results, lines if is_among_them else [])
 
 
+def _names_of(folders: Sequence[Path]) -> list[str]:
+    """Name each folder by its path below the folder that holds them all."""
+    absolute = [Path(os.path.abspath(folder)) for folder in folders]
+    root = Path(os.path.commonpath([folder.parent for folder in absolute]))
+    if root != root.parent:
+        return [str(folder.relative_to(root)) for folder in absolute]
+    # Those would be whole paths, so only the endings that tell them apart are shown.
+    length = 1
+    while len({folder.parts[-length:] for folder in absolute}) < len(set(absolute)):
+        length += 1
+    return [str(Path(*folder.parts[1:][-length:])) for folder in absolute]
+
+
 def read_rows(folders: Sequence[Path]) -> list[Row]:
     if not folders:
         raise OnavError("Name at least one evaluation folder.")
-    absolute = [Path(os.path.abspath(folder)) for folder in folders]
-    root = os.path.commonpath([folder.parent for folder in absolute])
-    evaluations = [
-        read_evaluation(f, str(whole.relative_to(root)))
-        for f, whole in zip(folders, absolute, strict=True)
-    ]
+    evaluations = list(map(read_evaluation, folders, _names_of(folders)))
     rows: list[Row] = []
     for evaluation in evaluations:
         alike = [row for row in rows if all(_is_like(evaluation, each) for each in row.evaluations)]
