@@ -130,7 +130,8 @@ def test_nothing_private_leaves_a_run(here, packed, houses, run, monkeypatch):
 
 def test_nothing_private_leaves_a_dataset(here, houses):
     loss = {"class_path": "mine.Distance", "table": str(here / "t")}
-    options = {"config": "tiny-gru", "overrides": {"losses": {"distance": loss}}, "limit": 1}
+    overrides = {"losses": {"distance": loss}, "packing.failed": "keep"}
+    options = {"config": "tiny-gru", "overrides": overrides, "limit": 1}
     options |= {"demonstrator": "mine.Stop", "demonstrator_options": {"token": SECRET}}
     where = (houses / "train", houses / "scenes", here / "demos")
     onav.record(*where, runtime=HERE, **options)

@@ -102,6 +102,8 @@ def test_a_run_never_stands_for_an_older_step_than_it_has_reached(workplace, cli
 def test_a_run_continues_with_edited_code_only_when_asked(workplace, cli):
     Path("my_constants.py").write_text("TURNS = 1  # A comment.\n")
     further = [*arguments("train", "done/train"), "--steps", 3]
-    assert "--resume done/train/checkpoints/step-00000002.ckpt" in cli(*further)[2]
+    assert "continue with --allow_edits" in cli(*further)[2]
     assert cli(*further, "--resume", "done/train/checkpoints/step-00000002.ckpt")[0] == 0
     assert cli(*further, "--steps", 4)[0] == 0
+    Path("my_constants.py").write_text("TURNS = 1  # Another comment.\n")
+    assert cli(*further, "--steps", 5, "--allow_edits")[0] == 0
