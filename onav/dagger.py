@@ -25,11 +25,12 @@ from onav.inference.run_files import final_step, snapshot_name
 from onav.ingest.demonstrator import Demonstrator, LabelledPolicy
 from onav.ingest.packer import Packer
 from onav.ingest.recording import RENDERED, is_recorded, read_tally, record_units
+from onav.ingest.rules import rules_as_begun
 from onav.sim.jobs.job import identify_simulator
 from onav.sim.jobs.runtime import Runtime
 from onav.sim.jobs.units import cut_into_units, require_objects
 from onav.spec.episode import file_stem
-from onav.spec.recipe import PackingRules, load_recipe
+from onav.spec.recipe import PackingRules, read_recipe
 from onav.support import signals
 from onav.support.errors import OnavError, log
 from onav.support.files import local_path
@@ -42,8 +43,9 @@ from onav.tasks.split import Listed, read_chosen, read_split, spread_episodes
 from onav.training import checkpoints
 from onav.training.launch.placement import given_placement
 from onav.training.request import Request, Rounds
+from onav.training.run_folder import store_encoder_weights
 from onav.training.setup import Setup
-from onav.training.train import refuse_options_of_packing, require_counts, run_ranks
+from onav.training.train import require_counts, run_ranks
 
 
 class Stage(NamedTuple):
@@ -104,19 +106,30 @@ def run_dagger(
         raise OnavError("--part shares out a round's collection, so it needs --only collect.")
     if only != "train" and not dry_run and given_placement(devices, nodes):
         raise OnavError("With a process for each rank, use --only train, as slurm/dagger.sh does.")
-    chosen = {**(overrides or {}), **({"dagger.rounds": rounds} if rounds else {})}
-    recipe, datasets = load_recipe(config, chosen), places_of(data)
-    refuse_options_of_packing(recipe, chosen)
+    recipe, written = read_recipe(config, overrides)
+    if rounds:
+        written.refuse_other_option("dagger.rounds", rounds, "--rounds")
+        recipe, written = read_recipe(config, {**(overrides or {}), "dagger.rounds": rounds})
+    datasets = places_of(data)
     local = (each for each in datasets if isinstance(each, Path))
     start = None if init is None else local_policy(init)
     read = [*local, episodes, scenes, objects, start, recipe.goal_vectors]
     folder = Output(out, "dagger", read).folder
-    request = Request(recipe, datasets, folder, init=start, timeout=runtime.timeout)
-    run = _Run(request, local_path(episodes), scenes, objects, runtime, allow_edits)
+    request = Request(
+        recipe,
+        datasets,
+        folder,
+        init=start,
+        timeout=runtime.timeout,
+        written=written,
+        allows_edits=allow_edits,
+    )
+    run = _Run(request, local_path(episodes), scenes, objects, runtime)
     if dry_run:
         return run.summary()
     if only != "train":
         run.check_simulator()
+        run.mend_weights()
         if not allow_edits:
             run.check_finished_rounds()
     if not run.stages_left():
@@ -144,7 +157,6 @@ class _Run:
         scenes: str | Path,
         objects: str | Path | None,
         runtime: Runtime,
-        allows_edits: bool,
     ) -> None:
         """Checks the inputs, and that any checkpoint was made from them. Writes nothing."""
         self._episodes, self._scenes, self._objects = episodes, scenes, objects
@@ -172,7 +184,7 @@ class _Run:
         if recipe.schedule.decay == "none":  # Such a run can be given more.
             del collection["rounds"]
         goals = tuple(sorted({episode.goal_name for episode in self._pool}))
-        rounds = Rounds(self._last_steps[-1], goals, collection, allows_edits)
+        rounds = Rounds(self._last_steps[-1], goals, collection)
         self._request = replace(request, rounds=rounds)
         self._card = Setup(self._request).card
         self._read_progress()
@@ -256,6 +268,11 @@ class _Run:
         """That it starts, before hours of training."""
         identify_simulator(self._runtime, self._protocol)
 
+    def mend_weights(self) -> None:
+        """Training does this as it starts, but a finished run never trains again."""
+        if not self.stages_left():
+            store_encoder_weights(self._cloning)
+
     def check_finished_rounds(self) -> None:
         """Collecting again refuses changed inputs, mends damage, and otherwise does nothing."""
         for number in self._rounds:
@@ -286,6 +303,8 @@ class _Run:
             inserted_objects="keep",
         )
         perception, out = Perception.stored(inputs, self._folder), output.folder / RENDERED
+        recipe = msgspec.structs.replace(recipe, packing=rules)
+        rules = rules_as_begun(rules, output.folder)
         packer = Packer(recipe, rules, perception, inputs, corpus.categories or split.goals, out)
         packing = (packer, partial(perception.save_weights, out))
         seed = stable_seed(recipe.seed, number)

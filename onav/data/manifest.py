@@ -14,6 +14,7 @@ from onav.support.files import write_json, write_json_lines
 from onav.support.fingerprints import file_sha256, fingerprint, stored_form
 from onav.support.json_files import read_json
 from onav.support.settings import Count
+from onav.support.sharing import shareable
 
 FORMAT = "onav-dataset"
 VERSION = 2
@@ -48,6 +49,8 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
     has_poses: bool = True
     changes_floor: bool = False
     """Whether it is known to. Only then are its heights stored."""
+    unread_steps: Count = 0
+    """Further steps that the shard holds, and that training leaves out. No index has any."""
 
 
 class ShardCard(msgspec.Struct, frozen=True):
@@ -122,7 +125,7 @@ def complete_dataset(
         categories=categories,
         shards={name: card for shard in shards for name, card in shard.cards.items()},
         index_sha256=file_sha256(folder / INDEX_FILE),
-        made_by=made_by,
+        made_by=shareable(stored_form(made_by)),
     )
     content = stored_form(manifest)
     write_json(folder / MANIFEST_FILE, {**content, "fingerprint": fingerprint_of(content)})

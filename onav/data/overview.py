@@ -15,6 +15,7 @@ from onav.spec.protocol import load_protocol
 from onav.support.errors import OnavError
 from onav.support.process_state import restores_process_state
 from onav.support.storage import place_of
+from onav.support.trust import honours_trust_code
 from onav.tasks.recognition import task_name
 from onav.tasks.split import read_split
 
@@ -31,7 +32,10 @@ def inflection_weight(entries: Sequence[Entry]) -> float:
 
 
 @restores_process_state
-def inspect(path: str | Path, *, protocol: str | Path | None = None) -> dict[str, Any]:
+@honours_trust_code
+def inspect(
+    path: str | Path, *, protocol: str | Path | None = None, trust_code: bool = False
+) -> dict[str, Any]:
     """Show what a dataset or an episode file holds.
 
     Returns counts, lengths and shares. Of a dataset it reads only the index.
@@ -39,15 +43,20 @@ def inspect(path: str | Path, *, protocol: str | Path | None = None) -> dict[str
     Args:
         path: A packed dataset or its URL, or a Habitat split file, its folder, or one content file.
         protocol: For episodes of a task of your own: the protocol that names it.
+        trust_code: Let that task's code run, although it came with a folder.
     """
     path = place_of(path)
-    if isinstance(path, str):
-        return _of_dataset(Dataset(path))
-    for name, kind in _OTHER_FOLDERS.items():
-        if (path / name).is_file():
-            raise OnavError(f"{path} is {kind}. Name a packed dataset, episodes or demonstrations.")
-    is_dataset = (path / MANIFEST_FILE).exists() or (path / "shards").is_dir()
-    return _of_dataset(Dataset(path)) if is_dataset else _of_split(path, protocol)
+    if isinstance(path, Path):
+        for name, kind in _OTHER_FOLDERS.items():
+            if (path / name).is_file():
+                raise OnavError(
+                    f"{path} is {kind}. Name a packed dataset, episodes or demonstrations."
+                )
+        if not ((path / MANIFEST_FILE).exists() or (path / "shards").is_dir()):
+            return _of_split(path, protocol)
+    if protocol is not None:
+        raise OnavError(f"--protocol is for episodes. The dataset {path} holds its own.")
+    return _of_dataset(Dataset(path, builds=False))
 
 
 def _lengths(steps: list[int]) -> dict[str, Any]:

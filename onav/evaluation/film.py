@@ -23,6 +23,7 @@ from onav.support.files import local_path
 from onav.support.json_files import read_json
 from onav.support.process_state import restores_process_state
 from onav.support.progress import Progress
+from onav.support.stored_code import require_own_code
 from onav.support.trust import honours_trust_code
 from onav.tasks.episode_file import EpisodeFile
 from onav.tasks.split import read_chosen, read_split
@@ -74,13 +75,18 @@ def _chosen(evaluation: Evaluation, outcome: str, only: Sequence[str]) -> list[i
     names = [f"{result.scene}/{result.episode_id}" for result in evaluation.results]
     if unknown := sorted(set(only) - set(names)):
         raise OnavError(f"There is no episode {unknown[0]}. They have names such as {names[0]}.")
-    return [
+    lines = [
         line
         for line, (name, result) in enumerate(zip(names, evaluation.results, strict=True))
         if outcome in ("any", result.cause, "success" if result.success else "failure")
         and (name in only or not only)
         and result.steps
     ]
+    if left_out := sorted(set(only) - {names[line] for line in lines}):
+        raise OnavError(
+            f"--only names {left_out[0]}, which took no step or has another outcome than {outcome}."
+        )
+    return lines
 
 
 @restores_process_state
@@ -114,12 +120,19 @@ def film(
         trust_code: Let code that came with a folder, or that the Hub holds, run.
         runtime: The workers. The simulator is the evaluation's.
     """
+    for path in filter(None, (episodes, scenes, objects)):  # Finished videos would read none.
+        if not local_path(path).exists():
+            raise OnavError(f"There is no {path}. Check the path.")
     if limit < 1 or height % 2 or not 240 <= height <= 2160:
         raise OnavError("--limit must be at least 1, and --height even and from 240 to 2160.")
     done = read_evaluation(local_path(evaluation))
+    task = done.summary.protocol.task
+    require_own_code(task, done.folder / stored.SUMMARY_FILE, done.folder)
     traces = read_json(done.folder / stored.PICTURES_FILE, stored.Pictures).traces
     if not (lines := _chosen(done, outcome, [only] if isinstance(only, str) else only)):
         log.info(f"There is nothing to film: no chosen episode has the outcome {outcome}.")
+    if only and len(lines) > limit:
+        raise OnavError(f"--only names {len(lines)} episodes, and --limit is {limit}. Raise it.")
     if len(lines) > limit:
         log.info(f"Filming the first {limit} of {len(lines)} episodes. --limit films more.")
     paths = {line: done.folder / stored.film_name(line, height) for line in lines[:limit]}

@@ -11,6 +11,7 @@ from onav.sim.navmesh_check import OffNavmesh, Offsets
 from onav.sim.simulator import SimulatorCard
 from onav.spec.actions import MOVE_BACKWARD, NO_MOTION, Action
 from onav.spec.protocol import Protocol
+from onav.support.sharing import shareable
 from onav.tasks.benchmarks import Departure
 
 FORMAT, VERSION = "onav-evaluation", 2
@@ -175,3 +176,8 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     """What else must be equal in evaluations that share a row. Release 1 did not record it."""
     training: dict[str, Any] | msgspec.UnsetType = msgspec.UNSET
     """The settings that the policy was trained with."""
+
+    def __post_init__(self) -> None:
+        """A policy or a summary of release 2 may hold private settings."""
+        if self.training:
+            msgspec.structs.force_setattr(self, "training", shareable(self.training))
