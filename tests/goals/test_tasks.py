@@ -70,8 +70,10 @@ def test_a_task_goes_from_its_episodes_to_an_agent(
     task, houses_for, shards_for, policy_for, tmp_path
 ):
     houses, named = houses_for(task), "objectnav" if task == "ovon" else task
-    for folder in (houses / "train", houses / "demos", shards_for(task)):
-        assert [onav.inspect(folder)[key] for key in ("task", "episodes")] == [named, 12]
+    succeeded = json.loads((houses / "demos" / "tally.json").read_text())["successes"]
+    counts = {houses / "train": 12, houses / "demos": 12, shards_for(task): succeeded}
+    for folder, count in counts.items():
+        assert [onav.inspect(folder)[key] for key in ("task", "episodes")] == [named, count]
     policy = load_policy(policy_for(task)).build()
     assert STREAMS[task] in policy.tokens.reads
     assert_agent_acts_as_in_evaluation(policy_for(task), houses, tmp_path / "policy")
@@ -125,7 +127,9 @@ def test_a_benchmarks_recipe_runs_under_its_own_cameras(recipe, task, houses_for
     onav.record(houses / "val", houses / "scenes", tmp_path / "demos", **played)
     options = {"config": recipe, "overrides": {"packing.failed": "keep"}, **played}
     onav.pack(tmp_path / "demos", houses / "scenes", tmp_path / "shards", **options)
-    onav.train(recipe, tmp_path / "shards", tmp_path / "run", steps=1, devices=1)
+    as_packed = {"protocol": str(protocol), "packing.failed": "keep"}
+    where = (tmp_path / "shards", tmp_path / "run")
+    onav.train(recipe, *where, overrides=as_packed, steps=1, devices=1)
     assert evaluate(tmp_path / "run", houses, tmp_path / "out", limit=1, lanes=1)["episodes"] == 1
     assert STREAMS[task] in load_policy(tmp_path / "run").build().tokens.reads
 
