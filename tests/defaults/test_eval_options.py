@@ -29,6 +29,7 @@ FINISHED = DATA / "release_2" / "finished"
         ("random", "--spread", "Give a --limit"),
         ("random", "--protocol houses-vln", "the protocol is for vln"),
         (A_CLASS, "--protocol hm3d-small --lanes 2", "--lanes applies only"),
+        ("./furnished", "", "There is no policy at ./furnished"),
         ("random replay", "--lanes 2", "--lanes applies only"),
         ("RUN", "--temperature 1", "add --sample"),
         ("RUN", "--mask_blocked false --odometry_tolerance 1e-4", "only for --mask_blocked"),
