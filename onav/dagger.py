@@ -308,7 +308,7 @@ class _Run:
         packer = Packer(recipe, rules, perception, inputs, corpus.categories or split.goals, out)
         packing = (packer, partial(perception.save_weights, out))
         seed = stable_seed(recipe.seed, number)
-        record_units(output, split, units, labelled, seed, self._runtime, packing)
+        record_units(output, split, units, labelled, seed, self._runtime, packing, is_sample=True)
 
     def summary(self) -> dict[str, Any]:
         stages, recordings = self.stages_left(), map(self._recording, self._rounds)

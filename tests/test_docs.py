@@ -27,7 +27,7 @@ QUICKLY = {
     "encode": ["--workers=0"],
     "train": ["--steps=1", "--devices=1"],
     "dagger": ["--workers=0", "--devices=1", "--schedule.steps=1", "--dagger.episodes=2"],
-    "eval": ["--workers=0", "--limit=2", "--lanes=2"],
+    "eval": ["--workers=0", "--limit=2"],
     "film": ["--workers=0", "--height=240"],
 }
 

@@ -110,6 +110,7 @@ def _of_split(path: Path, protocol: str | Path | None) -> dict[str, Any]:
     return {
         "kind": "demonstrations" if steps else "episodes",
         "task": is_named or " or ".join(split.tasks) or (split.protocol.task or {})["class_path"],
+        "benchmark": " or ".join(split.benchmarks) or None,
         "episodes": len(split.episodes),
         "scenes": len({episode.scene_id for episode in split.episodes}),
         "demonstrations": len(steps),

@@ -53,7 +53,7 @@ class _Filming(SimulatorJob):
             played = Environment(simulator, episode)
             video, is_same = Video(path, plans.house_of(episode), layout), False
             try:
-                for action in map(int, trace.actions or ""):
+                for action in stored.actions_in(trace.actions or ""):
                     seen = played.observe(self.sensors)
                     played.step(action)
                     video.add(played, seen, Decision(action))

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from onav.inference.policy_names import refuse_ambiguous_policy
 from onav.support.components import require_only_onavs_classes
 from onav.support.errors import OnavError, reason_of
 from onav.support.files import is_on_hub, local_path, without_credentials
@@ -16,6 +17,7 @@ _WEIGHTS = ("model.safetensors", "encoders/*.safetensors")
 def local_policy(given: str | Path, trust_code: bool = False) -> Path:
     """An `hf://` name is downloaded to the Hub's cache. No code and no pickle comes with it."""
     if not is_on_hub(given):
+        refuse_ambiguous_policy(given)
         return local_path(given)
     if not (parts := _NAME.fullmatch(str(given))):
         shown = without_credentials(str(given))

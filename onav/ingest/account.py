@@ -12,6 +12,7 @@ from onav.support.errors import log
 
 ACCOUNT_FILE = "account.json"
 FINAL_FILES = (ACCOUNT_FILE, INDEX_FILE, MANIFEST_FILE)
+CRASHED = "crashes the simulator"
 _DRIFT_THAT_MATTERS = 0.1
 _ALARMING_SHARE = 0.2
 

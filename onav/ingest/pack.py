@@ -7,10 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from onav.data.manifest import DEMONSTRATIONS_PER_SHARD, listed_digests, shard_name
-from onav.ingest.account import ACCOUNT_FILE, FINAL_FILES, Packed, PackingOutcome, warn_about
+from onav.ingest.account import (
+    ACCOUNT_FILE,
+    CRASHED,
+    FINAL_FILES,
+    Packed,
+    PackingOutcome,
+    warn_about,
+)
 from onav.ingest.packer import Packer, Shown
 from onav.ingest.recording import was_scripted
-from onav.ingest.rules import rules_as_begun, rules_with_objects
+from onav.ingest.rules import protocol_asked_by, rules_as_begun, rules_with_objects
 from onav.ingest.template import packing_inputs
 from onav.sim.jobs.job import identify_simulator, run_job
 from onav.sim.jobs.runtime import Devices, Runtime
@@ -46,6 +53,10 @@ class _PackingJob(SimulatorJob):
 
     def files(self, unit: Unit) -> list[str]:
         return [shard_name(unit.name)]
+
+    def crashed(self, result: Packed) -> list[str]:
+        lost = (each for each in result.outcomes if each.left_out == CRASHED)
+        return [f"{each.scene}/{each.episode_id}" for each in lost]
 
     def prepare(self, devices: Devices) -> None:
         self.packer.prepare(devices)
@@ -84,8 +95,8 @@ def pack(
         out: The folder to write. The same call continues in it.
         config: The recipe: a shipped name or a file. `frames` stores frames for `encode`.
         overrides: Settings of the recipe, such as {"packing.failed": "leave-out"}.
-        protocol: A shipped name or a file, in place of the recipe's. `hm3d-small` gives way to that
-            of the episodes' task.
+        protocol: A shipped name or a file, in place of the recipe's. A shipped recipe's
+            `hm3d-small` gives way to the episodes' own protocol, or to their benchmark's.
         limit: Only so many episodes, from the first.
         spread: Take the `limit` from all the scenes instead. A larger sample holds a smaller one.
         objects: The folder of the models that Habitat-Web's episodes insert.
@@ -97,10 +108,12 @@ def pack(
     refuse_idle(written, idle_in_packing(recipe))
     if protocol is not None:
         written.refuse_other_option("protocol", protocol, "--protocol")
-    rules, named = recipe.packing, load_protocol(protocol or recipe.protocol)
+    rules = recipe.packing
+    named = protocol or protocol_asked_by(recipe, written)
+    offered = None if named is None else [load_protocol(named)]
     if objects is not None:
         rules = rules_with_objects(rules, written)
-    split = read_split(local_path(demos), limit, rules.source, [named], spread)
+    split = read_split(local_path(demos), limit, rules.source, offered, spread)
     chosen_protocol = split.protocol
     configs = [find_config("recipe", config), protocol_file(protocol or recipe.protocol)]
     output = Output(out, "pack", [*split.places, scenes, objects, *configs])

@@ -14,7 +14,7 @@ from onav.data.manifest import complete_dataset
 from onav.data.shard_writer import Sample, step_arrays, write_shard
 from onav.encoders.devices import device_of, reproducible_inference
 from onav.encoders.perception import Perception
-from onav.ingest.account import ACCOUNT_FILE, Packed, PackingOutcome, draw_up, warn_about
+from onav.ingest.account import ACCOUNT_FILE, CRASHED, Packed, PackingOutcome, draw_up, warn_about
 from onav.ingest.encoding import Encoding
 from onav.ingest.replay import LeftOut, Refused, Replayed, replay
 from onav.ingest.rules import ASKED_FOR_FAILURES
@@ -134,7 +134,7 @@ class Packer:
                 )
                 try:
                     if position in unit.crashed:
-                        raise LeftOut("crashes the simulator")
+                        raise LeftOut(CRASHED)
                     played = replay(simulator, episode, self.rules, inserts_objects)
                     has_failed = played.success is False
                     if has_failed and self.rules.failed == "auto" and is_scripted(position):

@@ -9,7 +9,7 @@ from onav.data.manifest import DEMONSTRATIONS_PER_SHARD
 from onav.inference.hub import local_policy
 from onav.ingest.demonstrator import Demonstrator, LabelledPolicy
 from onav.ingest.recording import RENDERED, Packing, record_units
-from onav.ingest.rules import rules_as_begun, rules_with_objects
+from onav.ingest.rules import protocol_asked_by, rules_as_begun, rules_with_objects
 from onav.sim.experts.baselines import DEMONSTRATORS
 from onav.sim.jobs.runtime import Runtime
 from onav.sim.jobs.units import (
@@ -24,7 +24,7 @@ from onav.spec.effects import (
     refuse_options_but,
 )
 from onav.spec.episode import refuse_lookalike_goals
-from onav.spec.protocol import SMALL_CAMERA_PROTOCOL, load_protocol, protocol_file
+from onav.spec.protocol import load_protocol, protocol_file
 from onav.spec.recipe import Recipe, read_recipe
 from onav.spec.written import Written
 from onav.support.errors import OnavError
@@ -35,6 +35,7 @@ from onav.support.outputs import Output
 from onav.support.process_state import restores_process_state
 from onav.support.settings import find_config
 from onav.support.trust import honours_trust_code
+from onav.tasks.recognition import refuse_rules_of_houses
 from onav.tasks.split import Split, read_split
 
 _EPISODES_PER_UNIT = 256
@@ -125,8 +126,9 @@ def record(
             f"--{next(iter(overrides))} is a setting of a recipe. Name one in --config."
         )
     recipe, written = _recipe(config, overrides) if config else (None, Written())
-    named = protocol or (recipe.protocol if recipe else SMALL_CAMERA_PROTOCOL)
-    saved, offered = None, [load_protocol(named)]
+    named = protocol or (protocol_asked_by(recipe, written) if recipe else None)
+    offered = None if named is None else [load_protocol(named)]
+    saved = None
     if policy is not None:
         from onav.inference.acting_policy import ActingPolicy  # An expert alone needs no torch.
         from onav.inference.folder import load_policy
@@ -135,6 +137,8 @@ def record(
         offered = saved.card.inputs.protocols if protocol is None else offered
     split = read_split(local_path(episodes), limit, None, offered, spread)
     split.require_goals()
+    if policy is not None and protocol is None:
+        refuse_rules_of_houses(split.protocol, split.benchmarks)
     expert: str | Mapping[str, Any] = demonstrator
     if demonstrator_options:
         expert = {**demonstrator_options, "class_path": demonstrator}
@@ -174,8 +178,7 @@ def _packing(recipe: Recipe, written: Written, split: Split, out: Path) -> Packi
     from onav.ingest.template import packing_inputs
 
     protocol = split.protocol
-    is_for_any = recipe.protocol == SMALL_CAMERA_PROTOCOL and not written.is_own("protocol")
-    asked = protocol if is_for_any else load_protocol(recipe.protocol)
+    asked = load_protocol(recipe.protocol) if protocol_asked_by(recipe, written) else protocol
     if changes := list_differences(asked, protocol, "in the recipe", "in this recording"):
         raise OnavError(
             f"The recipe is for another protocol. Add --protocol {recipe.protocol}, or change the "

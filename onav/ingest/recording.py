@@ -74,6 +74,8 @@ class _RecordingJob(SimulatorJob):
     goal_table: dict[str, int]
     out: Path
     packer: "Packer | None"
+    is_sample: bool
+    """A round of DAgger loses nothing by a crash, and must stay as it was trained on."""
 
     def __post_init__(self) -> None:
         self._codecs = self.packer.inputs.stored_codecs() if self.packer else {}
@@ -85,6 +87,9 @@ class _RecordingJob(SimulatorJob):
     def files(self, unit: Unit) -> list[str]:
         content = f"content/{unit.name}-{file_stem(unit.scene_id)}.json.gz"
         return [content, *([f"{RENDERED}/{shard_name(unit.name)}"] if self.packer else [])]
+
+    def crashed(self, result: Tally) -> list[str]:
+        return [] if self.is_sample else result.crashed
 
     def prepare(self, devices: Devices) -> None:
         self.demonstrator.prepare(devices)
@@ -202,11 +207,12 @@ def record_units(
     seed: int,
     runtime: Runtime,
     packing: Packing | None,
+    is_sample: bool = False,
 ) -> dict[str, Any] | None:
     """Returns the tally, or None while other parts are unfinished."""
     folder, rules = output.folder, split.protocol
     packer, save_weights = packing or (None, None)
-    job = _RecordingJob(rules, demonstrator, seed, split.goal_table, folder, packer)
+    job = _RecordingJob(rules, demonstrator, seed, split.goal_table, folder, packer, is_sample)
     settings: dict[str, Any] = {
         "episodes": split.fingerprint,
         "scenes": scenes_fingerprint(units),

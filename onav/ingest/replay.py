@@ -8,7 +8,7 @@ import numpy as np
 from onav.sim.environment import GoalDistance
 from onav.sim.jobs.workers import still_working
 from onav.sim.simulator import Simulator
-from onav.spec.actions import MOVE_BACKWARD, NO_MOTION, Action
+from onav.spec.actions import Action
 from onav.spec.episode import Demonstration, Episode
 from onav.spec.pose import Pose, gps_and_compass, wrap_angle
 from onav.spec.recipe import PackingRules
@@ -160,12 +160,7 @@ def steps_to_keep(
 def _walk(simulator: Simulator, start: Pose, actions: np.ndarray) -> list[Pose]:
     poses = [start]
     for action in actions.tolist():
-        pose = poses[-1]
-        if action == MOVE_BACKWARD:
-            behind, _ = simulator.move(pose.facing(pose.yaw + math.pi), Action.MOVE_FORWARD)
-            pose = pose._replace(position=behind.position)
-        elif action != NO_MOTION:
-            pose, _ = simulator.move(pose, action)
+        pose, _ = simulator.move(poses[-1], action)
         poses.append(pose)
     still_working()
     return poses

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import msgspec
 
-from onav.spec.recipe import PackingRules
+from onav.spec.protocol import SMALL_CAMERA_PROTOCOL
+from onav.spec.recipe import PackingRules, Recipe
 from onav.spec.written import Written
 from onav.support.errors import OnavError
 from onav.support.json_files import read_json
@@ -38,3 +39,10 @@ def rules_as_begun(rules: PackingRules, out: Path) -> PackingRules:
     if stored.get("failed") == "keep":
         return msgspec.structs.replace(rules, failed="keep")
     return rules
+
+
+def protocol_asked_by(recipe: Recipe, written: Written) -> str | None:
+    """Return None for a shipped recipe's hm3d-small, which leaves the choice to the episodes."""
+    if recipe.protocol == SMALL_CAMERA_PROTOCOL and not written.is_own("protocol"):
+        return None
+    return recipe.protocol

@@ -24,7 +24,7 @@ from onav.tasks.split import read_split
 from onav.tasks.task import task_of
 from onav.training.request import Request
 from onav.training.setup import Setup
-from tests.helpers import HERE, habitat_python, read_gz
+from tests.helpers import HERE, read_gz
 from tests.reruns.commands import results
 
 _, FORWARD, LEFT, RIGHT, UP, DOWN = Action
@@ -120,7 +120,7 @@ def after_missing_the_stop():
 
 @pytest.mark.parametrize("sim", ["builtin", pytest.param("habitat", marks=pytest.mark.habitat)])
 def test_after_a_missed_stop_the_expert_leads_back(sim, houses):
-    runtime = onav.Runtime(sim=sim, habitat_python=habitat_python())
+    runtime = onav.Runtime(sim=sim)
     runs = play(houses / "val", houses / "scenes", after_missing_the_stop(), runtime=runtime)
     assert all(success for _, _, success in runs)
 

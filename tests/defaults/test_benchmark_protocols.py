@@ -53,7 +53,10 @@ def test_a_benchmark_with_two_bodies_is_asked_about_but_can_be_inspected(tmp_pat
     path = episodes_in(tmp_path / "a.json.gz", "hm3d_v0.2/val/x")
     with pytest.raises(onav.OnavError, match="hm3d-2022 or --protocol hm3d-2023-discrete"):
         onav.evaluate("random", path, SCENES, tmp_path / "out", runtime=HERE)
-    assert onav.inspect(path)["episodes"] == 1
+    for job in (onav.record, onav.pack):
+        with pytest.raises(onav.OnavError, match="hm3d-2022 or --protocol hm3d-2023-discrete"):
+            job(path, SCENES, tmp_path / "out", runtime=HERE)
+    assert onav.inspect(path)["benchmark"] == "hm3d-2022 or hm3d-2023-discrete"
 
 
 def test_files_of_two_benchmarks_do_not_share_the_first_ones_rules(tmp_path):
@@ -105,6 +108,8 @@ def test_a_policy_does_not_bring_the_houses_rules_to_a_benchmark(run, scenes, tm
     where = (run, episodes_in(tmp_path / "a.json.gz", "hm3d", **OVON), scenes, tmp_path / "out")
     with pytest.raises(onav.OnavError, match="--protocol hm3d-ovon, with --insist"):
         onav.evaluate(*where, runtime=HERE)
+    with pytest.raises(onav.OnavError, match="--protocol hm3d-ovon, with --insist"):
+        onav.record(*where[1:], policy=run, runtime=HERE)
     onav.evaluate(*where, protocol="hm3d-small", sample=True, lanes=1, runtime=HERE)
     departure = json.loads((tmp_path / "out" / "summary.json").read_text())["unlike_benchmark"]
     assert departure["protocol"] == "hm3d-ovon" and "success_distance" in departure["settings"]

@@ -78,6 +78,9 @@ def test_a_run_that_is_named_like_one_of_onavs_agents_is_an_ambiguity(
     for policies in ([name], ["random", name]):
         status, _, err = cli(*command, *policies)
         assert status == 1 and f"Write ./{name} for yours" in err
+    if name == "furnished":
+        with pytest.raises(onav.OnavError, match="Write ./furnished for yours"):
+            onav.record(FLAT_EPISODES, SCENES, "demos", policy=name, runtime=HERE)
     assert cli(*command, f"./{name}", "--sample", "--lanes=1")[0] == 0
     assert json.loads((tmp_path / "out" / "summary.json").read_text())["policy"]["step"] == 50
 

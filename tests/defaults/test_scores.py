@@ -123,6 +123,24 @@ def test_predictions_that_lack_an_episode_fail_until_they_are_whole(crashing, tm
     assert len(json.loads((tmp_path / "predictions.json").read_text())) == len(listed)
 
 
+@pytest.mark.parametrize("job", [onav.record, onav.pack])
+def test_a_recording_or_a_packing_fails_until_its_crash_is_mended(job, tmp_path, monkeypatch):
+    start = read_gz(FLAT_DEMOS)["episodes"][1]["start_position"]
+    move = BuiltinSimulator.move
+
+    def crash_at_one_start(self, pose, action):
+        if list(pose.position) == start:
+            raise SimulatorCrash("It crashed.")
+        return move(self, pose, action)
+
+    where = (FLAT_DEMOS, SCENES, tmp_path)
+    with monkeypatch.context() as patch, pytest.raises(onav.OnavError, match=r"1 .* crashed"):
+        patch.setattr(BuiltinSimulator, "move", crash_at_one_start)
+        job(*where, limit=2, runtime=HERE)
+    job(*where, limit=2, runtime=HERE)
+    assert onav.inspect(tmp_path)["episodes"] == 2
+
+
 def lifted(path, episodes, share_of_view_points=1.0):
     """Five episodes, of which some seek a goal whose view points are 0.15 m above the floor."""
     content = read_gz(FLAT_DEMOS)
@@ -215,6 +233,7 @@ def test_a_replay_takes_steps_backward(tmp_path):
     assert json_lines(tmp_path / "out" / "episodes.jsonl")[0]["steps"] == len(actions) - 1
     (trace,) = json.loads((tmp_path / "out" / "paths.json").read_text())["traces"]
     assert actions_in(trace["actions"])[after - 1 : after + 2] == [NO_MOTION, MOVE_BACKWARD, 1]
+    assert onav.film(tmp_path / "out", *where[:2], height=240, runtime=HERE)
     job = json.loads((tmp_path / "out" / "job.json").read_text())
     del job["replays actions beyond the six"]  # Release 2 wrote all the rest.
     (tmp_path / "out" / "job.json").write_text(json.dumps(job))

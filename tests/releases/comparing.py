@@ -8,6 +8,9 @@ import pytest
 def assert_holds(now, then, place="", tolerance=1e-4):
     """All that the release gave is still given. More may have been added."""
     if isinstance(then, dict):
+        if then.get("scenes") == 1 and "metrics" in then:  # One scene no longer gets an interval.
+            means = {name: {"mean": each["mean"]} for name, each in then["metrics"].items()}
+            then = then | {"metrics": means}
         assert then.keys() <= now.keys(), f"{place} lacks {then.keys() - now.keys()}"
         for key in then:
             assert_holds(now[key], then[key], f"{place}.{key}", tolerance)

@@ -13,7 +13,11 @@ SURFACES = {
     for path in sorted(DATA.glob("release_*/surface.json"))
 }
 
-NOT_GIVEN = {"onav.record": ("noise", "expert_probability", "temperature", "lanes", "protocol")}
+NOT_GIVEN = {
+    "onav.record": ("noise", "expert_probability", "temperature", "lanes", "protocol"),
+    "onav.evaluate": ("lanes",),
+    "onav.evaluate_snapshots": ("patience",),
+}
 """These arguments now default to None, so that a value that is given is never taken for none."""
 CHANGED_DEFAULTS = {"packing": {"failed": ("keep", "auto")}}
 """The changelog has the upgrade step of each."""

@@ -15,7 +15,8 @@ from tests.ingest.test_rim_import import their_run
 from tests.releases.surface import flags_of
 from tests.scenes.furniture import one_chair
 
-PLAYED = "--scenes scenes --protocol protocol.yaml --objects objects --sim builtin --workers 0"
+SCORED = "--scenes scenes --protocol protocol.yaml --sim builtin --workers 0"
+PLAYED = f"{SCORED} --objects objects"
 COMMANDS = {
     "houses": "houses --train 1 --val 0 --episodes_per_house 1",
     "houses with furniture": "houses --train 1 --val 0 --episodes_per_house 1 --furniture models",
@@ -35,9 +36,9 @@ COMMANDS = {
     "dagger": "dagger --config recipe.yaml --data shards --episodes episodes.json --scenes scenes "
     "--rounds 1 --schedule.steps 1 --schedule.decay linear --devices 1 --sim builtin --workers 0",
     "export": "export --policy first --sample",
-    "eval of snapshots": f"eval --snapshots --policy first --episodes episodes.json {PLAYED}",
-    "eval": f"eval --policy first --episodes episodes.json --sample {PLAYED}",
-    "eval of a class": f"eval --policy mine.Walker --episodes episodes.json {PLAYED}",
+    "eval of snapshots": f"eval --snapshots --policy first --episodes episodes.json {SCORED}",
+    "eval": f"eval --policy first --episodes episodes.json --sample {SCORED}",
+    "eval of a class": f"eval --policy mine.Walker --episodes episodes.json {SCORED}",
 }
 USERS_CODE = """
 import onav.encoders

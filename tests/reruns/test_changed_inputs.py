@@ -263,7 +263,7 @@ CHANGES = {
         "start": ("--episodes", in_json("episodes.json", move_start), "episodes"),
         "score": ("--best_by", "spl", AS_FRESH),
         "follow": ("--follow", "", AS_FRESH),
-        "patience": ("--patience", "1", AS_FRESH),
+        "patience": ("--patience", ("1", "--follow"), AS_FRESH),
     },
     "encode": {
         **users_code("--config"),
@@ -323,8 +323,7 @@ CHANGES = {
         "temperature": ("--temperature", "0.5", "temperature"),
         "seed": ("--seed", "1", "seed"),
         "mask": ("--mask_blocked", "", "mask_blocked"),
-        "tolerance": ("--odometry_tolerance", "0.1", "odometry_tolerance"),
-        "codec": ("--compress_frames", "false", "compress_frames"),
+        "tolerance": ("--odometry_tolerance", ("0.1", "--mask_blocked"), "odometry_tolerance"),
         "vectors of known goals": ("--goal_vectors", "vectors.npz", AS_FRESH),
         "insist": ("--insist", "", AS_FRESH),
         "lanes": ("--lanes", "1", "lanes"),
@@ -350,6 +349,7 @@ COVERED_ELSEWHERE = {
     "--devices",  # It changes only the rounding: tests/training/test_ranks.py.
     *("--render_devices", "--model_devices", "--cuda_graphs"),  # tests/sim/test_devices.py.
     "--trust_code",  # It only lets a policy load: tests/export/test_hub.py.
+    "--compress_frames",  # It needs a lossy codec: tests/defaults/test_eval_options.py.
     "--dry_run",  # It writes nothing: tests/dagger/test_rounds.py.
     "--wandb",  # It changes nothing in the folder: tests/training/test_wandb.py.
 }

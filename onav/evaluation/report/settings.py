@@ -1,4 +1,4 @@
-"""What tells a report's rows apart, and why a score may not mean what it seems to."""
+"""What tells a report's rows apart."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -54,21 +54,6 @@ def setting_of(summary: Summary, others: Sequence[Summary]) -> str:
                     differing[name] = re.sub(r"^([0-9a-f]{4})[0-9a-f]{12}$", r"\1", own)
     named = (f"{name} {value}" for name, value in differing.items())
     return ", ".join([simulator_of(summary), "/".join(digests), *named])
-
-
-def cautions_of(row: Row) -> str:
-    """Why its scores may not mean what they seem to."""
-    summary = row.summary
-    seen = {scene for each in row.evaluations for scene in each.summary.scenes_seen_in_training}
-    off = summary.off_navmesh.episodes if summary.off_navmesh else 0
-    chosen_on = max(each.chosen_on for each in row.evaluations)
-    cautions = {
-        f"chosen on {chosen_on} of these episodes": chosen_on,
-        f"scored on training scenes ({len(seen)} of {summary.all.scenes})": seen,
-        "not trained for this": summary.policy.untrained_for,
-        f"{off} off the navmesh": off,
-    }
-    return "; ".join(caution for caution, applies in cautions.items() if applies)
 
 
 def _flat(name: str, value: Any) -> Iterator[tuple[str, Any]]:
