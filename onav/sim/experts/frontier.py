@@ -1,7 +1,7 @@
 """A demonstrator that searches: it walks to places it has not seen until it sees the goal.
 
-It uses depth, its own odometry and its own actions, and recognises the goal by its pixels.
-It never asks the simulator where anything is.
+The search uses depth, its own odometry and its own actions, and recognises the goal by its pixels.
+Only where it would stop is the simulator asked, since view points cannot be seen.
 """
 
 import math
@@ -10,6 +10,8 @@ import numpy as np
 
 from onav.sim.environment import Environment
 from onav.sim.experts.explorer import Explorer, turn_by
+from onav.sim.experts.paths import ShortestPath, would_succeed
+from onav.sim.experts.script import Script
 from onav.spec.actions import Action
 from onav.spec.grid_search import bearing_of
 from onav.spec.protocol import Protocol
@@ -24,7 +26,9 @@ _MOST_STEPS_BY_GOAL = 12
 """Without seeing it. After so many, a wall must be between them."""
 
 
-class Frontier(Explorer):
+class ObjectSearch(Explorer):
+    """Stops where the goal looks near enough. It never asks the simulator where anything is."""
+
     @staticmethod
     def frames_needed(protocol: Protocol) -> frozenset[str]:
         return frozenset({protocol.aligned_depth, "semantic"})
@@ -103,3 +107,28 @@ class Frontier(Explorer):
         lowest, highest = self._map.heights_of_this_floor()
         is_on_this_floor = (lowest < height) & (height < highest)
         return np.where(is_on_this_floor, np.hypot(forward, right), math.inf)
+
+
+class Frontier(Script):
+    """Searches, and takes the shortest path from any place where the search would stop in vain.
+
+    A goal can be in plain reach from a place that is no view point, such as a doorway.
+    """
+
+    @staticmethod
+    def frames_needed(protocol: Protocol) -> frozenset[str]:
+        return ObjectSearch.frames_needed(protocol)
+
+    def __init__(self, environment: Environment, random: np.random.Generator) -> None:
+        super().__init__(environment, random)
+        self._script: Script = ObjectSearch(environment, random)
+
+    def act(self, observation: Observation) -> int | None:
+        action = self._script.act(observation)
+        if action == Action.STOP and not would_succeed(self.environment):
+            self._script = ShortestPath(self.environment, self.random)
+            return self._script.act(observation)
+        return action
+
+    def overruled(self) -> None:
+        self._script.overruled()

@@ -6,7 +6,6 @@ import numpy as np
 
 from onav.sim.environment import Environment
 from onav.sim.experts.custom import ExpertScript
-from onav.sim.experts.paths import ShortestPath
 from onav.sim.experts.script import Script, ScriptMaker
 from onav.sim.rollout import Actor
 from onav.spec.actions import Action, Decision
@@ -29,13 +28,9 @@ class Recovering(Script):
         self._script = script
 
     def act(self, observation: Observation) -> int | None:
-        environment, action = self.environment, self._script.act(observation)
-        if action == Action.STOP and environment.distance() >= environment.goal.success_distance:
-            # The learner has led it astray, such as to the wrong side of a wall.
-            self._script = ShortestPath(environment, self.random)
-            action = self._script.act(observation)
-        pose = environment.poses[-1]
-        if action == Action.STOP or pose.is_level:
+        action = self._script.act(observation)
+        pose = self.environment.poses[-1]
+        if action is None or action == Action.STOP or pose.is_level:
             return action
         self._script.overruled()
         return Action.LOOK_DOWN if wrap_angle(pose.tilt) > 0 else Action.LOOK_UP
@@ -62,8 +57,10 @@ class LabellingActor(Actor):
         for lane, proposed in self._learner.decide(observations).items():
             expert, coin = self._experts[lane]
             label = expert.act(observations[lane])
-            assert proposed is not None and label is not None
-            if coin.random() < self._probability or proposed.action == label:
+            assert proposed is not None
+            if label is None:  # The goal cannot be reached, so no action is right.
+                decisions[lane] = None
+            elif coin.random() < self._probability or proposed.action == label:
                 self._learner.overrule(lane, label)
                 decisions[lane] = Decision(label)
             else:

@@ -17,16 +17,21 @@ _NEAREST, _NEAR_ENOUGH = 0.15, 0.35
 _WAYPOINT_REACH = 0.4
 
 
-class ShortestPath(Script):
-    """Takes the step that brings it closest to the goal."""
+def would_succeed(environment: Environment) -> bool:
+    """Return True if a STOP here counts as a success. No demonstrator says STOP anywhere else."""
+    return environment.distance() < environment.goal.success_distance
 
-    def act(self, observation: Observation) -> int:
+
+class ShortestPath(Script):
+    """Takes the step that brings it closest to the goal. It gives up if no way leads there."""
+
+    def act(self, observation: Observation) -> int | None:
         environment = self.environment
         goal, position = environment.goal, environment.poses[-1].position
         here = goal.on_foot(position)
+        succeeds = would_succeed(environment)
         if math.isinf(here):
-            return Action.STOP
-        succeeds = environment.distance() < goal.success_distance
+            return Action.STOP if succeeds else None
         near_enough = min(_NEAR_ENOUGH, max(_NEAREST, goal.success_distance / 3))
         if succeeds and (here < near_enough or not environment.episode.goal.is_point):
             return Action.STOP
@@ -67,7 +72,7 @@ class ReferencePath(ShortestPath):
     def _to_waypoint(self, position: Vector) -> float:
         return self.environment.simulator.distance(self._slot, position)
 
-    def act(self, observation: Observation) -> int:
+    def act(self, observation: Observation) -> int | None:
         while self._ahead:
             here = self._to_waypoint(self.environment.poses[-1].position)
             if _WAYPOINT_REACH < here < math.inf:

@@ -38,7 +38,7 @@ class PointSearch(Explorer):
         self._map.add_goal(place[None])
         self._finish, self._is_finishing = ShortestPath(environment, random), False
 
-    def act(self, observation: Observation) -> int:
+    def act(self, observation: Observation) -> int | None:
         if not self._is_finishing:
             self._take_in(observation)
             is_on_its_floor = abs(self._feet - self._goal_height) < _SAME_FLOOR
@@ -66,7 +66,7 @@ class ImageSearch(Explorer):
         self._landmarks[:, 2] += pose.position[1] - episode.start.position[1]
         self._finish, self._is_finishing = ShortestPath(environment, random), False
 
-    def act(self, observation: Observation) -> int:
+    def act(self, observation: Observation) -> int | None:
         if not self._is_finishing:
             self._take_in(observation)
             is_level = self.environment.poses[-1].is_level
