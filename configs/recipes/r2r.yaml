@@ -7,7 +7,6 @@ encoders:
     class_path: onav.encoders.Text
     name: sentence-transformers/all-MiniLM-L6-v2
     output: tokens
-    max_tokens: 128
 policy:
   class_path: onav.policies.GRU
   width: 512

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
 from onav.data.codecs import FrameCodec
 from onav.spec.protocol import Protocol, is_frame_name
@@ -15,6 +16,8 @@ from onav.support.digests import file_digest
 from onav.support.errors import OnavError, log
 from onav.support.files import copy_file, inside, link_file
 from onav.support.fingerprints import list_differences
+from onav.support.json_files import read_json
+from onav.support.outputs import JOB_FILE
 from onav.tasks.task import sensors_of
 
 
@@ -34,8 +37,26 @@ class EncoderCard(msgspec.Struct, frozen=True):
     def is_new(self) -> bool:
         """Whether it is one of onav's own that release 1 could not build."""
         is_timm = self.options["class_path"] == "onav.encoders.Timm"
-        is_extended = self.options.get("preprocessing") == "whole" or "size" in self.options
+        has_new_view = self.options.get("preprocessing") in ("whole", "center")
+        is_extended = has_new_view or bool(self.options.keys() & {"size", "crop_mode"})
         return "architecture" in self.options or (is_timm and is_extended)
+
+    def as_compared_with(self, other: "EncoderCard") -> "EncoderCard":
+        """Return it as releases 1 and 2 stored it, if `other` is theirs and means the same."""
+        options = dict(self.options)
+        theirs = other.options
+        if options["class_path"] == "onav.encoders.Text" and "cut" not in theirs:
+            options.pop("cut", None)  # Text that was not cut has the same features either way.
+            if options.get("max_tokens") is None:
+                options["max_tokens"] = theirs.get("max_tokens")
+        is_former_timm = theirs.get("preprocessing") == "timm" and "crop_mode" not in theirs
+        if options["class_path"] == "onav.encoders.Timm" and is_former_timm:
+            if options.get("preprocessing") == "center":
+                options["preprocessing"] = "timm"
+            is_square = len(set(np.ravel(options.get("size", 1)))) == 1
+            if options.get("crop_mode") == "center" and is_square:
+                del options["crop_mode"]
+        return EncoderCard(options, self.weights)
 
 
 def is_stored_by_step(stream: Stream) -> bool:
@@ -138,12 +159,30 @@ class Inputs(msgspec.Struct, frozen=True, omit_defaults=True):
         return code_of([*(card.options for card in self.encoders.values()), *self.sensors.values()])
 
 
+class _Job(msgspec.Struct):
+    """The part of a job's file that describes its dataset. A recording's is under `rendered`."""
+
+    inputs: Inputs | None = None
+    rendered: "_Job | None" = None
+
+
 def weights_name(card: EncoderCard) -> str:
     return f"encoders/{card.weights}.safetensors"
 
 
 def weights_path(folder: Path, card: EncoderCard) -> Path:
     return inside(folder, weights_name(card), folder)
+
+
+def encoders_begun_with(folder: Path) -> dict[str, Component]:
+    """Return the stored options of the encoders that a dataset in `folder` was begun with."""
+    path = folder / JOB_FILE
+    if not path.is_file():
+        return {}
+    job = read_json(path, _Job)
+    inputs = (job.rendered or job).inputs
+    cards = inputs.encoders if inputs else {}
+    return {name: card.options for name, card in cards.items()}
 
 
 def has_weights(folder: Path, card: EncoderCard, reread: bool = False) -> bool:
@@ -180,11 +219,11 @@ def require_same_inputs(first: Inputs, second: Inputs, names: tuple[object, obje
             "camera": msgspec.structs.asdict(each.protocol.camera),
             "cameras": each.protocol.cameras,
             "depth_camera": each.protocol.depth_camera,
-            "encoders": {name: each.encoders[name] for name in known},
+            "encoders": {n: each.encoders[n].as_compared_with(other.encoders[n]) for n in known},
             "sensors": each.sensors,
             "frames": {name: form for name, form in each.frames.items() if name in each.streams},
         }
-        for each in (first, second)
+        for each, other in ((first, second), (second, first))
     ]
     sizes = list_differences({"streams": first.streams}, {"streams": second.streams}, *labels)
     changes = list_differences(meanings[0], meanings[1], *labels)

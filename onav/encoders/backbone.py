@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -14,8 +15,10 @@ from torch.nn import functional as F
 from onav.data import traced_frames
 from onav.data.resampling import resample
 from onav.encoders.encoder import Encoder
+from onav.encoders.views import View
 from onav.spec.protocol import Camera, Modality
 from onav.support.errors import OnavError, is_out_of_memory, log, reason_of
+from onav.support.limits import FRAME_SIDE
 
 Size = int | tuple[int, int]
 """A square's side, or height and width. With PositiveInt in this union, msgspec 0.23 crashes."""
@@ -26,6 +29,7 @@ def as_pair(size: Size) -> tuple[int, int]:
     pair = (size, size) if isinstance(size, int) else (size[0], size[1])
     if min(pair) < 1:
         raise OnavError(f"An encoder's `size` and `grid` must be positive, unlike {size}.")
+    FRAME_SIDE.check(max(pair), "An encoder's `size` or `grid`")
     return pair
 
 
@@ -34,22 +38,20 @@ class Backbone(Encoder):
         self, sensor: Modality, camera: Camera, name: str, output: Output, grid: Size | None
     ) -> None:
         super().__init__(sensor, camera)
-        if grid and output != "tokens":
+        if grid is not None and output != "tokens":
             raise OnavError(f"{name}: `grid` pools tokens, so set `output` to tokens.")
-        self._name, self._grid = name, as_pair(grid) if grid else None
+        self._name = name
+        self._grid = None if grid is None else as_pair(grid)
+        self._frame = (camera.height, camera.width)
         self.kind = "tokens" if output == "tokens" else "vector"
         self._has_run = False
 
-    def _set_view(self, size: tuple[int, int], kept: float | None, resampling: int) -> None:
-        """The model gets `size`: the whole frame, or the centre's share `kept` of a side."""
-        self._size, self._resampling = size, Image.Resampling(resampling)
-        height, width = (int(side / (kept or 1)) for side in size)
-        if kept and height * self.camera.width >= width * self.camera.height:
-            width = height * self.camera.width // self.camera.height
-        elif kept:
-            height = width * self.camera.height // self.camera.width
-        self._resized = (height, width)
-        self._corner = [round((a - b) / 2) for a, b in zip(self._resized, size, strict=True)]
+    def _set_view(self, view: View, resampling: int, fill: Sequence[int] = (0, 0, 0)) -> None:
+        """`fill` is the colour of any borders."""
+        self._view = view
+        self._size = view.size
+        self._resampling = Image.Resampling(resampling)
+        self._fill = np.array(fill, np.uint8)
 
     def _require_whole_patches(self, patch: tuple[int, int]) -> None:
         """Or the model would drop the frame's edge."""
@@ -62,7 +64,8 @@ class Backbone(Encoder):
         self.register_buffer("std", torch.tensor(std), persistent=False)
 
     def _tell_of_crop(self) -> None:
-        whole, share = self.camera.hfov_degrees, self._size[1] / self._resized[1]
+        whole = self.camera.hfov_degrees
+        share = self._size[1] / self._view.resized[1]
         if share < 1:
             seen = 2 * math.degrees(math.atan(share * math.tan(math.radians(whole) / 2)))
             log.info(
@@ -71,31 +74,41 @@ class Backbone(Encoder):
             )
 
     def crop(self) -> tuple[slice, slice]:
-        frame = (self.camera.height, self.camera.width)
+        sides = zip(self._view.window, self._frame, self._view.resized, strict=True)
         rows, columns = (
-            slice(round(start * (full / resized)), round((start + side) * (full / resized)))
-            for start, side, full, resized in zip(
-                self._corner, self._size, frame, self._resized, strict=True
-            )
+            slice(round(span.start * (full / resized)), round(span.stop * (full / resized)))
+            for span, full, resized in sides
         )
         return rows, columns
 
     def preprocess(self, frame: np.ndarray) -> np.ndarray:
         if self.sensor == "depth":
             frame = np.repeat((frame * 255 + 0.5).astype(np.uint8)[..., None], 3, axis=2)
-        frame = resample(frame, self._resized[1], self._resized[0], self._resampling)
-        return frame[self._window]
+        height, width = self._view.resized
+        frame = resample(frame, width, height, self._resampling)[self._view.window]
+        if not self._view.has_borders:
+            return frame
+        return np.pad(frame, (*self._view.borders, (0, 0))) + self._coloured_borders
 
     def _traced_preprocess(self, frame: Tensor) -> Tensor:
         if self.sensor == "depth":
             frame = traced_frames.as_bytes(frame).expand(-1, -1, 3)
-        frame = traced_frames.resample(frame, self._resized[1], self._resized[0], self._resampling)
-        return frame[self._window]
+        height, width = self._view.resized
+        frame = traced_frames.resample(frame, width, height, self._resampling)[self._view.window]
+        if not self._view.has_borders:
+            return frame
+        rows, columns = self._view.borders
+        padded = F.pad(frame.float(), (0, 0, *columns, *rows))
+        return (padded + torch.from_numpy(self._coloured_borders)).to(torch.uint8)
 
-    @property
-    def _window(self) -> tuple[slice, slice]:
-        (top, left), (height, width) = self._corner, self._size
-        return slice(top, top + height), slice(left, left + width)
+    @cached_property
+    def _coloured_borders(self) -> np.ndarray:
+        """The model's input with nothing but its borders: uint8 [h, w, 3], and 0 within them."""
+        (top, bottom), (left, right) = self._view.borders
+        height, width = self._size
+        picture = np.tile(self._fill, (height, width, 1))
+        picture[top : height - bottom, left : width - right] = 0
+        return picture
 
     def forward(self, batch: Tensor) -> Tensor:
         try:

@@ -11,7 +11,9 @@ from onav.data import traced_frames
 from onav.data.resampling import resample
 from onav.spec.protocol import Camera, Modality
 from onav.spec.streams import Kind
-from onav.support.components import Component, import_class, with_defaults
+from onav.support.components import Component, build, import_class, with_defaults
+from onav.support.fingerprints import differences
+from onav.support.limits import FRAME_SIDE
 from onav.support.settings import PositiveInt
 
 
@@ -39,6 +41,15 @@ class Encoder(nn.Module):
         """Its options as a dataset or a policy holds them, to build it from with no network.
 
         `earlier` is what the policy that is being continued holds, if there is one.
+        """
+        return options
+
+    @classmethod
+    def _as_formerly(cls, options: Component, stored: Component) -> Component:
+        """Return today's options for what releases 1 and 2 made of `options`.
+
+        Options that a later release stored come back as they are. `stored` gives any value that
+        was left to a shipped recipe or a default then.
         """
         return options
 
@@ -91,8 +102,34 @@ class Encoder(nn.Module):
 
 
 def stored_options(component: Component, earlier: Component | None = None) -> Component:
+    """Return an encoder's options as a dataset or a policy holds them.
+
+    `earlier` are those of the folder or the policy that is being continued. If release 1 or 2 made
+    them of this very component, they stand, whatever its options have come to mean since.
+    """
     options = with_defaults(component, Encoder)
+    if earlier and _was_made_of(earlier, component):
+        source = {"weights": options["weights"]} if "weights" in options else {}
+        return earlier | source
     return import_class(options["class_path"], Encoder)._as_stored(options, earlier or {})
+
+
+def _was_made_of(stored: Component, component: Component) -> bool:
+    if stored["class_path"] != component["class_path"]:
+        return False
+    cls = import_class(component["class_path"], Encoder)
+    then = cls._as_formerly(stored, stored)
+    if then == stored:
+        return False
+    now = cls._as_formerly(component, stored)
+    changes = differences(with_defaults(then, Encoder), with_defaults(now, Encoder))
+    return all(name.partition(".")[0] in ("weights", "architecture") for name, _, _ in changes)
+
+
+def build_encoder(stored: Component, sensor: Modality, camera: Camera) -> Encoder:
+    """Build an encoder from stored options, with the meaning that they had when they were."""
+    options = import_class(stored["class_path"], Encoder)._as_formerly(stored, stored)
+    return build(options, Encoder, sensor, camera)
 
 
 def without_source(options: Component) -> Component:
@@ -114,6 +151,7 @@ class SmallFrames(Encoder):
         self, sensor: Modality, camera: Camera, *, width: PositiveInt = 64, height: PositiveInt = 48
     ) -> None:
         super().__init__(sensor, camera)
+        FRAME_SIDE.check(max(width, height), "A side of SmallFrames")
         self._size = (width, height)
         self.kind = "depth" if sensor == "depth" else "color"
 

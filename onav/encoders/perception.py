@@ -1,7 +1,7 @@
 """The one path from observations to stored streams, shared by packing and acting."""
 
 import hashlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -12,14 +12,14 @@ import torch
 from onav.data import traced_frames
 from onav.data.codecs import FrameCodec
 from onav.data.inputs import EncoderCard, Inputs, has_weights, weights_path
-from onav.encoders.encoder import Encoder, stored_options, without_source
+from onav.encoders.encoder import Encoder, build_encoder, stored_options, without_source
 from onav.encoders.text import Text
 from onav.encoders.weights import as_safetensors, load_weights, weights_to_be_loaded
 from onav.spec.protocol import Protocol, is_frame_name
 from onav.spec.recipe import FrameFormat
 from onav.spec.sensors import WHOLE_FRAME, Frames
-from onav.spec.streams import GOAL_IMAGES, GOAL_TEXT, Arrays, Stream, with_kinds
-from onav.support.components import Component, build, import_class
+from onav.spec.streams import GOAL_IMAGES, GOAL_TEXT, Arrays, Stream, as_stream, with_kinds
+from onav.support.components import Component, import_class
 from onav.support.errors import OnavError
 from onav.support.files import refuse_lfs_pointer, write_bytes
 from onav.support.fingerprints import file_sha256
@@ -56,14 +56,19 @@ class Perception:
         protocol: Protocol,
         readings: Mapping[str, Stream] | None = None,
         formats: Mapping[str, FrameFormat] | None = None,
+        earlier: Mapping[str, Component] = {},
     ) -> None:
         """The encoders have no trained weights yet: use `pretrained` or `stored`.
 
         `readings` are the streams of sensors, which pass through as they are unless they have an
         encoder. Frames that have one of `formats` pass through that first, and are a stream
-        themselves if they have no encoder.
+        themselves if they have no encoder. `earlier` are the encoders' stored options in a folder
+        that is being continued.
         """
-        self._options = {name: stored_options(c) for name, c in sorted(components.items())}
+        self._options = {
+            name: stored_options(component, earlier.get(name))
+            for name, component in sorted(components.items())
+        }
         self._protocol, self._device, self.readings = protocol, _CPU, dict(readings or {})
         self.codecs: dict[str, FrameCodec] = {}
         for name, settings in sorted((formats or {}).items()):
@@ -77,7 +82,7 @@ class Perception:
             elif name in GOAL_IMAGES:
                 height, width, _ = self.readings[name].shape
                 camera = msgspec.structs.replace(camera, width=width, height=height)
-            encoder = self.encoders[name] = build(options, Encoder, modality, camera).eval()
+            encoder = self.encoders[name] = build_encoder(options, modality, camera).eval()
             if isinstance(encoder, Text) and name != GOAL_TEXT:
                 raise OnavError(f"encoders.{name}: a Text encoder is for {GOAL_TEXT}.")
             if (
@@ -110,8 +115,10 @@ class Perception:
         protocol: Protocol,
         readings: Mapping[str, Stream] | None = None,
         formats: Mapping[str, FrameFormat] | None = None,
+        earlier: Mapping[str, Component] = {},
     ) -> "Perception":
-        perception = cls({n: c for n, c in components.items() if c}, protocol, readings, formats)
+        chosen = {name: component for name, component in components.items() if component}
+        perception = cls(chosen, protocol, readings, formats, earlier)
         for encoder in perception.encoders.values():
             encoder.load_pretrained()
             encoder.eval()
@@ -139,9 +146,10 @@ class Perception:
         cards = {name: card for name, card in inputs.encoders.items() if name in wanted}
         for each in inputs.protocols:  # What an encoded goal is before its encoder.
             wanted |= sensors_of(each, {}, cards.keys() - framed).streams
+        options = {name: card.options for name, card in cards.items()}
         with weights_to_be_loaded():
             perception = cls(
-                {name: card.options for name, card in cards.items()},
+                options,
                 protocol or inputs.protocol,
                 {name: stream for name, stream in wanted.items() if name not in framed},
                 {
@@ -149,6 +157,7 @@ class Perception:
                     for name, each in inputs.frames.items()
                     if only is None or name in only
                 },
+                earlier=options,
             )
         for name, card in cards.items():
             if card.weights:
@@ -160,6 +169,17 @@ class Perception:
         for encoder in self.encoders.values():
             encoder.to(device)
         return self
+
+    def require_readable(self, texts: Iterable[str]) -> None:
+        """Refuse, before any work is done, goals' texts that cannot be stored or read whole."""
+        if GOAL_TEXT not in self.readings:
+            return
+        distinct = sorted(set(texts))
+        for text in distinct:
+            as_stream(text, self.readings[GOAL_TEXT], (), f"The goal {text[:60]!r}")
+        encoder = self.encoders.get(GOAL_TEXT)
+        if isinstance(encoder, Text):
+            encoder._require_whole(distinct)
 
     def encode(self, frames: Sequence[Frames], compress: bool = True) -> Arrays:
         """Every stream, from the cameras' frames. Without `compress` a lossy codec is skipped."""

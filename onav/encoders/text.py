@@ -1,6 +1,8 @@
 """A frozen text model from transformers, as the encoder of goals' names and of instructions."""
 
+from collections.abc import Collection
 from functools import partial
+from textwrap import shorten
 from typing import Any
 
 import numpy as np
@@ -13,14 +15,17 @@ from onav.encoders.encoder import Encoder
 from onav.encoders.transformers_model import from_config, load_model, loading, model_file, new_model
 from onav.spec.protocol import Camera, Modality
 from onav.spec.streams import as_text
-from onav.support.components import Component
+from onav.support.components import Component, option_names
 from onav.support.errors import OnavError, log
 from onav.support.json_files import read_json
+from onav.support.limits import TEXT, Limit
 from onav.support.settings import PositiveInt
 
 _TOKENIZER = "tokenizer.json"
 _SIGLIP_PADDING = 1
 """Of SigLIP 1, whose tokenizer's file names none."""
+_USUAL_TOKENS = 256
+_TOKENS = Limit(8192, "tokens")
 
 
 def _architecture_of(name: str, weights: str | None) -> dict[str, Any]:
@@ -29,6 +34,16 @@ def _architecture_of(name: str, weights: str | None) -> dict[str, Any]:
     if not (is_plain or model.get("model_type") == "siglip"):
         raise OnavError(f"{name} is neither SigLIP nor a sentence encoder such as a BERT.")
     return {"model": model, "tokenizer_bytes": model_file(name, weights, _TOKENIZER).stat().st_size}
+
+
+def _start(text: str) -> str:
+    return repr(shorten(text, 80, placeholder=" ..."))
+
+
+def _unused_positions(model: Any) -> int:
+    """RoBERTa and MPNet count a text's positions from after the row of their padding."""
+    padding = getattr(getattr(model, "embeddings", None), "padding_idx", None)
+    return 0 if padding is None else int(padding) + 1
 
 
 class Text(Encoder):
@@ -42,7 +57,9 @@ class Text(Encoder):
         name: Such as `google/siglip-base-patch16-224` or `sentence-transformers/all-MiniLM-L6-v2`.
         output: `pooled` is one vector of length 1. `tokens` is [max_tokens, F], with zeros after
             the text.
-        max_tokens: Longer text is cut, with a warning. SigLIP reads at most 64.
+        max_tokens: The longest text that is taken. By default 256 for `tokens`, and for `pooled`
+            all that the model reads at once. As `tokens`, longer text than that is read in parts.
+        cut: Whether text beyond `max_tokens` is cut off. By default it is refused.
         prompt: The text takes the place of `{}`, as in `a photo of a {}`.
         weights: A local folder to use instead of the hub's.
         architecture: onav fills it in from the model's files.
@@ -57,7 +74,8 @@ class Text(Encoder):
         *,
         name: str,
         output: Output = "pooled",
-        max_tokens: PositiveInt = 64,
+        max_tokens: PositiveInt | None = None,
+        cut: bool = False,
         prompt: str = "{}",
         weights: str | None = None,
         architecture: dict[str, Any] | None = None,
@@ -66,7 +84,11 @@ class Text(Encoder):
         if prompt.count("{}") != 1:
             raise OnavError(f"The prompt must hold {{}} once, for the goal, unlike {prompt!r}.")
         self.kind = "tokens" if output == "tokens" else "vector"
-        self._name, self._weights, self._prompt, self._most = name, weights, prompt, max_tokens
+        TEXT.check(len(prompt), "The prompt")
+        self._name = name
+        self._weights = weights
+        self._prompt = prompt
+        self._cuts = cut
         architecture = architecture or _architecture_of(name, weights)
         with loading(weights or name) as transformers:
             config = transformers.AutoConfig.for_model(**architecture["model"])
@@ -78,9 +100,18 @@ class Text(Encoder):
         self._unused = ("pooler",) * hasattr(self.model, "pooler")
         for part in self._unused:
             setattr(self.model, part, None)
-        self._positions = getattr(self.model.config, "max_position_embeddings", max_tokens)
-        if max_tokens > self._positions:
-            raise OnavError(f"{name} reads at most {self._positions} tokens. Lower max_tokens.")
+        positions = getattr(self.model.config, "max_position_embeddings", _TOKENS.most)
+        self._context = positions - _unused_positions(self.model)
+        if output == "tokens":
+            self._most = max_tokens or _USUAL_TOKENS
+            _TOKENS.check(self._most, "max_tokens")
+        elif max_tokens and max_tokens > positions:
+            raise OnavError(
+                f"{name} pools at most {self._context} tokens. Lower max_tokens, or set `output` "
+                "to tokens, which reads longer text in parts."
+            )
+        else:
+            self._most = min(max_tokens or positions, self._context)
         blank = torch.zeros(architecture["tokenizer_bytes"], dtype=torch.uint8)
         self.register_buffer("tokenizer_file", blank)
         self._tokenizer: Any = None
@@ -89,38 +120,93 @@ class Text(Encoder):
     @classmethod
     def _as_stored(cls, options: Component, earlier: Component) -> Component:
         known = options["architecture"] or _architecture_of(options["name"], options.get("weights"))
+        if options.get("output") == "tokens" and options.get("max_tokens", 0) is None:
+            options = options | {"max_tokens": _USUAL_TOKENS}
         return options | {"architecture": known}
+
+    @classmethod
+    def _as_formerly(cls, options: Component, stored: Component) -> Component:
+        """Text was always cut, and no `cut` was stored."""
+        if "cut" in options or "cut" not in option_names(cls):
+            return options
+        return {"max_tokens": stored["max_tokens"], **options, "cut": True}
 
     def load_pretrained(self) -> None:
         self.model = load_model(self.model, self._weights or self._name, self._unused)
         data = np.fromfile(model_file(self._name, self._weights, _TOKENIZER), np.uint8)
         self.tokenizer_file = torch.from_numpy(data)
 
-    def _token_ids(self, text: str) -> list[int]:
+    def _tokenized(self, text: str) -> list[list[int]]:
+        """Return a text's token ids, in as few parts as the model can read."""
+        TEXT.check(len(text), "A goal's text")
+        prompted = self._prompt.replace("{}", text)
+        if self._is_siglip:  # It was trained on lower case.
+            prompted = prompted.lower()
+        encoding = self._loaded_tokenizer().encode(prompted)
+        return [list(each.ids) for each in (encoding, *encoding.overflowing)]
+
+    def _length_of(self, text: str) -> int:
+        return sum(map(len, self._tokenized(text)))
+
+    def _parts(self, text: str) -> list[list[int]]:
+        """Return the parts that are read. Text beyond max_tokens is refused, or else cut."""
+        parts = self._tokenized(text)
+        length = sum(map(len, parts))
+        if length <= self._most:
+            return parts
+        if not self._cuts:
+            raise OnavError(self._refusal(text, length))
+        if not self._has_warned:
+            self._has_warned = True
+            log.warning(f"Text beyond max_tokens ({self._most}) is cut off. First: {_start(text)}")
+        room = self._most
+        kept = []
+        for part in parts:
+            if room > 0:
+                kept.append(part[:room])
+            room -= len(part)
+        return kept
+
+    def _loaded_tokenizer(self) -> Any:
         if self._tokenizer is None:
             from tokenizers import Tokenizer
 
             self._tokenizer = Tokenizer.from_buffer(self.tokenizer_file.cpu().numpy().tobytes())
             self._padding = (self._tokenizer.padding or {}).get("pad_id", _SIGLIP_PADDING)
             self._tokenizer.no_padding()
-            self._tokenizer.enable_truncation(self._most)
-        prompted = self._prompt.replace("{}", text)  # SigLIP was trained on lower case.
-        encoding = self._tokenizer.encode(prompted.lower() if self._is_siglip else prompted)
-        if encoding.overflowing and not self._has_warned:
-            self._has_warned = True
-            log.warning(f"Text beyond max_tokens ({self._most}) is cut off. First: {text!r}")
-        return list(encoding.ids)
+            at_once = min(self._most, self._context) if self._cuts else self._context
+            self._tokenizer.enable_truncation(at_once)  # The rest becomes its `overflowing`.
+        return self._tokenizer
+
+    def _refusal(self, text: str, length: int) -> str:
+        cure = f"max_tokens {length} or more"
+        if self.kind != "tokens" and length > self._context:
+            cure = f"`output: tokens` and {cure}"
+        return (
+            f"The text {_start(text)} has {length:,} tokens, and {self._name} is set to take "
+            f"{self._most}. Shorten it, or pack and train with {cure} in encoders.goal_text, or "
+            "with `cut: true` there to lose its end."
+        )
+
+    def _require_whole(self, texts: Collection[str]) -> None:
+        """Refuse the longest of `texts` if it cannot be read whole, unless text is to be cut."""
+        if texts and not self._cuts:
+            self._parts(max(texts, key=self._length_of))
 
     def _encode_one(self, text: str, device: torch.device) -> Tensor:
-        ids = self._token_ids(text)
-        length = len(ids)
-        if self._is_siglip:  # It was trained with full padding and no mask, and pools the last.
-            ids += [self._padding] * (self._positions - length)
-        output = self.model(input_ids=torch.tensor([ids], device=device))
-        tokens = output.last_hidden_state[0, :length]  # [length, F]
+        parts = self._parts(text)
+        outputs = [self._run(ids, device) for ids in parts]
+        pieces = zip(outputs, parts, strict=True)
+        tokens = torch.cat([each.last_hidden_state[0, : len(ids)] for each, ids in pieces])
         if self.kind == "tokens":
-            return F.pad(tokens, (0, 0, 0, self._most - length))
-        return F.normalize(output.pooler_output[0] if self._is_siglip else tokens.mean(0), dim=0)
+            return F.pad(tokens, (0, 0, 0, self._most - len(tokens)))
+        pooled = outputs[0].pooler_output[0] if self._is_siglip else tokens.mean(0)
+        return F.normalize(pooled, dim=0)
+
+    def _run(self, ids: list[int], device: torch.device) -> Any:
+        if self._is_siglip:  # It was trained with full padding and no mask, and pools the last.
+            ids = ids + [self._padding] * (self._context - len(ids))
+        return self.model(input_ids=torch.tensor([ids], device=device))
 
     @torch.no_grad()
     def encode(self, frames: list[np.ndarray], device: torch.device) -> np.ndarray:

@@ -7,14 +7,30 @@ from PIL import Image
 from torch import Tensor
 
 from onav.encoders.backbone import Backbone, Output, Size, as_pair, patches_among
+from onav.encoders.views import CropMode, Pair, View, centre_view, timm_view, whole_view
 from onav.spec.protocol import Camera, Modality
 from onav.support.components import Component
 from onav.support.errors import OnavError, reason_of
 from onav.support.files import refuse_lfs_pointer
 from onav.support.imports import importing_libraries
 
-_ADDED_OPTIONS = {"size": None, "output": "pooled", "grid": None}
+_ADDED_OPTIONS = {"size": None, "output": "pooled", "grid": None, "crop_mode": None}
 """Release 1 had none of these, so its fingerprints hold only if their defaults are not stored."""
+
+
+def _create_model(name: str, **options: Any) -> Any:
+    with importing_libraries():
+        import timm  # It takes seconds to import, which most commands can do without.
+
+    name = name.removeprefix("timm/")
+    try:
+        return timm.create_model(name, num_classes=0, **options)
+    except Exception as error:  # timm and the hub raise many kinds.
+        raise OnavError(
+            f"Cannot load the timm model {name} ({reason_of(error)}). Check the name. Without a "
+            "network, first run `onav doctor --config RECIPE` where there is one, or name a "
+            "local file in the encoder's `weights`, as with --encoders.rgb.weights."
+        ) from None
 
 
 class Timm(Backbone):
@@ -24,8 +40,10 @@ class Timm(Backbone):
         sensor: `rgb` or `depth`.
         camera: The one that the frames come from.
         name: Such as `timm/resnet18.a1_in1k`.
-        preprocessing: `whole` resizes the whole frame. `timm` takes the model's own centre crop,
-            and `onav_rim` resizes bilinearly and crops a square of 224. Both narrow the view.
+        preprocessing: `whole` resizes the whole frame. The others narrow the view: `timm` gives
+            what timm's own transform gives, `center` crops the centre whatever the model, and
+            `onav_rim` resizes bilinearly and crops a square of 224.
+        crop_mode: With `timm`, timm's `center`, `squash` or `border`. By default the model's own.
         size: What the model is given: a square's side, or [height, width]. By default its own.
         output: `pooled`, or `tokens` for a ViT's patches or a CNN's last feature map.
         grid: [rows, columns] to average the tokens down to.
@@ -38,25 +56,26 @@ class Timm(Backbone):
         camera: Camera,
         *,
         name: str,
-        preprocessing: Literal["onav_rim", "timm", "whole"] = "timm",
+        preprocessing: Literal["center", "onav_rim", "timm", "whole"] = "whole",
+        crop_mode: CropMode | None = None,
         size: Size | None = None,
         output: Output = "pooled",
         grid: Size | None = None,
         weights: str | None = None,
     ) -> None:
         super().__init__(sensor, camera, name.removeprefix("timm/"), output, grid)
-        self._weights, self._sizing = weights, dict[str, Any]()
+        if crop_mode and preprocessing != "timm":
+            raise OnavError(f"{name}: `crop_mode` applies only with `preprocessing: timm`.")
+        self._weights = weights
+        self._sizing: dict[str, Any] = {}
         self.model = self._create()
         config = self.model.pretrained_cfg
-        side, kept, resampling = (
-            config["input_size"][-1],
-            config["crop_pct"],
-            config["interpolation"],
-        )
-        if preprocessing == "onav_rim":
-            side, kept, resampling = 224, 1, "bilinear"
-        kept = None if preprocessing == "whole" else kept
-        self._set_view(as_pair(size or side), kept, Image.Resampling[resampling.upper()])
+        view = self._view_for(preprocessing, crop_mode, None if size is None else as_pair(size))
+        resampling = "bilinear" if preprocessing == "onav_rim" else config["interpolation"]
+        fill = [0, 0, 0]
+        if (crop_mode or config["crop_mode"]) == "border":
+            fill = [round(255 * value) for value in config["mean"]]
+        self._set_view(view, Image.Resampling[resampling.upper()], fill)
         self._set_statistics(config["mean"], config["std"])
         if config.get("fixed_input_size") and self._size != tuple(config["input_size"][1:]):
             self._sizing = {"img_size": self._size}  # timm then resamples its position embeddings.
@@ -65,23 +84,41 @@ class Timm(Backbone):
         if patch and size and self._size != tuple(config["input_size"][1:]):
             self._require_whole_patches(as_pair(patch))
 
+    def _view_for(self, preprocessing: str, crop_mode: CropMode | None, size: Pair | None) -> View:
+        config = self.model.pretrained_cfg
+        _, height, width = config["input_size"]
+        if preprocessing == "timm":
+            mode = crop_mode or config["crop_mode"]
+            return timm_view(self._frame, size or (height, width), config["crop_pct"], mode)
+        if preprocessing == "onav_rim":
+            return centre_view(self._frame, size or (224, 224), 1)
+        if preprocessing == "center":
+            return centre_view(self._frame, size or (width, width), config["crop_pct"])
+        return whole_view(size or (width, width))
+
     @classmethod
     def _as_stored(cls, options: Component, earlier: Component) -> Component:
+        if options.get("preprocessing") == "timm" and not options.get("crop_mode"):
+            options = options | cls._own_crop_mode(options)
         return {k: v for k, v in options.items() if (k, v) not in _ADDED_OPTIONS.items()}
 
-    def _create(self, **source: Any) -> Any:
-        with importing_libraries():
-            import timm  # It takes seconds to import, which most commands can do without.
+    @staticmethod
+    def _own_crop_mode(options: Component) -> Component:
+        """A subclass whose constructor lacks one of these options stores no mode."""
+        if not {"name", "crop_mode"} <= options.keys():
+            return {}
+        return {"crop_mode": _create_model(options["name"]).pretrained_cfg["crop_mode"]}
 
-        try:
-            return timm.create_model(self._name, num_classes=0, **self._sizing, **source)
-        except Exception as error:  # timm and the hub raise many kinds.
-            reason = reason_of(error)
-            raise OnavError(
-                f"Cannot load the timm model {self._name} ({reason}). Check the name. Without a "
-                "network, first run `onav doctor --config RECIPE` where there is one, or name a "
-                "local file in the encoder's `weights`, as with --encoders.rgb.weights."
-            ) from None
+    @classmethod
+    def _as_formerly(cls, options: Component, stored: Component) -> Component:
+        """`timm` was the default, and cropped the centre of every model. It stored no crop_mode."""
+        is_timm = options.get("preprocessing", "timm") == "timm"
+        if "preprocessing" in stored and is_timm and not options.get("crop_mode"):
+            return options | {"preprocessing": "center"}
+        return options
+
+    def _create(self, **source: Any) -> Any:
+        return _create_model(self._name, **self._sizing, **source)
 
     def load_pretrained(self) -> None:
         if self._weights and not Path(self._weights).is_file():

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from onav.encoders.backbone import Backbone, Output, Size, as_pair, patches_among
+from onav.encoders.views import View, centre_view, whole_view
 from onav.encoders.weights import weights_will_be_loaded
 from onav.spec.protocol import Camera, Modality
 from onav.support.components import Component
@@ -93,17 +94,26 @@ def load_model(like: Any, source: str, unused: tuple[str, ...] = ()) -> Any:
     return model
 
 
-def _architecture_of(name: str, weights: str | None) -> dict[str, Any]:
+def _architecture_of(name: str, weights: str | None, preprocessing: str) -> dict[str, Any]:
     """The model's own files, since what transformers makes of them varies with its version."""
     model, images = (
         read_json(model_file(name, weights, file), dict)
         for file in ("config.json", "preprocessor_config.json")
     )
     kept = ("size", "crop_size", "do_center_crop", "resample", "image_mean", "image_std")
-    return {
-        "model": model.get("vision_config", model),
-        "images": {key: images[key] for key in kept if key in images},
-    }
+    processor = {key: images[key] for key in kept if key in images}
+    if preprocessing == "model" and _squashes_and_crops(model, images):
+        processor["squashes"] = True
+    return {"model": model.get("vision_config", model), "images": processor}
+
+
+def _squashes_and_crops(model: dict[str, Any], images: dict[str, Any]) -> bool:
+    """Return True if the processor gives a frame other proportions before it crops it."""
+    if not images.get("do_center_crop"):
+        return False
+    if isinstance(images.get("size"), dict):
+        return "height" in images["size"]
+    return model.get("model_type") in ("beit", "deit")  # Others take one number for a short side.
 
 
 def _sides(written: Any) -> tuple[int, int]:
@@ -121,7 +131,8 @@ class Transformers(Backbone):
         sensor: `rgb` or `depth`.
         camera: The one that the frames come from.
         name: Such as `facebook/dinov2-small` or `google/siglip-base-patch16-224`.
-        preprocessing: `whole` resizes the whole frame. `model` takes its own centre crop, if any.
+        preprocessing: `whole` resizes the whole frame. `model` gives what the model's own processor
+            gives, which may be a crop of the centre.
         size: What the model is given: a square's side, or [height, width]. By default its own.
         output: `pooled` or `tokens`.
         grid: [rows, columns] to average the tokens down to.
@@ -144,7 +155,7 @@ class Transformers(Backbone):
     ) -> None:
         super().__init__(sensor, camera, name, output, grid)
         self._source = weights or name
-        architecture = architecture or _architecture_of(name, weights)
+        architecture = architecture or _architecture_of(name, weights, preprocessing)
         with loading(self._source) as transformers:
             config = transformers.AutoConfig.for_model(**architecture["model"])
             if not isinstance(getattr(config, "patch_size", None), int):
@@ -152,10 +163,7 @@ class Transformers(Backbone):
             is_replaced = type(self).load_pretrained is Transformers.load_pretrained
             self.model = new_model(from_config(transformers, config), is_replaced)
             images = architecture["images"]
-            resized = _sides(images["size"])
-            own = _sides(images["crop_size"]) if images.get("do_center_crop") else None
-            kept = own[0] / resized[0] if own and preprocessing == "model" else None
-            self._set_view(as_pair(size or own or resized), kept, images["resample"])
+            self._set_view(self._view_for(preprocessing, images, size), images["resample"])
             self._set_statistics(images["image_mean"], images["image_std"])
         # A ViT that was saved as a classifier has no weights for its pooler.
         self._unused = ("pooler",) * (
@@ -170,12 +178,29 @@ class Transformers(Backbone):
         )
         self._sizing = {"interpolate_pos_encoding": True} if must_be_told else {}
 
+    def _view_for(self, preprocessing: str, images: dict[str, Any], asked: Size | None) -> View:
+        resized = _sides(images["size"])
+        crops = images.get("do_center_crop")
+        own = _sides(images["crop_size"]) if crops else resized
+        size = own if asked is None else as_pair(asked)
+        if preprocessing == "whole" or not crops:
+            return whole_view(size)
+        if images.get("squashes"):
+            height = resized[0] * size[0] // own[0]
+            width = resized[1] * size[1] // own[1]
+            return View((height, width), size)
+        return centre_view(self._frame, size, own[0] / resized[0])
+
     @classmethod
     def _as_stored(cls, options: Component, earlier: Component) -> Component:
         name, weights, known = options["name"], options.get("weights"), options["architecture"]
-        if not (known or weights) and earlier.get("name") == name:
+        preprocessing = options.get("preprocessing", "whole")
+        is_same = earlier.get("name") == name and earlier.get("preprocessing") == preprocessing
+        if is_same and not (known or weights):
             known = earlier.get("architecture")
-        return options | {"architecture": known or _architecture_of(name, weights)}
+        if is_same and "squashes" not in earlier["architecture"]["images"]:
+            preprocessing = "whole"  # What release 2 began goes on with the view that it had.
+        return options | {"architecture": known or _architecture_of(name, weights, preprocessing)}
 
     def load_pretrained(self) -> None:
         self.model = load_model(self.model, self._source, self._unused)

@@ -14,9 +14,9 @@ from onav.data.batch import Steps
 from onav.data.deferred import mapped
 from onav.data.traced_transforms import TracedTransform
 from onav.data.transforms import Transform
-from onav.encoders.encoder import Encoder
+from onav.encoders.encoder import Encoder, build_encoder
 from onav.spec.streams import Arrays, DataSpec, Stream
-from onav.support.components import Component, build
+from onav.support.components import Component
 from onav.support.errors import OnavError
 
 
@@ -78,7 +78,7 @@ class Backbones(nn.Module):
             key = msgspec.json.encode((component, modality, height, width), order="sorted")
             if key not in built:
                 camera = msgspec.structs.replace(camera, width=width, height=height)
-                self.encoders[name] = built[key] = build(component, Encoder, modality, camera)
+                self.encoders[name] = built[key] = build_encoder(component, modality, camera)
             encoder = self.encoder_of[name] = built[key].eval().requires_grad_(False)
             if not list(encoder.parameters()):
                 raise OnavError(
