@@ -25,6 +25,7 @@ from onav.data.sightings import IN_VIEW, Sightings
 from onav.data.transforms import Transform
 from onav.scenes.furnished.categories import GOALS
 from onav.spec.actions import Action
+from onav.spec.goal_names import GoalNames
 from onav.spec.grid import CELL, COMFORT, SIZE, Point, cell_of, is_clear, stamp, sweep
 from onav.spec.grid_search import UNREACHED, bearing_of
 from onav.spec.pose import tilt_change, wrap_angle
@@ -81,10 +82,11 @@ class Routes(Transform):
             )
         self._patience = patience
         self._kept, self._kept_bytes = dict[bytes, Arrays](), 0
+        classes = GoalNames(categories)
         self._classes = {
-            row: categories.index(name)
+            row: position
             for row, name in enumerate(spec.categories)
-            if name in categories
+            if (position := classes.row(name)) is not None
         }
 
     def apply(self, arrays: Arrays, random: np.random.Generator) -> Arrays:

@@ -1,7 +1,8 @@
 """A trained policy that acts in a simulator, to be scored or to be labelled."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +13,16 @@ from onav.encoders.devices import device_of, reproducible_inference
 from onav.encoders.perception import Perception
 from onav.inference.folder import SavedPolicy, load_policy
 from onav.inference.heuristics import Heuristics
+from onav.inference.known_goals import KnownGoals, with_rows
 from onav.inference.runner import PolicyRunner
-from onav.policies.policy import reads_text_alone
 from onav.sim.environment import Environment
 from onav.sim.experts.labelling import Learner
 from onav.sim.jobs.runtime import Devices
 from onav.spec.actions import Decision
+from onav.spec.goal_names import GoalNames, distinct_goals
 from onav.spec.protocol import Protocol
-from onav.spec.sensors import Observation, SensorSuite
-from onav.spec.streams import GOAL_TEXT
+from onav.spec.sensors import Frames, Observation, SensorSuite
+from onav.spec.streams import GOAL_TEXT, as_stream
 from onav.support.components import code_of
 from onav.support.errors import OnavError, log
 from onav.support.fingerprints import fingerprint, list_differences
@@ -32,14 +34,32 @@ _USE_TEXT = "For that, train with a text encoder in encoders.goal_text"
 
 
 class _PolicyActor(Learner):
-    def __init__(self, runner: PolicyRunner, lanes: int, suite: SensorSuite, task: Task) -> None:
-        self._runner, self.lanes, self.suite, self._actions = runner, lanes, suite, task.actions
+    def __init__(
+        self, runner: PolicyRunner, lanes: int, suite: SensorSuite, task: Task, goals: GoalNames
+    ) -> None:
+        self._runner = runner
+        self.lanes = lanes
+        self.suite = suite
+        self._actions = task.actions
+        self._goals = goals
+        self._respelt: dict[int, Frames] = {}
+        """For each lane whose goal the policy spells otherwise, the text that it is shown."""
 
     def begin(self, lane: int, environment: Environment, seed: int) -> None:
-        self._runner.reset(lane, environment.episode.goal.name, seed, self._actions)
+        goal = environment.episode.goal
+        name = self._goals.spelling(goal.name)
+        self._runner.reset(lane, name, seed, self._actions)
+        self._respelt[lane] = {}
+        stream = self.suite.streams.get(GOAL_TEXT)
+        if stream and name != goal.name and not goal.text:
+            self._respelt[lane][GOAL_TEXT] = as_stream(in_words(name), stream, (), "The goal")
 
     def decide(self, observations: dict[int, Observation]) -> dict[int, Decision | None]:
-        return dict(self._runner.decide(observations))
+        shown = {
+            lane: replace(seen, frames=seen.frames | self._respelt[lane])
+            for lane, seen in observations.items()
+        }
+        return dict(self._runner.decide(shown))
 
     def overrule(self, lane: int, action: int) -> None:
         self._runner.overrule(lane, action)
@@ -64,23 +84,26 @@ class ActingPolicy:
         insist: bool,
         lanes: int,
         goal_vectors: str | Path | None = None,
+        texts: Iterable[str] = (),
+        goals_are_accepted: bool = False,
     ) -> None:
+        """`texts` are those of the goals. DAgger accepts its goals once, before its first round."""
         self._path, self.lanes, self.card, self.folder = path, lanes, saved.card, saved.folder
         inputs, self.fingerprint = saved.card.inputs, saved.fingerprint
         trained = next((p for p in inputs.protocols if p.task == protocol.task), inputs.protocol)
         self.protocol = protocol
         self.heuristics = Heuristics(mask_blocked=saved.card.inputs.blocked_steps_removed)
-        policy, vectors = saved.build(), saved.new_vectors(goal_vectors)
-        same = (lambda goal: in_words(goal).casefold()) if reads_text_alone(policy) else str
-        seen = set(map(same, saved.card.trained_goals))
-        self.unseen_goals = sorted(goal for goal in goals if same(goal) not in seen)
-        self._new_goals = [] if reads_text_alone(policy) else sorted({*goals} - {*self.card.goals})
+        known = KnownGoals(saved, goal_vectors)
+        policy = known.policy
+        self.unseen_goals = sorted(goal for goal in goals if not known.was_trained_on(goal))
+        self._new_goals = known.without_rows(goals)
         self._vectors = {
-            goal: vectors[goal].tolist() for goal in self._new_goals if goal in vectors
+            goal: known.vectors[goal].tolist() for goal in self._new_goals if goal in known.vectors
         }
         self._streams = self.card.pipeline(policy).needs
         # These fail here, and not in every worker.
         perception = Perception.stored(self.card.inputs, self.folder, only=self._streams)
+        perception.require_readable(texts)
         self.sensors = perception.frame_names | inputs.sensor_suite(self._streams, trained).needs
         for name in self.sensors:
             protocol.source_of(name)
@@ -93,10 +116,11 @@ class ActingPolicy:
         shown = {GOAL_TEXT, *sensors_of(protocol, {}).streams}
         for name in sorted(inputs.streams_of_task(trained).intersection(self._streams) - shown):
             mismatches += f"\n  the task has no {name}, so the policy reads zeros"
-        blind = [goal for goal in self._new_goals if goal not in vectors]
-        mismatches += "".join(f"\n  the goal {goal} was not in training" for goal in blind)
+        asked = [] if goals_are_accepted else distinct_goals(sorted(goals))
+        for objection in filter(None, map(known.objection_to, asked)):
+            mismatches += f"\n  {objection}"
         advice = ""
-        if blind:
+        if not all(map(known.has_learned, asked)):
             cure = _GIVE_VECTORS if saved.card.goal_vector_size else _USE_TEXT
             advice = (
                 f"\n  Such goals all get the mean of the others, which is not zero-shot. {cure}."
@@ -128,7 +152,8 @@ class ActingPolicy:
         if saved.fingerprint != self.fingerprint:
             raise OnavError(f"{self._path} changed while it was in use. Name a snapshot.")
         vectors = {goal: torch.tensor(vector) for goal, vector in self._vectors.items()}
-        self._policy = saved.build(self._new_goals, vectors).to(device)
+        policy, self._pipeline = with_rows(saved, self._new_goals, vectors)
+        self._policy = policy.to(device)
         self._perception = Perception.stored(
             self.card.inputs, saved.folder, self.protocol, only=self._streams
         ).to(device)
@@ -140,15 +165,17 @@ class ActingPolicy:
 
     def actors(self, overlap: bool) -> Sequence[Learner]:
         groups = 2 if overlap and self.lanes % 2 == 0 else 1
-        lanes, pipeline = self.lanes // groups, self.card.pipeline(self._policy)
+        lanes = self.lanes // groups
         parts = (
             self._policy,
             self._perception,
-            pipeline,
+            self._pipeline,
             self.heuristics,
             lanes,
             None,
             self._cuda_graphs,
         )
         task = task_of(self.protocol)
-        return [_PolicyActor(PolicyRunner(*parts), lanes, self._suite, task) for _ in range(groups)]
+        goals = GoalNames(self._policy.spec.goals)
+        runners = [PolicyRunner(*parts) for _ in range(groups)]
+        return [_PolicyActor(runner, lanes, self._suite, task, goals) for runner in runners]

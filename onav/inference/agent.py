@@ -13,12 +13,15 @@ from onav.encoders.perception import Perception
 from onav.inference.folder import SavedPolicy, load_policy
 from onav.inference.heuristics import Heuristics, OdometryCheck
 from onav.inference.hub import local_policy
+from onav.inference.known_goals import ANY_OTHER_GOAL, KnownGoals
 from onav.inference.runner import PolicyRunner
 from onav.policies.policy import reads_text_alone
+from onav.spec.goal_names import GoalNames, distinct_goals
 from onav.spec.sensors import EXACT_ODOMETRY, Frames, Observation, Odometry
 from onav.spec.streams import GOAL_TEXT, HEIGHT, POSE_STREAMS, as_stream
 from onav.support.errors import OnavError, did_you_mean
 from onav.support.fingerprints import stable_seed
+from onav.support.limits import TEXT
 from onav.support.process_state import restores_process_state
 from onav.support.trust import honours_trust_code
 from onav.tasks.split import read_split
@@ -47,6 +50,7 @@ class Agent:
         seed: For sampled actions.
         goal_vectors: A file with those of further goals.
         cuda_graphs: Whether its step is replayed as a CUDA graph.
+        insist: Whether it takes goals that it does not know.
     """
 
     def __init__(
@@ -58,12 +62,18 @@ class Agent:
         seed: int,
         goal_vectors: str | Path | None = None,
         cuda_graphs: bool = False,
+        insist: bool = False,
     ) -> None:
-        self.goals, vectors = saved.card.goals, saved.new_vectors(goal_vectors)
-        self._inputs, self._goal_table, self._seed = saved.card.inputs, goal_table, seed
-        policy = saved.build(list(vectors), vectors).to(device)
-        self._known, self._takes_any_goal = policy.spec.goals, reads_text_alone(policy)
-        pipeline = saved.card.pipeline(policy)
+        self._inputs = saved.card.inputs
+        self._goal_table = goal_table
+        self._seed = seed
+        self._insists = insist
+        self._known = KnownGoals(saved, goal_vectors)
+        self.goals = tuple(filter(self._is_trained_to_find, saved.card.goals))
+        policy, pipeline = self._known.for_any_request(insist)
+        policy = policy.to(device)
+        self._rows = GoalNames(policy.spec.goals)
+        self._takes_any_goal = reads_text_alone(policy)
         reads_pose = policy.reads_pose or pipeline.reads_pose
         perception = Perception.stored(self._inputs, saved.folder, only=pipeline.needs).to(device)
         observed = sorted({*pipeline.needs, *perception.frame_names} - {GOAL_TEXT})
@@ -88,8 +98,9 @@ class Agent:
         """Begin an episode.
 
         Args:
-            goal: Its name or id, or an instruction. Without one, the first observation gives it: as
-                `objectgoal`, as the `text` of `instruction`, or as a point or an image.
+            goal: Its name in any spelling, its id, or an instruction. Without one, the first
+                observation gives it: as `objectgoal`, as the `text` of `instruction`, or as a point
+                or an image.
         """
         self._episodes += 1
         self._goal, self._has_begun = None if goal is None else self._goal_name(goal), False
@@ -127,7 +138,11 @@ class Agent:
         if stream := self._readings.get(GOAL_TEXT):
             words = goal.strip() if follows_instructions else in_words(goal)
             self._text[GOAL_TEXT] = as_stream(words, stream, (), "The goal")
-        name = task.goal_name or goal
+        if task.goal_name:  # A task that training held out is as unknown as any other goal.
+            self._goal_name(task.goal_name)
+        name = self._rows.spelling(task.goal_name or goal)
+        if self._insists and name not in self._rows:
+            name = ANY_OTHER_GOAL
         self._runner.reset(0, name, stable_seed(self._seed, self._episodes), task.actions)
         self._height = 0.0
         self._has_begun = True
@@ -143,6 +158,7 @@ class Agent:
             text = instruction.get("text") if isinstance(instruction, Mapping) else instruction
             if not isinstance(text, str):
                 raise OnavError("Give the instruction as text: its token ids are another model's.")
+            TEXT.check(len(text), "The instruction")
             return text or None
         return self._goal
 
@@ -172,15 +188,26 @@ class Agent:
                     f"Goal {goal} means different things in different datasets. Give its name, or "
                     "give load_agent a goal_table: the episode file, or its table of names to ids."
                 )
-            names = [name for name, number in self._goal_table.items() if number == goal]
+            table = self._goal_table.items()
+            names = distinct_goals(name for name, number in table if number == goal)
             if len(names) != 1:
                 raise OnavError(f"The goal table has {len(names)} names for the id {goal}.")
             goal = names[0]
-        if not (self._takes_any_goal or goal in self._known):
+        TEXT.check(len(goal), "The goal")
+        objection = self._known.objection_to(goal)
+        if objection and not self._insists:
+            hint = did_you_mean(goal, self._goals_on_offer())
             raise OnavError(
-                f"The policy was not trained to find {goal}. {did_you_mean(goal, self._known)}"
+                f"The policy was not trained to find {goal}: {objection}. {hint} To send it there "
+                "all the same, give load_agent insist=True."
             )
-        return goal
+        return self._known.spelling(goal)
+
+    def _is_trained_to_find(self, goal: str) -> bool:
+        return self._known.was_trained_on(goal) and self._known.can_see(goal)
+
+    def _goals_on_offer(self) -> list[str]:
+        return [*self.goals, *filter(self._known.can_see, self._known.vectors)]
 
     def _odometry(self, observations: Mapping[str, Any]) -> Odometry:
         is_given = all(observations.get(name) is not None for name in ("gps", "compass"))
@@ -256,6 +283,7 @@ def load_agent(
     compress_frames: bool = True,
     goal_vectors: str | Path | None = None,
     cuda_graphs: bool = False,
+    insist: bool = False,
     trust_code: bool = False,
 ) -> Agent:
     """Load a policy folder, run folder or checkpoint for acting.
@@ -276,6 +304,7 @@ def load_agent(
         compress_frames: Whether frames pass through the lossy codec that the training data did.
         goal_vectors: For a policy that was trained with such a file, one with further goals.
         cuda_graphs: Replay the policy's step as a CUDA graph, as in `Runtime`.
+        insist: Take goals that the policy never learned, or that its `Routes` cannot see.
         trust_code: Let code that came with a folder, or that the Hub holds, run.
     """
     saved = load_policy(local_policy(path, trust_code))
@@ -284,7 +313,7 @@ def load_agent(
         saved, sample, mask_blocked, odometry_tolerance, temperature, compress_frames
     )
     return Agent(
-        saved, heuristics, goal_table, torch.device(device), seed, goal_vectors, cuda_graphs
+        saved, heuristics, goal_table, torch.device(device), seed, goal_vectors, cuda_graphs, insist
     )
 
 

@@ -10,9 +10,11 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from onav.spec.goal_names import goal_key
 from onav.spec.pose import Pose, Quaternion, Vector
 from onav.support.errors import OnavError, log
 from onav.support.fingerprints import fingerprint
+from onav.support.limits import TEXT
 
 MAX_DEMONSTRATION_STEPS = 50_000
 
@@ -94,6 +96,8 @@ class Goal:
     route: tuple[Vector, ...] = ()
 
     def __post_init__(self) -> None:
+        TEXT.check(len(self.category), "A goal's name")
+        TEXT.check(len(self.text or ""), "A goal's text")
         points = np.asarray(self.view_points, np.float32).reshape(-1, 3)
         object.__setattr__(self, "view_points", points)
 
@@ -169,21 +173,20 @@ class Episode:
         return _digest(shown.actions, shown.labels, shown.poses) + "policy" * shown.is_relabelled
 
 
-def _lookalikes(goals: Iterable[str], source: object) -> str | None:
+def refuse_lookalike_goals(goals: Iterable[str], source: object) -> None:
+    """Refuse a list that the user wrote of goals to make, if it spells one goal in two ways."""
     spellings = defaultdict(list)
     for goal in sorted(set(goals)):
-        spellings[" ".join(goal.casefold().split())].append(repr(goal))
+        spellings[goal_key(goal)].append(repr(goal))
     alike = [" and ".join(each) for each in spellings.values() if len(each) > 1]
-    if not alike:
-        return None
-    return f"{source}: the goals {', '.join(alike)} differ only in case or spaces."
-
-
-def refuse_lookalike_goals(goals: Iterable[str], source: object) -> None:
-    if problem := _lookalikes(goals, source):
-        raise OnavError(f"{problem} Spell each goal one way.")
+    if alike:
+        raise OnavError(
+            f"{source}: the goals {', '.join(alike)} differ only in spelling. Spell each goal "
+            "one way."
+        )
 
 
 def warn_of_lookalike_goals(goals: Iterable[str], source: object) -> None:
-    if problem := _lookalikes(goals, source):
-        log.warning(f"{problem} They count as different goals.")
+    names = set(goals)
+    if len(set(map(goal_key, names))) < len(names):
+        log.warning(f"{source} spells a goal in two ways.")

@@ -13,6 +13,7 @@ from torch.nn import functional as F
 
 from onav.data.batch import Steps
 from onav.policies.inputs.module import InputModule, PolicySpec, Shared
+from onav.spec.goal_names import GoalNames
 from onav.spec.streams import has_few_categories
 from onav.support.errors import OnavError
 from onav.support.json_files import read_json
@@ -88,17 +89,20 @@ def _vector_table(path: Path) -> dict[str, Any]:
 
 
 class GoalVectors:
-    """A .npz or .json file that maps names to vectors."""
+    """A .npz or .json file that maps names, in any spelling, to vectors."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._table = path, _vector_table(path)
+        self._path = path
+        self._table = _vector_table(path)
+        self._names = GoalNames(self._table)
 
     def of(self, goals: Sequence[str]) -> Tensor:
         """[goals, size]"""
-        if missing := [goal for goal in goals if goal not in self._table]:
+        if missing := [goal for goal in goals if goal not in self._names]:
             raise OnavError(f"{self._path} has no vector for {', '.join(missing)}.")
         try:
-            vectors = np.array([self._table[goal] for goal in goals], np.float32)
+            rows = [self._table[self._names.spelling(goal)] for goal in goals]
+            vectors = np.array(rows, np.float32)
             if vectors.ndim != 2 or not vectors.size or not np.isfinite(vectors).all():
                 raise ValueError(f"they make an array of shape {vectors.shape}")
         except ValueError as error:
