@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any, Literal
 
+import torch
 from PIL import Image
 from torch import Tensor
 
@@ -107,7 +108,8 @@ class Timm(Backbone):
         """A subclass whose constructor lacks one of these options stores no mode."""
         if not {"name", "crop_mode"} <= options.keys():
             return {}
-        return {"crop_mode": _create_model(options["name"]).pretrained_cfg["crop_mode"]}
+        with torch.random.fork_rng(devices=[]):
+            return {"crop_mode": _create_model(options["name"]).pretrained_cfg["crop_mode"]}
 
     @classmethod
     def _as_formerly(cls, options: Component, stored: Component) -> Component:

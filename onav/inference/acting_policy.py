@@ -42,6 +42,7 @@ class _PolicyActor(Learner):
         self.suite = suite
         self._actions = task.actions
         self._goals = goals
+        self._text_stream = suite.streams.get(GOAL_TEXT)
         self._respelt: dict[int, Frames] = {}
         """For each lane whose goal the policy spells otherwise, the text that it is shown."""
 
@@ -50,9 +51,9 @@ class _PolicyActor(Learner):
         name = self._goals.spelling(goal.name)
         self._runner.reset(lane, name, seed, self._actions)
         self._respelt[lane] = {}
-        stream = self.suite.streams.get(GOAL_TEXT)
-        if stream and name != goal.name and not goal.text:
-            self._respelt[lane][GOAL_TEXT] = as_stream(in_words(name), stream, (), "The goal")
+        if self._text_stream and name != goal.name and not goal.text:
+            text = as_stream(in_words(name), self._text_stream, (), "The goal")
+            self._respelt[lane] = {GOAL_TEXT: text}
 
     def decide(self, observations: dict[int, Observation]) -> dict[int, Decision | None]:
         shown = {
@@ -93,8 +94,8 @@ class ActingPolicy:
         trained = next((p for p in inputs.protocols if p.task == protocol.task), inputs.protocol)
         self.protocol = protocol
         self.heuristics = Heuristics(mask_blocked=saved.card.inputs.blocked_steps_removed)
-        known = KnownGoals(saved, goal_vectors)
-        policy = known.policy
+        known = KnownGoals(saved.card, saved.new_vectors(goal_vectors))
+        policy = saved.build()
         self.unseen_goals = sorted(goal for goal in goals if not known.was_trained_on(goal))
         self._new_goals = known.without_rows(goals)
         self._vectors = {

@@ -13,9 +13,8 @@ from onav.encoders.perception import Perception
 from onav.inference.folder import SavedPolicy, load_policy
 from onav.inference.heuristics import Heuristics, OdometryCheck
 from onav.inference.hub import local_policy
-from onav.inference.known_goals import ANY_OTHER_GOAL, KnownGoals
+from onav.inference.known_goals import ANY_OTHER_GOAL, KnownGoals, with_rows
 from onav.inference.runner import PolicyRunner
-from onav.policies.policy import reads_text_alone
 from onav.spec.goal_names import GoalNames, distinct_goals
 from onav.spec.sensors import EXACT_ODOMETRY, Frames, Observation, Odometry
 from onav.spec.streams import GOAL_TEXT, HEIGHT, POSE_STREAMS, as_stream
@@ -68,12 +67,12 @@ class Agent:
         self._goal_table = goal_table
         self._seed = seed
         self._insists = insist
-        self._known = KnownGoals(saved, goal_vectors)
+        self._known = KnownGoals(saved.card, saved.new_vectors(goal_vectors))
         self.goals = tuple(filter(self._is_trained_to_find, saved.card.goals))
-        policy, pipeline = self._known.for_any_request(insist)
+        policy, pipeline = with_rows(saved, self._known.further_rows(insist), self._known.vectors)
         policy = policy.to(device)
         self._rows = GoalNames(policy.spec.goals)
-        self._takes_any_goal = reads_text_alone(policy)
+        self._takes_any_goal = self._known.takes_any_text
         reads_pose = policy.reads_pose or pipeline.reads_pose
         perception = Perception.stored(self._inputs, saved.folder, only=pipeline.needs).to(device)
         observed = sorted({*pipeline.needs, *perception.frame_names} - {GOAL_TEXT})
@@ -194,13 +193,12 @@ class Agent:
                 raise OnavError(f"The goal table has {len(names)} names for the id {goal}.")
             goal = names[0]
         TEXT.check(len(goal), "The goal")
-        objection = self._known.objection_to(goal)
-        if objection and not self._insists:
+        if self._known.objection_to(goal) and not self._insists:
+            problem = f"The policy was not trained to find {goal}."
+            if not self._known.can_see(goal):
+                problem = f"The policy's segmenter has no {goal}, so Routes cannot see it."
             hint = did_you_mean(goal, self._goals_on_offer())
-            raise OnavError(
-                f"The policy was not trained to find {goal}: {objection}. {hint} To send it there "
-                "all the same, give load_agent insist=True."
-            )
+            raise OnavError(f"{problem} {hint} To go on, give load_agent insist=True.")
         return self._known.spelling(goal)
 
     def _is_trained_to_find(self, goal: str) -> bool:

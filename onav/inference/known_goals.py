@@ -1,14 +1,15 @@
 """Which goals a trained policy can be sent to. Every way of acting asks this module."""
 
 from collections.abc import Iterable, Mapping
-from functools import cached_property
-from pathlib import Path
 
 import msgspec
+import torch
 from torch import Tensor
 
 from onav.data.pipeline import Pipeline
 from onav.data.route_goals import goals_in_sight
+from onav.encoders.weights import weights_to_be_loaded
+from onav.inference.card import PolicyCard
 from onav.inference.folder import SavedPolicy
 from onav.policies.inputs.goals import GOAL_EMBEDDINGS
 from onav.policies.policy import Policy, reads_text_alone
@@ -19,30 +20,27 @@ ANY_OTHER_GOAL = "any other goal"
 """The name of the row that stands for whatever goal the user insists on."""
 
 
+def _takes_any_text(card: PolicyCard) -> bool:
+    if GOAL_TEXT not in card.inputs.streams:
+        return False
+    with weights_to_be_loaded(), torch.random.fork_rng(devices=[]):
+        return reads_text_alone(card.new_policy())
+
+
 class KnownGoals:
     """A policy knows the goals that it was trained on, and those that it has a vector for.
 
     One that reads text knows any goal. None knows a goal that its `Routes` cannot see.
     """
 
-    def __init__(self, saved: SavedPolicy, goal_vectors: str | Path | None = None) -> None:
-        card = saved.card
-        self._saved = saved
-        spare = saved.new_vectors(goal_vectors)
-        self.vectors = {goal: spare[goal] for goal in distinct_goals(spare, known=card.goals)}
+    def __init__(self, card: PolicyCard, vectors: Mapping[str, Tensor] = {}) -> None:
+        self._card = card
+        self.vectors = {goal: vectors[goal] for goal in distinct_goals(vectors, known=card.goals)}
         """Those of the goals that have no row in the policy."""
         self._names = GoalNames((*card.goals, *self.vectors))
         self._trained = card.trained_goals
         self._in_sight = goals_in_sight(card.transforms or (), card.inputs)
-
-    @cached_property
-    def policy(self) -> Policy:
-        """The policy as it is stored."""
-        return self._saved.build()
-
-    @cached_property
-    def takes_any_text(self) -> bool:
-        return GOAL_TEXT in self._saved.card.inputs.streams and reads_text_alone(self.policy)
+        self.takes_any_text = _takes_any_text(card)
 
     def spelling(self, goal: str) -> str:
         """Return the policy's own name for a goal, or else the goal as it is."""
@@ -56,7 +54,7 @@ class KnownGoals:
 
     def has_learned(self, goal: str) -> bool:
         """A fixed vector needs no training, whether or not its goal has a row."""
-        has_vector = bool(self._saved.card.goal_vector_size) and goal in self._names
+        has_vector = bool(self._card.goal_vector_size) and goal in self._names
         return self.takes_any_text or has_vector or self.was_trained_on(goal)
 
     def objection_to(self, goal: str) -> str | None:
@@ -71,15 +69,15 @@ class KnownGoals:
         """Return those of `goals` that `with_rows` must add to the policy, each once."""
         if self.takes_any_text:
             return []
-        return distinct_goals(sorted(map(self.spelling, goals)), known=self._saved.card.goals)
+        return distinct_goals(sorted(map(self.spelling, goals)), known=self._card.goals)
 
-    def for_any_request(self, insist: bool) -> tuple[Policy, Pipeline]:
-        """Build the policy for an agent, which is not told beforehand what it will be asked."""
+    def further_rows(self, insist: bool) -> list[str]:
+        """Return the goals to add for an agent, which is not told beforehand what it will seek."""
         goals = list(self.vectors)
         if insist:
-            known = (*self._saved.card.goals, *goals)
+            known = (*self._card.goals, *goals)
             goals += distinct_goals((*(self._in_sight or ()), ANY_OTHER_GOAL), known)
-        return with_rows(self._saved, goals, self.vectors)
+        return goals
 
 
 def with_rows(
