@@ -5,7 +5,7 @@ encoders:
   rgb:
     class_path: onav.encoders.Timm
     name: timm/resnet50_clip_gap.openai
-    preprocessing: onav_rim
+    preprocessing: onav_rim  # The paper crops a square, and so loses the sides of the frame.
   depth:
     class_path: onav.encoders.DDPPODepth
     weights: data/ddppo-models/gibson-2plus-resnet50.pth

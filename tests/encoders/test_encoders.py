@@ -72,9 +72,10 @@ def test_timm_weights_from_the_hub_and_from_a_file_agree_with_timm(tmp_path):
         Image.fromarray(FRAME)
     )[None]
     expected = model.forward_head(model.forward_features(batch), pre_logits=True).detach().numpy()
+    options = {"name": RESNET, "preprocessing": "timm"}
     for source in ({}, {"weights": str(tmp_path / "local.pth")}):
         perception = Perception.pretrained(
-            {"rgb": {"class_path": "onav.encoders.Timm", "name": RESNET, **source}}, PROTOCOL
+            {"rgb": {"class_path": "onav.encoders.Timm", **options, **source}}, PROTOCOL
         )
         np.testing.assert_allclose(
             perception.encode([{"rgb": FRAME}])["rgb"], expected, rtol=2e-3, atol=1e-4

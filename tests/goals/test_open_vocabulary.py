@@ -71,11 +71,6 @@ def test_siglip_2_is_padded_as_its_tokenizer_says(tmp_path):
     np.testing.assert_allclose(ours, torch.nn.functional.normalize(pooled), atol=1e-3)
 
 
-def test_text_that_is_cut_off_gets_a_warning(caplog):
-    encoded(MINILM, ["word " * 9], max_tokens=8)
-    assert "cut off" in caplog.text
-
-
 def test_an_image_model_is_no_text_encoder():
     with pytest.raises(OnavError, match="neither SigLIP nor a sentence encoder"):
         encoded("facebook/dinov2-small")

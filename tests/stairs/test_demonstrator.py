@@ -10,7 +10,7 @@ import onav
 from benchmarks.stairs import keep_those_that_change_floor
 from onav.scenes import stairs
 from onav.sim.environment import Environment
-from onav.sim.experts.frontier import Frontier
+from onav.sim.experts.frontier import ObjectSearch
 from onav.sim.scene_files import find_scenes
 from onav.spec.actions import Action
 from onav.spec.protocol import load_protocol
@@ -48,7 +48,7 @@ def test_it_finds_goals_up_and_down_stairs_from_its_observations_alone(kind, tmp
             goal_ids=real.goal_ids,
             actions=real.actions,
         )
-        agent = Frontier(blindfolded, np.random.default_rng(0))
+        agent = ObjectSearch(blindfolded, np.random.default_rng(0))
         while not real.done:
             real.step(agent.act(real.observe(agent.frames_needed(agent.protocol))))
         assert real.scores().success
