@@ -6,6 +6,7 @@ continues when it is run again, and what is left to do is read from the run's fo
 
 import math
 import signal
+import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -21,6 +22,7 @@ from onav.encoders.perception import Perception
 from onav.inference.acting_policy import ActingPolicy
 from onav.inference.folder import load_policy
 from onav.inference.hub import local_policy
+from onav.inference.known_goals import KnownGoals
 from onav.inference.run_files import final_step, snapshot_name
 from onav.ingest.demonstrator import Demonstrator, LabelledPolicy
 from onav.ingest.packer import Packer
@@ -28,9 +30,11 @@ from onav.ingest.recording import RENDERED, is_recorded, read_tally, record_unit
 from onav.ingest.rules import rules_as_begun
 from onav.sim.jobs.job import identify_simulator
 from onav.sim.jobs.runtime import Runtime
-from onav.sim.jobs.units import cut_into_units, require_objects
+from onav.sim.jobs.units import cut_into_units, refuse_unused_objects, require_objects
 from onav.spec.episode import file_stem
+from onav.spec.goal_names import distinct_goals
 from onav.spec.recipe import PackingRules, read_recipe
+from onav.spec.streams import GOAL_TEXT
 from onav.support import signals
 from onav.support.errors import OnavError, log
 from onav.support.files import local_path
@@ -74,6 +78,7 @@ def run_dagger(
     only: Literal["train", "collect"] | None = None,
     dry_run: bool = False,
     allow_edits: bool = False,
+    insist: bool = False,
     trust_code: bool = False,
     runtime: Runtime = Runtime(),
 ) -> dict[str, Any]:
@@ -98,6 +103,7 @@ def run_dagger(
         only: Do the next stage if it is of this kind, and no other. For chains of jobs.
         dry_run: Check the inputs and list the stages that are left, but do none.
         allow_edits: Go on although modules of yours have been edited. Finished rounds are kept.
+        insist: Collect also for goals that the demonstrations lack, or that `Routes` cannot see.
         trust_code: Let code that came with a folder, or that the Hub holds, run.
         runtime: The simulator and its workers.
     """
@@ -125,11 +131,14 @@ def run_dagger(
         allows_edits=allow_edits,
     )
     run = _Run(request, local_path(episodes), scenes, objects, runtime)
+    if not insist:
+        run.require_known_goals()
     if dry_run:
         return run.summary()
     if only != "train":
         run.check_simulator()
         run.mend_weights()
+        run.check_texts()
         if not allow_edits:
             run.check_finished_rounds()
     if not run.stages_left():
@@ -194,6 +203,19 @@ class _Run:
                 f"{snapshot_name(self._last_steps[-1])}. Raise --rounds, or choose another --out."
             )
 
+    def require_known_goals(self) -> None:
+        """Refuse goals that the first round's policy would not know. A begun run goes on."""
+        if self._step:
+            return
+        known = KnownGoals(self._card)
+        goals = distinct_goals(sorted({episode.goal_name for episode in self._pool}))
+        if objections := list(filter(None, map(known.objection_to, goals))):
+            raise OnavError(
+                f"The policy would not know some goals of {self._episodes}. Name other episodes, "
+                "or pass --insist to collect for them all the same."
+                + "".join(f"\n  {objection}" for objection in objections)
+            )
+
     def _read_progress(self) -> None:
         newest = checkpoints.find(self._request, self._card)
         self._step = newest.step if newest else 0
@@ -205,7 +227,9 @@ class _Run:
         split = read_split(self._episodes, protocols=corpus.inputs.protocols)
         split.require_goals()
         require_objects(split, self._objects)
+        refuse_unused_objects(self._episodes, split, self._objects)
         self._protocol = split.protocol
+        self._texts = split.texts
         units = cut_into_units(split, self._scenes, self._objects, len(split.episodes))
         self._scene_names = {unit.scene_id: unit.scene_name for unit in units}
         held = set(self._cloning.held_out)
@@ -273,6 +297,17 @@ class _Run:
         if not self.stages_left():
             store_encoder_weights(self._cloning)
 
+    def check_texts(self) -> None:
+        """That the policy can read every goal whole, before hours of training."""
+        for dataset in self._cloning.corpus.datasets:
+            if GOAL_TEXT in dataset.manifest.inputs.encoders:
+                with tempfile.TemporaryDirectory() as folder:
+                    dataset.copy_encoder_weights(Path(folder))
+                    reader = Perception.stored(
+                        dataset.manifest.inputs, Path(folder), only=[GOAL_TEXT]
+                    )
+                return reader.require_readable(self._texts)
+
     def check_finished_rounds(self) -> None:
         """Collecting again refuses changed inputs, mends damage, and otherwise does nothing."""
         for number in self._rounds:
@@ -290,7 +325,9 @@ class _Run:
         ]
         snapshot, goals = self._snapshot(number - 1), {episode.goal_name for episode in chosen}
         saved = load_policy(snapshot)
-        learner = ActingPolicy(snapshot, saved, self._protocol, goals, False, settings.lanes)
+        learner = ActingPolicy(
+            snapshot, saved, self._protocol, goals, False, settings.lanes, goals_are_accepted=True
+        )
         learner.choose(sample=not settings.greedy, temperature=settings.temperature)
         labelled = LabelledPolicy(settings.expert, learner, settings.expert_probability_in(number))
 

@@ -4,5 +4,6 @@
 base: mp3d-rim
 protocol: hm3d-2022
 inflection_weight: auto
+learn_failed_stops: false
 window: null
 validation: {scenes: 4, every_steps: 2500}

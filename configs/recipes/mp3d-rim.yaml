@@ -20,6 +20,7 @@ policy:
   join: concat
   dropout: 0.1
 inflection_weight: 3.477512060914205
+learn_failed_stops: true  # onav_rim trains on every replay as it is.
 batch_size: 32
 window: 200
 optimizer: {learning_rate: 3e-4, betas: [0.9, 0.98], epsilon: 1e-6, weight_decay: 0.01, clip_norm: 5}

@@ -1,6 +1,6 @@
 """What a recipe says about packing must be true of the data, or its name would mislabel a run."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -22,6 +22,8 @@ _GIVING_WAY = {
 }
 """The shipped recipes that are meant for any dataset, or any frames, by how their names begin."""
 _NOT_COMPARED = ("weights", "architecture")
+AsStored = Callable[[Component, Component], Component]
+"""From an encoder's options and the stored ones, to the former as they would be stored."""
 
 
 class Disagreement(NamedTuple):
@@ -39,8 +41,8 @@ class Disagreement(NamedTuple):
 def refuse_disagreements(found: Sequence[Disagreement]) -> None:
     if found:
         raise OnavError(
-            "The recipe disagrees with how the data was made. Make the data with this recipe, or "
-            "set these as the data has them, in the recipe or as options:"
+            "The recipe disagrees with how the data was made. Run `onav pack` or `onav encode` "
+            "with this recipe, or set these as the data has them, in the recipe or as options:"
             + "".join(f"\n  {each}" for each in found)
         )
 
@@ -148,7 +150,9 @@ class Comparison:
                 if ours is not None and ours != theirs:
                     yield Disagreement(origin.setting, ours, theirs, origin, dataset)
 
-    def encoders(self, inputs: Inputs, read: Sequence[str]) -> Iterator[Disagreement]:
+    def encoders(
+        self, inputs: Inputs, read: Sequence[str], as_stored: AsStored
+    ) -> Iterator[Disagreement]:
         """Compare those that run ahead. `inputs` are the datasets' together."""
         packed = {name: card.options for name, card in inputs.encoders.items()}
         for name, codec in inputs.stored_codecs().items():
@@ -157,10 +161,10 @@ class Comparison:
             packed[name] = {"class_path": "onav.encoders.SmallFrames", **size}
         inside = self._recipe.encoders_inside
         ahead = {name: each for name, each in self._recipe.encoders.items() if name not in inside}
-        return self._components("encoders", ahead, packed, read)
+        return self._components("encoders", ahead, packed, read, as_stored)
 
     def sensors(self, inputs: Inputs, read: Sequence[str]) -> Iterator[Disagreement]:
-        return self._components("sensors", self._recipe.sensors, inputs.sensors, read)
+        return self._components("sensors", self._recipe.sensors, inputs.sensors, read, None)
 
     def _components(
         self,
@@ -168,6 +172,7 @@ class Comparison:
         asked: Mapping[str, Component | None],
         packed: Mapping[str, Component],
         read: Sequence[str],
+        as_stored: AsStored | None,
     ) -> Iterator[Disagreement]:
         for name, component in asked.items():
             setting = f"{section}.{name}"
@@ -183,19 +188,26 @@ class Comparison:
             latest = max(claims.values(), key=lambda origin: origin.rank)
             # To name a class is to choose its defaults too.
             names_class = "class_path" in claims and claims["class_path"].is_own
-            for option, ours, theirs in _differing_options(component, packed.get(name, {})):
+            found = _differing_options(component, packed.get(name, {}), as_stored)
+            for option, ours, theirs in found:
                 is_claimed = any(is_within(option, claimed) for claimed in claims)
                 if is_claimed or names_class or option == "class_path":
                     origin = claims.get(option, latest)
                     yield Disagreement(f"{setting}.{option}", ours, theirs, origin, dataset)
 
 
-def _differing_options(asked: Component, packed: Component) -> list[tuple[str, Any, Any]]:
-    """Of two classes, only their paths and the names of their models can be compared."""
-    if asked.get("class_path") != packed.get("class_path"):
-        identities = [
-            {key: each.get(key) for key in ("class_path", "name")} for each in (asked, packed)
-        ]
-        return differences(*identities)
+def _differing_options(
+    asked: Component, packed: Component, as_stored: AsStored | None
+) -> list[tuple[str, Any, Any]]:
+    """Of two classes or two models, only their names can be compared."""
+    identities = [
+        {key: each.get(key) for key in ("class_path", "name")} for each in (asked, packed)
+    ]
+    if asked.get("name") is None:
+        del identities[0]["name"], identities[1]["name"]
+    if found := differences(*identities):
+        return found
+    if as_stored:
+        asked = as_stored(asked, packed)
     spelt_out = [with_defaults(each, object) for each in (asked, packed)]
     return [each for each in differences(*spelt_out) if not is_within(each[0], *_NOT_COMPARED)]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from onav.data.dataset import Dataset, verify_sizes
 from onav.data.inputs import Inputs, require_same_inputs
 from onav.data.manifest import Entry
+from onav.spec.goal_names import distinct_goals
 from onav.spec.recipe import Cache
 from onav.support.errors import OnavError, log
 from onav.support.fingerprints import list_differences
@@ -39,8 +40,10 @@ class Corpus:
             raise OnavError("The same dataset is named twice in --data.")
         self.demonstrations = [Stored(d, entry) for d in self.datasets for entry in d.entries]
         _warn_of_overlap(self.demonstrations)
-        self.goals = sorted({stored.entry.goal for stored in self.demonstrations})
-        self.categories = sorted({name for d in self.datasets for name in d.manifest.categories})
+        self.goals = distinct_goals(sorted({stored.entry.goal for stored in self.demonstrations}))
+        """One spelling of each. An entry may have another."""
+        categories = {name for dataset in self.datasets for name in dataset.manifest.categories}
+        self.categories = distinct_goals(sorted(categories))
 
     def add_rounds(self, folders: Sequence[Place]) -> list[Stored]:
         """DAgger's datasets, which were made to fit. They change no goal, category or input."""

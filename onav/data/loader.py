@@ -14,6 +14,7 @@ from onav.data.pipeline import Pipeline, assemble
 from onav.data.plan import Plan, PlanStart, Quota, Window, micro_batches, rank_share
 from onav.data.shard_writer import inflections
 from onav.spec.actions import Action
+from onav.spec.goal_names import GoalNames
 from onav.spec.streams import HEIGHT, Arrays
 from onav.support.parallel import in_threads, prefetched
 
@@ -42,8 +43,8 @@ class Examples:
     losses: Sequence[Targets] = ()
 
     @cached_property
-    def _rows(self) -> dict[str, int]:
-        return {goal: row for row, goal in enumerate(self.goals)}
+    def _names(self) -> GoalNames:
+        return GoalNames(self.goals)
 
     def before_transforms(self, stored: Stored, read: Arrays) -> Arrays:
         """The streams of another task's goals are zeros."""
@@ -61,7 +62,7 @@ class Examples:
             streams,
             read["gps"],
             read["compass"],
-            self._rows.get(stored.entry.goal, 0),  # A policy that reads text may not know it.
+            self._names.row(stored.entry.goal) or 0,  # A policy that reads text may not know it.
             np.append(-1, read["actions"][:-1]),
         )
 

@@ -11,6 +11,7 @@ import numpy as np
 from onav.data.dataset import Dataset
 from onav.data.manifest import MANIFEST_FILE, Entry
 from onav.spec.actions import Action
+from onav.spec.goal_names import GoalNames, distinct_goals
 from onav.spec.protocol import load_protocol
 from onav.support.errors import OnavError
 from onav.support.process_state import restores_process_state
@@ -71,6 +72,11 @@ def _lengths(steps: list[int]) -> dict[str, Any]:
     }
 
 
+def _goal_shares(goals: list[str]) -> dict[str, float]:
+    names = GoalNames(distinct_goals(sorted(goals)))
+    return _shares(map(names.spelling, goals))
+
+
 def _shares(names: Iterable[str]) -> dict[str, float]:
     counts = Counter(names)
     return {name: round(count / counts.total(), 4) for name, count in counts.most_common()}
@@ -89,7 +95,7 @@ def _of_dataset(dataset: Dataset) -> dict[str, Any]:
         "failed_replays": sum(entry.success is False for entry in entries),
         "changing_floor": sum(entry.changes_floor for entry in entries),
         "action_shares": {a.name: round(float(labels[a] / labels.sum()), 4) for a in Action},
-        "goal_shares": _shares(entry.goal for entry in entries),
+        "goal_shares": _goal_shares([entry.goal for entry in entries]),
         "inflection_weight": inflection_weight(entries),
         "streams": msgspec.to_builtins(manifest.arrays),
         "encoders": {name: card.chosen for name, card in manifest.inputs.encoders.items()},
@@ -118,6 +124,6 @@ def _of_split(path: Path, protocol: str | Path | None) -> dict[str, Any]:
         "without_goals": sum(not episode.is_scored for episode in split.episodes),
         "unusable": len(split.unusable),
         **(_lengths(steps) if steps else {}),
-        "goal_shares": _shares(episode.category for episode in split.episodes),
+        "goal_shares": _goal_shares([episode.category for episode in split.episodes]),
         "fingerprint": split.fingerprint,
     }

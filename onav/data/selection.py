@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from onav.data.corpus import Corpus, Stored
 from onav.data.corrections import corrected
 from onav.data.plan import Quota
+from onav.spec.goal_names import GoalNames
 from onav.spec.recipe import Recipe, Subset, Validation
 from onav.support.errors import OnavError, did_you_mean
 from onav.support.fingerprints import fingerprint
@@ -35,9 +36,11 @@ def select(corpus: Corpus, recipe: Recipe, corrects: bool = True) -> Selection:
     """
     subset, everything = recipe.subset, corpus.demonstrations
     scenes = {stored.entry.scene for stored in everything}
-    for name, known in (("scenes", scenes), ("goals", corpus.goals)):
-        for setting in (name, f"without_{name}"):
-            _require_known(getattr(subset, setting) or (), known, f"subset.{setting}", name[:-1])
+    for setting in ("scenes", "without_scenes"):
+        _require_known(getattr(subset, setting) or (), scenes, f"subset.{setting}", "scene")
+    for setting in ("goals", "without_goals"):
+        named = map(GoalNames(corpus.goals).spelling, getattr(subset, setting) or ())
+        _require_known(named, corpus.goals, f"subset.{setting}", "goal")
 
     def passes(stored: Stored) -> bool:
         has_failed = stored.entry.success is False

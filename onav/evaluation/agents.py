@@ -20,6 +20,7 @@ from onav.sim.experts.script import ScriptActor
 from onav.sim.jobs.runtime import Devices
 from onav.sim.rollout import Actor
 from onav.spec.actions import Decision, action_code
+from onav.spec.goal_names import GoalNames
 from onav.spec.protocol import Protocol
 from onav.spec.sensors import Observation
 from onav.spec.streams import GOAL_TEXT, HEIGHT
@@ -153,8 +154,9 @@ class CustomAgent(EvaluatedAgent, Actor):
             "compass": np.array([seen.compass], np.float32),
             HEIGHT: np.array([seen.height], np.float32),
         }
-        if self._goal in self._goal_table:
-            given["objectgoal"] = np.array([self._goal_table[self._goal]], np.int64)
+        listed = GoalNames(self._goal_table).spelling(self._goal)
+        if listed in self._goal_table:
+            given["objectgoal"] = np.array([self._goal_table[listed]], np.int64)
         if self._text:
             given["instruction"] = {"text": self._text}
         answer = self._agent.act(given)

@@ -174,7 +174,14 @@ def evaluate(
 
         goals = {episode.goal_name for episode in split.episodes}
         agent = trained = TrainedAgent(
-            Path(policy), saved, rules, goals, insist, lanes or _USUAL_LANES, goal_vectors
+            Path(policy),
+            saved,
+            rules,
+            goals,
+            insist,
+            lanes or _USUAL_LANES,
+            goal_vectors,
+            split.texts,
         )
         trained.choose(**asked)
         refuse_idle_heuristics(trained, asked)

@@ -11,6 +11,7 @@ from scipy.special import stdtrit
 
 from onav.evaluation.results import EpisodeResult, Estimate, Group
 from onav.sim.navmesh_check import count_off_navmesh
+from onav.spec.goal_names import GoalNames, distinct_goals
 
 _DISTANCE_BANDS = {
     "0-2.5 m": 2.5,
@@ -82,6 +83,8 @@ def summarise(results: Sequence[EpisodeResult], unseen_goals: Sequence[str] = ()
     )
     by_novelty = {"unseen_goals": list(unseen_goals), "by_novelty": dict(sorted(split.items()))}
     everything = _group(results)
+    by_name = sorted(results, key=lambda r: r.goal)
+    goals = GoalNames(distinct_goals(result.goal for result in by_name))
     reachable = [result for result in results if result.cause not in ("unreachable", "crashed")]
     nearest_first = sorted(results, key=lambda r: (r.start_distance is None, r.start_distance or 0))
     return {
@@ -95,7 +98,7 @@ def summarise(results: Sequence[EpisodeResult], unseen_goals: Sequence[str] = ()
         },
         "off_navmesh": count_off_navmesh(result.off_navmesh for result in results),
         "causes": dict(Counter(result.cause for result in results if result.cause).most_common()),
-        "by_goal": _breakdown(sorted(results, key=lambda r: r.goal), lambda r: r.goal),
+        "by_goal": _breakdown(by_name, lambda r: goals.spelling(r.goal)),
         **(by_novelty if unseen_goals else {}),
         "by_scene": _breakdown(results, lambda r: r.scene),
         "by_start_distance": _breakdown(nearest_first, _band),

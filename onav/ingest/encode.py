@@ -24,9 +24,10 @@ from onav.ingest.template import packing_inputs
 from onav.sim.jobs.job import run_job
 from onav.sim.jobs.runtime import Devices, Runtime
 from onav.sim.jobs.units import Job, Piece
-from onav.spec.effects import READ_BY_PACKING, refuse_options_but
+from onav.spec.effects import READ_BY_PACKING, idle_for_task, refuse_idle, refuse_options_but
 from onav.spec.recipe import Cache, FrameFormat, PackingRules, Recipe, read_recipe
 from onav.spec.sensors import Frames, Sensor, SensorSuite
+from onav.spec.streams import GOAL_TEXT, as_text
 from onav.spec.written import Written
 from onav.support.errors import OnavError
 from onav.support.fingerprints import differences, fingerprint
@@ -36,6 +37,7 @@ from onav.support.process_state import restores_process_state
 from onav.support.settings import find_config
 from onav.support.storage import Place, place_of
 from onav.support.trust import honours_trust_code
+from onav.tasks.task import in_words
 
 _LATER_RULES = ("failed", "blocked_steps", "overlong")
 """What the frames kept, these can still leave out."""
@@ -177,6 +179,16 @@ def _formats(dataset: Dataset, recipe: Recipe) -> dict[str, FrameFormat]:
     }
 
 
+def _texts(dataset: Dataset) -> Iterator[str]:
+    """Return what a text encoder will be given of each demonstration."""
+    stream = dataset.manifest.inputs.streams.get(GOAL_TEXT)
+    for entry in dataset.entries:
+        if stream and stream.kind == "text":
+            yield as_text(dataset.read(entry)[GOAL_TEXT][0])
+        else:
+            yield in_words(entry.goal)
+
+
 def _pieces(dataset: Dataset) -> list[Piece]:
     """One for each shard."""
     by_shard = defaultdict(list)
@@ -230,7 +242,11 @@ def encode(
     of_frames = {"failed": "keep"} | rules_of(dataset)
     rules = msgspec.convert(of_frames | _later_rules(dataset, recipe.packing), PackingRules)
     recipe = msgspec.structs.replace(recipe, packing=rules)
-    perception, inputs = packing_inputs(recipe, manifest.inputs.protocol, _formats(dataset, recipe))
+    formats = _formats(dataset, recipe)
+    perception, inputs = packing_inputs(recipe, manifest.inputs.protocol, formats, output.folder)
+    if GOAL_TEXT in perception.encoders:
+        perception.require_readable(_texts(dataset))
+    refuse_idle(written, idle_for_task(inputs.streams))
     packer = Packer(recipe, rules, perception, inputs, manifest.categories, output.folder)
     if packer.needs_pose and not all(entry.has_poses for entry in dataset.entries):
         raise OnavError(

@@ -21,10 +21,22 @@ from onav.ingest.rules import protocol_asked_by, rules_as_begun, rules_with_obje
 from onav.ingest.template import packing_inputs
 from onav.sim.jobs.job import identify_simulator, run_job
 from onav.sim.jobs.runtime import Devices, Runtime
-from onav.sim.jobs.units import SimulatorJob, Unit, cut_into_units, scenes_fingerprint, sources_of
+from onav.sim.jobs.units import (
+    SimulatorJob,
+    Unit,
+    cut_into_units,
+    refuse_unused_objects,
+    scenes_fingerprint,
+    sources_of,
+)
 from onav.sim.simulator import Simulator
-from onav.spec.effects import READ_BY_PACKING, idle_in_packing, refuse_idle, refuse_options_but
-from onav.spec.episode import refuse_lookalike_goals
+from onav.spec.effects import (
+    READ_BY_PACKING,
+    idle_for_task,
+    idle_in_packing,
+    refuse_idle,
+    refuse_options_but,
+)
 from onav.spec.protocol import load_protocol, protocol_file
 from onav.spec.recipe import read_recipe
 from onav.support.errors import OnavError, log
@@ -119,12 +131,12 @@ def pack(
     output = Output(out, "pack", [*split.places, scenes, objects, *configs])
     folder = output.folder
     rules = rules_as_begun(rules, folder)
-    refuse_lookalike_goals((episode.category for episode in split.episodes), demos)
     if not any(episode.demonstration_steps for episode in split.episodes):
         raise OnavError(
             f"No episode in {demos} has a {rules.source}. Record demonstrations with `onav "
             "record`, or set --packing.source to reference_replay or shortest_paths as fits."
         )
+    refuse_unused_objects(local_path(demos), split, objects)
     inserting = sum(episode.object_templates is not None for episode in split.episodes)
     if inserting and rules.inserted_objects == "leave-out":
         log.warning(
@@ -132,7 +144,9 @@ def pack(
             "them too, stop now, and name their models in --objects with another --out."
         )
     units = cut_into_units(split, scenes, objects, DEMONSTRATIONS_PER_SHARD)
-    perception, inputs = packing_inputs(recipe, chosen_protocol)
+    perception, inputs = packing_inputs(recipe, chosen_protocol, out=folder)
+    perception.require_readable(split.texts)
+    refuse_idle(written, idle_for_task(inputs.streams))
     packer = Packer(recipe, rules, perception, inputs, split.goals, folder)
     job = _PackingJob(packer, objects is not None)
     origin = {

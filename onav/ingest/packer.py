@@ -25,6 +25,7 @@ from onav.sim.jobs.units import Unit
 from onav.sim.navmesh_check import NavmeshCheck
 from onav.sim.simulator import Simulator
 from onav.spec.episode import Episode
+from onav.spec.goal_names import goal_key
 from onav.spec.recipe import PackingRules, Recipe
 from onav.spec.sensors import State
 from onav.spec.streams import DataSpec
@@ -199,12 +200,14 @@ class Packer:
     ) -> list[tuple[int, ...] | None]:
         """Of each category, or None where they are not known."""
         goals = file.scene_goals(episode.scene_id)
-        known = {g.name: simulator.instance_ids(g) or None for g in (episode.goal, *goals)}
-        for item in episode.inserted_objects:
-            if item.category:
-                known[item.category] = (*(known.get(item.category) or ()), item.id)
+        as_spelt = {goal.name: simulator.instance_ids(goal) for goal in (episode.goal, *goals)}
+        known: dict[str, tuple[int, ...] | None] = {}
+        inserted = [(item.category, (item.id,)) for item in episode.inserted_objects]
+        for name, ids in (*as_spelt.items(), *inserted):
+            if name:
+                known[goal_key(name)] = (*(known.get(goal_key(name)) or ()), *ids) or None
         # Without the scene's table of goals, a category that is not named may still be there.
-        return [known.get(name, () if goals else None) for name in self._categories]
+        return [known.get(goal_key(name), () if goals else None) for name in self._categories]
 
 
 WITHOUT_INSTANCES = (

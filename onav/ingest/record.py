@@ -14,16 +14,17 @@ from onav.sim.experts.baselines import DEMONSTRATORS
 from onav.sim.jobs.runtime import Runtime
 from onav.sim.jobs.units import (
     cut_into_units,
+    refuse_unused_objects,
     require_objects,
 )
 from onav.spec.effects import (
     READ_BY_PACKING,
     Idle,
+    idle_for_task,
     idle_in_packing,
     refuse_idle,
     refuse_options_but,
 )
-from onav.spec.episode import refuse_lookalike_goals
 from onav.spec.protocol import load_protocol, protocol_file
 from onav.spec.recipe import Recipe, read_recipe
 from onav.spec.written import Written
@@ -147,7 +148,13 @@ def record(
     else:
         goals = {episode.goal_name for episode in split.episodes}
         learner = ActingPolicy(
-            Path(policy), saved, split.protocol, goals, insist, lanes or _USUAL_LANES
+            Path(policy),
+            saved,
+            split.protocol,
+            goals,
+            insist,
+            lanes or _USUAL_LANES,
+            texts=split.texts,
         )
         learner.choose(sample=not greedy, temperature=1.0 if temperature is None else temperature)
         acting = LabelledPolicy(expert, learner, expert_probability or 0.0)
@@ -155,6 +162,7 @@ def record(
     read, unused = [*split.places, scenes, objects, policy, *configs], [] if config else [RENDERED]
     output = Output(out, "record", read, unused)
     require_objects(split, objects)
+    refuse_unused_objects(local_path(episodes), split, objects)
     units = cut_into_units(
         split, scenes, objects, DEMONSTRATIONS_PER_SHARD if config else _EPISODES_PER_UNIT
     )
@@ -184,11 +192,12 @@ def _packing(recipe: Recipe, written: Written, split: Split, out: Path) -> Packi
             f"The recipe is for another protocol. Add --protocol {recipe.protocol}, or change the "
             f"recipe's.{changes}"
         )
-    refuse_lookalike_goals((episode.category for episode in split.episodes), "The episodes")
     rules = rules_as_begun(recipe.packing, out)
     # Without --objects, episodes that have any have been refused.
     if any(episode.object_templates for episode in split.episodes):
         rules = rules_with_objects(rules, written)
-    perception, inputs = packing_inputs(recipe, protocol)
+    perception, inputs = packing_inputs(recipe, protocol, out=out)
+    perception.require_readable(split.texts)
+    refuse_idle(written, idle_for_task(inputs.streams))
     packer = Packer(recipe, rules, perception, inputs, split.goals, out / RENDERED)
     return packer, partial(perception.save_weights, packer.out)

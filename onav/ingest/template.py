@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 import torch
 
-from onav.data.inputs import Inputs
+from onav.data.inputs import Inputs, encoders_begun_with
 from onav.data.pipeline import acting_transforms
 from onav.encoders.perception import Perception
 from onav.inference.card import PolicyCard, Training, backbones_of
@@ -37,11 +37,15 @@ class Template(NamedTuple):
 
 
 def packing_inputs(
-    recipe: Recipe, protocol: Protocol, formats: Mapping[str, FrameFormat] | None = None
+    recipe: Recipe,
+    protocol: Protocol,
+    formats: Mapping[str, FrameFormat] | None = None,
+    out: Path | None = None,
 ) -> tuple[Perception, Inputs]:
     """The encoders that run ahead with their pretrained weights, and the streams that are stored.
 
-    `formats` take the place of the recipe's `frames`.
+    `formats` take the place of the recipe's `frames`. `out` is the folder of the job, which goes on
+    with the encoders that an earlier release began it with.
     """
     sensors = {name: with_defaults(c, Sensor) for name, c in sorted(recipe.sensors.items()) if c}
     readings = sensors_of(protocol, sensors).streams
@@ -49,8 +53,9 @@ def packing_inputs(
         readings |= sensors_of(protocol, {}, [GOAL_TEXT]).streams
     of_goals = {name: each for name, each in recipe.goal_encoders.items() if name in readings}
     formats = recipe.stored_frames if formats is None else formats
+    earlier = encoders_begun_with(out) if out else {}
     perception = Perception.pretrained(
-        recipe.encoders_ahead | of_goals, protocol, readings, formats
+        recipe.encoders_ahead | of_goals, protocol, readings, formats, earlier
     )
     return perception, perception.describe(recipe.packing.blocked_steps == "drop", sensors)
 
@@ -60,7 +65,7 @@ def _without_semantic(formats: Mapping[str, FrameFormat]) -> dict[str, FrameForm
     return {name: each for name, each in formats.items() if not name.endswith("semantic")}
 
 
-def template_of(like: str | Path) -> Template:
+def template_of(like: str | Path, out: Path | None = None) -> Template:
     path = local_policy(like)
     if path.is_dir() or path.suffix == ".ckpt":
         saved = load_policy(path)
@@ -75,7 +80,7 @@ def template_of(like: str | Path) -> Template:
     recipe, written = read_recipe(like)
     refuse_idle(written, idle_in_packing(recipe))
     formats = _without_semantic(recipe.stored_frames)
-    perception, inputs = packing_inputs(recipe, load_protocol(recipe.protocol), formats)
+    perception, inputs = packing_inputs(recipe, load_protocol(recipe.protocol), formats, out)
     card = PolicyCard(
         policy=with_goal_streams(recipe.policy, inputs.streams),
         goals=("any goal",),

@@ -28,7 +28,7 @@ from onav.ingest.template import template_of
 from onav.policies.losses.loss import Loss, build_losses, recorded_losses, stored_targets
 from onav.policies.policy import WITHOUT_POSE
 from onav.spec.actions import Action, action_code
-from onav.spec.episode import MAX_DEMONSTRATION_STEPS, refuse_lookalike_goals
+from onav.spec.episode import MAX_DEMONSTRATION_STEPS
 from onav.spec.pose import Pose, gps_and_compass, tilt_change, yaw_rotation
 from onav.spec.protocol import Camera
 from onav.spec.recipe import PackingRules
@@ -68,7 +68,7 @@ class DemonstrationWriter:
     ) -> None:
         self._output = Output(out, "DemonstrationWriter", [like])
         self._out, self._tolerance = self._output.folder, odometry_tolerance
-        self._template = template_of(like)
+        self._template = template_of(like, self._out)
         self._perception, self._protocol, card, recipe = self._template
         if card.inputs.further_protocols:
             raise OnavError(f"{like} knows several tasks. Give `like` a recipe for one of them.")
@@ -180,7 +180,6 @@ class DemonstrationWriter:
         except (ValueError, OnavError) as error:
             raise OnavError(f"Demonstration {name}: {str(error).rstrip('.')}.") from None
         earlier = self._journal.names
-        refuse_lookalike_goals([goal, *(g for _, _, g in earlier)], f"Demonstration {name}")
         if (str(scene), name, goal) in earlier:
             log.warning(f"Demonstration {name} of {scene} is a duplicate of an earlier one's name.")
 

@@ -1,11 +1,12 @@
 """Settings that would have no effect. The user's own are refused, and never ignored."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 
 from onav.spec.recipe import FrameFormat, Recipe, Scoring
+from onav.spec.streams import GOAL_IMAGES
 from onav.spec.written import Origin, Written, is_within, leaves
 from onav.support.errors import OnavError
 from onav.support.fingerprints import differences
@@ -102,6 +103,13 @@ def idle_in_packing(recipe: Recipe) -> Iterator[Idle]:
             causes = (f"frames.{name}.lossless",)
             reason = "on frames that are no JPEGs"
             yield Idle(f"frames.{name}.quality", reason, causes, FrameFormat().quality)
+
+
+def idle_for_task(streams: Collection[str]) -> Iterator[Idle]:
+    """A recipe's file may serve several tasks, and training checks that its data has them."""
+    for name in GOAL_IMAGES:
+        if name not in streams:
+            yield Idle(f"encoders.{name}", "on a task without such goals", is_harmless=True)
 
 
 def idle_in_training(recipe: Recipe) -> Iterator[Idle]:

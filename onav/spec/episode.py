@@ -12,7 +12,7 @@ import numpy as np
 
 from onav.spec.goal_names import goal_key
 from onav.spec.pose import Pose, Quaternion, Vector
-from onav.support.errors import OnavError, log
+from onav.support.errors import OnavError
 from onav.support.fingerprints import fingerprint
 from onav.support.limits import TEXT
 
@@ -184,9 +184,3 @@ def refuse_lookalike_goals(goals: Iterable[str], source: object) -> None:
             f"{source}: the goals {', '.join(alike)} differ only in spelling. Spell each goal "
             "one way."
         )
-
-
-def warn_of_lookalike_goals(goals: Iterable[str], source: object) -> None:
-    names = set(goals)
-    if len(set(map(goal_key, names))) < len(names):
-        log.warning(f"{source} spells a goal in two ways.")

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from onav.spec.episode import Source
+from onav.spec.goal_names import goal_key
 from onav.spec.protocol import Camera, is_frame_name
 from onav.spec.streams import GOAL_IMAGES, GOAL_TEXT
 from onav.spec.written import Written, read_layers
@@ -153,7 +154,8 @@ class Subset(Settings, frozen=True):
         return (self.scenes is None or name in self.scenes) and name not in self.without_scenes
 
     def has_goal(self, name: str) -> bool:
-        return (self.goals is None or name in self.goals) and name not in self.without_goals
+        is_wanted = self.goals is None or goal_key(name) in map(goal_key, self.goals)
+        return is_wanted and goal_key(name) not in map(goal_key, self.without_goals)
 
 
 class Dagger(Settings, frozen=True):

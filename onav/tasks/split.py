@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from onav.spec.episode import Episode, Source, scene_name, warn_of_lookalike_goals
+from onav.spec.episode import Episode, Source, scene_name
+from onav.spec.goal_names import distinct_goals, goal_key
 from onav.spec.protocol import Protocol
 from onav.spec.streams import MANY_GOALS
 from onav.support.errors import OnavError, log
@@ -18,7 +19,7 @@ from onav.support.spread import spread_order
 from onav.tasks.episode_file import SUFFIXES, EpisodeFile, UnusableEpisode, ground_truth_stems
 from onav.tasks.recognition import benchmarks_of, fitting_protocol, recognise, task_name
 from onav.tasks.split_files import CopyCheck, open_files
-from onav.tasks.task import task_of
+from onav.tasks.task import in_words, task_of
 
 _SCENE_SUFFIXES = (".glb", ".gltf", ".obj", ".ply", ".navmesh")
 
@@ -39,6 +40,7 @@ class Listed(NamedTuple):
     """Not so in a test split, which keeps its goals secret."""
     episode_id: str = ""
     identity: str = ""
+    text: str | None = None
 
 
 class Unusable(NamedTuple):
@@ -71,12 +73,18 @@ class Split:
 
         Of a large vocabulary, only the commonest.
         """
-        counts = Counter(episode.goal_name for episode in self.episodes)
+        counts = Counter(goal_key(episode.goal_name) for episode in self.episodes)
         names = sorted(self.goal_table, key=self.goal_table.__getitem__)
-        names += sorted(counts.keys() - set(names))
+        names += sorted({episode.goal_name for episode in self.episodes})
+        names = distinct_goals(names)
         if len(names) > MANY_GOALS:
-            names = sorted(names, key=lambda name: -counts[name])[:MANY_GOALS]
+            names = sorted(names, key=lambda name: -counts[goal_key(name)])[:MANY_GOALS]
         return names
+
+    @property
+    def texts(self) -> set[str]:
+        """What a policy that reads text is shown of the episodes' goals."""
+        return {episode.text or in_words(episode.goal_name) for episode in self.episodes}
 
     def require_goals(self) -> None:
         if secret := next((episode for episode in self.episodes if not episode.is_scored), None):
@@ -252,7 +260,6 @@ class _Listing:
                 f"There is no {' or '.join(names)} beside {self._without_truth}. Without it there "
                 "is no nDTW, and no demonstration of the benchmark's."
             )
-        warn_of_lookalike_goals((episode.category for episode in self.episodes), self.places[0])
 
 
 def _listed(file: Path, position: int, episode: Episode) -> Listed:
@@ -271,6 +278,7 @@ def _listed(file: Path, position: int, episode: Episode) -> Listed:
         episode.goal.is_located or not episode.goal.is_point,
         episode.episode_id,
         episode.identity,
+        episode.goal.text,
     )
 
 

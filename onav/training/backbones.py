@@ -9,7 +9,7 @@ import numpy as np
 from onav.data.corpus import Corpus
 from onav.data.inputs import Inputs
 from onav.data.route_goals import require_categories_of_segmenter
-from onav.encoders.encoder import Encoder, SmallFrames, stored_options, without_source
+from onav.encoders.encoder import Encoder, SmallFrames, without_source
 from onav.encoders.perception import read_encoder_weights
 from onav.inference.folder import SavedPolicy
 from onav.policies.inputs.backbones import Backbones
@@ -17,7 +17,7 @@ from onav.policies.policy import streams_named
 from onav.spec.recipe import Recipe
 from onav.support.components import Component, resolve
 from onav.support.digests import file_digest
-from onav.support.errors import OnavError, log
+from onav.support.errors import OnavError
 from onav.support.fingerprints import fingerprint, list_differences
 
 
@@ -35,18 +35,10 @@ def require_fitting_data(recipe: Recipe, corpus: Corpus, inside: Collection[str]
         raise OnavError("backbone.mode applies to no stream that is among policy.inputs.")
     for name in streams_named(recipe.policy) & corpus.inputs.stored_codecs().keys():
         encoder = recipe.encoders_ahead.get(name)
-        if not encoder:
-            continue
-        if not issubclass(resolve(encoder, Encoder)[0], SmallFrames):
+        if encoder and not issubclass(resolve(encoder, Encoder)[0], SmallFrames):
             raise OnavError(
                 f"The recipe's encoder of {name} has not been run on the frames of {data}. Run "
                 "`onav encode` first, or set backbone.mode to frozen or tuned."
-            )
-        small, (height, width, _) = stored_options(encoder), streams[name].shape
-        if (small.get("height"), small.get("width")) != (height, width):
-            log.warning(
-                f"The policy reads {name} as {data} stores it, at {width} by {height}. For the "
-                "recipe's small frames, run `onav encode` first."
             )
 
 

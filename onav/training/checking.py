@@ -9,6 +9,7 @@ from onav.data.agreement import Comparison, Disagreement, refuse_disagreements
 from onav.data.corpus import Corpus
 from onav.data.inputs import Inputs
 from onav.data.pipeline import Pipeline
+from onav.encoders.encoder import stored_options
 from onav.ingest.template import packing_inputs
 from onav.policies.inputs.frames import FrameEncoder
 from onav.policies.policy import Policy, spelt_out, streams_named
@@ -35,7 +36,7 @@ def require_agreement(recipe: Recipe, written: Written, corpus: Corpus) -> None:
         read += [*recipe.encoders, *recipe.sensors]
     found = [
         *comparison.protocol(),
-        *comparison.encoders(corpus.inputs, read),
+        *comparison.encoders(corpus.inputs, read, stored_options),
         *comparison.frames(),
         *comparison.sensors(corpus.inputs, read),
         *comparison.rules(),

@@ -26,6 +26,7 @@ from onav.policies.policy import (
     with_goal_streams,
 )
 from onav.spec.effects import idle_in_training, refuse_idle
+from onav.spec.goal_names import GoalNames
 from onav.spec.streams import GOAL_STREAMS, GOAL_TEXT, DataSpec
 from onav.support.components import Component, code_of
 from onav.support.errors import OnavError, log
@@ -151,7 +152,9 @@ class Setup:
         self.training = [*self.training, *added]
         if self._quotas:
             self._quotas = [*self._quotas, Quota(len(added), len(added))]
-        untrained = set(origin.held_out_goals or ()) - {stored.entry.goal for stored in added}
+        names = GoalNames(self.card.goals)
+        collected = {names.spelling(stored.entry.goal) for stored in added}
+        untrained = set(origin.held_out_goals or ()) - collected
         origin = msgspec.structs.replace(
             origin,
             scenes=sorted({*origin.scenes, *(stored.entry.scene for stored in added)}),

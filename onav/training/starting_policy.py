@@ -23,7 +23,7 @@ from onav.inference.spare_vectors import SpareVectors
 from onav.policies.inputs.goals import GOAL_VECTORS, GoalVectors, with_goals
 from onav.policies.losses.loss import recorded_losses
 from onav.policies.policy import Policy, input_modules, spelt_out, streams_named
-from onav.spec.episode import warn_of_lookalike_goals
+from onav.spec.goal_names import GoalNames, distinct_goals
 from onav.spec.recipe import what_is_learned
 from onav.spec.streams import GOAL_STREAMS
 from onav.support.components import Component, code_of
@@ -51,14 +51,16 @@ def start_policy(
     recipe, earlier = request.recipe, initial.card if initial else None
     collected = request.rounds.goals if request.rounds else ()
     inherited = earlier.goals if earlier else ()
-    goals = tuple(dict.fromkeys((*inherited, *selection.goals, *collected)))
-    warn_of_lookalike_goals(goals, ", ".join(map(str, request.data)))
+    goals = (*inherited, *distinct_goals((*selection.goals, *collected), known=inherited))
+    if resumed and tuple(distinct_goals(resumed.goals)) == tuple(distinct_goals(goals)):
+        goals = resumed.goals  # A run of release 1 or 2 may have a row for each spelling.
+    names = GoalNames(goals)
     vectors, spare = None, SpareVectors({})
     if recipe.goal_vectors:
         file = GoalVectors(Path(recipe.goal_vectors))
         vectors = file.of(goals)
         others = file.of_size(vectors.shape[1])
-        spare = SpareVectors({name: each for name, each in others.items() if name not in goals})
+        spare = SpareVectors({name: each for name, each in others.items() if name not in names})
         if "goal" not in streams_named(recipe.policy):
             raise OnavError("goal_vectors needs `goal` among policy.inputs, and no text encoder.")
     sources = backbones_of(recipe, resumed or earlier)
@@ -68,7 +70,8 @@ def start_policy(
 
     entries, weight = [stored.entry for stored in selection.training], recipe.inflection_weight
     scenes = {entry.scene for entry in entries}.union(earlier.training.scenes if earlier else ())
-    trained = {entry.goal for entry in entries}.union(earlier.trained_goals if earlier else ())
+    trained = {names.spelling(entry.goal) for entry in entries}
+    trained |= earlier.trained_goals if earlier else set()
     card = PolicyCard(
         policy=recipe.policy,
         goals=goals,

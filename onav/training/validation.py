@@ -12,7 +12,7 @@ from onav.data.loader import Examples, Loader
 from onav.encoders.devices import device_of
 from onav.inference.folder import load_policy
 from onav.inference.hub import local_policy
-from onav.policies.policy import reads_text_alone
+from onav.inference.known_goals import KnownGoals, with_rows
 from onav.support.errors import OnavError
 from onav.support.process_state import restores_process_state
 from onav.support.storage import places_of
@@ -48,14 +48,12 @@ def validate(
     saved, corpus = load_policy(local_policy(policy)), Corpus(folders)
     card = saved.card
     device = device_of(0)
-    vectors, known = saved.new_vectors(), set(card.goals)
-    new_goals = [goal for goal in corpus.goals if goal not in known]
-    model = saved.build([goal for goal in new_goals if goal in vectors], vectors).to(device)
-    pipeline = card.pipeline(model)
+    known = KnownGoals(card, saved.new_vectors())
+    model, pipeline = with_rows(saved, known.without_rows(corpus.goals), known.vectors)
+    model = model.to(device)
     own, given = (inputs.only(pipeline.needs) for inputs in (card.inputs, corpus.inputs))
     require_same_inputs(own, given, (policy, folders[0]))
-    unknown = [goal for goal in new_goals if goal not in vectors]
-    if unknown and not reads_text_alone(model):
+    if unknown := list(filter(known.objection_to, corpus.goals)):
         raise OnavError(
             f"{policy} was not trained to find {', '.join(unknown)}. Fine-tune it with --init."
         )

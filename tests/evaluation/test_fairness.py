@@ -104,7 +104,7 @@ def test_scenes_that_share_a_file_name_stay_distinct(evaluate, tmp_path):
     assert len(json.loads((out / "paths.json").read_text())["plans"]) == 2
 
 
-def test_duplicates_and_goals_that_differ_only_in_case_are_named(tmp_path, cli):
+def test_duplicates_are_named_and_spellings_of_a_goal_are_one_category(tmp_path, cli):
     content = read_gz(FLAT_DEMOS)
     first = content["episodes"][0]
     goal = first["object_category"]
@@ -116,8 +116,11 @@ def test_duplicates_and_goals_that_differ_only_in_case_are_named(tmp_path, cli):
     demos = write_gz(tmp_path / "demos.json.gz", content)
     options = ["--scenes", SCENES, "--sim", "builtin", "--out", tmp_path / "out"]
     status, _, err = cli("pack", "--demos", demos, *options)
-    assert status == 1 and re.search(r"1 duplicate .*episodes\[5\] repeats .*episodes\[0\]", err)
-    assert repr(goal) in err.partition("error:")[2] and repr(goal.upper()) in err
+    assert status == 0 and re.search(r"1 duplicate .*episodes\[5\] repeats .*episodes\[0\]", err)
+    categories = json.loads((tmp_path / "out" / "manifest.json").read_text())["categories"]
+    assert goal in categories and goal.upper() not in categories
+    summary = onav.evaluate("replay", demos, SCENES, tmp_path / "scores", runtime=HERE)
+    assert len(summary["by_goal"]) == len({name.lower() for name in summary["by_goal"]})
 
 
 def test_names_from_files_stay_text_in_the_terminal(tmp_path, cli):

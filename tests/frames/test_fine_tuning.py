@@ -178,12 +178,13 @@ def test_other_weights_or_another_backbone_do_not_continue_a_run(data, tmp_path)
         train(data, tmp_path / "run", encoders={"rgb": {"weights": str(file)}})
 
 
-def test_init_takes_the_place_of_local_weights_and_says_so(data, tmp_path, caplog):
+def test_local_weights_that_init_would_replace_are_refused(data, tmp_path):
     first, file = train(data, tmp_path / "first", 1), tmp_path / "own.pth"
     torch.save(timm.create_model("resnet18").state_dict(), file)
-    second = train(data, tmp_path / "second", 1, first, encoders={"rgb": {"weights": str(file)}})
-    assert "encoders.rgb.weights is not read" in caplog.text and not changed_weights(second)
-    assert "weights" not in load_policy(second).card.training.settings["backbones"]["rgb"]
+    with pytest.raises(onav.OnavError, match=r"--encoders\.rgb\.weights has no effect"):
+        train(data, tmp_path / "second", 1, first, encoders={"rgb": {"weights": str(file)}})
+    with pytest.raises(onav.OnavError, match="names another backbone"):
+        train(data, tmp_path / "third", 1, first, encoders={"rgb": {"name": "resnet18.tv_in1k"}})
 
 
 def test_a_backbone_that_crops_is_not_asked_about_the_whole_frame(data, tmp_path):
@@ -204,7 +205,8 @@ def test_the_goal_attends_over_two_cameras_that_share_a_backbone(houses, demos, 
         "encoders": {"rgb": encoder, "back_rgb": encoder},
         "policy.inputs": [attention, "goal"],
     }
-    options = {"overrides": settings | {"packing.overlong": "cut"}, "limit": 2, "runtime": HERE}
+    packing = {"encoders": settings["encoders"], "packing.overlong": "cut"}
+    options = {"overrides": packing, "limit": 2, "runtime": HERE}
     places = (demos, houses / "scenes", tmp_path / "frames")
     onav.pack(*places, config="tiny-finetune", protocol=protocol, **options)
     policy = load_policy(train(tmp_path / "frames", tmp_path / "run", **settings)).build()

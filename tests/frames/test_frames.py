@@ -281,14 +281,20 @@ def test_what_frames_cannot_give_is_named(frames, packed, houses, demos, tmp_pat
         return cli(*command, "--data", data, *options)[2]
 
     assert "holds no frames to encode" in encode(packed)
-    assert "--protocol is an option of `onav pack`" in encode(frames, "--protocol", "hm3d-2022")
+    assert "protocol.camera.width: 640 as an option, 64 in" in encode(
+        frames, "--protocol", "hm3d-2022"
+    )
     settings = {"frames.depth": None, "packing.blocked_steps": "drop"}
     options = {"config": "frames", "overrides": settings, "limit": 1, "runtime": HERE}
     onav.pack(demos, houses / "scenes", tmp_path / "colour", **options)
     err = encode(tmp_path / "colour")
-    assert "needs depth frames" in err and "blocked_steps drop, which cannot be undone" in err
+    assert "needs depth frames" in err
+    err = encode(tmp_path / "colour", "--packing.blocked_steps", "keep")
+    assert "packing.blocked_steps: 'keep' as an option, 'drop' in" in err
     train = ["train", "--out", tmp_path / "run", "--config"]
-    assert "Run `onav encode` first" in cli(*train, "mp3d-gru", "--data", frames)[2]
+    assert "Timm' in mp3d-rim" in cli(*train, "mp3d-gru", "--data", frames)[2]
+    ahead = ["tiny-finetune", "--backbone.mode", "ahead"]
+    assert "Run `onav encode` first" in cli(*train, *ahead, "--data", frames)[2]
 
 
 def test_a_sensor_is_never_computed_from_frames_that_acting_would_not_see(houses, demos, tmp_path):
@@ -308,15 +314,15 @@ def test_a_sensor_is_never_computed_from_frames_that_acting_would_not_see(houses
 def test_settings_that_have_no_effect_are_named(frames, houses, demos, tmp_path, cli):
     pack = ["pack", "--demos", demos, "--scenes", houses / "scenes", "--sim=builtin", "--limit=1"]
     err = cli(*pack, "--workers=0", "--frames.rgb.width=32", "--out", tmp_path / "small")[2]
-    assert "frames.rgb is not stored, since encoders.rgb runs ahead" in err
+    assert "--frames.rgb.width has no effect since encoders.rgb runs ahead" in err
     (tmp_path / "r.yaml").write_text("base: tiny-gru\nencoders: {rgb: {width: 32, height: 24}}")
     train = ["train", "--data", frames, "--steps=1", "--devices=1", "--out", tmp_path / "run"]
-    assert "run `onav encode` on it" in cli(*train, "--config", "houses-gru")[2]
+    assert "`onav encode` with this recipe" in cli(*train, "--config", "houses-gru")[2]
     err = cli(*train, "--config", "tiny-gru", "--cache.folder", "s3://me:hush@bucket/c")[2]
     assert "is a URL" in err and "hush" not in err
     assert without_credentials("https://hush@host/frames") == "https://***@host/frames"
     err = cli(*train, "--config", tmp_path / "r.yaml")[2]
-    assert "reads rgb as" in err and "at 64 by 48" in err and "reads depth as" not in err
+    assert "encoders.rgb.width: 32 in" in err and ", 64 in" in err and "encoders.depth" not in err
 
 
 def test_a_demonstration_of_frames_can_be_drawn(frames, tmp_path, cli):

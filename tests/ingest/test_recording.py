@@ -10,7 +10,7 @@ from onav.scenes.house_files import as_mesh, write_scene
 from onav.scenes.shapes import box
 from onav.sim.builtin.simulator import BuiltinSimulator
 from onav.sim.environment import Environment
-from onav.sim.experts.frontier import Frontier
+from onav.sim.experts.frontier import ObjectSearch
 from onav.sim.scene_files import find_scenes
 from onav.spec.protocol import load_protocol
 from onav.tasks.episode_file import EpisodeFile
@@ -65,7 +65,7 @@ def test_the_frontier_demonstrator_needs_nothing_but_its_observations(houses):
         goal_ids=real.goal_ids,
         actions=real.actions,
     )
-    agent = Frontier(blindfolded, np.random.default_rng(0))
+    agent = ObjectSearch(blindfolded, np.random.default_rng(0))
     while not real.done:
         real.step(agent.act(real.observe(agent.frames_needed(agent.protocol))))
     assert real.scores().success

@@ -13,14 +13,26 @@ SURFACES = {
     for path in sorted(DATA.glob("release_*/surface.json"))
 }
 
-NOT_GIVEN = {
-    "onav.record": ("noise", "expert_probability", "temperature", "lanes", "protocol"),
-    "onav.evaluate": ("lanes",),
-    "onav.evaluate_snapshots": ("patience",),
+NEW_DEFAULTS = {
+    "onav.record": dict.fromkeys(
+        ("noise", "expert_probability", "temperature", "lanes", "protocol")
+    ),
+    "onav.evaluate": {"lanes": None},
+    "onav.evaluate_snapshots": {"patience": None},
+    "onav.encoders.Timm": {"preprocessing": "whole"},
+    "onav.encoders.Text": {"max_tokens": None},
 }
-"""These arguments now default to None, so that a value that is given is never taken for none."""
-CHANGED_DEFAULTS = {"packing": {"failed": ("keep", "auto")}}
-"""The changelog has the upgrade step of each."""
+"""Most are now None, so that a value that is given is never taken for none. The changelog has the
+upgrade step of each that means something else."""
+
+
+def upgrade_recipes(recipes):
+    """Apply the changelog to what a release's recipes said."""
+    for name, recipe in recipes.items():
+        if recipe["packing"]["failed"] == "keep":
+            recipe["packing"]["failed"] = "auto"
+        if name == "r2r":
+            recipe["encoders"]["goal_text"].pop("max_tokens")
 
 
 def each_of(kind):
@@ -52,8 +64,8 @@ def test_a_public_name_takes_the_same_arguments(release, name, names):
     now = names[name]
     then = SURFACES[release]["names"][name]
     for argument in then.get("arguments", []):
-        if argument["name"] in NOT_GIVEN.get(name, ()):
-            argument["default"] = None
+        if argument["name"] in NEW_DEFAULTS.get(name, ()):
+            argument["default"] = NEW_DEFAULTS[name][argument["name"]]
     assert_accepts_the_same_calls(now.get("arguments", []), then.get("arguments", []))
     for member, arguments in then.get("members", {}).items():
         assert_accepts_the_same_calls(now["members"][member] or [], arguments or [])
@@ -80,9 +92,6 @@ def test_a_command_takes_the_same_flags(release, command, commands):
 @pytest.mark.parametrize("kind", ["recipes", "protocols"])
 def test_shipped_settings_mean_the_same(kind, release):
     then = SURFACES[release][kind]
-    for recipe in then.values() if kind == "recipes" else ():
-        for section, changes in CHANGED_DEFAULTS.items():
-            for setting, (old, new) in changes.items():
-                if recipe[section][setting] == old:
-                    recipe[section][setting] = new
+    if kind == "recipes":
+        upgrade_recipes(then)
     assert_holds({name: surface.shipped(kind, name) for name in then}, then)

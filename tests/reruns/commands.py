@@ -16,7 +16,6 @@ from tests.releases.surface import flags_of
 from tests.scenes.furniture import one_chair
 
 SCORED = "--scenes scenes --protocol protocol.yaml --sim builtin --workers 0"
-PLAYED = f"{SCORED} --objects objects"
 COMMANDS = {
     "houses": "houses --train 1 --val 0 --episodes_per_house 1",
     "houses with furniture": "houses --train 1 --val 0 --episodes_per_house 1 --furniture models",
@@ -24,11 +23,12 @@ COMMANDS = {
     "--episodes_per_scene 2 --sim builtin --workers 0",
     "episodes of objects": "episodes --task objectnav --scenes scenes/houses/val/00000-flat "
     "--episodes_per_scene 2 --categories bed --protocol protocol.yaml --sim builtin --workers 0",
-    "record": f"record --episodes episodes.json {PLAYED}",
-    "pack": f"pack --demos demos.json --config recipe.yaml {PLAYED}",
-    "record with frames": f"record --episodes episodes.json --config frames {PLAYED}",
+    "record": f"record --episodes episodes.json {SCORED}",
+    "pack": f"pack --demos demos.json --config recipe.yaml {SCORED}",
+    "record with frames": f"record --episodes episodes.json --config frames "
+    f"--packing.failed keep {SCORED}",
     "record with a policy": "record --episodes episodes.json --policy first --demonstrator "
-    f"mine.Teacher {PLAYED}",
+    f"mine.Teacher {SCORED}",
     "encode": "encode --data frames --config recipe.yaml --workers 0",
     "import-rim features": "import-rim features store",
     "import-rim checkpoint": "import-rim checkpoint theirs/ckpts/model_step_1.pt",
@@ -91,7 +91,6 @@ def write_inputs():
         content = read_gz(source)
         content["episodes"] = content["episodes"][:2]
         Path(f"{name}.json").write_text(json.dumps(content))
-    Path("objects").mkdir()
     one_chair(Path("models"))
     Path("protocol.yaml").write_text(
         "base: hm3d-small\nmax_steps: 8\ncamera: {width: 16, height: 12}\n"

@@ -94,7 +94,7 @@ def test_no_command_takes_the_output_of_another(workplace, cli):
     ("command", "out"),
     [
         ("record", "scenes"),
-        ("pack", "objects"),
+        ("pack", "scenes"),
         ("import-rim features", "store"),
         ("train", "shards"),
         ("train", "first"),

@@ -191,7 +191,7 @@ def test_a_policy_that_never_saw_stairs_uses_a_height_and_needs_none(flat, tmp_p
 def test_daggers_rounds_on_stairs_make_the_height_required(flat, shards, tmp_path):
     request = Request(load_recipe("tiny-gru", WITH_TRAIL), [flat], tmp_path)
     assert Setup(request).card.height == "optional"
-    rounds = Rounds(4, ("bed",), {}, False, datasets=(shards,))
+    rounds = Rounds(4, ("bed",), {}, datasets=(shards,))
     assert Setup(replace(request, rounds=rounds)).card.height == "required"
 
 

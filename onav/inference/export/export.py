@@ -14,6 +14,7 @@ from onav.inference.export.graph import ActingStep, as_onnx
 from onav.inference.folder import SavedPolicy, load_policy
 from onav.inference.heuristics import Heuristics
 from onav.inference.hub import local_policy
+from onav.inference.known_goals import ANY_OTHER_GOAL
 from onav.spec.actions import Action
 from onav.spec.sensors import EXACT_ODOMETRY
 from onav.spec.streams import HEIGHT
@@ -42,6 +43,7 @@ def export(
     mask_blocked: bool | None = None,
     odometry_tolerance: float = EXACT_ODOMETRY,
     compress_frames: bool | None = None,
+    insist: bool = False,
     trust_code: bool = False,
 ) -> dict[str, Any]:
     """Write a policy's acting step as ONNX, with an agent that runs it without torch.
@@ -60,6 +62,7 @@ def export(
             blocked.
         compress_frames: Whether frames pass through the lossy codec that the training data did. By
             default they do.
+        insist: Let the agent take goals that the policy never learned.
         trust_code: Let code that came with a folder, or that the Hub holds, run.
     """
     require_extra("export", "onav export", "onnx", "onnxscript", "onnxruntime")
@@ -69,7 +72,9 @@ def export(
         saved, sample, mask_blocked, odometry_tolerance, temperature, compress_frames
     )
     table = goal_table_of(goal_table, saved)
-    settings = {"acting": acting, "goal_table": table}
+    settings: dict[str, Any] = {"acting": acting, "goal_table": table}
+    if insist:
+        settings["insist"] = True
     sources = {"policy": saved.fingerprint} | code_sources(
         saved.card.code() | saved.card.inputs.code()
     )
@@ -82,7 +87,7 @@ def export(
             f"{out}/{_RUNNER} is not this release's, and stays unchecked. Delete it for that."
         )
     try:
-        step = ActingStep(saved, compress_frames)
+        step = ActingStep(saved, compress_frames, insist)
         files = {_RUNNER: runner, _CARD: pretty_json(_card(saved, step, acting, table))} | kept
         if _GRAPH not in files:
             log.info("Tracing the acting step")
@@ -126,6 +131,11 @@ def _card(
         "memory": _layouts({n: x.numpy() for n, x in inputs.items() if n.startswith("memory_")}),
         "protocol": shareable(protocol),
     }
+    goals = step.policy.spec.goals
+    if ANY_OTHER_GOAL in goals:
+        card["any_other_goal"] = goals.index(ANY_OTHER_GOAL)
+    elif unknown := list(filter(step.known.objection_to, goals)):
+        card["unknown_goals"] = unknown
     if step.reads_height:
         card["height"] = saved.card.height
     if saved.card.height == "required":

@@ -14,6 +14,7 @@ from onav.data.batch import STEP_FIELDS, Steps
 from onav.encoders.encoder import Encoder
 from onav.encoders.perception import Perception
 from onav.inference.folder import SavedPolicy
+from onav.inference.known_goals import KnownGoals, with_rows
 from onav.policies.kernels.switch import plain_kernels
 from onav.spec.streams import GOAL_TEXT, HEIGHT
 from onav.support.errors import OnavError, reason_of
@@ -32,11 +33,14 @@ def _require_traceable(name: str, encoder: Encoder) -> None:
 class ActingStep(nn.Module):
     """Refuses what cannot be traced, with a reason that goes into a sentence."""
 
-    def __init__(self, saved: SavedPolicy, compress_frames: bool) -> None:
+    def __init__(self, saved: SavedPolicy, compress_frames: bool, insist: bool = False) -> None:
         super().__init__()
-        vectors, inputs = saved.new_vectors(), saved.card.inputs
-        self.policy, self._compress = saved.build(list(vectors), vectors), compress_frames
-        pipeline = saved.card.pipeline(self.policy)
+        inputs = saved.card.inputs
+        self.known = KnownGoals(saved.card, saved.new_vectors())
+        self.policy, pipeline = with_rows(
+            saved, self.known.further_rows(insist), self.known.vectors
+        )
+        self._compress = compress_frames
         if GOAL_TEXT in pipeline.needs:
             raise OnavError(f"it reads {GOAL_TEXT}, which needs a tokenizer")
         if inputs.further_protocols:

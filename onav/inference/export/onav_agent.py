@@ -12,6 +12,7 @@ from __future__ import annotations
 import hashlib
 import json
 import math
+import unicodedata
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -25,6 +26,13 @@ _MOTIONS, _OTHERS = [1, 2, 3], [0, 4, 5]
 _POSE = {"gps": {"shape": [2], "dtype": "float64"}, "compass": {"shape": [1], "dtype": "float64"}}
 _HEIGHT = "gps.height"
 _LAYOUTS = {**_POSE, _HEIGHT: {"shape": [1], "dtype": "float32"}}
+
+
+def _goal_key(name: str) -> str:
+    """Return a name without its case, spaces, underscores, hyphens and invisible marks."""
+    folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", name).casefold())
+    unspaced = "".join(folded.split())
+    return "".join(c for c in unspaced if unicodedata.category(c) not in ("Pc", "Pd", "Cf"))
 
 
 class Agent:
@@ -109,13 +117,19 @@ class Agent:
 
     def _row_of(self, goal: str | int) -> int:
         if not isinstance(goal, str):
-            names = [n for n, id_ in (self.acting["goal_table"] or {}).items() if id_ == goal]
+            table = (self.acting["goal_table"] or {}).items()
+            names = {_goal_key(name): name for name, number in table if number == goal}
             if len(names) != 1:
                 raise ValueError(f"Give goal {goal} by its name, or give a goal_table that has it.")
-            goal = names[0]
-        if goal not in self.card["goals"]:
-            raise ValueError(f"The policy finds {', '.join(self.card['goals'])}, and not {goal}.")
-        return int(self.card["goals"].index(goal))
+            (goal,) = names.values()
+        goals = self.card["goals"]
+        known = [name for name in goals if name not in self.card.get("unknown_goals", ())]
+        alike = [name for name in known if _goal_key(name) == _goal_key(goal)]
+        if alike:
+            return int(goals.index(goal if goal in alike else alike[0]))
+        if "any_other_goal" in self.card:
+            return int(self.card["any_other_goal"])
+        raise ValueError(f"The policy finds {', '.join(known)}, and not {goal}.")
 
     def _read(self, observations: Mapping[str, Any], name: str) -> np.ndarray:
         layout: Any = _LAYOUTS.get(name) or self.card["observations"][name]

@@ -20,7 +20,6 @@ from onav.encoders.perception import Perception
 from onav.ingest.rim.assumptions import MP3D_GOALS, PROTOCOL, assumed_inputs
 from onav.ingest.rim.store import Store
 from onav.ingest.template import template_of
-from onav.spec.episode import refuse_lookalike_goals
 from onav.spec.protocol import load_protocol
 from onav.spec.streams import Stream
 from onav.support.digests import file_digests
@@ -104,7 +103,6 @@ def import_rim_features(
     def complete() -> None:
         complete_dataset(folder, inputs, targets, categories, list(ledger.results()), made_by)
 
-    refuse_lookalike_goals(store.goals(), source)
     databases = {f"features: {file.relative_to(source)}": (s, file) for s, file in store.databases}
     digests = file_digests((file for _, file in databases.values()), "the feature store")
     sources = {label: digests[file][:16] for label, (_, file) in databases.items()}

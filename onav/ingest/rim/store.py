@@ -1,7 +1,7 @@
 """Reading onav_rim's LMDB feature store: a database for each scene and kind of feature."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +15,8 @@ from onav.support.extras import missing_extra
 from onav.support.json_files import explain
 
 
-class _Goal(msgspec.Struct):
+class _Meta(msgspec.Struct):
     object_category: str
-
-
-class _Meta(_Goal):
     demonstration: list[Action]
     gps: list[tuple[float, float]]
     compass: list[tuple[float]]
@@ -50,15 +47,6 @@ class Store:
     def episode_ids(self, scene: str) -> list[bytes]:
         with _opened(self._meta / scene) as database:
             return list(database.cursor().iternext(values=False))
-
-    def goals(self) -> set[str]:
-        found = set()
-        for scene in self.scenes:
-            with _opened(self._meta / scene) as database:
-                for _, packed in database.cursor():
-                    with suppress(ValueError):  # `samples` names the fault.
-                        found.add(msgspec.msgpack.decode(packed, type=_Goal).object_category)
-        return found
 
     def samples(self, scene: str, episode_ids: list[bytes]) -> Iterator[Sample]:
         with ExitStack() as stack:

@@ -13,6 +13,7 @@ from onav.data.batch import Batch, Steps
 from onav.policies.inputs.frames import FrameEncoder
 from onav.policies.losses.loss import Loss
 from onav.policies.policy import Output, Policy
+from onav.spec.goal_names import GoalNames
 from onav.spec.sensors import State
 from onav.spec.streams import GOAL_STREAMS, Arrays, DataSpec, Stream, flipped, has_few_categories
 from onav.support.errors import OnavError
@@ -116,8 +117,9 @@ def _by_name(shares: np.ndarray, stored: Sequence[str], wanted: Sequence[str]) -
     """[..., stored] to [..., wanted], with -1 for a category that the dataset does not know."""
     if tuple(stored) == tuple(wanted):
         return shares
-    chosen = shares.take([stored.index(name) if name in stored else 0 for name in wanted], axis=-1)
-    chosen[..., [name not in stored for name in wanted]] = -1
+    columns = list(map(GoalNames(stored).row, wanted))
+    chosen = shares.take([column or 0 for column in columns], axis=-1)
+    chosen[..., [column is None for column in columns]] = -1
     return chosen
 
 
