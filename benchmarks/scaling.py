@@ -6,7 +6,6 @@ python -m benchmarks.scaling pack | eval [--sim habitat] | open SPLIT
 import argparse
 import gzip
 import json
-import shutil
 import tempfile
 from pathlib import Path
 
@@ -14,23 +13,14 @@ import onav
 from benchmarks import measure
 
 
-def _copies(source: Path, target: Path, count: int) -> Path:
-    """A split whose content files are `count` copies of the source's, taken in turn."""
-    files = sorted(source.glob("content/*"))
-    (target / "content").mkdir(parents=True)
-    for number in range(count):
-        shutil.copy(files[number % len(files)], target / "content" / f"{number:05d}.json.gz")
-    return target / "content"
-
-
 def pack(scratch: Path) -> None:
-    onav.make_houses(scratch, train=4, val=0, episodes_per_house=100)
+    onav.make_houses(scratch, train=100, val=0, episodes_per_house=100)
     options = {"demonstrator": "shortest-path", "runtime": onav.Runtime(sim="builtin")}
     onav.record(scratch / "train", scratch / "scenes", scratch / "demos", **options)  # type: ignore[arg-type]
     small = [f"--encoders.{s}.{side}=16" for s in ("rgb", "depth") for side in ("width", "height")]
     for count in (1_000, 3_000, 10_000):
-        demos = _copies(scratch / "demos", scratch / f"demos{count}", count // 100)
-        paths = ["--demos", demos, "--scenes", scratch / "scenes", "--out", scratch / str(count)]
+        paths = ["--demos", scratch / "demos", "--scenes", scratch / "scenes"]
+        paths += ["--limit", count, "--out", scratch / str(count)]
         run = measure.onav("pack", *paths, "--sim=builtin", "--workers=2", *small)
         steps, peak = (
             onav.inspect(scratch / str(count))["steps"],

@@ -26,7 +26,9 @@ class Spinner:
 class Misled:
     """A trained policy that is told another of HM3D's goals, drawn at random."""
 
-    def __init__(self, *, policy: str, sample: bool = False, temperature: float = 1.0) -> None:
+    def __init__(
+        self, *, policy: str, sample: bool = False, temperature: float | None = None
+    ) -> None:
         self._agent = onav.load_agent(policy, sample=sample, temperature=temperature)
 
     def reset(self, goal: str) -> None:

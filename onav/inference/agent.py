@@ -274,7 +274,7 @@ def load_agent(
     goal_table: Mapping[str, int] | str | Path | None = None,
     device: str = "cpu",
     sample: bool = False,
-    temperature: float = 1.0,
+    temperature: float | None = None,
     seed: int = 0,
     mask_blocked: bool | None = None,
     odometry_tolerance: float = EXACT_ODOMETRY,
@@ -293,7 +293,7 @@ def load_agent(
             goals that are given as integers.
         device: Such as `cuda`.
         sample: Whether to sample actions, and not take the likeliest.
-        temperature: With `sample`, below 1 is nearer to greedy.
+        temperature: With `sample`, below 1 is nearer to greedy. By default 1.
         seed: For sampled actions.
         mask_blocked: Whether a blocked action is never repeated. By default, if blocked steps were
             removed from the training data.
@@ -324,7 +324,17 @@ def goal_table_of(
 
 
 def heuristics_for(
-    saved: SavedPolicy, sample: bool, mask_blocked: bool | None, *others: Any
+    saved: SavedPolicy,
+    sample: bool,
+    mask_blocked: bool | None,
+    odometry_tolerance: float,
+    temperature: float | None,
+    compress_frames: bool,
 ) -> Heuristics:
-    masked = saved.card.inputs.blocked_steps_removed if mask_blocked is None else mask_blocked
-    return Heuristics(sample, masked, *others)
+    if temperature is None:
+        temperature = 1.0
+    elif not sample:
+        raise OnavError("A temperature applies to sampled actions only: add --sample.")
+    if mask_blocked is None:
+        mask_blocked = saved.card.inputs.blocked_steps_removed
+    return Heuristics(sample, mask_blocked, odometry_tolerance, temperature, compress_frames)

@@ -213,3 +213,10 @@ def test_record_never_takes_a_default_value_for_none(options, message):
 def test_a_number_with_zeros_too_many_is_refused_at_once(option, packed, tmp_path):
     command = ("train", "--config", "tiny-gru", "--data", packed, "--out", tmp_path / "run", option)
     assert "and the limit is" in refusal_under_a_cap(*command)
+
+
+def test_a_temperature_of_1_is_not_taken_for_none(run):
+    with pytest.raises(onav.OnavError, match="add --sample"):
+        onav.load_agent(run, temperature=1.0)
+    with pytest.raises(onav.OnavError, match="add --sample"):
+        onav.export(run, "exported", temperature=1.0)

@@ -17,6 +17,8 @@ NEW_DEFAULTS = {
     "onav.record": dict.fromkeys(
         ("noise", "expert_probability", "temperature", "lanes", "protocol")
     ),
+    "onav.export": {"temperature": None},
+    "onav.load_agent": {"temperature": None},
     "onav.evaluate": {"lanes": None},
     "onav.evaluate_snapshots": {"patience": None},
     "onav.encoders.Timm": {"preprocessing": "whole"},

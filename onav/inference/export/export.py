@@ -39,7 +39,7 @@ def export(
     *,
     goal_table: Mapping[str, int] | str | Path | None = None,
     sample: bool = False,
-    temperature: float = 1.0,
+    temperature: float | None = None,
     mask_blocked: bool | None = None,
     odometry_tolerance: float = EXACT_ODOMETRY,
     compress_frames: bool | None = None,
@@ -55,7 +55,7 @@ def export(
         out: The folder to write.
         goal_table: The episode file whose goal ids the agent will be given, or its table.
         sample: Whether the agent samples actions, and does not take the likeliest.
-        temperature: With `sample`, below 1 is nearer to greedy.
+        temperature: With `sample`, below 1 is nearer to greedy. By default 1.
         mask_blocked: Whether a blocked action is never repeated. By default, if blocked steps were
             removed from the training data.
         odometry_tolerance: A step that changes the pose by at most so many metres and radians is
