@@ -9,6 +9,8 @@ import msgspec
 
 from onav.data.corpus import Stored
 from onav.spec.actions import Action
+from onav.spec.goal_names import goal_key
+from onav.support.errors import OnavError
 
 
 def corrected(
@@ -27,6 +29,11 @@ def corrected(
         corrections["failed_stops"] = "learned" if learns_failed_stops else "dropped"
         if not learns_failed_stops:
             pool = [kept for stored in pool if (kept := _without_failed_stop(stored))]
+    if corrections and not pool:
+        raise OnavError(
+            "Every demonstration either failed with wrong STOPs, or is of an episode that "
+            "validation holds out. Add data, hold out less, or set learn_failed_stops."
+        )
     return pool, corrections
 
 
@@ -35,11 +42,15 @@ def _may_be_one_scene(first: str, second: str) -> bool:
     return first == second or first.endswith(f"/{second}") or second.endswith(f"/{first}")
 
 
+def _episode_of(stored: Stored) -> tuple[str, str]:
+    return stored.entry.episode_id, goal_key(stored.entry.goal)
+
+
 def _twins_of(held: Sequence[Stored], others: Sequence[Stored]) -> Callable[[Stored], bool]:
     """Return a test for another demonstration of a held-out episode, or in a held-out scene."""
     episodes = defaultdict(set)
     for stored in held:
-        episodes[stored.entry.scene].add((stored.entry.episode_id, stored.entry.goal))
+        episodes[stored.entry.scene].add(_episode_of(stored))
     whole_scenes = episodes.keys() - {stored.entry.scene for stored in others}
 
     @cache
@@ -47,7 +58,7 @@ def _twins_of(held: Sequence[Stored], others: Sequence[Stored]) -> Callable[[Sto
         return [name for name in episodes if _may_be_one_scene(name, scene)]
 
     def is_twin(stored: Stored) -> bool:
-        episode = (stored.entry.episode_id, stored.entry.goal)
+        episode = _episode_of(stored)
         names = held_names_of(stored.entry.scene)
         return any(name in whole_scenes or episode in episodes[name] for name in names)
 

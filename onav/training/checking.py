@@ -10,6 +10,7 @@ from onav.data.corpus import Corpus
 from onav.data.inputs import Inputs
 from onav.data.pipeline import Pipeline
 from onav.encoders.encoder import stored_options
+from onav.inference.folder import SavedPolicy
 from onav.ingest.template import packing_inputs
 from onav.policies.inputs.frames import FrameEncoder
 from onav.policies.policy import Policy, spelt_out, streams_named
@@ -22,6 +23,7 @@ from onav.spec.streams import GOAL_IMAGES, GOAL_STREAMS, GOAL_TEXT
 from onav.spec.written import Written
 from onav.support.components import Component, import_class
 from onav.support.errors import OnavError
+from onav.training.backbones import identity_of
 
 _WHAT_IS_READ = ("policy", "encoders", "sensors", "backbone", "transforms")
 """These settings decide which streams a policy reads, and through which modules."""
@@ -72,6 +74,21 @@ def _digest_of_weights(recipe: Recipe, name: str, packed: Inputs) -> str | None:
     with torch.random.fork_rng(devices=[]):
         _, inputs = packing_inputs(alone, packed.protocol, packed.frames)
     return inputs.encoders[name].weights
+
+
+def require_backbones_of(initial: SavedPolicy, recipe: Recipe, written: Written) -> None:
+    """A backbone starts as it is in `initial`, so any weights that are named must be its own."""
+    began_with = initial.card.training.settings.get("backbones", {})
+    for name, options in recipe.encoders_inside.items():
+        for origin in written.under(f"encoders.{name}.weights"):
+            if not (origin.is_own and origin.value):
+                continue
+            named = identity_of({name: options})[name]["weights"]
+            if named != began_with.get(name, {}).get("weights"):
+                raise OnavError(
+                    f"{origin} has no effect, since the backbone starts as it is in "
+                    f"{initial.folder}. Set it to null, or leave --init out."
+                )
 
 
 def require_scorers_inputs(recipe: Recipe) -> None:

@@ -1,11 +1,11 @@
 """From a recipe and datasets to everything that a run needs, checked before any rank waits."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
@@ -13,11 +13,10 @@ from torch import nn
 
 from onav.data.corpus import Corpus, Stored
 from onav.data.loader import Examples, Loader
-from onav.data.pipeline import Pipeline
 from onav.data.plan import PlanStart, Quota
 from onav.data.selection import select
-from onav.inference.folder import SavedPolicy, load_policy
-from onav.policies.losses.loss import Loss, build_losses, chosen_losses, mirror_of, recorded_losses
+from onav.inference.folder import load_policy
+from onav.policies.losses.loss import build_losses, chosen_losses
 from onav.policies.policy import (
     WITHOUT_POSE,
     Policy,
@@ -27,25 +26,25 @@ from onav.policies.policy import (
 )
 from onav.spec.effects import idle_in_training, refuse_idle
 from onav.spec.goal_names import GoalNames
-from onav.spec.streams import GOAL_STREAMS, GOAL_TEXT, DataSpec
-from onav.support.components import Component, code_of
+from onav.spec.recipe import Recipe
+from onav.spec.streams import GOAL_STREAMS, DataSpec
 from onav.support.errors import OnavError, log
-from onav.support.fingerprints import list_differences
-from onav.support.sharing import shareable
+from onav.training.augmenting import training_pipeline
 from onav.training.backbones import (
-    identity_of,
     load_pretrained,
     require_uncropped,
 )
 from onav.training.checking import (
     idle_with_policy,
     require_agreement,
+    require_backbones_of,
     require_same_weights,
     require_scorers_inputs,
 )
 from onav.training.checkpoints import earlier_card
 from onav.training.request import Request
 from onav.training.starting_policy import start_policy
+from onav.training.targets import require_targets
 
 if TYPE_CHECKING:
     from onav.training.module import Objective
@@ -62,15 +61,10 @@ class Setup:
         recipe = self.recipe = msgspec.structs.replace(
             request.recipe, policy=with_goal_streams(options, corpus.inputs.streams)
         )
-        resumed = self._resumed = earlier_card(request.out, request.resume)
+        resumed = earlier_card(request.out, request.resume)
         self._is_from_earlier_release = bool(resumed and not resumed.training.begun_by)
         if self._is_from_earlier_release:
-            if request.written.is_own("learn_failed_stops") and not recipe.learn_failed_stops:
-                raise OnavError(
-                    f"{request.out} began with learn_failed_stops true, which its release took for "
-                    "granted. Restore that, or choose another --out."
-                )
-            recipe = self.recipe = msgspec.structs.replace(recipe, learn_failed_stops=True)
+            recipe = self.recipe = _as_in_earlier_releases(recipe, request)
         with self._refusing_new_runs():
             require_agreement(recipe, request.written, corpus)
         require_scorers_inputs(recipe)
@@ -101,7 +95,8 @@ class Setup:
             recipe, DataSpec(inputs.protocol, inputs.streams, tuple(corpus.categories))
         )
         for name, loss in losses.items():
-            self._require_targets(name, loss)
+            # A checkpoint notices by itself what has changed since its run began.
+            require_targets(recipe, name, loss, corpus, request.allows_edits or bool(resumed))
             loss.build(policy)
         weights = {name: weight for name, (_, weight) in chosen_losses(recipe).items()}
         self._policy = policy
@@ -111,8 +106,6 @@ class Setup:
         acting = self.card.pipeline(policy)
         if policy.reads_pose or acting.reads_pose:
             corpus.require_poses("The policy", WITHOUT_POSE)
-        for name in (name for name, loss in losses.items() if loss.needs_pose):
-            corpus.require_poses(f"The {name} task", f"Set {self._weight_of(name)} to 0.")
         for name in acting.needs:
             for group, chosen in (("encoders", recipe.encoders), ("sensors", recipe.sensors)):
                 if name in chosen and not chosen[name]:
@@ -126,7 +119,7 @@ class Setup:
             stop_weight=recipe.stop_weight,
             losses=tuple(losses.values()),
         )
-        augmented = self._training_pipeline(policy, losses.values())
+        augmented = training_pipeline(recipe, self.card, policy, losses.values())
         self._examples = replace(self._plain_examples, pipeline=augmented)
         self._try_transforms()
         self.idle = [
@@ -185,7 +178,7 @@ class Setup:
         policy = self._policy
         require_same_weights(self.recipe, self.request.written, self.corpus)
         if self.initial:
-            self._require_backbones_of(self.initial)
+            require_backbones_of(self.initial, self.recipe, self.request.written)
         elif policy.tokens.backbones:
             load_pretrained(policy.tokens.backbones)
             self._configure_backbones(policy)
@@ -193,63 +186,6 @@ class Setup:
             log.info(f"{twins:,} demonstration(s) of held-out episodes are left out of training.")
         if self._corrections.get("failed_stops") == "dropped":
             log.info("The STOPs of failed demonstrations are left out of training.")
-
-    def _require_backbones_of(self, initial: SavedPolicy) -> None:
-        """A backbone starts as it is there, so any weights that the user names must be its own."""
-        began_with = initial.card.training.settings.get("backbones", {})
-        for name, options in self.recipe.encoders_inside.items():
-            for origin in self.request.written.under(f"encoders.{name}.weights"):
-                if not (origin.is_own and origin.value):
-                    continue
-                named = identity_of({name: options})[name]["weights"]
-                if named != began_with.get(name, {}).get("weights"):
-                    raise OnavError(
-                        f"{origin} has no effect, since the backbone starts as it is in "
-                        f"{self.request.init}. Set it to null, or leave --init out."
-                    )
-
-    def _image_augmentation(self) -> Component:
-        recipe, streams = self.recipe, self.corpus.inputs.streams
-        needed = ((name, streams[name]) for name in self._plain_examples.pipeline.needs)
-        images = [name for name, stream in needed if stream.is_image and stream.per == "step"]
-        if not images:
-            raise OnavError(
-                "Jitter, shift, crop and blur need frames, and the policy reads none. Train on "
-                "frames with backbone.mode frozen or tuned, or turn them off: --augmentation "
-                "'{jitter: [0, 0, 0, 0], shift: 0, crop: 1, blur: 0}'."
-            )
-        if recipe.augmentation.moves_pixels and recipe.auxiliary.segmentation:
-            raise OnavError(
-                "augmentation.shift and crop would move frames off the segmentation targets."
-            )
-        class_path = "onav.data.image_augmentation.ImageAugmentation"
-        return {"class_path": class_path, "streams": images, "settings": recipe.augmentation}
-
-    def _training_pipeline(self, policy: Policy, losses: Iterable[Loss]) -> Pipeline:
-        recipe, inputs = self.recipe, self.corpus.inputs
-        transforms, mirrors = list(recipe.transforms), dict[str, Any]()
-        if recipe.augmentation.changes_images:
-            transforms.insert(0, self._image_augmentation())
-        if noise := recipe.augmentation.pose_noise:
-            transforms.insert(
-                0, {"class_path": "onav.data.transforms.PoseNoise", "deviation": noise}
-            )
-        if noise := recipe.augmentation.text_noise:
-            if GOAL_TEXT not in inputs.streams or inputs.streams[GOAL_TEXT].kind != "vector":
-                raise OnavError("augmentation.text_noise needs data with a pooled text encoder.")
-            transforms.insert(0, {"class_path": "onav.data.transforms.TextNoise", "longest": noise})
-        if recipe.augmentation.mirror:
-            transforms.insert(0, {"class_path": "onav.data.transforms.Mirror"})
-            for protocol in inputs.protocols:
-                suite = inputs.sensor_suite(self._plain_examples.pipeline.needs, protocol)
-                for name, sensor in suite.sensors.items():
-                    if mirrors.get(name, True):  # Every task must allow it.
-                        mirrors[name] = mirror_of(sensor, inputs.streams[name])
-            mirrors |= {loss.key: mirror_of(loss, loss.stream) for loss in losses}
-        known = {name: mirror for name, mirror in mirrors.items() if mirror}
-        spec = DataSpec(inputs.protocol, inputs.streams, self.card.goals, known)
-        whole = Pipeline(spec, transforms, trail_by_floor=bool(self.card.height))
-        return self.card.pipeline(policy, whole)
 
     def _try_transforms(self) -> None:
         """On one demonstration, so that a fault shows now and on every rank."""
@@ -260,39 +196,6 @@ class Setup:
         if self.card.transforms:
             arrays = plain.before_transforms(first, first.dataset.read(first.entry))
             plain.pipeline.require_same_when_acting(arrays)
-
-    def _weight_of(self, loss: str) -> str:
-        return f"losses.{loss}.weight" if loss in self.recipe.losses else f"auxiliary.{loss}"
-
-    def _require_targets(self, name: str, loss: Loss) -> None:
-        own, _ = recorded_losses(self.recipe)
-        for dataset in () if loss.source else self.corpus.datasets:
-            stored, made_by = dataset.manifest.targets.get(loss.key), dataset.manifest.made_by
-            packed = made_by.get("losses", {}).get(name, {})
-            is_another = name in own and (
-                stored != loss.stream or packed.get("class_path") != own[name]["class_path"]
-            )
-            if stored is None or is_another:
-                cure = "if it came from `onav pack`, pack it again"
-                raise OnavError(
-                    f"{dataset.folder} has no targets for the {name} task. Set "
-                    f"{self._weight_of(name)} to 0, or "
-                    f"{'run `onav encode` on it' if dataset.codecs else cure} with this recipe."
-                )
-            # A checkpoint notices by itself what has changed since its run began.
-            if name not in own or self.request.allows_edits or self._resumed:
-                continue
-            then, now = shareable([packed, own[name]])
-            changes = list_differences(then, now, f"in {dataset.folder}", "now")
-            code_then = made_by.get("code_of_losses", {})
-            for module, digest in code_of([own[name]]).items():
-                if code_then.get(module, digest) != digest:
-                    changes += f"\n  the module {module} was edited"
-            if changes:
-                raise OnavError(
-                    f"The {name} loss has changed since its targets were packed. Pack again, or if "
-                    f"the change alters no target, add --allow_edits.{changes}"
-                )
 
     def loader(self, first_step: int, rank: int = 0, ranks: int = 1, pin: bool = False) -> Loader:
         return Loader(
@@ -323,6 +226,15 @@ class Setup:
             start=PlanStart(),
             steps=None,
         )
+
+
+def _as_in_earlier_releases(recipe: Recipe, request: Request) -> Recipe:
+    if request.written.is_own("learn_failed_stops") and not recipe.learn_failed_stops:
+        raise OnavError(
+            f"{request.out} began with learn_failed_stops true, which its release took for "
+            "granted. Restore that, or choose another --out."
+        )
+    return msgspec.structs.replace(recipe, learn_failed_stops=True)
 
 
 def _warn_of_batch_norm(objective: nn.Module) -> None:
