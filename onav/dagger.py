@@ -103,7 +103,7 @@ def run_dagger(
         only: Do the next stage if it is of this kind, and no other. For chains of jobs.
         dry_run: Check the inputs and list the stages that are left, but do none.
         allow_edits: Go on although modules of yours have been edited. Finished rounds are kept.
-        insist: Collect also for goals that the demonstrations lack, or that `Routes` cannot see.
+        insist: Collect also for goals that `Routes` cannot see.
         trust_code: Let code that came with a folder, or that the Hub holds, run.
         runtime: The simulator and its workers.
     """
@@ -132,7 +132,7 @@ def run_dagger(
     )
     run = _Run(request, local_path(episodes), scenes, objects, runtime)
     if not insist:
-        run.require_known_goals()
+        run.require_visible_goals()
     if dry_run:
         return run.summary()
     if only != "train":
@@ -203,17 +203,17 @@ class _Run:
                 f"{snapshot_name(self._last_steps[-1])}. Raise --rounds, or choose another --out."
             )
 
-    def require_known_goals(self) -> None:
-        """Refuse goals that the first round's policy would not know. A begun run goes on."""
+    def require_visible_goals(self) -> None:
+        """The rounds teach any new goal but one that `Routes` cannot see. A begun run goes on."""
         if self._step:
             return
         known = KnownGoals(self._card)
         goals = distinct_goals(sorted({episode.goal_name for episode in self._pool}))
-        if objections := list(filter(None, map(known.objection_to, goals))):
+        if unseen := [goal for goal in goals if not known.can_see(goal)]:
             raise OnavError(
-                f"The policy would not know some goals of {self._episodes}. Name other episodes, "
-                "or pass --insist to collect for them all the same."
-                + "".join(f"\n  {objection}" for objection in objections)
+                f"The policy could never learn some goals of {self._episodes}. Name other "
+                "episodes, or pass --insist to collect for them all the same."
+                + "".join(f"\n  {known.objection_to(goal)}" for goal in unseen)
             )
 
     def _read_progress(self) -> None:

@@ -33,7 +33,11 @@ def score(objective: Objective, loader: Loader, device: torch.device) -> dict[st
 @restores_process_state
 @honours_trust_code
 def validate(
-    policy: str | Path, data: str | Path | Sequence[str | Path], *, trust_code: bool = False
+    policy: str | Path,
+    data: str | Path | Sequence[str | Path],
+    *,
+    insist: bool = False,
+    trust_code: bool = False,
 ) -> dict[str, Any]:
     """Score a policy on packed demonstrations.
 
@@ -42,6 +46,7 @@ def validate(
     Args:
         policy: A policy folder, a run or a checkpoint.
         data: One or more packed datasets, or their URLs.
+        insist: Also score the demonstrations of goals that the policy never learned.
         trust_code: Let code that came with a folder, or that the Hub holds, run.
     """
     folders = places_of(data)
@@ -53,9 +58,11 @@ def validate(
     model = model.to(device)
     own, given = (inputs.only(pipeline.needs) for inputs in (card.inputs, corpus.inputs))
     require_same_inputs(own, given, (policy, folders[0]))
-    if unknown := list(filter(known.objection_to, corpus.goals)):
+    unknown = list(filter(known.objection_to, corpus.goals))
+    if unknown and not insist:
         raise OnavError(
-            f"{policy} was not trained to find {', '.join(unknown)}. Fine-tune it with --init."
+            f"{policy} was not trained to find {', '.join(unknown)}. Fine-tune it with --init, "
+            "or add --insist."
         )
     if model.reads_pose or pipeline.reads_pose:
         corpus.require_poses(str(policy), "Name a dataset that has them.")

@@ -169,7 +169,12 @@ def test_what_version_1_stored_still_opens(houses, tmp_path):
         ]
         == 1
     )
-    assert "60.0 [13.1, 93.7]" in onav.report(VERSION_1 / "evaluation", tmp_path / "page.html")
+    table = onav.report(VERSION_1 / "evaluation", tmp_path / "page.html")
+    assert table.splitlines()[-1].split()[2:5] == [
+        "5",
+        "60.0",
+        "40.4",
+    ]  # One scene has no interval.
 
 
 def test_arrays_are_read_without_pythons_parser_which_threads_cannot_share(packed, monkeypatch):

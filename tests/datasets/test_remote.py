@@ -86,7 +86,8 @@ def test_every_command_that_reads_a_dataset_takes_a_url(frames, bucket, tmp_path
     assert onav.inspect(tmp_path / "there") == onav.inspect(tmp_path / "here")
     bucket.objects.delete()
     policy = train(upload(tmp_path / "here", bucket), tmp_path / "run")
-    assert onav.validate(policy, url) == onav.validate(policy, tmp_path / "here")
+    there = onav.validate(policy, url, insist=True)
+    assert there == onav.validate(policy, tmp_path / "here", insist=True)
     assert onav.load_agent(policy).goals and list(policy.glob("encoders/*"))
 
 

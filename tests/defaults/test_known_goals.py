@@ -130,14 +130,14 @@ def test_commands_refuse_an_untrained_row_unless_told_to_go_on(held_out, packed,
     for work in (
         lambda: onav.evaluate(held_out, *where, runtime=HERE),
         lambda: onav.record(*where, policy=held_out, runtime=HERE),
-        lambda: dagger(runtime=HERE),
     ):
         with pytest.raises(onav.OnavError, match=r"--insist(.|\n)*was not in training"):
             work()
         assert not (tmp_path / "out").exists()
     with pytest.raises(onav.OnavError, match="not trained to find"):
         onav.validate(held_out, packed)
-    assert dagger(insist=True, dry_run=True)["stages_left"]
+    assert onav.validate(held_out, packed, insist=True)["demonstrations"]
+    assert dagger(dry_run=True)["stages_left"]  # Its rounds teach the goals that the data lacks.
     summary = onav.evaluate(held_out, *where, limit=2, insist=True, runtime=HERE)
     assert summary["policy"]["untrained_for"]
 
@@ -172,6 +172,17 @@ def test_a_goal_that_routes_cannot_see_is_refused(houses, tmp_path):
     episodes = respelt(houses / "val", tmp_path / "e.json.gz", lambda *_: "fireplace")
     with pytest.raises(onav.OnavError, match=r"--insist(.|\n)*Routes cannot see it"):
         onav.evaluate(policy, episodes, houses / "scenes", tmp_path / "out", runtime=HERE)
+
+
+def test_dagger_refuses_to_teach_a_goal_that_routes_cannot_see(houses, demos, tmp_path):
+    (weights,) = find_policy(Path("furnished")).glob("encoders/*")
+    options = {"overrides": {"encoders.rgb.weights": str(weights)}, "limit": 1, "runtime": HERE}
+    onav.pack(demos, houses / "scenes", tmp_path / "data", config="furnished", **options)
+    episodes = respelt(houses / "val", tmp_path / "e.json.gz", lambda *_: "fireplace")
+    where = ("furnished", tmp_path / "data", episodes, houses / "scenes", tmp_path / "run")
+    with pytest.raises(onav.OnavError, match=r"--insist(.|\n)*Routes cannot see it"):
+        onav.run_dagger(*where, dry_run=True)
+    assert onav.run_dagger(*where, dry_run=True, insist=True)["stages_left"]
 
 
 def test_routes_must_list_the_segmenters_categories():

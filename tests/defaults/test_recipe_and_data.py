@@ -90,7 +90,7 @@ def test_local_weights_must_be_those_that_made_the_features():
     train(mine, data, "same")
     with pytest.raises(onav.OnavError, match=r"encoders\.rgb\.weights: 'other \("):
         train(mine, data, **{"encoders.rgb.weights": "other"})
-    with pytest.raises(onav.OnavError, match="names nowhere, which is not there"):
+    with pytest.raises(onav.OnavError, match="There is no folder nowhere"):
         train(mine, data, **{"encoders.rgb.weights": "nowhere"})
 
 

@@ -85,7 +85,7 @@ def test_so_does_one_with_a_backbone_on_compressed_frames(mode, frames, houses, 
     overrides = BRIEFLY | {"backbone": {"mode": mode}, "batch_size": 1}
     if mode == "ahead":
         overrides["augmentation"] = {"jitter": [0] * 4, "shift": 0, "crop": 1, "blur": 0}
-        smaller = overrides | {"encoders.rgb.size": [32, 40]}
+        smaller = {"backbone.mode": mode, "encoders.rgb.size": [32, 40]}
         options = {"config": "tiny-finetune", "overrides": smaller, "runtime": HERE}
         onav.encode(frames, frames := tmp_path / "encoded", **options)
     run = onav.train("tiny-finetune", frames, tmp_path / "run", overrides=overrides, devices=1)

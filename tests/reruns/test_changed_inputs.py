@@ -122,7 +122,8 @@ def fewer_shards(_):
 
 def other_frames(_):
     shutil.rmtree("frames")
-    onav.pack("demos.json", "scenes", "frames", config="frames", limit=1, runtime=HERE)
+    options = {"config": "frames", "protocol": "protocol.yaml", "limit": 1, "runtime": HERE}
+    onav.pack("demos.json", "scenes", "frames", **options)
 
 
 def trained_further(_):
@@ -336,6 +337,7 @@ CHANGES = {
         "goal table": ("--goal_table", "episodes.json", "goal_table"),
         "temperature": ("--temperature", "0.5", "temperature"),
         "sample": ("--sample", "", AS_FRESH),
+        "insist": ("--insist", "", "insist"),
         "mask": ("--mask_blocked", "", "mask_blocked"),
         "tolerance": ("--odometry_tolerance", "0.1", "odometry_tolerance"),
         "codec": ("--compress_frames", "false", "compress_frames"),
@@ -404,7 +406,8 @@ def test_a_changed_input_is_named_or_gives_a_fresh_result(command, change, workp
         assert fresh and fresh.items() <= results(out).items()
     else:
         refusal = err.partition("error: ")[2].replace(out, "OUT")
-        assert status == 1 and "--out" in refusal and re.search(named, refusal), err
+        assert status == 1 and re.search(named, refusal), err
+        assert "--out" in refusal or "has no effect" in named
         assert contents(out) == before
 
 

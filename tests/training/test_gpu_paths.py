@@ -65,15 +65,18 @@ def test_two_ranks_on_static_shapes_learn_what_one_plain_rank_does(tmp_path):
     assert static == pytest.approx(train(tmp_path, "plain"), abs=1e-4)
 
 
-def test_a_path_that_differs_or_does_not_apply_is_left_out_with_a_warning(tmp_path, caplog):
+def test_a_path_that_differs_is_left_out_and_one_that_cannot_apply_is_refused(tmp_path, caplog):
     features(tmp_path / "data", LENGTHS)
     dropping = {"policy.dropout": 0.2}
     forgetful = mock.Mock(get_state=torch.get_rng_state)  # It never restores a state.
     with mock.patch.object(replay, "generator_of", lambda _: forgetful):
-        found = train(tmp_path, "asked", cuda_graphs=True, packed_attention=True, **dropping)
+        found = train(tmp_path, "asked", cuda_graphs=True, **dropping)
     assert "without cuda_graphs: its results differ from the plain ones" in caplog.text
-    assert "without packed_attention: it is for a Transformer" in caplog.text
     assert found == train(tmp_path, "plain", **dropping)
+    with pytest.raises(
+        onav.OnavError, match="--packed_attention has no effect but on a Transformer"
+    ):
+        train(tmp_path, "refused", packed_attention=True)
 
 
 def test_jagged_attention_keeps_episodes_and_heads_apart():
