@@ -62,10 +62,13 @@ def play(policy, houses, folder, most, **options):
 def assert_same_actions(policy, houses, tmp_path, most=500, **acting):
     measured = onav.export(policy, tmp_path / "out", **acting)
     assert measured["largest_difference_in_logits"] < 1e-3 < measured["milliseconds_per_action"]
-    other_way = {"sample": not acting.get("sample"), "temperature": 1.0}
+    other_way = {"sample": not acting.get("sample")}
     python = python_for_exports()
     for changes in ({}, other_way):
-        taken, files = play(policy, houses, tmp_path, most, **acting | changes)
+        options = acting | changes
+        if not options.get("sample"):
+            options.pop("temperature", None)
+        taken, files = play(policy, houses, tmp_path, most, **options)
         script = Path(__file__).with_name("without_torch.py")
         command = [python, "-I", script, tmp_path / "out", json.dumps(changes)]
         assert json.loads(subprocess.check_output([*command, *files])) == taken
