@@ -7,12 +7,13 @@ import msgspec
 
 from onav.data.dataset import Dataset
 from onav.data.inputs import Inputs
-from onav.spec.protocol import SMALL_CAMERA_PROTOCOL, is_frame_name, load_protocol
+from onav.spec.protocol import SMALL_CAMERA_PROTOCOL, Protocol, is_frame_name, load_protocol
 from onav.spec.recipe import FIXED_BY_PACKING, PackingRules, Recipe
 from onav.spec.written import Origin, Written, is_within
 from onav.support.components import Component, with_defaults
 from onav.support.errors import OnavError
 from onav.support.fingerprints import differences
+from onav.support.settings import shipped_folder
 
 _GIVING_WAY = {
     "tiny-": FIXED_BY_PACKING,
@@ -74,14 +75,24 @@ def common_rules(datasets: Sequence[Dataset]) -> dict[str, str]:
     }
 
 
-def _has_nothing_to_remove(dataset: Dataset, rule: str, asked: str) -> bool:
-    """Return True if the index shows that the asked rule would take nothing out of the data."""
+def _obeys(dataset: Dataset, rule: str, asked: str) -> bool:
+    """Return True if it was packed by that rule, or its index shows that it might have been."""
+    packed = rules_of(dataset).get(rule)
+    if rule == "overlong":
+        packed = packed or "keep"
+    if packed in (None, asked):
+        return True
     if rule == "failed" and asked != "keep":
         return not any(entry.success is False for entry in dataset.entries)
-    if rule == "overlong" and asked != "keep":
+    if rule == "overlong" and packed == "keep":
         most = dataset.manifest.inputs.protocol.max_steps
         return all(entry.steps <= most for entry in dataset.entries)
     return False
+
+
+def _shipped_name_of(protocol: Protocol) -> str | None:
+    names = sorted(path.stem for path in (shipped_folder("configs") / "protocols").glob("*.yaml"))
+    return next((name for name in names if load_protocol(name) == protocol), None)
 
 
 class Comparison:
@@ -112,22 +123,29 @@ class Comparison:
             if is_for_houses and not origin.is_own and not same_task:
                 return  # A recipe for generated houses serves all their tasks.
             dataset = (same_task or self._datasets)[0]
-            for name, ours, theirs in differences(asked, dataset.manifest.inputs.protocol):
+            packed = dataset.manifest.inputs.protocol
+            found = differences(asked, packed)
+            if found and (shipped := _shipped_name_of(packed)):
+                yield Disagreement("protocol", self._recipe.protocol, shipped, origin, dataset)
+            for name, ours, theirs in found:
                 yield Disagreement(f"protocol.{name}", ours, theirs, origin, dataset)
 
     def rules(self, but: Sequence[str] = ()) -> Iterator[Disagreement]:
+        """A rule that takes out failures or long demonstrations must hold of every dataset.
+
+        Any other need hold only of one, so that datasets of different kinds can be mixed.
+        """
         for origin in self.claims("packing"):
             rule = origin.setting.removeprefix("packing.")
             if rule in but or rule == "packing":
                 continue
             asked = getattr(self._recipe.packing, rule)
-            for dataset in self._datasets:
-                packed = rules_of(dataset).get(rule, getattr(PackingRules(), rule))
-                is_unknown = rule not in rules_of(dataset) and rule != "overlong"
-                if packed == asked or is_unknown:
-                    continue
-                if packed in ("keep", "auto") and _has_nothing_to_remove(dataset, rule, asked):
-                    continue
+            others = [each for each in self._datasets if not _obeys(each, rule, asked)]
+            takes_out = rule in ("failed", "overlong") and asked != "keep"
+            if not takes_out and len(others) < len(self._datasets):
+                continue
+            for dataset in others:
+                packed = rules_of(dataset).get(rule, "keep")
                 yield Disagreement(origin.setting, asked, packed, origin, dataset)
 
     def frames(self) -> Iterator[Disagreement]:

@@ -42,8 +42,13 @@ def _may_be_one_scene(first: str, second: str) -> bool:
     return first == second or first.endswith(f"/{second}") or second.endswith(f"/{first}")
 
 
-def _episode_of(stored: Stored) -> tuple[str, str]:
-    return stored.entry.episode_id, goal_key(stored.entry.goal)
+def _episode_of(stored: Stored) -> tuple[object, ...]:
+    """Every writer of arrays numbers its recordings from 0, so their content must agree too."""
+    entry = stored.entry
+    name = (entry.episode_id, goal_key(entry.goal))
+    if "arrays" in stored.dataset.manifest.made_by and entry.episode_id.isdecimal():
+        return (*name, entry.crc32)
+    return name
 
 
 def _twins_of(held: Sequence[Stored], others: Sequence[Stored]) -> Callable[[Stored], bool]:

@@ -77,6 +77,8 @@ class Examples:
         weights = np.where(inflections(read["actions"], labels), self.inflection_weight, 1.0)
         if self.stop_weight is not None:
             weights[labels == Action.STOP] = self.stop_weight
+        if stored.entry.unread_steps and (labels != Action.STOP).any():
+            weights[labels == Action.STOP] = 0  # Its failed STOP may not have been its last step.
         example = self.pipeline.whole(arrays, random)
         if HEIGHT in read:  # A loss may draw by floor.
             example[HEIGHT] = read[HEIGHT]

@@ -24,7 +24,13 @@ from onav.ingest.template import packing_inputs
 from onav.sim.jobs.job import run_job
 from onav.sim.jobs.runtime import Devices, Runtime
 from onav.sim.jobs.units import Job, Piece
-from onav.spec.effects import READ_BY_PACKING, idle_for_task, refuse_idle, refuse_options_but
+from onav.spec.effects import (
+    READ_BY_PACKING,
+    idle_for_task,
+    idle_in_packing,
+    refuse_idle,
+    refuse_options_but,
+)
 from onav.spec.recipe import Cache, FrameFormat, PackingRules, Recipe, read_recipe
 from onav.spec.sensors import Frames, Sensor, SensorSuite
 from onav.spec.streams import GOAL_TEXT, as_text
@@ -230,6 +236,9 @@ def encode(
     """
     recipe, written = read_recipe(config, overrides)
     refuse_options_but(written, (*READ_BY_PACKING, "cache"), "encode")
+    # The frames' own settings are compared with the data's.
+    idle = (each for each in idle_in_packing(recipe) if not each.setting.startswith("frames"))
+    refuse_idle(written, idle)
     source = place_of(data)
     local = source if isinstance(source, Path) else None
     output = Output(out, "encode", [local, find_config("recipe", config)])

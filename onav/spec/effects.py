@@ -52,7 +52,7 @@ def refuse_idle(written: Written, idle: Iterable[Idle]) -> None:
 
 
 def _was_asked_for(origin: Origin, idle: Idle, written: Written) -> bool:
-    if origin.value is None or origin.value is False:  # To switch off what is off asks nothing.
+    if _is_off(origin.value):  # To switch off what does nothing asks for nothing.
         return False
     if origin.is_option:
         return True
@@ -62,6 +62,12 @@ def _was_asked_for(origin: Origin, idle: Idle, written: Written) -> bool:
         return False
     causes = (each for cause in idle.causes for each in written.under(cause))
     return all(cause.rank <= origin.rank for cause in causes)
+
+
+def _is_off(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return not any(value)
+    return value is None or value == 0
 
 
 def _is_default(setting: str, value: Any, idle: Idle) -> bool:

@@ -94,6 +94,9 @@ def _spelt_out_in(layer: Layer) -> dict[str, Any]:
     if layer.file and WITHOUT_EFFECT in layer.settings:
         return dict(leaves({WITHOUT_EFFECT: layer.settings.pop(WITHOUT_EFFECT)}))
     if layer.file and layer.file.read_bytes().startswith(_RUNS_HEADER):
+        rules = layer.settings.get("packing")
+        if isinstance(rules, dict) and rules.get("failed") == "keep":
+            del rules["failed"]  # That was the default, which the file only spelt out.
         return dict(leaves({WITHOUT_EFFECT: layer.settings}))
     return {}
 

@@ -1,6 +1,6 @@
 """Refusing a run that would not be what its recipe says."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import torch
@@ -41,9 +41,25 @@ def require_agreement(recipe: Recipe, written: Written, corpus: Corpus) -> None:
         *comparison.encoders(corpus.inputs, read, stored_options),
         *comparison.frames(),
         *comparison.sensors(corpus.inputs, read),
-        *comparison.rules(),
+        *comparison.rules(but=["failed"] if recipe.subset.only_successful else []),
     ]
     refuse_disagreements(found)
+
+
+def require_no_null_input(recipe: Recipe, read: Sequence[str], corpus: Corpus) -> None:
+    """A recipe that removes a stream cannot have its policy read the data's."""
+    as_frames = corpus.inputs.stored_codecs().keys() - recipe.encoders_inside.keys()
+    sections: dict[str, Mapping[str, object]] = {
+        "encoders": recipe.encoders,
+        "sensors": recipe.sensors,
+        "frames": {name: each for name, each in recipe.frames.items() if name in as_frames},
+    }
+    for section, entries in sections.items():
+        for name in read:
+            if name in entries and entries[name] is None:
+                raise OnavError(
+                    f"The recipe's {section}.{name} is null. Take it out of policy.inputs."
+                )
 
 
 def require_same_weights(recipe: Recipe, written: Written, corpus: Corpus) -> None:
@@ -121,8 +137,26 @@ def idle_with_policy(
         yield Idle("cuda_graphs", "but on RIM without compile", is_harmless=True)
     if recipe.packed_attention and not (isinstance(policy, Transformer) and policy.slopes is None):
         yield Idle("packed_attention", "but on a Transformer without recency", is_harmless=True)
+    for name in recipe.frames.keys() - corpus.inputs.frames.keys():
+        reason = "since the data never held such frames"
+        yield Idle(f"frames.{name}", reason, ("backbone", f"encoders.{name}"))
+    if not any(pipeline.sources[name].kind == "color" for name in pipeline.needs):
+        for name in ("jitter", "blur"):
+            yield Idle(f"augmentation.{name}", "on a policy that reads no colour", _WHAT_IS_READ)
     if all(stored.entry.success is None for stored in corpus.demonstrations):
         yield Idle("subset.only_successful", "on data that records no success or failure")
+
+
+def idle_in_schedule(recipe: Recipe, steps: int) -> Iterator[Idle]:
+    """Yield what would act only after a schedule of so many steps, if that cannot be extended."""
+    if recipe.schedule.decay == "none":
+        return
+    if recipe.backbone.mode == "tuned" and recipe.backbone.frozen_steps >= steps:
+        reason = f"as tuned, since backbone.frozen_steps covers all {steps:,} steps"
+        for name in ("mode", "frozen_steps"):
+            yield Idle(f"backbone.{name}", reason, ("schedule",))
+    if recipe.dagger.rounds == 1:
+        yield Idle("dagger.decay", "in a single round", ("dagger.rounds",))
 
 
 def _idle_widths(recipe: Recipe, policy: Policy) -> Iterator[Idle]:

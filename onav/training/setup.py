@@ -35,9 +35,11 @@ from onav.training.backbones import (
     require_uncropped,
 )
 from onav.training.checking import (
+    idle_in_schedule,
     idle_with_policy,
     require_agreement,
     require_backbones_of,
+    require_no_null_input,
     require_same_weights,
     require_scorers_inputs,
 )
@@ -106,12 +108,7 @@ class Setup:
         acting = self.card.pipeline(policy)
         if policy.reads_pose or acting.reads_pose:
             corpus.require_poses("The policy", WITHOUT_POSE)
-        for name in acting.needs:
-            for group, chosen in (("encoders", recipe.encoders), ("sensors", recipe.sensors)):
-                if name in chosen and not chosen[name]:
-                    raise OnavError(
-                        f"The recipe's {group}.{name} is null. Take it out of policy.inputs."
-                    )
+        require_no_null_input(recipe, acting.needs, corpus)
         self._plain_examples = Examples(
             goals=self.card.goals,
             pipeline=acting,
@@ -124,6 +121,7 @@ class Setup:
         self._try_transforms()
         self.idle = [
             *idle_in_training(recipe),
+            *idle_in_schedule(recipe, self.schedule_steps),
             *idle_with_policy(recipe, policy, augmented, corpus),
         ]
         with self._refusing_new_runs():

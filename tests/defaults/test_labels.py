@@ -133,3 +133,31 @@ def test_a_robots_recordings_obey_the_rule_for_overlong_demonstrations():
     with onav.DemonstrationWriter("robot", like="robot.yaml") as writer:
         writer.add(goal="bed", actions=[LEFT] * 5, rgb=np.full((5, 48, 64, 3), 9, np.uint8))
     assert [entry.steps for entry in Dataset(Path("robot")).entries] == [3]
+
+
+def test_two_robots_recordings_are_no_twins_for_having_the_same_number():
+    Path("robot.yaml").write_text(
+        "base: tiny-gru\npolicy: {inputs: [rgb]}\nencoders: {depth: null}"
+    )
+    for day, shade in (("monday", 10), ("tuesday", 20), ("monday again", 10)):
+        with onav.DemonstrationWriter(day, like="robot.yaml") as writer:
+            for number in range(3 + (day == "monday again")):
+                rgb = np.full((2, 48, 64, 3), shade + number, np.uint8)
+                writer.add(goal="bed", actions=[LEFT, STOP], rgb=rgb)
+    settings = {"policy.inputs": ["rgb"], "validation.demonstrations": 1}
+    assert len(setup_of(Path("monday"), Path("tuesday"), **settings).training) == 5
+    settings["validation.demonstrations"] = 3
+    setup = setup_of(Path("monday"), Path("monday again"), **settings)
+    held = {stored.entry.episode_id for stored in setup.validation}
+    assert not held & {stored.entry.episode_id for stored in setup.training}
+
+
+def test_a_failed_stop_in_the_middle_of_stored_data_has_no_weight():
+    turn = {"action": "TURN_LEFT"}
+    pack(with_demonstration(turn, turn | {"label": "STOP"}, turn), failed="keep")
+    for batch in setup_of(Path("shards")).loader(0).load(0).micro_batches:
+        rows = [row for row, name in enumerate(batch.names) if name.startswith("flat/mine")]
+        if rows:
+            assert batch.targets["weights"][rows[0], :2].tolist() == [1, 0]
+            return
+    pytest.fail("The demonstration was not loaded.")

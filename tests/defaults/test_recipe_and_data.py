@@ -8,7 +8,14 @@ import pytest
 import onav
 from onav.spec.recipe import load_recipe
 from tests.defaults.under_a_cap import refusal_under_a_cap
-from tests.helpers import DATA, FLAT_DEMOS, FLAT_EPISODES, HERE, SCENES, same_weights
+from tests.helpers import (
+    DATA,
+    FLAT_DEMOS,
+    FLAT_EPISODES,
+    HERE,
+    SCENES,
+    same_weights,
+)
 
 BRIEF = {"schedule.steps": 1}
 SMALL = {"encoders.rgb": {"width": 16, "height": 12}, "encoders.depth": {"width": 16, "height": 12}}
@@ -135,6 +142,7 @@ def test_targets_that_a_loss_would_no_longer_give_are_refused():
         ("policy: {inputs: [rgb], zero_pose: true}", {}, "on a policy that reads no pose"),
         ("policy: {inputs: [rgb]}", {"augmentation.pose_noise": 1}, "--augmentation.pose_noise"),
         ("seed: 0", {"backbone.frames_at_once": 64}, "--backbone.frames_at_once has no effect"),
+        ("seed: 0", {"frames.rgb.width": 224}, "since the data never held such frames"),
         ("seed: 0", {"wandb.project": "lab"}, "while wandb.mode is disabled"),
         ("seed: 0", {"cuda_graphs": True}, "--cuda_graphs has no effect but on RIM"),
         ("seed: 0", {"losses.distnce.weight": 0}, "losses.distnce has no class_path"),
@@ -220,3 +228,37 @@ def test_a_temperature_of_1_is_not_taken_for_none(run):
         onav.load_agent(run, temperature=1.0)
     with pytest.raises(onav.OnavError, match="add --sample"):
         onav.export(run, "exported", temperature=1.0)
+
+
+def test_datasets_of_different_rules_mix_unless_the_recipe_would_be_false_of_one():
+    for name, rules in (
+        ("strict", {"failed": "leave-out"}),
+        ("lax", {"failed": "keep", "inserted_objects": "keep"}),
+    ):
+        onav.pack(FLAT_DEMOS, SCENES, name, overrides={"packing": rules, **SMALL}, runtime=HERE)
+    mine = recipe("base: tiny-gru\npacking: {failed: leave-out, inserted_objects: leave-out}")
+    with pytest.raises(onav.OnavError, match=r"failed: 'leave-out' in mine\.yaml, 'keep' in lax$"):
+        train(mine, ["strict", "lax"])
+    train(mine, ["strict", "lax"], "kept", **{"packing.failed": "keep"})
+    train(mine, ["strict", "lax"], "filtered", **{"subset.only_successful": True})
+
+
+def test_a_config_of_release_2_does_not_ask_for_failures_to_be_kept():
+    old = DATA / "release_2" / "runs" / "trail" / "config.yaml"
+    assert "failed: keep" in old.read_text()
+    assert load_recipe(old).packing.failed == "auto"
+
+
+def test_a_refusal_names_the_shipped_protocol_that_the_data_has(packed):
+    with pytest.raises(onav.OnavError, match="protocol: 'mp3d-2021' as an option, 'hm3d-small' in"):
+        train("tiny-gru", packed, protocol="mp3d-2021")
+
+
+def test_settings_of_frames_that_would_not_hold_are_refused(frames):
+    with pytest.raises(onav.OnavError, match=r"frames\.depth is null"):
+        train("tiny-gru", frames, **{"frames.depth": None})
+    with pytest.raises(onav.OnavError, match="on a policy that reads no colour"):
+        train("tiny-gru", frames, **{"policy.inputs": ["depth"], "augmentation.blur": 2})
+    never_tuned = {"backbone.frozen_steps": 10, "schedule.decay": "linear"}
+    with pytest.raises(onav.OnavError, match="covers all 10 steps"):
+        train("tiny-finetune", frames, **never_tuned)
