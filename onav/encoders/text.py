@@ -18,7 +18,7 @@ from onav.spec.streams import as_text
 from onav.support.components import Component, option_names
 from onav.support.errors import OnavError, log
 from onav.support.json_files import read_json
-from onav.support.limits import TEXT, Limit
+from onav.support.limits import TEXT, TEXT_TOKENS
 from onav.support.model_settings import require_no_fetched_code
 from onav.support.settings import PositiveInt
 
@@ -26,7 +26,6 @@ _TOKENIZER = "tokenizer.json"
 _SIGLIP_PADDING = 1
 """Of SigLIP 1, whose tokenizer's file names none."""
 _USUAL_TOKENS = 256
-_TOKENS = Limit(8192, "tokens")
 
 
 def _architecture_of(name: str, weights: str | None) -> dict[str, Any]:
@@ -102,11 +101,11 @@ class Text(Encoder):
         self._unused = ("pooler",) * hasattr(self.model, "pooler")
         for part in self._unused:
             setattr(self.model, part, None)
-        positions = getattr(self.model.config, "max_position_embeddings", _TOKENS.most)
+        positions = getattr(self.model.config, "max_position_embeddings", TEXT_TOKENS.most)
         self._context = positions - _unused_positions(self.model)
         if output == "tokens":
             self._most = max_tokens or _USUAL_TOKENS
-            _TOKENS.check(self._most, "max_tokens")
+            TEXT_TOKENS.check(self._most, "max_tokens")
         elif max_tokens and max_tokens > positions:
             raise OnavError(
                 f"{name} pools at most {self._context} tokens. Lower max_tokens, or set `output` "

@@ -22,7 +22,7 @@ from onav.inference.policy_names import refuse_ambiguous_policy
 from onav.inference.run_files import find_policy
 from onav.sim.experts.baselines import SCRIPTS
 from onav.sim.jobs.job import EpisodesCrashed, identify_simulator, run_job
-from onav.sim.jobs.runtime import Runtime
+from onav.sim.jobs.runtime import USUAL_LANES, Runtime
 from onav.sim.jobs.units import (
     cut_into_units,
     refuse_unused_objects,
@@ -53,7 +53,6 @@ if TYPE_CHECKING:
     from onav.inference.folder import SavedPolicy
 
 _EPISODES_PER_UNIT = 32
-_USUAL_LANES = 8
 
 
 @restores_process_state
@@ -179,7 +178,7 @@ def evaluate(
             rules,
             goals,
             insist,
-            lanes or _USUAL_LANES,
+            lanes or USUAL_LANES,
             goal_vectors,
             split.texts,
         )

@@ -8,14 +8,13 @@ from onav.evaluation.agents import looks_like_class_path
 from onav.sim.experts.baselines import SCRIPTS
 from onav.sim.jobs.runtime import Runtime
 from onav.support.errors import OnavError
-from onav.support.limits import LANES, Limit
+from onav.support.limits import LANES, VIDEOS
 
 if TYPE_CHECKING:
     from onav.inference.acting_policy import ActingPolicy
 
 Kind = Literal["scripted", "class", "trained"]
 
-VIDEOS = Limit(100_000, "videos")
 HEURISTICS = ("sample", "temperature", "mask_blocked", "odometry_tolerance", "compress_frames")
 _SWITCHES = ("insist", "wandb", "cuda_graphs", "model_devices")
 """These count as given only if they are true or hold something. The others do unless None."""

@@ -17,7 +17,8 @@ from onav.policies.inputs.backbones import Backbones
 from onav.policies.inputs.module import PolicySpec
 from onav.policies.inputs.tokens import USUAL_INPUTS
 from onav.policies.policy import Policy, input_modules, spelt_out, streams_named
-from onav.spec.recipe import Recipe, learned_by_default
+from onav.spec.learned import learned_by_default
+from onav.spec.recipe import Recipe
 from onav.spec.streams import DataSpec
 from onav.support.components import Component, build, code_of, with_defaults
 from onav.support.errors import OnavError

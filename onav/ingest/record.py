@@ -11,7 +11,7 @@ from onav.ingest.demonstrator import Demonstrator, LabelledPolicy
 from onav.ingest.recording import RENDERED, Packing, record_units
 from onav.ingest.rules import protocol_asked_by, rules_as_begun, rules_with_objects
 from onav.sim.experts.baselines import DEMONSTRATORS
-from onav.sim.jobs.runtime import Runtime
+from onav.sim.jobs.runtime import USUAL_LANES, Runtime
 from onav.sim.jobs.units import (
     cut_into_units,
     refuse_unused_objects,
@@ -41,7 +41,6 @@ from onav.tasks.split import Split, read_split
 
 _EPISODES_PER_UNIT = 256
 _USUAL_NOISE = 0.15
-_USUAL_LANES = 8
 
 
 @restores_process_state
@@ -153,7 +152,7 @@ def record(
             split.protocol,
             goals,
             insist,
-            lanes or _USUAL_LANES,
+            lanes or USUAL_LANES,
             texts=split.texts,
         )
         learner.choose(sample=not greedy, temperature=1.0 if temperature is None else temperature)

@@ -1,8 +1,6 @@
 """Episodes and demonstrations, whatever form their file had."""
 
 import hashlib
-from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePosixPath
@@ -10,9 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from onav.spec.goal_names import goal_key
 from onav.spec.pose import Pose, Quaternion, Vector
-from onav.support.errors import OnavError
 from onav.support.fingerprints import fingerprint
 from onav.support.limits import TEXT
 
@@ -171,16 +167,3 @@ class Episode:
         if shown is None:
             return ""
         return _digest(shown.actions, shown.labels, shown.poses) + "policy" * shown.is_relabelled
-
-
-def refuse_lookalike_goals(goals: Iterable[str], source: object) -> None:
-    """Refuse a list that the user wrote of goals to make, if it spells one goal in two ways."""
-    spellings = defaultdict(list)
-    for goal in sorted(set(goals)):
-        spellings[goal_key(goal)].append(repr(goal))
-    alike = [" and ".join(each) for each in spellings.values() if len(each) > 1]
-    if alike:
-        raise OnavError(
-            f"{source}: the goals {', '.join(alike)} differ only in spelling. Spell each goal "
-            "one way."
-        )

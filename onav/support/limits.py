@@ -24,7 +24,9 @@ class Limit(NamedTuple):
 
 LANES = Limit(1024, "lanes")
 WORKERS = Limit(1024, "processes")
+VIDEOS = Limit(100_000, "videos")
 TEXT = Limit(100_000, "characters")
+TEXT_TOKENS = Limit(8192, "tokens")
 
 YAML_SIZE = Limit(4, "MiB")
 YAML_VALUES = Limit(100_000, "values")

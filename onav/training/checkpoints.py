@@ -14,7 +14,7 @@ from onav.inference.card import PolicyCard
 from onav.inference.checkpoint_file import CHECKPOINT_FORMAT, DamagedCheckpoint, read_checkpoint
 from onav.inference.run_files import checkpoints_of
 from onav.policies.policy import spelt_out
-from onav.spec.recipe import learned_by_default
+from onav.spec.learned import learned_by_default
 from onav.support.errors import OnavError, log
 from onav.support.files import write_bytes
 from onav.support.fingerprints import list_differences

@@ -24,7 +24,7 @@ from onav.policies.inputs.goals import GOAL_VECTORS, GoalVectors, with_goals
 from onav.policies.losses.loss import recorded_losses
 from onav.policies.policy import Policy, input_modules, spelt_out, streams_named
 from onav.spec.goal_names import GoalNames, distinct_goals
-from onav.spec.recipe import what_is_learned
+from onav.spec.learned import what_is_learned
 from onav.spec.streams import GOAL_STREAMS
 from onav.support.components import Component, code_of
 from onav.support.errors import OnavError, log

@@ -13,6 +13,8 @@ from onav.support.errors import OnavError
 from onav.support.hardware import usable_cores, visible_gpus
 from onav.support.progress import START_ALLOWANCE
 
+USUAL_LANES = 8
+"""The environments in each worker, where a trained policy acts."""
 _MOST_DEFAULT_WORKERS = 8
 _WORKERS_PER_GPU = 2
 
