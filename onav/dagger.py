@@ -328,7 +328,8 @@ class _Run:
         learner = ActingPolicy(
             snapshot, saved, self._protocol, goals, False, settings.lanes, goals_are_accepted=True
         )
-        learner.choose(sample=not settings.greedy, temperature=settings.temperature)
+        if not settings.greedy:
+            learner.choose(sample=True, temperature=settings.temperature)
         labelled = LabelledPolicy(settings.expert, learner, settings.expert_probability_in(number))
 
         # A round is packed as --data was, whatever encoders the recipe names.

@@ -256,3 +256,11 @@ def test_it_collects_in_habitat(dagger, tmp_path):
     ]
     assert tally["demonstrations"] == 8 and 0 < tally["corrected_steps"] < tally["steps"]
     assert rounds_of(tmp_path)[0].manifest.made_by["recorded_by"]["simulator"]["name"] == "habitat"
+
+
+def test_greedy_collection_switches_off_a_temperature_that_its_recipe_has(short, houses, tmp_path):
+    recipe = tmp_path / "mine.yaml"
+    recipe.write_text("base: tiny-gru\ndagger: {rounds: 1, episodes: 1, temperature: 0.5}")
+    overrides = {"dagger.greedy": True, "schedule.steps": 1}
+    where = (short, houses / "train", houses / "scenes", tmp_path / "run")
+    assert onav.run_dagger(recipe, *where, overrides=overrides, devices=1, runtime=HERE)["policy"]
