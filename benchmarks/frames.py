@@ -18,10 +18,10 @@ from PIL import Image
 
 import onav
 from benchmarks import measure
-from onav.data.dataset import Dataset
-from onav.data.manifest import TABLE
 from onav.encoders import Encoder
 from onav.encoders.devices import reproducible_inference
+from onav.formats.dataset import Dataset
+from onav.formats.manifest import TABLE
 from onav.spec.recipe import load_recipe
 from onav.support.components import build
 from onav.support.hardware import keeping_freed_memory

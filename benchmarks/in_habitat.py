@@ -23,11 +23,11 @@ from PIL import Image
 import onav
 from benchmarks import measure
 from benchmarks.habitat_lab import play
-from onav.data.resampling import resample
 from onav.sim.habitat import find_interpreter, without_alpha
 from onav.sim.jobs.runtime import gpu_of, open_simulator
 from onav.sim.scene_files import find_scenes
 from onav.spec.protocol import load_protocol
+from onav.support.resampling import resample
 from onav.tasks.split import read_split
 
 _PLAIN_START = """

@@ -18,7 +18,7 @@ from benchmarks.synthetic import GOALS, log_normal_lengths, random_samples, writ
 from onav.data.corpus import Corpus
 from onav.data.loader import Examples, Loader
 from onav.data.pipeline import Pipeline
-from onav.spec.streams import DataSpec
+from onav.spec.data_spec import DataSpec
 
 LENGTHS = log_normal_lengths(256, 500)
 

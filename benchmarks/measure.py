@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import psutil
 
-from onav.support.children import ONE_THREAD
+from onav.jobs.children import ONE_THREAD
 from onav.support.hardware import usable_cores
 
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from onav.data.inputs import Inputs
-from onav.data.manifest import DEMONSTRATIONS_PER_SHARD, complete_dataset
-from onav.data.shard_writer import Sample, step_arrays, write_shard
+from onav.formats.inputs import Inputs
+from onav.formats.manifest import DEMONSTRATIONS_PER_SHARD, complete_dataset
+from onav.formats.shards import Sample, step_arrays, write_shard
 from onav.spec.protocol import load_protocol
 from onav.spec.streams import Stream
 

@@ -17,7 +17,7 @@ import torch
 
 from benchmarks import measure, peer
 from benchmarks.synthetic import log_normal_lengths, random_samples, write_dataset
-from onav.inference.folder import load_policy
+from onav.policies.saved import load_policy
 from onav.spec.recipe import load_recipe
 
 _WIDTH, _BATCH = 2048, 32

@@ -4,39 +4,38 @@ These names, with those of `onav.policies` and `onav.encoders`, are the public A
 imported on first use, so that `import onav` does not import torch.
 """
 
-import importlib
-import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from onav.support.imports import importing_libraries
+from onav.support.imports import imported_on_first_use
 from onav.support.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from onav.acting.agent import Agent, load_agent
+    from onav.acting.export.export import export
+    from onav.contrib.furnished.routes import Routes
+    from onav.contrib.onav_rim.checkpoint import import_rim_checkpoint
+    from onav.contrib.onav_rim.features import import_rim_features
     from onav.dagger import run_dagger
-    from onav.data.dataset import verify
     from onav.data.overview import inspect
-    from onav.data.routes import Routes
     from onav.data.transforms import Transform
     from onav.evaluation.evaluate import evaluate
     from onav.evaluation.film import film
     from onav.evaluation.report.card_scores import write_model_card
     from onav.evaluation.report.report import report
     from onav.evaluation.snapshots import evaluate_snapshots
-    from onav.inference.agent import Agent, load_agent
-    from onav.inference.export.export import export
+    from onav.formats.dataset import verify
     from onav.ingest.encode import encode
     from onav.ingest.pack import pack
     from onav.ingest.record import record
-    from onav.ingest.rim.checkpoint import import_rim_checkpoint
-    from onav.ingest.rim.features import import_rim_features
     from onav.ingest.writer import DemonstrationWriter
     from onav.scenes.any_scene import make_episodes
     from onav.scenes.generate import make_houses
     from onav.sim.experts.custom import Expert
     from onav.sim.jobs.runtime import Runtime
+    from onav.spec.data_spec import DataSpec
     from onav.spec.episode import Goal
     from onav.spec.sensors import GoalMask, Sensor, State
-    from onav.spec.streams import DataSpec, Stream
+    from onav.spec.streams import Stream
     from onav.support.errors import OnavError
     from onav.tasks.instance_imagenav import InstanceImageNav
     from onav.tasks.objectnav import ObjectNav
@@ -92,7 +91,7 @@ _HOMES = {
     "State": "spec.sensors",
     "GoalMask": "spec.sensors",
     "Stream": "spec.streams",
-    "DataSpec": "spec.streams",
+    "DataSpec": "spec.data_spec",
     "Goal": "spec.episode",
     "Task": "tasks.task",
     "ObjectNav": "tasks.objectnav",
@@ -101,38 +100,31 @@ _HOMES = {
     "InstanceImageNav": "tasks.instance_imagenav",
     "VLN": "tasks.vln",
     "make_episodes": "scenes.any_scene",
-    "Routes": "data.routes",
+    "Routes": "contrib.furnished.routes",
     "Transform": "data.transforms",
-    "Agent": "inference.agent",
+    "Agent": "acting.agent",
     "DemonstrationWriter": "ingest.writer",
     "OnavError": "support.errors",
     "Runtime": "sim.jobs.runtime",
     "encode": "ingest.encode",
     "evaluate": "evaluation.evaluate",
     "evaluate_snapshots": "evaluation.snapshots",
-    "export": "inference.export.export",
+    "export": "acting.export.export",
     "film": "evaluation.film",
     "write_model_card": "evaluation.report.card_scores",
     "run_dagger": "dagger",
     "Expert": "sim.experts.custom",
-    "import_rim_checkpoint": "ingest.rim.checkpoint",
-    "import_rim_features": "ingest.rim.features",
+    "import_rim_checkpoint": "contrib.onav_rim.checkpoint",
+    "import_rim_features": "contrib.onav_rim.features",
     "inspect": "data.overview",
-    "load_agent": "inference.agent",
+    "load_agent": "acting.agent",
     "make_houses": "scenes.generate",
     "pack": "ingest.pack",
     "record": "ingest.record",
     "report": "evaluation.report.report",
     "train": "training.train",
     "validate": "training.validation",
-    "verify": "data.dataset",
+    "verify": "formats.dataset",
 }
 
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'onav' has no attribute {name!r}")
-    if (home := f"onav.{_HOMES[name]}") not in sys.modules:
-        with importing_libraries():
-            importlib.import_module(home)
-    return getattr(importlib.import_module(home), name)
+__getattr__ = imported_on_first_use(__name__, _HOMES)

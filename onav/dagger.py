@@ -16,18 +16,19 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 import torch
 
-from onav.data.manifest import DEMONSTRATIONS_PER_SHARD
+from onav.acting.acting_policy import ActingPolicy
+from onav.acting.known_goals import KnownGoals
 from onav.data.plan import PlanStart
 from onav.encoders.perception import Perception
-from onav.inference.acting_policy import ActingPolicy
-from onav.inference.folder import load_policy
-from onav.inference.hub import local_policy
-from onav.inference.known_goals import KnownGoals
-from onav.inference.run_files import final_step, snapshot_name
+from onav.formats.hub import local_policy
+from onav.formats.manifest import DEMONSTRATIONS_PER_SHARD
+from onav.formats.run import final_step, snapshot_name
 from onav.ingest.demonstrator import Demonstrator, LabelledPolicy
 from onav.ingest.packer import Packer
 from onav.ingest.recording import RENDERED, is_recorded, read_tally, record_units
 from onav.ingest.rules import rules_as_begun
+from onav.jobs.outputs import Output
+from onav.policies.saved import load_policy
 from onav.sim.jobs.job import identify_simulator
 from onav.sim.jobs.runtime import Runtime
 from onav.sim.jobs.units import cut_into_units, refuse_unused_objects, require_objects
@@ -39,7 +40,6 @@ from onav.support import signals
 from onav.support.errors import OnavError, log
 from onav.support.files import local_path
 from onav.support.fingerprints import fingerprint, stable_seed
-from onav.support.outputs import Output
 from onav.support.process_state import restores_process_state
 from onav.support.storage import places_of
 from onav.support.trust import honours_trust_code

@@ -7,13 +7,13 @@ from onav.evaluation.evaluate import evaluate
 from onav.evaluation.report.report import AS_WRITTEN, report
 from onav.ingest.pack import pack
 from onav.ingest.record import record
+from onav.jobs.outputs import Output, require_own_file
 from onav.scenes.generate import make_houses
 from onav.sim.habitat import find_interpreter
 from onav.sim.jobs.runtime import Runtime
 from onav.support.errors import log
 from onav.support.files import local_path
 from onav.support.hardware import usable_cores, visible_gpus
-from onav.support.outputs import Output, require_own_file
 from onav.training.train import train
 
 RECIPE = "houses-transformer"

@@ -20,13 +20,13 @@ import torch.distributed as dist
 
 from onav.encoders.devices import usable_gpus, working_gpu
 from onav.ingest.template import packing_inputs
+from onav.jobs.children import Child, portable
 from onav.scenes.generate import make_houses
 from onav.sim.habitat import find_interpreter
 from onav.sim.jobs.runtime import Runtime, gpu_of, open_simulator
 from onav.sim.scene_files import find_scenes
 from onav.spec.protocol import SMALL_CAMERA_PROTOCOL, load_protocol
 from onav.spec.recipe import BackboneSettings, load_recipe
-from onav.support.children import Child, portable
 from onav.support.errors import OnavError, log, log_to_stderr
 from onav.support.hardware import usable_cores
 from onav.support.version import __version__

@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, settings
 
 import onav
 from onav.cli.main import main
-from onav.support.children import Child
+from onav.jobs.children import Child
 from onav.support.files import locked
 from tests.forked import ForkedChild, start_children_as
 from tests.helpers import ALL_TASKS, HERE, habitat_python

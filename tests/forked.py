@@ -17,8 +17,8 @@ import numpy as np
 import torch
 
 from onav.cli.main import main as onav_main
+from onav.jobs import children
 from onav.sim.jobs import workers
-from onav.support import children
 from onav.support.errors import log
 from onav.training.launch import launcher
 

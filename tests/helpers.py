@@ -14,7 +14,7 @@ import torch
 
 from benchmarks.synthetic import GOALS, random_samples, write_dataset
 from onav import Runtime
-from onav.inference.folder import load_policy
+from onav.policies.saved import load_policy
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"

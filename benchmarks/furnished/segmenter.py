@@ -18,10 +18,10 @@ from torch.nn import functional as F
 
 from benchmarks.furnished.homes import DEBIAN
 from benchmarks.furnished.views import PROTOCOL, Views, stock_of
+from onav.contrib.furnished.homes.categories import GOALS
+from onav.contrib.furnished.homes.models import Stock
 from onav.encoders import Segmenter
 from onav.scenes.episodes import GOAL_TABLE
-from onav.scenes.furnished.categories import GOALS
-from onav.scenes.furnished.models import Stock
 from onav.support.components import build
 from onav.support.files import write_bytes, write_json
 from onav.training.optimizer import MuonAdamW, hidden_matrices

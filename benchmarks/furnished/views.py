@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import shapely
 
-from onav.encoders.segmenter import COLUMNS, ROWS
+from onav.contrib.furnished.homes.categories import GOALS
+from onav.contrib.furnished.homes.home import draw_home
+from onav.contrib.furnished.homes.job import Furniture
+from onav.contrib.furnished.homes.models import Stock
+from onav.contrib.furnished.segmenter import COLUMNS, ROWS
 from onav.scenes.episodes import GOAL_TABLE
-from onav.scenes.furnished.categories import GOALS
-from onav.scenes.furnished.home import draw_home
-from onav.scenes.furnished.job import Furniture
-from onav.scenes.furnished.models import Stock
 from onav.scenes.house import furnish
 from onav.scenes.house_files import as_mesh
 from onav.scenes.layout import draw_layout

@@ -21,8 +21,9 @@ from benchmarks.furnished.policy import train_segmenter
 from benchmarks.measure import hardware, on_one_core
 from onav.encoders import Segmenter
 from onav.encoders.perception import Perception
-from onav.inference.folder import SavedPolicy, load_policy
-from onav.spec.protocol import Camera, Modality
+from onav.policies.saved import SavedPolicy, load_policy
+from onav.spec.protocol import Camera
+from onav.spec.streams import Modality
 from onav.support.hardware import usable_cores
 
 

@@ -108,8 +108,8 @@ def inspect_command(parser: Parser) -> None:
     if "draw" in options:
         if as_json or "protocol" in options:
             raise OnavError("--json and --protocol have no effect with --draw.")
-        from onav.data.dataset import Dataset
         from onav.data.drawing import draw_demonstration
+        from onav.formats.dataset import Dataset
 
         out = local_path(options.get("out", "demonstration.png"))
         dataset = Dataset(place_of(options["path"]), builds=False)
@@ -199,7 +199,7 @@ def eval_command(parser: Parser) -> None:
 def _print_snapshots(lines: list[dict[str, Any]], out: str) -> None:
     from onav.evaluation.report.cautions import cautions_of
     from onav.evaluation.report.comparison import read_rows
-    from onav.inference.run_files import step_name
+    from onav.formats.run import step_name
 
     for line in lines:
         text = f"step {line['step']}: success {line['success']:.1%}, SPL {line['spl']:.1%}"

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from onav.data.dataset import Dataset
-from onav.data.inputs import Inputs
-from onav.spec.protocol import SMALL_CAMERA_PROTOCOL, Protocol, is_frame_name, load_protocol
+from onav.formats.dataset import Dataset
+from onav.formats.inputs import Inputs
+from onav.spec.protocol import SMALL_CAMERA_PROTOCOL, Protocol, load_protocol
 from onav.spec.recipe import FIXED_BY_PACKING, PackingRules, Recipe
+from onav.spec.streams import is_frame_name
 from onav.spec.written import Origin, Written, is_within
 from onav.support.components import Component, with_defaults
 from onav.support.errors import OnavError

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from onav.data.deferred import Deferred
+from onav.formats.deferred import Deferred
 from onav.spec.streams import STEP_STREAMS, Arrays
 from onav.support.parallel import in_threads
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from onav.data.dataset import Dataset, verify_sizes
-from onav.data.inputs import Inputs, require_same_inputs
-from onav.data.manifest import Entry
+from onav.formats.dataset import Dataset, verify_sizes
+from onav.formats.inputs import Inputs, require_same_inputs
+from onav.formats.manifest import Entry
 from onav.spec.goal_names import distinct_goals
 from onav.spec.recipe import Cache
 from onav.support.errors import OnavError, log

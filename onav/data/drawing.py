@@ -6,14 +6,14 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.gridspec import SubplotSpec
 
-from onav.data.dataset import Dataset
-from onav.data.heights import heights_of
-from onav.data.manifest import Entry
+from onav.formats.dataset import Dataset
+from onav.formats.heights import heights_of
+from onav.formats.manifest import Entry
+from onav.jobs.outputs import require_own_file
 from onav.spec.actions import Action
 from onav.spec.streams import FLOOR_GAP, Arrays
 from onav.support.errors import OnavError
 from onav.support.files import atomic_file
-from onav.support.outputs import require_own_file
 
 _FRAMES_SHOWN = 8
 _CREATOR = "onav inspect --draw"

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageEnhance, ImageFilter
 
-from onav.data.deferred import mapped
 from onav.data.transforms import Transform
+from onav.formats.deferred import mapped
+from onav.spec.data_spec import DataSpec
 from onav.spec.recipe import Augmentation
-from onav.spec.streams import Arrays, DataSpec
+from onav.spec.streams import Arrays
 
 
 class _Draw(NamedTuple):

@@ -9,11 +9,10 @@ import numpy as np
 
 from onav.data.batch import Batch, Workspace, collate
 from onav.data.corpus import Stored
-from onav.data.heights import heights_of
 from onav.data.pipeline import Pipeline, assemble
 from onav.data.plan import Plan, PlanStart, Quota, Window, micro_batches, rank_share
-from onav.data.shard_writer import inflections
-from onav.spec.actions import Action
+from onav.formats.heights import heights_of
+from onav.spec.actions import Action, inflections
 from onav.spec.goal_names import GoalNames
 from onav.spec.streams import HEIGHT, Arrays
 from onav.support.parallel import in_threads, prefetched

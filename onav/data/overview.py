@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from onav.data.dataset import Dataset
-from onav.data.manifest import MANIFEST_FILE, Entry
+from onav.formats.dataset import Dataset
+from onav.formats.manifest import MANIFEST_FILE, Entry
 from onav.spec.actions import Action
 from onav.spec.goal_names import GoalNames, distinct_goals
 from onav.spec.protocol import load_protocol

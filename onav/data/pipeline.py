@@ -9,15 +9,15 @@ from typing import cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from onav.data.deferred import Deferred
 from onav.data.traced_transforms import TracedTransform
 from onav.data.transforms import Stepper, Transform
+from onav.formats.deferred import Deferred
+from onav.spec.data_spec import DataSpec
 from onav.spec.streams import (
     HEIGHT,
     POSE_STREAMS,
     STEP_STREAMS,
     Arrays,
-    DataSpec,
     Stream,
     as_stream,
     check_stream_name,
@@ -111,6 +111,10 @@ class Pipeline:
         pruned.inputs = tuple(dict.fromkeys((*STEP_STREAMS, *inputs)))
         pruned.needs = tuple(name for name in self.needs if name in wanted)
         return pruned
+
+    @property
+    def transforms(self) -> Sequence[Transform]:
+        return self._transforms
 
     def applies(self, kind: type) -> bool:
         return any(isinstance(each, kind) for each in self._transforms)

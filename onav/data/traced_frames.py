@@ -13,9 +13,9 @@ from PIL import Image
 from PIL.Image import Resampling
 from torch import Tensor
 
-from onav.data.codecs import DEPTH_LEVELS, FrameCodec
-from onav.data.resampling import FILTERS, FRACTION_BITS, taps
+from onav.formats.codecs import DEPTH_LEVELS, FrameCodec
 from onav.support.errors import OnavError
+from onav.support.resampling import FILTERS, FRACTION_BITS, taps
 
 _HALF_DCT = np.array(
     [

@@ -13,7 +13,8 @@ import numpy as np
 
 from onav.data.transforms import Transform
 from onav.spec.actions import Action
-from onav.spec.streams import FLOOR_GAP, HEIGHT, Arrays, DataSpec, Stream
+from onav.spec.data_spec import DataSpec
+from onav.spec.streams import FLOOR_GAP, HEIGHT, Arrays, Stream
 
 if TYPE_CHECKING:
     from onav.data.traced_transforms import TracedTransform

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from onav.data.deferred import mapped
+from onav.formats.deferred import mapped
 from onav.spec.actions import Action
+from onav.spec.data_spec import DataSpec
 from onav.spec.streams import (
     GOAL_IMAGES,
     GOAL_TEXT,
@@ -15,7 +16,6 @@ from onav.spec.streams import (
     POSE_STREAMS,
     STEP_STREAMS,
     Arrays,
-    DataSpec,
     Stream,
     flipped,
 )
@@ -54,6 +54,8 @@ class Transform:
     writes: Mapping[str, Stream] = {}
     training_only: ClassVar[bool] = False
     remembers: ClassVar[bool] = False
+    goals_in_sight: tuple[str, ...] | None = None
+    """The only goals that it can lead to, if it cannot lead to all. Others are then refused."""
     _defers: ClassVar[bool] = False
     """Whether `apply` takes `Deferred` streams as they are, and puts its own work off too."""
 
@@ -78,6 +80,9 @@ class Transform:
             random: As for `apply`.
         """
         return {name: np.asarray(x)[-1:] for name, x in self.apply(arrays, random).items()}
+
+    def check_for_training(self) -> None:
+        """Raise an OnavError if no new policy should be trained with it on this data."""
 
     def _stepper(self, random: np.random.Generator) -> Stepper:
         """For one that `remembers`: a function that is given each step of one episode in turn."""

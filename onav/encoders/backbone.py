@@ -13,12 +13,13 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from onav.data import traced_frames
-from onav.data.resampling import resample
 from onav.encoders.encoder import Encoder
 from onav.encoders.views import View
-from onav.spec.protocol import Camera, Modality
+from onav.spec.protocol import Camera
+from onav.spec.streams import Modality
 from onav.support.errors import OnavError, is_out_of_memory, log, reason_of
 from onav.support.limits import FRAME_SIDE
+from onav.support.resampling import resample
 
 Size = int | tuple[int, int]
 """A square's side, or height and width. With PositiveInt in this union, msgspec 0.23 crashes."""

@@ -12,7 +12,8 @@ from torch.nn import functional as F
 from onav.encoders.encoder import Encoder
 from onav.encoders.foreign_weights import read_foreign_weights
 from onav.encoders.weights import load_weights, with_prefix
-from onav.spec.protocol import Camera, Modality
+from onav.spec.protocol import Camera
+from onav.spec.streams import Modality
 from onav.support.errors import OnavError
 
 _POOLED_SIZE = (120, 128)

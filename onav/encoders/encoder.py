@@ -8,12 +8,12 @@ from PIL import Image
 from torch import Tensor, nn
 
 from onav.data import traced_frames
-from onav.data.resampling import resample
-from onav.spec.protocol import Camera, Modality
-from onav.spec.streams import Kind
+from onav.spec.protocol import Camera
+from onav.spec.streams import Kind, Modality
 from onav.support.components import Component, build, import_class, with_defaults
 from onav.support.fingerprints import differences
 from onav.support.limits import FRAME_SIDE
+from onav.support.resampling import resample
 from onav.support.settings import PositiveInt
 
 

@@ -10,15 +10,23 @@ import safetensors.torch
 import torch
 
 from onav.data import traced_frames
-from onav.data.codecs import FrameCodec
-from onav.data.inputs import EncoderCard, Inputs, has_weights, weights_path
 from onav.encoders.encoder import Encoder, build_encoder, stored_options, without_source
 from onav.encoders.text import Text
 from onav.encoders.weights import as_safetensors, load_weights, weights_to_be_loaded
-from onav.spec.protocol import Protocol, is_frame_name
+from onav.formats.codecs import FrameCodec
+from onav.formats.inputs import EncoderCard, Inputs, has_weights, weights_path
+from onav.spec.protocol import Protocol
 from onav.spec.recipe import FrameFormat
 from onav.spec.sensors import WHOLE_FRAME, Frames
-from onav.spec.streams import GOAL_IMAGES, GOAL_TEXT, Arrays, Stream, as_stream, with_kinds
+from onav.spec.streams import (
+    GOAL_IMAGES,
+    GOAL_TEXT,
+    Arrays,
+    Stream,
+    as_stream,
+    is_frame_name,
+    with_kinds,
+)
 from onav.support.components import Component, import_class
 from onav.support.errors import OnavError
 from onav.support.files import refuse_lfs_pointer, write_bytes
@@ -268,6 +276,7 @@ class Perception:
                 encoded[name].shape[1:],
                 encoder.kind,
                 "episode" if name in self.readings else "step",
+                goal=self.readings[name].goal if name in self.readings else None,
             )
             for name, encoder in self.encoders.items()
         }

@@ -13,8 +13,8 @@ from torch.nn import functional as F
 from onav.encoders.backbone import Output
 from onav.encoders.encoder import Encoder
 from onav.encoders.transformers_model import from_config, load_model, loading, model_file, new_model
-from onav.spec.protocol import Camera, Modality
-from onav.spec.streams import as_text
+from onav.spec.protocol import Camera
+from onav.spec.streams import Modality, as_text
 from onav.support.components import Component, option_names
 from onav.support.errors import OnavError, log
 from onav.support.json_files import read_json

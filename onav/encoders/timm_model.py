@@ -9,7 +9,8 @@ from torch import Tensor
 
 from onav.encoders.backbone import Backbone, Output, Size, as_pair, patches_among
 from onav.encoders.views import CropMode, Pair, View, centre_view, timm_view, whole_view
-from onav.spec.protocol import Camera, Modality
+from onav.spec.protocol import Camera
+from onav.spec.streams import Modality
 from onav.support.components import Component
 from onav.support.errors import OnavError, reason_of
 from onav.support.files import refuse_lfs_pointer

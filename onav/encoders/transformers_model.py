@@ -14,7 +14,8 @@ from torch import Tensor, nn
 from onav.encoders.backbone import Backbone, Output, Size, as_pair, patches_among
 from onav.encoders.views import View, centre_view, whole_view
 from onav.encoders.weights import weights_will_be_loaded
-from onav.spec.protocol import Camera, Modality
+from onav.spec.protocol import Camera
+from onav.spec.streams import Modality
 from onav.support.components import Component
 from onav.support.errors import OnavError, reason_of
 from onav.support.extras import missing_extra

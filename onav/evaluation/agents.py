@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from onav.evaluation.results import PolicyRecord
+from onav.formats.evaluation import PolicyRecord
+from onav.jobs.outputs import code_sources
 from onav.sim.environment import Environment
 from onav.sim.experts.baselines import script_named
 from onav.sim.experts.script import ScriptActor
@@ -29,7 +30,6 @@ from onav.support.digests import code_digests, file_digest
 from onav.support.errors import OnavError
 from onav.support.fingerprints import fingerprint
 from onav.support.json_files import strings_in
-from onav.support.outputs import code_sources
 from onav.tasks.task import sensors_of, task_of
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from onav.inference.run_files import SCORES_FOLDER, SnapshotScores, run_of, scores_in
+from onav.formats.run import SCORES_FOLDER, SnapshotScores, run_of, scores_in
 
 _MOST_POINTS = 200
 

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from onav.evaluation import results as stored
 from onav.evaluation.agents import (
     CustomAgent,
     EvaluatedAgent,
@@ -17,9 +16,11 @@ from onav.evaluation.curves import training_curves
 from onav.evaluation.job import EvaluationJob, UnitResults
 from onav.evaluation.options import HEURISTICS, check_options, kind_of, refuse_idle_heuristics
 from onav.evaluation.summary import summarise
-from onav.inference.hub import local_policy
-from onav.inference.policy_names import refuse_ambiguous_policy
-from onav.inference.run_files import find_policy
+from onav.formats import evaluation as stored
+from onav.formats.hub import local_policy
+from onav.formats.policy_names import refuse_ambiguous_policy
+from onav.formats.run import find_policy
+from onav.jobs.outputs import Output, code_sources
 from onav.sim.experts.baselines import SCRIPTS
 from onav.sim.jobs.job import EpisodesCrashed, identify_simulator, run_job
 from onav.sim.jobs.runtime import USUAL_LANES, Runtime
@@ -39,7 +40,6 @@ from onav.support.files import is_on_hub, local_path, write_bytes, write_json, w
 from onav.support.fingerprints import fingerprint
 from onav.support.imports import importing_libraries
 from onav.support.json_files import read_json
-from onav.support.outputs import Output, code_sources
 from onav.support.process_state import restores_process_state
 from onav.support.tracking import Tracker
 from onav.support.trust import honours_trust_code
@@ -50,7 +50,7 @@ from onav.tasks.split_files import count_episodes
 from onav.tasks.task import task_code
 
 if TYPE_CHECKING:
-    from onav.inference.folder import SavedPolicy
+    from onav.policies.saved import SavedPolicy
 
 _EPISODES_PER_UNIT = 32
 
@@ -334,6 +334,6 @@ def stored_policy(path: Path) -> "SavedPolicy":
             f"a class path, or one of: furnished, {', '.join(SCRIPTS)}."
         )
     with importing_libraries():
-        from onav.inference.folder import load_policy  # Other agents need no torch.
+        from onav.policies.saved import load_policy  # Other agents need no torch.
 
     return load_policy(path)

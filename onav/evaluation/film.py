@@ -7,10 +7,10 @@ from typing import get_args
 
 import msgspec
 
-from onav.evaluation import results as stored
 from onav.evaluation.pictures import FloorPlans, from_above
 from onav.evaluation.report.comparison import Evaluation, read_evaluation
 from onav.evaluation.video import Video, for_a_talk
+from onav.formats import evaluation as stored
 from onav.sim.environment import Environment
 from onav.sim.jobs.runtime import Runtime
 from onav.sim.jobs.units import SimulatorJob, Unit, cut_into_units, require_objects

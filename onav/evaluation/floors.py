@@ -9,8 +9,8 @@ import numpy as np
 import trimesh
 from PIL import Image, ImageDraw
 
-from onav.data.ground import commonest_height
-from onav.evaluation.results import Plan
+from onav.formats.evaluation import Plan
+from onav.mapping.ground import commonest_height
 from onav.sim.simulator import PLAN_CELL
 from onav.spec.streams import FLOOR_GAP
 

@@ -10,7 +10,8 @@ import msgspec
 from onav.evaluation.agents import EvaluatedAgent
 from onav.evaluation.monitor import EpisodeMonitor, unplayed, with_task_scores
 from onav.evaluation.pictures import FloorPlans, trace_of
-from onav.evaluation.results import (
+from onav.evaluation.video import Video, in_a_strip
+from onav.formats.evaluation import (
     CURVE_FILE,
     EPISODES_FILE,
     PICTURES_FILE,
@@ -20,7 +21,6 @@ from onav.evaluation.results import (
     Pictures,
     Trace,
 )
-from onav.evaluation.video import Video, in_a_strip
 from onav.sim.environment import Environment
 from onav.sim.jobs.runtime import Devices
 from onav.sim.jobs.units import SimulatorJob, Unit

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from onav.evaluation.results import Cause, EpisodeResult
+from onav.formats.evaluation import Cause, EpisodeResult
 from onav.sim.environment import Environment
 from onav.sim.navmesh_check import Offsets
 from onav.spec.episode import Episode

@@ -11,7 +11,7 @@ from onav.support.errors import OnavError
 from onav.support.limits import LANES, VIDEOS
 
 if TYPE_CHECKING:
-    from onav.inference.acting_policy import ActingPolicy
+    from onav.acting.acting_policy import ActingPolicy
 
 Kind = Literal["scripted", "class", "trained"]
 

@@ -10,7 +10,6 @@ import msgspec
 import numpy as np
 from PIL import Image
 
-from onav.data.ground import Navmesh, is_level, straight_walk
 from onav.evaluation.floors import (
     FLOOR_GREY,
     WALL_GREY,
@@ -19,7 +18,8 @@ from onav.evaluation.floors import (
     draw_plan,
     floor_heights,
 )
-from onav.evaluation.results import Floor, Plan, Trace, actions_as_text
+from onav.formats.evaluation import Floor, Plan, Trace, actions_as_text
+from onav.mapping.ground import Navmesh, is_level, straight_walk
 from onav.sim.environment import Environment
 from onav.sim.simulator import PLAN_CELL, Simulator
 from onav.spec.episode import Episode, Goal

@@ -8,13 +8,13 @@ from typing import Any
 
 from onav.evaluation.evaluate import evaluate, stored_policy
 from onav.evaluation.options import check_options, kind_of, options_for
-from onav.inference.policy_names import refuse_ambiguous_policy
-from onav.inference.run_files import run_of
+from onav.formats.policy_names import refuse_ambiguous_policy
+from onav.formats.run import run_of
+from onav.jobs.outputs import Output
 from onav.sim.experts.baselines import SCRIPTS
 from onav.sim.jobs.job import EpisodesCrashed
 from onav.support.errors import OnavError, log
 from onav.support.files import is_on_hub
-from onav.support.outputs import Output
 from onav.support.trust import honours_trust_code
 
 

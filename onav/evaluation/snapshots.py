@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
-from onav.evaluation import results as stored
 from onav.evaluation.evaluate import evaluate
 from onav.evaluation.options import check_options
-from onav.inference import run_files
-from onav.inference.run_files import Choice, SnapshotScores, step_name
+from onav.formats import evaluation as stored
+from onav.formats import run as run_files
+from onav.formats.run import Choice, SnapshotScores, step_name
+from onav.jobs.outputs import JOB_FILE, WORK_FOLDER, Output
+from onav.policies.building import chosen_settings
 from onav.sim.jobs.job import EpisodesCrashed
 from onav.sim.jobs.runtime import Runtime
 from onav.support.errors import OnavError, log
@@ -21,13 +23,12 @@ from onav.support.files import is_locked, local_path, locked, write_bytes, write
 from onav.support.fingerprints import fingerprint
 from onav.support.imports import importing_libraries
 from onav.support.json_files import read_json, read_json_lines
-from onav.support.outputs import JOB_FILE, WORK_FOLDER, Output
 from onav.support.process_state import restores_process_state
 from onav.support.tracking import Tracker
 from onav.support.trust import honours_trust_code
 
 if TYPE_CHECKING:
-    from onav.inference.folder import SavedPolicy
+    from onav.policies.saved import SavedPolicy
 
 _POLL_SECONDS = 1.0
 _USUAL_PATIENCE = 3600.0
@@ -134,7 +135,7 @@ def _card_of(policy: Path) -> bytes | None:
 
 def _load(policy: Path) -> "SavedPolicy":
     with importing_libraries():
-        from onav.inference.folder import load_policy  # `onav eval --help` needs no torch.
+        from onav.policies.saved import load_policy  # `onav eval --help` needs no torch.
 
     return load_policy(policy)
 
@@ -213,7 +214,7 @@ class _Scores:
             raise OnavError(f"{saved.folder} was not trained with wandb, so it has no project.")
         self._stack.enter_context(locked(run_files.scoring_lock(self._folder, part)))
         may_change = ("callbacks", "code", "dagger")  # In the course of one run.
-        settings = saved.card.chosen_settings()
+        settings = chosen_settings(saved.card)
         settings = {k: v for k, v in settings.items() if not k.startswith(may_change)}
         self._output.claim({"run": settings | {"seed": origin.seed}}, {})
         if self._logs_to_wandb and origin.wandb and not self._tracker:

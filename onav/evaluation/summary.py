@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
-from onav.evaluation.results import EpisodeResult, Estimate, Group
+from onav.formats.evaluation import EpisodeResult, Estimate, Group
 from onav.sim.navmesh_check import count_off_navmesh
 from onav.spec.goal_names import GoalNames, distinct_goals
 

@@ -4,11 +4,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from onav.acting.acting_policy import ActingPolicy
 from onav.evaluation.agents import EvaluatedAgent
-from onav.evaluation.results import PolicyRecord
-from onav.inference.acting_policy import ActingPolicy
-from onav.inference.folder import load_policy
-from onav.inference.run_files import SCORES_FOLDER, run_of, scores_in, step_reached
+from onav.formats.evaluation import PolicyRecord
+from onav.formats.run import SCORES_FOLDER, run_of, scores_in, step_reached
+from onav.policies.building import chosen_settings
+from onav.policies.saved import load_policy
 from onav.support.errors import OnavError
 from onav.support.fingerprints import fingerprint
 from onav.tasks.split import Listed
@@ -23,7 +24,7 @@ class TrainedAgent(ActingPolicy, EvaluatedAgent):
         return PolicyRecord(
             name=self.card.policy["class_path"].rpartition(".")[2],
             fingerprint=self.fingerprint,
-            family=fingerprint((self.card.chosen_settings(), stage)),
+            family=fingerprint((chosen_settings(self.card), stage)),
             step=training.step,
             seed=training.seed,
             untrained_for=self.untrained_for,

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from onav.data.manifest import INDEX_FILE, MANIFEST_FILE, WrittenShard
+from onav.formats.manifest import INDEX_FILE, MANIFEST_FILE, WrittenShard
 from onav.sim.navmesh_check import Offsets, count_off_navmesh, warn_off_navmesh
 from onav.support.errors import log
 

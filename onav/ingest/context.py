@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from onav.data.ground import ground_along
+from onav.mapping.ground import ground_along
 from onav.spec.episode import Episode, Goal, GoalObject, GoalView, InsertedObject
 from onav.spec.pose import Pose, Vector
 from onav.spec.sensors import Frames, State

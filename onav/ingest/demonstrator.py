@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
+from onav.jobs.outputs import code_sources
 from onav.sim.experts.baselines import DEMONSTRATORS, script_named
 from onav.sim.experts.custom import CustomExpert
 from onav.sim.experts.labelling import LabellingActor
@@ -12,10 +13,9 @@ from onav.sim.jobs.runtime import Devices
 from onav.sim.rollout import Actor
 from onav.spec.protocol import Protocol
 from onav.support.errors import OnavError, did_you_mean
-from onav.support.outputs import code_sources
 
 if TYPE_CHECKING:
-    from onav.inference.acting_policy import ActingPolicy
+    from onav.acting.acting_policy import ActingPolicy
 
 
 class Demonstrator:

@@ -11,16 +11,17 @@ import msgspec
 import numpy as np
 
 from onav.data.agreement import Comparison, refuse_disagreements, rules_of
-from onav.data.codecs import CompressedFrames, resized
-from onav.data.dataset import Dataset, verify_sizes
-from onav.data.manifest import CONTEXT, TABLE, Entry, listed_digests, shard_name
-from onav.data.shard_writer import Sample
+from onav.formats.codecs import CompressedFrames, resized
+from onav.formats.dataset import Dataset, verify_sizes
+from onav.formats.manifest import CONTEXT, TABLE, Entry, listed_digests, shard_name
+from onav.formats.shards import Sample
 from onav.ingest.account import ACCOUNT_FILE, FINAL_FILES, Packed, PackingOutcome
 from onav.ingest.context import Context
 from onav.ingest.packer import WITHOUT_INSTANCES, Packer, reads_instances
 from onav.ingest.replay import LeftOut, steps_to_keep
 from onav.ingest.rules import was_begun_with
 from onav.ingest.template import packing_inputs
+from onav.jobs.outputs import Output
 from onav.sim.jobs.job import run_job
 from onav.sim.jobs.runtime import Devices, Runtime
 from onav.sim.jobs.units import Job, Piece
@@ -38,7 +39,6 @@ from onav.spec.written import Written
 from onav.support.errors import OnavError
 from onav.support.fingerprints import differences, fingerprint
 from onav.support.json_files import read_json
-from onav.support.outputs import Output
 from onav.support.process_state import restores_process_state
 from onav.support.settings import find_config
 from onav.support.storage import Place, place_of

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onav.data.codecs import CompressedFrames
-from onav.data.heights import stored_heights
-from onav.data.inputs import is_stored_by_step
-from onav.data.manifest import CONTEXT
-from onav.data.npy import as_npy
 from onav.encoders.perception import Perception
+from onav.formats.codecs import CompressedFrames
+from onav.formats.heights import stored_heights
+from onav.formats.inputs import is_stored_by_step
+from onav.formats.manifest import CONTEXT
+from onav.formats.npy import as_npy
 from onav.ingest.context import Context, step_row
 from onav.policies.losses.loss import Loss, targets_at
 from onav.sim.jobs.workers import still_working

@@ -5,11 +5,11 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from onav.data.manifest import DEMONSTRATIONS_PER_SHARD, MANIFEST_FILE, WrittenShard
-from onav.data.shard_writer import Sample, write_shard
+from onav.formats.manifest import DEMONSTRATIONS_PER_SHARD, MANIFEST_FILE, WrittenShard
+from onav.formats.shards import Sample, write_shard
+from onav.jobs.outputs import WORK_FOLDER
 from onav.support.files import atomic_file, draft_beside, write_json
 from onav.support.json_files import read_json
-from onav.support.outputs import WORK_FOLDER
 
 _FILES = "files of steps"
 

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from onav.data.manifest import DEMONSTRATIONS_PER_SHARD, listed_digests, shard_name
+from onav.formats.manifest import DEMONSTRATIONS_PER_SHARD, listed_digests, shard_name
 from onav.ingest.account import (
     ACCOUNT_FILE,
     CRASHED,
@@ -19,6 +19,7 @@ from onav.ingest.packer import Packer, Shown
 from onav.ingest.recording import was_scripted
 from onav.ingest.rules import protocol_asked_by, rules_as_begun, rules_with_objects
 from onav.ingest.template import packing_inputs
+from onav.jobs.outputs import Output
 from onav.sim.jobs.job import identify_simulator, run_job
 from onav.sim.jobs.runtime import Devices, Runtime
 from onav.sim.jobs.units import (
@@ -42,7 +43,6 @@ from onav.spec.recipe import read_recipe
 from onav.support.errors import OnavError, log
 from onav.support.files import local_path
 from onav.support.json_files import read_json
-from onav.support.outputs import Output
 from onav.support.process_state import restores_process_state
 from onav.support.settings import find_config
 from onav.support.trust import honours_trust_code

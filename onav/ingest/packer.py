@@ -7,32 +7,32 @@ from typing import Any
 
 import numpy as np
 
-from onav.data.codecs import CompressedFrames
-from onav.data.ground import Navmesh
-from onav.data.inputs import Inputs
-from onav.data.manifest import complete_dataset
-from onav.data.shard_writer import Sample, step_arrays, write_shard
 from onav.encoders.devices import device_of, reproducible_inference
 from onav.encoders.perception import Perception
+from onav.formats.codecs import CompressedFrames
+from onav.formats.inputs import Inputs
+from onav.formats.manifest import complete_dataset
+from onav.formats.shards import Sample, step_arrays, write_shard
 from onav.ingest.account import ACCOUNT_FILE, CRASHED, Packed, PackingOutcome, draw_up, warn_about
 from onav.ingest.encoding import Encoding
 from onav.ingest.replay import LeftOut, Refused, Replayed, replay
 from onav.ingest.rules import ASKED_FOR_FAILURES
+from onav.jobs.outputs import code_sources
+from onav.mapping.ground import Navmesh
 from onav.policies.losses.loss import build_losses, recorded_losses, stored_targets
 from onav.sim.environment import GoalDistance
 from onav.sim.jobs.runtime import Devices
 from onav.sim.jobs.units import Unit
 from onav.sim.navmesh_check import NavmeshCheck
 from onav.sim.simulator import Simulator
+from onav.spec.data_spec import DataSpec
 from onav.spec.episode import Episode
 from onav.spec.goal_names import goal_key
 from onav.spec.recipe import PackingRules, Recipe
 from onav.spec.sensors import State
-from onav.spec.streams import DataSpec
 from onav.support.errors import OnavError
 from onav.support.files import write_json
 from onav.support.json_files import read_json
-from onav.support.outputs import code_sources
 from onav.tasks.episode_file import EpisodeFile
 
 Shown = tuple[int, Episode, Mapping[str, CompressedFrames]]

@@ -5,11 +5,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from onav.data.manifest import DEMONSTRATIONS_PER_SHARD
-from onav.inference.hub import local_policy
+from onav.formats.hub import local_policy
+from onav.formats.manifest import DEMONSTRATIONS_PER_SHARD
 from onav.ingest.demonstrator import Demonstrator, LabelledPolicy
 from onav.ingest.recording import RENDERED, Packing, record_units
 from onav.ingest.rules import protocol_asked_by, rules_as_begun, rules_with_objects
+from onav.jobs.outputs import Output
 from onav.sim.experts.baselines import DEMONSTRATORS
 from onav.sim.jobs.runtime import USUAL_LANES, Runtime
 from onav.sim.jobs.units import (
@@ -32,7 +33,6 @@ from onav.support.errors import OnavError
 from onav.support.files import local_path
 from onav.support.fingerprints import list_differences
 from onav.support.limits import LANES
-from onav.support.outputs import Output
 from onav.support.process_state import restores_process_state
 from onav.support.settings import find_config
 from onav.support.trust import honours_trust_code
@@ -130,8 +130,8 @@ def record(
     offered = None if named is None else [load_protocol(named)]
     saved = None
     if policy is not None:
-        from onav.inference.acting_policy import ActingPolicy  # An expert alone needs no torch.
-        from onav.inference.folder import load_policy
+        from onav.acting.acting_policy import ActingPolicy  # An expert alone needs no torch.
+        from onav.policies.saved import load_policy
 
         saved = load_policy(policy := local_policy(policy))
         offered = saved.card.inputs.protocols if protocol is None else offered

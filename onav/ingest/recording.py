@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import numpy as np
 
-from onav.data.codecs import CompressedFrames
-from onav.data.manifest import shard_name
+from onav.formats.codecs import CompressedFrames
+from onav.formats.manifest import shard_name
 from onav.ingest.account import FINAL_FILES, Packed
 from onav.ingest.demonstrator import Demonstrator
+from onav.jobs.outputs import Output, command_that_wrote
 from onav.sim.environment import Environment
 from onav.sim.jobs.job import identify_simulator, run_job
 from onav.sim.jobs.runtime import Devices, Runtime
@@ -34,7 +35,6 @@ from onav.support.errors import log
 from onav.support.files import write_json
 from onav.support.fingerprints import fingerprint
 from onav.support.json_files import read_json
-from onav.support.outputs import Output, command_that_wrote
 from onav.support.sharing import shareable
 from onav.tasks.episode_file import EpisodeFile, write_episode_file
 from onav.tasks.recognition import to_state

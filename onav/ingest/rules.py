@@ -4,12 +4,12 @@ from pathlib import Path
 
 import msgspec
 
+from onav.jobs.outputs import JOB_FILE
 from onav.spec.protocol import SMALL_CAMERA_PROTOCOL
 from onav.spec.recipe import PackingRules, Recipe
 from onav.spec.written import Written
 from onav.support.errors import OnavError
 from onav.support.json_files import read_json
-from onav.support.outputs import JOB_FILE
 
 ASKED_FOR_FAILURES = "packing.failed"
 """Among a job's sources: the rule that its recipe asked for. Releases 1 and 2 did not record it."""

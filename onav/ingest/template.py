@@ -7,18 +7,19 @@ from typing import NamedTuple
 import msgspec
 import torch
 
-from onav.data.inputs import Inputs, encoders_begun_with
 from onav.data.pipeline import acting_transforms
 from onav.encoders.perception import Perception
-from onav.inference.card import PolicyCard, Training, backbones_of
-from onav.inference.folder import load_policy
-from onav.inference.hub import local_policy
+from onav.formats.hub import local_policy
+from onav.formats.inputs import Inputs, encoders_begun_with
+from onav.formats.policy import PolicyCard, Training
+from onav.policies.building import backbones_of, new_policy, pipeline_of
 from onav.policies.policy import with_goal_streams
+from onav.policies.saved import load_policy
 from onav.spec.effects import idle_in_packing, refuse_idle
-from onav.spec.protocol import Protocol, is_frame_name, load_protocol
+from onav.spec.protocol import Protocol, load_protocol
 from onav.spec.recipe import FrameFormat, Recipe, read_recipe
 from onav.spec.sensors import Sensor
-from onav.spec.streams import GOAL_TEXT
+from onav.spec.streams import GOAL_TEXT, is_frame_name
 from onav.support.components import with_defaults
 from onav.support.errors import OnavError
 from onav.tasks.task import sensors_of
@@ -32,8 +33,8 @@ class Template(NamedTuple):
 
     def reads_pose(self) -> bool:
         with torch.random.fork_rng(devices=[]):
-            policy = self.card.new_policy()
-        return policy.reads_pose or self.card.pipeline(policy).reads_pose
+            policy = new_policy(self.card)
+        return policy.reads_pose or pipeline_of(self.card, policy).reads_pose
 
 
 def packing_inputs(

@@ -10,10 +10,9 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
-from onav.data.ground import ground_along
-from onav.data.manifest import complete_dataset
-from onav.data.shard_writer import Sample, step_arrays
 from onav.encoders.devices import device_of, reproducible_inference
+from onav.formats.manifest import complete_dataset
+from onav.formats.shards import Sample, step_arrays
 from onav.ingest.encoding import Encoding
 from onav.ingest.journal import Journal
 from onav.ingest.recording_checks import (
@@ -25,18 +24,20 @@ from onav.ingest.recording_checks import (
 )
 from onav.ingest.replay import LeftOut, steps_to_keep
 from onav.ingest.template import template_of
+from onav.jobs.outputs import Output, code_sources
+from onav.mapping.ground import ground_along
 from onav.policies.losses.loss import Loss, build_losses, recorded_losses, stored_targets
 from onav.policies.policy import WITHOUT_POSE
 from onav.spec.actions import Action, action_code
+from onav.spec.data_spec import DataSpec
 from onav.spec.episode import MAX_DEMONSTRATION_STEPS
 from onav.spec.pose import Pose, gps_and_compass, tilt_change, yaw_rotation
 from onav.spec.protocol import Camera
 from onav.spec.recipe import PackingRules
 from onav.spec.sensors import EXACT_ODOMETRY, Frames, SensorSuite, State, scale_depth, was_blocked
-from onav.spec.streams import GOAL_TEXT, Arrays, DataSpec, as_stream
+from onav.spec.streams import GOAL_TEXT, Arrays, as_stream
 from onav.support.errors import OnavError, log
 from onav.support.files import locked
-from onav.support.outputs import Output, code_sources
 from onav.support.process_state import restores_process_state
 from onav.support.trust import honours_trust_code
 from onav.tasks.task import in_words, task_of

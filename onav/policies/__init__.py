@@ -1,5 +1,7 @@
 """Policies, input modules and losses. Recipes name these classes, or your own subclasses."""
 
+from typing import TYPE_CHECKING
+
 from onav.data.batch import Steps
 from onav.policies.inputs.frames import FrameEncoder
 from onav.policies.inputs.module import InputModule, PolicySpec
@@ -7,11 +9,14 @@ from onav.policies.inputs.patches import FeatureMap, PatchAttention
 from onav.policies.inputs.standard import Vector
 from onav.policies.kernels.switch import plain_kernels
 from onav.policies.losses.loss import Loss
+from onav.policies.memories.recurrent import GRU, LSTM
+from onav.policies.memories.rim import RIM
+from onav.policies.memories.transformer import Transformer
 from onav.policies.policy import Memory, Policy, Recall
-from onav.policies.recurrent import GRU, LSTM
-from onav.policies.rim import RIM
-from onav.policies.route_follower import RouteFollower
-from onav.policies.transformer import Transformer
+from onav.support.imports import imported_on_first_use
+
+if TYPE_CHECKING:
+    from onav.contrib.furnished.route_follower import RouteFollower
 
 __all__ = [
     "GRU",
@@ -32,3 +37,5 @@ __all__ = [
     "Vector",
     "plain_kernels",
 ]
+
+__getattr__ = imported_on_first_use(__name__, {"RouteFollower": "contrib.furnished.route_follower"})

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, get_args
 
+from onav.jobs.outputs import JOB_FILE, WORK_FOLDER, Output
 from onav.scenes.earlier_episodes import refuse_faulty_episodes
 from onav.scenes.episodes import GOAL_TABLE
 from onav.scenes.episodes_job import SPLIT_FILE, TALLY_FILE, EpisodesJob, Outcome
@@ -25,7 +26,6 @@ from onav.support.errors import OnavError, log
 from onav.support.files import local_path, write_json
 from onav.support.fingerprints import fingerprint
 from onav.support.json_files import read_json
-from onav.support.outputs import JOB_FILE, WORK_FOLDER, Output
 from onav.support.process_state import restores_process_state
 from onav.tasks.episode_file import write_episode_file
 from onav.tasks.recognition import TASKS, task_name, to_state

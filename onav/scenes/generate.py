@@ -5,26 +5,26 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
+from onav.jobs.children import call_in_children
+from onav.jobs.ledger import Ledger
+from onav.jobs.outputs import Output
 from onav.scenes.box_house import write_house
 from onav.scenes.episodes import GOAL_TABLE
 from onav.scenes.house_files import DATASET_CONFIG, write_dataset_config
 from onav.spec.protocol import load_protocol
 from onav.support import limits
-from onav.support.children import call_in_children
 from onav.support.errors import OnavError
 from onav.support.extras import require_extra
 from onav.support.files import as_paths, local_path, locked
 from onav.support.fingerprints import fingerprint
 from onav.support.hardware import usable_cores
-from onav.support.ledger import Ledger
-from onav.support.outputs import Output
 from onav.support.process_state import restores_process_state
 from onav.support.progress import Progress
 from onav.tasks.episode_file import GROUND_TRUTH, write_episode_file
 from onav.tasks.recognition import TASKS, to_state
 
 if TYPE_CHECKING:
-    from onav.scenes.furnished.job import Furniture
+    from onav.contrib.furnished.homes.job import Furniture
 
 _GENERATOR_VERSION = 1
 _SCENE_ENDINGS = ("basis.glb", "semantic.glb", "semantic.txt")
@@ -174,7 +174,7 @@ def _open_furniture(
             "`onav episodes` on their scenes."
         )
     require_extra("furniture", "--furniture", *_EXTRA_MODULES)
-    from onav.scenes.furnished.job import Furniture
+    from onav.contrib.furnished.homes.job import Furniture
 
     return Furniture(libraries, out, splits)
 

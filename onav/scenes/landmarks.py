@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
+from onav.mapping.projection import Projector
 from onav.sim.jobs.workers import still_working
 from onav.sim.simulator import Simulator
 from onav.spec.pose import Pose, Vector, wrap_angle, yaw_rotation
-from onav.spec.projection import Projector
 
 _TURNS = 8
 _LOWEST = 0.05

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from onav.mapping.projection import Projector
 from onav.scenes.indoors import Indoors
 from onav.scenes.navmesh import Navmesh
 from onav.sim.jobs.workers import still_working
 from onav.sim.simulator import Simulator
 from onav.spec.pose import Pose, Vector, yaw_rotation
-from onav.spec.projection import Projector
 from onav.spec.sensors import is_in_view
 
 _VIEW_RANGE, _VIEW_SPACING = 1.0, 0.1

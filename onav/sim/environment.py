@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 from onav.sim.simulator import Simulator
-from onav.spec.actions import Action
 from onav.spec.episode import Episode, Goal
 from onav.spec.pose import Vector, gps_and_compass
 from onav.spec.sensors import Observation, SensorSuite, State
@@ -55,7 +54,7 @@ class Environment:
 
     @property
     def stopped(self) -> bool:
-        return self.actions[-1:] == [Action.STOP]
+        return bool(self.actions) and self.simulator.action_space.is_stop(self.actions[-1])
 
     @property
     def done(self) -> bool:

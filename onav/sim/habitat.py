@@ -233,7 +233,7 @@ class HabitatSimulator(Simulator):
         reply = self._call("floor_plan", cell=PLAN_CELL, height=height)
         return FloorPlan(reply["navigable"], tuple(reply["origin"]))
 
-    def _move_body(self, pose: Pose, action: Action) -> tuple[Pose, bool]:
+    def move_body(self, pose: Pose, action: Action) -> tuple[Pose, bool]:
         reply = self._call(
             "move", position=pose.position, rotation=pose.rotation, action=action.name.lower()
         )

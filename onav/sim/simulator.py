@@ -13,9 +13,9 @@ import msgspec
 import numpy as np
 
 from onav.sim.scene_files import SceneFiles
-from onav.spec.actions import MOVE_BACKWARD, NO_MOTION, Action
+from onav.spec.actions import Action
 from onav.spec.episode import Goal, GoalObject, GoalView, InsertedObject
-from onav.spec.pose import Pose, Vector, tilt_change
+from onav.spec.pose import Pose, Vector
 from onav.spec.protocol import Protocol
 from onav.spec.sensors import Frames, scale_depth
 from onav.support.errors import OnavError
@@ -59,6 +59,7 @@ class Simulator(ABC):
 
     def __init__(self, protocol: Protocol) -> None:
         self.protocol, self.frame_sources = protocol, protocol.frame_sources
+        self.action_space = protocol.action_space
         self.has_semantics = False
         """Whether the loaded scene has instance annotations."""
         self.furniture: list[Furniture] = []
@@ -109,7 +110,7 @@ class Simulator(ABC):
     def floor_plan(self, height: float) -> FloorPlan: ...
 
     @abstractmethod
-    def _move_body(self, pose: Pose, action: Action) -> tuple[Pose, bool]: ...
+    def move_body(self, pose: Pose, action: Action) -> tuple[Pose, bool]: ...
 
     def instance_ids(self, goal: Goal) -> tuple[int, ...]:
         """What the goal's pixels are in the semantic frames. Empty if that is not known."""
@@ -145,15 +146,7 @@ class Simulator(ABC):
 
     def move(self, pose: Pose, action: int) -> tuple[Pose, bool]:
         """The pose after `action`, and whether the agent collided. Recordings' codes count too."""
-        if action == NO_MOTION:
-            return pose, False
-        if action == MOVE_BACKWARD:
-            behind, collided = self._move_body(pose.facing(pose.yaw + math.pi), Action.MOVE_FORWARD)
-            return pose._replace(position=behind.position), collided
-        if action in (Action.STOP, Action.LOOK_UP, Action.LOOK_DOWN):
-            tilt = pose.tilt + tilt_change(action, self.protocol.tilt_degrees)
-            return pose._replace(tilt=tilt), False
-        return self._move_body(pose, Action(action))
+        return self.action_space.execute(action, pose, self)
 
     def close(self) -> None:  # noqa: B027
         """Free what lives outside this process."""

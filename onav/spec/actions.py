@@ -42,6 +42,14 @@ def action_code(written: int | str) -> int:
     return code
 
 
+def inflections(actions: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Return bool [T], which is True where repeating the last action would be wrong.
+
+    The first step counts as such.
+    """
+    return np.concatenate([[True], labels[1:] != actions[:-1]])
+
+
 class Decision(NamedTuple):
     action: int
     label: int | None = None

@@ -7,6 +7,8 @@ from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 import msgspec
 
+from onav.spec.action_space import ActionSpace, DiscreteActions
+from onav.spec.streams import Modality
 from onav.support import limits
 from onav.support.components import Component
 from onav.support.errors import OnavError, did_you_mean
@@ -21,8 +23,6 @@ from onav.support.settings import (
 )
 
 Degrees = Annotated[float, msgspec.Meta(gt=0, lt=180)]
-
-Modality = Literal["rgb", "depth", "semantic"]
 
 SMALL_CAMERA_PROTOCOL = "hm3d-small"
 _RULES = ("task", "max_steps", "success_distance", "sliding", "navmesh", "furniture")
@@ -75,11 +75,6 @@ class FrameSource(NamedTuple):
     modality: Modality
 
 
-def is_frame_name(name: str) -> bool:
-    """Such as `rgb` from the main camera, or `back_depth` from the one named back."""
-    return name.rpartition("_")[2] in get_args(Modality)
-
-
 class Protocol(Settings, frozen=True, omit_defaults=True):
     body: Body
     camera: Camera
@@ -105,6 +100,11 @@ class Protocol(Settings, frozen=True, omit_defaults=True):
         for name in self.cameras:
             if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
                 raise ValueError(f"name a camera with small letters, digits and _, unlike {name!r}")
+
+    @property
+    def action_space(self) -> ActionSpace:
+        """Return what an action is under this protocol."""
+        return DiscreteActions(self.tilt_degrees)
 
     @property
     def frame_sources(self) -> dict[str, FrameSource]:

@@ -9,8 +9,8 @@ import msgspec
 
 from onav.spec.episode import Source
 from onav.spec.goal_names import goal_key
-from onav.spec.protocol import Camera, is_frame_name
-from onav.spec.streams import GOAL_IMAGES, GOAL_TEXT
+from onav.spec.protocol import Camera
+from onav.spec.streams import GOAL_IMAGES, GOAL_TEXT, is_frame_name
 from onav.spec.written import Written, read_layers
 from onav.support import limits
 from onav.support.components import Component

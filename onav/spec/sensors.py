@@ -13,7 +13,7 @@ from onav.spec.actions import BODY_ACTIONS
 from onav.spec.episode import Episode, GoalView
 from onav.spec.pose import Pose, Vector, wrap_angle
 from onav.spec.protocol import Camera, Protocol
-from onav.spec.streams import Stream, as_stream, check_stream_name, declared_stream
+from onav.spec.streams import Stream, as_stream, check_stream_name, declared_stream, with_kinds
 from onav.support.errors import OnavError
 from onav.support.settings import PositiveInt
 
@@ -186,6 +186,7 @@ class SensorSuite:
             self.streams[name] = declared_stream(getattr(sensor, "stream", None), owner)
             for frame in sensor.needs:
                 sensor.protocol.source_of(frame)
+        self.streams = with_kinds(self.streams)
         self.needs = frozenset(frame for sensor in sensors.values() for frame in sensor.needs)
 
     def read(self, state: State) -> Frames:

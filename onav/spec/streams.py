@@ -2,8 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Collection, Mapping, Sized
-from dataclasses import dataclass
+from collections.abc import Mapping, Sized
 from typing import Literal, get_args
 
 import msgspec
@@ -11,13 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from onav.spec.actions import Action
-from onav.spec.protocol import Protocol, is_frame_name
 from onav.support import limits
 from onav.support.errors import OnavError, reason_of
 from onav.support.settings import PositiveInt
 
 Kind = Literal["color", "depth", "mask", "vector", "tokens", "category", "text"]
 DType = Literal["uint8", "int32", "int64", "float16", "float32"]
+Modality = Literal["rgb", "depth", "semantic"]
+GoalForm = Literal["point", "image", "text"]
 
 Arrays = dict[str, np.ndarray]
 """Streams by name, each [T, ...]."""
@@ -34,6 +34,8 @@ class Stream(msgspec.Struct, frozen=True, omit_defaults=True):
             [N] with zeros after it. The target of a loss needs no kind.
         per: `episode` if it never changes, as a goal does. It is then read and stored once.
         classes: How many values a category has.
+        goal: How a task's stream shows the goal: as a `point` (distance and angle), an `image` or a
+            `text`. The input `goal` then brings the stream in, and it steers the visual inputs.
     """
 
     dtype: DType
@@ -41,6 +43,7 @@ class Stream(msgspec.Struct, frozen=True, omit_defaults=True):
     kind: Kind | None = None
     per: Literal["step", "episode"] = "step"
     classes: PositiveInt | None = None
+    goal: GoalForm | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.shape, tuple) or not all(isinstance(n, int) for n in self.shape):
@@ -78,6 +81,14 @@ GOAL_IMAGES = ("imagegoal", "instance_imagegoal")
 GOAL_STREAMS = (POINT_GOAL, *GOAL_IMAGES, GOAL_TEXT)
 """What onav's tasks show of a goal beside its name. All but the text have habitat-lab's names."""
 
+_KNOWN_GOALS: dict[str, GoalForm] = {
+    "pointgoal_with_gps_compass": "point",
+    "imagegoal": "image",
+    "instance_imagegoal": "image",
+    GOAL_TEXT: "text",
+}
+"""A stream with one of these names shows the goal without saying so. Three are habitat-lab's."""
+
 MANY_GOALS = 32
 """From so many on, nothing is stored or computed for each goal of the vocabulary."""
 
@@ -87,41 +98,48 @@ _RESERVED = {
 }
 
 
-@dataclass(frozen=True)
-class DataSpec:
-    """What a transform or a loss is told about the data.
-
-    Args:
-        protocol: The body, the cameras and the rules.
-        streams: By name. A transform also sees those that earlier transforms add.
-        categories: For a loss, the goal categories of the dataset. For a transform, those that the
-            stream `goal` counts.
-        mirrors: With `augmentation.mirror`, the sensors' and the losses' `mirrored` by stream.
-    """
-
-    protocol: Protocol
-    streams: Mapping[str, Stream]
-    categories: tuple[str, ...] = ()
-    mirrors: Mapping[str, Callable[[np.ndarray], np.ndarray]] | None = None
+def is_frame_name(name: str) -> bool:
+    """Return True for `rgb` of the main camera, `back_depth` of the one named back, and so on."""
+    return name.rpartition("_")[2] in get_args(Modality)
 
 
-def has_few_categories(categories: Sized, streams: Collection[str]) -> bool:
-    """Whether goals are only names, and so few that each step can afford a value for each."""
-    return len(categories) < MANY_GOALS and not any(name in streams for name in GOAL_STREAMS)
+def goal_streams(streams: Mapping[str, Stream], form: GoalForm | None = None) -> list[str]:
+    """Return the names of the streams that show the goal: points, then images, then text."""
+    forms = [form] if form else get_args(GoalForm)
+    return [name for each in forms for name in sorted(streams) if streams[name].goal == each]
+
+
+def has_few_categories(categories: Sized, streams: Mapping[str, Stream]) -> bool:
+    """Return True if goals are only names, and so few that each step can afford one value each."""
+    return len(categories) < MANY_GOALS and not goal_streams(streams)
 
 
 def implied_kind(name: str, stream: Stream) -> Kind:
-    """Release 1 declared no kinds. Its streams with three axes were frames, and others features."""
+    """Return the kind of a stream that declares none. With three axes, it holds frames."""
     if len(stream.shape) != 3:
         return "vector"
     return "depth" if name.endswith("depth") else "color"
 
 
 def with_kinds(streams: Mapping[str, Stream]) -> dict[str, Stream]:
+    """Spell out the kind of each stream, and the form of a goal that its name implies."""
     return {
-        name: msgspec.structs.replace(stream, kind=stream.kind or implied_kind(name, stream))
+        name: msgspec.structs.replace(
+            stream,
+            kind=stream.kind or implied_kind(name, stream),
+            goal=stream.goal or _KNOWN_GOALS.get(name),
+        )
         for name, stream in streams.items()
     }
+
+
+def without_implied(name: str, stream: Stream) -> Stream:
+    """Return a stream as it is stored, without what its name says already."""
+    if name in ("rgb", "depth") and stream.kind == implied_kind(name, stream):
+        stream = msgspec.structs.replace(stream, kind=None)
+    if stream.goal == _KNOWN_GOALS.get(name):
+        stream = msgspec.structs.replace(stream, goal=None)
+    return stream
 
 
 def check_stream_name(name: str, owner: str) -> None:

@@ -5,9 +5,11 @@ again and again, as they appear and at exit, which takes about as long as the im
 """
 
 import gc
+import importlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 _owns_process = False
 
@@ -33,3 +35,18 @@ def importing_libraries() -> Iterator[None]:
         if len(sys.modules) > modules:
             gc.freeze()
         gc.enable()
+
+
+def imported_on_first_use(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]:
+    """Return a package's `__getattr__`, which finds each name in its module below `onav`."""
+
+    def find(name: str) -> Any:
+        if name not in homes:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        home = f"onav.{homes[name]}"
+        if home not in sys.modules:
+            with importing_libraries():
+                importlib.import_module(home)
+        return getattr(importlib.import_module(home), name)
+
+    return find

@@ -13,10 +13,8 @@ from onav.tasks.task import goal_in
 class GoalImage(Sensor):
     def __init__(self, protocol: Protocol, width: int, height: int) -> None:
         super().__init__(protocol)
-        self.stream, self._size = (
-            Stream("uint8", (height, width, 3), "color", "episode"),
-            (width, height),
-        )
+        self.stream = Stream("uint8", (height, width, 3), "color", "episode", goal="image")
+        self._size = (width, height)
 
     def read(self, state: State) -> np.ndarray:
         view = goal_in(state).view

@@ -49,7 +49,7 @@ class PointEntry(EpisodeEntry):
 class PointGoal(Sensor):
     """Metres to the goal in the plane, and radians to its direction, left positive."""
 
-    stream = Stream("float32", (2,), "vector")
+    stream = Stream("float32", (2,), "vector", goal="point")
 
     def read(self, state: State) -> tuple[float, float]:
         x, y, z = goal_in(state).view_points[0].tolist()

@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from onav.jobs.outputs import command_that_wrote
 from onav.support.errors import OnavError
 from onav.support.files import inside
-from onav.support.outputs import command_that_wrote
 from onav.support.progress import waiting_for
 from onav.tasks.episode_file import GROUND_TRUTH, SUFFIXES, EpisodeFile, ground_truth_stems, stem_of
 

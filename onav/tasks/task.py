@@ -99,7 +99,7 @@ def in_words(name: str) -> str:
 class GoalText(Sensor):
     """The goal's text, or else its name."""
 
-    stream = Stream("uint8", (_MOST_TEXT_BYTES,), "text", "episode")
+    stream = Stream("uint8", (_MOST_TEXT_BYTES,), "text", "episode", goal="text")
 
     def read(self, state: State) -> str:
         goal = goal_in(state)

@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from onav.data.inputs import Inputs
 from onav.data.pipeline import Pipeline
-from onav.inference.card import PolicyCard
+from onav.formats.inputs import Inputs
+from onav.formats.policy import PolicyCard
+from onav.policies.building import pipeline_of, whole_pipeline
 from onav.policies.losses.loss import Loss, mirror_of
 from onav.policies.policy import Policy
 from onav.spec.recipe import Recipe
-from onav.spec.streams import GOAL_TEXT, DataSpec
+from onav.spec.streams import GOAL_TEXT
 from onav.support.components import Component
 from onav.support.errors import OnavError
 
@@ -36,7 +37,7 @@ def training_pipeline(
 ) -> Pipeline:
     """Return the policy's pipeline, with the recipe's augmentation before its transforms."""
     inputs = card.inputs
-    needs = card.pipeline(policy).needs
+    needs = pipeline_of(card, policy).needs
     transforms = list(recipe.transforms)
     mirrors: dict[str, Any] = {}
     if recipe.augmentation.changes_images:
@@ -56,6 +57,5 @@ def training_pipeline(
                     mirrors[name] = mirror_of(sensor, inputs.streams[name])
         mirrors |= {loss.key: mirror_of(loss, loss.stream) for loss in losses}
     known = {name: mirror for name, mirror in mirrors.items() if mirror}
-    spec = DataSpec(inputs.protocol, inputs.streams, card.goals, known)
-    whole = Pipeline(spec, transforms, trail_by_floor=bool(card.height))
-    return card.pipeline(policy, whole)
+    whole = whole_pipeline(card, transforms, known)
+    return pipeline_of(card, policy, whole)

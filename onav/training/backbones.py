@@ -7,13 +7,12 @@ import msgspec
 import numpy as np
 
 from onav.data.corpus import Corpus
-from onav.data.inputs import Inputs
-from onav.data.route_goals import require_categories_of_segmenter
 from onav.encoders.encoder import Encoder, SmallFrames, without_source
 from onav.encoders.perception import read_encoder_weights
-from onav.inference.folder import SavedPolicy
+from onav.formats.inputs import Inputs
 from onav.policies.inputs.backbones import Backbones
 from onav.policies.policy import streams_named
+from onav.policies.saved import SavedPolicy
 from onav.spec.recipe import Recipe
 from onav.support.components import Component, resolve
 from onav.support.digests import file_digest
@@ -24,7 +23,6 @@ from onav.support.fingerprints import fingerprint, list_differences
 def require_fitting_data(recipe: Recipe, corpus: Corpus, inside: Collection[str]) -> None:
     """Frames for the encoders inside the policy, and features for those that run ahead."""
     streams, data = corpus.inputs.streams, corpus.datasets[0].folder
-    require_categories_of_segmenter(recipe.transforms, corpus.inputs)
     for name in inside:
         if name not in streams or not streams[name].is_image:
             raise OnavError(

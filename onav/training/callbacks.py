@@ -8,7 +8,7 @@ import torch.distributed as dist
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
-from onav.inference.run_files import snapshot_name
+from onav.formats.run import snapshot_name
 from onav.support.errors import OnavError, log
 from onav.training import checkpoints
 from onav.training.extensions import saved_states

@@ -7,19 +7,18 @@ import torch
 
 from onav.data.agreement import Comparison, Disagreement, refuse_disagreements
 from onav.data.corpus import Corpus
-from onav.data.inputs import Inputs
 from onav.data.pipeline import Pipeline
 from onav.encoders.encoder import stored_options
-from onav.inference.folder import SavedPolicy
+from onav.formats.inputs import Inputs
 from onav.ingest.template import packing_inputs
 from onav.policies.inputs.frames import FrameEncoder
+from onav.policies.memories.rim import RIM
+from onav.policies.memories.transformer import Transformer
 from onav.policies.policy import Policy, spelt_out, streams_named
-from onav.policies.rim import RIM
-from onav.policies.transformer import Transformer
+from onav.policies.saved import SavedPolicy
 from onav.spec.effects import Idle
-from onav.spec.protocol import is_frame_name
 from onav.spec.recipe import Recipe
-from onav.spec.streams import GOAL_IMAGES, GOAL_STREAMS, GOAL_TEXT
+from onav.spec.streams import GOAL_IMAGES, GOAL_STREAMS, GOAL_TEXT, is_frame_name
 from onav.spec.written import Written
 from onav.support.components import Component, import_class
 from onav.support.errors import OnavError

@@ -10,9 +10,9 @@ import msgspec
 import torch
 from torch import Tensor
 
-from onav.inference.card import PolicyCard
-from onav.inference.checkpoint_file import CHECKPOINT_FORMAT, DamagedCheckpoint, read_checkpoint
-from onav.inference.run_files import checkpoints_of
+from onav.formats.checkpoint import CHECKPOINT_FORMAT, DamagedCheckpoint, read_checkpoint
+from onav.formats.policy import PolicyCard
+from onav.formats.run import checkpoints_of
 from onav.policies.policy import spelt_out
 from onav.spec.learned import learned_by_default
 from onav.support.errors import OnavError, log

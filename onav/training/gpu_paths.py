@@ -15,9 +15,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from onav.policies.kernels.attention import attention, jagged_attention
 from onav.policies.kernels.replay import ReplayedStep, generator_of
 from onav.policies.kernels.switch import packed_attention
+from onav.policies.memories.rim import RIM
+from onav.policies.memories.transformer import Transformer
 from onav.policies.policy import Policy
-from onav.policies.rim import RIM
-from onav.policies.transformer import Transformer
 from onav.spec.recipe import Recipe
 from onav.support.errors import OnavError, log, reason_of
 

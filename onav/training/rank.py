@@ -13,7 +13,7 @@ from lightning.pytorch import Callback
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from onav.encoders.devices import tf32
-from onav.inference.run_files import LIVE_LOCK, checkpoints_of
+from onav.formats.run import LIVE_LOCK, checkpoints_of
 from onav.policies.kernels.switch import plain_kernels
 from onav.support import signals
 from onav.support.errors import OnavError, is_out_of_memory, log

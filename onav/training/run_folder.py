@@ -8,17 +8,17 @@ from typing import Any
 import msgspec
 
 from onav.data.agreement import common_rules
-from onav.data.inputs import copy_encoder_weights, has_weights, weights_path
-from onav.inference.card import PolicyCard
-from onav.inference.folder import SavedPolicy, load_policy
-from onav.inference.run_files import policies_in, snapshot_name
+from onav.formats.inputs import copy_encoder_weights, has_weights, weights_path
+from onav.formats.policy import PolicyCard
+from onav.formats.run import policies_in, snapshot_name
+from onav.jobs.outputs import Output
+from onav.policies.saved import SavedPolicy, load_policy
 from onav.spec.effects import idle_in_packing, settings_without_effect
 from onav.spec.recipe import Recipe
 from onav.spec.streams import GOAL_STREAMS
 from onav.spec.written import WITHOUT_EFFECT
 from onav.support.errors import OnavError, log
 from onav.support.files import link_file, write_bytes
-from onav.support.outputs import Output
 from onav.support.progress import Progress
 from onav.support.tracking import Tracker
 from onav.support.yaml_text import as_yaml

@@ -10,8 +10,8 @@ from contextlib import suppress
 import msgspec
 from lightning.pytorch import LightningModule, Trainer
 
-from onav.inference.run_files import SCORES_FOLDER, scores_in, scoring_lock
-from onav.support.children import ONE_THREAD
+from onav.formats.run import SCORES_FOLDER, scores_in, scoring_lock
+from onav.jobs.children import ONE_THREAD
 from onav.support.errors import log
 from onav.support.files import is_locked
 from onav.support.trust import is_trusting

@@ -15,7 +15,7 @@ from onav.data.corpus import Corpus, Stored
 from onav.data.loader import Examples, Loader
 from onav.data.plan import PlanStart, Quota
 from onav.data.selection import select
-from onav.inference.folder import load_policy
+from onav.policies.building import pipeline_of
 from onav.policies.losses.loss import build_losses, chosen_losses
 from onav.policies.policy import (
     WITHOUT_POSE,
@@ -24,10 +24,12 @@ from onav.policies.policy import (
     streams_named,
     with_goal_streams,
 )
+from onav.policies.saved import load_policy
+from onav.spec.data_spec import DataSpec
 from onav.spec.effects import idle_in_training, refuse_idle
 from onav.spec.goal_names import GoalNames
 from onav.spec.recipe import Recipe
-from onav.spec.streams import GOAL_STREAMS, DataSpec
+from onav.spec.streams import GOAL_STREAMS
 from onav.support.errors import OnavError, log
 from onav.training.augmenting import training_pipeline
 from onav.training.backbones import (
@@ -105,7 +107,7 @@ class Setup:
         self._losses = {name: (loss, weights[name]) for name, loss in losses.items()}
         self.window = window_for(policy, recipe.window, corpus.demonstrations, recipe.step_budget)
 
-        acting = self.card.pipeline(policy)
+        acting = pipeline_of(self.card, policy)
         if policy.reads_pose or acting.reads_pose:
             corpus.require_poses("The policy", WITHOUT_POSE)
         require_no_null_input(recipe, acting.needs, corpus)

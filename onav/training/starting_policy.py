@@ -10,19 +10,20 @@ import torch
 from torch import Tensor
 
 from onav.data.corpus import Corpus
-from onav.data.inputs import require_same_inputs
-from onav.data.manifest import Entry
 from onav.data.overview import inflection_weight
 from onav.data.pipeline import acting_transforms
 from onav.data.selection import Selection
 from onav.encoders.encoder import without_source
 from onav.encoders.weights import load_weights
-from onav.inference.card import PolicyCard, Training, backbones_of
-from onav.inference.folder import SavedPolicy
-from onav.inference.spare_vectors import SpareVectors
+from onav.formats.inputs import require_same_inputs
+from onav.formats.manifest import Entry
+from onav.formats.policy import PolicyCard, Training
+from onav.formats.spare_vectors import SpareVectors
+from onav.policies.building import backbones_of, new_policy, pipeline_of, whole_pipeline
 from onav.policies.inputs.goals import GOAL_VECTORS, GoalVectors, with_goals
 from onav.policies.losses.loss import recorded_losses
 from onav.policies.policy import Policy, input_modules, spelt_out, streams_named
+from onav.policies.saved import SavedPolicy
 from onav.spec.goal_names import GoalNames, distinct_goals
 from onav.spec.learned import what_is_learned
 from onav.spec.streams import GOAL_STREAMS
@@ -91,8 +92,10 @@ def start_policy(
             begun_by=resumed.training.begun_by if resumed else __version__,
         ),
     )
+    for transform in whole_pipeline(card).transforms:
+        transform.check_for_training()
     torch.manual_seed(recipe.seed)
-    policy = card.new_policy(sources)
+    policy = new_policy(card, sources)
     if "trail" in policy.tokens.reads:
         card = msgspec.structs.replace(card, height=_need_of_height(entries, earlier, resumed))
     if initial:
@@ -165,7 +168,7 @@ def _fitted(
         inputs = take_from_ahead(initial, backbones, sources, card.inputs)
         own = backbones.state_dict(prefix="tokens.backbones.")
         initial = replace(initial, weights=initial.weights | own)
-    read, names = card.pipeline(policy).needs, (request.init, request.data[0])
+    read, names = pipeline_of(card, policy).needs, (request.init, request.data[0])
     require_same_inputs(inputs.only(read), card.inputs.only(read), names)
     return initial
 

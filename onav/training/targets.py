@@ -1,7 +1,7 @@
 """Whether the data holds what a recipe's losses need."""
 
 from onav.data.corpus import Corpus
-from onav.data.dataset import Dataset
+from onav.formats.dataset import Dataset
 from onav.policies.losses.loss import Loss, recorded_losses
 from onav.spec.recipe import Recipe
 from onav.support.components import Component, code_of

@@ -7,7 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from onav.inference.hub import local_policy
+from onav.formats.hub import local_policy
+from onav.jobs.outputs import Output
 from onav.spec.effects import refuse_options_but
 from onav.spec.recipe import Recipe, read_recipe
 from onav.support import limits
@@ -15,7 +16,6 @@ from onav.support.errors import OnavError
 from onav.support.files import local_path
 from onav.support.hardware import visible_gpus
 from onav.support.imports import importing_libraries
-from onav.support.outputs import Output
 from onav.support.process_state import restores_process_state
 from onav.support.signals import noting_signals
 from onav.support.storage import places_of

@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 
+from onav.acting.known_goals import KnownGoals, with_rows
 from onav.data.corpus import Corpus
-from onav.data.inputs import require_same_inputs
 from onav.data.loader import Examples, Loader
 from onav.encoders.devices import device_of
-from onav.inference.folder import load_policy
-from onav.inference.hub import local_policy
-from onav.inference.known_goals import KnownGoals, with_rows
+from onav.formats.hub import local_policy
+from onav.formats.inputs import require_same_inputs
+from onav.policies.saved import load_policy
 from onav.support.errors import OnavError
 from onav.support.process_state import restores_process_state
 from onav.support.storage import places_of

@@ -9,9 +9,9 @@ import pytest
 import torch
 
 import onav
-from onav.data.dataset import Dataset
-from onav.inference.folder import load_policy
-from onav.inference.runner import PolicyRunner
+from onav.acting.runner import PolicyRunner
+from onav.formats.dataset import Dataset
+from onav.policies.saved import load_policy
 from onav.sim.experts.baselines import script_named
 from onav.sim.experts.labelling import LabellingActor, Learner
 from onav.sim.jobs.runtime import open_simulator

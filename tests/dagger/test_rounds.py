@@ -8,9 +8,9 @@ from itertools import accumulate
 import pytest
 
 import onav
-from onav.data.dataset import Dataset
-from onav.inference.folder import load_policy
-from onav.inference.run_files import scoring_lock, snapshots_of, step_reached
+from onav.formats.dataset import Dataset
+from onav.formats.run import scoring_lock, snapshots_of, step_reached
+from onav.policies.saved import load_policy
 from onav.support.files import locked
 from onav.training.scorer import Scorer
 from tests.forked import fork_command

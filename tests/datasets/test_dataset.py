@@ -18,10 +18,10 @@ from hypothesis.extra.numpy import (
 from PIL import Image
 
 import onav
-from onav.data.codecs import FrameCodec
-from onav.data.dataset import Dataset, _decode
-from onav.data.manifest import fingerprint_of
-from onav.data.npy import as_npy, view_npy
+from onav.formats.codecs import FrameCodec
+from onav.formats.dataset import Dataset, _decode
+from onav.formats.manifest import fingerprint_of
+from onav.formats.npy import as_npy, view_npy
 from onav.spec.recipe import FrameFormat
 from onav.support.fingerprints import file_sha256
 from tests.helpers import DATA, HERE, features, json_lines

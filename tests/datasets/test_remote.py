@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import onav
-from onav.data.dataset import Dataset
+from onav.formats.dataset import Dataset
 from onav.spec.recipe import Cache
 from onav.support import storage
 from tests.datasets.object_store import Relay, s3_server

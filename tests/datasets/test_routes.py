@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import onav
+from onav.contrib.furnished.homes.categories import GOALS
+from onav.contrib.furnished.route_search import DIRECTIONS
+from onav.contrib.furnished.routes import _TO_SIGHTING, REPEATS
 from onav.data.pipeline import Pipeline, assemble
-from onav.data.route_search import DIRECTIONS
-from onav.data.routes import _TO_SIGHTING, REPEATS
-from onav.scenes.furnished.categories import GOALS
 from onav.sim.environment import Environment
 from onav.sim.jobs.runtime import open_simulator
 from onav.sim.scene_files import find_scenes

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import onav
 from benchmarks.synthetic import GOALS, random_samples, write_dataset
 from onav.data.plan import Plan, Quota
-from onav.inference.folder import load_policy
+from onav.policies.saved import load_policy
 from onav.spec.recipe import load_recipe
 from onav.support.spread import spread_order
 from onav.tasks.split import read_split

@@ -13,8 +13,8 @@ from torch import nn
 
 import onav
 from onav.encoders import Encoder
-from onav.inference.folder import load_policy
 from onav.policies.policy import spelt_out
+from onav.policies.saved import load_policy
 from onav.spec.recipe import FIXED_BY_PACKING, Recipe, load_recipe
 from onav.spec.written import is_within, leaves
 from tests.helpers import FLAT_DEMOS, FLAT_EPISODES, HERE, ROOT, SCENES, read_gz, write_gz

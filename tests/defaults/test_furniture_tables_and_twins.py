@@ -6,9 +6,9 @@ import trimesh
 from scipy.spatial.transform import Rotation
 
 import onav
-from onav.scenes.furnished.catalogue import read_catalogues
-from onav.scenes.furnished.library import Library, bake_to_file
-from onav.scenes.furnished.twins import signature_of, twins_among
+from onav.contrib.furnished.homes.catalogue import read_catalogues
+from onav.contrib.furnished.homes.library import Library, bake_to_file
+from onav.contrib.furnished.homes.twins import signature_of, twins_among
 from tests.scenes.furniture import as_obj, boxes, chair, one_chair, write_folder, write_library
 
 SHAPES = {

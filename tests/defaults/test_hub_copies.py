@@ -8,7 +8,7 @@ import pytest
 from huggingface_hub import constants
 
 from onav import OnavError
-from onav.inference.hub import local_policy
+from onav.formats.hub import local_policy
 from onav.support import storage
 from tests.export.test_hub import COMMIT, hub_of
 from tests.forked import Forked

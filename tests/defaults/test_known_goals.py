@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from onav.contrib.furnished.route_goals import require_categories_of_segmenter
 
 import onav
-from onav.data.route_goals import require_categories_of_segmenter
-from onav.inference.export import onav_agent
-from onav.inference.folder import load_policy
-from onav.inference.run_files import find_policy
+from onav.acting.export import onav_agent
+from onav.formats.run import find_policy
 from onav.policies.inputs.goals import GoalVectors
+from onav.policies.saved import load_policy
 from onav.spec.goal_names import GoalNames, goal_key
 from tests.helpers import HERE, features, json_lines, read_gz, same_weights, write_gz
 

@@ -8,7 +8,7 @@ import pytest
 
 import onav
 from benchmarks.synthetic import random_samples, write_dataset
-from onav.data.dataset import Dataset
+from onav.formats.dataset import Dataset
 from onav.spec.recipe import load_recipe
 from onav.training.request import Request
 from onav.training.setup import Setup

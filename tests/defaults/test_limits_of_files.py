@@ -15,10 +15,10 @@ import trimesh
 from PIL import Image
 
 from onav import OnavError, Stream
-from onav.data.codecs import FrameCodec
-from onav.data.npy import as_npy, view_npy
-from onav.scenes.furnished.catalogue import read_catalogues
-from onav.scenes.furnished.model_files import read_surface
+from onav.contrib.furnished.homes.catalogue import read_catalogues
+from onav.contrib.furnished.homes.model_files import read_surface
+from onav.formats.codecs import FrameCodec
+from onav.formats.npy import as_npy, view_npy
 from onav.spec.protocol import load_protocol
 from onav.spec.recipe import FrameFormat
 from onav.support import limits

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import onav
-from onav.evaluation.results import actions_in
 from onav.evaluation.summary import mean_of, proportion_of
+from onav.formats.evaluation import actions_in
 from onav.sim.builtin.simulator import BuiltinSimulator
 from onav.sim.environment import Environment
 from onav.sim.simulator import SimulatorCrash

@@ -12,8 +12,8 @@ import torch
 
 import onav
 import onav.encoders
-from onav.data.manifest import fingerprint_of
-from onav.inference.run_files import checkpoints_of
+from onav.formats.manifest import fingerprint_of
+from onav.formats.run import checkpoints_of
 from onav.spec.protocol import load_protocol
 from onav.support.components import import_class
 from onav.support.model_settings import MODELS_WITH_KERNELS

@@ -11,11 +11,11 @@ import transformers
 from PIL import Image
 
 import onav
-from onav.data.dataset import Dataset
-from onav.data.inputs import require_same_inputs
 from onav.encoders import Timm, Transformers
 from onav.encoders.encoder import build_encoder, stored_options
 from onav.encoders.perception import Perception
+from onav.formats.dataset import Dataset
+from onav.formats.inputs import require_same_inputs
 from onav.spec.protocol import load_protocol
 from onav.spec.recipe import load_recipe
 from tests.helpers import FLAT_DEMOS, HERE, SCENES

@@ -11,10 +11,10 @@ from PIL import Image
 from torchvision import transforms
 
 import onav
-from onav.data.dataset import Dataset
 from onav.encoders import DDPPODepth, SmallFrames, Timm
 from onav.encoders.foreign_weights import read_foreign_weights
 from onav.encoders.perception import Perception
+from onav.formats.dataset import Dataset
 from onav.spec.protocol import load_protocol
 from onav.support.files import link_file
 from tests.helpers import FLAT_DEMOS, HERE, SCENES, read_gz, write_gz
@@ -146,7 +146,7 @@ def test_acting_computes_the_packed_features_with_no_network_or_source_file(tmp_
 
     seen, actions = [], iter(packed["actions"].tolist())
     monkeypatch.setattr(
-        "onav.inference.runner.PolicyRunner._choose",
+        "onav.acting.runner.PolicyRunner._choose",
         lambda *_: onav.spec.actions.Decision(next(actions)),
     )
     recall = onav.policies.GRU.recall

@@ -6,9 +6,9 @@ import safetensors.torch
 import torch
 
 import onav
-from onav.data.dataset import Dataset
 from onav.encoders import Segmenter
 from onav.encoders.perception import Perception
+from onav.formats.dataset import Dataset
 from onav.spec.protocol import load_protocol
 from tests.helpers import HERE
 

@@ -6,11 +6,12 @@ import pytest
 import torch
 
 import onav
+from onav.acting.runner import PolicyRunner
 from onav.encoders import SmallFrames
 from onav.encoders.perception import Perception
-from onav.inference.folder import load_policy
-from onav.inference.heuristics import Heuristics
-from onav.inference.runner import PolicyRunner
+from onav.policies.building import pipeline_of
+from onav.policies.saved import load_policy
+from onav.spec.acting_options import ActingOptions
 from onav.spec.sensors import Observation
 from tests.forked import run_program
 from tests.helpers import FLAT_EPISODES
@@ -74,8 +75,8 @@ def test_after_a_blocked_step_the_policy_waits_and_the_action_is_masked(run):
         runner = PolicyRunner(
             policy,
             Perception.stored(saved.card.inputs, saved.folder),
-            saved.card.pipeline(policy),
-            Heuristics(**options),
+            pipeline_of(saved.card, policy),
+            ActingOptions(**options),
             1,
         )
         runner.reset(0, "bed", 0)
@@ -95,8 +96,8 @@ def test_after_a_blocked_step_the_policy_waits_and_the_action_is_masked(run):
     runner = PolicyRunner(
         policy,
         Perception.stored(saved.card.inputs, saved.folder),
-        saved.card.pipeline(policy),
-        Heuristics(),
+        pipeline_of(saved.card, policy),
+        ActingOptions(),
         1,
     )
     runner.reset(0, "bed", 0)
@@ -112,10 +113,10 @@ def test_a_temperature_sharpens_the_probabilities(run):
     frames = {"rgb": observations()["rgb"], "depth": observations()["depth"][..., 0]}
 
     def probabilities(temperature):
-        heuristics = Heuristics(sample=True, temperature=temperature)
+        heuristics = ActingOptions(sample=True, temperature=temperature)
         perception = Perception.stored(saved.card.inputs, saved.folder)
         policy = saved.build()
-        runner = PolicyRunner(policy, perception, saved.card.pipeline(policy), heuristics, 1)
+        runner = PolicyRunner(policy, perception, pipeline_of(saved.card, policy), heuristics, 1)
         runner.reset(0, "bed", 0)
         return runner.decide({0: Observation(frames, (0, 0), 0)})[0].probabilities
 

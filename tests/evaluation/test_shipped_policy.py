@@ -4,7 +4,7 @@ import json
 import shutil
 
 import onav
-from onav.inference.run_files import find_policy
+from onav.formats.run import find_policy
 from onav.spec.protocol import load_protocol
 from onav.support.settings import shipped_folder
 from tests.helpers import HERE

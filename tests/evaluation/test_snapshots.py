@@ -10,8 +10,8 @@ import pytest
 
 import onav
 from onav.evaluation import snapshots
-from onav.inference.folder import load_policy
-from onav.inference.run_files import scores_in
+from onav.formats.run import scores_in
+from onav.policies.saved import load_policy
 from tests.forked import fork_command
 from tests.helpers import (
     HERE,

@@ -11,10 +11,10 @@ import pytest
 import torch
 
 import onav
+from onav.acting.export import graph
 from onav.encoders import Encoder, SmallFrames
-from onav.inference.export import graph
-from onav.inference.folder import SavedPolicy, load_policy
 from onav.policies import GRU
+from onav.policies.saved import SavedPolicy, load_policy
 from onav.sim.environment import Environment
 from onav.sim.jobs.runtime import gpu_of, open_simulator
 from onav.sim.scene_files import find_scenes
@@ -112,7 +112,7 @@ def exported(once, run, houses):
 
 
 def test_the_runner_checks_what_it_is_given_and_survives_dead_odometry(exported, run):
-    from onav.inference.export.onav_agent import Agent
+    from onav.acting.export.onav_agent import Agent
     from tests.evaluation.test_agent import observations
 
     agent, own = Agent(exported), onav.load_agent(run)

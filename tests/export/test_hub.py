@@ -12,7 +12,7 @@ import flask
 from werkzeug.serving import make_server
 
 import onav
-from onav.inference.folder import load_policy
+from onav.policies.saved import load_policy
 from tests.helpers import HERE, ROOT, json_lines
 
 COMMIT = "c0ffee".ljust(40, "0")

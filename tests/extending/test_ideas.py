@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import onav
-from onav.data.dataset import Dataset
-from onav.inference.folder import load_policy
+from onav.formats.dataset import Dataset
+from onav.policies.saved import load_policy
 from tests.helpers import FLAT_DEMOS, HERE, SCENES, features, losses, read_gz, write_gz
 
 pytestmark = pytest.mark.usefixtures("here")

@@ -12,8 +12,8 @@ import torch
 
 import onav
 from onav.cli.main import main
-from onav.data.dataset import Dataset
-from onav.inference.folder import load_policy
+from onav.formats.dataset import Dataset
+from onav.policies.saved import load_policy
 from tests.helpers import ROOT, json_lines
 from tests.test_docs import blocks
 

@@ -4,9 +4,10 @@ import torch
 from torchvision.transforms.v2 import functional as reference
 
 from onav.data.image_augmentation import ImageAugmentation
+from onav.spec.data_spec import DataSpec
 from onav.spec.protocol import load_protocol
 from onav.spec.recipe import Augmentation
-from onav.spec.streams import DataSpec, Stream
+from onav.spec.streams import Stream
 
 STREAMS = {
     "rgb": Stream("uint8", (48, 64, 3), "color"),

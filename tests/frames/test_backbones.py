@@ -9,9 +9,9 @@ import transformers
 from PIL import Image
 
 import onav
-from onav.data.dataset import Dataset
 from onav.encoders import Timm, Transformers
 from onav.encoders.weights import weights_to_be_loaded
+from onav.formats.dataset import Dataset
 from onav.spec.protocol import load_protocol
 from tests.forked import run_offline_command, run_program
 from tests.helpers import HERE, losses

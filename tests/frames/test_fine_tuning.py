@@ -8,8 +8,8 @@ import timm
 import torch
 
 import onav
-from onav.inference.checkpoint_file import read_checkpoint
-from onav.inference.folder import load_policy
+from onav.formats.checkpoint import read_checkpoint
+from onav.policies.saved import load_policy
 from onav.spec.recipe import load_recipe
 from onav.training.request import Request
 from onav.training.setup import Setup

@@ -12,8 +12,8 @@ import webdataset
 from PIL import Image
 
 import onav
-from onav.data.dataset import Dataset
-from onav.data.manifest import TABLE
+from onav.formats.dataset import Dataset
+from onav.formats.manifest import TABLE
 from onav.sim.builtin.simulator import BuiltinSimulator
 from onav.sim.environment import Environment
 from onav.sim.scene_files import find_scenes

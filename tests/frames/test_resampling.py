@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from onav.data import traced_frames
-from onav.data.codecs import FrameCodec
-from onav.data.resampling import FILTERS, resample
+from onav.formats.codecs import FrameCodec
 from onav.sim.habitat import without_alpha
 from onav.spec.recipe import FrameFormat
+from onav.support.resampling import FILTERS, resample
 
 SIDES = st.integers(1, 90)
 KINDS = st.sampled_from([("uint8", (3,)), ("uint8", ()), ("float32", ()), ("int32", ())])

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import onav
 from onav import OnavError
-from onav.data.dataset import Dataset
+from onav.formats.dataset import Dataset
 from onav.spec.pose import yaw_rotation
 from onav.tasks.vln import ndtw
 from tests.goals.conftest import evaluate

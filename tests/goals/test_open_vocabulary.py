@@ -12,10 +12,10 @@ from tokenizers.models import WordLevel
 
 import onav
 from onav import OnavError
-from onav.data.dataset import Dataset
 from onav.data.transforms import TextNoise
 from onav.encoders import Text
-from onav.inference.folder import load_policy
+from onav.formats.dataset import Dataset
+from onav.policies.saved import load_policy
 from onav.scenes.house_tasks import NAMES, SYNONYMS
 from onav.spec.protocol import load_protocol
 from onav.spec.streams import as_stream

@@ -11,8 +11,8 @@ import torch
 
 import onav
 from onav import OnavError
-from onav.data.dataset import Dataset
-from onav.inference.folder import load_policy
+from onav.formats.dataset import Dataset
+from onav.policies.saved import load_policy
 from onav.sim.builtin.simulator import BuiltinSimulator
 from onav.sim.environment import Environment
 from onav.sim.scene_files import find_scenes

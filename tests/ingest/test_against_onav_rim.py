@@ -13,10 +13,10 @@ from PIL import Image
 import onav
 from benchmarks import peer
 from benchmarks.synthetic import random_samples
+from onav.contrib.onav_rim.assumptions import GOALS
 from onav.data.batch import Steps
 from onav.encoders.perception import Perception
-from onav.inference.folder import load_policy
-from onav.ingest.rim.assumptions import GOALS
+from onav.policies.saved import load_policy
 
 CHECKOUT = Path(os.environ.get("ONAV_RIM_CHECKOUT", "/nonexistent"))
 pytestmark = pytest.mark.skipif(

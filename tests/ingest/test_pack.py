@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import onav
-from onav.data.dataset import Dataset
+from onav.formats.dataset import Dataset
 from tests.helpers import FLAT_DEMOS, HABITAT, HERE, SCENES, read_gz, start, wait_until, write_gz
 
 CONTENT = read_gz(FLAT_DEMOS)

@@ -14,7 +14,8 @@ from onav.data.corpus import Corpus
 from onav.data.loader import Examples, Loader
 from onav.encoders import DDPPODepth, Timm
 from onav.encoders.perception import Perception
-from onav.inference.folder import load_policy
+from onav.policies.building import pipeline_of
+from onav.policies.saved import load_policy
 from onav.spec.protocol import load_protocol
 from onav.support.settings import merge
 from tests.helpers import DATA, FLAT_EPISODES, HERE, SCENES
@@ -86,7 +87,7 @@ def test_imported_policies_give_onav_rims_logits_and_scores(kind, imported, tmp_
     policy = saved.build()
     theirs = np.load(REFERENCE / kind / "logits.npz")
     examples = Examples(
-        goals=policy.spec.goals, pipeline=saved.card.pipeline(policy), inflection_weight=1
+        goals=policy.spec.goals, pipeline=pipeline_of(saved.card, policy), inflection_weight=1
     )
     options = {
         "batch_size": 1,

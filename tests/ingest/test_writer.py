@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import onav
-from onav.data.dataset import Dataset
+from onav.formats.dataset import Dataset
 from tests.helpers import ROOT
 
 

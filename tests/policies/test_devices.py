@@ -13,7 +13,7 @@ import onav
 from onav.data.batch import collate
 from onav.policies import InputModule, Loss, Policy, PolicySpec, RouteFollower, Vector
 from onav.policies.inputs.goal_streams import GoalStream
-from onav.policies.recurrent import _Recurrent
+from onav.policies.memories.recurrent import _Recurrent
 from onav.spec.recipe import load_recipe
 from onav.spec.streams import STEP_STREAMS, Stream
 from onav.support.components import build

@@ -11,18 +11,19 @@ from torch.nn import functional as F
 from torch.nn.utils.parametrize import register_parametrization
 
 import onav
+from onav.acting.runner import PolicyRunner
 from onav.data.batch import Queries, Steps
 from onav.data.pipeline import Pipeline
 from onav.data.trail import TRAIL_WIDTH, short_moves, trail
-from onav.inference.heuristics import Heuristics
-from onav.inference.runner import PolicyRunner
 from onav.policies import GRU, LSTM, RIM, PolicySpec, Transformer, plain_kernels
 from onav.policies.kernels.attention import attention
 from onav.policies.kernels.dropout import drop, has_fast_dropout
 from onav.policies.kernels.linear import can_pack
+from onav.spec.acting_options import ActingOptions
+from onav.spec.data_spec import DataSpec
 from onav.spec.protocol import load_protocol
 from onav.spec.sensors import Observation
-from onav.spec.streams import DataSpec, Stream
+from onav.spec.streams import Stream
 from tests.policies.variants import VARIANTS, make_policy
 
 LENGTHS = (9, 9, 6, 2, 1)
@@ -63,7 +64,7 @@ def test_stepping_equals_the_whole_pass_as_episodes_come_and_go(variant):
     policy = make_policy(variant).eval()
     steps = random_steps(policy)
     runner = PolicyRunner(
-        policy, Passthrough(steps), pipeline_for(policy), Heuristics(sample=True), lanes=2
+        policy, Passthrough(steps), pipeline_for(policy), ActingOptions(sample=True), lanes=2
     )
     previous, stepped = torch.zeros_like(steps.index), torch.zeros(*steps.index.shape, 6)
     waiting, playing, tick = [3, 0, 4, 2, 1], {}, 0

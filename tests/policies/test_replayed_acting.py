@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from onav.inference import stepping
-from onav.inference.stepping import PolicyStep, ReplayedPolicyStep
+from onav.acting import stepping
+from onav.acting.stepping import PolicyStep, ReplayedPolicyStep
 from tests.policies.test_policies import random_steps
 from tests.policies.variants import KINDS, make_policy
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import onav
-from onav.data.routes import PROSPECTS, REPEATS
+from onav.contrib.furnished.routes import PROSPECTS, REPEATS
 from onav.policies import PolicySpec, RouteFollower
 from onav.spec.actions import Action
 

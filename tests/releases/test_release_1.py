@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 import onav
-from onav.data.inputs import EncoderCard, Inputs
+from onav.formats.inputs import EncoderCard, Inputs
 from onav.sim.simulator import SimulatorCard
 from onav.spec.protocol import load_protocol
 from onav.support.fingerprints import fingerprint

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import onav
-from onav.inference.export import onav_agent
+from onav.acting.export import onav_agent
 from tests.helpers import DATA, HERE
 from tests.releases import uses_2 as uses
 from tests.releases.comparing import assert_holds, untouched

@@ -5,8 +5,8 @@ import json
 import numpy as np
 
 import onav
-from onav.data.dataset import Dataset
-from onav.inference.folder import load_policy
+from onav.formats.dataset import Dataset
+from onav.policies.saved import load_policy
 from tests.helpers import SCENES, json_lines, read_gz
 
 SMALL = {"width": 8, "height": 8}

@@ -15,8 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 import onav
-from onav.data.dataset import Dataset
-from onav.inference.folder import load_policy
+from onav.formats.dataset import Dataset
+from onav.policies.saved import load_policy
 from tests.helpers import HERE, json_lines, read_gz
 from tests.releases.uses_1 import runtime_for
 

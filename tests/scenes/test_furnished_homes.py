@@ -9,8 +9,8 @@ import pytest
 import shapely
 
 import onav
+from onav.contrib.furnished.homes.floor_plan import draw_plan
 from onav.scenes.episodes import GOAL_TABLE
-from onav.scenes.furnished.floor_plan import draw_plan
 from onav.sim.builtin.mesh import read_mesh
 from onav.sim.builtin.raster import block_spheres, face_normals, rasterise
 from onav.sim.builtin.walkable import NotFlat, find_walkable

@@ -10,11 +10,11 @@ import trimesh
 from scipy.spatial import cKDTree
 
 import onav
-from onav.scenes.furnished.baking import bake, spread_over
-from onav.scenes.furnished.catalogue import read_catalogues
-from onav.scenes.furnished.categories import category_of
-from onav.scenes.furnished.library import Library, bake_to_file
-from onav.scenes.furnished.model_files import read_surface
+from onav.contrib.furnished.homes.baking import bake, spread_over
+from onav.contrib.furnished.homes.catalogue import read_catalogues
+from onav.contrib.furnished.homes.categories import category_of
+from onav.contrib.furnished.homes.library import Library, bake_to_file
+from onav.contrib.furnished.homes.model_files import read_surface
 from tests.scenes.furniture import (
     as_obj,
     boxes,

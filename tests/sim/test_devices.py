@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 import onav
-from onav.inference.stepping import _Graph
+from onav.acting.stepping import _Graph
 from onav.sim.jobs import runtime
 from onav.sim.jobs.runtime import devices_of
 from tests.helpers import HERE, json_lines

@@ -9,7 +9,7 @@ import pytest
 
 import onav
 from benchmarks.habitat_lab import play
-from onav.data.dataset import Dataset
+from onav.formats.dataset import Dataset
 from tests.helpers import (
     HABITAT,
     SCENES,

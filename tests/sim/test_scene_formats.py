@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import onav
-from onav.data.dataset import Dataset
+from onav.formats.dataset import Dataset
 from onav.scenes.sampling import Sampler
 from onav.sim.environment import Environment
 from onav.sim.jobs.runtime import gpu_of, open_simulator

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import onav
-from onav.data.dataset import Dataset
+from onav.formats.dataset import Dataset
 from onav.sim.environment import Environment
 from onav.sim.experts.paths import ShortestPath
 from onav.sim.jobs.runtime import gpu_of, open_simulator

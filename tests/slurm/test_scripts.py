@@ -6,7 +6,7 @@ import time
 import pytest
 
 import onav
-from onav.inference.run_files import scores_in
+from onav.formats.run import scores_in
 from onav.support.files import locked
 from tests.helpers import HERE, ROOT, json_lines, same_weights, steps_logged, wait_until
 from tests.slurm.cluster import MISSING, private_cluster

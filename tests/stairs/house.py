@@ -103,9 +103,9 @@ class ClimbingSimulator(BuiltinSimulator):
         turns = [(1.8, DOWNSTAIRS, 1.3), (6.8, UPSTAIRS, 1.3), (6.8, UPSTAIRS, 1.7)]
         return [position, *turns, self._goal]
 
-    def _move_body(self, pose, action):
+    def move_body(self, pose, action):
         if action != Action.MOVE_FORWARD:
-            return super()._move_body(pose, action)
+            return super().move_body(pose, action)
         x, height, z = pose.position
         x -= self.protocol.forward_step * math.sin(pose.yaw)
         z -= self.protocol.forward_step * math.cos(pose.yaw)

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import onav
-from onav.data.dataset import Dataset
-from onav.data.ground import Navmesh
+from onav.formats.dataset import Dataset
 from onav.ingest.context import Context
+from onav.mapping.ground import Navmesh
 from onav.spec.streams import HEIGHT
 from tests.helpers import HERE
 from tests.stairs.conftest import SMALL

@@ -10,20 +10,22 @@ import numpy as np
 import pytest
 
 import onav
+from onav.acting.agent import _with_flat_gps
+from onav.acting.runner import PolicyRunner
 from onav.data.corpus import Corpus
-from onav.data.dataset import Dataset
-from onav.data.heights import heights_of
 from onav.data.loader import Examples
 from onav.data.pipeline import Pipeline
 from onav.data.trail import trail
-from onav.inference.agent import _with_flat_gps
-from onav.inference.folder import SavedPolicy, load_policy
-from onav.inference.runner import PolicyRunner
+from onav.formats.dataset import Dataset
+from onav.formats.heights import heights_of
+from onav.policies.building import pipeline_of
 from onav.policies.losses.view import ViewLoss
+from onav.policies.saved import SavedPolicy, load_policy
 from onav.sim.jobs.runtime import gpu_of
 from onav.spec.actions import Decision
+from onav.spec.data_spec import DataSpec
 from onav.spec.recipe import load_recipe
-from onav.spec.streams import FLOOR_GAP, HEIGHT, DataSpec
+from onav.spec.streams import FLOOR_GAP, HEIGHT
 from onav.training.request import Request, Rounds
 from onav.training.setup import Setup
 from tests.helpers import DATA, HERE, read_gz, run_with_habitat_lab, write_gz
@@ -56,7 +58,7 @@ def climber(once, shards):
 def example_of(policy, data):
     """The walk up and down, as the loader gives it to a policy."""
     saved = load_policy(policy)
-    pipeline = saved.card.pipeline(saved.build())
+    pipeline = pipeline_of(saved.card, saved.build())
     examples = Examples(goals=saved.card.goals, pipeline=pipeline, inflection_weight=1)
     return examples.make(Corpus([data]).demonstrations[1], np.random.default_rng(0))
 
@@ -143,7 +145,7 @@ def logits_after(agent, heights, **options):
 
 
 def test_both_deployed_agents_take_the_height_in_either_form(climber, tmp_path):
-    from onav.inference.export.onav_agent import Agent
+    from onav.acting.export.onav_agent import Agent
 
     onav.export(climber, tmp_path)
     own = onav.load_agent(climber)
@@ -176,7 +178,7 @@ def flat(once, house):
 def test_a_policy_that_never_saw_stairs_uses_a_height_and_needs_none(flat, tmp_path):
     import onnxruntime
 
-    from onav.inference.export.onav_agent import Agent
+    from onav.acting.export.onav_agent import Agent
 
     run = onav.train("tiny-gru", flat, tmp_path / "run", overrides=WITH_TRAIL, devices=1)
     onav.export(run, tmp_path / "out")
@@ -221,7 +223,7 @@ def test_a_stored_policy_and_its_resumed_run_keep_their_trail(tmp_path, monkeypa
     uses_1.train("gru", steps=3)
     for policy in (DATA / "release_1" / "runs" / "gru", "runs/gru"):
         saved = load_policy(Path(policy))
-        assert not saved.card.pipeline(saved.build()).reads_height
+        assert not pipeline_of(saved.card, saved.build()).reads_height
     assert load_policy(Path("runs/gru")).card.training.step > 2
 
 

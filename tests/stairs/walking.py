@@ -42,9 +42,9 @@ class WalkingSimulator(ClimbingSimulator):
         heights = corners[:, 0] + (weights[is_under] * (corners[:, 1:] - corners[:, :1])).sum(1)
         return heights[heights < below].max(initial=-math.inf)
 
-    def _move_body(self, pose, action):
+    def move_body(self, pose, action):
         if action != Action.MOVE_FORWARD:
-            return BuiltinSimulator._move_body(self, pose, action)
+            return BuiltinSimulator.move_body(self, pose, action)
         body = self.protocol.body
         place = np.array(pose.position[::2])
         ground = pose.position[1] - _FLOAT

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import onav
-from onav.data.dataset import Dataset
+from onav.formats.dataset import Dataset
 from onav.training.gpu_paths import relative_error
 from onav.training.gradient_check import gradient_checks
 from tests.helpers import ALL_TASKS, HERE, features, json_lines, losses, run_command

@@ -14,7 +14,7 @@ import torch
 import onav
 from benchmarks.kill_stress import kill_repeatedly
 from benchmarks.synthetic import random_samples, write_dataset
-from onav.inference.folder import load_policy
+from onav.policies.saved import load_policy
 from onav.training.launch.launcher import launch
 from onav.training.launch.placement import Placement, given_placement
 from tests.forked import fork_command

@@ -16,7 +16,7 @@ from lightning.pytorch.loggers import CSVLogger
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import onav
-from onav.inference.folder import load_policy
+from onav.policies.saved import load_policy
 from tests.helpers import ROOT, features, json_lines, same_weights
 from tests.training.callbacks import Diary, KeepsAnObject, Preempt
 

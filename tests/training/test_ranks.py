@@ -9,10 +9,10 @@ import pytest
 import torch
 
 import onav
-from onav.inference.checkpoint_file import read_checkpoint
-from onav.inference.folder import load_policy
+from onav.formats.checkpoint import read_checkpoint
+from onav.jobs.children import Child
+from onav.policies.saved import load_policy
 from onav.spec.recipe import load_recipe
-from onav.support.children import Child
 from onav.training.launch.placement import Placement
 from onav.training.rank import run_rank
 from onav.training.request import Request

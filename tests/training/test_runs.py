@@ -9,12 +9,13 @@ import torch
 
 import onav
 from benchmarks.synthetic import random_samples, write_dataset
-from onav.inference.checkpoint_file import DamagedCheckpoint, read_checkpoint
-from onav.inference.folder import load_policy
+from onav.formats.checkpoint import DamagedCheckpoint, read_checkpoint
+from onav.policies.building import chosen_settings
 from onav.policies.losses.map import MapLoss
+from onav.policies.saved import load_policy
+from onav.spec.data_spec import DataSpec
 from onav.spec.protocol import load_protocol
 from onav.spec.recipe import load_recipe
-from onav.spec.streams import DataSpec
 from onav.training import optimizer as optimization
 from onav.training.module import Objective
 from tests.helpers import GOALS, features, json_lines, losses, same_weights
@@ -183,9 +184,9 @@ def test_a_checkpoint_from_before_a_setting_existed_resumes_with_its_default(tra
     content = torch.load(path, weights_only=True)
     del content["card"]["training"]["settings"]["optimizer"]["muon"]
     del content["card"]["policy"]["action_head"]
-    chosen = load_policy(path).card.chosen_settings()
+    chosen = chosen_settings(load_policy(path).card)
     torch.save(content, path)
-    assert load_policy(path).card.chosen_settings() == chosen and chosen["batch_size"] == 3
+    assert chosen_settings(load_policy(path).card) == chosen and chosen["batch_size"] == 3
     with pytest.raises(onav.OnavError, match="muon: False in the checkpoint, True now"):
         train(steps=2, **{"optimizer.muon": True})
     assert load_policy(train(steps=2)).card.training.step == 2

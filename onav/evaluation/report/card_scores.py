@@ -6,9 +6,9 @@ from pathlib import Path
 from onav.evaluation.report.comparison import read_rows
 from onav.evaluation.report.tables import ScoreTable
 from onav.evaluation.report.text_formats import markdown
-from onav.inference.folder import load_policy
-from onav.inference.model_card import README, describe_policy
-from onav.inference.run_files import find_policy
+from onav.formats.model_card import README, describe_policy
+from onav.formats.run import find_policy
+from onav.policies.saved import load_policy
 from onav.support.errors import OnavError, as_markdown_text
 from onav.support.files import as_paths, local_path
 from onav.support.fingerprints import differences

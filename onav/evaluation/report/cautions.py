@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from onav.evaluation.report.comparison import Row
-from onav.evaluation.results import Estimate, Summary
+from onav.formats.evaluation import Estimate, Summary
 from onav.tasks.recognition import task_name
 
 _MOST_SETTINGS = 3

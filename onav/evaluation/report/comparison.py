@@ -10,13 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from onav.evaluation import results as stored
-from onav.evaluation.results import EpisodeResult, Estimate, Summary
 from onav.evaluation.summary import estimate, mean_of
-from onav.inference.run_files import SnapshotScores, scores_in, step_name
+from onav.formats import evaluation as stored
+from onav.formats.evaluation import EpisodeResult, Estimate, Summary
+from onav.formats.run import SnapshotScores, scores_in, step_name
+from onav.jobs.outputs import command_that_wrote
 from onav.support.errors import OnavError, did_you_mean, log
 from onav.support.json_files import read_json_lines, read_versioned
-from onav.support.outputs import command_that_wrote
 
 
 @dataclass(frozen=True)

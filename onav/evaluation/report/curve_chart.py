@@ -7,9 +7,9 @@ from typing import NamedTuple
 import matplotlib
 from matplotlib.figure import Figure
 
-from onav.evaluation import results as stored
 from onav.evaluation.curves import Curves, score_curves
 from onav.evaluation.report.comparison import Evaluation
+from onav.formats import evaluation as stored
 from onav.support.json_files import read_json
 
 _LINES = {"training": (0, "-"), "validation": (0, "--"), "success": (1, "-"), "spl": (1, "--")}

@@ -10,12 +10,12 @@ from urllib.parse import quote
 import jinja2
 import msgspec
 
-from onav.evaluation import results as stored
 from onav.evaluation.report.cautions import cautions_of
 from onav.evaluation.report.comparison import Evaluation, Row
 from onav.evaluation.report.curve_chart import curve_chart
 from onav.evaluation.report.settings import heuristics_of, simulator_of
 from onav.evaluation.report.tables import SCORES, Score, Table
+from onav.formats import evaluation as stored
 from onav.sim.experts.baselines import SCRIPTS
 from onav.support.fingerprints import fingerprint
 from onav.support.json_files import read_json

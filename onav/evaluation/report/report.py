@@ -7,9 +7,9 @@ from pathlib import Path
 from onav.evaluation.report import text_formats
 from onav.evaluation.report.comparison import read_rows, row_named
 from onav.evaluation.report.tables import ScoreTable, Table, difference_table, novelty_table
+from onav.jobs.outputs import require_own_file
 from onav.support.errors import OnavError
 from onav.support.files import as_paths, write_bytes
-from onav.support.outputs import require_own_file
 from onav.support.process_state import restores_process_state
 
 _WRITERS = {

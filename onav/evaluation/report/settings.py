@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from onav.evaluation.report.comparison import Row
-from onav.evaluation.results import Summary
+from onav.formats.evaluation import Summary
 from onav.spec.recipe import Recipe
 from onav.support.fingerprints import differences
 from onav.support.sharing import shareable

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from onav.evaluation.report.cautions import cautions_of
 from onav.evaluation.report.comparison import Row, comparable_pairs
 from onav.evaluation.report.settings import heuristics_of, setting_of, settings_by_name
-from onav.evaluation.results import Estimate
 from onav.evaluation.summary import estimate, novelty
+from onav.formats.evaluation import Estimate
 from onav.support.errors import OnavError, did_you_mean, log
 
 SCORES = {"success": "Success", "spl": "SPL", "soft_spl": "Soft SPL"}

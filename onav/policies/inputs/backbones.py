@@ -11,11 +11,12 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from onav.data.batch import Steps
-from onav.data.deferred import mapped
 from onav.data.traced_transforms import TracedTransform
 from onav.data.transforms import Transform
 from onav.encoders.encoder import Encoder, build_encoder
-from onav.spec.streams import Arrays, DataSpec, Stream
+from onav.formats.deferred import mapped
+from onav.spec.data_spec import DataSpec
+from onav.spec.streams import Arrays, Stream
 from onav.support.components import Component
 from onav.support.errors import OnavError
 

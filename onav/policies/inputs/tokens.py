@@ -15,8 +15,7 @@ from onav.policies.inputs.goals import GoalInput
 from onav.policies.inputs.module import InputModule, PolicySpec, Shared
 from onav.policies.inputs.patches import PatchAttention
 from onav.policies.inputs.standard import Category, Heading, TrailInput, Vector
-from onav.spec.protocol import is_frame_name
-from onav.spec.streams import GOAL_IMAGES, GOAL_STREAMS
+from onav.spec.streams import GOAL_IMAGES, GOAL_STREAMS, is_frame_name
 from onav.support.components import Component, option_names, resolve
 from onav.support.errors import OnavError
 

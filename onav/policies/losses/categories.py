@@ -13,9 +13,10 @@ from onav.data.batch import Batch, Steps
 from onav.policies.inputs.frames import FrameEncoder
 from onav.policies.losses.loss import Loss
 from onav.policies.policy import Output, Policy
+from onav.spec.data_spec import DataSpec
 from onav.spec.goal_names import GoalNames
 from onav.spec.sensors import State
-from onav.spec.streams import GOAL_STREAMS, Arrays, DataSpec, Stream, flipped, has_few_categories
+from onav.spec.streams import GOAL_STREAMS, Arrays, Stream, flipped, has_few_categories
 from onav.support.errors import OnavError
 
 _GRID = (6, 8)

@@ -9,17 +9,10 @@ from torch import Tensor, nn
 
 from onav.data.batch import Batch, Steps
 from onav.policies.policy import Output, Policy
+from onav.spec.data_spec import DataSpec
 from onav.spec.recipe import AuxiliaryWeights, Recipe
 from onav.spec.sensors import State, explained
-from onav.spec.streams import (
-    Arrays,
-    DataSpec,
-    Stream,
-    as_stream,
-    check_stream_name,
-    declared_stream,
-    flipped,
-)
+from onav.spec.streams import Arrays, Stream, as_stream, check_stream_name, declared_stream, flipped
 from onav.support.components import Component, build, code_of, with_defaults
 from onav.support.errors import OnavError
 from onav.support.settings import NonNegative, convert

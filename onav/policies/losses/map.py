@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from onav.data.batch import Batch, Steps
+from onav.mapping.local_map import MAP_SIZE, LocalMapper
 from onav.policies.losses.loss import Loss
-from onav.policies.losses.mapper import MAP_SIZE, LocalMapper
 from onav.policies.policy import Output, Policy
 from onav.spec.sensors import State
 from onav.spec.streams import Stream

@@ -14,8 +14,9 @@ from onav.data.batch import Batch, Queries, Steps
 from onav.policies.inputs.standard import as_direction
 from onav.policies.losses.loss import Loss
 from onav.policies.policy import Output, Policy
+from onav.spec.data_spec import DataSpec
 from onav.spec.sensors import State
-from onav.spec.streams import FLOOR_GAP, HEIGHT, Arrays, DataSpec, Stream, flipped
+from onav.spec.streams import FLOOR_GAP, HEIGHT, Arrays, Stream, flipped
 from onav.support.errors import OnavError
 
 _TEMPERATURE = 0.1

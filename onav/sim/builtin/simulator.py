@@ -129,7 +129,7 @@ class BuiltinSimulator(Simulator):
         centres = np.stack(cells, axis=-1) + PLAN_CELL / 2
         return FloorPlan(self._navigation.contains(centres), (left, top))
 
-    def _move_body(self, pose: Pose, action: Action) -> tuple[Pose, bool]:
+    def move_body(self, pose: Pose, action: Action) -> tuple[Pose, bool]:
         yaw, stride = pose.yaw, self.protocol.forward_step
         if action != Action.MOVE_FORWARD:
             turn = math.radians(self.protocol.turn_degrees)

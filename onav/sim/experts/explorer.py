@@ -5,15 +5,15 @@ from collections import Counter
 
 import numpy as np
 
+from onav.mapping.grid import Point
+from onav.mapping.grid_search import bearing_of
+from onav.mapping.projection import Projector
+from onav.mapping.seen_map import SeenMap
+from onav.mapping.volume import Place, ahead
 from onav.sim.environment import Environment
-from onav.sim.experts.mapping.seen_map import SeenMap
-from onav.sim.experts.mapping.volume import Place, ahead
 from onav.sim.experts.script import Script
 from onav.spec.actions import BODY_ACTIONS, Action
-from onav.spec.grid import Point
-from onav.spec.grid_search import bearing_of
 from onav.spec.pose import wrap_angle
-from onav.spec.projection import Projector
 from onav.spec.protocol import Protocol
 from onav.spec.sensors import Observation
 

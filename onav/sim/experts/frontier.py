@@ -8,12 +8,12 @@ import math
 
 import numpy as np
 
+from onav.mapping.grid_search import bearing_of
 from onav.sim.environment import Environment
 from onav.sim.experts.explorer import Explorer, turn_by
 from onav.sim.experts.paths import ShortestPath, would_succeed
 from onav.sim.experts.script import Script
 from onav.spec.actions import Action
-from onav.spec.grid_search import bearing_of
 from onav.spec.protocol import Protocol
 from onav.spec.sensors import Observation, is_in_view, pixels_of
 from onav.support.errors import OnavError

@@ -3,11 +3,11 @@
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from onav.jobs.outputs import JOB_FILE
 from onav.sim.jobs.units import SimulatorJob, Unit, scene_label
 from onav.sim.stage import has_objects, lacks_material, stage_of
 from onav.support.errors import OnavError
 from onav.support.json_files import read_json
-from onav.support.outputs import JOB_FILE
 from onav.tasks.recognition import task_name
 
 _TASKS_WITH_IMAGES = ("imagenav", "instance-imagenav")

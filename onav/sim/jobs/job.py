@@ -5,6 +5,8 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
+from onav.jobs.ledger import Ledger
+from onav.jobs.outputs import Output
 from onav.sim.jobs.black_frames import lighting_sources
 from onav.sim.jobs.navmesh_survey import refuse_if_off_navmesh
 from onav.sim.jobs.runtime import Runtime, devices_of, open_simulator
@@ -14,8 +16,6 @@ from onav.sim.simulator import SimulatorCard
 from onav.spec.protocol import Protocol
 from onav.support.errors import OnavError, log
 from onav.support.files import is_locked, locked
-from onav.support.ledger import Ledger
-from onav.support.outputs import Output
 from onav.support.progress import Progress
 
 

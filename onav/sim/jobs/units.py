@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
+from onav.jobs.outputs import code_sources
 from onav.sim.jobs.runtime import Devices
 from onav.sim.scene_configs import IMPLIED_CONFIGS
 from onav.sim.scene_files import SceneFiles, distinct_names, find_scenes
@@ -15,7 +16,6 @@ from onav.spec.protocol import Protocol
 from onav.support.digests import file_digests
 from onav.support.errors import OnavError
 from onav.support.fingerprints import fingerprint
-from onav.support.outputs import code_sources
 from onav.support.parallel import balance
 from onav.tasks.episode_file import EpisodeFile
 from onav.tasks.split import Listed, Split, read_split

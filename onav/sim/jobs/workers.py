@@ -13,11 +13,11 @@ from typing import Any
 
 import msgspec
 
+from onav.jobs.children import ONE_THREAD, Child, portable
 from onav.sim.jobs.runtime import Runtime, devices_of, open_simulator, worker_count
 from onav.sim.jobs.units import Job, Piece, SimulatorJob, Unit
 from onav.sim.scene_files import SceneFiles
 from onav.sim.simulator import Simulator, SimulatorCrash
-from onav.support.children import ONE_THREAD, Child, portable
 from onav.support.errors import OnavError, is_out_of_memory, log
 from onav.support.imports import importing_libraries
 from onav.support.progress import START_ALLOWANCE, waiting_for

@@ -15,8 +15,8 @@ from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
+from onav.jobs.children import Child, portable
 from onav.support import signals
-from onav.support.children import Child, portable
 from onav.support.errors import OnavError
 from onav.support.imports import importing_libraries
 from onav.training.launch import watchdog

@@ -1,0 +1,1 @@
+"""Leaves of onav. They import the core, and the core does not import them."""

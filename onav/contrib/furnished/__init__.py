@@ -1,0 +1,1 @@
+"""Furnished homes, with a segmenter and a planner that find their furniture."""

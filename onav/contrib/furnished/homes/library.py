@@ -1,0 +1,104 @@
+"""The baked models in a folder of homes: which split has each, and whom they are by."""
+
+import csv
+import io
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from onav.contrib.furnished.homes.baking import bake
+from onav.contrib.furnished.homes.categories import SCENERY
+from onav.contrib.furnished.homes.entry import Entry
+from onav.contrib.furnished.homes.model_files import UnusableModel, read_surface
+from onav.contrib.furnished.homes.models import Model, Stock
+from onav.contrib.furnished.homes.splits import Dealer
+from onav.contrib.furnished.homes.twins import signature_of, twins_among
+from onav.contrib.furnished.homes.variants import VARIANTS
+from onav.support.errors import OnavError, as_spreadsheet_text
+from onav.support.files import atomic_file, write_bytes
+
+_TRIANGLES, _FEWER_TRIANGLES, _SMALL = 700, 300, 0.5
+
+
+class _Baked(NamedTuple):
+    model: Model
+    note: str
+    signature: np.ndarray | None
+    """That of the shape before baking. Release 2 stored none."""
+
+
+def bake_to_file(entry: Entry, path: Path) -> None:
+    """A model that cannot be used is stored as the reason."""
+    try:
+        surface, missing = read_surface(entry)
+        is_minor = entry.category in SCENERY or surface.triangles.max() < _SMALL
+        triangles, colours = bake(surface, _FEWER_TRIANGLES if is_minor else _TRIANGLES)
+        triangles[..., 0] -= triangles[..., 0].max() / 2
+        note = f"{missing[0]} is missing, so some colours are plain" if missing else ""
+        signature = signature_of(surface.triangles)
+    except UnusableModel as problem:
+        triangles, colours, note = np.empty((0, 3, 3)), np.empty((0, 3)), str(problem)
+        signature = np.empty(0)
+    with atomic_file(path) as stream:
+        np.save(stream, triangles.astype(np.float32))
+        np.save(stream, (255 * colours).round().astype(np.uint8))
+        np.save(stream, np.array(note))
+        np.save(stream, signature)
+
+
+def _read(path: Path, category: str) -> _Baked:
+    with path.open("rb") as stream:
+        triangles, colours, note = (np.load(stream) for _ in range(3))
+        signature = np.load(stream) if stream.peek(1) else None
+    model = Model(category, triangles.astype(float), colours / 255, path.stem)
+    return _Baked(model, str(note), signature)
+
+
+class Library:
+    def __init__(self, entries: Mapping[Path, Entry]) -> None:
+        """`entries` are by the files that they were baked to."""
+        self._entries = {path.stem: entry for path, entry in entries.items()}
+        baked = {path.stem: _read(path, entry.category) for path, entry in entries.items()}
+        self.notes = {key: each.note for key, each in baked.items() if each.note}
+        self.models = {key: each.model for key, each in baked.items() if len(each.model.triangles)}
+        dealer = Dealer(self.models, self._entries)
+        dealt = dict(dealer.splits)
+        dealer.unite(twins_among({key: self._signature(baked[key]) for key in self.models}))
+        self.splits = dealer.splits
+        for path in entries:
+            has_moved = self.splits.get(path.stem) != dealt.get(path.stem)
+            if has_moved and baked[path.stem].signature is None:
+                raise OnavError(
+                    f"{path.parents[1]} was begun by an earlier release, which put equal "
+                    "furniture in different splits. Choose another --out, or delete it."
+                )
+
+    def _signature(self, baked: _Baked) -> np.ndarray:
+        if baked.signature is not None:
+            return baked.signature
+        try:
+            return signature_of(read_surface(self._entries[baked.model.key])[0].triangles)
+        except UnusableModel:  # It is past a limit that did not exist when it was baked.
+            return signature_of(baked.model.triangles)
+
+    def described(self, key: str) -> str:
+        return f"{self._entries[key].file} in {self._entries[key].source}: {self.notes[key]}"
+
+    def stock_of(self, split: str) -> Stock:
+        models = [model for key, model in self.models.items() if split in self.splits[key]]
+        return Stock(models, VARIANTS if split == "train" else {})
+
+    def write_credits(self, path: Path) -> None:
+        text = io.StringIO()
+        table = csv.writer(text)
+        table.writerow(
+            ("model", "name", "category", "splits", "creator", "license", "file", "note")
+        )
+        for key, entry in self._entries.items():
+            splits, note = " ".join(self.splits.get(key, ())), self.notes.get(key, "")
+            note = f"Simplified and recoloured. {note}".strip() if splits else f"Left out: {note}"
+            cells = (entry.name, entry.category, splits, entry.creator, entry.license, entry.file)
+            table.writerow(map(as_spreadsheet_text, (key, *cells, note)))
+        write_bytes(path, text.getvalue().encode("utf-8-sig"))

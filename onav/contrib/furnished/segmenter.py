@@ -1,0 +1,143 @@
+"""A small U-Net that says which kind of furniture each part of an RGB-D frame shows."""
+
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import torch
+from einops import rearrange
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from onav.contrib.furnished.homes.categories import GOALS
+from onav.encoders.encoder import Encoder
+from onav.encoders.weights import load_weights
+from onav.spec.protocol import Camera
+from onav.spec.streams import Modality
+from onav.support.errors import OnavError
+from onav.support.settings import PositiveInt
+
+ROWS, COLUMNS = 48, 64
+"""Of the frames that it reads. It labels blocks of 2 by 2 pixels."""
+_LIKELIEST = 2
+_PLANES = 7
+
+
+class _Residual(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.wide = nn.Conv2d(channels, channels, 3, padding=1)
+        self.mix = nn.Conv2d(channels, channels, 1)
+        nn.init.zeros_(self.mix.weight)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.mix(F.relu(self.wide(x), inplace=True))
+
+
+class Segmenter(Encoder):
+    """Reads a camera's colour and depth, and names what each block of 2 by 2 pixels shows.
+
+    Its stream is uint8 [24, 32, 4]: the positions in `categories` of the two likeliest, and then
+    their probabilities, as parts of 255. A block stands for its nearest pixel.
+
+    Args:
+        sensor: `rgb`. The camera's depth must have an encoder too.
+        camera: The one that the frames come from. It must look level.
+        weights: A safetensors file.
+        categories: Those that the weights were trained on.
+        channels: At a quarter, an eighth and a sixteenth of the frame's size.
+        blocks: The residual blocks at each of those sizes.
+    """
+
+    kind, _with_depth = "mask", True
+
+    def __init__(
+        self,
+        sensor: Modality,
+        camera: Camera,
+        *,
+        weights: str | None = None,
+        categories: tuple[str, ...] = GOALS,
+        channels: tuple[PositiveInt, PositiveInt, PositiveInt] = (48, 96, 160),
+        blocks: tuple[int, int, int] = (1, 2, 2),
+    ) -> None:
+        super().__init__(sensor, camera)
+        if sensor != "rgb" or len(categories) > 255:
+            raise OnavError("A Segmenter is an encoder of rgb, with at most 255 categories.")
+        self._weights = weights
+        self.stem = nn.Conv2d(_PLANES, channels[0], 6, stride=4, padding=1)
+        self.halvings = nn.ModuleList(nn.Conv2d(a, b, 3, 2, 1) for a, b in pairwise(channels))
+        self.stages = nn.ModuleList(
+            nn.Sequential(*(_Residual(width) for _ in range(count)))
+            for width, count in zip(channels, blocks, strict=True)
+        )
+        self.context = nn.Linear(channels[-1], channels[-1])
+        self.narrowings = nn.ModuleList(nn.Conv2d(b, a, 1) for a, b in pairwise(channels))
+        self.merge = _Residual(channels[1])
+        self.detail = nn.Conv2d(channels[0], channels[0], 1)
+        self.classify = nn.Conv2d(channels[0], 4 * (1 + len(categories)), 1)
+        for layer in (self.stem, *self.halvings):
+            nn.init.kaiming_normal_(layer.get_parameter("weight"))
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def load_pretrained(self) -> None:
+        if self._weights is None or not Path(self._weights).is_file():
+            raise OnavError(f"The Segmenter's `weights` must name a file, not {self._weights}.")
+        complaint = f"{self._weights} does not fit this Segmenter"
+        load_weights(self, safetensors.torch.load_file(self._weights), complaint)
+
+    def preprocess(self, frame: np.ndarray) -> np.ndarray:
+        """A larger frame is sampled, since averaged depths lie on no surface.
+
+        Args:
+            frame: float32 [H, W, 4]: colour from 0 to 255, and depth from 0 to 1.
+        """
+        rows, columns = (
+            (2 * np.arange(count) + 1) * size // (2 * count)
+            for count, size in zip((ROWS, COLUMNS), frame.shape, strict=False)
+        )
+        return frame if frame.shape[:2] == (ROWS, COLUMNS) else frame[rows[:, None], columns]
+
+    def _planes(self, batch: Tensor) -> Tensor:
+        """[N, _PLANES, 48, 64]: colour, and the depth as distance, height and two slopes."""
+        camera, colour = self.camera, batch[..., :3] / 64 - 2
+        metres = camera.min_depth + batch[..., 3] * (camera.max_depth - camera.min_depth)
+        rows = torch.arange(ROWS, device=batch.device)[:, None]
+        upward = (0.5 - (rows + 0.5) / ROWS) * camera.height / camera.focal_length
+        distance = metres.log()
+        slopes = [(12 * each).clamp(-2, 2) for each in torch.gradient(distance, dim=(1, 2))]
+        shape = torch.stack([2 * distance - 1, 2 * metres * upward, *slopes], dim=-1)
+        return torch.cat([colour, shape], dim=-1).permute(0, 3, 1, 2)
+
+    def _pyramid(self, planes: Tensor) -> list[Tensor]:
+        levels = [planes]
+        for entrance, stage in zip((self.stem, *self.halvings), self.stages, strict=True):
+            levels.append(stage(F.relu(entrance(levels[-1]), inplace=True)))
+        return levels[1:]
+
+    def logits(self, batch: Tensor) -> Tensor:
+        """[N, 24, 32, 1 + categories]. The first is for everything else.
+
+        Args:
+            batch: N preprocessed frames.
+        """
+        fine, middle, coarse = self._pyramid(self._planes(batch))
+        coarse = coarse + self.context(coarse.mean(dim=(2, 3)))[..., None, None]
+        middle = self.merge(middle + _doubled(self.narrowings[1](F.relu(coarse))))
+        fine = F.relu(self.detail(fine) + _doubled(self.narrowings[0](F.relu(middle))))
+        return rearrange(self.classify(fine), "n (p q c) h w -> n (h p) (w q) c", p=2, q=2)
+
+    def forward(self, batch: Tensor) -> Tensor:
+        left = self.logits(batch).float().softmax(dim=-1)[..., 1:]
+        names, odds = [], []
+        for _ in range(_LIKELIEST):  # topk is several times slower.
+            best, name = left.max(dim=-1, keepdim=True)
+            left = left.scatter(-1, name, 0)
+            names.append(name)
+            odds.append((255 * best).round())
+        return torch.cat([*names, *odds], dim=-1).to(torch.uint8)
+
+
+def _doubled(x: Tensor) -> Tensor:
+    return F.interpolate(x, scale_factor=2, mode="bilinear")

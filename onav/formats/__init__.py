@@ -1,0 +1,1 @@
+"""What onav stores: datasets, policies, runs and evaluations. See docs/formats.md."""

@@ -1,0 +1,183 @@
+"""The stored form of an evaluation. See docs/formats.md."""
+
+import re
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import msgspec
+
+from onav.sim.navmesh_check import OffNavmesh, Offsets
+from onav.sim.simulator import SimulatorCard
+from onav.spec.acting_options import ActingOptions
+from onav.spec.actions import MOVE_BACKWARD, NO_MOTION, Action
+from onav.spec.protocol import Protocol
+from onav.support.sharing import shareable
+from onav.tasks.benchmarks import Departure
+
+FORMAT, VERSION = "onav-evaluation", 2
+"""An evaluation has the version that its protocol needs."""
+SUMMARY_FILE = "summary.json"
+EPISODES_FILE = "episodes.jsonl"
+PICTURES_FILE = "paths.json"
+PREDICTIONS_FILE = "predictions.json"
+VIDEOS_FOLDER = "videos"
+CURVE_FILE = "training_curve.json"
+
+Cause = Literal[
+    "never saw the goal",
+    "saw it and left",
+    "stopped too far",
+    "stuck",
+    "out of steps",
+    "off the navmesh",
+    "unreachable",
+    "crashed",
+]
+
+_LETTERS = {code: str(code) for code in map(int, Action)} | {MOVE_BACKWARD: "b", NO_MOTION: "n"}
+_CODES = {letter: code for code, letter in _LETTERS.items()}
+
+
+def actions_as_text(actions: Iterable[int]) -> str:
+    return "".join(_LETTERS[action] for action in actions)
+
+
+def actions_in(text: str) -> list[int]:
+    return [_CODES[letter] for letter in text]
+
+
+def film_name(line: int, height: int) -> str:
+    """Of what `onav film` makes of a line of episodes.jsonl, counting from 0."""
+    return f"{VIDEOS_FOLDER}/episode-{line:05d}-{height}p.mp4"
+
+
+def line_of_film(file_name: str) -> int | None:
+    """Undo `film_name`. Return None for any other file."""
+    match = re.fullmatch(r"episode-([0-9]{5,})-.*p\.mp4", file_name)
+    return int(match[1]) if match else None
+
+
+class PolicyRecord(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    fingerprint: str
+    family: str
+    """Equal for policies that differ only in their training seed."""
+    step: int | None = None
+    seed: int | None = None
+    untrained_for: list[str] = []
+
+
+class EpisodeResult(msgspec.Struct, frozen=True, kw_only=True):
+    """None stands where a metric is undefined."""
+
+    scene: str
+    episode_id: str
+    identity: str
+    goal: str
+    success: float = 0.0
+    spl: float | None = None
+    soft_spl: float | None = None
+    distance_to_goal: float | None = None
+    oracle_success: float = 0.0
+    steps: int | None = None
+    collisions: int | None = None
+    start_distance: float | None = None
+    saw_goal: bool | None = None
+    cause: Cause | None = None
+    off_navmesh: Offsets | None = None
+    task_scores: dict[str, float] | msgspec.UnsetType = msgspec.UNSET
+    instruction: str | msgspec.UnsetType = msgspec.UNSET
+
+
+class Floor(msgspec.Struct, frozen=True):
+    """What an episode has on one floor. Its path and shortest path are each a list of stretches."""
+
+    number: int
+    """Counting from 1 at the lowest floor that can be reached."""
+    plan: str
+    path: list[list[tuple[float, float]]]
+    goals: list[tuple[float, float]]
+    shortest: list[list[tuple[float, float]]]
+    has_start: bool
+    has_end: bool
+
+
+class Trace(msgspec.Struct, frozen=True):
+    """An episode from above, in (x, z). The plan and the goals are those of its starting floor."""
+
+    plan: str | None = None
+    path: list[tuple[float, float]] = []
+    goals: list[tuple[float, float]] = []
+    shortest: list[tuple[float, float]] | msgspec.UnsetType = msgspec.UNSET
+    actions: str | msgspec.UnsetType = msgspec.UNSET
+    """A digit for each, or in a replay b for a step backward and n for no motion."""
+    video: str | msgspec.UnsetType = msgspec.UNSET
+    floors: list[Floor] | msgspec.UnsetType = msgspec.UNSET
+    """Those that its path or its shortest path visits, if there are several."""
+
+
+class Plan(msgspec.Struct, frozen=True):
+    png: bytes
+    bounds: tuple[float, float, float, float]
+    """x, z, width and height in metres."""
+
+
+class Pictures(msgspec.Struct):
+    traces: list[Trace]
+    """In the order of episodes.jsonl."""
+    plans: dict[str, Plan]
+
+
+class Estimate(msgspec.Struct, frozen=True):
+    mean: float | None
+    low: float | None = None
+    high: float | None = None
+
+
+class Group(msgspec.Struct, frozen=True):
+    episodes: int
+    scenes: int
+    metrics: dict[str, Estimate]
+
+
+class Summary(msgspec.Struct, frozen=True, kw_only=True):
+    format: str = FORMAT
+    version: int = 1
+    episodes: int
+    success: float
+    spl: float
+    soft_spl: float
+    all: Group
+    reachable_only: Group | None
+    unreachable: list[str]
+    crashed: list[str]
+    off_navmesh: OffNavmesh | None = None
+    causes: dict[str, int]
+    by_goal: dict[str, Group]
+    unseen_goals: list[str] | msgspec.UnsetType = msgspec.UNSET
+    """Those that the policy was not trained on, if there are any."""
+    by_novelty: dict[str, Group] | msgspec.UnsetType = msgspec.UNSET
+    by_scene: dict[str, Group]
+    by_start_distance: dict[str, Group]
+    scenes_seen_in_training: list[str]
+    chosen_on_episodes: int | msgspec.UnsetType = msgspec.UNSET
+    """How many of these episodes served to choose the policy among its run's snapshots."""
+    episodes_in_split: int | msgspec.UnsetType = msgspec.UNSET
+    """It is set if only a part was played. Releases 1 and 2 did not record it, nor the next."""
+    unlike_benchmark: Departure | msgspec.UnsetType = msgspec.UNSET
+    """It is set if a benchmark's episodes were played under another protocol than theirs."""
+    policy: PolicyRecord
+    heuristics: ActingOptions | None
+    seed: int
+    protocol: Protocol
+    simulator: SimulatorCard
+    fingerprints: dict[str, str]
+    conditions: dict[str, str] | None = None
+    """What else must be equal in evaluations that share a row. Release 1 did not record it."""
+    training: dict[str, Any] | msgspec.UnsetType = msgspec.UNSET
+    """The settings that the policy was trained with."""
+
+    def __post_init__(self) -> None:
+        """A policy or a summary of release 2 may hold private settings."""
+        if self.training:
+            msgspec.structs.force_setattr(self, "training", shareable(self.training))

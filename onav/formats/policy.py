@@ -1,0 +1,72 @@
+"""A policy's config.json: how to build it, what it is fed, and where it came from."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from onav.formats.inputs import Inputs
+from onav.formats.run import Choice
+from onav.support.components import Component
+from onav.support.sharing import shareable
+from onav.support.stored_code import require_own_code
+
+POLICY_FORMAT, POLICY_VERSION = "onav-policy", 3
+
+
+class Training(msgspec.Struct, frozen=True, kw_only=True):
+    """Where a policy came from."""
+
+    step: int | None
+    seed: int | None
+    settings: dict[str, Any]
+    """Whatever else decided its weights. Policies that share these differ only in their seed."""
+    scenes: list[str] = []
+    precision: str = "float32"
+    inflection_weight: float = 1.0
+    stop_weight: float | None = None
+    wandb: dict[str, str | None] | None = None
+    held_out_goals: list[str] | msgspec.UnsetType = msgspec.UNSET
+    """Those of the policy's goals that no demonstration in training had."""
+    rounds: list[str] | msgspec.UnsetType = msgspec.UNSET
+    """The fingerprints of the datasets that DAgger had collected."""
+    chosen: Choice | msgspec.UnsetType = msgspec.UNSET
+    begun_by: str | msgspec.UnsetType = msgspec.UNSET
+    """The version of onav that began its run. Releases 1 and 2 recorded none."""
+
+
+class PolicyCard(msgspec.Struct, frozen=True, kw_only=True):
+    format: str = POLICY_FORMAT
+    version: int = POLICY_VERSION
+    policy: Component
+    goals: tuple[str, ...]
+    goal_vector_size: int | None = None
+    inputs: Inputs
+    training: Training
+    weights_sha256: str = ""
+    transforms: list[Component] | msgspec.UnsetType = msgspec.UNSET
+    """Those that acting needs too."""
+    backbones: dict[str, Component] | msgspec.UnsetType = msgspec.UNSET
+    """The encoders that run inside it, by stream. Their weights are among its own."""
+    spare_vectors: str | msgspec.UnsetType = msgspec.UNSET
+    """The digest of a file under encoders/ with the vectors of goals that training lacked."""
+    height: Literal["optional", "required"] | msgspec.UnsetType = msgspec.UNSET
+    """Set if its trail tells floors apart by height, which those of releases 1 and 2 do not.
+
+    An agent must be given the height if any demonstration changed floor.
+    """
+
+    @property
+    def trained_goals(self) -> set[str]:
+        return set(self.goals).difference(self.training.held_out_goals or ())
+
+    def require_own_code(self, source: Path, opened: Path) -> None:
+        """Refuse a card that would run code that came with it. Training's classes are not built."""
+        require_own_code(msgspec.to_builtins(self) | {"training": None}, source, opened)
+
+    def shared(self) -> "PolicyCard":
+        """Return the card as it is stored, with nothing private among training's settings."""
+        training = msgspec.structs.replace(
+            self.training, settings=shareable(self.training.settings)
+        )
+        return msgspec.structs.replace(self, training=training)

@@ -1,0 +1,1 @@
+"""Output folders, the ledger of finished work, and watched processes."""

@@ -1,0 +1,102 @@
+"""From a policy's card to the policy itself, and to the pipeline that feeds it."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import torch
+
+from onav.data.batch import STEP_FIELDS
+from onav.data.pipeline import Pipeline
+from onav.encoders.encoder import stored_options
+from onav.formats.policy import PolicyCard
+from onav.policies.inputs.backbones import Backbones
+from onav.policies.inputs.module import PolicySpec
+from onav.policies.policy import Policy, input_modules, spelt_out, streams_named
+from onav.spec.data_spec import DataSpec
+from onav.spec.learned import learned_by_default
+from onav.spec.recipe import Recipe
+from onav.support.components import Component, build, code_of, with_defaults
+from onav.support.errors import OnavError
+from onav.support.fingerprints import differences
+from onav.support.settings import merge
+
+
+def code_of_policy(card: PolicyCard) -> dict[str, str]:
+    """Return digests of the source of the user's classes in a policy and its transforms."""
+    others = [*(card.transforms or ()), *(card.backbones or {}).values()]
+    return code_of([card.policy, *input_modules(card.policy), *others])
+
+
+def chosen_settings(card: PolicyCard) -> dict[str, Any]:
+    """Return the settings that are not defaults, so one that a later release adds is no change."""
+    defaults = learned_by_default()
+    class_path = card.policy["class_path"]
+    with suppress(OnavError):  # A user's class may have options without defaults.
+        defaults["policy"] = with_defaults({"class_path": class_path}, Policy)
+    changes = differences(defaults, merge(defaults, card.training.settings))
+    return {"class": class_path} | {name: value for name, _, value in changes}
+
+
+def whole_pipeline(
+    card: PolicyCard,
+    transforms: Sequence[Component] | None = None,
+    mirrors: Mapping[str, Any] | None = None,
+) -> Pipeline:
+    """Return a pipeline that makes all it can, by the card's transforms or else by training's."""
+    inputs = card.inputs
+    encoders = {name: encoder.options for name, encoder in inputs.encoders.items()}
+    spec = DataSpec(inputs.protocol, inputs.streams, card.goals, mirrors, encoders)
+    if transforms is None:
+        transforms = card.transforms or ()
+    return Pipeline(spec, transforms, trail_by_floor=bool(card.height))
+
+
+def pipeline_of(card: PolicyCard, policy: Policy, whole: Pipeline | None = None) -> Pipeline:
+    """Return the part of a `whole` pipeline that makes what `policy` reads."""
+    whole = whole or whole_pipeline(card)
+    reads = policy.tokens.reads
+    if backbones := policy.tokens.backbones:
+        whole = whole.then(backbones.preprocessing)
+        reads = backbones.reading(reads)
+    return whole.towards(reads)
+
+
+def new_policy(card: PolicyCard, sources: Mapping[str, Component] | None = None) -> Policy:
+    """Return a policy with fresh weights.
+
+    `sources` are the options of its backbones, with where to fetch their weights.
+    """
+    protocol = card.inputs.protocol
+    made = whole_pipeline(card).streams
+    streams = {name: stream for name, stream in made.items() if name not in STEP_FIELDS}
+    backbones = None
+    if card.backbones:
+        with torch.random.fork_rng(devices=[]):  # The rest starts as it would without them.
+            backbones = Backbones(DataSpec(protocol, dict(streams)), sources or card.backbones)
+        streams |= backbones.streams
+    spec = PolicySpec(
+        streams, card.goals, card.inputs.max_steps, card.goal_vector_size, protocol.forward_step
+    )
+    policy = build(card.policy, Policy, spec)
+    policy.tokens.backbones = backbones
+    return policy
+
+
+def backbones_of(recipe: Recipe, earlier: PolicyCard | None = None) -> dict[str, Component]:
+    """Return the options of the encoders that run inside the recipe's policy, and that it reads.
+
+    What an `earlier` policy has fetched of their descriptions is not fetched again.
+    """
+    if not recipe.encoders_inside:
+        return {}
+    known: dict[str, Component] = {}
+    if earlier:
+        known = {name: encoder.options for name, encoder in earlier.inputs.encoders.items()}
+        known |= earlier.backbones or {}
+    read = streams_named(spelt_out(recipe.policy))
+    return {
+        name: stored_options(each, known.get(name))
+        for name, each in recipe.encoders_inside.items()
+        if name in read
+    }

@@ -1,0 +1,147 @@
+"""Recursive Implicit Maps (Chen et al., IROS 2023).
+
+A few map tokens stand for a grid around the start. At each step a transformer reads them with the
+step's token; its outputs are the next map and the features of the action.
+"""
+
+import math
+from contextlib import nullcontext
+from functools import partial
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from onav.data.batch import Steps
+from onav.policies.inputs.module import PolicySpec
+from onav.policies.inputs.standard import as_direction
+from onav.policies.kernels.attention import attention
+from onav.policies.kernels.linear import (
+    ApplyLinear,
+    applying_linear_layers,
+    plain_linear,
+    recurrent_linear,
+)
+from onav.policies.kernels.recurrence import TimeMajor
+from onav.policies.memories.block import Block
+from onav.policies.policy import Memory, Policy, Recall
+from onav.support import limits
+from onav.support.errors import OnavError
+from onav.support.settings import PositiveInt
+
+
+def _embed_point(width: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(2, width), nn.LayerNorm(width))
+
+
+class RIM(Policy):
+    """Recursive Implicit Maps: a grid of map tokens that a transformer rewrites at each step.
+
+    Args:
+        spec: What the policy takes from its data.
+        grid: Map tokens on each side.
+        cell_tokens: Whether the cells start from one token, or each from its own.
+        cell_positions: Whether each cell's place is embedded.
+        pose_in_attention: Whether places and the agent's pose are added to queries and keys.
+        layers: Transformer blocks.
+        heads: Of attention.
+        feedforward: The hidden width of each block's MLP.
+        **options: Those of `Policy`.
+    """
+
+    answers_queries = True
+
+    def __init__(
+        self,
+        spec: PolicySpec,
+        *,
+        grid: PositiveInt = 3,
+        cell_tokens: Literal["shared", "learned"] = "shared",
+        cell_positions: bool = True,
+        pose_in_attention: bool = True,
+        layers: PositiveInt = 4,
+        heads: PositiveInt = 8,
+        feedforward: PositiveInt = 2048,
+        **options: Any,
+    ) -> None:
+        super().__init__(spec, **options)
+        limits.LAYERS.check(layers, "policy.layers")
+        limits.MAP_GRID.check(grid, "policy.grid")
+        if pose_in_attention and not cell_positions:
+            raise OnavError("policy.pose_in_attention needs policy.cell_positions.")
+        self.cell_count, self._heads, width = grid * grid, heads, self.width
+        self._compiled = False
+        self.cell_token = nn.Embedding(1 if cell_tokens == "shared" else self.cell_count, width)
+        self.cell_position = _embed_point(width) if cell_positions else None
+        self.first_map = nn.Sequential(nn.LayerNorm(width), nn.Dropout(self.dropout))
+        self.gps_position = _embed_point(width) if pose_in_attention else None
+        self.compass_position = _embed_point(width) if pose_in_attention else None
+        self.blocks = nn.ModuleList(
+            Block(width, heads, feedforward, self.dropout) for _ in range(layers)
+        )
+        line = torch.arange(grid) - (grid - 1) / 2
+        self.register_buffer("cell_places", torch.cartesian_prod(line, line), persistent=False)
+        # With a query as the last token: nothing else reads it, and it cannot read the step.
+        bias = torch.zeros(self.cell_count + 2, self.cell_count + 2)
+        bias[:-1, -1] = bias[-1, -2] = -math.inf
+        self.register_buffer("bias_with_query", bias, persistent=False)
+
+    def _reads_pose(self) -> bool:
+        return self.gps_position is not None or super()._reads_pose()
+
+    def _cell_positions(self) -> Tensor | None:
+        places = self.get_buffer("cell_places")
+        return None if self.cell_position is None else self.cell_position(places)  # [K, D]
+
+    def initial_memory(self, rows: int) -> Memory:
+        cells = self.cell_token.weight.expand(self.cell_count, -1)
+        if (positions := self._cell_positions()) is not None:
+            cells = cells + positions
+        return (self.first_map(cells.expand(rows, -1, -1)),)  # [B, K, D]
+
+    def read(
+        self, x: Tensor, position: Tensor | None, linear: ApplyLinear = plain_linear
+    ) -> Tensor:
+        """One step of the transformer.
+
+        Args:
+            x: [B, K + 1 or 2, D]: the map, the step's token, and any query.
+            position: Of the same shape, to add to queries and keys.
+            linear: Computes the product inside each linear layer.
+        """
+        bias = self.get_buffer("bias_with_query") if x.shape[1] > self.cell_count + 1 else None
+        dropout = self.dropout * self.training
+        attend = partial(attention, heads=self._heads, dropout=dropout, bias=bias)
+        with nullcontext() if linear is plain_linear else applying_linear_layers(linear):
+            for block in self.blocks:
+                x = block(x, attend, position)
+        return x
+
+    def recall(self, tokens: Tensor, steps: Steps, memory: Memory) -> Recall:
+        order, queries = TimeMajor(steps.lengths, tokens.device), steps.queries
+        asked = [(tokens, steps.gps, steps.compass), *([queries] if queries else [])]
+        extras, gps, compass = (order.pack(torch.stack(p, dim=2)) for p in zip(*asked, strict=True))
+        poses, cell_positions = None, self._cell_positions()
+        if self.gps_position is not None and self.compass_position is not None:
+            poses = order.split(
+                self.gps_position(gps) + self.compass_position(as_direction(compass))
+            )
+
+        linear = plain_linear if self._compiled else recurrent_linear()
+        cells, maps, replies = memory[0], [], []
+        for time, extra in enumerate(order.split(extras)):  # extra: [live, 1 or 2, D]
+            live, position = len(extra), None
+            if poses is not None and cell_positions is not None:
+                position = torch.cat([cell_positions.expand(live, -1, -1), poses[time]], dim=1)
+            x = self.read(torch.cat([cells[:live], extra], dim=1), position, linear)
+            cells, reply = x.split([self.cell_count, extra.shape[1]], dim=1)
+            maps.append(cells)
+            replies.append(reply)
+        features, *answers = order.unpack(torch.cat(replies)).unbind(2)
+        every_map = order.unpack(torch.cat(maps)) if steps.wants_cells else None
+        return Recall(features, (cells,), every_map, *answers)
+
+    def compile_for_training(self) -> None:
+        """The loop is bound by kernel launches, so the body that it repeats is compiled."""
+        self._compiled = True
+        self.read = torch.compile(self.read, dynamic=True)  # type: ignore[method-assign]
