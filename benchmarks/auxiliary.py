@@ -63,8 +63,9 @@ def _draw_maps(setup: Setup, out: Path) -> None:
     # The longest window that begins its episode.
     batch = batch.row(int((batch.steps.previous_action[:, 0] == 0).int().argmax()))
     task = next(head for head in setup.objective.heads if isinstance(head, MapLoss))
-    steps = task._ask(batch.steps, batch)
-    predicted = task.logits(setup.objective.policy.eval()(steps), steps).sigmoid().numpy()
+    output = setup.objective.policy.eval()(task.prepare_steps(batch))
+    features, _ = task.forward_arguments(output, batch, batch)
+    predicted = task.draw(features).sigmoid().numpy()
     target = np.unpackbits(batch.targets[task.key][0].numpy(), axis=-1)
     figure = Figure(figsize=(8, 3.6), layout="constrained")
     panels = figure.subplots(2, 5)

@@ -16,7 +16,8 @@ import torch
 from benchmarks import measure, peer
 from benchmarks.synthetic import GOALS, log_normal_lengths, random_samples, write_dataset
 from onav.data.corpus import Corpus
-from onav.data.loader import Examples, Loader
+from onav.data.examples import Examples
+from onav.data.loader import Loader
 from onav.data.pipeline import Pipeline
 from onav.spec.data_spec import DataSpec
 
@@ -34,7 +35,7 @@ def _steps_per_second(epoch: Callable[[], None]) -> float:
 def ours(folder: Path) -> float:
     corpus = Corpus([write_dataset(folder / "shards", random_samples(LENGTHS, 2048))])
     pipeline = Pipeline(DataSpec(corpus.inputs.protocol, corpus.inputs.streams)).towards(
-        ["rgb", "depth"]
+        ["rgb", "depth"], ["labels"]
     )
     examples = Examples(goals=GOALS, pipeline=pipeline, inflection_weight=3.5)
     sizes = {"batch_size": 32, "window": 500, "max_steps": 500, "budget": 1024}

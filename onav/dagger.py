@@ -325,11 +325,17 @@ class _Run:
         ]
         snapshot, goals = self._snapshot(number - 1), {episode.goal_name for episode in chosen}
         saved = load_policy(snapshot)
+        asked = {} if settings.greedy else {"sample": True, "temperature": settings.temperature}
         learner = ActingPolicy(
-            snapshot, saved, self._protocol, goals, False, settings.lanes, goals_are_accepted=True
+            snapshot,
+            saved,
+            self._protocol,
+            goals,
+            False,
+            settings.lanes,
+            goals_are_accepted=True,
+            asked=asked,
         )
-        if not settings.greedy:
-            learner.choose(sample=True, temperature=settings.temperature)
         labelled = LabelledPolicy(settings.expert, learner, settings.expert_probability_in(number))
 
         # A round is packed as --data was, whatever encoders the recipe names.

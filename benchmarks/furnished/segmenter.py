@@ -24,7 +24,7 @@ from onav.encoders import Segmenter
 from onav.scenes.episodes import GOAL_TABLE
 from onav.support.components import build
 from onav.support.files import write_bytes, write_json
-from onav.training.optimizer import MuonAdamW, hidden_matrices
+from onav.training.muon import MuonAdamW, hidden_matrices
 
 _BATCH, _WARMUP, _SAVE_EVERY = 192, 60, 50
 _DECAYS = 1.5

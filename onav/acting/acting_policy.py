@@ -10,6 +10,7 @@ import msgspec
 import torch
 
 from onav.acting.known_goals import KnownGoals, with_rows
+from onav.acting.options import acting_options
 from onav.acting.runner import PolicyRunner
 from onav.encoders.devices import device_of, reproducible_inference
 from onav.encoders.perception import Perception
@@ -19,7 +20,6 @@ from onav.policies.saved import SavedPolicy, load_policy
 from onav.sim.environment import Environment
 from onav.sim.experts.labelling import Learner
 from onav.sim.jobs.runtime import Devices
-from onav.spec.acting_options import ActingOptions
 from onav.spec.actions import Decision
 from onav.spec.goal_names import GoalNames, distinct_goals
 from onav.spec.protocol import Protocol
@@ -88,15 +88,16 @@ class ActingPolicy:
         goal_vectors: str | Path | None = None,
         texts: Iterable[str] = (),
         goals_are_accepted: bool = False,
+        asked: Mapping[str, Any] = {},
     ) -> None:
         """`texts` are those of the goals. DAgger accepts its goals once, before its first round."""
         self._path, self.lanes, self.card, self.folder = path, lanes, saved.card, saved.folder
         inputs, self.fingerprint = saved.card.inputs, saved.fingerprint
         trained = next((p for p in inputs.protocols if p.task == protocol.task), inputs.protocol)
         self.protocol = protocol
-        self.heuristics = ActingOptions(mask_blocked=saved.card.inputs.blocked_steps_removed)
         known = KnownGoals(saved.card, saved.new_vectors(goal_vectors))
         policy = saved.build()
+        self.heuristics = acting_options(saved.card, policy, **asked)
         self.unseen_goals = sorted(goal for goal in goals if not known.was_trained_on(goal))
         self._new_goals = known.without_rows(goals)
         self._vectors = {
@@ -118,11 +119,11 @@ class ActingPolicy:
         shown = {GOAL_TEXT, *sensors_of(protocol, {}).streams}
         for name in sorted(inputs.streams_of_task(trained).intersection(self._streams) - shown):
             mismatches += f"\n  the task has no {name}, so the policy reads zeros"
-        asked = [] if goals_are_accepted else distinct_goals(sorted(goals))
-        for objection in filter(None, map(known.objection_to, asked)):
+        sought = [] if goals_are_accepted else distinct_goals(sorted(goals))
+        for objection in filter(None, map(known.objection_to, sought)):
             mismatches += f"\n  {objection}"
         advice = ""
-        if not all(map(known.has_learned, asked)):
+        if not all(map(known.has_learned, sought)):
             cure = _GIVE_VECTORS if saved.card.goal_vector_size else _USE_TEXT
             advice = (
                 f"\n  Such goals all get the mean of the others, which is not zero-shot. {cure}."
@@ -145,9 +146,6 @@ class ActingPolicy:
             sources["goal_vectors: those of unseen goals"] = fingerprint(self._vectors)
         self.sources: Mapping[str, str] = sources
         self.untrained_for = [line.strip() for line in mismatches.splitlines() if line]
-
-    def choose(self, **heuristics: Any) -> None:
-        self.heuristics = ActingOptions(**msgspec.structs.asdict(self.heuristics) | heuristics)
 
     def prepare(self, devices: Devices) -> None:
         saved, device = load_policy(self._path), device_of(devices.model)

@@ -10,6 +10,7 @@ import torch
 
 from onav.acting.known_goals import ANY_OTHER_GOAL, KnownGoals, with_rows
 from onav.acting.odometry import OdometryCheck
+from onav.acting.options import acting_options
 from onav.acting.runner import PolicyRunner
 from onav.encoders.devices import tf32
 from onav.encoders.perception import Perception
@@ -283,6 +284,7 @@ def load_agent(
     goal_vectors: str | Path | None = None,
     cuda_graphs: bool = False,
     insist: bool = False,
+    agent_options: Mapping[str, Any] | None = None,
     trust_code: bool = False,
 ) -> Agent:
     """Load a policy folder, run folder or checkpoint for acting.
@@ -304,12 +306,20 @@ def load_agent(
         goal_vectors: For a policy that was trained with such a file, one with further goals.
         cuda_graphs: Replay the policy's step as a CUDA graph, as in `Runtime`.
         insist: Take goals that the policy never learned, or that its `Routes` cannot see.
+        agent_options: The options of the policy's own `choose_actions`, as {name: value}.
         trust_code: Let code that came with a folder, or that the Hub holds, run.
     """
     saved = load_policy(local_policy(path, trust_code))
     goal_table = goal_table_of(goal_table, saved)
-    heuristics = heuristics_for(
-        saved, sample, mask_blocked, odometry_tolerance, temperature, compress_frames
+    heuristics = acting_options(
+        saved.card,
+        saved.build(),
+        sample=sample,
+        temperature=temperature,
+        mask_blocked=mask_blocked,
+        odometry_tolerance=odometry_tolerance,
+        compress_frames=compress_frames,
+        agent_options=agent_options,
     )
     return Agent(
         saved, heuristics, goal_table, torch.device(device), seed, goal_vectors, cuda_graphs, insist
@@ -322,20 +332,3 @@ def goal_table_of(
     if isinstance(given, str | Path):
         return read_split(Path(given), 1, None, saved.card.inputs.protocols).goal_table
     return given
-
-
-def heuristics_for(
-    saved: SavedPolicy,
-    sample: bool,
-    mask_blocked: bool | None,
-    odometry_tolerance: float,
-    temperature: float | None,
-    compress_frames: bool,
-) -> ActingOptions:
-    if temperature is None:
-        temperature = 1.0
-    elif not sample:
-        raise OnavError("A temperature applies to sampled actions only: add --sample.")
-    if mask_blocked is None:
-        mask_blocked = saved.card.inputs.blocked_steps_removed
-    return ActingOptions(sample, mask_blocked, odometry_tolerance, temperature, compress_frames)

@@ -9,22 +9,24 @@ from torch import Tensor
 from onav.data.pipeline import Pipeline
 from onav.encoders.weights import weights_to_be_loaded
 from onav.formats.policy import PolicyCard
+from onav.policies.base import BasePolicy
 from onav.policies.building import new_policy, pipeline_of, whole_pipeline
-from onav.policies.inputs.goals import GOAL_EMBEDDINGS
-from onav.policies.policy import Policy, reads_text_alone
 from onav.policies.saved import SavedPolicy
 from onav.spec.goal_names import GoalNames, distinct_goals
-from onav.spec.streams import GOAL_TEXT
+from onav.spec.streams import goal_streams
 
 ANY_OTHER_GOAL = "any other goal"
 """The name of the row that stands for whatever goal the user insists on."""
 
 
 def _takes_any_text(card: PolicyCard) -> bool:
-    if GOAL_TEXT not in card.inputs.streams:
+    """Return True if the policy knows goals by their text, and not by a list of names."""
+    texts = goal_streams(card.inputs.streams, "text")
+    if not texts:
         return False
     with weights_to_be_loaded(), torch.random.fork_rng(devices=[]):
-        return reads_text_alone(new_policy(card))
+        reads = new_policy(card).reads
+    return "goal" not in reads and any(name in reads for name in texts)
 
 
 class KnownGoals:
@@ -86,7 +88,7 @@ class KnownGoals:
 
 def with_rows(
     saved: SavedPolicy, goals: list[str], vectors: Mapping[str, Tensor]
-) -> tuple[Policy, Pipeline]:
+) -> tuple[BasePolicy, Pipeline]:
     """Build a policy with rows for further goals, and the pipeline that feeds it.
 
     A goal that it never learned gets the mean of all rows, also if it has an untrained one.
@@ -95,8 +97,8 @@ def with_rows(
     trained = card.trained_goals
     untrained = [row for row, goal in enumerate(card.goals) if goal not in trained]
     policy = saved.build(goals, vectors)
-    if untrained and GOAL_EMBEDDINGS in saved.weights:
-        mean = saved.weights[GOAL_EMBEDDINGS].mean(0)
-        policy.get_parameter(GOAL_EMBEDDINGS).detach()[untrained] = mean
+    for name, table in policy.named_parameters():  # Fixed vectors are no parameters, and stay.
+        if untrained and name in policy.goal_weights:
+            table.detach()[untrained] = saved.weights[name].mean(0)
     widened = msgspec.structs.replace(card, goals=policy.spec.goals)
     return policy, pipeline_of(widened, policy)

@@ -1,6 +1,6 @@
-"""Stepping a policy through several episodes at once. Needs no simulator."""
+"""Stepping a policy through several episodes at once. It needs no simulator."""
 
-import math
+from collections import deque
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
@@ -8,20 +8,23 @@ import numpy as np
 import torch
 
 from onav.acting.odometry import OdometryCheck
+from onav.acting.proposals import blank_step
 from onav.acting.stepping import PolicyStep, ReplayedPolicyStep
 from onav.data.batch import Steps, collate
 from onav.data.pipeline import History, Pipeline, assemble
 from onav.encoders.perception import Perception
-from onav.policies.policy import Policy
+from onav.policies.base import BasePolicy
 from onav.spec.acting_options import ActingOptions
 from onav.spec.actions import BODY_ACTIONS, Action, Decision
 from onav.spec.sensors import Observation, Odometry, was_blocked
-from onav.spec.streams import HEIGHT
+from onav.spec.streams import HEIGHT, Arrays
 from onav.support.errors import OnavError
 
 
 @dataclass
 class _Lane:
+    """One episode in progress."""
+
     goal: int
     random: np.random.Generator
     forbidden: list[Action]
@@ -29,118 +32,167 @@ class _Lane:
     last_action: int = -1
     last_odometry: Odometry | None = None
     history: History = field(default_factory=dict)
-    logits: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    proposed: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    """What the policy proposed for this step: logits [6], or an action."""
+    ahead: deque[np.ndarray] = field(default_factory=deque)
+    """What it proposed for the steps that follow."""
+
+    @property
+    def has_logits(self) -> bool:
+        return self.proposed.dtype.kind == "f"
 
 
 class PolicyRunner:
-    """Batches always have `lanes` rows, so an episode's rounding does not depend on the others."""
+    """Its batches always have `lanes` rows, so no episode's rounding depends on the others."""
 
     def __init__(
         self,
-        policy: Policy,
+        policy: BasePolicy,
         perception: Perception,
         pipeline: Pipeline,
-        heuristics: ActingOptions,
+        options: ActingOptions,
         lanes: int,
         odometry_check: OdometryCheck | None = None,
         cuda_graphs: bool = False,
     ) -> None:
         """`odometry_check` is for poses that do not come from onav's own simulator."""
+        self._policy = policy
+        self._perception = perception
+        self._pipeline = pipeline
+        self._options = options
         self._odometry_check = odometry_check
-        self._policy, self._perception, self._heuristics = policy, perception, heuristics
-        self._width, self._lanes = lanes, dict[int, _Lane]()
-        self._advance = (ReplayedPolicyStep if cuda_graphs else PolicyStep)(policy, lanes)
-        self._idle = Observation(perception.blank_frames(), (0.0, 0.0), 0.0)
-        self._pipeline, read = pipeline, {name: pipeline.streams[name] for name in pipeline.inputs}
-        self._idle_row = {name: np.zeros((1, *s.shape), s.dtype) for name, s in read.items()}
+        stepper = ReplayedPolicyStep if cuda_graphs else PolicyStep
+        self._advance = stepper(policy, lanes, options.agent_options)
+
+        self._lane_count = lanes
+        self._lanes: dict[int, _Lane] = {}
         self._to_clear: set[int] = set()
-        self._rows = {goal: row for row, goal in enumerate(policy.spec.goals)}
+        self._idle_observation = Observation(perception.blank_frames(), (0.0, 0.0), 0.0)
+        self._idle_inputs = blank_step(pipeline)
+        self._goal_rows = {goal: row for row, goal in enumerate(policy.spec.goals)}
 
     def reset(
         self, lane: int, goal: str, seed: int, actions: Collection[Action] = tuple(Action)
     ) -> None:
-        """`actions` are the task's. A policy that reads text needs no row for the goal."""
+        """Begin an episode of a task that has these `actions`."""
+        goal_row = self._goal_rows.get(goal, 0)  # A policy that reads text needs no row for it.
         forbidden = [action for action in Action if action not in actions]
-        self._lanes[lane] = _Lane(self._rows.get(goal, 0), np.random.default_rng(seed), forbidden)
+        self._lanes[lane] = _Lane(goal_row, np.random.default_rng(seed), forbidden)
         self._to_clear.add(lane)
 
     def decide(self, observations: dict[int, Observation]) -> dict[int, Decision]:
+        """Return the next action of each lane that has an observation."""
         moving = {}
         for number, observation in observations.items():
-            lane, odometry = self._lanes[number], (observation.gps, observation.compass)
+            lane = self._lanes[number]
+            odometry = (observation.gps, observation.compass)
             # The policy never saw a blocked step in training, so it is not shown one.
-            if not (self._heuristics.mask_blocked and self._mask_if_blocked(lane, odometry)):
+            if not (self._options.mask_blocked and self._mask_if_blocked(lane, odometry)):
                 moving[number] = observation
             lane.last_odometry = odometry
         if moving:
             self._step(moving)
         return {number: self._choose(self._lanes[number]) for number in observations}
 
-    def logits(self, lane: int) -> np.ndarray:
-        """[6], from which its last action was chosen."""
-        return self._lanes[lane].logits
+    def proposed(self, lane: int) -> np.ndarray:
+        """Return the logits [6] that a lane's last action was chosen from, or else that action."""
+        return self._lanes[lane].proposed
 
     def overrule(self, lane: int, action: int) -> None:
-        """This action is taken in place of the one that `decide` gave."""
-        self._lanes[lane].last_action = action
+        """Note that `action` is taken in place of the one that `decide` gave."""
+        overruled = self._lanes[lane]
+        if action != overruled.last_action:
+            overruled.ahead.clear()
+        overruled.last_action = action
 
     def _mask_if_blocked(self, lane: _Lane, odometry: Odometry) -> bool:
-        action, tolerance = lane.last_action, self._heuristics.odometry_tolerance
+        """Return True if the last action was blocked, after ruling it out for the next try."""
+        action = lane.last_action
         if lane.last_odometry is None or action not in BODY_ACTIONS:
             return False
-        blocked = was_blocked(action, lane.last_odometry, odometry, tolerance)
-        if blocked:
-            lane.logits[action] = -np.inf
+        tolerance = self._options.odometry_tolerance
+        is_blocked = was_blocked(action, lane.last_odometry, odometry, tolerance)
+        if is_blocked:
+            lane.proposed[action] = -np.inf
+            lane.ahead.clear()
         if self._odometry_check is None:
-            return blocked
-        return self._odometry_check.confirms(blocked, action, lane.logits)
+            return is_blocked
+        return self._odometry_check.confirms(is_blocked, action, lane.proposed)
 
     @torch.no_grad()
     def _step(self, moving: dict[int, Observation]) -> None:
+        """Show the policy one step of the lanes that have moved, and note what it proposes."""
         for number in self._to_clear:
             self._advance.clear(number)
         self._to_clear.clear()
-        logits = self._advance(self._batch(moving), moving).cpu().numpy().astype(np.float64)
-        if not np.isfinite(logits[list(moving)]).all():
-            lacks_pose = any(np.isnan(seen.compass) for seen in moving.values())
-            cure = "If it reads the pose, give it gps and compass." * lacks_pose
-            raise OnavError(
-                f"The policy's logits are not finite. {cure or 'Check its inputs and weights.'}"
-            )
-        for number in moving:
-            logits[number, self._lanes[number].forbidden] = -np.inf
-            self._lanes[number].logits = logits[number]
-            self._lanes[number].index += 1
+        proposals = self._advance(self._batch(moving), moving).cpu()
+        if proposals.is_floating_point():
+            proposals = proposals.double()
+        for number, observation in moving.items():
+            lane = self._lanes[number]
+            if not lane.ahead:
+                lane.ahead.extend(_allowed(proposals[number].numpy(), lane.forbidden, observation))
+            lane.proposed = lane.ahead.popleft()
+            lane.index += 1
 
     def _batch(self, moving: dict[int, Observation]) -> Steps:
         limit = self._policy.spec.max_steps
-        if not self._policy.recurrent and any(self._lanes[n].index >= limit for n in moving):
+        is_full = any(self._lanes[number].index >= limit for number in moving)
+        if is_full and not self._policy.recurrent:
             raise OnavError(f"This policy remembers at most {limit} steps. Start a new episode.")
-        seen = [moving.get(number, self._idle) for number in range(self._width)]
+
+        seen = [moving.get(number, self._idle_observation) for number in range(self._lane_count)]
         frames = [observation.frames for observation in seen]
-        encoded = self._perception.encode(frames, self._heuristics.compress_frames)
+        encoded = self._perception.encode(frames, self._options.compress_frames)
         rows = []
         for number, observation in enumerate(seen):
-            lane, row = self._lanes.get(number), self._idle_row
-            if lane and number in moving:
+            lane = self._lanes.get(number)
+            if lane is None:
+                rows.append(self._idle_inputs)
+            elif number in moving:
                 streams = {name: array[number : number + 1] for name, array in encoded.items()}
-                if self._pipeline.reads_height:
-                    streams[HEIGHT] = np.array([observation.height], np.float32)
-                pose = ([observation.gps], [observation.compass])
-                step = assemble(streams, *pose, lane.goal, [lane.last_action])
-                row = self._pipeline.step(step, lane.history)
-            # An idle lane writes into a transformer's cache too, at the slot that comes next.
-            index = (
-                0 if lane is None else min(lane.index, math.inf if number in moving else limit - 1)
-            )
-            rows.append(row | {"index": np.array([index], np.int64)})
-        return collate(rows, [""] * len(rows), self._pipeline.inputs).to(self._advance.device).steps
+                rows.append(self._inputs(lane, observation, streams))
+            else:
+                # An idle lane writes into a transformer's cache too, at the slot that comes next.
+                slot = min(lane.index, limit - 1)
+                rows.append(self._idle_inputs | {"index": np.array([slot], np.int64)})
+        return collate(rows, [""] * len(rows)).to(self._advance.device).steps
+
+    def _inputs(self, lane: _Lane, observation: Observation, streams: Arrays) -> Arrays:
+        """Return what the policy reads of one step, from the streams that were perceived."""
+        if self._pipeline.reads_height:
+            streams[HEIGHT] = np.array([observation.height], np.float32)
+        step = assemble(
+            streams, [observation.gps], [observation.compass], lane.goal, [lane.last_action]
+        )
+        inputs = self._pipeline.step(step, lane.history)
+        return inputs | {"index": np.array([lane.index], np.int64)}
 
     def _choose(self, lane: _Lane) -> Decision:
-        odds = np.exp((lane.logits - lane.logits.max()) / self._heuristics.temperature)
+        if not lane.has_logits:
+            lane.last_action = int(lane.proposed)
+            return Decision(lane.last_action)
+        odds = np.exp((lane.proposed - lane.proposed.max()) / self._options.temperature)
         probabilities = odds / odds.sum()
-        if self._heuristics.sample:
+        if self._options.sample:
             lane.last_action = int(lane.random.choice(len(odds), p=probabilities))
         else:
             lane.last_action = int(odds.argmax())
         return Decision(lane.last_action, probabilities=probabilities)
+
+
+def _allowed(proposal: np.ndarray, forbidden: list[Action], seen: Observation) -> np.ndarray:
+    """Return logits [K, 6] without the forbidden actions, or actions [K] that have none of them."""
+    if proposal.dtype.kind != "f":
+        allowed = [int(action) for action in Action if action not in forbidden]
+        if not np.isin(proposal, allowed).all():
+            raise OnavError(f"The policy proposed {proposal.tolist()}. The task has {allowed}.")
+        return proposal
+    if not np.isfinite(proposal).all():
+        cure = "Check its inputs and weights."
+        if np.isnan(seen.compass):
+            cure = "If it reads the pose, give it gps and compass."
+        raise OnavError(f"The policy's logits are not finite. {cure}")
+    logits = proposal.copy()
+    logits[:, forbidden] = -np.inf
+    return logits

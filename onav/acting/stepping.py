@@ -1,21 +1,24 @@
 """One step of a policy in several lanes, with their memory: plainly, or as a CUDA graph."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from onav.acting.proposals import propose, proposed
 from onav.data.batch import Steps
+from onav.policies.base import BasePolicy
 from onav.policies.kernels.replay import captured
-from onav.policies.policy import Policy
 from onav.support.errors import OnavError, log, reason_of
 
 _STEPS_COMPARED, _TOLERANCE = 8, 1e-3
 
 
 class PolicyStep:
-    def __init__(self, policy: Policy, lanes: int) -> None:
+    def __init__(self, policy: BasePolicy, lanes: int, options: Mapping[str, Any]) -> None:
         self._policy, self._lanes, self.device = policy, lanes, next(policy.parameters()).device
+        self._options = options
         with torch.no_grad():
             self._fresh = policy.initial_memory(1)
             self.memory = tuple(part.repeat_interleave(lanes, dim=0) for part in self._fresh)
@@ -25,35 +28,36 @@ class PolicyStep:
             part[lane] = fresh[0]
 
     def __call__(self, steps: Steps, moving: Collection[int]) -> Tensor:
-        """Logits [lanes, 6]. Lanes that are not `moving` keep their memory."""
+        """Return logits [lanes, K, 6] or actions [lanes, K]. Only `moving` lanes change memory."""
         return self._advance(steps, None if len(moving) == self._lanes else self._mask(moving))
 
     def _mask(self, moving: Collection[int]) -> Tensor:
         return torch.tensor([lane in moving for lane in range(self._lanes)], device=self.device)
 
     def _advance(self, steps: Steps, moves: Tensor | None) -> Tensor:
-        output = self._policy(steps, self.memory)
-        for part, updated in zip(self.memory, output.recall.memory, strict=True):
+        proposal = propose(self._policy, steps, self.memory, self._options)
+        for part, updated in zip(self.memory, proposal.memory, strict=True):
             if updated is part:  # A cache is written in place, at a slot not yet in use.
                 continue
             if moves is not None:
                 updated = torch.where(moves.view(-1, *[1] * (part.dim() - 1)), updated, part)
             part.copy_(updated)
-        logits: Tensor = output.logits[:, 0]
-        return logits
+        return proposed(proposal)
 
 
 class _Graph(PolicyStep):
     """Reads and writes the same tensors at every step."""
 
-    def __init__(self, policy: Policy, lanes: int, example: Steps) -> None:
-        super().__init__(policy, lanes)
+    def __init__(
+        self, policy: BasePolicy, lanes: int, options: Mapping[str, Any], example: Steps
+    ) -> None:
+        super().__init__(policy, lanes, options)
         self._steps, self._moves = example.map(Tensor.clone, example.lengths), self._mask(())
-        self._logits = self._advance(self._steps, self._moves).clone()
+        self._proposed = self._advance(self._steps, self._moves).clone()
         self._replay: Callable[[], None] = captured(self._work, self.device, None)
 
     def _work(self) -> None:
-        self._logits.copy_(self._advance(self._steps, self._moves))
+        self._proposed.copy_(self._advance(self._steps, self._moves))
 
     def __call__(self, steps: Steps, moving: Collection[int]) -> Tensor:
         given = steps.tensors()
@@ -61,7 +65,7 @@ class _Graph(PolicyStep):
             buffer.copy_(given[name])
         self._moves.copy_(self._mask(moving))
         self._replay()
-        return self._logits.clone()
+        return self._proposed.clone()
 
 
 class ReplayedPolicyStep(PolicyStep):
@@ -75,7 +79,7 @@ class ReplayedPolicyStep(PolicyStep):
             return (self._graph or super().__call__)(steps, moving)
         plain = super().__call__(steps, moving)
         try:
-            self._graph = self._graph or _Graph(self._policy, self._lanes, steps)
+            self._graph = self._graph or _Graph(self._policy, self._lanes, self._options, steps)
             rows = list(moving)
             found, expected = self._graph(steps, moving)[rows], plain[rows]
             if not torch.allclose(found, expected, _TOLERANCE, _TOLERANCE, equal_nan=True):

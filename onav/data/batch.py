@@ -6,7 +6,7 @@ A batch whose tensors disagree about rows or length cannot be built.
 import math
 import weakref
 from collections import deque
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
@@ -129,18 +129,47 @@ class Steps:
         return packed.unflatten(0, (rows, length))
 
 
+class _PackedTargets(Mapping[str, Tensor]):
+    """A batch's targets at its real steps. Only those that are asked for are copied."""
+
+    def __init__(self, batch: "Batch") -> None:
+        self._batch = batch
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self._batch.steps.pack(self._batch.targets[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._batch.targets)
+
+    def __len__(self) -> int:
+        return len(self._batch.targets)
+
+
 @dataclass(frozen=True)
 class Batch:
+    """The inputs and the targets of B windows of demonstrations.
+
+    Args:
+        steps: The inputs.
+        targets: [B, T, ...] each, with zeros for padding. They are what `make_targets` gave, the
+            `labels`, the auxiliary losses' targets, and each step's `weights` and `shares`. Those
+            two sum to 1 over a demonstration, with and without inflection weighting.
+        names: The name of each row's demonstration.
+    """
+
     steps: Steps
     targets: dict[str, Tensor]
-    """[B, T, ...] each. `labels`; `weights` and `shares`, which sum to 1 over a demonstration,
-    with and without inflection weighting; and what the auxiliary losses need."""
     names: tuple[str, ...]
 
     def __post_init__(self) -> None:
         _require_aligned(self.steps.lengths, self.targets)
         if len(self.names) != len(self.steps.lengths):
             raise ValueError(f"{len(self.names)} names for {len(self.steps.lengths)} rows")
+
+    @property
+    def packed_targets(self) -> Mapping[str, Tensor]:
+        """Return the targets at the N real steps, [N, ...] each."""
+        return _PackedTargets(self)
 
     def _map(self, change: Callable[[Tensor], Tensor], lengths: tuple[int, ...]) -> "Batch":
         return replace(
@@ -151,15 +180,32 @@ class Batch:
         )
 
     def to(self, device: torch.device) -> "Batch":
+        """Return the batch on a device.
+
+        Args:
+            device: Where its tensors go.
+        """
         if device == self.steps.gps.device:
             return self
         return self._map(lambda tensor: _moved(tensor, device), self.steps.lengths)
 
     def chunk(self, rows: int, start: int, stop: int) -> "Batch":
+        """Return a span of time of the first rows.
+
+        Args:
+            rows: How many rows reach into the span.
+            start: The span's first step.
+            stop: The step after its last.
+        """
         lengths = tuple(min(length, stop) - start for length in self.steps.lengths[:rows])
         return self._map(lambda tensor: tensor[:rows, start:stop], lengths)
 
     def row(self, row: int) -> "Batch":
+        """Return one row as a batch of its own.
+
+        Args:
+            row: Its number.
+        """
         length = self.steps.lengths[row]
         alone = self._map(lambda tensor: tensor[row : row + 1, :length], (length,))
         return replace(alone, names=(self.names[row],))
@@ -222,18 +268,22 @@ def _pad(rows: list[np.ndarray], pin: bool, workspace: Workspace) -> Tensor:
 
 
 def collate(
-    rows: Sequence[Arrays],
+    inputs: Sequence[Arrays],
     names: Sequence[str],
-    inputs: Collection[str],
+    targets: Sequence[Arrays] = (),
     pin: bool = False,
     workspace: Workspace | None = None,
 ) -> Batch:
-    """For training and acting alike. `rows` come longest first, and `inputs` are what the policy
-    reads. With `pin`, copies to a GPU can be asynchronous.
+    """Pad rows that come longest first into a batch, for training and acting alike.
+
+    With `pin`, copies to a GPU can be asynchronous.
     """
     workspace = workspace or Workspace(0)
-    tensors = {name: _pad([row[name] for row in rows], pin, workspace) for name in rows[0]}
-    fields: dict[str, Any] = {name: tensors.pop(name) for name in STEP_FIELDS if name in tensors}
-    streams = {name: tensors.pop(name) for name in inputs if name not in STEP_FIELDS}
-    lengths = tuple(len(row["index"]) for row in rows)
-    return Batch(Steps(streams, lengths=lengths, **fields), tensors, tuple(names))
+
+    def padded(rows: Sequence[Arrays]) -> dict[str, Tensor]:
+        return {name: _pad([row[name] for row in rows], pin, workspace) for name in rows[0]}
+
+    streams = padded(inputs)
+    fields: dict[str, Any] = {name: streams.pop(name) for name in STEP_FIELDS if name in streams}
+    steps = Steps(streams, lengths=tuple(len(row["index"]) for row in inputs), **fields)
+    return Batch(steps, padded(targets) if targets else {}, tuple(names))

@@ -2,89 +2,20 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any, NamedTuple, Protocol
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from onav.data.batch import Batch, Workspace, collate
 from onav.data.corpus import Stored
-from onav.data.pipeline import Pipeline, assemble
+from onav.data.examples import Example, Examples
 from onav.data.plan import Plan, PlanStart, Quota, Window, micro_batches, rank_share
-from onav.formats.heights import heights_of
-from onav.spec.actions import Action, inflections
-from onav.spec.goal_names import GoalNames
-from onav.spec.streams import HEIGHT, Arrays
+from onav.spec.streams import HEIGHT
 from onav.support.parallel import in_threads, prefetched
 
 _CONNECTIONS = 8
 """Requests at a time to a remote dataset, where each spends most of its time waiting."""
-
-
-class Targets(Protocol):
-    """What the loader asks of a loss."""
-
-    key: str
-
-    def _load(self, stored: Arrays, categories: Sequence[str], goal: str) -> np.ndarray: ...
-
-    def _draw(self, window: Arrays, random: np.random.Generator) -> Arrays: ...
-
-
-@dataclass(frozen=True, kw_only=True)
-class Examples:
-    """Makes a stored demonstration into arrays to learn from."""
-
-    goals: tuple[str, ...]
-    pipeline: Pipeline
-    inflection_weight: float
-    stop_weight: float | None = None
-    losses: Sequence[Targets] = ()
-
-    @cached_property
-    def _names(self) -> GoalNames:
-        return GoalNames(self.goals)
-
-    def before_transforms(self, stored: Stored, read: Arrays) -> Arrays:
-        """The streams of another task's goals are zeros."""
-
-        def zeros(name: str) -> np.ndarray:
-            stream = self.pipeline.sources[name]
-            return np.broadcast_to(
-                np.zeros(stream.shape, stream.dtype), (stored.entry.steps, *stream.shape)
-            )
-
-        streams = {n: read[n] if n in read else zeros(n) for n in self.pipeline.needs}
-        if self.pipeline.reads_height:
-            streams[HEIGHT] = heights_of(read)
-        return assemble(
-            streams,
-            read["gps"],
-            read["compass"],
-            self._names.row(stored.entry.goal) or 0,  # A policy that reads text may not know it.
-            np.append(-1, read["actions"][:-1]),
-        )
-
-    def make(self, stored: Stored, random: np.random.Generator) -> Arrays:
-        """Arrays [T, ...]: the inputs, the labels with their weights, and the losses' targets."""
-        read, steps = stored.dataset.read(stored.entry), stored.entry.steps
-        categories, labels = stored.dataset.manifest.categories, read["labels"]
-        arrays = self.before_transforms(stored, read) | {"labels": labels.astype(np.int64)}
-        arrays |= {
-            loss.key: loss._load(read, categories, stored.entry.goal) for loss in self.losses
-        }
-        weights = np.where(inflections(read["actions"], labels), self.inflection_weight, 1.0)
-        if self.stop_weight is not None:
-            weights[labels == Action.STOP] = self.stop_weight
-        if stored.entry.unread_steps and (labels != Action.STOP).any():
-            weights[labels == Action.STOP] = 0  # Its failed STOP may not have been its last step.
-        example = self.pipeline.whole(arrays, random)
-        if HEIGHT in read:  # A loss may draw by floor.
-            example[HEIGHT] = read[HEIGHT]
-        return example | {
-            "weights": (weights / weights.sum()).astype(np.float32),
-            "shares": np.full(steps, 1 / steps, np.float32),
-        }
 
 
 class RankBatch(NamedTuple):
@@ -168,10 +99,12 @@ class Loader:
         groups = micro_batches(share, self.budget, self.recurrent and not self._is_large)
 
         def micro_batch(number: int) -> Batch:
+            windows = groups[number]
+            rows = [self._cut(examples[w.demonstration], w, random(*w)) for w in windows]
             return collate(
-                [self._cut(examples[w.demonstration], w, random(*w)) for w in groups[number]],
-                [chosen[w.demonstration].name for w in groups[number]],
-                self.examples.pipeline.inputs,
+                [row.inputs for row in rows],
+                [chosen[window.demonstration].name for window in windows],
+                [row.targets for row in rows],
                 self.pin,
                 self._workspace,
             )
@@ -184,13 +117,15 @@ class Loader:
         count = len({window.demonstration for window in everyone})
         return RankBatch(step, batches, count, sum(window.steps for window in everyone))
 
-    def _cut(self, example: Arrays, window: Window, random: np.random.Generator) -> Arrays:
-        """A window of an example. Previous actions and weights stay those of the whole."""
-        row = {name: array[window.start : window.stop] for name, array in example.items()}
+    def _cut(self, example: Example, window: Window, random: np.random.Generator) -> Example:
+        """Return a window of an example. Previous actions and weights stay those of the whole."""
+        span = slice(window.start, window.stop)
+        inputs = {name: array[span] for name, array in example.inputs.items()}
+        targets = {name: array[span] for name, array in example.targets.items()}
         # Step indices never reach max_steps in evaluation, so windows beyond it are renumbered.
         first = window.start if window.stop <= self.max_steps else 0
-        row["index"] = first + np.arange(window.steps)
+        inputs["index"] = first + np.arange(window.steps)
         for loss in self.examples.losses:
-            row |= loss._draw(row, random)
-        row.pop(HEIGHT, None)
-        return row
+            targets |= loss.draw_for_window(targets | inputs, random)
+        inputs.pop(HEIGHT, None)
+        return Example(inputs, targets)

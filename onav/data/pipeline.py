@@ -15,6 +15,7 @@ from onav.formats.deferred import Deferred
 from onav.spec.data_spec import DataSpec
 from onav.spec.streams import (
     HEIGHT,
+    LABEL_STREAMS,
     POSE_STREAMS,
     STEP_STREAMS,
     Arrays,
@@ -68,22 +69,30 @@ class Pipeline:
         """Everything that can be made of the streams in `spec`. The trail comes last."""
         trail = {"class_path": "onav.data.trail.Trail", "by_floor": trail_by_floor}
         self.sources, self.streams = spec.streams, {**STEP_STREAMS, **spec.streams}
+        self.action_space = spec.protocol.action_space
+        self.label_streams = dict.fromkeys(LABEL_STREAMS, self.action_space.stream)
+        """What only demonstrations have: their labels and actions, and what is made of those."""
         self._transforms: list[Transform] = []
         for component in (*transforms, trail):
             transform = build(component, Transform, replace(spec, streams=dict(self.streams)))
             self._declare(transform, is_trail=component is trail)
             self._transforms.append(transform)
         self.inputs, self.needs = tuple(self.streams), tuple(spec.streams)
+        self.targets: tuple[str, ...] = ()
+        self.needed_labels: tuple[str, ...] = ()
         self._random = np.random.default_rng(0)
 
     def _declare(self, transform: Transform, is_trail: bool) -> None:
         owner = f"The transform {type(transform).__name__}"
         for name in transform.reads:
-            if name not in self.streams and not is_trail:
-                hint = did_you_mean(name, self.streams)
+            if name not in self.streams | self.label_streams and not is_trail:
+                hint = did_you_mean(name, self.streams | self.label_streams)
                 raise OnavError(f"{owner} reads {name}, which the data does not have. {hint}")
         if not (transform.reads or transform.training_only):
             raise OnavError(f"{owner} must list the streams that it reads in `reads`.")
+        if self.label_streams.keys() & transform.reads and not transform.training_only:
+            self._declare_labels(transform, owner)
+            return
         for name, written in transform.writes.items():
             stream = declared_stream(written, owner)
             if name not in self.streams and not is_trail:
@@ -93,6 +102,17 @@ class Pipeline:
                 raise OnavError(f"{owner} cannot change the shape or type of {name}.")
             self.streams[name] = stream
 
+    def _declare_labels(self, transform: Transform, owner: str) -> None:
+        """An agent has no labels, so what is made of them can be a target and never an input."""
+        if not transform.writes or transform.writes.keys() & self.streams.keys():
+            raise OnavError(
+                f"{owner} reads labels, which an acting agent does not have. Declare in `writes` "
+                "the new streams that it makes of them, or set `training_only = True`."
+            )
+        for name, written in transform.writes.items():
+            check_stream_name(name, owner)
+            self.label_streams[name] = declared_stream(written, owner, needs_kind=False)
+
     def then(self, transforms: Sequence[Transform]) -> "Pipeline":
         longer = copy.copy(self)
         longer.streams, longer._transforms = dict(self.streams), [*self._transforms, *transforms]
@@ -100,16 +120,27 @@ class Pipeline:
             longer._declare(transform, is_trail=False)
         return longer
 
-    def towards(self, inputs: Collection[str]) -> "Pipeline":
-        """Only what it takes to make `inputs`. Its `needs` are the streams that it starts from."""
-        pruned, wanted = copy.copy(self), {*inputs, *STEP_STREAMS}
+    def towards(self, inputs: Collection[str], targets: Collection[str] = ()) -> "Pipeline":
+        """Return only what it takes to make a policy's `inputs`, and in training its `targets`.
+
+        The result's `needs` and `needed_labels` are the streams that it starts from.
+        """
+        known = self.streams | self.label_streams
+        for name in targets:
+            if name not in known:
+                hint = did_you_mean(name, known)
+                raise OnavError(f"The policy learns from {name}, which the data lacks. {hint}")
+        wanted = {*inputs, *targets, *STEP_STREAMS}
+        pruned = copy.copy(self)
         pruned._transforms = []
         for transform in reversed(self._transforms):
             if not transform.reads or wanted & _changed_by(transform):
                 pruned._transforms.insert(0, transform)
                 wanted |= set(transform.reads)
         pruned.inputs = tuple(dict.fromkeys((*STEP_STREAMS, *inputs)))
+        pruned.targets = tuple(targets)
         pruned.needs = tuple(name for name in self.needs if name in wanted)
+        pruned.needed_labels = tuple(name for name in LABEL_STREAMS if name in wanted)
         return pruned
 
     @property
@@ -121,8 +152,8 @@ class Pipeline:
 
     @property
     def reads_pose(self) -> bool:
-        acting = (each for each in self._transforms if not each.training_only)
-        return any(name in each.reads for each in acting for name in POSE_STREAMS)
+        read = [name for each in self._transforms if not each.training_only for name in each.reads]
+        return any(name in POSE_STREAMS for name in (*read, *self.targets))
 
     @property
     def reads_height(self) -> bool:
@@ -130,7 +161,7 @@ class Pipeline:
         return any(HEIGHT in each.reads for each in self._transforms)
 
     def whole(self, arrays: Arrays, random: np.random.Generator) -> Arrays:
-        """A demonstration's inputs. Arrays that are no streams, such as labels, pass through."""
+        """Return a demonstration's inputs and targets. Arrays that are no streams pass through."""
         for transform in self._transforms:
             given = {name: arrays[name] for name in transform.reads} or dict(arrays)
             has_deferred = any(isinstance(array, Deferred) for array in given.values())
@@ -171,7 +202,7 @@ class Pipeline:
         return [transform._traced() for transform in self._transforms]
 
     def _without_unread(self, arrays: Arrays) -> Arrays:
-        unread = {*self.streams, HEIGHT}.difference(self.inputs)
+        unread = {*self.streams, *self.label_streams, HEIGHT}.difference(self.inputs, self.targets)
         return {name: array for name, array in arrays.items() if name not in unread}
 
     def _checked(

@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from onav.formats.deferred import mapped
-from onav.spec.actions import Action
 from onav.spec.data_spec import DataSpec
 from onav.spec.streams import (
     GOAL_IMAGES,
     GOAL_TEXT,
     HEIGHT,
+    LABEL_STREAMS,
     POSE_STREAMS,
     STEP_STREAMS,
     Arrays,
@@ -26,15 +26,11 @@ if TYPE_CHECKING:
 
 Stepper = Callable[[Arrays], Mapping[str, ArrayLike]]
 
-_MIRRORED_ACTION = np.array([0, 1, Action.TURN_RIGHT, Action.TURN_LEFT, 4, 5])
-_MIRRORED_PREVIOUS_ACTION = np.append(0, _MIRRORED_ACTION + 1)
 _STEP_MIRRORS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "gps": lambda gps: gps * np.array([1, -1], np.float32),
     "compass": np.negative,
     HEIGHT: np.asarray,
     "goal": np.asarray,
-    "previous_action": _MIRRORED_PREVIOUS_ACTION.take,
-    "labels": _MIRRORED_ACTION.take,
 }
 
 
@@ -44,7 +40,7 @@ class Transform:
     A subclass lists in `reads` the streams that it needs, and defines `apply`. If it adds or
     reshapes any, it declares in `writes` all that it returns. An augmentation sets `training_only`,
     and one whose result depends on earlier steps sets `remembers`. Its options are keyword-only
-    arguments.
+    arguments. What it makes of `labels` or `actions` is a target for a head, and never an input.
 
     Args:
         spec: The streams so far, and the protocol.
@@ -108,7 +104,18 @@ class Mirror(Transform):
         super().__init__(spec)
         self._sources = spec.protocol.frame_sources
         images = {name: flipped for name, stream in spec.streams.items() if stream.is_image}
-        self._mirrors = {**images, **(spec.mirrors or {}), **_STEP_MIRRORS}
+        self._mirrored_actions = spec.protocol.action_space.mirrored
+        self._mirrors = {
+            **images,
+            **(spec.mirrors or {}),
+            **_STEP_MIRRORS,
+            **dict.fromkeys(LABEL_STREAMS, self._mirrored_actions),
+            "previous_action": self._mirrored_previous_actions,
+        }
+
+    def _mirrored_previous_actions(self, previous: np.ndarray) -> np.ndarray:
+        """The stream holds each action plus 1, and 0 at the start."""
+        return np.where(previous > 0, self._mirrored_actions(previous - 1) + 1, 0)
 
     def apply(self, arrays: Arrays, random: np.random.Generator) -> Arrays:
         for name in arrays:

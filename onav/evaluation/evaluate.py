@@ -111,7 +111,8 @@ def evaluate(
             default they do.
         insist: Go on with a camera, body or goal that the policy was not trained for.
         lanes: The number of environments in each worker, for a trained policy. By default 8.
-        agent_options: Keyword arguments for an agent's class, as {name: value}.
+        agent_options: Keyword arguments for an agent's class, or for a trained policy's own
+            `choose_actions`, as {name: value}.
         videos: Film so many episodes, from the first.
         wandb: Add the scores and videos to the policy's wandb run.
         goal_vectors: For a policy that was trained with such a file, one with further goals.
@@ -181,8 +182,8 @@ def evaluate(
             lanes or USUAL_LANES,
             goal_vectors,
             split.texts,
+            asked=asked | {"agent_options": agent_options},
         )
-        trained.choose(**asked)
         refuse_idle_heuristics(trained, asked)
     address = trained.card.training.wandb if trained else None
     if wandb and not address:
@@ -211,7 +212,7 @@ def evaluate(
     task = EvaluationJob(agent, seed, source, folder, filmed, is_scored)
     conditions: dict[str, Any] = {
         "policy": agent.record,
-        "heuristics": trained.heuristics if trained else None,
+        "heuristics": trained.heuristics.shared() if trained else None,
         "seed": seed,
         "protocol": agent.protocol,
         "simulator": identify_simulator(runtime, rules),

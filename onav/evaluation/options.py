@@ -22,7 +22,7 @@ _OF_RUNTIME = ("cuda_graphs", "model_devices")
 _TAKEN_BY: dict[str, tuple[Kind, ...]] = {
     **dict.fromkeys((*HEURISTICS, "lanes", "goal_vectors"), ("trained",)),
     **dict.fromkeys(("insist", "wandb", "cuda_graphs"), ("trained",)),
-    "agent_options": ("class",),
+    "agent_options": ("trained", "class"),
     "model_devices": ("trained", "class"),
 }
 _DESCRIPTIONS = {

@@ -64,7 +64,7 @@ class LabelledPolicy(Demonstrator):
         self.settings |= {
             "policy": policy.fingerprint,
             "expert_probability": expert_probability,
-            "acting": policy.heuristics,
+            "acting": policy.heuristics.shared(),
             "lanes": policy.lanes,
         }
 

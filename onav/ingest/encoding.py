@@ -14,7 +14,8 @@ from onav.formats.inputs import is_stored_by_step
 from onav.formats.manifest import CONTEXT
 from onav.formats.npy import as_npy
 from onav.ingest.context import Context, step_row
-from onav.policies.losses.loss import Loss, targets_at
+from onav.policies.losses.chosen import targets_at
+from onav.policies.losses.loss import Loss
 from onav.sim.jobs.workers import still_working
 from onav.spec.sensors import Frames, SensorSuite, State
 from onav.spec.streams import Arrays, Stream

@@ -19,7 +19,7 @@ from onav.ingest.replay import LeftOut, Refused, Replayed, replay
 from onav.ingest.rules import ASKED_FOR_FAILURES
 from onav.jobs.outputs import code_sources
 from onav.mapping.ground import Navmesh
-from onav.policies.losses.loss import build_losses, recorded_losses, stored_targets
+from onav.policies.losses.chosen import build_losses, recorded_losses, stored_targets
 from onav.sim.environment import GoalDistance
 from onav.sim.jobs.runtime import Devices
 from onav.sim.jobs.units import Unit

@@ -154,8 +154,8 @@ def record(
             insist,
             lanes or USUAL_LANES,
             texts=split.texts,
+            asked={"sample": not greedy, "temperature": temperature},
         )
-        learner.choose(sample=not greedy, temperature=1.0 if temperature is None else temperature)
         acting = LabelledPolicy(expert, learner, expert_probability or 0.0)
     configs = [protocol_file(named), config and find_config("recipe", config)]
     read, unused = [*split.places, scenes, objects, policy, *configs], [] if config else [RENDERED]

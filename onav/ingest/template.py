@@ -13,7 +13,7 @@ from onav.formats.hub import local_policy
 from onav.formats.inputs import Inputs, encoders_begun_with
 from onav.formats.policy import PolicyCard, Training
 from onav.policies.building import backbones_of, new_policy, pipeline_of
-from onav.policies.policy import with_goal_streams
+from onav.policies.options import with_goal_streams
 from onav.policies.saved import load_policy
 from onav.spec.effects import idle_in_packing, refuse_idle
 from onav.spec.protocol import Protocol, load_protocol

@@ -26,7 +26,8 @@ from onav.ingest.replay import LeftOut, steps_to_keep
 from onav.ingest.template import template_of
 from onav.jobs.outputs import Output, code_sources
 from onav.mapping.ground import ground_along
-from onav.policies.losses.loss import Loss, build_losses, recorded_losses, stored_targets
+from onav.policies.losses.chosen import build_losses, recorded_losses, stored_targets
+from onav.policies.losses.loss import Loss
 from onav.policies.policy import WITHOUT_POSE
 from onav.spec.actions import Action, action_code
 from onav.spec.data_spec import DataSpec

@@ -1,8 +1,10 @@
-"""Policies, input modules and losses. Recipes name these classes, or your own subclasses."""
+"""Policies, heads, input modules and losses. Recipes name these classes, or your own subclasses."""
 
 from typing import TYPE_CHECKING
 
-from onav.data.batch import Steps
+from onav.data.batch import Batch, Steps
+from onav.policies.base import BasePolicy, Losses, Memory, Proposal
+from onav.policies.heads import Head
 from onav.policies.inputs.frames import FrameEncoder
 from onav.policies.inputs.module import InputModule, PolicySpec
 from onav.policies.inputs.patches import FeatureMap, PatchAttention
@@ -12,7 +14,7 @@ from onav.policies.losses.loss import Loss
 from onav.policies.memories.recurrent import GRU, LSTM
 from onav.policies.memories.rim import RIM
 from onav.policies.memories.transformer import Transformer
-from onav.policies.policy import Memory, Policy, Recall
+from onav.policies.policy import Policy, Recall
 from onav.support.imports import imported_on_first_use
 
 if TYPE_CHECKING:
@@ -22,14 +24,19 @@ __all__ = [
     "GRU",
     "LSTM",
     "RIM",
+    "BasePolicy",
+    "Batch",
     "FeatureMap",
     "FrameEncoder",
+    "Head",
     "InputModule",
     "Loss",
+    "Losses",
     "Memory",
     "PatchAttention",
     "Policy",
     "PolicySpec",
+    "Proposal",
     "Recall",
     "RouteFollower",
     "Steps",

@@ -10,9 +10,10 @@ from onav.data.batch import STEP_FIELDS
 from onav.data.pipeline import Pipeline
 from onav.encoders.encoder import stored_options
 from onav.formats.policy import PolicyCard
+from onav.policies.base import BasePolicy
 from onav.policies.inputs.backbones import Backbones
 from onav.policies.inputs.module import PolicySpec
-from onav.policies.policy import Policy, input_modules, spelt_out, streams_named
+from onav.policies.options import components_of, streams_read
 from onav.spec.data_spec import DataSpec
 from onav.spec.learned import learned_by_default
 from onav.spec.recipe import Recipe
@@ -25,7 +26,7 @@ from onav.support.settings import merge
 def code_of_policy(card: PolicyCard) -> dict[str, str]:
     """Return digests of the source of the user's classes in a policy and its transforms."""
     others = [*(card.transforms or ()), *(card.backbones or {}).values()]
-    return code_of([card.policy, *input_modules(card.policy), *others])
+    return code_of([*components_of(card.policy), *others])
 
 
 def chosen_settings(card: PolicyCard) -> dict[str, Any]:
@@ -33,7 +34,7 @@ def chosen_settings(card: PolicyCard) -> dict[str, Any]:
     defaults = learned_by_default()
     class_path = card.policy["class_path"]
     with suppress(OnavError):  # A user's class may have options without defaults.
-        defaults["policy"] = with_defaults({"class_path": class_path}, Policy)
+        defaults["policy"] = with_defaults({"class_path": class_path}, BasePolicy)
     changes = differences(defaults, merge(defaults, card.training.settings))
     return {"class": class_path} | {name: value for name, _, value in changes}
 
@@ -52,17 +53,25 @@ def whole_pipeline(
     return Pipeline(spec, transforms, trail_by_floor=bool(card.height))
 
 
-def pipeline_of(card: PolicyCard, policy: Policy, whole: Pipeline | None = None) -> Pipeline:
-    """Return the part of a `whole` pipeline that makes what `policy` reads."""
-    whole = whole or whole_pipeline(card)
-    reads = policy.tokens.reads
-    if backbones := policy.tokens.backbones:
+def pipeline_of(card: PolicyCard, policy: BasePolicy) -> Pipeline:
+    """Return the pipeline that makes what `policy` reads when it acts."""
+    return _towards(policy, whole_pipeline(card), ())
+
+
+def learning_pipeline(whole: Pipeline, policy: BasePolicy) -> Pipeline:
+    """Return the part of a `whole` pipeline that makes what `policy` reads and learns from."""
+    return _towards(policy, whole, ("labels", *policy.learns_from))
+
+
+def _towards(policy: BasePolicy, whole: Pipeline, targets: Sequence[str]) -> Pipeline:
+    reads = policy.reads
+    if backbones := policy.backbones:
         whole = whole.then(backbones.preprocessing)
         reads = backbones.reading(reads)
-    return whole.towards(reads)
+    return whole.towards(reads, targets)
 
 
-def new_policy(card: PolicyCard, sources: Mapping[str, Component] | None = None) -> Policy:
+def new_policy(card: PolicyCard, sources: Mapping[str, Component] | None = None) -> BasePolicy:
     """Return a policy with fresh weights.
 
     `sources` are the options of its backbones, with where to fetch their weights.
@@ -78,8 +87,11 @@ def new_policy(card: PolicyCard, sources: Mapping[str, Component] | None = None)
     spec = PolicySpec(
         streams, card.goals, card.inputs.max_steps, card.goal_vector_size, protocol.forward_step
     )
-    policy = build(card.policy, Policy, spec)
-    policy.tokens.backbones = backbones
+    policy = build(card.policy, BasePolicy, spec)
+    for name in policy.reads:
+        spec.stream(name)  # It refuses a stream that the data lacks.
+    if backbones:
+        policy.attach_backbones(backbones)
     return policy
 
 
@@ -94,7 +106,7 @@ def backbones_of(recipe: Recipe, earlier: PolicyCard | None = None) -> dict[str,
     if earlier:
         known = {name: encoder.options for name, encoder in earlier.inputs.encoders.items()}
         known |= earlier.backbones or {}
-    read = streams_named(spelt_out(recipe.policy))
+    read = streams_read(recipe.policy, recipe.encoders_inside)
     return {
         name: stored_options(each, known.get(name))
         for name, each in recipe.encoders_inside.items()

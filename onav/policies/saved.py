@@ -16,9 +16,9 @@ from onav.formats.model_card import describe_policy
 from onav.formats.policy import POLICY_FORMAT, POLICY_VERSION, PolicyCard
 from onav.formats.run import checkpoints_of, find_policy, step_reached
 from onav.formats.spare_vectors import SpareVectors
+from onav.policies.base import BasePolicy
 from onav.policies.building import new_policy
 from onav.policies.inputs.goals import GoalVectors, with_goals
-from onav.policies.policy import Policy
 from onav.support.errors import OnavError
 from onav.support.files import (
     atomic_folder,
@@ -51,14 +51,19 @@ class SavedPolicy:
         known, vectors = set(self.card.goals), self.spare_vectors().by_goal | given
         return {goal: vector for goal, vector in vectors.items() if goal not in known}
 
-    def build(self, extra_goals: Sequence[str] = (), vectors: Mapping[str, Tensor] = {}) -> Policy:
+    def build(
+        self, extra_goals: Sequence[str] = (), vectors: Mapping[str, Tensor] = {}
+    ) -> BasePolicy:
         """An extra goal that is not among `vectors` is the mean of the others."""
         card = self.card
         goals = (*card.goals, *(goal for goal in extra_goals if goal not in card.goals))
         with weights_to_be_loaded():
             policy = new_policy(msgspec.structs.replace(card, goals=goals))
         complaint = f"{self.folder} does not fit {card.policy['class_path']}"
-        load_weights(policy, with_goals(self.weights, card.goals, goals, vectors), complaint)
+        if goals != card.goals and not policy.goal_weights:
+            complaint += " with further goals, unless the class names its `goal_weights`"
+        weights = with_goals(self.weights, policy.goal_weights, card.goals, goals, vectors)
+        load_weights(policy, weights, complaint)
         return policy.eval()
 
     @property

@@ -1,11 +1,13 @@
 """What can be chosen about how a trained policy acts. Evaluations and recordings store it."""
 
 import math
+from typing import Any
 
 import msgspec
 
 from onav.spec.sensors import EXACT_ODOMETRY
 from onav.support.errors import OnavError
+from onav.support.sharing import shareable_options
 
 
 class ActingOptions(msgspec.Struct, frozen=True):
@@ -19,6 +21,8 @@ class ActingOptions(msgspec.Struct, frozen=True):
     temperature: float = 1.0
     compress_frames: bool = True
     """Whether frames pass through the lossy codec of the training data, if it had one."""
+    agent_options: dict[str, Any] = {}
+    """The options of the policy's own `choose_actions`, with their defaults."""
 
     def __post_init__(self) -> None:
         if not 0 < self.temperature < math.inf:
@@ -27,3 +31,7 @@ class ActingOptions(msgspec.Struct, frozen=True):
             raise OnavError("A temperature applies to sampled actions only: add --sample.")
         if not self.odometry_tolerance >= 0:
             raise OnavError("The odometry tolerance cannot be negative.")
+
+    def shared(self) -> "ActingOptions":
+        """Return them as they are stored, with nothing private among the policy's own."""
+        return msgspec.structs.replace(self, agent_options=shareable_options(self.agent_options))

@@ -23,6 +23,8 @@ def what_is_learned(recipe: Recipe) -> dict[str, Any]:
     """The settings that affect the trained weights, and so cannot change on a resume."""
     settings = msgspec.to_builtins(recipe)
     del settings["validation"]["every_steps"], settings["backbone"]["frames_at_once"]
+    if not recipe.optimizer.learning_rates:
+        del settings["optimizer"]["learning_rates"]
     unused = [name for name in ("losses", "transforms", "dataset_weights") if not settings[name]]
     unused += ["subset"] * (recipe.subset == Subset())
     unused += ["backbone"] * (recipe.backbone.mode == "ahead")

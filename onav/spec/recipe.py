@@ -116,6 +116,8 @@ class Optimizer(Settings, frozen=True):
     weight_decay: NonNegative = 0.01
     clip_norm: PositiveFloat | None = 5.0
     muon: bool = False
+    learning_rates: dict[str, PositiveFloat] = {}
+    """The rates of any of the policy's parameter groups that do not use `learning_rate`."""
 
 
 class Schedule(Settings, frozen=True):

@@ -68,6 +68,9 @@ STEP_STREAMS = {
 }
 """What every demonstration has, whatever its cameras and sensors."""
 
+LABEL_STREAMS = ("labels", "actions")
+"""What should have been done at each step of a demonstration, and what was done."""
+
 HEIGHT = "gps.height"
 """Metres above the start, which GPS lacks. No stream of a user's can have a dot in its name."""
 FLOOR_GAP = 1.125
@@ -94,7 +97,8 @@ MANY_GOALS = 32
 
 _RESERVED = {
     *STEP_STREAMS,
-    *("actions", "labels", "weights", "shares", "index", "names", "trail", "context"),
+    *LABEL_STREAMS,
+    *("weights", "shares", "index", "names", "trail", "context"),
 }
 
 

@@ -72,15 +72,15 @@ def require_only_onavs_classes(content: Any, source: object) -> None:
     require_own_code(content, source)
 
 
-def _options_of(cls: type) -> type[Settings]:
-    """The keyword-only arguments of a constructor, and of those that it hands **options to."""
+def _options_of(cls: type, method: str = "__init__") -> type[Settings]:
+    """Return a method's keyword-only arguments, with those that it hands on as **options."""
     fields: dict[str, tuple[str, Any, Any]] = {}
     for owner in cls.__mro__:
-        constructor = vars(owner).get("__init__")
-        if not inspect.isfunction(constructor):
+        function = vars(owner).get(method)
+        if not inspect.isfunction(function):
             continue
-        hints = typing.get_type_hints(constructor, include_extras=True)
-        parameters = inspect.signature(constructor).parameters.values()
+        hints = typing.get_type_hints(function, include_extras=True)
+        parameters = inspect.signature(function).parameters.values()
         for parameter in parameters:
             if parameter.kind is parameter.KEYWORD_ONLY:
                 required = parameter.default is parameter.empty
@@ -94,11 +94,20 @@ def _options_of(cls: type) -> type[Settings]:
     return typing.cast(type[Settings], options)
 
 
+def options_of_method(owner: object, method: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Check `given` against a method's keyword-only arguments, and add their defaults."""
+    options = _options_of(type(owner), method)
+    source = f"{type(owner).__name__}.{method}"
+    if given and not options.__struct_fields__:
+        raise OnavError(f"{source} takes no options, so --agent_options has no effect.")
+    return msgspec.structs.asdict(convert(dict(given), options, f"--agent_options of {source}"))
+
+
 def _resolve(component: Mapping[str, Any], base: type[T]) -> tuple[type[T], Settings]:
     given = dict(component)
     class_path = given.pop("class_path", None)
     if not isinstance(class_path, str):
-        raise OnavError(f"The {base.__name__.lower()} needs a class_path.")
+        raise OnavError(f"The {base.__name__.removeprefix('Base').lower()} needs a class_path.")
     cls = import_class(class_path, base)
     return cls, convert(given, _options_of(cls), class_path)
 

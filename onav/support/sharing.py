@@ -6,7 +6,7 @@ are still told apart, and a resume still notices a change.
 
 import hashlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
@@ -37,6 +37,12 @@ def shareable(settings: Any) -> Any:
     - the numbers and switches of Lightning's own callbacks, and what they monitor.
     """
     return _shared(msgspec.to_builtins(settings), is_watcher=False)
+
+
+def shareable_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options of a user's method, by the rule for those of a user's class."""
+    plain = msgspec.to_builtins(dict(options))
+    return {name: _option(name, value, _is_plain) for name, value in plain.items()}
 
 
 def _shared(value: Any, is_watcher: bool) -> Any:

@@ -6,9 +6,10 @@ from typing import Any
 from onav.data.pipeline import Pipeline
 from onav.formats.inputs import Inputs
 from onav.formats.policy import PolicyCard
-from onav.policies.building import pipeline_of, whole_pipeline
-from onav.policies.losses.loss import Loss, mirror_of
-from onav.policies.policy import Policy
+from onav.policies.base import BasePolicy
+from onav.policies.building import learning_pipeline, whole_pipeline
+from onav.policies.losses.chosen import mirror_of
+from onav.policies.losses.loss import Loss
 from onav.spec.recipe import Recipe
 from onav.spec.streams import GOAL_TEXT
 from onav.support.components import Component
@@ -33,11 +34,11 @@ def _image_augmentation(recipe: Recipe, inputs: Inputs, needs: Sequence[str]) ->
 
 
 def training_pipeline(
-    recipe: Recipe, card: PolicyCard, policy: Policy, losses: Iterable[Loss]
+    recipe: Recipe, card: PolicyCard, policy: BasePolicy, losses: Iterable[Loss]
 ) -> Pipeline:
     """Return the policy's pipeline, with the recipe's augmentation before its transforms."""
     inputs = card.inputs
-    needs = pipeline_of(card, policy).needs
+    needs = learning_pipeline(whole_pipeline(card), policy).needs
     transforms = list(recipe.transforms)
     mirrors: dict[str, Any] = {}
     if recipe.augmentation.changes_images:
@@ -58,4 +59,4 @@ def training_pipeline(
         mirrors |= {loss.key: mirror_of(loss, loss.stream) for loss in losses}
     known = {name: mirror for name, mirror in mirrors.items() if mirror}
     whole = whole_pipeline(card, transforms, known)
-    return pipeline_of(card, policy, whole)
+    return learning_pipeline(whole, policy)

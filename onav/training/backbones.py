@@ -11,7 +11,7 @@ from onav.encoders.encoder import Encoder, SmallFrames, without_source
 from onav.encoders.perception import read_encoder_weights
 from onav.formats.inputs import Inputs
 from onav.policies.inputs.backbones import Backbones
-from onav.policies.policy import streams_named
+from onav.policies.options import streams_read
 from onav.policies.saved import SavedPolicy
 from onav.spec.recipe import Recipe
 from onav.support.components import Component, resolve
@@ -31,7 +31,8 @@ def require_fitting_data(recipe: Recipe, corpus: Corpus, inside: Collection[str]
             )
     if recipe.backbone.mode != "ahead" and not inside:
         raise OnavError("backbone.mode applies to no stream that is among policy.inputs.")
-    for name in streams_named(recipe.policy) & corpus.inputs.stored_codecs().keys():
+    stored = corpus.inputs.stored_codecs().keys()
+    for name in streams_read(recipe.policy, stored) & stored:
         encoder = recipe.encoders_ahead.get(name)
         if encoder and not issubclass(resolve(encoder, Encoder)[0], SmallFrames):
             raise OnavError(

@@ -111,12 +111,11 @@ class Metrics(AfterStep):
         mark(Activity.SAVING)
         if self._preemption.validates:
             scores = self._line["validation"] = trainer.lightning_module.validation_scores
-            log.info(
-                "Validation at step {step}: loss {action_loss:.4f}, accuracy {accuracy:.3f}".format(
-                    step=trainer.global_step,
-                    **scores,  # type: ignore[arg-type]
-                )
-            )
+            assert isinstance(scores, dict)
+            summary = f"loss {scores['action_loss']:.4f}"
+            if "accuracy" in scores:
+                summary += f", accuracy {scores['accuracy']:.3f}"
+            log.info(f"Validation at step {trainer.global_step}: {summary}")
         self._folder.add_metrics(self._line)
 
 

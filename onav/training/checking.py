@@ -11,26 +11,25 @@ from onav.data.pipeline import Pipeline
 from onav.encoders.encoder import stored_options
 from onav.formats.inputs import Inputs
 from onav.ingest.template import packing_inputs
-from onav.policies.inputs.frames import FrameEncoder
+from onav.policies.base import BasePolicy
+from onav.policies.idle_options import WHAT_IS_READ, idle_options
 from onav.policies.memories.rim import RIM
 from onav.policies.memories.transformer import Transformer
-from onav.policies.policy import Policy, spelt_out, streams_named
+from onav.policies.options import spelt_out, streams_read
+from onav.policies.policy import Policy
 from onav.policies.saved import SavedPolicy
 from onav.spec.effects import Idle
 from onav.spec.recipe import Recipe
-from onav.spec.streams import GOAL_IMAGES, GOAL_STREAMS, GOAL_TEXT, is_frame_name
+from onav.spec.streams import GOAL_IMAGES, GOAL_TEXT
 from onav.spec.written import Written
 from onav.support.components import Component, import_class
 from onav.support.errors import OnavError
 from onav.training.backbones import identity_of
 
-_WHAT_IS_READ = ("policy", "encoders", "sensors", "backbone", "transforms")
-"""These settings decide which streams a policy reads, and through which modules."""
-
 
 def require_agreement(recipe: Recipe, written: Written, corpus: Corpus) -> None:
     comparison = Comparison(recipe, written, corpus.datasets)
-    read = list(streams_named(spelt_out(recipe.policy)))
+    read = list(streams_read(recipe.policy, [*recipe.encoders, *recipe.sensors]))
     if "goal" in read:  # Text would have taken its place, had the data any.
         read.append(GOAL_TEXT)
     if recipe.transforms:  # They may read any stream.
@@ -115,18 +114,19 @@ def require_scorers_inputs(recipe: Recipe) -> None:
 
 
 def idle_with_policy(
-    recipe: Recipe, policy: Policy, pipeline: Pipeline, corpus: Corpus
+    recipe: Recipe, policy: BasePolicy, pipeline: Pipeline, corpus: Corpus
 ) -> Iterator[Idle]:
     """Yield what is idle for this policy and data. `pipeline` is the one that training uses."""
-    yield from _idle_widths(recipe, policy)
+    if isinstance(policy, Policy):
+        yield from idle_options(policy, spelt_out(recipe.policy))
     if not (policy.reads_pose or pipeline.reads_pose):
         reason = "on a policy that reads no pose"
         if not recipe.auxiliary.view:
-            yield Idle("augmentation.pose_noise", reason, (*_WHAT_IS_READ, "auxiliary.view"))
-        if not policy._reads_pose():
-            yield Idle("policy.zero_pose", reason, _WHAT_IS_READ, default=False)
+            yield Idle("augmentation.pose_noise", reason, (*WHAT_IS_READ, "auxiliary.view"))
+        if isinstance(policy, Policy) and not policy.has_pose_inputs:
+            yield Idle("policy.zero_pose", reason, WHAT_IS_READ, default=False)
     if GOAL_TEXT not in pipeline.needs:
-        yield Idle("augmentation.text_noise", "on a policy that reads no text", _WHAT_IS_READ)
+        yield Idle("augmentation.text_noise", "on a policy that reads no text", WHAT_IS_READ)
     for transform in recipe.transforms:
         cls = import_class(transform["class_path"], object)
         if not pipeline.applies(cls):
@@ -141,7 +141,7 @@ def idle_with_policy(
         yield Idle(f"frames.{name}", reason, ("backbone", f"encoders.{name}"))
     if not any(pipeline.sources[name].kind == "color" for name in pipeline.needs):
         for name in ("jitter", "blur"):
-            yield Idle(f"augmentation.{name}", "on a policy that reads no colour", _WHAT_IS_READ)
+            yield Idle(f"augmentation.{name}", "on a policy that reads no colour", WHAT_IS_READ)
     if all(stored.entry.success is None for stored in corpus.demonstrations):
         yield Idle("subset.only_successful", "on data that records no success or failure")
 
@@ -156,28 +156,3 @@ def idle_in_schedule(recipe: Recipe, steps: int) -> Iterator[Idle]:
             yield Idle(f"backbone.{name}", reason, ("schedule",))
     if recipe.dagger.rounds == 1:
         yield Idle("dagger.decay", "in a single round", ("dagger.rounds",))
-
-
-def _idle_widths(recipe: Recipe, policy: Policy) -> Iterator[Idle]:
-    """These options shape only the modules that onav chooses for the streams that are named."""
-    options = spelt_out(recipe.policy)
-    named = [each for each in options.get("inputs", ()) if isinstance(each, str)]
-    if not named:
-        return  # A class with inputs of its own may use the options otherwise.
-    used = set()
-    for name in set(named).difference(GOAL_STREAMS):
-        stream = policy.spec.stream(name)
-        if is_frame_name(name):
-            used.add(f"{name.rpartition('_')[2]}_width")
-        elif stream.is_image or stream.kind == "tokens":
-            used.add("depth_width")
-    for option, default in (("rgb_width", 256), ("depth_width", 128)):
-        if options.get("join") == "sum":
-            reason = "while policy.join is sum, which makes every part as wide as the policy"
-            yield Idle(f"policy.{option}", reason, ("policy.join",), default)
-        elif option not in used:
-            reason = f"since policy.inputs names no {option.removesuffix('_width')} stream"
-            yield Idle(f"policy.{option}", reason, _WHAT_IS_READ, default)
-    if not any(isinstance(part, FrameEncoder) for part in policy.tokens.inputs.values()):
-        reason = "since no CNN of the policy reads stored frames"
-        yield Idle("policy.frame_channels", reason, _WHAT_IS_READ, default=(32, 64))

@@ -13,7 +13,7 @@ from torch import Tensor
 from onav.formats.checkpoint import CHECKPOINT_FORMAT, DamagedCheckpoint, read_checkpoint
 from onav.formats.policy import PolicyCard
 from onav.formats.run import checkpoints_of
-from onav.policies.policy import spelt_out
+from onav.policies.options import spelt_out
 from onav.spec.learned import learned_by_default
 from onav.support.errors import OnavError, log
 from onav.support.files import write_bytes

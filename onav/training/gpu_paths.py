@@ -12,12 +12,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from onav.policies.base import BasePolicy
 from onav.policies.kernels.attention import attention, jagged_attention
 from onav.policies.kernels.replay import ReplayedStep, generator_of
 from onav.policies.kernels.switch import packed_attention
 from onav.policies.memories.rim import RIM
 from onav.policies.memories.transformer import Transformer
-from onav.policies.policy import Policy
 from onav.spec.recipe import Recipe
 from onav.support.errors import OnavError, log, reason_of
 
@@ -68,7 +68,7 @@ class _Read(nn.Module):
 
 
 @contextmanager
-def replaying_steps(policy: Policy, recipe: Recipe, bf16: bool) -> Iterator[None]:
+def replaying_steps(policy: BasePolicy, recipe: Recipe, bf16: bool) -> Iterator[None]:
     """RIM's time step runs as CUDA graphs in training."""
     if not isinstance(policy, RIM) or recipe.compile:
         raise OnavError("it is for RIM, without compile")
@@ -102,7 +102,7 @@ def replaying_steps(policy: Policy, recipe: Recipe, bf16: bool) -> Iterator[None
 
 
 @contextmanager
-def packing_attention(policy: Policy, recipe: Recipe, bf16: bool) -> Iterator[None]:
+def packing_attention(policy: BasePolicy, recipe: Recipe, bf16: bool) -> Iterator[None]:
     like = next(policy.parameters())
     if not isinstance(policy, Transformer) or policy.slopes is not None or not like.is_cuda:
         raise OnavError("it is for a Transformer without recency, on a GPU")
@@ -119,7 +119,7 @@ def packing_attention(policy: Policy, recipe: Recipe, bf16: bool) -> Iterator[No
         yield
 
 
-PATHS: dict[str, Callable[[Policy, Recipe, bool], AbstractContextManager[None]]] = {
+PATHS: dict[str, Callable[[BasePolicy, Recipe, bool], AbstractContextManager[None]]] = {
     "cuda_graphs": replaying_steps,
     "packed_attention": packing_attention,
 }
@@ -127,7 +127,9 @@ PATHS: dict[str, Callable[[Policy, Recipe, bool], AbstractContextManager[None]]]
 
 
 @contextmanager
-def gpu_paths(policy: Policy, recipe: Recipe, device: torch.device, bf16: bool) -> Iterator[None]:
+def gpu_paths(
+    policy: BasePolicy, recipe: Recipe, device: torch.device, bf16: bool
+) -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(attention_without_plans())
         for name in (name for name in PATHS if getattr(recipe, name)):

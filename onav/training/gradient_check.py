@@ -12,16 +12,16 @@ from torch import Tensor
 from onav.data.batch import Batch, collate
 from onav.data.pipeline import assemble
 from onav.encoders.devices import tf32
+from onav.policies.base import BasePolicy
 from onav.policies.inputs.module import PolicySpec
 from onav.policies.kernels.switch import plain_kernels
-from onav.policies.policy import Policy
-from onav.spec.actions import Action
+from onav.spec.action_space import DiscreteActions
 from onav.spec.recipe import load_recipe
 from onav.spec.streams import Arrays, Stream
 from onav.support.components import build
 from onav.support.errors import OnavError, reason_of
 from onav.training.gpu_paths import PATHS, attention_without_plans, relative_error
-from onav.training.module import Objective
+from onav.training.objective import Objective
 from onav.training.optimizer import has_bf16
 
 _LENGTHS, _GOALS = (24, 17, 9, 2, 1), ("bed", "chair", "sofa")
@@ -33,16 +33,22 @@ _WHOLE, _IN_CHUNKS = 4096, 16
 
 
 def _random_batch() -> Batch:
-    random, rows = np.random.default_rng(0), []
+    random = np.random.default_rng(0)
+    action_count = DiscreteActions.stream.classes
+    inputs = []
+    targets: list[Arrays] = []
     for steps in _LENGTHS:
-        frames = {n: random.integers(256, size=(steps, *s.shape)) for n, s in _STREAMS.items()}
-        pose = (random.normal(size=(steps, 2)), random.uniform(-3, 3, steps))
-        actions = random.integers(len(Action), size=steps)
-        row = assemble({n: x.astype(np.uint8) for n, x in frames.items()}, *pose, 0, actions)
+        frames = {
+            name: random.integers(256, size=(steps, *stream.shape)).astype(np.uint8)
+            for name, stream in _STREAMS.items()
+        }
+        gps = random.normal(size=(steps, 2))
+        compass = random.uniform(-3, 3, steps)
+        actions = random.integers(0, action_count, size=steps)
+        inputs.append(assemble(frames, gps, compass, 0, actions) | {"index": np.arange(steps)})
         shares = np.full(steps, 1 / steps, np.float32)
-        targets: Arrays = {"labels": actions[::-1], "weights": shares, "shares": shares}
-        rows.append(row | targets | {"index": np.arange(steps)})
-    return collate(rows, [""] * len(rows), _STREAMS)
+        targets.append({"labels": actions[::-1], "weights": shares, "shares": shares})
+    return collate(inputs, [""] * len(inputs), targets)
 
 
 def _gradients(
@@ -50,7 +56,9 @@ def _gradients(
 ) -> list[Tensor]:
     recipe = load_recipe(f"tiny-{kind}", {"policy.dropout": 0, "batch_size": len(_LENGTHS)})
     torch.manual_seed(0)
-    policy = build(recipe.policy, Policy, PolicySpec(_STREAMS, _GOALS, max(_LENGTHS))).to(device)
+    policy = build(recipe.policy, BasePolicy, PolicySpec(_STREAMS, _GOALS, max(_LENGTHS))).to(
+        device
+    )
     objective = Objective(policy, budget)
     with tf32(False), attention_without_plans(), ExitStack() as stack:
         stack.enter_context(plain_kernels(path == "plain"))

@@ -1,89 +1,44 @@
-"""The optimizer, with Muon as an option, the learning-rate schedule and the choice of precision."""
+"""The optimizer with its groups, the learning-rate schedule, and the choice of precision."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from onav.policies.base import BasePolicy
 from onav.spec.recipe import Recipe
-from onav.support.errors import OnavError
+from onav.support.errors import OnavError, did_you_mean
+from onav.training.muon import MuonAdamW, hidden_matrices
+from onav.training.objective import Objective
 
-_NARROWEST = 16
-_NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
-_ITERATIONS = 5
-_UPDATE_RMS = 0.4  # Times the learning rate. It is about Adam's, so one rate serves both.
-
-
-def hidden_matrices(model: nn.Module) -> list[Tensor]:
-    """The weights that suit Muon: not embeddings, and not the thin first and last layers."""
-    layers = (m for m in model.modules() if isinstance(m, nn.Linear | nn.Conv2d | nn.RNNBase))
-    weights = (p for layer in layers for p in layer.parameters() if p.ndim > 1)
-    return [weight for weight in weights if min(weight.flatten(1).shape) >= _NARROWEST]
+_BACKBONE_SLOWDOWN = 10
 
 
-def orthogonalised(matrix: Tensor) -> Tensor:
-    if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalised(matrix.T).T
-    a, b, c = _NEWTON_SCHULZ
-    x = matrix / (matrix.norm() + 1e-7)
-    for _ in range(_ITERATIONS):
-        gram = x @ x.T
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-    return x
-
-
-class MuonAdamW(torch.optim.AdamW):
-    """Muon for the groups that are marked `muon`, and AdamW for the others.
-
-    Muon (Jordan et al., 2024) is momentum whose singular values are all brought near 1. Small
-    networks trained from pixels learn several times faster with it than with Adam. torch's own
-    takes no convolutions, and computes in bf16, which most CPUs emulate slowly.
-    """
-
-    @torch.no_grad()
-    def step(self, closure: Any = None) -> Any:
-        with torch.enable_grad():
-            loss = closure and closure()  # Lightning's hooks run in it, and must see the gradients.
-        for group in (group for group in self.param_groups if group.get("muon")):
-            rate, beta = group["lr"], group["betas"][0]
-            for weight in (weight for weight in group["params"] if weight.grad is not None):
-                state = self.state[weight]
-                if not state:  # AdamW looks for a step in every state that it loads.
-                    state.update(step=torch.zeros(()), momentum=torch.zeros_like(weight))
-                momentum = state["momentum"].mul_(beta).add_(weight.grad)
-                update = orthogonalised(weight.grad.add(momentum, alpha=beta).flatten(1))
-                size = rate * _UPDATE_RMS * math.sqrt(max(update.shape))
-                weight.mul_(1 - rate * group["weight_decay"]).sub_(
-                    update.reshape_as(weight), alpha=size
-                )
-                weight.grad = None
-        super().step()
-        return loss
-
-
-def make_optimizer(model: nn.Module, recipe: Recipe, device: torch.device) -> torch.optim.AdamW:
-    """Biases and the gains of norms, which are all one-dimensional, get no weight decay."""
+def make_optimizer(objective: Objective, recipe: Recipe, device: torch.device) -> torch.optim.AdamW:
+    """A checkpoint holds the optimizer's state by position, so the order of the groups is fixed."""
     settings = recipe.optimizer
-    # Not the auxiliary heads: orthogonalising the map's would take longer than the rest of a step.
-    policy: Any = model.get_submodule("policy")
-    pretrained = list(policy.tokens.backbones.parameters()) if policy.tokens.backbones else []
-    taken = set(map(id, pretrained))
-    for_muon = [p for p in hidden_matrices(policy) if settings.muon and id(p) not in taken]
-    taken.update(map(id, for_muon))
-    others = [p for p in model.parameters() if id(p) not in taken]
-    groups: list[dict[str, Any]] = [
-        {"name": "decayed", "params": [p for p in others if p.ndim > 1]},
-        {"name": "undecayed", "params": [p for p in others if p.ndim <= 1], "weight_decay": 0.0},
-    ]
-    if for_muon:
-        groups.append({"name": "muon", "params": for_muon, "muon": True})
-    if tuned := [p for p in pretrained if p.requires_grad]:
-        matrices, vectors = ([p for p in tuned if (p.ndim > 1) == wide] for wide in (True, False))
-        groups.append({"name": "backbone_decayed", "params": matrices})
-        groups.append({"name": "backbone_undecayed", "params": vectors, "weight_decay": 0.0})
-    return (MuonAdamW if for_muon else torch.optim.AdamW)(
+    policy = objective.policy
+    # Muon leaves out the auxiliary heads. The map's would take longer than the rest of a step.
+    matrices = hidden_matrices(policy) if settings.muon else []
+
+    named = rated_groups(policy, recipe)
+    in_backbones = list(policy.backbones.parameters()) if policy.backbones else []
+    apart = {*in_backbones, *(weight for weights in named.values() for weight in weights)}
+    others = [weight for weight in objective.parameters() if weight not in apart]
+
+    groups = _groups_of(others, "", settings.learning_rate, matrices)
+    if tuned := [weight for weight in in_backbones if weight.requires_grad]:
+        peak = recipe.backbone.learning_rate or settings.learning_rate / _BACKBONE_SLOWDOWN
+        groups += _groups_of(tuned, "backbone_", peak, [])
+    for name, weights in named.items():
+        groups += _groups_of(weights, f"{name}_", settings.learning_rates[name], matrices)
+
+    has_muon = any(group.get("muon") for group in groups)
+    optimizer = MuonAdamW if has_muon else torch.optim.AdamW
+    return optimizer(
         groups,
         weight_decay=settings.weight_decay,
         lr=settings.learning_rate,
@@ -93,11 +48,49 @@ def make_optimizer(model: nn.Module, recipe: Recipe, device: torch.device) -> to
     )
 
 
-def learning_rate(recipe: Recipe, step: int, schedule_steps: int, group: str = "") -> float:
-    """For the update that `step` steps have come before, in one of the optimizer's groups."""
-    warmup, peak = recipe.schedule.warmup_steps, recipe.optimizer.learning_rate
-    if group.startswith("backbone"):
-        peak = recipe.backbone.learning_rate or peak / 10
+def rated_groups(policy: BasePolicy, recipe: Recipe) -> dict[str, list[Tensor]]:
+    """Return those of a policy's parameter groups that the recipe gives a learning rate."""
+    offered = policy.parameter_groups()
+    # Backbones have a setting of their own, and a weight can be in one group only.
+    taken: set[Tensor] = set(policy.backbones.parameters()) if policy.backbones else set()
+    groups = {}
+    for name in sorted(recipe.optimizer.learning_rates):
+        setting = f"optimizer.learning_rates.{name}"
+        if name not in offered:
+            hint = did_you_mean(name, offered)
+            raise OnavError(f"{setting}: {type(policy).__name__} has no such group. {hint}")
+        weights = [each for each in offered[name] if each.requires_grad and each not in taken]
+        if not weights:
+            raise OnavError(f"{setting} has no effect, since no weight of that group is trained.")
+        groups[name] = list[Tensor](weights)
+        taken.update(weights)
+    return groups
+
+
+def _groups_of(
+    weights: Sequence[Tensor], prefix: str, peak: float, matrices: Sequence[Tensor]
+) -> list[dict[str, Any]]:
+    """Split weights by how they are updated. Those among `matrices` go to Muon.
+
+    Biases and the gains of norms, which are all one-dimensional, get no weight decay.
+    """
+    members = set(weights)
+    for_muon = [weight for weight in matrices if weight in members]
+    members -= set(for_muon)
+    decayed = [weight for weight in weights if weight in members and weight.ndim > 1]
+    undecayed = [weight for weight in weights if weight.ndim <= 1]
+    groups: list[dict[str, Any]] = [
+        {"name": f"{prefix}decayed", "params": decayed, "peak": peak},
+        {"name": f"{prefix}undecayed", "params": undecayed, "peak": peak, "weight_decay": 0.0},
+    ]
+    if for_muon:
+        groups.append({"name": f"{prefix}muon", "params": for_muon, "peak": peak, "muon": True})
+    return groups
+
+
+def learning_rate(recipe: Recipe, step: int, schedule_steps: int, peak: float) -> float:
+    """Return the rate of the update that `step` steps have come before."""
+    warmup = recipe.schedule.warmup_steps
     if step < warmup:
         return peak * (step + 1) / warmup
     left = (schedule_steps - step) / max(1, schedule_steps - warmup)

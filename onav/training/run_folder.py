@@ -15,7 +15,7 @@ from onav.jobs.outputs import Output
 from onav.policies.saved import SavedPolicy, load_policy
 from onav.spec.effects import idle_in_packing, settings_without_effect
 from onav.spec.recipe import Recipe
-from onav.spec.streams import GOAL_STREAMS
+from onav.spec.streams import goal_streams
 from onav.spec.written import WITHOUT_EFFECT
 from onav.support.errors import OnavError, log
 from onav.support.files import link_file, write_bytes
@@ -42,8 +42,8 @@ def store_encoder_weights(setup: Setup) -> None:
     replaced = [each for each in encoders if not has_weights(run, each, reread=True)]
     for dataset in setup.corpus.datasets:
         dataset.copy_encoder_weights(run)
-    if initial := setup.initial:
-        inherited = initial.card.inputs.only(setup.card.inputs.streams.keys() & GOAL_STREAMS)
+    if (initial := setup.initial) and not setup.request.takes_parts:
+        inherited = initial.card.inputs.only(goal_streams(setup.card.inputs.streams))
         copy_encoder_weights(inherited, initial.folder, run)
     for policy in policies_in(run):
         for encoder in encoders:

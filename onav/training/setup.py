@@ -5,31 +5,28 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
 from torch import nn
 
 from onav.data.corpus import Corpus, Stored
-from onav.data.loader import Examples, Loader
+from onav.data.examples import Examples
+from onav.data.loader import Loader
 from onav.data.plan import PlanStart, Quota
 from onav.data.selection import select
-from onav.policies.building import pipeline_of
-from onav.policies.losses.loss import build_losses, chosen_losses
-from onav.policies.policy import (
-    WITHOUT_POSE,
-    Policy,
-    spelt_out,
-    streams_named,
-    with_goal_streams,
-)
+from onav.formats.policy import PolicyCard
+from onav.policies.base import BasePolicy
+from onav.policies.building import learning_pipeline, pipeline_of, whole_pipeline
+from onav.policies.losses.chosen import build_losses, chosen_losses
+from onav.policies.options import spelt_out, streams_read, with_goal_streams
+from onav.policies.policy import WITHOUT_POSE, Policy
 from onav.policies.saved import load_policy
 from onav.spec.data_spec import DataSpec
 from onav.spec.effects import idle_in_training, refuse_idle
 from onav.spec.goal_names import GoalNames
 from onav.spec.recipe import Recipe
-from onav.spec.streams import GOAL_STREAMS
+from onav.spec.streams import goal_streams
 from onav.support.errors import OnavError, log
 from onav.training.augmenting import training_pipeline
 from onav.training.backbones import (
@@ -46,12 +43,11 @@ from onav.training.checking import (
     require_scorers_inputs,
 )
 from onav.training.checkpoints import earlier_card
+from onav.training.objective import Objective
+from onav.training.optimizer import rated_groups
 from onav.training.request import Request
 from onav.training.starting_policy import start_policy
 from onav.training.targets import require_targets
-
-if TYPE_CHECKING:
-    from onav.training.module import Objective
 
 
 class Setup:
@@ -60,7 +56,7 @@ class Setup:
         options = spelt_out(request.recipe.policy)
         corpus = self.corpus = Corpus(request.data, request.recipe.cache)
         initial = self.initial = None if request.init is None else load_policy(request.init)
-        if initial and streams_named(initial.card.policy).intersection(GOAL_STREAMS):
+        if initial and not request.takes_parts and _reads_goal_streams(initial.card):
             corpus.inputs = corpus.inputs.joined(initial.card.inputs.of_other_tasks(corpus.inputs))
         recipe = self.recipe = msgspec.structs.replace(
             request.recipe, policy=with_goal_streams(options, corpus.inputs.streams)
@@ -86,19 +82,26 @@ class Setup:
                 "where to stop. For a longer schedule, start a new run with --schedule.steps or "
                 "--schedule.epochs, and with --init to keep an earlier one's weights."
             )
-        self.card, policy, self.spare_vectors = start_policy(
+        self.card, policy, self.spare_vectors, self._parts = start_policy(
             replace(request, recipe=recipe), corpus, selection, initial, resumed
         )
         if rounds and rounds.datasets:
             self._add_rounds(rounds.datasets)
         self._configure_backbones(policy)
+        rated_groups(policy, recipe)  # It refuses a name that is no group.
         if recipe.auxiliary.categories:
-            require_uncropped(policy.tokens.backbones)
+            require_uncropped(policy.backbones)
         inputs = corpus.inputs
         losses = build_losses(
             recipe, DataSpec(inputs.protocol, inputs.streams, tuple(corpus.categories))
         )
         for name, loss in losses.items():
+            if not isinstance(policy, Policy):
+                raise OnavError(
+                    f"The {name} loss reads the features of an onav.policies.Policy, and "
+                    f"{type(policy).__name__} is none. Set its weight to 0, or compute it in "
+                    "`compute_loss`."
+                )
             # A checkpoint notices by itself what has changed since its run began.
             require_targets(recipe, name, loss, corpus, request.allows_edits or bool(resumed))
             loss.build(policy)
@@ -107,15 +110,16 @@ class Setup:
         self._losses = {name: (loss, weights[name]) for name, loss in losses.items()}
         self.window = window_for(policy, recipe.window, corpus.demonstrations, recipe.step_budget)
 
-        acting = pipeline_of(self.card, policy)
-        if policy.reads_pose or acting.reads_pose:
+        plain = learning_pipeline(whole_pipeline(self.card), policy)
+        if policy.reads_pose or plain.reads_pose:
             corpus.require_poses("The policy", WITHOUT_POSE)
-        require_no_null_input(recipe, acting.needs, corpus)
+        require_no_null_input(recipe, plain.needs, corpus)
         self._plain_examples = Examples(
             goals=self.card.goals,
-            pipeline=acting,
+            pipeline=plain,
             inflection_weight=self.card.training.inflection_weight,
             stop_weight=recipe.stop_weight,
+            policy=policy,
             losses=tuple(losses.values()),
         )
         augmented = training_pipeline(recipe, self.card, policy, losses.values())
@@ -158,17 +162,15 @@ class Setup:
         if self.card.height and any(stored.entry.changes_floor for stored in added):
             self.card = msgspec.structs.replace(self.card, height="required")
 
-    def _configure_backbones(self, policy: Policy) -> None:
+    def _configure_backbones(self, policy: BasePolicy) -> None:
         settings = self.recipe.backbone
-        if backbones := policy.tokens.backbones:
+        if backbones := policy.backbones:
             backbones.frames_at_once = min(settings.frames_at_once, self.recipe.step_budget)
             if settings.mode == "tuned":
                 backbones.unfreeze(settings.keep_frozen)
 
     @cached_property
-    def objective(self) -> "Objective":
-        from onav.training.module import Objective  # DAgger's collectors need no Lightning.
-
+    def objective(self) -> Objective:
         objective = Objective(self._policy, self.recipe.step_budget, self._losses)
         _warn_of_batch_norm(objective)
         return objective
@@ -177,11 +179,15 @@ class Setup:
         """Only a run that starts afresh needs the network."""
         policy = self._policy
         require_same_weights(self.recipe, self.request.written, self.corpus)
-        if self.initial:
+        if self.initial and not self._parts:
             require_backbones_of(self.initial, self.recipe, self.request.written)
-        elif policy.tokens.backbones:
-            load_pretrained(policy.tokens.backbones)
-            self._configure_backbones(policy)
+        else:
+            policy.load_pretrained()
+            if policy.backbones:
+                load_pretrained(policy.backbones)
+                self._configure_backbones(policy)
+        if self._parts:
+            self._parts.load()
         if twins := self._corrections.get("held_out_twins"):
             log.info(f"{twins:,} demonstration(s) of held-out episodes are left out of training.")
         if self._corrections.get("failed_stops") == "dropped":
@@ -190,12 +196,13 @@ class Setup:
     def _try_transforms(self) -> None:
         """On one demonstration, so that a fault shows now and on every rank."""
         first, plain = self.training[0], self._plain_examples
+        example = self._examples.make(first, np.random.default_rng(0))
         if self.recipe.transforms or self.recipe.augmentation.mirror:
-            for array in self._examples.make(first, np.random.default_rng(0)).values():
+            for array in example.inputs.values():
                 np.asarray(array[:2])  # Reads what was deferred.
         if self.card.transforms:
             arrays = plain.before_transforms(first, first.dataset.read(first.entry))
-            plain.pipeline.require_same_when_acting(arrays)
+            pipeline_of(self.card, self._policy).require_same_when_acting(arrays)
 
     def loader(self, first_step: int, rank: int = 0, ranks: int = 1, pin: bool = False) -> Loader:
         return Loader(
@@ -228,6 +235,11 @@ class Setup:
         )
 
 
+def _reads_goal_streams(card: PolicyCard) -> bool:
+    shown = goal_streams(card.inputs.streams)
+    return not streams_read(card.policy, shown).isdisjoint(shown)
+
+
 def _as_in_earlier_releases(recipe: Recipe, request: Request) -> Recipe:
     if request.written.is_own("learn_failed_stops") and not recipe.learn_failed_stops:
         raise OnavError(
@@ -250,7 +262,7 @@ def _warn_of_batch_norm(objective: nn.Module) -> None:
 
 
 def window_for(
-    policy: Policy, asked: int | None, demonstrations: Sequence[Stored], budget: int
+    policy: BasePolicy, asked: int | None, demonstrations: Sequence[Stored], budget: int
 ) -> int | None:
     if policy.recurrent:
         return asked

@@ -19,26 +19,32 @@ from onav.formats.inputs import require_same_inputs
 from onav.formats.manifest import Entry
 from onav.formats.policy import PolicyCard, Training
 from onav.formats.spare_vectors import SpareVectors
+from onav.policies.base import BasePolicy
 from onav.policies.building import backbones_of, new_policy, pipeline_of, whole_pipeline
 from onav.policies.inputs.goals import GOAL_VECTORS, GoalVectors, with_goals
-from onav.policies.losses.loss import recorded_losses
-from onav.policies.policy import Policy, input_modules, spelt_out, streams_named
+from onav.policies.losses.chosen import recorded_losses
+from onav.policies.options import components_of, spelt_out
 from onav.policies.saved import SavedPolicy
 from onav.spec.goal_names import GoalNames, distinct_goals
 from onav.spec.learned import what_is_learned
-from onav.spec.streams import GOAL_STREAMS
+from onav.spec.streams import goal_streams
 from onav.support.components import Component, code_of
 from onav.support.errors import OnavError, log
 from onav.support.fingerprints import fingerprint, list_differences
 from onav.support.version import __version__
 from onav.training.backbones import identity_of, require_fitting_data, take_from_ahead
+from onav.training.parts import FittingParts
 from onav.training.request import Request
+
+_HOW_TO_FIT = "Add --init_parts to take only what fits. Or else set these as they are there:"
 
 
 class StartingPolicy(NamedTuple):
     card: PolicyCard
-    policy: Policy
+    policy: BasePolicy
     spare_vectors: SpareVectors
+    parts: FittingParts | None
+    """With --init_parts, what is still to be copied into the policy."""
 
 
 def start_policy(
@@ -62,17 +68,17 @@ def start_policy(
         vectors = file.of(goals)
         others = file.of_size(vectors.shape[1])
         spare = SpareVectors({name: each for name, each in others.items() if name not in names})
-        if "goal" not in streams_named(recipe.policy):
-            raise OnavError("goal_vectors needs `goal` among policy.inputs, and no text encoder.")
     sources = backbones_of(recipe, resumed or earlier)
-    if initial:
+    is_whole = initial is not None and not request.takes_parts
+    if is_whole:
         sources = {name: without_source(each) for name, each in sources.items()}
     require_fitting_data(recipe, corpus, sources)
 
     entries, weight = [stored.entry for stored in selection.training], recipe.inflection_weight
     scenes = {entry.scene for entry in entries}.union(earlier.training.scenes if earlier else ())
     trained = {names.spelling(entry.goal) for entry in entries}
-    trained |= earlier.trained_goals if earlier else set()
+    if earlier and is_whole:
+        trained |= earlier.trained_goals
     card = PolicyCard(
         policy=recipe.policy,
         goals=goals,
@@ -96,13 +102,19 @@ def start_policy(
         transform.check_for_training()
     torch.manual_seed(recipe.seed)
     policy = new_policy(card, sources)
-    if "trail" in policy.tokens.reads:
+    if "trail" in policy.reads:
         card = msgspec.structs.replace(card, height=_need_of_height(entries, earlier, resumed))
-    if initial:
+    parts = None
+    if initial and is_whole:
         _start_from(_fitted(initial, request, policy, card, sources), policy, card)
+    elif initial:
+        parts = FittingParts(initial, policy, card)
+        card.training.settings["init_parts"] = parts.taken
     if vectors is not None:
+        if GOAL_VECTORS not in policy.goal_weights:
+            raise OnavError("goal_vectors needs `goal` among policy.inputs, and no text encoder.")
         policy.load_state_dict({GOAL_VECTORS: vectors}, strict=False)
-    return StartingPolicy(card, policy, spare)
+    return StartingPolicy(card, policy, spare, parts)
 
 
 def _need_of_height(
@@ -136,7 +148,7 @@ def _settings(
         settings["corrections"] = selection.corrections
     if backbones:
         settings["backbones"] = identity_of(backbones)
-    components = [recipe.policy, *input_modules(recipe.policy), *recipe.transforms]
+    components = [*components_of(recipe.policy), *recipe.transforms]
     if code := code_of([*components, *backbones.values()]) | recorded_losses(recipe)[1]:
         settings["code"] = code
     if callbacks := [*recipe.callbacks, *request.callbacks]:
@@ -153,20 +165,22 @@ def _settings(
 def _fitted(
     initial: SavedPolicy,
     request: Request,
-    policy: Policy,
+    policy: BasePolicy,
     card: PolicyCard,
     sources: dict[str, Component],
 ) -> SavedPolicy:
     """`initial`, if it reads what `policy` does, with any encoders that have moved inside."""
     inputs = initial.card.inputs
-    if new := set(GOAL_STREAMS).intersection(policy.tokens.reads) - inputs.streams.keys():
+    shown = set(goal_streams(policy.spec.streams)).intersection(policy.reads)
+    if new := shown - inputs.streams.keys():
         raise OnavError(
             f"{request.init} does not read {min(new)}, and --init cannot add a kind of "
             "goal. Train on the datasets of all the tasks together."
         )
-    if (backbones := policy.tokens.backbones) and not initial.card.backbones:
+    if (backbones := policy.backbones) and not initial.card.backbones:
         inputs = take_from_ahead(initial, backbones, sources, card.inputs)
-        own = backbones.state_dict(prefix="tokens.backbones.")
+        name = next(name for name, module in policy.named_modules() if module is backbones)
+        own = backbones.state_dict(prefix=f"{name}.")
         initial = replace(initial, weights=initial.weights | own)
     read, names = pipeline_of(card, policy).needs, (request.init, request.data[0])
     require_same_inputs(inputs.only(read), card.inputs.only(read), names)
@@ -190,7 +204,7 @@ def _require_same_models(then: dict[str, Component], now: dict[str, Component], 
         raise OnavError(f"The recipe names another backbone than {init} has.{changes}")
 
 
-def _start_from(initial: SavedPolicy, policy: Policy, card: PolicyCard) -> None:
+def _start_from(initial: SavedPolicy, policy: BasePolicy, card: PolicyCard) -> None:
     """Load `initial` into `policy`, which `card` describes."""
     then: dict[str, Any] = {"transforms": initial.card.transforms or []}
     now: dict[str, Any] = {"transforms": card.transforms or []}
@@ -201,12 +215,13 @@ def _start_from(initial: SavedPolicy, policy: Policy, card: PolicyCard) -> None:
         log.warning(f"{initial.folder} was trained with other transforms or backbones:{changes}")
     changes = list_differences(_structure(initial.card), _structure(card), "there", "now")
     complaint = f"The recipe's policy is not built like the one in {initial.folder}"
-    refusal = OnavError(f"{complaint}. Set these as they are there:{changes}")
+    refusal = OnavError(f"{complaint}. {_HOW_TO_FIT}{changes}")
     # The weights fit any number of heads, and mean something else with each.
     if initial.card.policy.get("heads") != card.policy.get("heads"):
         raise refusal
+    weights = with_goals(initial.weights, policy.goal_weights, initial.card.goals, card.goals)
     try:
-        load_weights(policy, with_goals(initial.weights, initial.card.goals, card.goals), complaint)
+        load_weights(policy, weights, complaint)
     except OnavError as misfit:
         raise (refusal if changes else misfit) from None
     if changes:

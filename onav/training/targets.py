@@ -2,7 +2,8 @@
 
 from onav.data.corpus import Corpus
 from onav.formats.dataset import Dataset
-from onav.policies.losses.loss import Loss, recorded_losses
+from onav.policies.losses.chosen import recorded_losses
+from onav.policies.losses.loss import Loss
 from onav.spec.recipe import Recipe
 from onav.support.components import Component, code_of
 from onav.support.errors import OnavError

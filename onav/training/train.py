@@ -43,6 +43,7 @@ def train(
     nodes: int | None = None,
     strategy: str = "ddp",
     init: str | Path | None = None,
+    init_parts: bool = False,
     resume: str | Path | None = None,
     timeout: float = DEFAULT_TIMEOUT,
     callbacks: Sequence[Any] = (),
@@ -65,6 +66,7 @@ def train(
         nodes: It is checked against what srun or torchrun started.
         strategy: Only `ddp`.
         init: A policy whose weights to start from.
+        init_parts: Take only the parts of `init` that fit, so it may be another kind of policy.
         resume: A checkpoint to continue from.
         timeout: Seconds after which a rank that makes no progress is named, and the job ends.
         callbacks: Lightning callbacks, beside the recipe's. With several ranks each gets a copy.
@@ -81,6 +83,8 @@ def train(
     limits.WORKERS.check(devices or 1, "--devices")
     if not timeout > 0:
         raise OnavError(f"--timeout must be positive, not {timeout}.")
+    if init_parts and init is None:
+        raise OnavError("--init_parts needs --init, which names the policy to take them from.")
     recipe, written = read_recipe(config, overrides)
     datasets = places_of(data)
     refuse_options_but(written, set(Recipe.__struct_fields__) - {"dagger"}, "train")
@@ -99,6 +103,7 @@ def train(
         tuple(callbacks),
         tuple(loggers),
         written=written,
+        takes_parts=init_parts,
         allows_edits=allow_edits,
     )
     run_ranks(request, devices, nodes)

@@ -4,21 +4,25 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import torch
 
 from onav.acting.known_goals import KnownGoals, with_rows
 from onav.data.corpus import Corpus
-from onav.data.loader import Examples, Loader
+from onav.data.examples import Examples
+from onav.data.loader import Loader
 from onav.encoders.devices import device_of
 from onav.formats.hub import local_policy
 from onav.formats.inputs import require_same_inputs
+from onav.policies.building import learning_pipeline, whole_pipeline
 from onav.policies.saved import load_policy
 from onav.support.errors import OnavError
 from onav.support.process_state import restores_process_state
 from onav.support.storage import places_of
 from onav.support.trust import honours_trust_code
-from onav.training.module import Objective, ValidationScores
+from onav.training.objective import Objective
 from onav.training.setup import window_for
+from onav.training.validation_scores import ValidationScores
 
 _BATCH, _BUDGET = 32, 4096
 
@@ -41,7 +45,7 @@ def validate(
 ) -> dict[str, Any]:
     """Score a policy on packed demonstrations.
 
-    Returns its cloning loss, weighted as in its training, with accuracy and per-action recall.
+    Returns its cloning loss, weighted as in its training, with any accuracy and recall.
 
     Args:
         policy: A policy folder, a run or a checkpoint.
@@ -54,7 +58,9 @@ def validate(
     card = saved.card
     device = device_of(0)
     known = KnownGoals(card, saved.new_vectors())
-    model, pipeline = with_rows(saved, known.without_rows(corpus.goals), known.vectors)
+    model, _ = with_rows(saved, known.without_rows(corpus.goals), known.vectors)
+    widened = msgspec.structs.replace(card, goals=model.spec.goals)
+    pipeline = learning_pipeline(whole_pipeline(widened), model)
     model = model.to(device)
     own, given = (inputs.only(pipeline.needs) for inputs in (card.inputs, corpus.inputs))
     require_same_inputs(own, given, (policy, folders[0]))
@@ -74,6 +80,7 @@ def validate(
             pipeline=pipeline,
             inflection_weight=card.training.inflection_weight,
             stop_weight=card.training.stop_weight,
+            policy=model,
         ),
         batch_size=_BATCH,
         seed=0,

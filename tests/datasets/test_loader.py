@@ -117,8 +117,13 @@ def test_workers_change_nothing_even_with_noise(corpus):
     assert float((alone - exact)[exact != 0].std()) == pytest.approx(0.5, rel=0.1)
 
 
+def arrays_of(examples, stored, random=None):
+    example = examples.make(stored, random)
+    return example.inputs | example.targets
+
+
 def test_the_stop_weight_replaces_the_inflection_weight(corpus):
-    made = loader(corpus, {"stop_weight": 10.0}).examples.make(corpus.demonstrations[-1], None)
+    made = arrays_of(loader(corpus, {"stop_weight": 10.0}).examples, corpus.demonstrations[-1])
     assert made["weights"][-1] / made["weights"][0] == pytest.approx(10 / 3)
 
 
@@ -129,8 +134,10 @@ def test_mirroring_exchanges_left_and_right_everywhere(packed):
         "policy.inputs": ["rgb", "depth", "goal", "trail"],
     }
     a, b = (
-        loader(frames, settings | {"augmentation.mirror": mirror}).examples.make(
-            frames.demonstrations[0], np.random.default_rng(2)
+        arrays_of(
+            loader(frames, settings | {"augmentation.mirror": mirror}).examples,
+            frames.demonstrations[0],
+            np.random.default_rng(2),
         )
         for mirror in (False, True)
     )
@@ -155,7 +162,7 @@ def test_datasets_mix_by_goal_name_unless_their_features_differ(tmp_path):
     second = features(tmp_path / "b", [3, 3], goals=("chair", "sofa"))
     both = Corpus([first, second])
     examples = loader(both, {"auxiliary.categories": 1}).examples
-    made = [examples.make(stored, None) for stored in both.demonstrations]
+    made = [arrays_of(examples, stored) for stored in both.demonstrations]
     assert [both.goals[each["goal"][0]] for each in made] == ["sofa", "bed", "chair", "sofa"]
     sofa_and_bed = both.datasets[0].read(both.datasets[0].entries[0])["target_categories"]
     np.testing.assert_array_equal(

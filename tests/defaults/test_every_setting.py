@@ -13,7 +13,7 @@ from torch import nn
 
 import onav
 from onav.encoders import Encoder
-from onav.policies.policy import spelt_out
+from onav.policies.options import spelt_out
 from onav.policies.saved import load_policy
 from onav.spec.recipe import FIXED_BY_PACKING, Recipe, load_recipe
 from onav.spec.written import is_within, leaves
@@ -58,6 +58,7 @@ OTHER_VALUES = {
     "augmentation.jitter": [[0.5, 0, 0, 0], [0, 0, 0.5, 0.1]],
     "optimizer.betas": [[0.5, 0.98], [0.9, 0.5]],
     "optimizer.clip_norm": [0.001],
+    "optimizer.learning_rates": [{"head": 0.1}],
     "schedule.steps": [2, 5],
     "validation.scenes": [1],
     "subset.fraction": [0.5],

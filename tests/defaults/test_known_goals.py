@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from onav.contrib.furnished.route_goals import require_categories_of_segmenter
 
 import onav
 from onav.acting.export import onav_agent
 from onav.formats.run import find_policy
+from onav.policies.building import whole_pipeline
 from onav.policies.inputs.goals import GoalVectors
 from onav.policies.saved import load_policy
 from onav.spec.goal_names import GoalNames, goal_key
@@ -41,7 +41,7 @@ def train(data, out, steps=2, **overrides):
 def logits_for(agent, goal):
     agent.reset(goal)
     agent.act(SEEN)
-    return agent._runner.logits(0).tolist()
+    return agent._runner.proposed(0).tolist()
 
 
 def respelt(source, out, spell):
@@ -186,8 +186,8 @@ def test_dagger_refuses_to_teach_a_goal_that_routes_cannot_see(houses, demos, tm
 
 
 def test_routes_must_list_the_segmenters_categories():
-    inputs = load_policy(Path("furnished")).card.inputs
-    require_categories_of_segmenter([{"class_path": "onav.Routes"}], inputs)
+    card = load_policy(Path("furnished")).card
+    whole_pipeline(card).transforms[0].check_for_training()
     swapped = {"class_path": "onav.Routes", "categories": ["bed", "chair"]}
     with pytest.raises(onav.OnavError, match="the segmenter's chair for bed"):
-        require_categories_of_segmenter([swapped], inputs)
+        whole_pipeline(card, [swapped]).transforms[0].check_for_training()

@@ -33,7 +33,7 @@ def observations(step=0, **changes):
 def logits_after(agent, goal, **changes):
     agent.reset(goal=goal)
     assert agent.act(observations(**changes)) in range(6)
-    return agent._runner._lanes[0].logits.tolist()
+    return agent._runner._lanes[0].proposed.tolist()
 
 
 def test_an_integer_goal_needs_its_datasets_table(run):
@@ -105,7 +105,7 @@ def test_after_a_blocked_step_the_policy_waits_and_the_action_is_masked(run):
     for x, turn in (slipping[0], *slipping[3:]):
         runner.decide({0: Observation(frames, (x, 0), turn)})
         policy.head[-1].bias.data[3] -= 90 * (turn == 0)
-    np.testing.assert_allclose(runner._lanes[0].logits, lane.logits, atol=1e-4)
+    np.testing.assert_allclose(runner._lanes[0].proposed, lane.proposed, atol=1e-4)
 
 
 def test_a_temperature_sharpens_the_probabilities(run):

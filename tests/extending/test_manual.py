@@ -71,7 +71,7 @@ def logits_after(name, *steps):
     }
     for given in steps:
         agent.act(usual | given)
-    return agent._runner._lanes[0].logits.tolist()
+    return agent._runner._lanes[0].proposed.tolist()
 
 
 def assert_is_read(name, stream, one, another):

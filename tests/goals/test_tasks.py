@@ -75,7 +75,7 @@ def test_a_task_goes_from_its_episodes_to_an_agent(
     for folder, count in counts.items():
         assert [onav.inspect(folder)[key] for key in ("task", "episodes")] == [named, count]
     policy = load_policy(policy_for(task)).build()
-    assert STREAMS[task] in policy.tokens.reads
+    assert STREAMS[task] in policy.reads
     assert_agent_acts_as_in_evaluation(policy_for(task), houses, tmp_path / "policy")
     assert evaluate("frontier", houses, tmp_path / "expert", limit=6, videos=1)["success"] == 1
     onav.report([tmp_path / "policy" / "sampled", tmp_path / "expert"], tmp_path / "page.html")
@@ -89,7 +89,7 @@ def test_the_policy_depends_on_its_goal(task, houses_for, policy_for):
         agent = onav.load_agent(policy_for(task))
         agent.reset(played.episode.goal.name if task == "ovon" else None)
         agent.act(as_habitat_lab_gives(played))
-        return agent._runner._lanes[0].logits
+        return agent._runner._lanes[0].proposed
 
     played, listed = first_episode(houses_for(task)), read_split(houses_for(task) / "val").episodes
     other = EpisodeFile(listed[0].file, task_of(played.simulator.protocol)).episode(1).goal
@@ -131,7 +131,7 @@ def test_a_benchmarks_recipe_runs_under_its_own_cameras(recipe, task, houses_for
     where = (tmp_path / "shards", tmp_path / "run")
     onav.train(recipe, *where, overrides=as_packed, steps=1, devices=1)
     assert evaluate(tmp_path / "run", houses, tmp_path / "out", limit=1, lanes=1)["episodes"] == 1
-    assert STREAMS[task] in load_policy(tmp_path / "run").build().tokens.reads
+    assert STREAMS[task] in load_policy(tmp_path / "run").build().reads
 
 
 def test_one_policy_learns_every_task_at_once(houses_for, shards_for, tmp_path, cli):
@@ -142,7 +142,7 @@ def test_one_policy_learns_every_task_at_once(houses_for, shards_for, tmp_path, 
     two = ["--out", tmp_path / "two", "--devices=2", "--steps=2", *flags]
     assert cli("train", "--config", "tiny-gru", "--data", *data, *two)[0] == 0
     assert losses(tmp_path / "two") == pytest.approx(losses(tmp_path / "one"), rel=1e-4)
-    assert set(GOAL_STREAMS) <= set(load_policy(policy).build().tokens.reads)
+    assert set(GOAL_STREAMS) <= set(load_policy(policy).build().reads)
     for task in TASKS:
         assert_agent_acts_as_in_evaluation(policy, houses_for(task), tmp_path / task)
         summary = json.loads((tmp_path / task / "sampled" / "summary.json").read_text())
@@ -160,7 +160,7 @@ def test_an_agent_never_guesses_between_tasks(two_tasks, houses_for):
     def logits(goal, **more):
         agent.reset(goal)
         agent.act(seen | more)
-        return agent._runner._lanes[0].logits.tolist()
+        return agent._runner._lanes[0].proposed.tolist()
 
     agent = onav.load_agent(two_tasks)
     seen, point = as_habitat_lab_gives(first_episode(houses_for("imagenav"))), {POINT_GOAL: [2, 1]}

@@ -11,10 +11,11 @@ import yaml
 
 import onav
 from onav.data.corpus import Corpus
-from onav.data.loader import Examples, Loader
+from onav.data.examples import Examples
+from onav.data.loader import Loader
 from onav.encoders import DDPPODepth, Timm
 from onav.encoders.perception import Perception
-from onav.policies.building import pipeline_of
+from onav.policies.building import learning_pipeline, whole_pipeline
 from onav.policies.saved import load_policy
 from onav.spec.protocol import load_protocol
 from onav.support.settings import merge
@@ -87,7 +88,9 @@ def test_imported_policies_give_onav_rims_logits_and_scores(kind, imported, tmp_
     policy = saved.build()
     theirs = np.load(REFERENCE / kind / "logits.npz")
     examples = Examples(
-        goals=policy.spec.goals, pipeline=pipeline_of(saved.card, policy), inflection_weight=1
+        goals=policy.spec.goals,
+        pipeline=learning_pipeline(whole_pipeline(saved.card), policy),
+        inflection_weight=1,
     )
     options = {
         "batch_size": 1,

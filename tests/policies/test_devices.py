@@ -17,7 +17,7 @@ from onav.policies.memories.recurrent import _Recurrent
 from onav.spec.recipe import load_recipe
 from onav.spec.streams import STEP_STREAMS, Stream
 from onav.support.components import build
-from onav.training.module import Objective
+from onav.training.objective import Objective
 from onav.training.request import Request
 from onav.training.setup import Setup
 from tests.helpers import ALL_TASKS
@@ -59,11 +59,15 @@ POLICIES = {name: lambda name=name: make_policy(name, dropout=0.1) for name in V
 
 
 def blank_case(policy, lengths=(3, 2)):
-    streams = {name: policy.spec.stream(name) for name in (*STEP_STREAMS, *policy.tokens.reads)}
-    streams |= dict.fromkeys(("index", "labels"), Stream("int64", ()))
-    streams |= dict.fromkeys(("weights", "shares"), Stream("float32", ()))
-    rows = [{k: np.zeros((n, *s.shape), s.dtype) for k, s in streams.items()} for n in lengths]
-    return Objective(policy, budget=4), collate(rows, [""] * len(rows), policy.tokens.reads)
+    streams = {name: policy.spec.stream(name) for name in (*STEP_STREAMS, *policy.reads)}
+    streams["index"] = Stream("int64", ())
+    targets = dict.fromkeys(("weights", "shares"), Stream("float32", ()))
+    targets["labels"] = Stream("int64", ())
+
+    def rows(wanted):
+        return [{k: np.zeros((n, *s.shape), s.dtype) for k, s in wanted.items()} for n in lengths]
+
+    return Objective(policy, budget=4), collate(rows(streams), [""] * len(lengths), rows(targets))
 
 
 def on_fake_cuda(objective, batch):

@@ -67,7 +67,7 @@ def test_a_chunk_is_recomputed_with_the_same_dropout(variant, dropout_of, tmp_pa
     monkeypatch.setattr(dropout, "_masked", masks)
     for way in (lambda function, *arguments, **_: function(*arguments), checkpoint_as_on_cuda):
         spy = mock.Mock(side_effect=way)
-        monkeypatch.setattr("onav.training.module.checkpoint", spy)
+        monkeypatch.setattr("onav.training.objective.checkpoint", spy)
         setup = set_up(data, variant, step_budget=6, **{"policy.dropout": 0.3})
         torch.manual_seed(1)
         masks.reset_mock()
@@ -124,7 +124,7 @@ def test_the_view_asked_for_is_not_also_its_own_negative(tmp_path):
         recall=output.recall._replace(answers=views[0][batch.targets["query"]])
     )
     # With the positive counted twice, no answer could get below log 2.
-    assert task._values(perfect, batch.steps, batch, batch).max() < 1e-3
+    assert task(*task.forward_arguments(perfect, batch, batch)).max() < 1e-3
 
 
 @pytest.mark.parametrize("recipe", ["tiny-gru", "tiny-transformer", "tiny-rim"])

@@ -38,7 +38,7 @@ def random_steps(policy, lengths=LENGTHS, seed=0):
         name: (torch.rand(*size, *s.shape) * (255 if s.is_image else 1)).to(getattr(torch, s.dtype))
         for name, s in policy.spec.streams.items()
     }
-    walked = torch.rand(*size, TRAIL_WIDTH) if "trail" in policy.tokens.reads else None
+    walked = torch.rand(*size, TRAIL_WIDTH) if "trail" in policy.reads else None
     goal, index = torch.randint(3, (size[0], 1)).expand(size), torch.arange(size[1]).expand(size)
     pose = (torch.randn(*size, 2), torch.randn(size))
     return Steps(streams, *pose, goal, torch.randint(7, size), index, lengths, trail=walked)
@@ -46,7 +46,7 @@ def random_steps(policy, lengths=LENGTHS, seed=0):
 
 def pipeline_for(policy):
     protocol = msgspec.structs.replace(load_protocol("hm3d-small"), forward_step=1.5)
-    return Pipeline(DataSpec(protocol, policy.spec.streams)).towards(policy.tokens.reads)
+    return Pipeline(DataSpec(protocol, policy.spec.streams)).towards(policy.reads)
 
 
 class Passthrough:
@@ -89,7 +89,7 @@ def test_stepping_equals_the_whole_pass_as_episodes_come_and_go(variant):
             stepped[row, time] = torch.from_numpy(decision.probabilities).log()
             if time + 1 < LENGTHS[row]:
                 playing[lane], previous[row, time + 1] = (row, time + 1), decision.action + 1
-    if "trail" in policy.tokens.reads:
+    if "trail" in policy.reads:
         paths = zip(
             steps.gps.numpy(), steps.compass.numpy(), previous[:, 1:].numpy() - 1, strict=True
         )

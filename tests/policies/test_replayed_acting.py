@@ -10,7 +10,7 @@ from tests.policies.variants import KINDS, make_policy
 @torch.no_grad()
 def play(policy, kind, device="cpu"):
     """Three lanes that pause and begin again. Returns the moving lanes' logits."""
-    advance, logits = kind(policy.to(device), 3), []
+    advance, logits = kind(policy.to(device), 3, {}), []
     steps, counts = random_steps(policy, (30, 30, 30)), torch.zeros(3, 1, dtype=torch.int64)
     for time in range(30):
         if time % 5 == 4:

@@ -86,7 +86,7 @@ def play(agent, goal, logits_of):
 
 def act(policy, goals):
     agent = onav.load_agent(policy, sample=True)
-    return {goal: play(agent, goal, lambda agent: agent._runner.logits(0)) for goal in goals}
+    return {goal: play(agent, goal, lambda agent: agent._runner.proposed(0)) for goal in goals}
 
 
 def losses_of(run):

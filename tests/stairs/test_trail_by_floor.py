@@ -13,12 +13,12 @@ import onav
 from onav.acting.agent import _with_flat_gps
 from onav.acting.runner import PolicyRunner
 from onav.data.corpus import Corpus
-from onav.data.loader import Examples
+from onav.data.examples import Examples
 from onav.data.pipeline import Pipeline
 from onav.data.trail import trail
 from onav.formats.dataset import Dataset
 from onav.formats.heights import heights_of
-from onav.policies.building import pipeline_of
+from onav.policies.building import learning_pipeline, pipeline_of, whole_pipeline
 from onav.policies.losses.view import ViewLoss
 from onav.policies.saved import SavedPolicy, load_policy
 from onav.sim.jobs.runtime import gpu_of
@@ -58,9 +58,10 @@ def climber(once, shards):
 def example_of(policy, data):
     """The walk up and down, as the loader gives it to a policy."""
     saved = load_policy(policy)
-    pipeline = pipeline_of(saved.card, saved.build())
+    pipeline = learning_pipeline(whole_pipeline(saved.card), saved.build())
     examples = Examples(goals=saved.card.goals, pipeline=pipeline, inflection_weight=1)
-    return examples.make(Corpus([data]).demonstrations[1], np.random.default_rng(0))
+    example = examples.make(Corpus([data]).demonstrations[1], np.random.default_rng(0))
+    return example.inputs | example.targets
 
 
 def with_height(policy, need, out):
@@ -141,7 +142,7 @@ def logits_after(agent, heights, **options):
         agent.act(observations(step, height, **options))
     if hasattr(agent, "logits"):
         return agent.logits
-    return agent._runner.logits(0)
+    return agent._runner.proposed(0)
 
 
 def test_both_deployed_agents_take_the_height_in_either_form(climber, tmp_path):
@@ -236,7 +237,7 @@ def test_the_view_loss_asks_only_for_poses_on_the_agents_floor(climber, shards):
     inputs = Dataset(shards).manifest.inputs
     example = example_of(climber, shards)
     loss = ViewLoss(DataSpec(inputs.protocol, inputs.streams))
-    asked = loss._draw(example, np.random.default_rng(0))["query"]
+    asked = loss.draw_for_window(example, np.random.default_rng(0))["query"]
     heights = example[HEIGHT]
     assert abs(heights[asked] - heights).max() <= FLOOR_GAP
     assert (asked < np.arange(len(asked)) + 20).all() and asked[-10:].min() < 30

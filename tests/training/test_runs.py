@@ -17,7 +17,7 @@ from onav.spec.data_spec import DataSpec
 from onav.spec.protocol import load_protocol
 from onav.spec.recipe import load_recipe
 from onav.training import optimizer as optimization
-from onav.training.module import Objective
+from onav.training.objective import Objective
 from tests.helpers import GOALS, features, json_lines, losses, same_weights
 from tests.policies.variants import make_policy
 

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from onav.acting.agent import Agent, goal_table_of, heuristics_for
+from onav.acting.agent import Agent, goal_table_of
 from onav.acting.export.graph import ActingStep, as_onnx
 from onav.acting.known_goals import ANY_OTHER_GOAL
+from onav.acting.options import acting_options
+from onav.acting.proposals import proposed
 from onav.formats.hub import local_policy
 from onav.jobs.outputs import Output, code_sources
 from onav.policies.building import code_of_policy
@@ -45,6 +47,7 @@ def export(
     odometry_tolerance: float = EXACT_ODOMETRY,
     compress_frames: bool | None = None,
     insist: bool = False,
+    agent_options: Mapping[str, Any] | None = None,
     trust_code: bool = False,
 ) -> dict[str, Any]:
     """Write a policy's acting step as ONNX, with an agent that runs it without torch.
@@ -64,16 +67,24 @@ def export(
         compress_frames: Whether frames pass through the lossy codec that the training data did. By
             default they do.
         insist: Let the agent take goals that the policy never learned.
+        agent_options: The options of the policy's own `choose_actions`. The graph holds them.
         trust_code: Let code that came with a folder, or that the Hub holds, run.
     """
     require_extra("export", "onav export", "onnx", "onnxscript", "onnxruntime")
     path, compress_frames = local_policy(policy, trust_code), compress_frames is not False
     output, saved = Output(out, "export", [path]), load_policy(path)
-    acting = heuristics_for(
-        saved, sample, mask_blocked, odometry_tolerance, temperature, compress_frames
+    acting = acting_options(
+        saved.card,
+        saved.build(),
+        sample=sample,
+        temperature=temperature,
+        mask_blocked=mask_blocked,
+        odometry_tolerance=odometry_tolerance,
+        compress_frames=compress_frames,
+        agent_options=agent_options,
     )
     table = goal_table_of(goal_table, saved)
-    settings: dict[str, Any] = {"acting": acting, "goal_table": table}
+    settings: dict[str, Any] = {"acting": acting.shared(), "goal_table": table}
     if insist:
         settings["insist"] = True
     sources = {"policy": saved.fingerprint} | code_sources(
@@ -88,12 +99,12 @@ def export(
             f"{out}/{_RUNNER} is not this release's, and stays unchecked. Delete it for that."
         )
     try:
-        step = ActingStep(saved, compress_frames, insist)
+        step = ActingStep(saved, acting, insist)
         files = {_RUNNER: runner, _CARD: pretty_json(_card(saved, step, acting, table))} | kept
         if _GRAPH not in files:
             log.info("Tracing the acting step")
             files[_GRAPH] = as_onnx(step)
-        measured = _check(files, saved, step, compress_frames)
+        measured = _check(files, saved, step, acting)
     except OnavError as error:
         if kept:
             raise OnavError(f"{out} is damaged: {error}. Delete it, and export again.") from None
@@ -141,6 +152,12 @@ def _card(
         card["height"] = saved.card.height
     if saved.card.height == "required":
         card["version"] = 2
+    steps_proposed = proposed(step.first_proposal).shape[1]
+    if step.output_name != "logits" or steps_proposed > 1:
+        card["version"] = 3
+        card["proposal"] = {"output": step.output_name, "steps": steps_proposed}
+    if acting.agent_options:
+        card["agent_options"] = acting.shared().agent_options
     return card
 
 
@@ -155,7 +172,7 @@ def _made_up(blank: np.ndarray, random: np.random.Generator) -> np.ndarray:
 
 
 def _check(
-    files: Mapping[str, bytes], saved: SavedPolicy, step: ActingStep, compress_frames: bool
+    files: Mapping[str, bytes], saved: SavedPolicy, step: ActingStep, acting: ActingOptions
 ) -> dict[str, Any]:
     """Both agents go through a made-up episode, with the same actions."""
     from onav.acting.export import onav_agent
@@ -164,12 +181,13 @@ def _check(
         for name, content in files.items():
             Path(folder, name).write_bytes(content)
         try:
-            exported = onav_agent.Agent(folder, mask_blocked=False)
+            exported = onav_agent.Agent(folder, mask_blocked=False, sample=False)
         except Exception as error:  # onnxruntime's errors share no base class.
             raise OnavError(f"its agent does not load ({reason_of(error)})") from None
-    agent = Agent(
-        saved, ActingOptions(compress_frames=compress_frames), None, torch.device("cpu"), 0
+    greedily = ActingOptions(
+        compress_frames=acting.compress_frames, agent_options=acting.agent_options
     )
+    agent = Agent(saved, greedily, None, torch.device("cpu"), 0)
     random, pose, episode = np.random.default_rng(0), np.zeros(3), []
     for number in range(min(_CHECKED_STEPS, saved.card.inputs.max_steps)):
         seen = {name: _made_up(blank, random) for name, blank in step.observed.items()}
@@ -187,10 +205,14 @@ def _check(
         logits.append(exported.logits)
     largest = 0.0
     for seen, action, found in zip(episode, actions, logits, strict=True):
-        agent.act(seen)
+        own_action = agent.act(seen)
+        if step.output_name == "actions":
+            if own_action != action:
+                raise OnavError("the graph's actions differ from the policy's")
+            continue
         agent._runner.overrule(0, action)
         allowed = np.isfinite(found)
-        largest = max(largest, np.abs(found[allowed] - agent._runner.logits(0)[allowed]).max())
+        largest = max(largest, np.abs(found[allowed] - agent._runner.proposed(0)[allowed]).max())
     if not largest < _TOLERANCE:
         raise OnavError(f"the graph's logits differ from the policy's by {largest:.2g}")
     return {

@@ -11,12 +11,14 @@ import torch
 from torch import Tensor, nn
 
 from onav.acting.known_goals import KnownGoals, with_rows
+from onav.acting.proposals import first_proposal, propose, proposed
 from onav.data.batch import STEP_FIELDS, Steps
 from onav.encoders.encoder import Encoder
 from onav.encoders.perception import Perception
 from onav.policies.kernels.switch import plain_kernels
 from onav.policies.saved import SavedPolicy
-from onav.spec.streams import GOAL_TEXT, HEIGHT
+from onav.spec.acting_options import ActingOptions
+from onav.spec.streams import HEIGHT
 from onav.support.errors import OnavError, reason_of
 
 _OPSET = 18
@@ -33,22 +35,23 @@ def _require_traceable(name: str, encoder: Encoder) -> None:
 class ActingStep(nn.Module):
     """Refuses what cannot be traced, with a reason that goes into a sentence."""
 
-    def __init__(self, saved: SavedPolicy, compress_frames: bool, insist: bool = False) -> None:
+    def __init__(self, saved: SavedPolicy, acting: ActingOptions, insist: bool = False) -> None:
         super().__init__()
         inputs = saved.card.inputs
         self.known = KnownGoals(saved.card, saved.new_vectors())
         self.policy, pipeline = with_rows(
             saved, self.known.further_rows(insist), self.known.vectors
         )
-        self._compress = compress_frames
-        if GOAL_TEXT in pipeline.needs:
-            raise OnavError(f"it reads {GOAL_TEXT}, which needs a tokenizer")
+        self._acting = acting
+        self.first_proposal = first_proposal(self.policy, pipeline, acting.agent_options)
+        if texts := [name for name in pipeline.needs if inputs.streams[name].goal == "text"]:
+            raise OnavError(f"it reads {texts[0]}, which needs a tokenizer")
         if inputs.further_protocols:
             raise OnavError("it was trained on several tasks")
         self._transforms, self._reads = pipeline.traced(), pipeline.inputs
         self._perception = Perception.stored(inputs, saved.folder, only=pipeline.needs)
         self.encoders = nn.ModuleList(self._perception.encoders.values())
-        inside = self.policy.tokens.backbones
+        inside = self.policy.backbones
         for pair in (self._perception.encoders | (inside.encoder_of if inside else {})).items():
             _require_traceable(*pair)
         self.reads_pose = self.policy.reads_pose or pipeline.reads_pose
@@ -82,12 +85,15 @@ class ActingStep(nn.Module):
         return inputs
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        """From `blank_inputs`, in their order, to logits [6] and the next memory."""
+        """Take `blank_inputs` in their order, and return the proposal and the next memory.
+
+        The proposal is logits [6] for one step, logits [K, 6] for several, or actions [K].
+        """
         given = iter(inputs)
         frames = {name: next(given) for name in self.observed}
         frames |= {n: frames[n][..., 0] for n in self._frames if frames[n].shape[2] == 1}
         gps, compass, goal, last_action, step = (next(given) for _ in range(5))
-        streams = self._perception.traced(frames, self._compress)
+        streams = self._perception.traced(frames, self._acting.compress_frames)
         streams |= {"gps": gps, "compass": compass[0], "goal": goal[0], "index": step[0]}
         streams["previous_action"] = last_action[0] + 1
         if self.reads_height:
@@ -107,8 +113,16 @@ class ActingStep(nn.Module):
             kept += own
         batch = {name: streams[name][None, None] for name in (*self._reads, "index")}
         fields: dict[str, Any] = {name: batch.pop(name) for name in STEP_FIELDS if name in batch}
-        output = self.policy(Steps(batch, lengths=(1,), **fields), memory)
-        return output.logits[0, 0], *output.recall.memory, *kept
+        steps = Steps(batch, lengths=(1,), **fields)
+        proposal = propose(self.policy, steps, memory, self._acting.agent_options)
+        chosen = proposed(proposal)[0]
+        if proposal.logits is not None and len(chosen) == 1:
+            chosen = chosen[0]
+        return chosen, *proposal.memory, *kept
+
+    @property
+    def output_name(self) -> str:
+        return "actions" if self.first_proposal.logits is None else "logits"
 
 
 @contextmanager
@@ -128,7 +142,7 @@ def as_onnx(step: ActingStep) -> bytes:
     import onnx  # It is an extra, which `export` has asked for by now.
 
     inputs = step.blank_inputs()
-    outputs = ["logits", *(f"next_{name}" for name in inputs if name.startswith("memory_"))]
+    outputs = [step.output_name, *(f"next_{name}" for name in inputs if name.startswith("memory_"))]
     with torch.no_grad(), plain_kernels(), _quietly():
         step(*inputs.values())  # So that onav's own refusals are not wrapped in the exporter's.
         try:

@@ -52,6 +52,9 @@ class Agent:
             raise ValueError("temperature must be above 0, and odometry_tolerance at least 0.")
         if changes.get("temperature", 1) != 1 and not self.acting["sample"]:
             raise ValueError("A temperature applies to sampled actions only: add sample=True.")
+        self._has_logits = self.card.get("proposal", {}).get("output") != "actions"
+        if not self._has_logits and (self.acting["sample"] or self.acting["mask_blocked"]):
+            raise ValueError("This policy gives no logits, so it can neither sample nor mask.")
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         if self.card.get("height") == "optional":
@@ -61,6 +64,7 @@ class Agent:
         self._episodes = self._step = 0
         self._goal: int | None = None
         self._has_moved = self._is_frozen = False
+        self._action: int = 0
         self.logits: np.ndarray = np.zeros(len(ACTIONS))
 
     def reset(self, goal: str | int | None = None) -> None:
@@ -85,6 +89,9 @@ class Agent:
         if not (self.acting["mask_blocked"] and self._mask_if_blocked(pose)):
             self._advance(seen, pose)  # The policy never saw a blocked step in training.
         self._last_pose = pose
+        if not self._has_logits:
+            self._last_action = self._action
+            return self._last_action
         odds = np.exp((self.logits - self.logits.max()) / self.acting["temperature"])
         if self.acting["sample"]:
             self._last_action = int(self._random.choice(len(odds), p=odds / odds.sum()))
@@ -103,6 +110,7 @@ class Agent:
         self._random = np.random.default_rng(int(hashlib.sha256(key).hexdigest()[:16], 16) >> 1)
         self._memory = {n: np.zeros(**layout) for n, layout in self.card["memory"].items()}
         self._last_action, self._last_pose = -1, np.full(3, np.nan)
+        self._ahead: list[np.ndarray] = []
         self._height: np.ndarray = np.zeros(1, np.float32)
 
     def _update_height(self, observations: Mapping[str, Any]) -> None:
@@ -153,12 +161,29 @@ class Agent:
         counts = {"goal": self._goal, "last_action": self._last_action, "step": self._step}
         inputs = {name: np.array([count], np.int64) for name, count in counts.items()}
         inputs.update(gps=pose[:2].astype(np.float32), compass=pose[2:].astype(np.float32))
-        logits, *memory = self._session.run(None, {**seen, **inputs, **self._memory})
-        if not np.isfinite(logits).all():
-            raise ValueError("The policy's logits are not finite. Check its inputs.")
-        self._memory, self.logits = dict(zip(self._memory, memory)), logits.astype(np.float64)
-        self.logits[self.card["forbidden_actions"]] = -np.inf
+        proposal, *memory = self._session.run(None, {**seen, **inputs, **self._memory})
+        self._memory = dict(zip(self._memory, memory))
         self._step += 1
+        if not self._ahead:  # A proposal for several steps is followed to its end.
+            self._ahead = list(self._allowed(proposal))
+        if self._has_logits:
+            self.logits = self._ahead.pop(0)
+        else:
+            self._action = int(self._ahead.pop(0))
+
+    def _allowed(self, proposal: np.ndarray) -> np.ndarray:
+        """Return logits [K, 6] without the task's forbidden actions, or checked actions [K]."""
+        forbidden = self.card["forbidden_actions"]
+        if not self._has_logits:
+            allowed = [action for action in range(len(ACTIONS)) if action not in forbidden]
+            if not np.isin(proposal, allowed).all():
+                raise ValueError(f"The policy proposed {proposal}. The task has {allowed}.")
+            return proposal
+        if not np.isfinite(proposal).all():
+            raise ValueError("The policy's logits are not finite. Check its inputs.")
+        logits = proposal.reshape(-1, len(ACTIONS)).astype(np.float64)
+        logits[:, forbidden] = -np.inf
+        return logits
 
     def _mask_if_blocked(self, pose: np.ndarray) -> bool:
         """Whether the last motion changed nothing. Odometry that never changes masks nothing."""
@@ -170,6 +195,7 @@ class Agent:
             self._has_moved, self._is_frozen = True, False
             return False
         self.logits[self._last_action] = -np.inf
+        self._ahead = []
         if np.isinf(self.logits[_MOTIONS]).all():
             self._is_frozen = True
             warnings.warn("gps and compass do not change, so no action is masked.", stacklevel=3)

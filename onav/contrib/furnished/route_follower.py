@@ -14,8 +14,10 @@ from torch.nn import functional as F
 from onav.contrib.furnished.route_search import DIRECTIONS
 from onav.contrib.furnished.routes import PROSPECTS, REPEATS
 from onav.data.batch import Steps
+from onav.policies.base import Memory
+from onav.policies.heads import NextAction
 from onav.policies.inputs.module import InputModule, PolicySpec
-from onav.policies.policy import Memory, Policy, Recall
+from onav.policies.policy import Policy, Recall
 from onav.spec.actions import Action
 from onav.support.errors import OnavError
 from onav.support.settings import PositiveInt
@@ -88,7 +90,7 @@ class RouteFollower(Policy):
         super().__init__(
             spec, width=len(Action), inputs=(scores,), join="concat", step_embedding="none"
         )
-        self.head = nn.Sequential()
+        self.head = NextAction(spec, len(Action), layers=())
 
     def initial_memory(self, rows: int) -> Memory:
         return ()

@@ -84,6 +84,7 @@ def _training_of(summary: Summary) -> dict[str, Any]:
 def _settings_of(summary: Summary) -> dict[str, str]:
     conditions = summary.conditions or {}
     acting = summary.heuristics and {
+        **{f"agent_options.{k}": v for k, v in summary.heuristics.agent_options.items()},
         "odometry_tolerance": summary.heuristics.odometry_tolerance,
         "compress_frames": summary.heuristics.compress_frames,
     }

@@ -140,7 +140,7 @@ def module_for_goal(spec: PolicySpec, name: str) -> tuple[type[GoalStream], int]
             f"The dataset holds {name} as text. Pack or encode it with an encoder, as the recipes "
             f"r2r and houses-vln do: encoders.{name} {{class_path: onav.encoders.Text, name: ...}}."
         )
-    if stream.per == "step":
+    if stream.goal == "point":
         return PointGoalInput, 32
     if stream.is_image:
         return GoalImageInput, 64

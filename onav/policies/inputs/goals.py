@@ -1,7 +1,7 @@
 """The goal as an input. Goals are matched by name, in files of vectors and between policies."""
 
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,6 @@ from onav.support.errors import OnavError
 from onav.support.json_files import read_json
 
 GOAL_VECTORS = "tokens.parts.goal.vectors"
-GOAL_EMBEDDINGS = "tokens.parts.goal.weight"
 GOAL_TABLE = "goal table"
 """With few categories, the goal's module offers every goal's embedding, [G, width]."""
 WANTED = "wanted goal"
@@ -48,6 +47,8 @@ class GoalInput(InputModule):
         super().__init__(spec, **options)
         self._count, self._has_vectors = len(spec.goals), bool(spec.goal_vector_size)
         self._offers_all = has_few_categories(spec.goals, spec.streams)
+        self.table_name = "vectors" if spec.goal_vector_size else "weight"
+        """The name of its tensor that has a row for each goal."""
         if spec.goal_vector_size:
             self.register_buffer("vectors", torch.zeros(self._count, spec.goal_vector_size))
             self.projection = nn.Linear(spec.goal_vector_size, self.width)
@@ -126,16 +127,18 @@ class GoalVectors:
 
 def with_goals(
     weights: dict[str, Tensor],
+    tables: Iterable[str],
     old: Sequence[str],
     new: Sequence[str],
     vectors: Mapping[str, Tensor] = {},
 ) -> dict[str, Tensor]:
-    """A policy's weights for other goals. A new one without a vector starts as the mean of all."""
+    """Return a policy's weights with the rows of its `tables` laid out for other goals.
+
+    A new goal that is not among `vectors` starts as the mean of the old ones.
+    """
     changed = dict(weights)
-    for name in weights.keys() & {GOAL_VECTORS, GOAL_EMBEDDINGS}:
-        rows, mean = (
-            {**vectors, **dict(zip(old, weights[name], strict=True))},
-            weights[name].mean(0),
-        )
+    for name in weights.keys() & set(tables):
+        rows = {**vectors, **dict(zip(old, weights[name], strict=True))}
+        mean = weights[name].mean(0)
         changed[name] = torch.stack([rows.get(goal, mean) for goal in new])
     return changed

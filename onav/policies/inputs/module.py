@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from onav.data.batch import Steps
 from onav.data.trail import Trail
-from onav.spec.streams import STEP_STREAMS, Stream, with_kinds
+from onav.spec.streams import LABEL_STREAMS, STEP_STREAMS, Stream, with_kinds
 from onav.support.errors import OnavError
 from onav.support.settings import PositiveInt
 
@@ -40,6 +40,8 @@ class PolicySpec(msgspec.Struct, frozen=True):
             name: One of `streams`, or `gps`, `compass`, `goal`, `previous_action` or `trail`.
         """
         known = {**STEP_STREAMS, **Trail.writes, **self.streams}
+        if name in LABEL_STREAMS:
+            raise OnavError(f"An acting agent has no {name}, so a policy cannot read them.")
         if name not in known:
             raise OnavError(
                 f"The dataset has no {name}. Take it out of policy.inputs, or pack with an encoder "

@@ -15,7 +15,7 @@ from onav.policies.inputs.goals import GoalInput
 from onav.policies.inputs.module import InputModule, PolicySpec, Shared
 from onav.policies.inputs.patches import PatchAttention
 from onav.policies.inputs.standard import Category, Heading, TrailInput, Vector
-from onav.spec.streams import GOAL_IMAGES, GOAL_STREAMS, is_frame_name
+from onav.spec.streams import goal_streams, is_frame_name
 from onav.support.components import Component, option_names, resolve
 from onav.support.errors import OnavError
 
@@ -51,7 +51,7 @@ def _default_modules(
     for name in sorted(set(names)):
         stream, (camera, _, modality) = spec.stream(name), name.rpartition("_")
         width = widths[modality] if is_frame_name(name) else None
-        if name in GOAL_STREAMS:
+        if stream.goal:
             module, own_width = module_for_goal(spec, name)
             chosen[name] = (module, {"streams": (name,), "width": own_width})
         elif stream.is_image:
@@ -70,7 +70,8 @@ def _default_modules(
     if "frames" in chosen:  # With the goal's image among its channels, the CNN can compare them.
         options = chosen["frames"][1]
         size = spec.stream(options["streams"][0]).shape[:2]
-        images = ((name, spec.stream(name)) for name in GOAL_IMAGES if name in names)
+        shown = [name for name in goal_streams(spec.streams, "image") if name in names]
+        images = ((name, spec.stream(name)) for name in shown)
         options["streams"] += tuple(n for n, s in images if s.is_image and s.shape[:2] == size)
     return chosen
 
@@ -134,9 +135,6 @@ class Tokens(nn.Module):
     @property
     def inputs(self) -> dict[str, InputModule]:
         return cast(dict[str, InputModule], dict(self.parts.items()))
-
-    def with_features(self, steps: Steps) -> Steps:
-        return self.backbones(steps) if self.backbones else steps
 
     def forward(self, steps: Steps) -> tuple[Tensor, Shared]:
         """Tokens [N, D] for the N real steps, and each part by name with what the modules offer."""

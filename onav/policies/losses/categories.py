@@ -9,14 +9,14 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from onav.data.batch import Batch, Steps
+from onav.data.batch import Batch
 from onav.policies.inputs.frames import FrameEncoder
 from onav.policies.losses.loss import Loss
 from onav.policies.policy import Output, Policy
 from onav.spec.data_spec import DataSpec
 from onav.spec.goal_names import GoalNames
 from onav.spec.sensors import State
-from onav.spec.streams import GOAL_STREAMS, Arrays, Stream, flipped, has_few_categories
+from onav.spec.streams import Arrays, Stream, flipped, goal_streams, has_few_categories
 from onav.support.errors import OnavError
 
 _GRID = (6, 8)
@@ -32,11 +32,11 @@ class CategoriesLoss(Loss):
         super().__init__(spec)
         self.stream = Stream("float16", (max(1, len(spec.categories)),))
 
-    def _targets(self, states: Sequence[State]) -> ArrayLike:
+    def targets_of(self, states: Sequence[State]) -> ArrayLike:
         instances = np.stack([state.frames["semantic"][state.crop] for state in states])
         return category_shares(instances, states[0].category_ids, ())
 
-    def _load(self, stored: Arrays, categories: Sequence[str], goal: str) -> np.ndarray:
+    def stored_target(self, stored: Arrays, categories: Sequence[str], goal: str) -> np.ndarray:
         return _by_name(stored[self.key], categories, self.spec.categories)
 
     def mirrored(self, values: np.ndarray) -> np.ndarray:
@@ -56,10 +56,12 @@ class CategoriesLoss(Loss):
             nn.Linear(sum(visual.values()), 2 * len(self.spec.categories)),
         )
 
-    def _values(self, output: Output, steps: Steps, chunk: Batch, whole: Batch) -> Tensor:
-        told = self.tell(torch.cat([output.parts[name] for name in self._parts], dim=-1))
-        presence, share = told.chunk(2, dim=-1)  # [N, C]
-        target = steps.pack(chunk.targets[self.key]).to(steps.gps.dtype)
+    def forward_arguments(self, output: Output, batch: Batch, whole: Batch) -> tuple[Tensor, ...]:
+        visual_parts = torch.cat([output.parts[name] for name in self._parts], dim=-1)
+        return visual_parts, batch.packed_targets[self.key].to(batch.steps.gps.dtype)
+
+    def forward(self, features: Tensor, target: Tensor) -> Tensor:
+        presence, share = self.tell(features).chunk(2, dim=-1)  # [N, C]
         errors = (share.sigmoid() - target).square() + F.binary_cross_entropy_with_logits(
             presence, (target > 0).to(presence.dtype), reduction="none"
         )
@@ -80,12 +82,12 @@ class SegmentationLoss(Loss):
         self._marks_all = has_few_categories(spec.categories, spec.streams)
         self.stream = Stream("float16", (*_GRID, max(1, len(spec.categories) * self._marks_all)))
 
-    def _targets(self, states: Sequence[State]) -> ArrayLike:
+    def targets_of(self, states: Sequence[State]) -> ArrayLike:
         instances = np.stack([state.frames["semantic"] for state in states])
         ids = states[0].category_ids if self._marks_all else [states[0].goal_ids or None]
         return category_shares(instances, ids, _GRID)
 
-    def _load(self, stored: Arrays, categories: Sequence[str], goal: str) -> np.ndarray:
+    def stored_target(self, stored: Arrays, categories: Sequence[str], goal: str) -> np.ndarray:
         shares = stored[self.key]
         names = categories if shares.shape[-1] == len(categories) else [goal]
         return _by_name(shares, names, self._goals or [goal])
@@ -96,7 +98,7 @@ class SegmentationLoss(Loss):
     def build(self, policy: Policy) -> None:
         cnns = (part for part in policy.tokens.inputs.values() if isinstance(part, FrameEncoder))
         main = next((cnn for cnn in cnns if {"rgb", "depth"} & set(cnn.streams)), None)
-        if main is None or not {"goal", *GOAL_STREAMS} & set(policy.tokens.reads):
+        if main is None or not {"goal", *goal_streams(policy.spec.streams)} & set(policy.reads):
             raise OnavError(
                 "The segmentation task needs stored frames and the goal among policy.inputs. It "
                 "teaches the small CNN, so the frames cannot go through a backbone."
@@ -104,9 +106,13 @@ class SegmentationLoss(Loss):
         spec, self._segments = policy.spec, main.segments_key
         self._goals = spec.goals if has_few_categories(spec.goals, spec.streams) else ()
 
-    def _values(self, output: Output, steps: Steps, chunk: Batch, whole: Batch) -> Tensor:
-        logits = output.parts[self._segments]
-        target = steps.pack(chunk.targets[self.key]).to(steps.gps.dtype)  # [N, 6, 8, G]
+    def forward_arguments(self, output: Output, batch: Batch, whole: Batch) -> tuple[Tensor, ...]:
+        target = batch.packed_targets[self.key].to(batch.steps.gps.dtype)
+        return output.parts[self._segments], target
+
+    def forward(self, features: Tensor, target: Tensor) -> Tensor:
+        """The features are the CNN's logits [N, h, w, G], and the target is [N, 6, 8, G]."""
+        logits = features
         if logits.shape != target.shape:
             logits = F.interpolate(logits.movedim(3, 1), target.shape[1:3], mode="area")
             logits = logits.movedim(1, 3)

@@ -1,6 +1,6 @@
-"""What an auxiliary loss is, and building those of a recipe."""
+"""What an auxiliary loss is."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -10,24 +10,12 @@ from torch import Tensor, nn
 from onav.data.batch import Batch, Steps
 from onav.policies.policy import Output, Policy
 from onav.spec.data_spec import DataSpec
-from onav.spec.recipe import AuxiliaryWeights, Recipe
-from onav.spec.sensors import State, explained
-from onav.spec.streams import Arrays, Stream, as_stream, check_stream_name, declared_stream, flipped
-from onav.support.components import Component, build, code_of, with_defaults
-from onav.support.errors import OnavError
-from onav.support.settings import NonNegative, convert
-
-_OWN = {
-    "view": "onav.policies.losses.view.ViewLoss",
-    "map": "onav.policies.losses.map.MapLoss",
-    "categories": "onav.policies.losses.categories.CategoriesLoss",
-    "segmentation": "onav.policies.losses.categories.SegmentationLoss",
-}
-"""The classes that a recipe's `auxiliary` weights stand for."""
+from onav.spec.sensors import State
+from onav.spec.streams import Arrays, Stream
 
 
 class Loss(nn.Module):
-    """An auxiliary loss: its target, which packing stores, its head, and its value.
+    """An auxiliary loss of a `Policy`: its target, which packing stores, its head, and its value.
 
     A subclass sets `stream`, lists in `needs` the frames that its target is made from, and defines
     `target`, `build` and `forward`. To allow mirroring, one whose target is no image also defines
@@ -43,7 +31,7 @@ class Loss(nn.Module):
     needs_pose: ClassVar[bool] = False
     """Whether a demonstration without poses is of no use to it."""
     key: str
-    """Its target's name in a batch and in a dataset."""
+    """The name of its target in a batch and in a dataset."""
     source: str | None = None
     """One of the dataset's streams that is its target, so that packing has none to store."""
 
@@ -52,7 +40,7 @@ class Loss(nn.Module):
         self.spec = spec
 
     def target(self, state: State) -> ArrayLike:
-        """One step of its target. Packing calls it.
+        """Return one step of its target. Packing calls this.
 
         Args:
             state: What is known before this step.
@@ -60,14 +48,14 @@ class Loss(nn.Module):
         raise NotImplementedError
 
     def build(self, policy: Policy) -> None:
-        """Make its head. Training calls it.
+        """Make its head. Training calls this.
 
         Args:
-            policy: With its `width` and `dropout`. Do not keep it as an attribute.
+            policy: The policy, with its `width` and `dropout`. Do not keep it as an attribute.
         """
 
     def forward(self, features: Tensor, target: Tensor) -> Tensor:
-        """Its value at each of N steps, [N]. onav averages it within each demonstration.
+        """Return its value at each of N steps, [N]. onav averages it within each demonstration.
 
         Args:
             features: [N, width], from which the policy chooses its action.
@@ -75,83 +63,47 @@ class Loss(nn.Module):
         """
         raise NotImplementedError
 
-    # onav's own losses also use the following, which may change.
+    def targets_of(self, states: Sequence[State]) -> ArrayLike:
+        """Return several steps of its target. Override this only for speed.
 
-    def _targets(self, states: Sequence[State]) -> ArrayLike:
+        Args:
+            states: Consecutive steps of one demonstration.
+        """
         return np.array([self.target(state) for state in states])
 
-    def _load(self, stored: Arrays, categories: Sequence[str], goal: str) -> np.ndarray:
-        """Its target, from a demonstration for `goal` in a dataset with these categories."""
+    def stored_target(self, stored: Arrays, categories: Sequence[str], goal: str) -> np.ndarray:
+        """Return a demonstration's target, [T, ...]. By default it is as packing stored it.
+
+        Args:
+            stored: The demonstration's arrays.
+            categories: The goal categories of its dataset.
+            goal: The name of its goal.
+        """
         return stored[self.source or self.key]
 
-    def _draw(self, window: Arrays, random: np.random.Generator) -> Arrays:
-        """Further targets, drawn at random for one window."""
+    def draw_for_window(self, window: Arrays, random: np.random.Generator) -> Arrays:
+        """Return further targets that are drawn at random, [T, ...] each. By default it has none.
+
+        Args:
+            window: The inputs and targets of one window of a demonstration.
+            random: It follows from the seed, the epoch and the window.
+        """
         return {}
 
-    def _ask(self, steps: Steps, batch: Batch) -> Steps:
-        """Add what the policy must be told."""
-        return steps
+    def prepare_steps(self, batch: Batch) -> Steps:
+        """Return the steps with anything that the policy must be asked. By default that is nothing.
 
-    def _values(self, output: Output, steps: Steps, chunk: Batch, whole: Batch) -> Tensor:
-        """[N], for the real steps of `chunk`, which is a span of time of `whole`."""
-        values: Tensor = self(
-            steps.pack(output.recall.features), steps.pack(chunk.targets[self.key])
-        )
-        return values
+        Args:
+            batch: The steps and their targets.
+        """
+        return batch.steps
 
+    def forward_arguments(self, output: Output, batch: Batch, whole: Batch) -> tuple[Tensor, ...]:
+        """Return what `forward` is called with. By default that is the features and the target.
 
-def chosen_losses(recipe: Recipe) -> dict[str, tuple[Component, float]]:
-    """Each loss whose weight is not 0, with that weight."""
-    chosen: dict[str, tuple[Component, float]] = {
-        name: ({"class_path": _OWN[name]}, weight)
-        for name, weight in recipe.auxiliary.active.items()
-    }
-    for name, written in sorted(recipe.losses.items()):
-        if name in (*AuxiliaryWeights.__struct_fields__, "action", "total"):
-            raise OnavError(f"losses.{name}: onav has a loss of that name. Choose another.")
-        check_stream_name(f"{name}_loss", f"losses.{name}")
-        if written is None:
-            continue
-        if "class_path" not in written:
-            raise OnavError(f"losses.{name} has no class_path. Check that loss's name.")
-        options = dict(written)
-        weight = convert(options.pop("weight", 1), NonNegative, f"losses.{name}.weight")  # type: ignore[call-overload]
-        if weight:
-            chosen[name] = (with_defaults(options, Loss), weight)
-    return chosen
-
-
-def recorded_losses(recipe: Recipe) -> tuple[dict[str, Component], dict[str, str]]:
-    """The user's own losses without their weights, and digests of their source."""
-    own = {name: c for name, (c, _) in chosen_losses(recipe).items() if name in recipe.losses}
-    return own, code_of(own.values())
-
-
-def build_losses(recipe: Recipe, spec: DataSpec) -> dict[str, Loss]:
-    """They have no heads yet."""
-    losses = {}
-    for name, (component, _) in chosen_losses(recipe).items():
-        loss = losses[name] = build(component, Loss, spec)
-        loss.key, declared = f"target_{name}", getattr(loss, "stream", None)
-        loss.stream = declared_stream(declared, f"The loss {name}", needs_kind=False)
-        for frame in loss.needs:
-            spec.protocol.source_of(frame)
-    return losses
-
-
-def stored_targets(losses: Mapping[str, Loss]) -> dict[str, Stream]:
-    """The arrays that packing must add."""
-    return {loss.key: loss.stream for loss in losses.values() if loss.source is None}
-
-
-def targets_at(loss: Loss, states: Sequence[State]) -> np.ndarray:
-    try:
-        return as_stream(loss._targets(states), loss.stream, (len(states),), "its target")
-    except OnavError as error:
-        owner = f"The loss {loss.key.removeprefix('target_')}"
-        raise OnavError(explained(owner, states[0], error)) from None
-
-
-def mirror_of(owner: object, stream: Stream) -> Callable[[np.ndarray], np.ndarray] | None:
-    """How to mirror what a sensor or a loss gives, if that is known."""
-    return getattr(owner, "mirrored", flipped if stream.is_image else None)
+        Args:
+            output: What the policy computed: its `logits`, its `recall` and its tokens' `parts`.
+            batch: The steps and their targets.
+            whole: The windows of which `batch` is a span of time.
+        """
+        return batch.steps.pack(output.recall.features), batch.packed_targets[self.key]

@@ -44,16 +44,18 @@ class MapLoss(Loss):
             nn.Unflatten(1, (2, MAP_SIZE, MAP_SIZE)),
         )
 
-    def _ask(self, steps: Steps, batch: Batch) -> Steps:
-        return replace(steps, wants_cells=True)
+    def prepare_steps(self, batch: Batch) -> Steps:
+        return replace(batch.steps, wants_cells=True)
 
-    def logits(self, output: Output, steps: Steps) -> Tensor:
+    def forward_arguments(self, output: Output, batch: Batch, whole: Batch) -> tuple[Tensor, ...]:
         cells = output.recall.cells
-        return self.draw(steps.pack(output.recall.features if cells is None else cells))
+        if cells is None:
+            return super().forward_arguments(output, batch, whole)
+        return batch.steps.pack(cells), batch.packed_targets[self.key]
 
-    def _values(self, output: Output, steps: Steps, chunk: Batch, whole: Batch) -> Tensor:
-        logits = self.logits(output, steps)  # [N, 2, 48, 48]
+    def forward(self, features: Tensor, target: Tensor) -> Tensor:
+        logits = self.draw(features)  # [N, 2, 48, 48]
         shifts = torch.arange(7, -1, -1, dtype=torch.uint8, device=logits.device)
-        bits = (steps.pack(chunk.targets[self.key])[..., None] >> shifts & 1).flatten(-2)
+        bits = (target[..., None] >> shifts & 1).flatten(-2)
         errors = F.binary_cross_entropy_with_logits(logits, bits.to(logits.dtype), reduction="none")
         return errors.flatten(1).mean(1)

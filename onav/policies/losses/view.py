@@ -55,7 +55,7 @@ class ViewLoss(Loss):
         small = Image.fromarray(state.frames["rgb"]).resize(_THUMBNAIL[::-1], Image.Resampling.BOX)
         return np.asarray(small) / 255 - 0.5
 
-    def _draw(self, window: Arrays, random: np.random.Generator) -> Arrays:
+    def draw_for_window(self, window: Arrays, random: np.random.Generator) -> Arrays:
         steps = len(window["gps"])
         ends = np.minimum(np.arange(steps) + _QUERY_HORIZON, steps)
         if HEIGHT in window:
@@ -73,20 +73,26 @@ class ViewLoss(Loss):
             nn.Dropout(policy.dropout), nn.Linear(width, math.prod(self.stream.shape))
         )
 
-    def _ask(self, steps: Steps, batch: Batch) -> Steps:
-        gps, compass = batch.targets["query_gps"], batch.targets["query_compass"]
+    def prepare_steps(self, batch: Batch) -> Steps:
+        gps = batch.targets["query_gps"]
+        compass = batch.targets["query_compass"]
         tokens = self.query(torch.cat([gps, as_direction(compass)], dim=-1))
-        return replace(steps, queries=Queries(tokens, gps, compass))
+        return replace(batch.steps, queries=Queries(tokens, gps, compass))
 
-    def _values(self, output: Output, steps: Steps, chunk: Batch, whole: Batch) -> Tensor:
+    def forward_arguments(self, output: Output, batch: Batch, whole: Batch) -> tuple[Tensor, ...]:
+        """The features are each step's scores for all the views of its window, [N, whole T]."""
+        steps = batch.steps
         answers = output.recall.answers
         if self.answer is not None and steps.queries is not None:
             both = torch.cat([output.recall.features, steps.queries.tokens], dim=-1)
             answers = F.gelu(self.answer(both))
-        rows = len(steps.lengths)
         guesses = F.normalize(self.view(answers), dim=-1)  # [B, T, F]
-        views = F.normalize(whole.targets[self.key][:rows].flatten(2).to(steps.gps.dtype), dim=-1)
-        scores = torch.einsum("btf,bsf->bts", guesses, views) / _TEMPERATURE  # [B, T, whole T]
+
+        rows = len(steps.lengths)
+        views = whole.targets[self.key][:rows].flatten(2).to(steps.gps.dtype)
+        scores = torch.einsum("btf,bsf->bts", guesses, F.normalize(views, dim=-1)) / _TEMPERATURE
         is_padding = whole.targets["shares"][:rows, None] == 0
-        scores = steps.pack(scores.masked_fill(is_padding, -math.inf))
-        return F.cross_entropy(scores, steps.pack(chunk.targets["query"]), reduction="none")
+        return steps.pack(scores.masked_fill(is_padding, -math.inf)), batch.packed_targets["query"]
+
+    def forward(self, features: Tensor, target: Tensor) -> Tensor:
+        return F.cross_entropy(features, target, reduction="none")

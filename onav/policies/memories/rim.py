@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from onav.data.batch import Steps
+from onav.policies.base import Memory
 from onav.policies.inputs.module import PolicySpec
 from onav.policies.inputs.standard import as_direction
 from onav.policies.kernels.attention import attention
@@ -24,7 +25,7 @@ from onav.policies.kernels.linear import (
 )
 from onav.policies.kernels.recurrence import TimeMajor
 from onav.policies.memories.block import Block
-from onav.policies.policy import Memory, Policy, Recall
+from onav.policies.policy import Policy, Recall
 from onav.support import limits
 from onav.support.errors import OnavError
 from onav.support.settings import PositiveInt
@@ -71,6 +72,7 @@ class RIM(Policy):
             raise OnavError("policy.pose_in_attention needs policy.cell_positions.")
         self.cell_count, self._heads, width = grid * grid, heads, self.width
         self._compiled = False
+        self.recalls_pose = pose_in_attention
         self.cell_token = nn.Embedding(1 if cell_tokens == "shared" else self.cell_count, width)
         self.cell_position = _embed_point(width) if cell_positions else None
         self.first_map = nn.Sequential(nn.LayerNorm(width), nn.Dropout(self.dropout))
@@ -85,9 +87,6 @@ class RIM(Policy):
         bias = torch.zeros(self.cell_count + 2, self.cell_count + 2)
         bias[:-1, -1] = bias[-1, -2] = -math.inf
         self.register_buffer("bias_with_query", bias, persistent=False)
-
-    def _reads_pose(self) -> bool:
-        return self.gps_position is not None or super()._reads_pose()
 
     def _cell_positions(self) -> Tensor | None:
         places = self.get_buffer("cell_places")

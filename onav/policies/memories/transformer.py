@@ -9,10 +9,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from onav.data.batch import Steps
+from onav.policies.base import Memory
 from onav.policies.inputs.module import PolicySpec
 from onav.policies.kernels.attention import causal_attention, merge_heads, split_heads
 from onav.policies.memories.block import Block
-from onav.policies.policy import Memory, Policy, Recall
+from onav.policies.policy import Policy, Recall
 from onav.support import limits
 from onav.support.settings import PositiveInt
 

@@ -1,0 +1,43 @@
+"""From the acting options that a user asks for to those that a policy acts by."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from onav.acting.proposals import first_proposal
+from onav.formats.policy import PolicyCard
+from onav.policies.base import BasePolicy
+from onav.policies.building import pipeline_of
+from onav.spec.acting_options import ActingOptions
+from onav.spec.sensors import EXACT_ODOMETRY
+from onav.support.errors import OnavError
+
+
+def acting_options(
+    card: PolicyCard,
+    policy: BasePolicy,
+    *,
+    sample: bool = False,
+    temperature: float | None = None,
+    mask_blocked: bool | None = None,
+    odometry_tolerance: float = EXACT_ODOMETRY,
+    compress_frames: bool = True,
+    agent_options: Mapping[str, Any] | None = None,
+) -> ActingOptions:
+    """Fill in the defaults, and refuse what this policy cannot follow."""
+    if temperature is None:
+        temperature = 1.0
+    elif not sample:
+        raise OnavError("A temperature applies to sampled actions only: add --sample.")
+
+    own_options = policy.acting_options(agent_options or {})
+    gives_logits = first_proposal(policy, pipeline_of(card, policy), own_options).logits is not None
+    if not gives_logits and (sample or mask_blocked):
+        raise OnavError(
+            f"{type(policy).__name__} proposes actions and no logits, so onav can neither sample "
+            "nor mask them. Act greedily, and without --mask_blocked."
+        )
+    if mask_blocked is None:
+        mask_blocked = gives_logits and card.inputs.blocked_steps_removed
+    return ActingOptions(
+        sample, mask_blocked, odometry_tolerance, temperature, compress_frames, own_options
+    )

@@ -1,0 +1,35 @@
+"""How well a policy's guesses agree with the labels, in sums that add up over any partition."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from onav.spec.actions import Action
+
+
+class Accuracy:
+    """The share of right guesses among the six actions, and the recall of each action."""
+
+    size = len(Action) ** 2
+    """The length of a tally."""
+
+    def tally(self, guesses: Tensor, targets: Mapping[str, Tensor]) -> Tensor:
+        """Count each pair of a label and a guess among N steps."""
+        pairs = targets["labels"] * len(Action) + guesses
+        counts = torch.zeros(self.size, device=pairs.device)
+        # bincount would wait for the GPU.
+        return counts.index_add_(0, pairs, torch.ones(len(pairs), device=pairs.device))
+
+    def scores(self, tally: Sequence[float]) -> dict[str, Any]:
+        """Return the scores of a sum of tallies. A policy that makes no guesses has none."""
+        counts = np.reshape(tally, (len(Action), len(Action)))
+        if not counts.any():
+            return {}
+        recall: dict[str, float | None] = dict.fromkeys(action.name for action in Action)
+        for action in Action:
+            if labelled := counts[action].sum():
+                recall[action.name] = float(counts[action, action] / labelled)
+        return {"accuracy": float(counts.trace() / counts.sum()), "recall": recall}

@@ -1,0 +1,167 @@
+"""All that training, acting and export know of a policy."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar, NamedTuple
+
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from onav.data.batch import Batch, Steps
+from onav.policies.accuracy import Accuracy
+from onav.policies.inputs.backbones import Backbones
+from onav.policies.inputs.module import PolicySpec
+from onav.spec.streams import POSE_STREAMS, Arrays
+from onav.support.components import Component, options_of_method
+from onav.support.errors import OnavError
+
+Memory = tuple[Tensor, ...]
+"""What a policy carries between steps. Each tensor has a row for each episode first."""
+
+
+class Losses(NamedTuple):
+    """What `compute_loss` returns. onav weights each step's values, and averages them.
+
+    Args:
+        values: The loss at each step, as [B, T] or as [N] for the real steps alone. For several
+            losses, give a dictionary with the keys in `loss_names`. Their sum is minimised.
+        memory: The memory after the last step. Only rows that are T steps long need to be right.
+        guesses: The action that would be chosen at each step, shaped like the values. With them,
+            onav logs the accuracy.
+        output: What a `Policy` hands to its auxiliary losses.
+    """
+
+    values: Tensor | Mapping[str, Tensor]
+    memory: Memory = ()
+    guesses: Tensor | None = None
+    output: Any = None
+
+
+class Proposal(NamedTuple):
+    """What `choose_actions` returns: either `logits` or `actions`.
+
+    A proposal for K steps is followed to its end, unless an action is blocked or an expert takes
+    over. The policy still sees each of those steps, so its memory misses none.
+
+    Args:
+        logits: [B, 6], or [B, K, 6] for K steps. onav takes the likeliest action or samples one,
+            and avoids those that are blocked or that the task lacks.
+        actions: [B], or [B, K] for K steps. They are taken as they are.
+        memory: The memory after this step.
+    """
+
+    logits: Tensor | None = None
+    actions: Tensor | None = None
+    memory: Memory = ()
+
+
+class BasePolicy(nn.Module):
+    """A policy with its own loss and its own way to act.
+
+    A subclass lists in `reads` the streams that it needs, and defines `compute_loss` and
+    `choose_actions`. Its options are keyword-only arguments. It may also set these attributes:
+
+    `learns_from` names the streams that its targets are made from. `loss_names` names its losses,
+    of which the first is `action`. `recurrent` is false if a step reads earlier steps other than
+    through the memory, so that a pass cannot be cut in time. `goal_weights` names the weights that
+    have a row for each goal, so that further goals can be added.
+
+    Args:
+        spec: What the policy takes from its data.
+    """
+
+    reads: tuple[str, ...] = ()
+    learns_from: tuple[str, ...] = ("labels",)
+    loss_names: tuple[str, ...] = ("action",)
+    recurrent: ClassVar[bool] = True
+    goal_weights: tuple[str, ...] = ()
+
+    def __init__(self, spec: PolicySpec) -> None:
+        super().__init__()
+        self.spec = spec
+        self.step_metric = Accuracy()
+
+    def compute_loss(self, batch: Batch, memory: Memory) -> Losses:
+        """Return the loss at each step. No step's may depend on the inputs of a later step.
+
+        Args:
+            batch: Its `steps` are the inputs, and its `targets` are [B, T, ...] each.
+            memory: The memory before the first step. It is empty if the policy is not `recurrent`.
+        """
+        raise NotImplementedError
+
+    def choose_actions(self, steps: Steps, memory: Memory) -> Proposal:
+        """Return what each of B episodes should do next.
+
+        Keyword-only arguments that a subclass adds are acting options. `agent_options` sets them.
+
+        Args:
+            steps: The newest step of each episode, so T is 1.
+            memory: The memory before that step.
+        """
+        raise NotImplementedError
+
+    def initial_memory(self, rows: int) -> Memory:
+        """Return the memory at the start of an episode: tensors that each have their rows first.
+
+        Args:
+            rows: The number of episodes.
+        """
+        return ()
+
+    def make_targets(self, arrays: Arrays) -> Mapping[str, ArrayLike]:
+        """Return a demonstration's targets, [T, ...] each. By default they are `arrays` itself.
+
+        Args:
+            arrays: The streams in `learns_from`, after augmentation and before windows are cut.
+                `labels` is what should be done at each step, and `actions` is what was done.
+        """
+        return arrays
+
+    def load_pretrained(self) -> None:
+        """Fetch pretrained weights. A run calls this once, at its first start."""
+
+    def parameter_groups(self) -> Mapping[str, Iterable[nn.Parameter]]:
+        """Return the groups that `optimizer.learning_rates` can name.
+
+        By default, each submodule is a group under its attribute's name.
+        """
+        return {name: module.parameters() for name, module in self.named_children()}
+
+    @property
+    def reads_pose(self) -> bool:
+        """Return True if it needs GPS and compass. If not, they may be missing, and are NaN."""
+        return any(name in self.reads for name in (*POSE_STREAMS, "trail"))
+
+    def compile_for_training(self) -> None:
+        """Apply torch.compile to whatever gains from it."""
+        raise OnavError(f"{type(self).__name__} has nothing to compile. Set compile to false.")
+
+    @classmethod
+    def streams_named(cls, options: Component) -> set[str] | None:
+        """Return the streams that it will read, or None if only a built policy can tell.
+
+        Args:
+            options: Its options, with their defaults.
+        """
+        return set(cls.reads) or None
+
+    def acting_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the options of `choose_actions`, checked and with their defaults.
+
+        Args:
+            given: Those that the user set.
+        """
+        return options_of_method(self, "choose_actions", given)
+
+    @property
+    def backbones(self) -> Backbones | None:
+        """Return the encoders that `backbone.mode` runs inside it, before it sees its steps."""
+        return next((each for each in self.modules() if isinstance(each, Backbones)), None)
+
+    def attach_backbones(self, backbones: Backbones) -> None:
+        """Make encoders a part of its weights. onav calls this once the policy is built.
+
+        Args:
+            backbones: The encoders.
+        """
+        self.add_module("encoders_inside", backbones)

@@ -1,0 +1,153 @@
+"""What training minimises: a policy's own losses and any auxiliary ones, weighted and summed."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from onav.data.batch import Batch, Steps
+from onav.data.plan import time_chunks
+from onav.policies.base import BasePolicy, Losses, Memory
+from onav.policies.losses.loss import Loss
+from onav.support.errors import OnavError
+
+T = TypeVar("T")
+
+
+class Sums(NamedTuple):
+    """Those of any partition of a global batch add up to those of the whole."""
+
+    losses: Tensor
+    """Each loss, summed over demonstrations, in the order of `Objective.loss_weights`."""
+    tally: Tensor
+    """What the policy's `step_metric` counted."""
+
+
+class Objective(nn.Module):
+    """A policy with the heads of its auxiliary losses. A checkpoint holds this module's weights."""
+
+    def __init__(
+        self,
+        policy: BasePolicy,
+        budget: int,
+        losses: Mapping[str, tuple[Loss, float]] | None = None,
+    ) -> None:
+        """`budget` is the most steps whose activations are held. `losses` come with weights."""
+        super().__init__()
+        losses = losses or {}
+        _require_loss_names(policy, losses)
+        self.policy = policy
+        self.budget = budget
+        self._backbones = [policy.backbones] if policy.backbones else []
+        self._auxiliary = [loss for loss, _ in losses.values()]
+        self.heads = nn.ModuleList(self._auxiliary)
+        self.loss_weights = {f"{name}_loss": 1.0 for name in policy.loss_names}
+        self.loss_weights |= {f"{name}_loss": weight for name, (_, weight) in losses.items()}
+
+    def forward(self, batch: Batch) -> Sums:
+        for backbones in self._backbones:  # They run once, however the pass is cut in time.
+            batch = replace(batch, steps=backbones(batch.steps))
+        if not self.policy.recurrent:
+            sums, _ = self._sum_span(batch, batch, ())
+            return sums
+
+        lengths = batch.steps.lengths
+        memory = self.policy.initial_memory(len(lengths))
+        spans = []
+        for rows, start, stop in time_chunks(lengths, self.budget):
+            span = batch.chunk(rows, start, stop)
+            memory = tuple(part[:rows] for part in memory)
+            # Every span but the last is computed again in the backward pass.
+            if stop < lengths[0] and torch.is_grad_enabled():
+                sums, memory = _checkpointed(self._sum_span, span, batch, memory)
+            else:
+                sums, memory = self._sum_span(span, batch, memory)
+            spans.append(sums)
+        losses = torch.stack([sums.losses for sums in spans]).sum(0)
+        tally = torch.stack([sums.tally for sums in spans]).sum(0)
+        return Sums(losses, tally)
+
+    def weighted(self, losses: Tensor) -> Tensor:
+        """Return the weighted sum of `Sums.losses`."""
+        pairs = zip(losses, self.loss_weights.values(), strict=True)
+        return torch.stack([loss * weight for loss, weight in pairs]).sum()
+
+    def _sum_span(self, span: Batch, whole: Batch, memory: Memory) -> tuple[Sums, Memory]:
+        """Return the sums over one span of time of `whole`, and the memory after it."""
+        for loss in self._auxiliary:
+            span = replace(span, steps=loss.prepare_steps(span))
+        steps = span.steps
+        targets = span.packed_targets
+        owner = type(self.policy).__name__
+
+        own = self.policy.compute_loss(span, memory)
+        sums = []
+        for values in _in_order_of_names(own, self.policy):
+            sums.append((_at_real_steps(values, steps, owner) * targets["weights"]).sum())
+        for loss in self._auxiliary:
+            values = loss(*loss.forward_arguments(own.output, span, whole))
+            values = _at_real_steps(values, steps, type(loss).__name__)
+            sums.append((values * targets["shares"]).sum())
+
+        metric = self.policy.step_metric
+        if own.guesses is None:
+            tally = torch.zeros(metric.size, device=steps.gps.device)
+        else:
+            tally = metric.tally(_at_real_steps(own.guesses, steps, owner), targets)
+        if self.policy.recurrent and len(own.memory) != len(memory):
+            raise OnavError(
+                f"{owner} was given a memory of {len(memory)} tensor(s), and its loss returned "
+                f"{len(own.memory)}. Return the memory after the last step."
+            )
+        return Sums(torch.stack(sums), tally), own.memory
+
+
+def _require_loss_names(policy: BasePolicy, auxiliary: Mapping[str, object]) -> None:
+    names = [*policy.loss_names, *auxiliary, "total"]
+    if names[0] != "action" or len(set(names)) < len(names):
+        raise OnavError(
+            f"The loss_names of {type(policy).__name__} must begin with action, and differ from "
+            f"each other, from total and from the recipe's losses. They are {policy.loss_names}."
+        )
+
+
+def _in_order_of_names(losses: object, policy: BasePolicy) -> list[Tensor]:
+    """Return the values of what `compute_loss` gave, after checking that they are as declared."""
+    owner = type(policy).__name__
+    if not isinstance(losses, Losses):
+        raise OnavError(f"{owner}.compute_loss must return Losses(values, memory).")
+    values = losses.values
+    if not isinstance(values, Mapping):
+        values = {"action": values}
+    if values.keys() != set(policy.loss_names):
+        raise OnavError(
+            f"{owner} gave the losses {', '.join(values)}, and its loss_names are "
+            f"{', '.join(policy.loss_names)}. List each loss there."
+        )
+    return [values[name] for name in policy.loss_names]
+
+
+def _at_real_steps(values: Tensor, steps: Steps, owner: str) -> Tensor:
+    """Return [N] from a value for each step, whether that is padded or not."""
+    padded = (len(steps.lengths), steps.lengths[0])
+    if values.shape == padded:
+        return steps.pack(values)
+    if values.shape != (sum(steps.lengths),):
+        raise OnavError(
+            f"{owner} must give a value for each of {sum(steps.lengths)} steps, not a tensor of "
+            f"shape {list(values.shape)}. Do not reduce it over steps."
+        )
+    return values
+
+
+def _checkpointed(function: Callable[..., T], span: Batch, *arguments: object) -> T:
+    """Call `function` under activation checkpointing, with the same dropout masks both times.
+
+    torch restores a GPU's generator only if it finds a tensor on that GPU among the arguments,
+    and it does not look inside a Batch.
+    """
+    marker = torch.empty(0, device=span.steps.gps.device)
+    return checkpoint(lambda _: function(span, *arguments), marker, use_reentrant=False)
