@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from onav.data.batch import Steps, collate
+from onav.data.batch import Steps
+from onav.data.collator import collate
 from onav.data.pipeline import Pipeline
 from onav.policies.base import BasePolicy, Memory, Proposal
 from onav.spec.actions import Action

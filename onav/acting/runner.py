@@ -10,7 +10,8 @@ import torch
 from onav.acting.odometry import OdometryCheck
 from onav.acting.proposals import blank_step
 from onav.acting.stepping import PolicyStep, ReplayedPolicyStep
-from onav.data.batch import Steps, collate
+from onav.data.batch import Steps
+from onav.data.collator import collate
 from onav.data.pipeline import History, Pipeline, assemble
 from onav.encoders.perception import Perception
 from onav.policies.base import BasePolicy

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onav.data.batch import Batch, Workspace, collate
+from onav.data.batch import Batch
+from onav.data.collator import Workspace, collate
 from onav.data.corpus import Stored
 from onav.data.examples import Example, Examples
 from onav.data.plan import Plan, PlanStart, Quota, Window, micro_batches, rank_share
@@ -15,26 +16,29 @@ from onav.spec.streams import HEIGHT
 from onav.support.parallel import in_threads, prefetched
 
 _CONNECTIONS = 8
-"""Requests at a time to a remote dataset, where each spends most of its time waiting."""
+"""A remote dataset gets so many requests at a time, since each mostly waits."""
 
 
 class RankBatch(NamedTuple):
     """One rank's part of a global batch."""
 
     step: int
-    """Counting from 0."""
+    """It counts from 0."""
     micro_batches: Sequence[Batch]
-    """None at all, if there are more ranks than windows."""
+    """There are none if there are more ranks than windows."""
     demonstrations: int
+    """The number of demonstrations in the whole global batch."""
     demo_steps: int
-    """Both of the global batch."""
+    """The number of their steps."""
 
 
 class _MadeInTurn(Sequence[Batch]):
-    """Micro-batches that are too large to hold all at once. The first is ready."""
+    """Micro-batches that are too large to hold all at once. The first is made ahead."""
 
     def __init__(self, make: Callable[[int], Batch], count: int, ahead: int) -> None:
-        self._make, self._count, self._ahead = make, count, ahead
+        self._make = make
+        self._count = count
+        self._ahead = ahead
         self._ready = {0: make(0)} if count else {}
 
     def __len__(self) -> int:
@@ -49,7 +53,10 @@ class _MadeInTurn(Sequence[Batch]):
 
 @dataclass(kw_only=True)
 class Loader:
-    """Workers are threads: reading, checksums, decoding and copies all release the GIL."""
+    """Reads and collates what the plan gives one rank.
+
+    Its workers are threads, since reading, checksums, decoding and copies all release the GIL.
+    """
 
     demonstrations: Sequence[Stored]
     examples: Examples
@@ -66,18 +73,20 @@ class Loader:
     workers: int = 0
     pin: bool = False
     steps: range | None = None
-    """By default, one epoch."""
+    """The optimizer steps to load. By default they are one epoch."""
 
     def __post_init__(self) -> None:
         lengths = [stored.entry.steps for stored in self.demonstrations]
         self.plan = Plan(lengths, self.batch_size, self.seed, self.window, self.quotas, self.start)
         self._steps = range(self.plan.steps_per_epoch) if self.steps is None else self.steps
+
         datasets = {stored.dataset for stored in self.demonstrations}
-        self._connections = _CONNECTIONS * any(dataset.is_remote for dataset in datasets)
+        is_remote = any(dataset.is_remote for dataset in datasets)
+        self._connections = _CONNECTIONS if is_remote else 0
         self._workspace = Workspace(max(self.workers, self._connections))
         self._is_large = any(dataset.manifest.inputs.has_files_of_steps for dataset in datasets)
         self.ahead = min(self.workers, 1) if self._is_large else self.workers
-        """Steps to load ahead. With frames or tokens, workers share one micro-batch instead."""
+        """How many steps are loaded ahead. With frames or tokens, workers share one micro-batch."""
 
     def __len__(self) -> int:
         return len(self._steps)
@@ -86,24 +95,27 @@ class Loader:
         return prefetched(self.load, self._steps, self.ahead)
 
     def load(self, step: int) -> RankBatch:
-        everyone = self.plan.global_batch(step)
-        share = rank_share(everyone, self.rank, self.ranks)
+        global_batch = self.plan.global_batch(step)
+        share = rank_share(global_batch, self.rank, self.ranks)
+        groups = micro_batches(share, self.budget, self.recurrent and not self._is_large)
 
         def random(*parts: int) -> np.random.Generator:
             return np.random.default_rng((self.seed, self.plan.epoch_of(step), *parts))
 
-        members, places = self.plan.members(step), sorted({w.demonstration for w in share})
-        chosen = {place: self.demonstrations[members[place]] for place in places}
-        making = [partial(self.examples.make, stored, random(n)) for n, stored in chosen.items()]
-        examples = dict(zip(chosen, in_threads(making, self._connections), strict=True))
-        groups = micro_batches(share, self.budget, self.recurrent and not self._is_large)
+        members = self.plan.members(step)
+        places = sorted({window.demonstration for window in share})
+        stored = {place: self.demonstrations[members[place]] for place in places}
+        making = [partial(self.examples.make, stored[place], random(place)) for place in places]
+        examples = dict(zip(places, in_threads(making, self._connections), strict=True))
 
         def micro_batch(number: int) -> Batch:
             windows = groups[number]
-            rows = [self._cut(examples[w.demonstration], w, random(*w)) for w in windows]
+            rows = [
+                self._cut(examples[each.demonstration], each, random(*each)) for each in windows
+            ]
             return collate(
                 [row.inputs for row in rows],
-                [chosen[window.demonstration].name for window in windows],
+                [stored[window.demonstration].name for window in windows],
                 [row.targets for row in rows],
                 self.pin,
                 self._workspace,
@@ -113,9 +125,10 @@ class Loader:
         if self._is_large:
             batches = _MadeInTurn(micro_batch, len(groups), self.ahead)
         else:
-            batches = list(map(micro_batch, range(len(groups))))
-        count = len({window.demonstration for window in everyone})
-        return RankBatch(step, batches, count, sum(window.steps for window in everyone))
+            batches = [micro_batch(number) for number in range(len(groups))]
+        demonstrations = len({window.demonstration for window in global_batch})
+        demo_steps = sum(window.steps for window in global_batch)
+        return RankBatch(step, batches, demonstrations, demo_steps)
 
     def _cut(self, example: Example, window: Window, random: np.random.Generator) -> Example:
         """Return a window of an example. Previous actions and weights stay those of the whole."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from onav.policies.inputs.frames import FrameEncoder
 from onav.policies.policy import Policy
 from onav.spec.effects import Idle
-from onav.spec.streams import is_frame_name
+from onav.spec.streams import POSE_STREAMS, is_frame_name
 from onav.support.components import Component
 
 WHAT_IS_READ = ("policy", "encoders", "sensors", "backbone", "transforms")
@@ -13,6 +13,15 @@ WHAT_IS_READ = ("policy", "encoders", "sensors", "backbone", "transforms")
 
 
 def idle_options(policy: Policy, options: Component) -> Iterator[Idle]:
+    """Yield them, given the policy's options with their defaults."""
+    has_pose_inputs = any(name in policy.reads for name in (*POSE_STREAMS, "trail"))
+    if not (policy.reads_pose or has_pose_inputs or policy.recalls_pose):
+        reason = "on a policy that reads no pose"
+        yield Idle("policy.zero_pose", reason, WHAT_IS_READ, default=False)
+    yield from _idle_widths(policy, options)
+
+
+def _idle_widths(policy: Policy, options: Component) -> Iterator[Idle]:
     """Yield the widths that shape none of the modules that onav chose for the named streams."""
     named = [each for each in options.get("inputs", ()) if isinstance(each, str)]
     if not named:

@@ -149,15 +149,15 @@ class Policy(BasePolicy):
             steps: B episodes of up to T steps.
             memory: The memory before them. Without it, the steps begin their episodes.
         """
-        if memory is None:
-            memory = self.initial_memory(len(steps.lengths)) if self.recurrent else ()
+        if memory is None and self.recurrent:
+            memory = self.initial_memory(len(steps.lengths))
         if self.backbones:
             steps = self.backbones(steps)
         if self._zero_pose:
             gps = torch.zeros_like(steps.gps)
             steps = replace(steps, gps=gps, compass=torch.zeros_like(steps.compass))
         tokens, parts = self.tokens(steps)
-        recall = self.recall(steps.unpack(tokens), steps, memory)
+        recall = self.recall(steps.unpack(tokens), steps, memory or ())
         predictions = self.head(steps.pack(recall.features))
         return Output(steps.unpack(predictions), recall, parts)
 
@@ -191,12 +191,7 @@ class Policy(BasePolicy):
 
     @property
     def reads_pose(self) -> bool:
-        return self.has_pose_inputs and not self._zero_pose
-
-    @property
-    def has_pose_inputs(self) -> bool:
-        """Return True if it would read the pose, but for `zero_pose`."""
-        return self.recalls_pose or super().reads_pose
+        return not self._zero_pose and (self.recalls_pose or super().reads_pose)
 
     @classmethod
     def streams_named(cls, options: Component) -> set[str]:

@@ -33,28 +33,33 @@ from onav.support.json_files import read_versioned
 
 @dataclass(frozen=True)
 class SavedPolicy:
+    """A policy's card and weights, from a folder or from a checkpoint."""
+
     card: PolicyCard
     weights: dict[str, Tensor]
     folder: Path
-    """Where encoders/ is."""
+    """The folder that holds encoders/."""
 
     def spare_vectors(self) -> SpareVectors:
         return SpareVectors.read(self.folder, self.card.spare_vectors or None)
 
     def new_vectors(self, file: str | Path | None = None) -> dict[str, Tensor]:
-        """For the goals that it was not trained on: its own spare ones, and those of a file."""
-        size = self.card.goal_vector_size
-        given = {} if file is None else GoalVectors(local_path(file)).of_size(size or 0)
-        if file is not None and not (size and given):
-            had = f"vectors of length {size}" if size else "no goal_vectors"
-            raise OnavError(f"{file} does not fit {self.folder}, which was trained with {had}.")
-        known, vectors = set(self.card.goals), self.spare_vectors().by_goal | given
+        """Return the vectors of goals that it has no row for: its spare ones, and a file's."""
+        vectors = dict(self.spare_vectors().by_goal)
+        if file is not None:
+            size = self.card.goal_vector_size
+            given = GoalVectors(local_path(file)).of_size(size or 0)
+            if not (size and given):
+                had = f"vectors of length {size}" if size else "no goal_vectors"
+                raise OnavError(f"{file} does not fit {self.folder}, which was trained with {had}.")
+            vectors |= given
+        known = set(self.card.goals)
         return {goal: vector for goal, vector in vectors.items() if goal not in known}
 
     def build(
         self, extra_goals: Sequence[str] = (), vectors: Mapping[str, Tensor] = {}
     ) -> BasePolicy:
-        """An extra goal that is not among `vectors` is the mean of the others."""
+        """Return the policy, ready to act. An extra goal without a vector is the mean of all."""
         card = self.card
         goals = (*card.goals, *(goal for goal in extra_goals if goal not in card.goals))
         with weights_to_be_loaded():
@@ -72,10 +77,11 @@ class SavedPolicy:
 
     def _fingerprint(self, weights_digest: str) -> str:
         card = self.card
-        described = (card.policy, card.goals, card.inputs, *(card.transforms or ()))
-        described += (card.backbones,) if card.backbones else ()
+        described = [card.policy, card.goals, card.inputs, *(card.transforms or ())]
+        if card.backbones:
+            described.append(card.backbones)
         if card.height:
-            described += ("trail by floor",)
+            described.append("trail by floor")
         return fingerprint((weights_digest, *described))
 
     def save(self, target: Path) -> None:
@@ -95,19 +101,14 @@ def _serialise(weights: dict[str, Tensor]) -> tuple[bytes, str]:
 
 
 def load_policy(path: Path) -> SavedPolicy:
-    """From a policy folder, a run folder, a checkpoint file or a shipped policy's name."""
+    """Read a policy folder, a run folder, a checkpoint file or a shipped policy."""
     path = find_policy(local_path(path))
     if path.is_file() and path.name not in ("config.json", "model.safetensors"):
         card, content = read_checkpoint(path)
-        return SavedPolicy(
-            card, with_prefix(content["model"], "policy."), path.resolve().parents[1]
-        )
-    candidates = (path.parent,) if path.is_file() else (path, path / "policy")
-    folder = next((each for each in candidates if (each / "config.json").is_file()), None)
-    if folder is None:
-        unfinished = (path / "checkpoints").is_dir()
-        hint = "finish the run or name one of its checkpoints" if unfinished else "check the path"
-        raise OnavError(f"There is no policy at {path}: {hint}.")
+        run = path.resolve().parents[1]
+        return SavedPolicy(card, with_prefix(content["model"], "policy."), run)
+
+    folder = _policy_folder(path)
     card = read_versioned(folder / "config.json", PolicyCard, POLICY_FORMAT, POLICY_VERSION)
     card.require_own_code(folder / "config.json", path if path.is_dir() else folder)
     if folder == path / "policy" and step_reached(path) > (card.training.step or 0):
@@ -116,9 +117,24 @@ def load_policy(path: Path) -> SavedPolicy:
             f"{path} has reached step {step}, and its policy is from step {card.training.step}. "
             f"Finish the run, or name {newest} or {folder}."
         )
-    weights = folder / "model.safetensors"
-    refuse_lfs_pointer(weights)
-    data = weights.read_bytes() if weights.is_file() else b""
+    return SavedPolicy(card, _read_weights(folder / "model.safetensors", card), folder)
+
+
+def _policy_folder(path: Path) -> Path:
+    """Return the policy folder that `path` is, that it lies in, or that it holds as a run."""
+    candidates = [path.parent] if path.is_file() else [path, path / "policy"]
+    for folder in candidates:
+        if (folder / "config.json").is_file():
+            return folder
+    cure = "check the path"
+    if (path / "checkpoints").is_dir():
+        cure = "finish the run or name one of its checkpoints"
+    raise OnavError(f"There is no policy at {path}: {cure}.")
+
+
+def _read_weights(path: Path, card: PolicyCard) -> dict[str, Tensor]:
+    refuse_lfs_pointer(path)
+    data = path.read_bytes() if path.is_file() else b""
     if hashlib.sha256(data).hexdigest() != card.weights_sha256:
-        raise OnavError(f"{weights} is missing or is not the file that config.json describes.")
-    return SavedPolicy(card, safetensors.torch.load(data), folder)
+        raise OnavError(f"{path} is missing or is not the file that config.json describes.")
+    return safetensors.torch.load(data)

@@ -22,7 +22,8 @@ class Preemption(Callback):
 
     def __init__(self, setup: Setup, is_monitored: bool) -> None:
         """`is_monitored` says that callbacks of the user's may act on validation."""
-        self._setup, self._is_monitored = setup, is_monitored
+        self._setup = setup
+        self._is_monitored = is_monitored
         self.signal: int | None = None
         self.validates = False
         """Whether validation follows the step that has just ended."""
@@ -56,7 +57,8 @@ class AfterStep(Checkpoint):
     """
 
     def __init__(self, preemption: Preemption) -> None:
-        self._preemption, self._is_pending = preemption, False
+        self._preemption = preemption
+        self._is_pending = False
 
     def after_step(self, trainer: Trainer) -> None:
         raise NotImplementedError
@@ -80,7 +82,7 @@ class AfterStep(Checkpoint):
 
 
 class Metrics(AfterStep):
-    """A line of metrics.jsonl for each step, wandb, and the progress bar."""
+    """Writes each step's line of metrics.jsonl, and passes it to wandb and the progress bar."""
 
     def __init__(self, preemption: Preemption, folder: RunFolder) -> None:
         super().__init__(preemption)
@@ -120,7 +122,7 @@ class Metrics(AfterStep):
 
 
 class Checkpoints(AfterStep):
-    """Checkpoints, and the policies that a run exports: best/, snapshots/ and policy/."""
+    """Writes checkpoints, and the policies that a run exports: best/, snapshots/ and policy/."""
 
     def __init__(
         self,
@@ -131,12 +133,16 @@ class Checkpoints(AfterStep):
         others: Sequence[Callback],
     ) -> None:
         super().__init__(preemption)
-        self._folder, self._setup, self._others = folder, setup, others
-        self._best_loss, self._last_saved = best_loss, time.monotonic()
+        self._folder = folder
+        self._setup = setup
+        self._others = others
+        self._best_loss = best_loss
+        self._last_saved = time.monotonic()
         self._is_stopped = False
 
     def _checkpoint(self, trainer: Trainer, **more: Any) -> checkpoints.Checkpoint:
-        step, moments = trainer.global_step, trainer.optimizers[0].state_dict()["state"]
+        step = trainer.global_step
+        moments = trainer.optimizers[0].state_dict()["state"]
         model = self._setup.objective.state_dict()
         return checkpoints.Checkpoint(
             self._folder.card(step), step, model, moments, self._best_loss, **more
@@ -145,17 +151,19 @@ class Checkpoints(AfterStep):
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
-        """So a file of Lightning's ModelCheckpoint serves as --policy and as --resume."""
+        """Add onav's own content, so a ModelCheckpoint's file serves as --policy and --resume."""
         checkpoint |= self._checkpoint(trainer).content()
 
     def after_step(self, trainer: Trainer) -> None:
-        step, settings = trainer.global_step, self._setup.recipe.checkpoints
+        step = trainer.global_step
+        settings = self._setup.recipe.checkpoints
         if self._preemption.validates:
             loss = trainer.lightning_module.validation_scores["action_loss"]  # type: ignore[index]
             if self._best_loss is None or loss < self._best_loss:
                 self._best_loss = float(loss)
                 self._folder.export(step, "best")
-        if (every := self._setup.recipe.snapshot_every_steps) and step % every == 0:
+        every = self._setup.recipe.snapshot_every_steps
+        if every and step % every == 0:
             self._folder.export(step, snapshot_name(step))
         self._is_stopped = trainer.should_stop
         is_last = step == self._setup.last_step or self._is_stopped or self._preemption.signal
@@ -175,7 +183,10 @@ class Checkpoints(AfterStep):
 
 
 class StopOnSignal(AfterStep):
-    """Comes last, so that until then `should_stop` means that a callback of the user's set it."""
+    """Stops the run after a signal.
+
+    It comes last, so that until then `should_stop` means that a callback of the user's set it.
+    """
 
     def __init__(self, preemption: Preemption, metrics: Metrics | None) -> None:
         super().__init__(preemption)

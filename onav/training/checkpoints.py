@@ -10,7 +10,12 @@ import msgspec
 import torch
 from torch import Tensor
 
-from onav.formats.checkpoint import CHECKPOINT_FORMAT, DamagedCheckpoint, read_checkpoint
+from onav.formats.checkpoint import (
+    CHECKPOINT_FORMAT,
+    CHECKPOINT_VERSION,
+    DamagedCheckpoint,
+    read_checkpoint,
+)
 from onav.formats.policy import PolicyCard
 from onav.formats.run import checkpoints_of
 from onav.policies.options import spelt_out
@@ -22,11 +27,11 @@ from onav.support.settings import merge
 from onav.support.sharing import shareable
 from onav.training.request import Request
 
-_STORED_IF_USED = ("callbacks", "from_callbacks", "stopped_early")
-
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """All that a run needs to continue after a step."""
+
     card: PolicyCard
     step: int
     model: dict[str, Tensor]
@@ -35,14 +40,13 @@ class Checkpoint:
     callbacks: dict[str, Any] = field(default_factory=dict)
     """The states of the user's callbacks, as Lightning stores them."""
     from_callbacks: dict[str, Any] = field(default_factory=dict)
-    """What they added in `on_save_checkpoint`."""
+    """What those callbacks added in `on_save_checkpoint`."""
     stopped_early: bool = False
 
     def content(self) -> dict[str, Any]:
-        """As it is stored."""
-        own = {k: v for k, v in vars(self).items() if v or k not in _STORED_IF_USED}
-        header = {"format": CHECKPOINT_FORMAT, "version": self.card.version}
-        return {**header, **own, "card": msgspec.to_builtins(self.card.shared())}
+        """Return it as it is stored."""
+        header = {"format": CHECKPOINT_FORMAT, "version": CHECKPOINT_VERSION}
+        return {**header, **vars(self), "card": msgspec.to_builtins(self.card.shared())}
 
 
 def save(run: Path, checkpoint: Checkpoint, keep: int) -> None:
@@ -51,33 +55,40 @@ def save(run: Path, checkpoint: Checkpoint, keep: int) -> None:
     torch.save(checkpoint.content(), buffer)
     write_bytes(run / "checkpoints" / f"step-{checkpoint.step:08d}.ckpt", buffer.getvalue())
     # Any file of a later step was found damaged. It does not count among those that are kept.
-    for path in [path for step, path in checkpoints_of(run) if step <= checkpoint.step][keep:]:
+    sound = [path for step, path in checkpoints_of(run) if step <= checkpoint.step]
+    for path in sound[keep:]:
         path.unlink()
 
 
 def _settings(card: PolicyCard) -> dict[str, Any]:
-    """A setting that did not yet exist when a checkpoint was written has its default there."""
-    own: dict[str, Any] = {"seed": card.training.seed, "policy": spelt_out(card.policy)}
-    own["trail_by_floor"] = bool(card.height)
-    settings = {k: v for k, v in card.training.settings.items() if k != "callbacks"}
+    """Return what must not change on a resume. A setting that the card lacks has its default."""
     # The checkpoint holds digests of private settings, so digests are what is compared.
-    return merge(learned_by_default(), shareable(settings) | own)
+    settings = shareable(card.training.settings)
+    settings.pop("callbacks", None)
+    settings["seed"] = card.training.seed
+    settings["policy"] = spelt_out(card.policy)
+    settings["trail_by_floor"] = bool(card.height)
+    return merge(learned_by_default(), settings)
 
 
 def _read(path: Path, wanted: PolicyCard, request: Request) -> Checkpoint:
+    """Read a checkpoint, and refuse it if the run that is `wanted` would not have written it."""
     card, content = read_checkpoint(path)
-    then, now = _settings(card), _settings(wanted)
-    code_then, code_now = then.pop("code", {}), now.pop("code", {})  # Release 1 recorded none.
+    then = _settings(card)
+    now = _settings(wanted)
+    code_then = then.pop("code", {})
+    code_now = now.pop("code", {})
     if not card.training.rounds:  # So a first collection that fails can be mended.
         then["dagger"] = now["dagger"] = None
-    if changes := list_differences(then, now, "in the checkpoint", "now"):
+    changes = list_differences(then, now, "in the checkpoint", "now")
+    if changes:
         raise OnavError(
             f"{path} was trained with other data or settings, so this run cannot continue it. "
             f"Restore them, or choose another --out (with --init to keep the weights).{changes}"
         )
-    if edited := [
-        name for name, digest in code_then.items() if code_now.get(name, digest) != digest
-    ]:
+
+    edited = [name for name, digest in code_then.items() if code_now.get(name, digest) != digest]
+    if edited:
         problem = f"The module {', '.join(edited)} changed since {path} was trained"
         if not (request.allows_edits or path == request.resume):
             raise OnavError(
@@ -91,31 +102,41 @@ def _read(path: Path, wanted: PolicyCard, request: Request) -> Checkpoint:
 
 
 def earlier_card(run: Path, named: Path | None) -> PolicyCard | None:
-    """Of any sound checkpoint that the run may continue from. `find` reports on the others."""
-    for path in [*([named] if named else []), *(path for _, path in checkpoints_of(run))]:
+    """Return the card of a sound checkpoint to continue from. `find` reports on the others."""
+    paths = [path for _, path in checkpoints_of(run)]
+    if named:
+        paths.insert(0, named)
+    for path in paths:
         with suppress(OnavError, FileNotFoundError):
-            return read_checkpoint(path)[0]
+            card, _ = read_checkpoint(path)
+            return card
     return None
 
 
 def find(request: Request, wanted: PolicyCard) -> Checkpoint | None:
-    """Where to continue from: the newest sound checkpoint, or `resume` if that is further."""
-    run, named = request.out, request.resume
-    if named is not None and not named.is_file():
-        raise OnavError(f"There is no checkpoint at {named}. Check the path given to --resume.")
-    given = None if named is None else _read(named, wanted, request)
+    """Return the newest sound checkpoint, or the one that --resume names if that is further."""
+    run = request.out
+    named = request.resume
+    given = None
+    if named:
+        if not named.is_file():
+            raise OnavError(f"There is no checkpoint at {named}. Check the path given to --resume.")
+        given = _read(named, wanted, request)
+
     own = checkpoints_of(run)
     for _, path in own:
-        if named is not None and path.samefile(named):
+        if named and path.samefile(named):
             return given
         try:
             newest = _read(path, wanted, request)
         except DamagedCheckpoint as damage:
             log.warning(f"{damage} Trying the checkpoint before it.")
             continue
-        if given is not None and given.step < newest.step:
+        if given and given.step >= newest.step:
+            return given
+        if given:
             log.warning(f"{run} is already past {named}. To go back to it, choose another --out.")
-        return newest if given is None or given.step < newest.step else given
+        return newest
     if given is None and (own or (run / "policy").exists()):
         raise OnavError(
             f"{run} has been trained before, but has no sound checkpoint. To start again, choose "
@@ -125,8 +146,9 @@ def find(request: Request, wanted: PolicyCard) -> Checkpoint | None:
 
 
 def require_same_rounds(start: Checkpoint, wanted: PolicyCard, run: Path) -> None:
-    """DAgger may have collected more since, but what was trained on must not have changed."""
-    then, now = start.card.training.rounds or [], wanted.training.rounds or []
+    """Refuse rounds that have changed since they were trained on. DAgger may have added more."""
+    then = start.card.training.rounds or []
+    now = wanted.training.rounds or []
     if then != now[: len(then)]:
         raise OnavError(
             f"The datasets in {run / 'rounds'} are not those that step {start.step} was trained "

@@ -14,7 +14,9 @@ class _Epoch:
     """The rest of the current epoch. Batches are loaded ahead across the ends of epochs."""
 
     def __init__(self, loader: Loader, last_step: int, global_step: Callable[[], int]) -> None:
-        self._loader, self._last_step, self._global_step = loader, last_step, global_step
+        self._loader = loader
+        self._last_step = last_step
+        self._global_step = global_step
         self._ahead: Generator[RankBatch, None, None] | None = None
         self._next_step = 0
 
@@ -23,7 +25,8 @@ class _Epoch:
 
     def __iter__(self) -> Iterator[RankBatch]:
         first = self._global_step()
-        end = first - self._loader.plan.locate(first)[1] + len(self)
+        _, done_in_epoch = self._loader.plan.locate(first)
+        end = first - done_in_epoch + len(self)
         for step in range(first, min(end, self._last_step)):
             if self._ahead is None or step != self._next_step:  # A callback may iterate too.
                 self.close()
@@ -38,6 +41,8 @@ class _Epoch:
 
 
 class ImitationData(LightningDataModule):
+    """Gives Lightning this rank's loaders, and leaves their batches on the host."""
+
     def __init__(self, training: Loader, validation: Loader | None, last_step: int) -> None:
         super().__init__()
         self._epoch = _Epoch(training, last_step, self._global_step)
@@ -56,7 +61,7 @@ class ImitationData(LightningDataModule):
     def transfer_batch_to_device(
         self, batch: Any, device: torch.device, dataloader_idx: int
     ) -> Any:
-        """Micro-batches move one at a time, in `training_step`."""
+        """Leave it where it is. Micro-batches move one at a time, in `training_step`."""
         return batch
 
     def close(self) -> None:

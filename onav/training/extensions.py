@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 
 def _made(given: Any, base: type[T], run: Path) -> T:
+    """Return an instance as it is, or build one from a class path with its options."""
     if isinstance(given, base):
         return given
     if not isinstance(given, dict) or not isinstance(given.get("class_path"), str):
@@ -62,7 +63,7 @@ def users_callbacks(request: Request, validates: bool) -> list[Callback]:
 
 
 def _can_be_loaded(state: object, owner: Callback) -> bool:
-    """Checkpoints are read without running code, which only tensors and plain values allow."""
+    """Return True if it can be read back without running code, as all of a checkpoint must."""
     buffer = io.BytesIO()
     try:
         torch.save(state, buffer)
@@ -84,17 +85,21 @@ def _overriding(callbacks: Iterable[Callback], hook: str) -> list[Callback]:
 def saved_states(
     callbacks: Sequence[Callback], trainer: Trainer
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The callbacks' `state_dict`s, and what their `on_save_checkpoint` would have stored."""
-    states = {each: each.state_dict() for each in callbacks}
-    kept = {c.state_key: s for c, s in states.items() if s and _can_be_loaded(s, c)}
+    """Return the callbacks' states, and what their `on_save_checkpoint` would have stored."""
+    states = {}
+    for callback in callbacks:
+        state = callback.state_dict()
+        if state and _can_be_loaded(state, callback):
+            states[callback.state_key] = state
     added: dict[str, Any] = {}
     for callback in _overriding(callbacks, "on_save_checkpoint"):
         module = trainer.lightning_module
         usual = {"epoch": trainer.current_epoch, "global_step": trainer.global_step}
         draft = usual | {"state_dict": module.state_dict()} | added
         callback.on_save_checkpoint(trainer, module, draft)
-        added = draft if _can_be_loaded(draft, callback) else added
-    return kept, added
+        if _can_be_loaded(draft, callback):
+            added = draft
+    return states, added
 
 
 class RestoreStates(Callback):
@@ -103,7 +108,9 @@ class RestoreStates(Callback):
     def __init__(
         self, callbacks: Sequence[Callback], states: dict[str, Any], added: dict[str, Any]
     ) -> None:
-        self._callbacks, self._states, self._added = callbacks, states, added
+        self._callbacks = callbacks
+        self._states = states
+        self._added = added
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         for callback in self._callbacks:

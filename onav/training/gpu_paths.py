@@ -22,20 +22,32 @@ from onav.spec.recipe import Recipe
 from onav.support.errors import OnavError, log, reason_of
 
 _TOLERANCES = {False: 5e-3, True: 5e-2}
-"""By whether it is bf16. Float32's leaves room for TF32."""
+"""The key says whether it is bf16. Float32's tolerance leaves room for TF32."""
 _PROBE_LENGTHS = (70, 33, 2, 1)
 
 
 def attention_without_plans() -> AbstractContextManager[Any]:
-    """cuDNN's attention, which torch prefers on H100s, builds a plan for each new length."""
+    """Rule out cuDNN's attention, which torch prefers on H100s. It plans each new length."""
     others = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
     return sdpa_kernel(others)
 
 
 def relative_error(found: Sequence[Tensor], expected: Sequence[Tensor]) -> float:
-    """The length of their difference over that of `expected`, each taken as one vector."""
-    a, b = (torch.cat([x.detach().flatten().float().cpu() for x in xs]) for xs in (found, expected))
-    return float(((a - b).norm() / b.norm()).nan_to_num(torch.inf))
+    """Return the length of their difference over that of `expected`, each taken as one vector."""
+    difference = _as_vector(found) - _as_vector(expected)
+    return float((difference.norm() / _as_vector(expected).norm()).nan_to_num(torch.inf))
+
+
+def _as_vector(tensors: Sequence[Tensor]) -> Tensor:
+    return torch.cat([each.detach().flatten().float().cpu() for each in tensors])
+
+
+def can_replay_steps(policy: BasePolicy, recipe: Recipe) -> bool:
+    return isinstance(policy, RIM) and not recipe.compile
+
+
+def can_pack_attention(policy: BasePolicy) -> bool:
+    return isinstance(policy, Transformer) and policy.slopes is None
 
 
 def _require_same(
@@ -45,20 +57,27 @@ def _require_same(
     weights: Sequence[Tensor],
     bf16: bool,
 ) -> None:
-    """In their outputs and gradients, when they draw the same random numbers."""
-    device, results = inputs[0].device, []
-    upstream, state = torch.randn_like(inputs[0]), generator_of(device).get_state()
+    """Require the same outputs and gradients, when both draw the same random numbers."""
+    device = inputs[0].device
+    upstream = torch.randn_like(inputs[0])
+    state = generator_of(device).get_state()
+    results = []
     for way in (fast, plain):
         generator_of(device).set_state(state)
         with torch.autocast(device.type, torch.bfloat16, enabled=bf16):
             output = way(*inputs)
         found = torch.autograd.grad(output, [*inputs, *weights], upstream.to(output.dtype))
-        results.append([[output], found[: len(inputs)], found[len(inputs) :] or [output]])
-    if (error := max(map(relative_error, *results))) > _TOLERANCES[bf16]:
+        of_inputs = found[: len(inputs)]
+        of_weights = found[len(inputs) :] or [output]
+        results.append([[output], of_inputs, of_weights])
+    error = max(map(relative_error, *results))
+    if error > _TOLERANCES[bf16]:
         raise OnavError(f"its results differ from the plain ones by {error:.1%}")
 
 
 class _Read(nn.Module):
+    """RIM's time step as a module, whatever has been put in its place on the policy."""
+
     def __init__(self, policy: RIM) -> None:
         super().__init__()
         self.policy = policy
@@ -69,14 +88,17 @@ class _Read(nn.Module):
 
 @contextmanager
 def replaying_steps(policy: BasePolicy, recipe: Recipe, bf16: bool) -> Iterator[None]:
-    """RIM's time step runs as CUDA graphs in training."""
-    if not isinstance(policy, RIM) or recipe.compile:
+    """Run RIM's time step as CUDA graphs in training."""
+    if not can_replay_steps(policy, recipe):
         raise OnavError("it is for RIM, without compile")
-    like, plain = next(policy.parameters()), _Read(policy)
-    shape = (policy.cell_count + 1 + bool(recipe.auxiliary.view), policy.width)
+    assert isinstance(policy, RIM)
+    like = next(policy.parameters())
+    plain = _Read(policy)
+    queries = 1 if recipe.auxiliary.view else 0
+    shape = (policy.cell_count + 1 + queries, policy.width)
 
     def examples(rows: int) -> list[Tensor]:
-        count = 1 if policy.gps_position is None else 2
+        count = 2 if policy.recalls_pose else 1
         return [like.new_empty(rows, *shape).normal_().requires_grad_() for _ in range(count)]
 
     replayed = ReplayedStep(plain, examples(1), recipe.batch_size, bf16)
@@ -103,10 +125,13 @@ def replaying_steps(policy: BasePolicy, recipe: Recipe, bf16: bool) -> Iterator[
 
 @contextmanager
 def packing_attention(policy: BasePolicy, recipe: Recipe, bf16: bool) -> Iterator[None]:
+    """Let a transformer attend within episodes that are packed end to end, with no padding."""
     like = next(policy.parameters())
-    if not isinstance(policy, Transformer) or policy.slopes is not None or not like.is_cuda:
+    if not (can_pack_attention(policy) and like.is_cuda):
         raise OnavError("it is for a Transformer without recency, on a GPU")
-    heads, shape = policy._heads, (sum(_PROBE_LENGTHS), policy.width)
+    assert isinstance(policy, Transformer)
+    heads = policy.head_count
+    shape = (sum(_PROBE_LENGTHS), policy.width)
 
     def plain(*packed: Tensor) -> Tensor:
         episodes = zip(*(x[None].split(_PROBE_LENGTHS, dim=1) for x in packed), strict=True)
@@ -123,7 +148,7 @@ PATHS: dict[str, Callable[[BasePolicy, Recipe, bool], AbstractContextManager[Non
     "cuda_graphs": replaying_steps,
     "packed_attention": packing_attention,
 }
-"""By the recipe's setting that asks for it."""
+"""Each is named by the recipe's setting that asks for it."""
 
 
 @contextmanager
@@ -132,9 +157,11 @@ def gpu_paths(
 ) -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(attention_without_plans())
-        for name in (name for name in PATHS if getattr(recipe, name)):
+        for name, path in PATHS.items():
+            if not getattr(recipe, name):
+                continue
             try:
-                stack.enter_context(PATHS[name](policy.to(device), recipe, bf16))
+                stack.enter_context(path(policy.to(device), recipe, bf16))
             except (OnavError, RuntimeError) as error:
                 log.warning(f"Training goes on without {name}: {reason_of(error)}.")
         yield

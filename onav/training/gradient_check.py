@@ -1,4 +1,4 @@
-"""Whether a device's gradients equal the CPU's plain ones, by every path that training can take."""
+"""Comparing a device's gradients with the CPU's plain ones, by every path of training."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from onav.data.batch import Batch, collate
+from onav.data.batch import Batch
+from onav.data.collator import collate
 from onav.data.pipeline import assemble
 from onav.encoders.devices import tf32
 from onav.policies.base import BasePolicy
@@ -24,12 +25,14 @@ from onav.training.gpu_paths import PATHS, attention_without_plans, relative_err
 from onav.training.objective import Objective
 from onav.training.optimizer import has_bf16
 
-_LENGTHS, _GOALS = (24, 17, 9, 2, 1), ("bed", "chair", "sofa")
+_LENGTHS = (24, 17, 9, 2, 1)
+_GOALS = ("bed", "chair", "sofa")
 _STREAMS = {"rgb": Stream("uint8", (48, 64, 3)), "depth": Stream("uint8", (48, 64, 1))}
 _OWN_PATHS = {"gru": (), "transformer": ("packed_attention",), "rim": ("cuda_graphs",)}
 _LIMITS = {False: 2e-3, True: 0.15}
-"""By whether it is bf16."""
-_WHOLE, _IN_CHUNKS = 4096, 16
+"""The key says whether it is bf16."""
+_WHOLE = 4096
+_IN_CHUNKS = 16
 
 
 def _random_batch() -> Batch:
@@ -67,11 +70,12 @@ def _gradients(
         with torch.autocast(device.type, torch.bfloat16, enabled=bf16):
             losses, _ = objective(_random_batch().to(device))
         losses.sum().backward()
-    return [p.grad for p in policy.parameters() if p.grad is not None]
+    return [weight.grad for weight in policy.parameters() if weight.grad is not None]
 
 
 def _compare(kind: str, device: torch.device, ways: dict[str, dict[str, Any]]) -> str:
-    expected, errors = _gradients(kind, torch.device("cpu"), "plain"), []
+    expected = _gradients(kind, torch.device("cpu"), "plain")
+    errors = []
     for name, way in ways.items():
         try:
             error = relative_error(_gradients(kind, device, **way), expected)
@@ -89,7 +93,7 @@ def _compare(kind: str, device: torch.device, ways: dict[str, dict[str, Any]]) -
 
 
 def gradient_checks(device: torch.device) -> Iterator[tuple[str, Callable[[], str]]]:
-    """Each with its name. One describes what it found, or raises an OnavError."""
+    """Yield each check with its name. A check describes what it found, or raises an OnavError."""
     for kind, paths in _OWN_PATHS.items():
         ways: dict[str, dict[str, Any]] = {"plain kernels": {"path": "plain"}, "fast kernels": {}}
         if kind != "transformer":
@@ -97,7 +101,9 @@ def gradient_checks(device: torch.device) -> Iterator[tuple[str, Callable[[], st
         if has_bf16(device):
             ways["bf16"] = {"bf16": True}
         yield f"{kind} gradients on {device}", partial(_compare, kind, device, ways)
-        for path in paths if device.type == "cuda" else ():
+        if device.type != "cuda":
+            continue
+        for path in paths:
             own: dict[str, dict[str, Any]] = {path: {"path": path}}
             if has_bf16(device):
                 own[f"{path} in bf16"] = {"path": path, "bf16": True}

@@ -8,7 +8,7 @@ from lightning.pytorch import Trainer
 
 
 def leave_signals_alone(trainer: Trainer) -> None:
-    """Lightning's SIGTERM handler calls a collective from inside the handler, and saves nothing.
+    """Turn off Lightning's SIGTERM handler, which calls a collective and saves nothing.
 
     Its check for that signal also costs a broadcast and a wait for the GPU at every step.
     """
@@ -36,10 +36,10 @@ def start_at(trainer: Trainer, step: int, epoch: int, batches: int) -> None:
 
 
 def validate_when(trainer: Trainer, is_due: Callable[[], bool]) -> None:
-    """Lightning would skip validation after the last step, and insist on it after a signal."""
+    """Decide when to validate. Lightning would skip the last step, and insist after a signal."""
     trainer.fit_loop.epoch_loop._should_check_val_fx = lambda data_fetcher: is_due()  # type: ignore[method-assign]
 
 
 def skip_closing_the_group() -> None:
-    """At exit Lightning closes NCCL's group, which would wait for peers that wait for this rank."""
+    """Keep Lightning from closing NCCL's group at exit, which would wait for peers that wait."""
     atexit.unregister(_destroy_dist_connection)

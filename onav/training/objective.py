@@ -41,14 +41,13 @@ class Objective(nn.Module):
         _require_loss_names(policy, losses)
         self.policy = policy
         self.budget = budget
-        self._backbones = [policy.backbones] if policy.backbones else []
-        self._auxiliary = [loss for loss, _ in losses.values()]
-        self.heads = nn.ModuleList(self._auxiliary)
+        self.auxiliary = [loss for loss, _ in losses.values()]
+        self.heads = nn.ModuleList(self.auxiliary)
         self.loss_weights = {f"{name}_loss": 1.0 for name in policy.loss_names}
         self.loss_weights |= {f"{name}_loss": weight for name, (_, weight) in losses.items()}
 
     def forward(self, batch: Batch) -> Sums:
-        for backbones in self._backbones:  # They run once, however the pass is cut in time.
+        if backbones := self.policy.backbones:  # They run once, however the pass is cut in time.
             batch = replace(batch, steps=backbones(batch.steps))
         if not self.policy.recurrent:
             sums, _ = self._sum_span(batch, batch, ())
@@ -77,7 +76,7 @@ class Objective(nn.Module):
 
     def _sum_span(self, span: Batch, whole: Batch, memory: Memory) -> tuple[Sums, Memory]:
         """Return the sums over one span of time of `whole`, and the memory after it."""
-        for loss in self._auxiliary:
+        for loss in self.auxiliary:
             span = replace(span, steps=loss.prepare_steps(span))
         steps = span.steps
         targets = span.packed_targets
@@ -87,7 +86,7 @@ class Objective(nn.Module):
         sums = []
         for values in _in_order_of_names(own, self.policy):
             sums.append((_at_real_steps(values, steps, owner) * targets["weights"]).sum())
-        for loss in self._auxiliary:
+        for loss in self.auxiliary:
             values = loss(*loss.forward_arguments(own.output, span, whole))
             values = _at_real_steps(values, steps, type(loss).__name__)
             sums.append((values * targets["shares"]).sum())

@@ -18,7 +18,7 @@ _BACKBONE_SLOWDOWN = 10
 
 
 def make_optimizer(objective: Objective, recipe: Recipe, device: torch.device) -> torch.optim.AdamW:
-    """A checkpoint holds the optimizer's state by position, so the order of the groups is fixed."""
+    """Return the optimizer. Checkpoints hold its state by position, so its order is fixed."""
     settings = recipe.optimizer
     policy = objective.policy
     # Muon leaves out the auxiliary heads. The map's would take longer than the rest of a step.
@@ -99,11 +99,12 @@ def learning_rate(recipe: Recipe, step: int, schedule_steps: int, peak: float) -
 
 
 def has_bf16(device: torch.device) -> bool:
-    """Whether the hardware computes in bf16. Emulating it is slower than float32."""
+    """Return True if the hardware computes in bf16. Emulating it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
     cpu = Path("/proc/cpuinfo")
-    return cpu.exists() and bool({"avx512_bf16", "amx_bf16", "bf16"} & set(cpu.read_text().split()))
+    flags = set(cpu.read_text().split()) if cpu.exists() else set()
+    return not flags.isdisjoint({"avx512_bf16", "amx_bf16", "bf16"})
 
 
 def resolve_precision(asked: str, device: torch.device) -> str:

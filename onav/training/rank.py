@@ -6,6 +6,7 @@ import signal
 import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from typing import NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -21,6 +22,7 @@ from onav.support.files import locked
 from onav.support.hardware import keeping_freed_memory, usable_cores
 from onav.training import checkpoints, lightning_internals
 from onav.training.callbacks import Checkpoints, Metrics, Preemption, StopOnSignal
+from onav.training.checking import warn_of_batch_norm
 from onav.training.data_module import ImitationData
 from onav.training.extensions import RestoreStates, users_callbacks, users_loggers
 from onav.training.gpu_paths import gpu_paths
@@ -36,92 +38,119 @@ from onav.training.setup import Setup
 
 
 def run_rank(request: Request, placement: Placement) -> None:
+    """Train as one rank. After a signal it saves, and raises `Interrupted`."""
     with watching(request.out, placement, request.timeout):
-        _run_rank(request, placement)
+        if placement.rank != 0:
+            log.setLevel(logging.ERROR)
+        _share_cores(placement)
+        setup = Setup(request)
+        warn_of_batch_norm(setup.objective)
+        with ExitStack() as stack:
+            ending = _start_and_train(setup, placement, stack)
+        if ending:
+            _end(ending, setup, placement)
 
 
-def _run_rank(request: Request, placement: Placement) -> None:
-    recipe, leads = request.recipe, placement.rank == 0
-    if not leads:
-        log.setLevel(logging.ERROR)
-    if placement.local_ranks > 1 and "OMP_NUM_THREADS" not in os.environ:
-        own = int(os.environ.get("SLURM_CPUS_PER_TASK", usable_cores() // placement.local_ranks))
-        threads = max(1, min(own, usable_cores()))
-        # Without the variable, Lightning would set the threads again, as if for one rank.
-        os.environ["OMP_NUM_THREADS"] = str(threads)
-        torch.set_num_threads(threads)
-    setup, device = Setup(request), device_for(placement)
+class _Ending(NamedTuple):
+    """The step that training has reached, and any signal that stopped it."""
+
+    step: int
+    signal: int | None
+
+
+def _share_cores(placement: Placement) -> None:
+    """Give each of a node's ranks its part of the cores, unless the user has chosen."""
+    if placement.local_ranks == 1 or "OMP_NUM_THREADS" in os.environ:
+        return
+    own = int(os.environ.get("SLURM_CPUS_PER_TASK", usable_cores() // placement.local_ranks))
+    threads = max(1, min(own, usable_cores()))
+    # Without the variable, Lightning would set the threads again, as if for one rank.
+    os.environ["OMP_NUM_THREADS"] = str(threads)
+    torch.set_num_threads(threads)
+
+
+def _start_and_train(setup: Setup, placement: Placement, stack: ExitStack) -> _Ending | None:
+    """Return None if the run has nothing left to train."""
+    request = setup.request
+    recipe = request.recipe
+    leads = placement.rank == 0
+    device = device_for(placement)
     precision = resolve_precision(recipe.precision, device)
-    with ExitStack() as stack:
-        stack.enter_context(without_lightnings_advice())
-        callbacks, loggers = (
-            users_callbacks(request, bool(setup.validation)),
-            users_loggers(request),
-        )
-        if leads:
-            busy = f"Another job is training in {request.out}. Stop it, or choose another --out."
-            stack.enter_context(locked(request.out / ".lock", busy))
-        start = checkpoints.find(request, setup.card)
-        if leads:  # Only now, so that a folder that is refused stays as it was.
-            stack.enter_context(locked(request.out / LIVE_LOCK))
-        first_step = start.step if start else 0
-        if start:
-            checkpoints.require_same_rounds(start, setup.card, request.out)
-            setup.objective.load_state_dict(start.model)
-        else:
-            setup.load_pretrained()
-        stays_stopped = bool(start and start.stopped_early and request.resume is None)
-        _announce(setup, first_step, stays_stopped, placement, device, precision)
-        folder = RunFolder(setup, first_step, precision, stack) if leads else None
-        if first_step >= setup.last_step or stays_stopped:
-            if folder:  # A kill may have come before its export.
-                folder.export_result(first_step, stays_stopped)
-            return
-        if recipe.compile:
-            setup.objective.policy.compile_for_training()
-        module = ImitationModule(
-            setup.objective,
-            recipe,
-            setup.schedule_steps,
-            precision,
-            start.optimizer if start else None,
-        )
-        module.is_watched = bool(callbacks or loggers)
-        loader = setup.loader(first_step, placement.rank, placement.ranks, device.type == "cuda")
-        validation = setup.validation_loader(loader) if setup.validation else None
-        data = stack.enter_context(closing(ImitationData(loader, validation, setup.last_step)))
-        preemption = Preemption(setup, is_monitored=bool(callbacks))
-        callbacks = _with_own_callbacks(callbacks, preemption, setup, start, folder)
-        del start
-        with (
-            _explaining_errors(recipe.step_budget),
-            tf32(recipe.tf32),
-            plain_kernels(recipe.kernels == "plain"),
-            keeping_freed_memory(),
-            gpu_paths(setup.objective.policy, recipe, device, precision == "bf16"),
-        ):
-            mark(Activity.MEETING_THE_OTHER_RANKS if placement.ranks > 1 else Activity.STARTING)
-            trainer = make_trainer(
-                request, placement, device, setup.last_step, bool(validation), callbacks, loggers
-            )
-            lightning_internals.start_at(trainer, first_step, *loader.plan.locate(first_step))
-            lightning_internals.validate_when(trainer, lambda: preemption.validates)
-            trainer.fit(module, datamodule=data)
+    stack.enter_context(without_lightnings_advice())
+    users = users_callbacks(request, bool(setup.validation))
+    loggers = users_loggers(request)
 
-    step = trainer.global_step
-    if preemption.signal:
-        name = signal.Signals(preemption.signal).name
-        log.info(f"Saved step {step} on {name}. The same command continues from it.")
-        if leads and preemption.signal == signal.SIGUSR1:
+    start = _load_weights(setup, leads, stack)
+    first_step = start.step if start else 0
+    stays_stopped = bool(start and start.stopped_early and request.resume is None)
+    _announce(setup, first_step, stays_stopped, placement, device, precision)
+    folder = RunFolder(setup, first_step, precision, stack) if leads else None
+    if first_step >= setup.last_step or stays_stopped:
+        if folder:  # A kill may have come before its export.
+            folder.export_result(first_step, stays_stopped)
+        return None
+
+    if recipe.compile:
+        setup.policy.compile_for_training()
+    moments = start.optimizer if start else None
+    module = ImitationModule(setup.objective, recipe, setup.schedule_steps, precision, moments)
+    module.is_watched = bool(users or loggers)
+    loader = setup.loader(first_step, placement.rank, placement.ranks, device.type == "cuda")
+    validation = setup.validation_loader(loader) if setup.validation else None
+    data = stack.enter_context(closing(ImitationData(loader, validation, setup.last_step)))
+    preemption = Preemption(setup, is_monitored=bool(users))
+    callbacks = _with_own_callbacks(users, preemption, setup, start, folder)
+    del start, moments  # They are as large as the model and its optimizer.
+
+    with (
+        _explaining_errors(recipe.step_budget),
+        tf32(recipe.tf32),
+        plain_kernels(recipe.kernels == "plain"),
+        keeping_freed_memory(),
+        gpu_paths(setup.policy, recipe, device, precision == "bf16"),
+    ):
+        mark(Activity.MEETING_THE_OTHER_RANKS if placement.ranks > 1 else Activity.STARTING)
+        trainer = make_trainer(
+            request, placement, device, setup.last_step, bool(validation), callbacks, loggers
+        )
+        lightning_internals.start_at(trainer, first_step, *loader.plan.locate(first_step))
+        lightning_internals.validate_when(trainer, lambda: preemption.validates)
+        trainer.fit(module, datamodule=data)
+    return _Ending(trainer.global_step, preemption.signal)
+
+
+def _load_weights(setup: Setup, leads: bool, stack: ExitStack) -> checkpoints.Checkpoint | None:
+    """Lock the run, and load its checkpoint or else any pretrained weights."""
+    run = setup.request.out
+    if leads:
+        busy = f"Another job is training in {run}. Stop it, or choose another --out."
+        stack.enter_context(locked(run / ".lock", busy))
+    start = checkpoints.find(setup.request, setup.card)
+    if leads:  # This comes only now, so that a folder that is refused stays as it was.
+        stack.enter_context(locked(run / LIVE_LOCK))
+    if start:
+        checkpoints.require_same_rounds(start, setup.card, run)
+        setup.objective.load_state_dict(start.model)
+    else:
+        setup.load_pretrained()
+    return start
+
+
+def _end(ending: _Ending, setup: Setup, placement: Placement) -> None:
+    """Say why training ended early, if it did, and leave together with the other ranks."""
+    if ending.signal:
+        name = signal.Signals(ending.signal).name
+        log.info(f"Saved step {ending.step} on {name}. The same command continues from it.")
+        if placement.rank == 0 and ending.signal == signal.SIGUSR1:
             signals.requeue()
-    elif step < setup.last_step:
-        log.info(f"A callback stopped the run at step {step}.")
+    elif ending.step < setup.last_step:
+        log.info(f"A callback stopped the run at step {ending.step}.")
     if placement.ranks > 1:
-        mark(Activity.WAITING_FOR_THE_OTHER_RANKS_TO_END, step + 1)
+        mark(Activity.WAITING_FOR_THE_OTHER_RANKS_TO_END, ending.step + 1)
         dist.barrier()  # srun ends every rank once one exits, so none may before rank 0 is done.
         dist.destroy_process_group()
-    if preemption.signal:
-        raise signals.Interrupted(128 + preemption.signal)
+    if ending.signal:
+        raise signals.Interrupted(128 + ending.signal)
 
 
 def _with_own_callbacks(
@@ -131,15 +160,17 @@ def _with_own_callbacks(
     start: checkpoints.Checkpoint | None,
     folder: RunFolder | None,
 ) -> list[Callback]:
-    """In the order in which they must run."""
+    """Return all the callbacks, in the order in which they must run."""
     callbacks = [*users, preemption]
     if start:
         callbacks.insert(0, RestoreStates(users, start.callbacks, start.from_callbacks))
     metrics = None
     if folder:
-        metrics, best_loss = Metrics(preemption, folder), start.best_loss if start else None
+        metrics = Metrics(preemption, folder)
+        best_loss = start.best_loss if start else None
         callbacks += [metrics, Checkpoints(preemption, folder, setup, best_loss, users)]
-        callbacks += [Scorer(preemption, setup)] if setup.recipe.scoring else []
+        if setup.recipe.scoring:
+            callbacks.append(Scorer(preemption, setup))
     return [*callbacks, StopOnSignal(preemption, metrics)]
 
 
@@ -167,22 +198,23 @@ def _announce(
     if first_step == setup.last_step:
         log.info(f"{setup.request.out} has already reached step {first_step}.")
         return
-    if (warmup := setup.recipe.schedule.warmup_steps) > setup.schedule_steps:
+    warmup = setup.recipe.schedule.warmup_steps
+    if warmup > setup.schedule_steps:
         log.warning(
             f"The warm-up of {warmup} steps is longer than the schedule of {setup.schedule_steps}, "
             "so the learning rate never reaches its peak. Lower schedule.warmup_steps."
         )
-    policy = setup.objective.policy
+    verb = "Resuming" if first_step else "Training"
+    size = sum(weight.numel() for weight in setup.policy.parameters())
     log.info(
-        f"{'Resuming' if first_step else 'Training'} {type(policy).__name__} "
-        f"({sum(p.numel() for p in policy.parameters()):,} parameters) on "
+        f"{verb} {type(setup.policy).__name__} ({size:,} parameters) on "
         f"{len(setup.training):,} demonstrations: steps {first_step + 1} to {setup.last_step}, "
         f"{placement.ranks} {device.type} rank(s), {precision}."
     )
 
 
 def _is_lightnings_refusal(error: BaseException) -> bool:
-    """Its callbacks raise a plain RuntimeError when their settings cannot work."""
+    """Return True if Lightning found its settings unworkable. Callbacks raise a RuntimeError."""
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
     in_callback = frame.f_globals.get("__name__", "").startswith("lightning.pytorch.callbacks")
     return isinstance(error, MisconfigurationException) or (

@@ -17,19 +17,21 @@ class Rounds:
     """What DAgger adds to a run, which it stops after each round and resumes with more data."""
 
     last_step: int
-    """Of the last round. One schedule spans them all."""
+    """The last step of the last round. One schedule spans them all."""
     goals: tuple[str, ...]
-    """Of the episodes to collect, so that the policy has them all from the start."""
+    """The goals of the episodes to collect, so that the policy has them all from the start."""
     collection: dict[str, Any]
     """The settings that decide what is collected."""
     datasets: tuple[Path, ...] = ()
-    """Those that have been collected so far."""
+    """The datasets that have been collected so far."""
     start: PlanStart = PlanStart()
-    """Of the round at hand."""
+    """Where the plan of the round at hand starts."""
 
 
 @dataclass(frozen=True)
 class Request:
+    """The arguments of `train`, as every rank gets them."""
+
     recipe: Recipe
     data: tuple[Place, ...]
     out: Path
@@ -39,7 +41,7 @@ class Request:
     timeout: float = DEFAULT_TIMEOUT
     callbacks: tuple[Any, ...] = ()
     loggers: tuple[Any, ...] = ()
-    """Both beside the recipe's: instances, or class paths with options."""
+    """These and the callbacks join the recipe's. Each is an instance, or a class path."""
     rounds: Rounds | None = None
     written: Written = field(default_factory=Written)
     """Who wrote each of the recipe's settings."""

@@ -6,6 +6,7 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from onav.data.agreement import common_rules
 from onav.formats.inputs import copy_encoder_weights, has_weights, weights_path
@@ -42,7 +43,8 @@ def store_encoder_weights(setup: Setup) -> None:
     replaced = [each for each in encoders if not has_weights(run, each, reread=True)]
     for dataset in setup.corpus.datasets:
         dataset.copy_encoder_weights(run)
-    if (initial := setup.initial) and not setup.request.takes_parts:
+    initial = setup.initial
+    if initial and not setup.request.takes_parts:
         inherited = initial.card.inputs.only(goal_streams(setup.card.inputs.streams))
         copy_encoder_weights(inherited, initial.folder, run)
     for policy in policies_in(run):
@@ -54,9 +56,13 @@ def store_encoder_weights(setup: Setup) -> None:
 
 
 class RunFolder:
+    """The folder of a run while it trains. Only rank 0 has one."""
+
     def __init__(self, setup: Setup, step: int, precision: str, stack: ExitStack) -> None:
-        """For a run that goes on after `step`. `stack` ends wandb's run and the progress bar."""
-        self._setup, self.path, self._precision = setup, setup.request.out, precision
+        """Prepare to go on after `step`. `stack` ends wandb's run and the progress bar."""
+        self.path = setup.request.out
+        self._setup = setup
+        self._precision = precision
         output = Output(self.path, setup.request.command)
         output.claim({}, {})  # Checkpoints hold the settings, and are checked against them.
         output.remove_drafts()
@@ -65,30 +71,31 @@ class RunFolder:
         config = self._write_config()
         self._metrics = self.path / "metrics.jsonl"
         self._drop_metrics_after(step)
-        self._wandb, self._tracker = self._wandb_address(), None
+        self._wandb = self._wandb_address()
+        self._tracker = None
         if self._wandb:
             self._tracker = Tracker(self._wandb, self.path, setup.recipe.wandb.timeout, config)
             stack.enter_context(self._tracker)
         self._progress = stack.enter_context(Progress("train", setup.last_step, step))
 
     def _write_config(self) -> dict[str, Any]:
-        """The recipe, with what packing fixed as the data has it."""
+        """Write and return the recipe, with what packing fixed as the data has it."""
         corpus = self._setup.corpus
+        encoders = {name: card.chosen for name, card in corpus.inputs.encoders.items()}
         as_packed = {
             "protocol": "protocol.yaml",
-            "encoders": {name: card.chosen for name, card in corpus.inputs.encoders.items()}
-            | self._setup.recipe.encoders_inside,
+            "encoders": encoders | self._setup.recipe.encoders_inside,
             "frames": corpus.inputs.frames,
             "sensors": corpus.inputs.sensors,
             "packing": common_rules(corpus.datasets[: len(self._setup.request.data)]),
         }
-        config: dict[str, Any] = msgspec.to_builtins(self._setup.recipe) | msgspec.to_builtins(
-            as_packed
-        )
-        notes = "".join(  # DAgger's rounds are inside the run, and move with it.
-            f"# Data: {str(d.folder).removeprefix(f'{self.path}/')} ({d.manifest.fingerprint})\n"
-            for d in corpus.datasets
-        )
+        config: dict[str, Any] = msgspec.to_builtins(self._setup.recipe)
+        config |= msgspec.to_builtins(as_packed)
+        notes = ""
+        for dataset in corpus.datasets:
+            # DAgger's rounds are inside the run, and move with it.
+            place = str(dataset.folder).removeprefix(f"{self.path}/")
+            notes += f"# Data: {place} ({dataset.manifest.fingerprint})\n"
         notes += f"# Precision in use: {self._precision}\n"
         write_bytes(self.path / "protocol.yaml", _as_yaml(corpus.inputs.protocol))
         idle = [*self._setup.idle, *idle_in_packing(msgspec.convert(config, Recipe))]
@@ -97,35 +104,39 @@ class RunFolder:
         return config
 
     def _wandb_address(self) -> dict[str, str | None] | None:
-        settings, path = self._setup.recipe.wandb, self.path / "wandb_id"
+        settings = self._setup.recipe.wandb
+        path = self.path / "wandb_id"
         if settings.mode == "disabled":
             return None
         if not path.exists():
             write_bytes(path, uuid.uuid4().hex[:12].encode())
-        names = {"id": path.read_text().strip(), "name": self.path.resolve().name}
         return {
-            **names,
+            "id": path.read_text().strip(),
+            "name": self.path.resolve().name,
             "project": settings.project,
             "entity": settings.entity,
             "mode": settings.mode,
         }
 
     def card(self, step: int) -> PolicyCard:
-        card, change = self._setup.card, msgspec.structs.replace
-        training = change(card.training, step=step, precision=self._precision, wandb=self._wandb)
-        return change(card, training=training)
+        card = self._setup.card
+        training = replace(card.training, step=step, precision=self._precision, wandb=self._wandb)
+        return replace(card, training=training)
 
     def _policy(self, step: int) -> SavedPolicy:
-        return SavedPolicy(self.card(step), self._setup.objective.policy.state_dict(), self.path)
+        return SavedPolicy(self.card(step), self._setup.policy.state_dict(), self.path)
 
     def export(self, step: int, name: str) -> None:
         self._policy(step).save(self.path / name)
 
     def export_result(self, step: int, stopped_early: bool) -> None:
-        """Unless it is there already. A run of DAgger has no policy/ before its last round."""
+        """Export the policy, unless it is there. DAgger has no policy/ before its last round."""
         request = self._setup.request
-        names = [snapshot_name(step)] if request.rounds else []
-        names += ["policy"] if request.is_last_round or stopped_early else []
+        names = []
+        if request.rounds:
+            names.append(snapshot_name(step))
+        if request.is_last_round or stopped_early:
+            names.append("policy")
         for name in names:
             with suppress(OnavError):
                 there = load_policy(self.path / name)
@@ -136,9 +147,10 @@ class RunFolder:
             self.export(step, name)
 
     def _drop_metrics_after(self, step: int) -> None:
-        """Those steps will be trained again, and each must have one line."""
+        """Drop the lines of the steps that will be trained again, so that each has one."""
+        self._metrics.touch()
         kept = []
-        for line in self._metrics.read_bytes().splitlines() if self._metrics.exists() else ():
+        for line in self._metrics.read_bytes().splitlines():
             with suppress(ValueError):  # A kill cut it short.
                 if msgspec.json.decode(line, type=_Line).step <= step:
                     kept.append(line + b"\n")
@@ -153,6 +165,6 @@ class RunFolder:
         self._progress.advance(note=f"loss {line['loss']:.4f}, {rate:,.0f} demo steps/s")
 
     def sync_metrics(self) -> None:
-        """Before a checkpoint, so that none is ever ahead of its lines."""
+        """Put the lines on the disk, so that no checkpoint is ever ahead of them."""
         with self._metrics.open("ab") as stream:
             os.fsync(stream.fileno())

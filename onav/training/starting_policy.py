@@ -1,50 +1,48 @@
-"""The policy that a run starts with: its card, its goals' vectors, and any weights from --init."""
+"""The policy that a run starts with, and the card that describes it."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import msgspec
 import torch
+from msgspec.structs import replace
 from torch import Tensor
 
-from onav.data.corpus import Corpus
+from onav.data.corpus import Corpus, Stored
 from onav.data.overview import inflection_weight
 from onav.data.pipeline import acting_transforms
 from onav.data.selection import Selection
 from onav.encoders.encoder import without_source
-from onav.encoders.weights import load_weights
-from onav.formats.inputs import require_same_inputs
-from onav.formats.manifest import Entry
+from onav.formats.dataset import Dataset
 from onav.formats.policy import PolicyCard, Training
 from onav.formats.spare_vectors import SpareVectors
 from onav.policies.base import BasePolicy
-from onav.policies.building import backbones_of, new_policy, pipeline_of, whole_pipeline
-from onav.policies.inputs.goals import GOAL_VECTORS, GoalVectors, with_goals
+from onav.policies.building import backbones_of, new_policy, whole_pipeline
+from onav.policies.inputs.goals import GOAL_VECTORS, GoalVectors
 from onav.policies.losses.chosen import recorded_losses
-from onav.policies.options import components_of, spelt_out
+from onav.policies.options import components_of
 from onav.policies.saved import SavedPolicy
 from onav.spec.goal_names import GoalNames, distinct_goals
 from onav.spec.learned import what_is_learned
-from onav.spec.streams import goal_streams
 from onav.support.components import Component, code_of
-from onav.support.errors import OnavError, log
-from onav.support.fingerprints import fingerprint, list_differences
+from onav.support.errors import OnavError
+from onav.support.fingerprints import fingerprint
 from onav.support.version import __version__
-from onav.training.backbones import identity_of, require_fitting_data, take_from_ahead
+from onav.training.backbones import identity_of, require_fitting_data
+from onav.training.init import start_from
 from onav.training.parts import FittingParts
 from onav.training.request import Request
 
-_HOW_TO_FIT = "Add --init_parts to take only what fits. Or else set these as they are there:"
-
 
 class StartingPolicy(NamedTuple):
+    """A policy whose pretrained weights are not yet loaded."""
+
     card: PolicyCard
     policy: BasePolicy
     spare_vectors: SpareVectors
     parts: FittingParts | None
-    """With --init_parts, what is still to be copied into the policy."""
+    """With --init_parts, this is what must still be copied into the policy."""
 
 
 def start_policy(
@@ -54,76 +52,126 @@ def start_policy(
     initial: SavedPolicy | None,
     resumed: PolicyCard | None,
 ) -> StartingPolicy:
-    """`resumed` is the card of any checkpoint that the run continues from."""
-    recipe, earlier = request.recipe, initial.card if initial else None
-    collected = request.rounds.goals if request.rounds else ()
-    inherited = earlier.goals if earlier else ()
-    goals = (*inherited, *distinct_goals((*selection.goals, *collected), known=inherited))
-    if resumed and tuple(distinct_goals(resumed.goals)) == tuple(distinct_goals(goals)):
-        goals = resumed.goals  # A run of release 1 or 2 may have a row for each spelling.
-    names = GoalNames(goals)
-    vectors, spare = None, SpareVectors({})
-    if recipe.goal_vectors:
-        file = GoalVectors(Path(recipe.goal_vectors))
-        vectors = file.of(goals)
-        others = file.of_size(vectors.shape[1])
-        spare = SpareVectors({name: each for name, each in others.items() if name not in names})
+    """`initial` is what --init names, and `resumed` is the card of any checkpoint of the run."""
+    recipe = request.recipe
+    earlier = initial.card if initial else None
+    goals = _goals(request, selection, earlier, resumed)
+    vectors, spare_vectors = _goal_vectors(recipe.goal_vectors, goals)
     sources = backbones_of(recipe, resumed or earlier)
-    is_whole = initial is not None and not request.takes_parts
-    if is_whole:
-        sources = {name: without_source(each) for name, each in sources.items()}
+    stored_backbones = {name: without_source(each) for name, each in sources.items()}
+    if initial and not request.takes_parts:
+        sources = stored_backbones  # Their weights come from --init.
     require_fitting_data(recipe, corpus, sources)
 
-    entries, weight = [stored.entry for stored in selection.training], recipe.inflection_weight
-    scenes = {entry.scene for entry in entries}.union(earlier.training.scenes if earlier else ())
-    trained = {names.spelling(entry.goal) for entry in entries}
-    if earlier and is_whole:
-        trained |= earlier.trained_goals
+    settings = _settings(request, corpus, selection, initial, vectors, sources)
     card = PolicyCard(
         policy=recipe.policy,
         goals=goals,
         goal_vector_size=None if vectors is None else vectors.shape[1],
-        spare_vectors=spare.digest or msgspec.UNSET,
+        spare_vectors=spare_vectors.digest or msgspec.UNSET,
         inputs=corpus.inputs,
         transforms=acting_transforms(recipe.transforms) or msgspec.UNSET,
-        backbones={name: without_source(each) for name, each in sources.items()} or msgspec.UNSET,
-        training=Training(
-            step=0,
-            seed=recipe.seed,
-            settings=_settings(request, corpus, selection, initial, vectors, sources),
-            scenes=sorted(scenes),
-            inflection_weight=inflection_weight(entries) if weight == "auto" else weight,
-            stop_weight=recipe.stop_weight,
-            held_out_goals=sorted(set(goals) - trained) or msgspec.UNSET,
-            begun_by=resumed.training.begun_by if resumed else __version__,
-        ),
+        backbones=stored_backbones or msgspec.UNSET,
+        training=_training(request, settings, goals, selection.training, earlier, resumed),
     )
     for transform in whole_pipeline(card).transforms:
         transform.check_for_training()
     torch.manual_seed(recipe.seed)
     policy = new_policy(card, sources)
     if "trail" in policy.reads:
-        card = msgspec.structs.replace(card, height=_need_of_height(entries, earlier, resumed))
+        card = replace(card, height=_need_of_height(selection.training, earlier, resumed))
+
     parts = None
-    if initial and is_whole:
-        _start_from(_fitted(initial, request, policy, card, sources), policy, card)
-    elif initial:
+    if initial and request.takes_parts:
         parts = FittingParts(initial, policy, card)
-        card.training.settings["init_parts"] = parts.taken
+        settings["init_parts"] = parts.taken
+    elif initial:
+        start_from(initial, request, policy, card)
     if vectors is not None:
         if GOAL_VECTORS not in policy.goal_weights:
             raise OnavError("goal_vectors needs `goal` among policy.inputs, and no text encoder.")
         policy.load_state_dict({GOAL_VECTORS: vectors}, strict=False)
-    return StartingPolicy(card, policy, spare, parts)
+    return StartingPolicy(card, policy, spare_vectors, parts)
+
+
+def with_rounds(card: PolicyCard, added: Sequence[Stored], rounds: Sequence[Dataset]) -> PolicyCard:
+    """Return the card of a policy that also learns from what DAgger has collected."""
+    names = GoalNames(card.goals)
+    collected = {names.spelling(stored.entry.goal) for stored in added}
+    untrained = set(card.training.held_out_goals or ()) - collected
+    training = replace(
+        card.training,
+        scenes=sorted({*card.training.scenes, *(stored.entry.scene for stored in added)}),
+        held_out_goals=sorted(untrained) or msgspec.UNSET,
+        rounds=[dataset.manifest.fingerprint for dataset in rounds],
+    )
+    if card.height and any(stored.entry.changes_floor for stored in added):
+        card = replace(card, height="required")
+    return replace(card, training=training)
+
+
+def _goals(
+    request: Request, selection: Selection, earlier: PolicyCard | None, resumed: PolicyCard | None
+) -> tuple[str, ...]:
+    """Return the goals that the policy has rows for. Those of --init keep their places."""
+    inherited = earlier.goals if earlier else ()
+    collected = request.rounds.goals if request.rounds else ()
+    goals = (*inherited, *distinct_goals((*selection.goals, *collected), known=inherited))
+    if resumed and distinct_goals(resumed.goals) == distinct_goals(goals):
+        return resumed.goals  # A checkpoint may have a row for each spelling of a goal.
+    return goals
+
+
+def _goal_vectors(file: str | None, goals: Sequence[str]) -> tuple[Tensor | None, SpareVectors]:
+    """Return the vectors of the policy's goals, and those of the file's other goals."""
+    if not file:
+        return None, SpareVectors({})
+    table = GoalVectors(Path(file))
+    vectors = table.of(goals)
+    names = GoalNames(goals)
+    others = table.of_size(vectors.shape[1])
+    return vectors, SpareVectors({name: others[name] for name in others if name not in names})
+
+
+def _training(
+    request: Request,
+    settings: dict[str, Any],
+    goals: Sequence[str],
+    demonstrations: Sequence[Stored],
+    earlier: PolicyCard | None,
+    resumed: PolicyCard | None,
+) -> Training:
+    """Return the record of where the policy comes from."""
+    recipe = request.recipe
+    entries = [stored.entry for stored in demonstrations]
+    names = GoalNames(goals)
+    scenes = {entry.scene for entry in entries}
+    trained_goals = {names.spelling(entry.goal) for entry in entries}
+    if earlier:
+        scenes.update(earlier.training.scenes)
+    if earlier and not request.takes_parts:
+        trained_goals |= earlier.trained_goals
+    weight = recipe.inflection_weight
+    return Training(
+        step=0,
+        seed=recipe.seed,
+        settings=settings,
+        scenes=sorted(scenes),
+        inflection_weight=inflection_weight(entries) if weight == "auto" else weight,
+        stop_weight=recipe.stop_weight,
+        held_out_goals=sorted(set(goals) - trained_goals) or msgspec.UNSET,
+        begun_by=resumed.training.begun_by if resumed else __version__,
+    )
 
 
 def _need_of_height(
-    entries: Sequence[Entry], initial: PolicyCard | None, resumed: PolicyCard | None
+    demonstrations: Sequence[Stored], earlier: PolicyCard | None, resumed: PolicyCard | None
 ) -> Literal["optional", "required"] | msgspec.UnsetType:
-    """A run that began with a trail that knows no floors keeps that trail."""
+    """Return whether an agent must be told its height, for a policy that reads the trail."""
     if resumed and not resumed.height:
-        return msgspec.UNSET
-    if any(entry.changes_floor for entry in entries) or (initial and initial.height == "required"):
+        return msgspec.UNSET  # A run that began with a trail that knows no floors keeps it.
+    changes_floor = any(stored.entry.changes_floor for stored in demonstrations)
+    if changes_floor or (earlier and earlier.height == "required"):
         return "required"
     return "optional"
 
@@ -136,11 +184,11 @@ def _settings(
     vectors: Tensor | None,
     backbones: dict[str, Component],
 ) -> dict[str, Any]:
-    """All that decides the weights, but for the seed."""
+    """Return all that decides the weights, but for the seed."""
     recipe = request.recipe
     settings: dict[str, Any] = what_is_learned(recipe) | {
         "data": corpus.fingerprints,
-        "init": initial and initial.fingerprint,
+        "init": initial.fingerprint if initial else None,
         "goal_vectors": None if vectors is None else fingerprint(vectors.tolist()),
     }
     del settings["seed"]
@@ -148,81 +196,21 @@ def _settings(
         settings["corrections"] = selection.corrections
     if backbones:
         settings["backbones"] = identity_of(backbones)
-    components = [*components_of(recipe.policy), *recipe.transforms]
-    if code := code_of([*components, *backbones.values()]) | recorded_losses(recipe)[1]:
+
+    _, code_of_losses = recorded_losses(recipe)
+    components = [*components_of(recipe.policy), *recipe.transforms, *backbones.values()]
+    code = code_of(components) | code_of_losses
+    if code:
         settings["code"] = code
-    if callbacks := [*recipe.callbacks, *request.callbacks]:
-        # They may change what is learned, so reports pool only runs that have the same.
-        settings["callbacks"] = [c if isinstance(c, dict) else type(c).__name__ for c in callbacks]
-    if rounds := request.rounds:
-        settings["dagger"] = rounds.collection
-        settings["all_rounds"] = {"goals": fingerprint(rounds.goals)}
+    # Callbacks may change what is learned, so reports pool only runs that have the same.
+    callbacks = [*recipe.callbacks, *request.callbacks]
+    if callbacks:
+        settings["callbacks"] = [
+            each if isinstance(each, dict) else type(each).__name__ for each in callbacks
+        ]
+    if request.rounds:
+        settings["dagger"] = request.rounds.collection
+        settings["all_rounds"] = {"goals": fingerprint(request.rounds.goals)}
         if recipe.schedule.decay != "none":  # Or else later rounds change nothing before them.
-            settings["all_rounds"]["steps"] = rounds.last_step
+            settings["all_rounds"]["steps"] = request.rounds.last_step
     return settings
-
-
-def _fitted(
-    initial: SavedPolicy,
-    request: Request,
-    policy: BasePolicy,
-    card: PolicyCard,
-    sources: dict[str, Component],
-) -> SavedPolicy:
-    """`initial`, if it reads what `policy` does, with any encoders that have moved inside."""
-    inputs = initial.card.inputs
-    shown = set(goal_streams(policy.spec.streams)).intersection(policy.reads)
-    if new := shown - inputs.streams.keys():
-        raise OnavError(
-            f"{request.init} does not read {min(new)}, and --init cannot add a kind of "
-            "goal. Train on the datasets of all the tasks together."
-        )
-    if (backbones := policy.backbones) and not initial.card.backbones:
-        inputs = take_from_ahead(initial, backbones, sources, card.inputs)
-        name = next(name for name, module in policy.named_modules() if module is backbones)
-        own = backbones.state_dict(prefix=f"{name}.")
-        initial = replace(initial, weights=initial.weights | own)
-    read, names = pipeline_of(card, policy).needs, (request.init, request.data[0])
-    require_same_inputs(inputs.only(read), card.inputs.only(read), names)
-    return initial
-
-
-def _structure(card: PolicyCard) -> dict[str, Any]:
-    options = spelt_out(card.policy)
-    return {
-        "policy": options | {"dropout": None, "inputs": sorted(options.get("inputs", ()), key=str)}
-    }
-
-
-def _require_same_models(then: dict[str, Component], now: dict[str, Component], init: Path) -> None:
-    """The weights come from `init`, so another model's name would only mislabel them."""
-    names = [
-        {stream: each[stream].get("name") for stream in then.keys() & now.keys()}
-        for each in (then, now)
-    ]
-    if changes := list_differences(names[0], names[1], "there", "now"):
-        raise OnavError(f"The recipe names another backbone than {init} has.{changes}")
-
-
-def _start_from(initial: SavedPolicy, policy: BasePolicy, card: PolicyCard) -> None:
-    """Load `initial` into `policy`, which `card` describes."""
-    then: dict[str, Any] = {"transforms": initial.card.transforms or []}
-    now: dict[str, Any] = {"transforms": card.transforms or []}
-    if initial.card.backbones:
-        then["backbones"], now["backbones"] = initial.card.backbones, card.backbones or {}
-        _require_same_models(then["backbones"], now["backbones"], initial.folder)
-    if changes := list_differences(then, now, "there", "now"):
-        log.warning(f"{initial.folder} was trained with other transforms or backbones:{changes}")
-    changes = list_differences(_structure(initial.card), _structure(card), "there", "now")
-    complaint = f"The recipe's policy is not built like the one in {initial.folder}"
-    refusal = OnavError(f"{complaint}. {_HOW_TO_FIT}{changes}")
-    # The weights fit any number of heads, and mean something else with each.
-    if initial.card.policy.get("heads") != card.policy.get("heads"):
-        raise refusal
-    weights = with_goals(initial.weights, policy.goal_weights, initial.card.goals, card.goals)
-    try:
-        load_weights(policy, weights, complaint)
-    except OnavError as misfit:
-        raise (refusal if changes else misfit) from None
-    if changes:
-        log.warning(f"The weights of {initial.folder} were trained with other options:{changes}")

@@ -61,10 +61,10 @@ def train(
         data: One or more packed datasets, or their URLs.
         out: The run's folder. The same call continues in it.
         overrides: Settings of the recipe, such as {"policy.dropout": 0}.
-        steps: Where to stop. By default, at the end of the schedule.
-        devices: Ranks on each node. By default the GPUs in sight, or 1.
-        nodes: It is checked against what srun or torchrun started.
-        strategy: Only `ddp`.
+        steps: The step to stop at. By default it is the end of the schedule.
+        devices: The number of ranks on each node. By default the GPUs in sight, or 1.
+        nodes: The number of nodes. It is checked against what srun or torchrun started.
+        strategy: How ranks share the work. There is only `ddp`.
         init: A policy whose weights to start from.
         init_parts: Take only the parts of `init` that fit, so it may be another kind of policy.
         resume: A checkpoint to continue from.
@@ -75,10 +75,7 @@ def train(
             of yours since its targets were packed.
         trust_code: Let code that came with a folder, or that the Hub holds, run.
     """
-    if strategy.lower().replace("_", "").replace("-", "") in ("dp", "dataparallel"):
-        raise OnavError(_WHY_NOT_DATA_PARALLEL)
-    if strategy != "ddp":
-        raise OnavError(f"The only strategy is ddp, not {strategy}.")
+    _require_ddp(strategy)
     require_counts(steps=steps, devices=devices, nodes=nodes)
     limits.WORKERS.check(devices or 1, "--devices")
     if not timeout > 0:
@@ -110,6 +107,13 @@ def train(
     return request.out / "policy"
 
 
+def _require_ddp(strategy: str) -> None:
+    if strategy.lower().replace("_", "").replace("-", "") in ("dp", "dataparallel"):
+        raise OnavError(_WHY_NOT_DATA_PARALLEL)
+    if strategy != "ddp":
+        raise OnavError(f"The only strategy is ddp, not {strategy}.")
+
+
 def require_counts(**counts: int | None) -> None:
     for name, count in counts.items():
         if count is not None and count < 1:
@@ -117,7 +121,7 @@ def require_counts(**counts: int | None) -> None:
 
 
 def run_ranks(request: Request, devices: int | None, nodes: int | None) -> None:
-    """This process is a rank, or else starts them."""
+    """Train as a rank if this process is one, and otherwise start the ranks."""
     with noting_signals():
         placement = given_placement(devices, nodes)
         gpus = visible_gpus()
@@ -132,7 +136,7 @@ def run_ranks(request: Request, devices: int | None, nodes: int | None) -> None:
 
 
 def _require_portable(instances: Sequence[Any]) -> None:
-    """Each rank is a new process, and gets a pickled copy."""
+    """Refuse what cannot be pickled. Each rank is a new process, and gets a copy."""
     for each in instances:
         name = type(each).__name__
         if type(each).__module__ == "__main__":

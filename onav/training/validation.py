@@ -20,11 +20,12 @@ from onav.support.errors import OnavError
 from onav.support.process_state import restores_process_state
 from onav.support.storage import places_of
 from onav.support.trust import honours_trust_code
+from onav.training.checking import window_for
 from onav.training.objective import Objective
-from onav.training.setup import window_for
 from onav.training.validation_scores import ValidationScores
 
-_BATCH, _BUDGET = 32, 4096
+_BATCH = 32
+_BUDGET = 4096
 
 
 def score(objective: Objective, loader: Loader, device: torch.device) -> dict[str, Any]:
@@ -54,17 +55,16 @@ def validate(
         trust_code: Let code that came with a folder, or that the Hub holds, run.
     """
     folders = places_of(data)
-    saved, corpus = load_policy(local_policy(policy)), Corpus(folders)
-    card = saved.card
-    device = device_of(0)
-    known = KnownGoals(card, saved.new_vectors())
+    saved = load_policy(local_policy(policy))
+    corpus = Corpus(folders)
+    known = KnownGoals(saved.card, saved.new_vectors())
     model, _ = with_rows(saved, known.without_rows(corpus.goals), known.vectors)
-    widened = msgspec.structs.replace(card, goals=model.spec.goals)
-    pipeline = learning_pipeline(whole_pipeline(widened), model)
-    model = model.to(device)
-    own, given = (inputs.only(pipeline.needs) for inputs in (card.inputs, corpus.inputs))
-    require_same_inputs(own, given, (policy, folders[0]))
-    unknown = list(filter(known.objection_to, corpus.goals))
+    card = msgspec.structs.replace(saved.card, goals=model.spec.goals)
+    pipeline = learning_pipeline(whole_pipeline(card), model)
+
+    read = pipeline.needs
+    require_same_inputs(card.inputs.only(read), corpus.inputs.only(read), (policy, folders[0]))
+    unknown = [goal for goal in corpus.goals if known.objection_to(goal)]
     if unknown and not insist:
         raise OnavError(
             f"{policy} was not trained to find {', '.join(unknown)}. Fine-tune it with --init, "
@@ -72,24 +72,26 @@ def validate(
         )
     if model.reads_pose or pipeline.reads_pose:
         corpus.require_poses(str(policy), "Name a dataset that has them.")
+
+    examples = Examples(
+        goals=card.goals,
+        pipeline=pipeline,
+        inflection_weight=card.training.inflection_weight,
+        stop_weight=card.training.stop_weight,
+        policy=model,
+    )
     budget = max(_BUDGET, model.spec.max_steps)
+    window = window_for(model, card.training.settings.get("window"), corpus.demonstrations, budget)
     loader = Loader(
         demonstrations=corpus.demonstrations,
-        examples=Examples(
-            goals=model.spec.goals,
-            pipeline=pipeline,
-            inflection_weight=card.training.inflection_weight,
-            stop_weight=card.training.stop_weight,
-            policy=model,
-        ),
+        examples=examples,
         batch_size=_BATCH,
         seed=0,
-        window=window_for(
-            model, card.training.settings.get("window"), corpus.demonstrations, budget
-        ),
+        window=window,
         max_steps=model.spec.max_steps,
         budget=budget,
         recurrent=model.recurrent,
         workers=1,
     )
-    return score(Objective(model, budget), loader, device)
+    device = device_of(0)
+    return score(Objective(model.to(device), budget), loader, device)

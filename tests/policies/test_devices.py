@@ -10,7 +10,7 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 import onav
-from onav.data.batch import collate
+from onav.data.collator import collate
 from onav.policies import InputModule, Loss, Policy, PolicySpec, RouteFollower, Vector
 from onav.policies.inputs.goal_streams import GoalStream
 from onav.policies.memories.recurrent import _Recurrent

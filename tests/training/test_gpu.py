@@ -73,7 +73,7 @@ def test_a_chunk_is_recomputed_with_the_same_dropout(variant, tmp_path, monkeypa
     data, results = features(tmp_path, [12, 7]), []
     for recomputes in (True, False):
         if not recomputes:
-            monkeypatch.setattr("onav.training.module.checkpoint", lambda f, *x, **_: f(*x))
+            monkeypatch.setattr("onav.training.objective.checkpoint", lambda f, *x, **_: f(*x))
         setup = set_up(data, variant, step_budget=6, **{"policy.dropout": 0.3})
         objective = setup.objective.to(DEVICE)
         torch.manual_seed(1)

@@ -15,20 +15,23 @@ from onav.support.errors import OnavError
 from onav.support.settings import PositiveInt
 
 _IMAGE_SIZE = (24, 32)
-_READERS, _HEADS = 4, 4
+_READERS = 4
+_HEADS = 4
 
 
 class GoalStream(InputModule):
-    """Reads one stream. One that is stored for each episode is also computed once for it."""
+    """Reads one stream of the goal. One that is stored once an episode is also computed once."""
 
     def __init__(self, spec: PolicySpec, *, goal_width: PositiveInt = 32, **options: Any) -> None:
         super().__init__(spec, **options)
         (name,) = self.streams
-        self.stream, self._key = spec.stream(name), f"embedding of {name}"
+        self.stream = spec.stream(name)
+        self._key = f"embedding of {name}"
         self.steering = nn.Linear(self.width, goal_width)
 
     def offer(self, steps: Steps, shared: Shared) -> None:
-        (name,), dtype = self.streams, self.steering.weight.dtype
+        (name,) = self.streams
+        dtype = self.steering.weight.dtype
         if self.stream.per == "step":
             part = self(steps.packed(name).to(dtype))
         else:
@@ -42,7 +45,7 @@ class GoalStream(InputModule):
 
 
 class PointGoalInput(GoalStream):
-    """Distance and direction, with the last metre magnified, since stopping is decided there."""
+    """Reads distance and direction. It magnifies the last metre, where stopping is decided."""
 
     def __init__(self, spec: PolicySpec, **options: Any) -> None:
         super().__init__(spec, **options)
@@ -50,7 +53,9 @@ class PointGoalInput(GoalStream):
 
     def forward(self, goal: Tensor) -> Tensor:
         distance, angle = goal.unbind(-1)
-        near, cos, sin = 4 * distance.clamp(max=1), angle.cos(), angle.sin()
+        near = 4 * distance.clamp(max=1)
+        cos = angle.cos()
+        sin = angle.sin()
         features = (
             distance.log1p(),
             near - 2,
@@ -65,7 +70,7 @@ class PointGoalInput(GoalStream):
 
 
 class GoalImageInput(GoalStream):
-    """A small CNN, for an image that has been through no backbone."""
+    """Reads an image that has been through no backbone, with a small CNN."""
 
     def __init__(self, spec: PolicySpec, **options: Any) -> None:
         super().__init__(spec, **options)
@@ -88,7 +93,7 @@ class GoalImageInput(GoalStream):
 
 
 class GoalVectorInput(GoalStream):
-    """For a pooled text or image."""
+    """Reads the pooled features of a text or an image."""
 
     def __init__(self, spec: PolicySpec, **options: Any) -> None:
         super().__init__(spec, **options)
@@ -127,13 +132,14 @@ class GoalTokensInput(GoalStream):
         x = torch.cat([queries, self.projection(tokens) + self.places], dim=1)
         is_real = F.pad(tokens.any(-1), (_READERS, 0), value=True)
         for layer in self.layers:
-            x = layer(x, _READERS if layer is self.layers[-1] else x.shape[1], is_real)
+            rewritten = _READERS if layer is self.layers[-1] else x.shape[1]
+            x = layer(x, rewritten, is_real)
         part: Tensor = self.output(x[:, :_READERS].flatten(1))
         return part
 
 
 def module_for_goal(spec: PolicySpec, name: str) -> tuple[type[GoalStream], int]:
-    """With its width."""
+    """Return the module that reads one stream of the goal, and the width of its part."""
     stream = spec.stream(name)
     if stream.kind == "text":
         raise OnavError(
@@ -144,4 +150,6 @@ def module_for_goal(spec: PolicySpec, name: str) -> tuple[type[GoalStream], int]
         return PointGoalInput, 32
     if stream.is_image:
         return GoalImageInput, 64
-    return (GoalTokensInput, 128) if stream.kind == "tokens" else (GoalVectorInput, 32)
+    if stream.kind == "tokens":
+        return GoalTokensInput, 128
+    return GoalVectorInput, 32

@@ -23,19 +23,23 @@ GOAL_VECTORS = "tokens.parts.goal.vectors"
 GOAL_TABLE = "goal table"
 """With few categories, the goal's module offers every goal's embedding, [G, width]."""
 WANTED = "wanted goal"
-"""Otherwise the modules of all the goal's streams add up one for each step, [N, goal_width]."""
+"""Otherwise, the modules of the goal's streams add up one embedding a step, [N, goal_width]."""
 
 
 def wanted_goal(steps: Steps, shared: Shared, width: int) -> Tensor:
-    """[N, width], for the modules that a goal steers. Zeros in a policy that reads no goal."""
+    """Return each step's goal, [N, width]. It is zeros in a policy that reads no goal."""
     goal = steps.packed("goal")
     if GOAL_TABLE in shared:
         return F.embedding(goal, shared[GOAL_TABLE].to(steps.gps.dtype))
-    return shared[WANTED] if WANTED in shared else steps.gps.new_zeros(len(goal), width)
+    if WANTED in shared:
+        return shared[WANTED]
+    return steps.gps.new_zeros(len(goal), width)
 
 
 def add_to_wanted(shared: Shared, embedding: Tensor) -> None:
-    shared[WANTED] = shared[WANTED] + embedding if WANTED in shared else embedding
+    if WANTED in shared:
+        embedding = shared[WANTED] + embedding
+    shared[WANTED] = embedding
 
 
 class GoalInput(InputModule):
@@ -45,7 +49,8 @@ class GoalInput(InputModule):
 
     def __init__(self, spec: PolicySpec, **options: Any) -> None:
         super().__init__(spec, **options)
-        self._count, self._has_vectors = len(spec.goals), bool(spec.goal_vector_size)
+        self._count = len(spec.goals)
+        self._has_vectors = bool(spec.goal_vector_size)
         self._offers_all = has_few_categories(spec.goals, spec.streams)
         self.table_name = "vectors" if spec.goal_vector_size else "weight"
         """The name of its tensor that has a row for each goal."""
@@ -101,8 +106,9 @@ class GoalVectors:
         self._names = GoalNames(self._table)
 
     def of(self, goals: Sequence[str]) -> Tensor:
-        """[goals, size]"""
-        if missing := [goal for goal in goals if goal not in self._names]:
+        """Return the vectors of these goals, [goals, size]."""
+        missing = [goal for goal in goals if goal not in self._names]
+        if missing:
             raise OnavError(f"{self._path} has no vector for {', '.join(missing)}.")
         try:
             rows = [self._table[self._names.spelling(goal)] for goal in goals]
@@ -116,7 +122,7 @@ class GoalVectors:
         return torch.from_numpy(vectors)
 
     def of_size(self, size: int) -> dict[str, Tensor]:
-        """All its finite vectors of this size."""
+        """Return all its finite vectors of this size."""
         arrays = ((name, np.asarray(value)) for name, value in self._table.items())
         return {
             name: torch.from_numpy(array.astype(np.float32))

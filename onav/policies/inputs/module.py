@@ -10,18 +10,18 @@ from onav.support.errors import OnavError
 from onav.support.settings import PositiveInt
 
 Shared = dict[str, Tensor]
-"""Within one pass: what input modules offer to each other and to losses."""
+"""What input modules offer to each other and to losses within one pass."""
 
 
 class PolicySpec(msgspec.Struct, frozen=True):
     """What a policy takes from its data, as opposed to its recipe.
 
     Args:
-        streams: Those of the cameras, the sensors and the transforms.
+        streams: The streams of the cameras, the sensors and the transforms.
         goals: The names of the goal categories.
         max_steps: The protocol's step limit.
-        goal_vector_size: Set when goals are given vectors and not learned embeddings.
-        forward_step: In metres.
+        goal_vector_size: The length of the goals' vectors, if they have no learned embeddings.
+        forward_step: The length of a step in metres.
     """
 
     streams: dict[str, Stream]
@@ -34,7 +34,7 @@ class PolicySpec(msgspec.Struct, frozen=True):
         msgspec.structs.force_setattr(self, "streams", with_kinds(self.streams))
 
     def stream(self, name: str) -> Stream:
-        """Any stream that can be an input.
+        """Return any stream that can be an input.
 
         Args:
             name: One of `streams`, or `gps`, `compass`, `goal`, `previous_action` or `trail`.
@@ -47,10 +47,9 @@ class PolicySpec(msgspec.Struct, frozen=True):
                 f"The dataset has no {name}. Take it out of policy.inputs, or pack with an encoder "
                 f"or a sensor for it. It has {', '.join(known)}."
             )
-        stream = known[name]
-        return (
-            msgspec.structs.replace(stream, classes=len(self.goals)) if name == "goal" else stream
-        )
+        if name == "goal":
+            return msgspec.structs.replace(known[name], classes=len(self.goals))
+        return known[name]
 
 
 class InputModule(nn.Module):
@@ -62,20 +61,21 @@ class InputModule(nn.Module):
 
     Args:
         spec: What the policy takes from its data.
-        streams: The names of those that it reads.
-        width: Of its part. With `join: sum`, the policy's width takes its place.
+        streams: The names of the streams that it reads.
+        width: The width of its part. With `join: sum`, the policy's width takes its place.
     """
 
     def __init__(
         self, spec: PolicySpec, *, streams: tuple[str, ...], width: PositiveInt = 32
     ) -> None:
         super().__init__()
-        self.streams, self.width = tuple(streams), width
+        self.streams = tuple(streams)
+        self.width = width
         for name in streams:
-            spec.stream(name)
+            spec.stream(name)  # It refuses a stream that the data lacks.
 
     def offer(self, steps: Steps, shared: Shared) -> None:
-        """Called on every module before any is read. Most need not define it.
+        """Put tensors into `shared`, before any module is read. Most need not define this.
 
         Args:
             steps: The whole batch.
@@ -83,7 +83,7 @@ class InputModule(nn.Module):
         """
 
     def read(self, steps: Steps, shared: Shared) -> Tensor:
-        """Its part, [N, width]. By default it calls `forward` with its streams.
+        """Return its part, [N, width]. By default it calls `forward` with its streams.
 
         Args:
             steps: The whole batch.

@@ -18,7 +18,8 @@ from onav.support.settings import PositiveInt
 
 def _token_shapes(spec: PolicySpec, module: InputModule) -> list[tuple[int, ...]]:
     for name in module.streams:
-        if (kind := spec.stream(name).kind) != "tokens":
+        kind = spec.stream(name).kind
+        if kind != "tokens":
             raise OnavError(
                 f"{type(module).__name__} reads tokens, and {name} is of the kind {kind}. Give its "
                 "encoder `output: tokens`, and run `onav encode` or set backbone.mode."
@@ -27,24 +28,28 @@ def _token_shapes(spec: PolicySpec, module: InputModule) -> list[tuple[int, ...]
 
 
 class ReadingLayer(nn.Module):
-    """Pre-norm. Only the first `queries` tokens are rewritten, though they read all."""
+    """A pre-norm transformer layer that rewrites only its first tokens, though those read all."""
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
-        self._heads, self.norm = heads, nn.LayerNorm(width)
-        self.query, self.key_value = nn.Linear(width, width), nn.Linear(width, 2 * width)
+        self._heads = heads
+        self.norm = nn.LayerNorm(width)
+        self.query = nn.Linear(width, width)
+        self.key_value = nn.Linear(width, 2 * width)
         self.output = nn.Linear(width, width)
         self.feedforward = nn.Sequential(
             nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
         )
 
     def forward(self, tokens: Tensor, queries: int, is_real: Tensor | None = None) -> Tensor:
-        """Only the tokens for which `is_real` [N, K] holds are read."""
+        """Rewrite the first `queries` of `tokens` [N, K, D]. Only those that are real are read."""
         mask = None if is_real is None else is_real[:, None, None]
-        normed, x = self.norm(tokens), tokens[:, :queries]  # [N, K, D] and [N, Q, D]
-        parts = (self.query(normed[:, :queries]), *self.key_value(normed).chunk(2, dim=-1))
-        query, key, value = (split_heads(part, self._heads) for part in parts)
-        x = x + self.output(merge_heads(F.scaled_dot_product_attention(query, key, value, mask)))
+        normed = self.norm(tokens)
+        query = self.query(normed[:, :queries])
+        key, value = self.key_value(normed).chunk(2, dim=-1)
+        query, key, value = (split_heads(each, self._heads) for each in (query, key, value))
+        read = merge_heads(F.scaled_dot_product_attention(query, key, value, mask))
+        x = tokens[:, :queries] + self.output(read)
         return torch.cat([x + self.feedforward(x), tokens[:, queries:]], dim=1)
 
 
@@ -53,12 +58,12 @@ class PatchAttention(InputModule):
 
     Args:
         spec: What the policy takes from its data.
-        layers: Of attention.
-        heads: In each layer.
+        layers: The number of attention layers.
+        heads: The number of heads in each layer.
         patches_attend: Whether the patches also read each other and the goal, as in SPOC. That
             costs several times as much.
-        goal_width: Of the goal's embedding. The policy sets it.
-        **options: Those of `InputModule`. Its streams must be tokens.
+        goal_width: The width of the goal's embedding. The policy sets it.
+        **options: The options of `InputModule`. Its streams must be tokens.
     """
 
     def __init__(
@@ -72,7 +77,9 @@ class PatchAttention(InputModule):
         **options: Any,
     ) -> None:
         super().__init__(spec, **options)
-        shapes, width, self._patches_attend = _token_shapes(spec, self), self.width, patches_attend
+        shapes = _token_shapes(spec, self)
+        width = self.width
+        self._patches_attend = patches_attend
         if width % heads:
             raise OnavError(
                 f"PatchAttention's width {width} must be a multiple of its {heads} heads."
@@ -83,7 +90,7 @@ class PatchAttention(InputModule):
             )
             for *_, size in shapes
         )
-        # Each patch of each camera has its own, so that the goal learns where it saw something.
+        # Each patch of each camera has an embedding, so the goal learns where it saw something.
         count = sum(math.prod(grid) for *grid, _ in shapes)
         self.places = nn.Parameter(0.2 * torch.randn(count, width))
         self.goal = nn.Linear(goal_width, width)
@@ -96,14 +103,15 @@ class PatchAttention(InputModule):
         return part
 
     def forward(self, goal: Tensor, *streams: Tensor) -> Tensor:
-        """From the goal's embedding [N, goal_width] and each camera's tokens [N, ..., F]."""
+        """Return what the goal [N, goal_width] finds in each camera's tokens [N, ..., F]."""
         patches = [
             project(tokens.flatten(1, -2).to(self.places.dtype))
             for project, tokens in zip(self.projections, streams, strict=True)
         ]
         x = torch.cat([self.goal(goal)[:, None], torch.cat(patches, dim=1) + self.places], dim=1)
         for layer in self.layers:
-            x = layer(x, x.shape[1] if self._patches_attend and layer is not self.layers[-1] else 1)
+            rewrites_patches = self._patches_attend and layer is not self.layers[-1]
+            x = layer(x, queries=x.shape[1] if rewrites_patches else 1)
         found: Tensor = self.norm(x[:, 0])
         return found
 
@@ -113,8 +121,8 @@ class FeatureMap(InputModule):
 
     Args:
         spec: What the policy takes from its data.
-        values: About how many the grid is compressed to.
-        **options: Those of `InputModule`. It reads one stream of tokens, [rows, columns, F].
+        values: About how many values the grid is compressed to.
+        **options: The options of `InputModule`. It reads one stream of tokens, [rows, columns, F].
     """
 
     def __init__(self, spec: PolicySpec, *, values: PositiveInt = 2048, **options: Any) -> None:
@@ -122,7 +130,7 @@ class FeatureMap(InputModule):
         shapes = _token_shapes(spec, self)
         if len(shapes) != 1 or len(shapes[0]) != 3:
             raise OnavError("A FeatureMap reads one stream, of tokens [rows, columns, F].")
-        ((rows, columns, size),) = shapes
+        rows, columns, size = shapes[0]
         channels = max(1, round(values / (rows * columns)))
         self.layers = nn.Sequential(
             nn.Conv2d(size, channels, 3, padding=1, bias=False),

@@ -11,6 +11,7 @@ from onav.policies.inputs.module import InputModule, PolicySpec
 
 
 def as_direction(compass: Tensor) -> Tensor:
+    """Return the cosine and the sine of each angle, along a last axis."""
     return torch.stack([compass.cos(), compass.sin()], dim=-1)
 
 
@@ -21,7 +22,7 @@ class Vector(InputModule):
         spec: What the policy takes from its data.
         relu: Whether a ReLU follows.
         norm: Whether a LayerNorm comes last. With `join: sum` it always does.
-        **options: Those of `InputModule`.
+        **options: The options of `InputModule`.
     """
 
     def __init__(
@@ -29,7 +30,10 @@ class Vector(InputModule):
     ) -> None:
         super().__init__(spec, **options)
         layers: list[nn.Module] = [nn.Linear(self._size(spec), self.width)]
-        layers += [nn.ReLU()] * relu + [nn.LayerNorm(self.width)] * norm
+        if relu:
+            layers.append(nn.ReLU())
+        if norm:
+            layers.append(nn.LayerNorm(self.width))
         for number, layer in enumerate(layers):  # Stored weights have these names.
             self.add_module(str(number), layer)
 
@@ -37,8 +41,10 @@ class Vector(InputModule):
         return sum(math.prod(spec.stream(name).shape) for name in self.streams)
 
     def _features(self, *values: Tensor) -> Tensor:
-        flat = [x.reshape(len(x), -1) for x in values]
-        return flat[0] if len(flat) == 1 else torch.cat(flat, dim=1)
+        flat = [each.reshape(len(each), -1) for each in values]
+        if len(flat) == 1:
+            return flat[0]  # Joining would copy it.
+        return torch.cat(flat, dim=1)
 
     def forward(self, *values: Tensor) -> Tensor:
         dtype = next(self.parameters()).dtype
@@ -49,7 +55,7 @@ class Vector(InputModule):
 
 
 class Heading(Vector):
-    """An angle, as its cosine and sine."""
+    """Reads an angle as its cosine and sine."""
 
     def _size(self, spec: PolicySpec) -> int:
         return 2
@@ -59,7 +65,7 @@ class Heading(Vector):
 
 
 class TrailInput(Vector):
-    """The trail, whose values are mostly near 0, scaled to about unit size."""
+    """Reads the trail, whose values are mostly near 0, after scaling it to about unit size."""
 
     def _features(self, *values: Tensor) -> Tensor:
         return 4 * values[0] - 1

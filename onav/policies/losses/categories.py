@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from onav.data.batch import Batch
+from onav.encoders.encoder import Encoder
 from onav.policies.inputs.frames import FrameEncoder
 from onav.policies.losses.loss import Loss
 from onav.policies.policy import Output, Policy
@@ -50,6 +51,8 @@ class CategoriesLoss(Loss):
         }
         if not visual:
             raise OnavError("The categories task needs rgb or depth among policy.inputs.")
+        if policy.backbones and "rgb" in policy.backbones.encoder_of:
+            _require_uncropped(policy.backbones.encoder_of["rgb"])
         self._parts = tuple(visual)
         self.tell = nn.Sequential(
             nn.Dropout(policy.dropout),
@@ -80,12 +83,14 @@ class SegmentationLoss(Loss):
     def __init__(self, spec: DataSpec) -> None:
         super().__init__(spec)
         self._marks_all = has_few_categories(spec.categories, spec.streams)
-        self.stream = Stream("float16", (*_GRID, max(1, len(spec.categories) * self._marks_all)))
+        marked = len(spec.categories) if self._marks_all else 1
+        self.stream = Stream("float16", (*_GRID, max(1, marked)))
 
     def targets_of(self, states: Sequence[State]) -> ArrayLike:
         instances = np.stack([state.frames["semantic"] for state in states])
-        ids = states[0].category_ids if self._marks_all else [states[0].goal_ids or None]
-        return category_shares(instances, ids, _GRID)
+        if self._marks_all:
+            return category_shares(instances, states[0].category_ids, _GRID)
+        return category_shares(instances, [states[0].goal_ids or None], _GRID)
 
     def stored_target(self, stored: Arrays, categories: Sequence[str], goal: str) -> np.ndarray:
         shares = stored[self.key]
@@ -103,8 +108,10 @@ class SegmentationLoss(Loss):
                 "The segmentation task needs stored frames and the goal among policy.inputs. It "
                 "teaches the small CNN, so the frames cannot go through a backbone."
             )
-        spec, self._segments = policy.spec, main.segments_key
-        self._goals = spec.goals if has_few_categories(spec.goals, spec.streams) else ()
+        self._segments = main.segments_key
+        self._goals: Sequence[str] = ()
+        if has_few_categories(policy.spec.goals, policy.spec.streams):
+            self._goals = policy.spec.goals
 
     def forward_arguments(self, output: Output, batch: Batch, whole: Batch) -> tuple[Tensor, ...]:
         target = batch.packed_targets[self.key].to(batch.steps.gps.dtype)
@@ -120,8 +127,18 @@ class SegmentationLoss(Loss):
         return (errors * (target[:, 0, 0] >= 0)).sum(1)
 
 
+def _require_uncropped(encoder: Encoder) -> None:
+    """Refuse a backbone that crops, since the targets of stored frames count the whole frame."""
+    frame = np.empty((encoder.camera.height, encoder.camera.width), bool)
+    if frame[encoder.crop()].shape != frame.shape:
+        raise OnavError(
+            "auxiliary.categories would ask the backbone about what it crops away. Set "
+            "encoders.rgb.preprocessing to whole, or backbone.mode to ahead."
+        )
+
+
 def _by_name(shares: np.ndarray, stored: Sequence[str], wanted: Sequence[str]) -> np.ndarray:
-    """[..., stored] to [..., wanted], with -1 for a category that the dataset does not know."""
+    """Reorder the last axis as `wanted`, with -1 for a category that the dataset does not know."""
     if tuple(stored) == tuple(wanted):
         return shares
     columns = list(map(GoalNames(stored).row, wanted))
@@ -133,13 +150,16 @@ def _by_name(shares: np.ndarray, stored: Sequence[str], wanted: Sequence[str]) -
 def category_shares(
     instances: np.ndarray, object_ids: Sequence[tuple[int, ...] | None], grid: tuple[int, ...]
 ) -> np.ndarray:
-    """From instance ids [N, H, W] to float16 [N, *grid, C]. An empty `grid` is the whole frame.
+    """Return how much of each cell each category fills, as float16 [N, *grid, C].
 
-    A category whose `object_ids` are not known gets -1.
+    `instances` are ids [N, H, W], and an empty `grid` stands for the whole frame. A category
+    whose `object_ids` are not known gets -1.
     """
-    category_of = np.full(min(max(0, instances.max()), _MOST_INSTANCES) + 1, -1)
+    highest = min(max(0, int(instances.max())), _MOST_INSTANCES)
+    category_of = np.full(highest + 1, -1)
     for category, ids in enumerate(object_ids):
-        category_of[[i for i in ids or () if 0 <= i < len(category_of)]] = category
+        in_range = [each for each in ids or () if 0 <= each <= highest]
+        category_of[in_range] = category
     counts = np.zeros((len(instances), *(grid or (1, 1)), len(object_ids) + 1), np.float32)
     _count(instances, category_of, counts)
     shares = counts[..., :-1] / counts.sum(-1, keepdims=True).clip(min=1)
@@ -149,6 +169,7 @@ def category_shares(
 
 @numba.njit(cache=True, nogil=True)
 def _count(instances: np.ndarray, category_of: np.ndarray, counts: np.ndarray) -> None:
+    """Count each cell's pixels by category. The last count is of those that have none."""
     frames, height, width = instances.shape
     across = np.arange(width) * counts.shape[2] // width
     for frame in range(frames):

@@ -23,7 +23,7 @@ _OWN = {
 
 
 def chosen_losses(recipe: Recipe) -> dict[str, tuple[Component, float]]:
-    """Each loss whose weight is not 0, with that weight."""
+    """Return each loss whose weight is not 0, with that weight."""
     chosen: dict[str, tuple[Component, float]] = {
         name: ({"class_path": _OWN[name]}, weight)
         for name, weight in recipe.auxiliary.active.items()
@@ -44,29 +44,33 @@ def chosen_losses(recipe: Recipe) -> dict[str, tuple[Component, float]]:
 
 
 def recorded_losses(recipe: Recipe) -> tuple[dict[str, Component], dict[str, str]]:
-    """The user's own losses without their weights, and digests of their source."""
-    own = {name: c for name, (c, _) in chosen_losses(recipe).items() if name in recipe.losses}
+    """Return the user's own losses without their weights, and digests of their source."""
+    chosen = chosen_losses(recipe)
+    own = {name: component for name, (component, _) in chosen.items() if name in recipe.losses}
     return own, code_of(own.values())
 
 
 def build_losses(recipe: Recipe, spec: DataSpec) -> dict[str, Loss]:
-    """They have no heads yet."""
+    """Return the recipe's losses by name. They have no heads yet."""
     losses = {}
     for name, (component, _) in chosen_losses(recipe).items():
-        loss = losses[name] = build(component, Loss, spec)
-        loss.key, declared = f"target_{name}", getattr(loss, "stream", None)
+        loss = build(component, Loss, spec)
+        loss.key = f"target_{name}"
+        declared = getattr(loss, "stream", None)
         loss.stream = declared_stream(declared, f"The loss {name}", needs_kind=False)
         for frame in loss.needs:
-            spec.protocol.source_of(frame)
+            spec.protocol.source_of(frame)  # It refuses a frame that no camera gives.
+        losses[name] = loss
     return losses
 
 
 def stored_targets(losses: Mapping[str, Loss]) -> dict[str, Stream]:
-    """The arrays that packing must add."""
+    """Return the streams that packing must add."""
     return {loss.key: loss.stream for loss in losses.values() if loss.source is None}
 
 
 def targets_at(loss: Loss, states: Sequence[State]) -> np.ndarray:
+    """Return a loss's target at consecutive steps, checked against its stream."""
     try:
         return as_stream(loss.targets_of(states), loss.stream, (len(states),), "its target")
     except OnavError as error:
@@ -75,5 +79,6 @@ def targets_at(loss: Loss, states: Sequence[State]) -> np.ndarray:
 
 
 def mirror_of(owner: object, stream: Stream) -> Callable[[np.ndarray], np.ndarray] | None:
-    """How to mirror what a sensor or a loss gives, if that is known."""
-    return getattr(owner, "mirrored", flipped if stream.is_image else None)
+    """Return the function that mirrors what a sensor or a loss gives, if that is known."""
+    usual = flipped if stream.is_image else None
+    return getattr(owner, "mirrored", usual)

@@ -46,10 +46,12 @@ class ViewLoss(Loss):
         if "rgb" not in spec.streams:
             raise OnavError("The auxiliary view task needs an rgb encoder.")
         if spec.streams["rgb"].kind != "vector":
-            self.stream, self.needs = Stream("float16", (*_THUMBNAIL, 3)), ("rgb",)
+            self.stream = Stream("float16", (*_THUMBNAIL, 3))
+            self.needs = ("rgb",)
             self.mirrored = flipped
         else:
-            self.stream, self.source = spec.streams["rgb"], "rgb"
+            self.stream = spec.streams["rgb"]
+            self.source = "rgb"
 
     def target(self, state: State) -> ArrayLike:
         small = Image.fromarray(state.frames["rgb"]).resize(_THUMBNAIL[::-1], Image.Resampling.BOX)

@@ -11,11 +11,11 @@ from onav.support import limits
 from onav.support.errors import OnavError
 
 Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
-"""From queries, keys and values [..., D] to what each query reads [..., D]."""
+"""It takes queries, keys and values [..., D], and returns what each query reads [..., D]."""
 
 
 class Block(nn.Module):
-    """Post-norm, with GELU."""
+    """Attention and then an MLP with GELU, each followed by its norm."""
 
     def __init__(self, width: int, heads: int, feedforward: int, dropout: float) -> None:
         super().__init__()
@@ -33,7 +33,8 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor, attend: Attend, position: Tensor | None = None) -> Tensor:
         """`x` is [..., D]. `position`, of the same shape, is added to queries and keys only."""
-        query, key = self.query_key(x if position is None else x + position).chunk(2, -1)
+        placed = x if position is None else x + position
+        query, key = self.query_key(placed).chunk(2, -1)
         read = attend(query, key, self.value(x))
         x = self.attention_norm(x + self.dropout(self.output(read)))
         hidden = self.dropout(F.gelu(self.expand(x)))

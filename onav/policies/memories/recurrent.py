@@ -16,8 +16,10 @@ from onav.support.settings import PositiveInt
 
 
 class _Recurrent(Policy):
+    """A policy whose memory is the states of one of torch's recurrent networks."""
+
     _network: ClassVar[type[nn.GRU] | type[nn.LSTM]]
-    _states: ClassVar[int]
+    _state_count: ClassVar[int]
 
     def __init__(
         self,
@@ -32,11 +34,15 @@ class _Recurrent(Policy):
         self.rnn = self._network(self.width, self.width, layers, batch_first=True)
         if not weights_will_be_loaded():
             for name, parameter in self.rnn.named_parameters():
-                (nn.init.orthogonal_ if "weight" in name else nn.init.zeros_)(parameter)
+                if "weight" in name:
+                    nn.init.orthogonal_(parameter)
+                else:
+                    nn.init.zeros_(parameter)
 
     def initial_memory(self, rows: int) -> Memory:
-        zeros = next(self.parameters()).new_zeros
-        return tuple(zeros(rows, self.rnn.num_layers, self.width) for _ in range(self._states))
+        like = next(self.parameters())
+        shape = (rows, self.rnn.num_layers, self.width)
+        return tuple(like.new_zeros(shape) for _ in range(self._state_count))
 
 
 class LSTM(_Recurrent):
@@ -44,12 +50,13 @@ class LSTM(_Recurrent):
 
     Args:
         spec: What the policy takes from its data.
-        layers: Of the LSTM.
-        step_embedding: As in `Policy`, but none by default.
-        **options: Those of `Policy`.
+        layers: The number of LSTM layers.
+        step_embedding: It is as in `Policy`, but none by default.
+        **options: The options of `Policy`.
     """
 
-    _network, _states = nn.LSTM, 2
+    _network = nn.LSTM
+    _state_count = 2
 
     def recall(self, tokens: Tensor, steps: Steps, memory: Memory) -> Recall:
         features, after = in_float32(self.rnn, tokens, tuple(map(_layers_first, memory)))
@@ -61,12 +68,13 @@ class GRU(_Recurrent):
 
     Args:
         spec: What the policy takes from its data.
-        layers: Of the GRU.
-        step_embedding: As in `Policy`, but none by default.
-        **options: Those of `Policy`.
+        layers: The number of GRU layers.
+        step_embedding: It is as in `Policy`, but none by default.
+        **options: The options of `Policy`.
     """
 
-    _network, _states = GRULayers, 1
+    _network = GRULayers
+    _state_count = 1
 
     def recall(self, tokens: Tensor, steps: Steps, memory: Memory) -> Recall:
         features, after = self.rnn(tokens, _layers_first(memory[0]), steps.lengths)

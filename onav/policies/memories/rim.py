@@ -12,7 +12,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from onav.data.batch import Steps
+from onav.data.batch import Queries, Steps
 from onav.policies.base import Memory
 from onav.policies.inputs.module import PolicySpec
 from onav.policies.inputs.standard import as_direction
@@ -40,14 +40,14 @@ class RIM(Policy):
 
     Args:
         spec: What the policy takes from its data.
-        grid: Map tokens on each side.
+        grid: The number of map tokens on each side.
         cell_tokens: Whether the cells start from one token, or each from its own.
         cell_positions: Whether each cell's place is embedded.
         pose_in_attention: Whether places and the agent's pose are added to queries and keys.
-        layers: Transformer blocks.
-        heads: Of attention.
+        layers: The number of transformer blocks.
+        heads: The number of attention heads.
         feedforward: The hidden width of each block's MLP.
-        **options: Those of `Policy`.
+        **options: The options of `Policy`.
     """
 
     answers_queries = True
@@ -70,46 +70,58 @@ class RIM(Policy):
         limits.MAP_GRID.check(grid, "policy.grid")
         if pose_in_attention and not cell_positions:
             raise OnavError("policy.pose_in_attention needs policy.cell_positions.")
-        self.cell_count, self._heads, width = grid * grid, heads, self.width
+        width = self.width
+        self.cell_count = grid * grid
+        self._heads = heads
         self._compiled = False
         self.recalls_pose = pose_in_attention
-        self.cell_token = nn.Embedding(1 if cell_tokens == "shared" else self.cell_count, width)
+
+        distinct_cells = 1 if cell_tokens == "shared" else self.cell_count
+        self.cell_token = nn.Embedding(distinct_cells, width)
         self.cell_position = _embed_point(width) if cell_positions else None
         self.first_map = nn.Sequential(nn.LayerNorm(width), nn.Dropout(self.dropout))
-        self.gps_position = _embed_point(width) if pose_in_attention else None
-        self.compass_position = _embed_point(width) if pose_in_attention else None
+        if pose_in_attention:
+            self.gps_position = _embed_point(width)
+            self.compass_position = _embed_point(width)
         self.blocks = nn.ModuleList(
             Block(width, heads, feedforward, self.dropout) for _ in range(layers)
         )
+
         line = torch.arange(grid) - (grid - 1) / 2
         self.register_buffer("cell_places", torch.cartesian_prod(line, line), persistent=False)
-        # With a query as the last token: nothing else reads it, and it cannot read the step.
+        # A query comes as the last token. Nothing else reads it, and it cannot read the step.
         bias = torch.zeros(self.cell_count + 2, self.cell_count + 2)
-        bias[:-1, -1] = bias[-1, -2] = -math.inf
+        bias[:-1, -1] = -math.inf
+        bias[-1, -2] = -math.inf
         self.register_buffer("bias_with_query", bias, persistent=False)
 
     def _cell_positions(self) -> Tensor | None:
-        places = self.get_buffer("cell_places")
-        return None if self.cell_position is None else self.cell_position(places)  # [K, D]
+        """Return the embedding of each cell's place, [K, D]."""
+        if self.cell_position is None:
+            return None
+        positions: Tensor = self.cell_position(self.get_buffer("cell_places"))
+        return positions
 
     def initial_memory(self, rows: int) -> Memory:
         cells = self.cell_token.weight.expand(self.cell_count, -1)
-        if (positions := self._cell_positions()) is not None:
+        positions = self._cell_positions()
+        if positions is not None:
             cells = cells + positions
         return (self.first_map(cells.expand(rows, -1, -1)),)  # [B, K, D]
 
     def read(
         self, x: Tensor, position: Tensor | None, linear: ApplyLinear = plain_linear
     ) -> Tensor:
-        """One step of the transformer.
+        """Run the transformer for one time step.
 
         Args:
             x: [B, K + 1 or 2, D]: the map, the step's token, and any query.
-            position: Of the same shape, to add to queries and keys.
-            linear: Computes the product inside each linear layer.
+            position: A tensor of the same shape, which is added to queries and keys.
+            linear: The function that computes the product inside each linear layer.
         """
-        bias = self.get_buffer("bias_with_query") if x.shape[1] > self.cell_count + 1 else None
-        dropout = self.dropout * self.training
+        has_query = x.shape[1] > self.cell_count + 1
+        bias = self.get_buffer("bias_with_query") if has_query else None
+        dropout = self.dropout if self.training else 0.0
         attend = partial(attention, heads=self._heads, dropout=dropout, bias=bias)
         with nullcontext() if linear is plain_linear else applying_linear_layers(linear):
             for block in self.blocks:
@@ -117,30 +129,40 @@ class RIM(Policy):
         return x
 
     def recall(self, tokens: Tensor, steps: Steps, memory: Memory) -> Recall:
-        order, queries = TimeMajor(steps.lengths, tokens.device), steps.queries
-        asked = [(tokens, steps.gps, steps.compass), *([queries] if queries else [])]
-        extras, gps, compass = (order.pack(torch.stack(p, dim=2)) for p in zip(*asked, strict=True))
-        poses, cell_positions = None, self._cell_positions()
-        if self.gps_position is not None and self.compass_position is not None:
-            poses = order.split(
-                self.gps_position(gps) + self.compass_position(as_direction(compass))
-            )
+        order = TimeMajor(steps.lengths, tokens.device)
+        # Beside the map, each time step has its own token and any query, each with a pose.
+        asked = [Queries(tokens, steps.gps, steps.compass)]
+        if steps.queries:
+            asked.append(steps.queries)
+        step_tokens = order.pack(torch.stack([each.tokens for each in asked], dim=2))
+        gps = order.pack(torch.stack([each.gps for each in asked], dim=2))
+        compass = order.pack(torch.stack([each.compass for each in asked], dim=2))
+
+        cell_positions = self._cell_positions()
+        poses = None
+        if self.recalls_pose:
+            embedded = self.gps_position(gps) + self.compass_position(as_direction(compass))
+            poses = order.split(embedded)
 
         linear = plain_linear if self._compiled else recurrent_linear()
-        cells, maps, replies = memory[0], [], []
-        for time, extra in enumerate(order.split(extras)):  # extra: [live, 1 or 2, D]
-            live, position = len(extra), None
+        (cells,) = memory
+        maps = []
+        replies = []
+        for time, own_tokens in enumerate(order.split(step_tokens)):  # [live, 1 or 2, D]
+            live = len(own_tokens)
+            position = None
             if poses is not None and cell_positions is not None:
                 position = torch.cat([cell_positions.expand(live, -1, -1), poses[time]], dim=1)
-            x = self.read(torch.cat([cells[:live], extra], dim=1), position, linear)
-            cells, reply = x.split([self.cell_count, extra.shape[1]], dim=1)
+            x = self.read(torch.cat([cells[:live], own_tokens], dim=1), position, linear)
+            cells, reply = x.split([self.cell_count, len(asked)], dim=1)
             maps.append(cells)
             replies.append(reply)
+
         features, *answers = order.unpack(torch.cat(replies)).unbind(2)
         every_map = order.unpack(torch.cat(maps)) if steps.wants_cells else None
         return Recall(features, (cells,), every_map, *answers)
 
     def compile_for_training(self) -> None:
-        """The loop is bound by kernel launches, so the body that it repeats is compiled."""
+        """Compile the body that the loop repeats, since the loop is bound by kernel launches."""
         self._compiled = True
         self.read = torch.compile(self.read, dynamic=True)  # type: ignore[method-assign]

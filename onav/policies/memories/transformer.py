@@ -23,11 +23,11 @@ class Transformer(Policy):
 
     Args:
         spec: What the policy takes from its data.
-        layers: Transformer blocks.
-        heads: Of attention.
+        layers: The number of transformer blocks.
+        heads: The number of attention heads.
         feedforward: The hidden width of each block's MLP.
         recency: Whether attention favours recent steps, as in ALiBi.
-        **options: Those of `Policy`.
+        **options: The options of `Policy`.
     """
 
     recurrent = False
@@ -45,46 +45,57 @@ class Transformer(Policy):
     ) -> None:
         super().__init__(spec, **options)
         limits.LAYERS.check(layers, "policy.layers")
-        self._heads = heads
+        self.head_count = heads
         self.blocks = nn.ModuleList(
             Block(self.width, heads, feedforward, self.dropout) for _ in range(layers)
         )
         # ALiBi (Press et al., ICLR 2022): scores fall with a step's age, each head's at its rate.
-        slopes = torch.logspace(-6, 0, heads, base=2)[:, None, None] if recency else None
+        slopes = None
+        if recency:
+            slopes = torch.logspace(-6, 0, heads, base=2)[:, None, None]
         self.register_buffer("slopes", slopes, persistent=False)
 
     def initial_memory(self, rows: int) -> Memory:
-        shape = (rows, self._heads, self.spec.max_steps, self.width // self._heads)
+        shape = (rows, self.head_count, self.spec.max_steps, self.width // self.head_count)
         like = next(self.parameters())
         return tuple(like.new_zeros(shape) for _ in range(2 * len(self.blocks)))
 
     def recall(self, tokens: Tensor, steps: Steps, memory: Memory) -> Recall:
         x = steps.pack(tokens)  # [N, D]: only attention needs to know about padding.
         for layer, block in enumerate(self.blocks):
-            cache = memory[2 * layer : 2 * layer + 2]
-            x = block(x, partial(self._through_cache if cache else self._causal, steps, *cache))
+            if memory:
+                keys, values = memory[2 * layer : 2 * layer + 2]
+                attend = partial(self._attend_through_cache, steps, keys, values)
+            else:
+                attend = partial(self._attend_causally, steps)
+            x = block(x, attend)
         return Recall(steps.unpack(x), memory)
 
-    def _causal(self, steps: Steps, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        bias, dropout = None, self.dropout * self.training
+    def _attend_causally(self, steps: Steps, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        bias = None
         if self.slopes is not None:
             times = torch.arange(steps.lengths[0], device=query.device)
             bias = self._bias(times[None, None, :, None] - times)
-        return causal_attention(steps, query, key, value, self._heads, dropout, bias)
+        dropout = self.dropout if self.training else 0.0
+        return causal_attention(steps, query, key, value, self.head_count, dropout, bias)
 
-    def _through_cache(
+    def _attend_through_cache(
         self, steps: Steps, keys: Tensor, values: Tensor, query: Tensor, key: Tensor, value: Tensor
     ) -> Tensor:
-        """Writes in place at each step's index. Later slots, whatever they hold, are masked."""
+        """Write each step into the cache at its index, and read the slots up to that one."""
         rows = torch.arange(len(keys), device=keys.device)[:, None].expand_as(steps.index)
-        rows, slots = steps.pack(rows), steps.pack(steps.index)  # [N]: padding has no slot.
-        keys[rows, :, slots] = key.unflatten(1, (self._heads, -1))
-        values[rows, :, slots] = value.unflatten(1, (self._heads, -1))
-        query = split_heads(steps.unpack(query), self._heads)
-        index = steps.index[:, None, :, None]  # [B, 1, T, 1]
-        bias = self._bias(index - torch.arange(keys.shape[2], device=keys.device)).to(query.dtype)
-        return steps.pack(merge_heads(F.scaled_dot_product_attention(query, keys, values, bias)))
+        rows = steps.pack(rows)  # [N]: padding has no slot.
+        slots = steps.pack(steps.index)
+        keys[rows, :, slots] = key.unflatten(1, (self.head_count, -1))
+        values[rows, :, slots] = value.unflatten(1, (self.head_count, -1))
+
+        query = split_heads(steps.unpack(query), self.head_count)
+        ages = steps.index[:, None, :, None] - torch.arange(keys.shape[2], device=keys.device)
+        bias = self._bias(ages).to(query.dtype)
+        read = F.scaled_dot_product_attention(query, keys, values, bias)
+        return steps.pack(merge_heads(read))
 
     def _bias(self, ages: Tensor) -> Tensor:
-        """From how long before each query each key came [B, 1, T, S] to [B, 1 or heads, T, S]."""
-        return torch.where(ages < 0, -math.inf, 0.0 if self.slopes is None else -ages * self.slopes)
+        """Return [B, 1 or heads, T, S] from how long before each query each key came."""
+        penalty = 0.0 if self.slopes is None else -ages * self.slopes
+        return torch.where(ages < 0, -math.inf, penalty)
