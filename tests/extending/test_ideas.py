@@ -109,7 +109,7 @@ def test_an_augmentation_draws_the_same_however_the_batch_is_cut():
     train("cut", transforms=[idea("Shake")], step_budget=5, loader_workers=2, **usual)
     assert losses(Path("cut")) == pytest.approx(losses(Path("whole")), rel=1e-5)
     assert losses(Path("plain")) != pytest.approx(losses(Path("whole")), rel=1e-5)
-    assert load_policy(Path("whole")).card.version == 1  # Acting needs nothing new.
+    assert not load_policy(Path("whole")).card.transforms  # Acting needs none of it.
 
 
 @pytest.mark.parametrize("frozen", [False, True])
