@@ -1,10 +1,10 @@
-"""Reading a packed dataset, and verifying it against its manifest."""
+"""The reader of packed datasets, and their checks against the manifest."""
 
 import hashlib
 import io
 import tarfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
@@ -26,9 +26,8 @@ from onav.formats.manifest import (
 )
 from onav.formats.npy import view_npy
 from onav.jobs.outputs import JOB_FILE
-from onav.spec.actions import Action
 from onav.spec.recipe import Cache
-from onav.spec.streams import HEIGHT, Arrays
+from onav.spec.streams import HEIGHT, LABEL_STREAMS, Arrays
 from onav.support.components import require_only_onavs_classes
 from onav.support.digests import file_digest
 from onav.support.errors import OnavError
@@ -42,31 +41,30 @@ from onav.support.stored_code import require_own_code
 
 _CURE = "Copy the dataset again, or run `onav verify` and then the command that made it."
 _READERS = 4
+_SIZE_REQUESTS = 16
 _BYTES_PER_REQUEST = 32 << 20
 
 
 class Dataset:
+    """A packed dataset, in a folder or at a URL. Any number of threads may read it at once."""
+
     def __init__(self, folder: Place, cache: Cache | None = None, builds: bool = True) -> None:
-        """A caller that `builds` nothing from its inputs, and passes them on to nobody, says so."""
-        self.folder, self.storage = folder, open_storage(folder)
+        """Read the manifest and the index.
+
+        With `builds` False, the classes that the dataset names are not vetted. The caller must then
+        build nothing from its inputs, and pass them on to nobody.
+        """
+        self.folder = folder
+        self.storage = open_storage(folder)
         self.is_remote = not isinstance(folder, Path)
-        path = self.storage.path(MANIFEST_FILE)
-        if (data := self._whole(MANIFEST_FILE)) is None:
-            raise OnavError(_why_no_dataset(folder))
-        content = parse_json(data, dict, path)
-        if builds:
-            _require_own_code(content.get("inputs"), path, folder)
-        self.manifest = check_versioned(content, Manifest, FORMAT, VERSION, path)
-        self._streams, self.codecs = self.manifest.arrays, self.manifest.inputs.stored_codecs()
-        for name in self.manifest.shards:
-            inside(Path(folder), name, path)
-        if fingerprint_of(content) != self.manifest.fingerprint:
-            raise OnavError(f"{path} was altered after packing. {_CURE}")
+        self.manifest = self._read_manifest(builds)
         self.entries = self._read_index()
-        is_cached = cache and cache.folder and self.is_remote
-        self._cache = (
-            ShardCache(cache, self.manifest, self.storage) if cache and is_cached else None
-        )
+        self.codecs = self.manifest.inputs.stored_codecs()
+        self._streams = self.manifest.arrays
+        self._action = self.manifest.inputs.protocol.action_space.stream
+        self._cache = None
+        if self.is_remote and cache and cache.folder:
+            self._cache = ShardCache(cache, self.manifest, self.storage)
 
     def _whole(self, name: str) -> bytes | None:
         try:
@@ -74,8 +72,24 @@ class Dataset:
         except FileNotFoundError:
             return None
 
+    def _read_manifest(self, builds: bool) -> Manifest:
+        path = self.storage.path(MANIFEST_FILE)
+        data = self._whole(MANIFEST_FILE)
+        if data is None:
+            raise OnavError(_why_no_dataset(self.folder))
+        content = parse_json(data, dict, path)
+        if builds:
+            _require_own_code(content.get("inputs"), path, self.folder)
+        manifest = check_versioned(content, Manifest, FORMAT, VERSION, path)
+        for name in manifest.shards:
+            inside(Path(self.folder), name, path)
+        if fingerprint_of(content) != manifest.fingerprint:
+            raise OnavError(f"{path} was altered after packing. {_CURE}")
+        return manifest
+
     def _read_index(self) -> list[Entry]:
-        path, data = self.storage.path(INDEX_FILE), self._whole(INDEX_FILE)
+        path = self.storage.path(INDEX_FILE)
+        data = self._whole(INDEX_FILE)
         if data is None or hashlib.sha256(data).hexdigest() != self.manifest.index_sha256:
             raise OnavError(f"{path} is missing or altered. {_CURE}")
         try:
@@ -91,24 +105,20 @@ class Dataset:
         return entries
 
     def read(self, entry: Entry) -> Arrays:
-        """A sample's arrays, checked against its CRC. They are read-only views of one buffer.
+        """Return a sample's arrays, checked against its CRC, as read-only views of one buffer.
 
         A demonstration without poses gets NaN for GPS and compass. A stream that is stored once
         for the episode is repeated for each step, and one with a file for each step is `Deferred`.
         """
-        data = self._bytes(entry, entry.offset, entry.size, lambda b: zlib.crc32(b) == entry.crc32)
+
+        def is_sound(data: bytes) -> bool:
+            return zlib.crc32(data) == entry.crc32
+
+        data = self._read_range(entry, entry.offset, entry.size, is_sound)
         steps = entry.steps + entry.unread_steps
         try:
             arrays = _decode(data)
-            if not entry.has_poses:
-                unknown = np.full((steps, 2), np.nan, np.float32)
-                arrays |= {"gps": unknown, "compass": unknown[:, 0]}
-            for name, declared in self._streams.items():
-                if (table := arrays.get(name + TABLE)) is not None:
-                    fill = partial(self._fill, entry, name, table)
-                    arrays[name] = Deferred.of(fill, len(table), declared)
-                elif declared.per == "episode" and name in arrays:
-                    arrays[name] = np.broadcast_to(arrays[name], (steps, *declared.shape))
+            self._expand(arrays, entry, steps)
             self._check(arrays, steps)
         except (ValueError, tarfile.TarError) as error:
             raise self._damage(entry, error) from None
@@ -116,38 +126,55 @@ class Dataset:
             return {name: array[: entry.steps] for name, array in arrays.items()}
         return arrays
 
+    def _expand(self, arrays: Arrays, entry: Entry, steps: int) -> None:
+        """Give every stream a row for each step, however it is stored."""
+        if not entry.has_poses:
+            arrays["gps"] = np.full((steps, 2), np.nan, np.float32)
+            arrays["compass"] = np.full(steps, np.nan, np.float32)
+        for name, stream in self._streams.items():
+            table = arrays.get(name + TABLE)
+            if table is not None:
+                fill = partial(self._fill, entry, name, table)
+                arrays[name] = Deferred.of(fill, len(table), stream)
+            elif stream.per == "episode" and name in arrays:
+                arrays[name] = np.broadcast_to(arrays[name], (steps, *stream.shape))
+
     def read_files(self, entry: Entry, table: np.ndarray) -> list[bytes]:
-        """Some rows of one of a sample's tables, in one request. Each is offset, size and CRC."""
-        rows = table.tolist()
-        first, end = rows[0][0], rows[-1][0] + rows[-1][1]
-        files: list[bytes] = []
+        """Read, in one request, the files that some rows of one of a sample's tables list."""
+        offsets, sizes, checksums = table.T.tolist()
+        first = offsets[0]
+        spans = [
+            slice(offset - first, offset - first + size)
+            for offset, size in zip(offsets, sizes, strict=True)
+        ]
 
         def is_sound(data: bytes) -> bool:
-            files[:] = [data[offset - first : offset - first + size] for offset, size, _ in rows]
-            return all(zlib.crc32(file) == row[2] for file, row in zip(files, rows, strict=True))
+            view = memoryview(data)
+            return [zlib.crc32(view[span]) for span in spans] == checksums
 
-        self._bytes(entry, first, end - first, is_sound)
-        return files
+        data = self._read_range(entry, first, spans[-1].stop, is_sound)
+        return [data[span] for span in spans]
 
     def _fill(
         self, entry: Entry, name: str, table: np.ndarray, first: int, out: np.ndarray
     ) -> None:
+        """Decode the files of a stream's steps, from the step `first` on, into `out`."""
         codec = self.codecs.get(name)
         files = self.read_files(entry, table[first : first + len(out)])
-        for step, file in zip(out[:, None], files, strict=True):
+        for step, file in enumerate(files):
             if codec:
-                codec.write_step(file, step[0])
+                codec.write_step(file, out[step])
             else:
-                step[0] = view_npy(file)
+                out[step] = view_npy(file)
 
-    def _bytes(
+    def _read_range(
         self, entry: Entry, offset: int, size: int, is_sound: Callable[[bytes], bool]
     ) -> bytes:
-        """A remote read that fails its check is made once more, and past the cache."""
-        for afresh in (False, True) if self.is_remote else (False,):
+        """Read and check bytes of a shard. A remote one gets a second try, past the cache."""
+        for attempt in range(2 if self.is_remote else 1):
             try:
                 if self._cache:
-                    data = self._cache.read(entry.shard, offset, size, afresh)
+                    data = self._cache.read(entry.shard, offset, size, afresh=attempt > 0)
                 else:
                     data = self.storage.read(entry.shard, offset, size)
             except FileNotFoundError:
@@ -155,7 +182,9 @@ class Dataset:
                 raise OnavError(f"The shard {path} is missing. {_CURE}") from None
             if len(data) == size and is_sound(data):
                 return data
-        raise self._damage(entry, "it is cut short" if len(data) < size else "wrong checksum")
+        if len(data) < size:
+            raise self._damage(entry, "it is cut short")
+        raise self._damage(entry, "wrong checksum")
 
     def _damage(self, entry: Entry, cause: object) -> OnavError:
         fault = "has changed or is damaged" if self.is_remote else "is damaged"
@@ -163,16 +192,16 @@ class Dataset:
         return OnavError(f"The shard {path} {fault} at sample {entry.key} ({cause}). {_CURE}")
 
     def _check(self, arrays: Arrays, steps: int) -> None:
-        shapes = {"actions": (), "labels": (), "gps": (2,), "compass": ()}
+        shapes = dict.fromkeys(LABEL_STREAMS, self._action.shape) | {"gps": (2,), "compass": ()}
         if HEIGHT in arrays:
             shapes[HEIGHT] = ()
-        for name, shape in (
-            shapes | {k: stream.shape for k, stream in self._streams.items()}
-        ).items():
+        shapes |= {name: stream.shape for name, stream in self._streams.items()}
+        for name, shape in shapes.items():
             if name not in arrays or arrays[name].shape != (steps, *shape):
                 raise ValueError(f"{name} does not have the shape {(steps, *shape)}")
-        for name in ("actions", "labels"):
-            if arrays[name].min() < 0 or arrays[name].max() >= len(Action):
+        classes = self._action.classes
+        for name in LABEL_STREAMS:
+            if classes and not 0 <= arrays[name].min() <= arrays[name].max() < classes:
                 raise ValueError(f"{name} holds an unknown action")
 
     def encoder_weights(self, card: EncoderCard) -> bytes:
@@ -191,8 +220,10 @@ class Dataset:
 def _require_own_code(inputs: object, manifest: str, folder: Place) -> None:
     if is_on_hub(folder):
         require_only_onavs_classes(inputs, folder)
+    elif isinstance(folder, Path):
+        require_own_code(inputs, manifest, folder)
     else:
-        require_own_code(inputs, manifest, folder if isinstance(folder, Path) else None)
+        require_own_code(inputs, manifest, None)
 
 
 def _why_no_dataset(folder: Place) -> str:
@@ -201,7 +232,9 @@ def _why_no_dataset(folder: Place) -> str:
             f"There is no packed dataset at {folder}: it has no {MANIFEST_FILE}. If `onav record` "
             f"wrote it, its dataset is {folder}/rendered."
         )
-    job = read_json(folder / JOB_FILE, dict) if (folder / JOB_FILE).is_file() else {}
+    job = {}
+    if (folder / JOB_FILE).is_file():
+        job = read_json(folder / JOB_FILE, dict)
     if job.get("command") == "DemonstrationWriter":
         return f"{folder} was cut off. Open a DemonstrationWriter on it again to complete it."
     if (folder / "rendered" / MANIFEST_FILE).is_file():
@@ -214,17 +247,19 @@ def _why_no_dataset(folder: Place) -> str:
 
 
 def _decode(data: bytes) -> Arrays:
-    """What webdataset would decode, without its three copies of every byte."""
+    """Return the arrays among a sample's members, as views of `data`."""
+    arrays = {}
     with tarfile.TarFile(fileobj=io.BytesIO(data)) as tar:
-        return {
-            member.name.partition(".")[2].removesuffix(".npy"): view_npy(data, member.offset_data)
-            for member in tar
-            if member.name.endswith(".npy")
-        }
+        for member in tar:
+            if member.name.endswith(".npy"):
+                name = member.name.partition(".")[2].removesuffix(".npy")
+                arrays[name] = view_npy(data, member.offset_data)
+    return arrays
 
 
 def _size_problem(dataset: Dataset, shard: str) -> str | None:
-    path, expected = dataset.storage.path(shard), dataset.manifest.shards[shard].size
+    path = dataset.storage.path(shard)
+    expected = dataset.manifest.shards[shard].size
     try:
         size = dataset.storage.size(shard)
     except FileNotFoundError:
@@ -237,9 +272,11 @@ def _size_problem(dataset: Dataset, shard: str) -> str | None:
 
 
 def _content_problem(dataset: Dataset, shard: str) -> str | None:
-    path, card = dataset.storage.path(shard), dataset.manifest.shards[shard]
-    if problem := _size_problem(dataset, shard):
+    problem = _size_problem(dataset, shard)
+    if problem:
         return problem
+    path = dataset.storage.path(shard)
+    card = dataset.manifest.shards[shard]
     if dataset.is_remote:
         running = hashlib.sha256()
         for offset in range(0, card.size, _BYTES_PER_REQUEST):
@@ -247,22 +284,25 @@ def _content_problem(dataset: Dataset, shard: str) -> str | None:
         digest = running.hexdigest()
     else:
         digest = file_digest(Path(path), reread=True)
-    return f"{path} is altered" if digest != card.sha256 else None
+    if digest != card.sha256:
+        return f"{path} is altered"
+    return None
 
 
-def _refuse(dataset: Dataset, problems: list[str | None]) -> None:
-    if any(problems):
+def _refuse(dataset: Dataset, problems: Iterable[str | None]) -> None:
+    listed = "".join(f"\n  {problem}" for problem in problems if problem)
+    if listed:
         raise OnavError(
             f"{dataset.folder} is damaged. Copy these files again, or run the command that made it "
-            "again, which remakes only them:"
-            + "".join(f"\n  {problem}" for problem in problems if problem)
+            f"again, which remakes only them:{listed}"
         )
 
 
 def verify_sizes(dataset: Dataset) -> None:
-    """The check that is quick enough to make before every run."""
-    check, readers = partial(_size_problem, dataset), 4 * _READERS * dataset.is_remote
-    _refuse(dataset, list(prefetched(check, dataset.manifest.shards, readers)))
+    """Check the size of each shard, which is quick enough to do before every run."""
+    threads = _SIZE_REQUESTS if dataset.is_remote else 0
+    problems = prefetched(partial(_size_problem, dataset), dataset.manifest.shards, threads)
+    _refuse(dataset, problems)
 
 
 @restores_process_state
@@ -281,7 +321,9 @@ def verify(folder: str | Path) -> None:
         for problem in prefetched(partial(_content_problem, dataset), shards, _READERS):
             problems.append(problem)
             progress.advance()
-    for card in (card for card in dataset.manifest.inputs.encoders.values() if card.weights):
+    for card in dataset.manifest.inputs.encoders.values():
+        if not card.weights:
+            continue
         if isinstance(dataset.folder, str):
             dataset.encoder_weights(card)
         elif not has_weights(dataset.folder, card, reread=True):

@@ -13,7 +13,7 @@ def _above_start(heights: Sequence[float] | np.ndarray) -> np.ndarray:
 
 
 def stored_heights(heights_in_scene: Sequence[float]) -> Arrays:
-    """What a sample stores. One that keeps to one floor stores nothing, since zeros do as well."""
+    """Return the array that a sample stores, or none if it keeps to one floor."""
     heights = _above_start(heights_in_scene)
     if np.ptp(heights) > FLOOR_GAP:
         return {HEIGHT: heights}
@@ -21,7 +21,7 @@ def stored_heights(heights_in_scene: Sequence[float]) -> Arrays:
 
 
 def heights_of(sample: Arrays) -> np.ndarray:
-    """float32 [T]. Releases 1 and 2 stored no heights, but the poses beside frames have them."""
+    """Return float32 [T]: the stored heights, or those of the poses beside frames, or zeros."""
     if HEIGHT in sample:
         return sample[HEIGHT]
     if CONTEXT in sample:

@@ -15,18 +15,24 @@ _WEIGHTS = ("model.safetensors", "encoders/*.safetensors")
 
 
 def local_policy(given: str | Path, trust_code: bool = False) -> Path:
-    """An `hf://` name is downloaded to the Hub's cache. No code and no pickle comes with it."""
-    if not is_on_hub(given):
-        refuse_ambiguous_policy(given)
-        return local_path(given)
-    if not (parts := _NAME.fullmatch(str(given))):
-        shown = without_credentials(str(given))
-        raise OnavError(f"Write {shown} as hf://OWNER/NAME, with any @REVISION and /FOLDER.")
+    """Return a policy's local path. An `hf://` name is first downloaded to the Hub's cache."""
+    if is_on_hub(given):
+        return _download_policy(str(given), trust_code)
+    refuse_ambiguous_policy(given)
+    return local_path(given)
+
+
+def _download_policy(given: str, trust_code: bool) -> Path:
+    """Download a policy's settings and weights. No code and no pickle comes with them."""
     from huggingface_hub import snapshot_download
 
-    repository, revision, folder = parts[1], parts[2], Path(parts[3].lstrip("/"))
-    name = f"hf://{str(given)[3:].lstrip('/')}"
-
+    parts = _NAME.fullmatch(given)
+    if not parts:
+        shown = without_credentials(given)
+        raise OnavError(f"Write {shown} as hf://OWNER/NAME, with any @REVISION and /FOLDER.")
+    repository, revision, subfolder = parts.groups()
+    folder = Path(subfolder.lstrip("/"))
+    name = "hf://" + given.removeprefix("hf:").lstrip("/")
     commit = _current_commit(repository, revision, name)
 
     def download(*files: str) -> Path:
@@ -36,7 +42,7 @@ def local_policy(given: str | Path, trust_code: bool = False) -> Path:
         except Exception as error:  # The Hub's client raises many kinds.
             raise _cannot_download(name, reason_of(error)) from None
         # The client falls back on its cache without a word, and the branch may have moved.
-        if commit not in (None, snapshot.name):
+        if commit is not None and snapshot.name != commit:
             raise _cannot_download(name, f"the Hub no longer gives its commit {commit}")
         return snapshot / folder
 

@@ -1,12 +1,12 @@
 """The manifest and the index, which describe a dataset without opening a shard."""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
 
 from onav.formats.inputs import Inputs
+from onav.formats.migrate import manifest_as_before
 from onav.spec.episode import MAX_DEMONSTRATION_STEPS
 from onav.spec.streams import Stream
 from onav.support.errors import OnavError
@@ -17,19 +17,18 @@ from onav.support.settings import Count
 from onav.support.sharing import shareable
 
 FORMAT = "onav-dataset"
-VERSION = 2
-"""A dataset that version 1 can hold is written as that. See docs/formats.md."""
+VERSION = 3
 MANIFEST_FILE = "manifest.json"
 INDEX_FILE = "index.jsonl"
 DEMONSTRATIONS_PER_SHARD = 64
 TABLE = ".files"
-"""Ends the name of an array [T, 3] with the offset, size and CRC-32 of each step's file."""
+"""This ends the name of an array [T, 3] with the offset, size and CRC-32 of each step's file."""
 CONTEXT = "context"
 """The array that is stored beside frames. Each row begins with the step's position in the scene."""
 
 
 class Entry(msgspec.Struct, frozen=True, gc=False):
-    """A line of the index: one demonstration. Its bytes hold all but the files of single steps."""
+    """A demonstration's line in the index. Its range holds all but the files of single steps."""
 
     always_stored = ("success", "drift")
 
@@ -48,27 +47,33 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
     drift: float | None = None
     has_poses: bool = True
     changes_floor: bool = False
-    """Whether it is known to. Only then are its heights stored."""
+    """It is True if the demonstration is known to. Only then are its heights stored."""
     unread_steps: Count = 0
     """Further steps that the shard holds, and that training leaves out. No index has any."""
 
 
 class ShardCard(msgspec.Struct, frozen=True):
+    """The size and the digest of a shard's file."""
+
     size: Count
     sha256: str
 
 
 class WrittenShard(msgspec.Struct):
+    """What one shard adds to the manifest and to the index."""
+
     cards: dict[str, ShardCard]
-    """Empty if there was no sample to write."""
+    """It is empty if there was no sample to write."""
     entries: list[Entry]
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    """A dataset's manifest.json: what it holds, and what made it."""
+
     always_stored = ("format", "version")
 
     format: str = FORMAT
-    version: int = 1
+    version: int = VERSION
     inputs: Inputs
     targets: dict[str, Stream]
     categories: list[str]
@@ -80,7 +85,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def arrays(self) -> dict[str, Stream]:
-        """The streams and the targets."""
+        """Return the streams and the targets."""
         return self.inputs.streams | self.targets
 
 
@@ -89,21 +94,37 @@ def shard_name(number: str) -> str:
 
 
 def fingerprint_of(stored_manifest: dict[str, Any]) -> str:
-    """Of the file's content, so that fields added by later releases do not change it."""
+    """Digest the file's own content, so that a field which is added later changes nothing."""
     return fingerprint({**stored_manifest, "fingerprint": ""})
 
 
-def listed_digests(folder: Path) -> dict[str, str]:
-    """The SHA-256 that a dataset's manifest gives each file. A damaged one fits no file."""
-    if not (folder / MANIFEST_FILE).exists():
-        return {}
-    with suppress(OnavError, msgspec.ValidationError):
+def _sound_manifest(folder: Path) -> Manifest | None:
+    """Return a folder's manifest, or None if that is missing or damaged."""
+    try:
         content = read_json(folder / MANIFEST_FILE, dict)
         manifest = msgspec.convert(content, Manifest)
-        if fingerprint_of(content) == manifest.fingerprint:
-            shards = {name: card.sha256 for name, card in manifest.shards.items()}
-            return shards | {INDEX_FILE: manifest.index_sha256}
-    return {MANIFEST_FILE: "damaged"}
+    except (OnavError, msgspec.ValidationError):
+        return None
+    if fingerprint_of(content) != manifest.fingerprint:
+        return None
+    return manifest
+
+
+def fingerprint_in(folder: Path) -> str | None:
+    """Return the fingerprint of the dataset in a folder, if it holds a complete one."""
+    manifest = _sound_manifest(folder)
+    return manifest.fingerprint if manifest else None
+
+
+def listed_digests(folder: Path) -> dict[str, str]:
+    """Return the SHA-256 that a dataset's manifest gives each file. A damaged one fits no file."""
+    if not (folder / MANIFEST_FILE).exists():
+        return {}
+    manifest = _sound_manifest(folder)
+    if manifest is None:
+        return {MANIFEST_FILE: "damaged"}
+    shards = {name: card.sha256 for name, card in manifest.shards.items()}
+    return shards | {INDEX_FILE: manifest.index_sha256}
 
 
 def complete_dataset(
@@ -113,13 +134,15 @@ def complete_dataset(
     categories: list[str],
     shards: list[WrittenShard],
     made_by: dict[str, Any],
+    earlier_fingerprint: str | None = None,
 ) -> None:
-    """Write the index and then the manifest, which makes the folder a dataset."""
+    """Write the index and then the manifest, which makes the folder a dataset.
+
+    A mended dataset keeps `earlier_fingerprint`, which is `fingerprint_in(folder)` before its job.
+    """
     entries = [entry for shard in shards for entry in shard.entries]
     write_json_lines(folder / INDEX_FILE, map(stored_form, entries))
-    is_new = "losses" in made_by or not all(entry.has_poses for entry in entries)
     manifest = Manifest(
-        version=2 if is_new else inputs.format_version,
         inputs=inputs,
         targets=targets,
         categories=categories,
@@ -127,5 +150,5 @@ def complete_dataset(
         index_sha256=file_sha256(folder / INDEX_FILE),
         made_by=shareable(stored_form(made_by)),
     )
-    content = stored_form(manifest)
+    content = manifest_as_before(stored_form(manifest), earlier_fingerprint)
     write_json(folder / MANIFEST_FILE, {**content, "fingerprint": fingerprint_of(content)})

@@ -1,7 +1,7 @@
-"""Arrays as .npy files, readable by several threads at once.
+"""Arrays as .npy files, which several threads can read at once, without a copy or a pickle.
 
-NumPy reads a header with Python's own parser, which in some releases of 3.11 and 3.12 raises
-SystemError now and then when two threads use it (CPython's gh-106905).
+NumPy's own reader will not do. It reads a header with Python's parser, which in some versions of
+3.11 and 3.12 raises SystemError now and then when two threads use it (CPython's gh-106905).
 """
 
 import io
@@ -19,13 +19,14 @@ _HEADER = re.compile(
 
 def as_npy(array: np.ndarray) -> bytes:
     buffer = io.BytesIO()
-    np.save(buffer, np.ascontiguousarray(array))
+    np.save(buffer, np.ascontiguousarray(array), allow_pickle=False)
     return buffer.getvalue()
 
 
 def view_npy(data: bytes, start: int = 0) -> np.ndarray:
-    """A read-only view of the array whose file begins at `start`."""
-    if not (header := _HEADER.match(data, start)):
+    """Return a read-only view of the array whose file begins at `start`."""
+    header = _HEADER.match(data, start)
+    if not header:
         raise ValueError("a member is not a plain array of numbers")
     shape = [int(size) for size in header["shape"].replace(b",", b" ").split()]
     if math.prod(shape) > len(data):

@@ -11,11 +11,12 @@ from onav.support.components import Component
 from onav.support.sharing import shareable
 from onav.support.stored_code import require_own_code
 
-POLICY_FORMAT, POLICY_VERSION = "onav-policy", 3
+POLICY_FORMAT = "onav-policy"
+POLICY_VERSION = 3
 
 
 class Training(msgspec.Struct, frozen=True, kw_only=True):
-    """Where a policy came from."""
+    """The record of where a policy came from."""
 
     step: int | None
     seed: int | None
@@ -27,15 +28,17 @@ class Training(msgspec.Struct, frozen=True, kw_only=True):
     stop_weight: float | None = None
     wandb: dict[str, str | None] | None = None
     held_out_goals: list[str] | msgspec.UnsetType = msgspec.UNSET
-    """Those of the policy's goals that no demonstration in training had."""
+    """The goals of the policy that no demonstration in training had."""
     rounds: list[str] | msgspec.UnsetType = msgspec.UNSET
     """The fingerprints of the datasets that DAgger had collected."""
     chosen: Choice | msgspec.UnsetType = msgspec.UNSET
     begun_by: str | msgspec.UnsetType = msgspec.UNSET
-    """The version of onav that began its run. Releases 1 and 2 recorded none."""
+    """The version of onav that began its run, if that was recorded."""
 
 
 class PolicyCard(msgspec.Struct, frozen=True, kw_only=True):
+    """All that is stored of a policy beside its weights."""
+
     format: str = POLICY_FORMAT
     version: int = POLICY_VERSION
     policy: Component
@@ -45,16 +48,20 @@ class PolicyCard(msgspec.Struct, frozen=True, kw_only=True):
     training: Training
     weights_sha256: str = ""
     transforms: list[Component] | msgspec.UnsetType = msgspec.UNSET
-    """Those that acting needs too."""
+    """The transforms that acting needs too."""
     backbones: dict[str, Component] | msgspec.UnsetType = msgspec.UNSET
     """The encoders that run inside it, by stream. Their weights are among its own."""
     spare_vectors: str | msgspec.UnsetType = msgspec.UNSET
     """The digest of a file under encoders/ with the vectors of goals that training lacked."""
     height: Literal["optional", "required"] | msgspec.UnsetType = msgspec.UNSET
-    """Set if its trail tells floors apart by height, which those of releases 1 and 2 do not.
+    """It is set if its trail tells floors apart by height.
 
     An agent must be given the height if any demonstration changed floor.
     """
+
+    def __post_init__(self) -> None:
+        """Give the card the current version, whichever version it was read from."""
+        msgspec.structs.force_setattr(self, "version", POLICY_VERSION)
 
     @property
     def trained_goals(self) -> set[str]:
@@ -66,7 +73,6 @@ class PolicyCard(msgspec.Struct, frozen=True, kw_only=True):
 
     def shared(self) -> "PolicyCard":
         """Return the card as it is stored, with nothing private among training's settings."""
-        training = msgspec.structs.replace(
-            self.training, settings=shareable(self.training.settings)
-        )
+        settings = shareable(self.training.settings)
+        training = msgspec.structs.replace(self.training, settings=settings)
         return msgspec.structs.replace(self, training=training)

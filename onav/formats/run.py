@@ -1,4 +1,4 @@
-"""What others read of a run, even while it trains. Needs no torch."""
+"""The files of a run that others read, even while it trains. This module needs no torch."""
 
 import re
 from contextlib import suppress
@@ -12,25 +12,28 @@ from onav.support.settings import shipped_folder
 
 LIVE_LOCK = ".locks/training"
 """Training holds it. Unlike the run's own lock, others may look at it without keeping a job out."""
-SCORES_FOLDER, SCORES_FILE = "scores", "scores.jsonl"
+SCORES_FOLDER = "scores"
+SCORES_FILE = "scores.jsonl"
 
 
 def find_policy(path: Path) -> Path:
-    """A shipped policy's name stands for its folder, unless the user has a policy of that name."""
+    """Return the folder of a shipped policy for its name, unless the user has one so named."""
     shipped = shipped_folder("configs") / "policies" / path.name
     is_users = any((path / name).exists() for name in ("config.json", "policy", "checkpoints"))
     is_name = len(path.parts) == 1 and not path.is_file() and not is_users
-    return shipped if is_name and (shipped / "config.json").is_file() else path
+    if is_name and (shipped / "config.json").is_file():
+        return shipped
+    return path
 
 
 class Choice(msgspec.Struct, frozen=True, kw_only=True):
-    """How a snapshot came to be the best of its run."""
+    """The record of how a snapshot came to be the best of its run."""
 
     by: str
     among: list[int]
     """The steps of the snapshots."""
     episodes: list[str]
-    """The identities of those that they were scored on."""
+    """The identities of the episodes that they were scored on."""
 
 
 class SnapshotScores(msgspec.Struct, frozen=True, kw_only=True):
@@ -42,7 +45,7 @@ class SnapshotScores(msgspec.Struct, frozen=True, kw_only=True):
     soft_spl: float
     episodes: int
     policy: str
-    """Its fingerprint."""
+    """The snapshot's fingerprint."""
     best: bool = False
 
 
@@ -55,12 +58,16 @@ class _Card(msgspec.Struct):
 
 
 def _by_step(folder: Path, suffix: str) -> list[tuple[int, Path]]:
-    names = ((re.fullmatch(rf"step-(\d+){suffix}", p.name), p) for p in folder.glob("*"))
-    return sorted((int(match[1]), path) for match, path in names if match)
+    found = []
+    for path in folder.glob("*"):
+        match = re.fullmatch(rf"step-(\d+){suffix}", path.name)
+        if match:
+            found.append((int(match[1]), path))
+    return sorted(found)
 
 
 def checkpoints_of(run: Path) -> list[tuple[int, Path]]:
-    """With their steps, newest first."""
+    """Return a run's checkpoints with their steps, newest first."""
     return _by_step(run / "checkpoints", r"\.ckpt")[::-1]
 
 
@@ -77,7 +84,7 @@ def snapshot_name(step: int) -> str:
 
 
 def snapshots_of(run: Path) -> dict[int, Path]:
-    """By step, oldest first."""
+    """Return a run's snapshots by step, oldest first."""
     return dict(_by_step(run / "snapshots", ""))
 
 
@@ -91,24 +98,25 @@ def policies_in(run: Path) -> list[Path]:
 def run_of(policy_folder: Path) -> Path:
     if policy_folder.parent.name in ("snapshots", SCORES_FOLDER):
         return policy_folder.parent.parent
-    # A checkpoint's folder is the run itself.
-    return policy_folder.parent if policy_folder.name in ("policy", "best") else policy_folder
+    if policy_folder.name in ("policy", "best"):
+        return policy_folder.parent
+    return policy_folder  # A checkpoint's folder is the run itself.
 
 
 def final_step(run: Path) -> int | None:
-    """That of the run's policy/, if it has one."""
+    """Return the step of the run's policy/, if it has one."""
     with suppress(OnavError, FileNotFoundError):
         return read_json(run / "policy" / "config.json", _Card).training.step
     return None
 
 
 def scoring_lock(scores: Path, part: tuple[int, int] = (0, 1)) -> Path:
-    """`onav eval --snapshots` holds it from its first snapshot on."""
+    """Return the lock that `onav eval --snapshots` holds from its first snapshot on."""
     return scores / ".locks" / "{}-of-{}".format(*part)
 
 
 def scores_in(folder: Path) -> list[SnapshotScores]:
-    """Empty unless `onav eval --snapshots` has written any there."""
+    """Return the scores that `onav eval --snapshots` has written there, if any."""
     with suppress(OnavError, OSError):
         return read_json_lines(folder / SCORES_FILE, SnapshotScores)
     return []

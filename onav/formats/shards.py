@@ -1,142 +1,161 @@
-"""One demonstration as it is stored, and writing a shard of them."""
+"""One demonstration as it is stored, and the writer of a shard of them."""
 
 import hashlib
 import io
+import json
 import tarfile
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
 import numpy as np
-import webdataset
 
 from onav.formats.manifest import TABLE, Entry, ShardCard, WrittenShard, shard_name
+from onav.formats.npy import as_npy
 from onav.spec.actions import Action, inflections
-from onav.spec.streams import HEIGHT
+from onav.spec.streams import HEIGHT, Arrays
 from onav.support.digests import remember_written
 from onav.support.files import atomic_file
-
-_OWNER = "onav"
 
 
 @dataclass(frozen=True)
 class Sample:
+    """One demonstration, ready to be written to a shard."""
+
     scene: str
     episode_id: str
     goal: str
-    arrays: dict[str, np.ndarray]
-    """actions, labels, any gps and compass, then streams and targets: [T, ...], or [1, ...] if
-    one is per episode."""
+    arrays: Arrays
+    """The actions, labels, streams and targets. Each is [T, ...], or [1, ...] if per episode."""
     success: bool | None = None
     drift: float | None = None
     files: Mapping[str, Sequence[bytes]] = field(default_factory=dict)
-    """What is stored as a file for each step, by a name such as rgb.jpg."""
+    """The streams that have a file for each step, under names such as rgb.jpg."""
 
 
 def step_arrays(
     actions: np.ndarray, labels: np.ndarray, gps: np.ndarray, compass: np.ndarray
-) -> dict[str, np.ndarray]:
-    """The arrays that every sample has, in their stored types."""
-    arrays: dict[str, np.ndarray] = {
+) -> Arrays:
+    """Return the arrays that every sample has, in their stored types."""
+    arrays: Arrays = {
         "actions": actions.astype(np.int8),
         "labels": labels.astype(np.int8),
         "gps": gps.astype(np.float32),
         "compass": compass.astype(np.float32),
     }
     for name in ("gps", "compass"):
-        if len(faults := np.argwhere(~np.isfinite(arrays[name]))):
+        faults = np.argwhere(~np.isfinite(arrays[name]))
+        if len(faults):
             raise ValueError(f"its {name} is not finite at step {faults[0][0]}")
     return arrays
 
 
-class _Checksums:
-    """A file that keeps checksums of what passes through, so nothing is read back."""
+class _ChecksummedFile(io.RawIOBase):
+    """Keeps checksums of what is written through it, so that nothing is read back."""
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream = stream
         self.sha256 = hashlib.sha256()
         self.crc32 = 0
-        self.size = 0
 
-    def write(self, data: bytes) -> None:
-        self._stream.write(data)
+    def write(self, data: bytes) -> int:  # type: ignore[override]
         self.sha256.update(data)
         self.crc32 = zlib.crc32(data, self.crc32)
-        self.size += len(data)
+        return self._stream.write(data)
 
     def tell(self) -> int:
-        return self.size
+        return self._stream.tell()
 
 
-class _TarWriter(webdataset.TarWriter):
-    @staticmethod
-    def tarmode(fileobj: object, compress: object = None) -> str:
-        """The default stream mode holds back part of each sample, which would blur checksums."""
-        return "w"
+class ShardWriter:
+    """Appends samples to a tar file in WebDataset's layout. `open_shard` makes one."""
+
+    def __init__(self, number: str, tar: tarfile.TarFile, file: _ChecksummedFile) -> None:
+        self._number = number
+        self._tar = tar
+        self._file = file
+        self.written = WrittenShard(cards={}, entries=[])
+        """What the index and the manifest need. It is complete once the shard is closed."""
+
+    def add(self, sample: Sample) -> None:
+        # WebDataset ends a key at its first dot, so no name of the user's goes into it.
+        key = f"{self._number}-{len(self.written.entries):05d}"
+        arrays = sample.arrays | self._add_files_of_steps(key, sample.files)
+        names = {"scene": sample.scene, "episode_id": sample.episode_id, "goal": sample.goal}
+        members = {f"{name}.npy": as_npy(array) for name, array in arrays.items()}
+        members["json"] = json.dumps(names).encode()
+
+        offset = self._tar.offset
+        self._file.crc32 = 0
+        for name in sorted(members):
+            self._add_member(f"{key}.{name}", members[name])
+
+        entry = Entry(
+            key=key,
+            shard=shard_name(self._number),
+            offset=offset,
+            size=self._tar.offset - offset,
+            crc32=self._file.crc32,
+            steps=len(arrays["actions"]),
+            scene=sample.scene,
+            episode_id=sample.episode_id,
+            goal=sample.goal,
+            label_counts=tuple(np.bincount(arrays["labels"], minlength=len(Action)).tolist()),
+            inflections=int(inflections(arrays["actions"], arrays["labels"]).sum()),
+            success=sample.success,
+            drift=sample.drift,
+            has_poses="gps" in arrays,
+            changes_floor=HEIGHT in arrays,
+        )
+        self.written.entries.append(entry)
+
+    def _add_files_of_steps(self, key: str, files: Mapping[str, Sequence[bytes]]) -> Arrays:
+        """Write each stream's files in a row, so that a window is one range. Return the tables."""
+        tables = {}
+        for member, contents in files.items():
+            name, _, extension = member.partition(".")
+            rows = []
+            for step, data in enumerate(contents):
+                offset = self._add_member(f"{key}.{name}.{step:05d}.{extension}", data)
+                rows.append((offset, len(data), zlib.crc32(data)))
+            tables[name + TABLE] = np.array(rows, np.int64)
+        return tables
+
+    def _add_member(self, name: str, data: bytes) -> int:
+        """Write one file, and return the offset of its content."""
+        header = tarfile.TarInfo(name)
+        header.size = len(data)
+        header.mode = 0o444
+        header.uname = header.gname = "onav"
+        self._tar.addfile(header, io.BytesIO(data))
+        padding = -len(data) % tarfile.BLOCKSIZE
+        return self._tar.offset - padding - len(data)
 
 
-def _write_files(
-    tar: _TarWriter, checked: _Checksums, key: str, files: Mapping[str, Sequence[bytes]]
-) -> dict[str, np.ndarray]:
-    """One stream's files follow each other, so a window is one range. Returns their tables."""
-    tables = {}
-    for member, contents in files.items():
-        (name, _, extension), rows = member.partition("."), []
-        for step, data in enumerate(contents):
-            header = tarfile.TarInfo(f"{key}.{name}.{step:05d}.{extension}")
-            header.size, header.mode = len(data), tar.mode
-            header.uname = header.gname = _OWNER
-            tar.tarstream.addfile(header, io.BytesIO(data))  # `write` would gzip a .gz again.
-            padded = len(data) + -len(data) % tarfile.BLOCKSIZE
-            rows.append((checked.size - padded, len(data), zlib.crc32(data)))
-        tables[name + TABLE] = np.array(rows, np.int64)
-    return tables
+@contextmanager
+def open_shard(folder: Path, number: str) -> Iterator[ShardWriter]:
+    """Write a shard of a dataset. It appears only once it is whole, and only if it has a sample."""
+    name = shard_name(number)
+    path = folder / name
+    with atomic_file(path) as stream:
+        file = _ChecksummedFile(stream)
+        with tarfile.TarFile(fileobj=file, mode="w") as tar:
+            shard = ShardWriter(number, tar, file)
+            yield shard
+        card = ShardCard(stream.tell(), file.sha256.hexdigest())
+    if shard.written.entries:
+        shard.written.cards[name] = card
+        remember_written(path, card.sha256)
+    else:
+        path.unlink()
 
 
 def write_shard(folder: Path, number: str, samples: Iterable[Sample]) -> WrittenShard:
-    name = shard_name(number)
-    entries: list[Entry] = []
-    with atomic_file(folder / name) as stream:
-        checked = _Checksums(stream)
-        with _TarWriter(checked, mtime=0, user=_OWNER, group=_OWNER) as tar:
-            for sample in samples:
-                # WebDataset ends a key at its first dot, so no name of the user's goes into it.
-                key = f"{number}-{len(entries):05d}"
-                tables = _write_files(tar, checked, key, sample.files)
-                offset, checked.crc32 = checked.size, 0
-                about = {
-                    "scene": sample.scene,
-                    "episode_id": sample.episode_id,
-                    "goal": sample.goal,
-                }
-                arrays = {
-                    f"{k}.npy": np.ascontiguousarray(v) for k, v in (sample.arrays | tables).items()
-                }
-                tar.write({"__key__": key, "json": about, **arrays})
-                actions, labels = sample.arrays["actions"], sample.arrays["labels"]
-                entries.append(
-                    Entry(
-                        key=key,
-                        shard=name,
-                        offset=offset,
-                        size=checked.size - offset,
-                        crc32=checked.crc32,
-                        steps=len(actions),
-                        label_counts=tuple(np.bincount(labels, minlength=len(Action)).tolist()),
-                        inflections=int(inflections(actions, labels).sum()),
-                        success=sample.success,
-                        drift=sample.drift,
-                        has_poses="gps" in sample.arrays,
-                        changes_floor=HEIGHT in sample.arrays,
-                        scene=sample.scene,
-                        episode_id=sample.episode_id,
-                        goal=sample.goal,
-                    )
-                )
-    if not entries:
-        (folder / name).unlink()
-        return WrittenShard({}, [])
-    remember_written(folder / name, checked.sha256.hexdigest())
-    return WrittenShard({name: ShardCard(checked.size, checked.sha256.hexdigest())}, entries)
+    """Write samples that need no more encoding as one shard."""
+    with open_shard(folder, number) as shard:
+        for sample in samples:
+            shard.add(sample)
+    return shard.written

@@ -1,4 +1,4 @@
-"""What `goal_vectors` held for goals that training lacked. It travels with a policy."""
+"""The file in which a policy keeps the vectors of goals that its training lacked."""
 
 import hashlib
 import json
@@ -18,8 +18,11 @@ def _path(folder: Path, digest: str) -> Path:
 
 
 class SpareVectors:
+    """The vectors that `goal_vectors` had for such goals. Without any, there is no file."""
+
     def __init__(self, by_goal: Mapping[str, Tensor]) -> None:
-        self.by_goal, self.digest = dict(by_goal), ""
+        self.by_goal = dict(by_goal)
+        self.digest = ""
         if by_goal:
             names = torch.tensor(list(json.dumps(list(by_goal)).encode()), dtype=torch.uint8)
             tensors = {"names": names, "vectors": torch.stack(list(by_goal.values()))}

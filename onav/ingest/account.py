@@ -7,6 +7,8 @@ from typing import Any
 import msgspec
 
 from onav.formats.manifest import INDEX_FILE, MANIFEST_FILE, WrittenShard
+from onav.formats.shards import Sample
+from onav.ingest.rules import FAILED_REPLAY
 from onav.sim.navmesh_check import Offsets, count_off_navmesh, warn_off_navmesh
 from onav.support.errors import log
 
@@ -18,6 +20,8 @@ _ALARMING_SHARE = 0.2
 
 
 class PackingOutcome(msgspec.Struct, omit_defaults=True, gc=False):
+    """The record of what became of one demonstration."""
+
     scene: str
     episode_id: str
     steps_read: int
@@ -28,23 +32,30 @@ class PackingOutcome(msgspec.Struct, omit_defaults=True, gc=False):
     drift: float | None = None
     off_navmesh: Offsets | None = None
     problem: str | None = None
-    """Of an unusable demonstration."""
+    """What is wrong with a demonstration that is unusable."""
+
+    def mark_packed(self, sample: Sample, dropped_steps: dict[str, int]) -> None:
+        self.steps_packed = len(sample.arrays["actions"])
+        self.dropped_steps = dropped_steps
+        self.success = sample.success
+        self.drift = sample.drift
 
 
 class Packed(msgspec.Struct):
     """The result of one unit of packing."""
 
     shard: WrittenShard
-    outcomes: list[PackingOutcome] = msgspec.field(name="fates")  # As release 1 stored them.
+    outcomes: list[PackingOutcome] = msgspec.field(name="fates")
 
 
 def _totals(outcomes: Sequence[PackingOutcome]) -> dict[str, Any]:
     packed = [outcome for outcome in outcomes if outcome.left_out is None]
     dropped: Counter[str] = Counter()
     for outcome in outcomes:
-        dropped.update(
-            {"left out": outcome.steps_read} if outcome.left_out else outcome.dropped_steps
-        )
+        if outcome.left_out:
+            dropped["left out"] += outcome.steps_read
+        else:
+            dropped.update(outcome.dropped_steps)
     drifts = [outcome.drift for outcome in packed if outcome.drift is not None]
     return {
         "demonstrations": len(outcomes),
@@ -56,11 +67,12 @@ def _totals(outcomes: Sequence[PackingOutcome]) -> dict[str, Any]:
         "off_navmesh": count_off_navmesh(outcome.off_navmesh for outcome in outcomes),
         "steps_read": sum(outcome.steps_read for outcome in outcomes),
         "steps_packed": sum(outcome.steps_packed for outcome in outcomes),
-        "steps_dropped": dict(+dropped),
+        "steps_dropped": {reason: count for reason, count in dropped.items() if count},
     }
 
 
 def draw_up(outcomes: Sequence[PackingOutcome]) -> dict[str, Any]:
+    """Return the content of account.json."""
     by_scene = defaultdict(list)
     for outcome in outcomes:
         by_scene[outcome.scene].append(outcome)
@@ -79,7 +91,8 @@ def draw_up(outcomes: Sequence[PackingOutcome]) -> dict[str, Any]:
 
 
 def warn_about(account: dict[str, Any]) -> None:
-    failed_left_out = account["left_out"].get("failed replay", 0)
+    """Warn if so many replays went wrong that the protocol or the scenes are in doubt."""
+    failed_left_out = account["left_out"].get(FAILED_REPLAY, 0)
     replayed = account["packed"] + failed_left_out
     failed = account["failed_replays_kept"] + failed_left_out
     is_harmless = replayed > 0 and failed <= _ALARMING_SHARE * replayed

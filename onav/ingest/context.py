@@ -3,7 +3,7 @@
 import gzip
 import io
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,8 +17,14 @@ from onav.spec.sensors import Frames, State
 from onav.support.errors import OnavError
 from onav.support.json_files import gunzip
 
-_POSITION, _ROTATION, _GPS = slice(0, 3), slice(3, 7), slice(8, 10)
-_TILT, _COMPASS, _DISTANCE, _BLOCKED = 7, 10, 11, 12
+# These are the columns of `Context.steps`.
+_POSITION = slice(0, 3)
+_ROTATION = slice(3, 7)
+_TILT = 7
+_GPS = slice(8, 10)
+_COMPASS = 10
+_DISTANCE = 11
+_BLOCKED = 12
 
 
 class _Goal(msgspec.Struct, omit_defaults=True):
@@ -48,24 +54,27 @@ class _Lasting(msgspec.Struct, omit_defaults=True):
     episode: _Episode | None
     goal_ids: tuple[int, ...]
     category_ids: list[tuple[int, ...] | None]
-    """Empty in a scene without annotations."""
+    """It is empty in a scene without annotations."""
     ground: list[tuple[Vector, Vector, Vector]] | None = None
-    """None on level ground, and in the frames of release 2."""
+    """Without these triangles, the path itself shows where the ground is."""
 
 
 def step_row(state: State) -> list[float]:
-    """Position, rotation, tilt, GPS, compass and the distance to the goal."""
+    """Return the position, rotation, tilt, GPS, compass and distance to the goal."""
     distance = state.distance_to_goal if state.measure else math.nan
     pose = state.pose
     return [*pose.position, *pose.rotation, pose.tilt, *state.gps, state.compass, distance]
 
 
 def _fields_of(source: object, like: type[msgspec.Struct], **others: Any) -> dict[str, Any]:
+    """Return the attributes of `source` that `like` has fields for, with `others` replaced."""
     return {name: getattr(source, name) for name in like.__struct_fields__} | others
 
 
 @dataclass(frozen=True)
 class Context:
+    """All of a demonstration's states but their frames."""
+
     steps: np.ndarray
     """float64 [T, 13]: `step_row`, and whether the step was blocked."""
     lasting: bytes
@@ -73,18 +82,16 @@ class Context:
 
     @classmethod
     def of(cls, rows: Sequence[Sequence[float]], blocked: np.ndarray, state: State) -> "Context":
-        episode = None
+        """Make it from the `step_row` of each step, and from any one of the states."""
+        lasting = _Lasting(None, state.goal_ids, list(state.category_ids))
         if state.episode:
-            goal = state.episode.goal
-            own = _Goal(**_fields_of(goal, _Goal, view_points=goal.view_points.tolist()))
-            episode = _Episode(**_fields_of(state.episode, _Episode, goal=own))
-        known = _Lasting(episode, state.goal_ids, list(state.category_ids))
+            view_points = state.episode.goal.view_points.tolist()
+            goal = _Goal(**_fields_of(state.episode.goal, _Goal, view_points=view_points))
+            lasting.episode = _Episode(**_fields_of(state.episode, _Episode, goal=goal))
         if state.ground is not None:
-            known.ground = state.ground.tolist()
-        lasting = msgspec.json.encode(known)
-        return cls(
-            np.column_stack([np.array(rows, float), blocked]), gzip.compress(lasting, mtime=0)
-        )
+            lasting.ground = state.ground.tolist()
+        steps = np.column_stack([np.array(rows, float), blocked])
+        return cls(steps, gzip.compress(msgspec.json.encode(lasting), mtime=0))
 
     @property
     def blocked(self) -> np.ndarray:
@@ -93,13 +100,11 @@ class Context:
     def only(self, kept: np.ndarray) -> "Context":
         return replace(self, steps=self.steps[kept])
 
-    def states(
-        self, frames_at: Callable[[int], Frames], crop: tuple[slice, slice]
-    ) -> Callable[[int], State]:
-        """Each step's state, as packing would give it."""
+    def states(self, frames: Iterable[Frames], crop: tuple[slice, slice]) -> Iterator[State]:
+        """Give each step's state in turn, as packing would. `frames` has those of each step."""
         unpacked = gunzip(io.BytesIO(self.lasting), "a demonstration's context")
         lasting = msgspec.json.decode(unpacked, type=_Lasting)
-        episode, rows, memory = None, self.steps.tolist(), dict[Any, Any]()
+        episode = None
         if lasting.episode:
             goal = Goal(**_fields_of(lasting.episode.goal, _Goal))
             episode = Episode(**_fields_of(lasting.episode, _Episode, goal=goal))
@@ -107,18 +112,19 @@ class Context:
             ground = ground_along(self.steps[:, _POSITION])
         else:
             ground = np.array(lasting.ground)
+        rows = self.steps.tolist()
         distances = {tuple(row[_POSITION]): row[_DISTANCE] for row in rows}
+        memory: dict[object, object] = {}
 
         def measure(position: Vector) -> float:
             if tuple(position) not in distances:
                 raise OnavError("without a simulator, distances are known only along the path")
             return float(distances[tuple(position)])
 
-        def state_at(step: int) -> State:
-            row = rows[step]
-            return State(
+        for step, (row, seen) in enumerate(zip(rows, frames, strict=True)):
+            yield State(
                 step=step,
-                frames=frames_at(step),
+                frames=seen,
                 gps=tuple(row[_GPS]),
                 compass=row[_COMPASS],
                 pose=Pose(tuple(row[_POSITION]), tuple(row[_ROTATION]), row[_TILT]),
@@ -131,5 +137,3 @@ class Context:
                 crop=crop,
                 measure=None if math.isnan(row[_DISTANCE]) else measure,
             )
-
-        return state_at

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -13,13 +14,16 @@ import numpy as np
 from onav.data.agreement import Comparison, refuse_disagreements, rules_of
 from onav.formats.codecs import CompressedFrames, resized
 from onav.formats.dataset import Dataset, verify_sizes
+from onav.formats.inputs import Inputs
 from onav.formats.manifest import CONTEXT, TABLE, Entry, listed_digests, shard_name
-from onav.formats.shards import Sample
+from onav.formats.migrate import was_begun_with
+from onav.formats.shards import Sample, open_shard
 from onav.ingest.account import ACCOUNT_FILE, FINAL_FILES, Packed, PackingOutcome
 from onav.ingest.context import Context
-from onav.ingest.packer import WITHOUT_INSTANCES, Packer, reads_instances
-from onav.ingest.replay import LeftOut, steps_to_keep
-from onav.ingest.rules import was_begun_with
+from onav.ingest.encoding import SampleBuilder, inference
+from onav.ingest.packer import WITHOUT_INSTANCES, Packer
+from onav.ingest.rendering import reads_instances
+from onav.ingest.rules import FAILED_REPLAY, LeftOut, steps_to_keep
 from onav.ingest.template import packing_inputs
 from onav.jobs.outputs import Output
 from onav.sim.jobs.job import run_job
@@ -34,7 +38,7 @@ from onav.spec.effects import (
 )
 from onav.spec.recipe import Cache, FrameFormat, PackingRules, Recipe, read_recipe
 from onav.spec.sensors import Frames, Sensor, SensorSuite
-from onav.spec.streams import GOAL_TEXT, as_text
+from onav.spec.streams import LABEL_STREAMS, POSE_STREAMS, Arrays, as_text, goal_streams
 from onav.spec.written import Written
 from onav.support.errors import OnavError
 from onav.support.fingerprints import differences, fingerprint
@@ -46,82 +50,102 @@ from onav.support.trust import honours_trust_code
 from onav.tasks.task import in_words
 
 _LATER_RULES = ("failed", "blocked_steps", "overlong")
-"""What the frames kept, these can still leave out."""
+"""These rules can still leave out what the frames kept."""
 _KEEPING = ("keep", "auto")
 _SAID_OF_FRAMES = "recipe: what it says about the frames"
 
 
 @dataclass
 class _EncodingJob(Job[Piece]):
-    label, result_type, final_files = "encode", Packed, FINAL_FILES
+    """Encodes each shard of frames into a shard with the same name."""
+
+    label = "encode"
+    result_type = Packed
+    final_files = FINAL_FILES
     listed_digests = staticmethod(listed_digests)
 
     packer: Packer
     source: Place
     cache: Cache
     copied: tuple[str, ...]
-    """The sensors whose readings the frames' dataset holds."""
-    needs_beyond_encoders: frozenset[str]
+    """The sensors whose readings the dataset of frames holds already."""
 
     def files(self, unit: Piece) -> list[str]:
         return [shard_name(unit.name)]
 
     def prepare(self, devices: Devices) -> None:
         self.packer.prepare(devices)
-        sensors = self.packer.encoding.suite.sensors.items()
-        suite = SensorSuite({name: each for name, each in sensors if name not in self.copied})
-        self._encoding = replace(self.packer.encoding, suite=suite)
+        sensors = self.packer.encoding.suite.sensors
+        computed = {name: sensor for name, sensor in sensors.items() if name not in self.copied}
+        self._encoding = replace(self.packer.encoding, suite=SensorSuite(computed))
         self._dataset = Dataset(self.source, self.cache)
+        self._protocol = self._dataset.manifest.inputs.protocol
 
     def do(self, piece: Piece) -> Packed:
-        outcomes: list[PackingOutcome] = []
-
-        def samples() -> Iterator[Sample]:
-            for entry in (self._dataset.entries[position] for position in piece.positions):
-                outcome = partial(PackingOutcome, entry.scene, entry.episode_id, entry.steps)
+        outcomes = []
+        with inference(overlap=True) as thread, open_shard(self.packer.out, piece.name) as shard:
+            for position in piece.positions:
+                entry = self._dataset.entries[position]
+                outcome = PackingOutcome(entry.scene, entry.episode_id, entry.steps)
+                outcomes.append(outcome)
                 try:
-                    sample, dropped = self._sample(entry)
+                    sample, dropped = self._encode(entry, thread)
                 except LeftOut as reason:
-                    outcomes.append(outcome(left_out=str(reason)))
+                    outcome.left_out = str(reason)
                     continue
-                steps = len(sample.arrays["actions"])
-                outcomes.append(outcome(steps, dropped, None, entry.success, entry.drift))
-                yield sample
+                outcome.mark_packed(sample, dropped)
+                shard.add(sample)
+        return Packed(shard.written, outcomes)
 
-        return self.packer.write(piece.name, samples(), outcomes)
-
-    def _sample(self, entry: Entry) -> tuple[Sample, dict[str, int]]:
-        dataset, rules, encoding = self._dataset, self.packer.rules, self._encoding
-        protocol = dataset.manifest.inputs.protocol
+    def _encode(self, entry: Entry, thread: Executor | None) -> tuple[Sample, dict[str, int]]:
+        """Return a demonstration's new sample, and the steps that were dropped for each reason."""
+        dataset = self._dataset
+        rules = self.packer.rules
         if entry.success is False and rules.failed == "leave-out":
-            raise LeftOut("failed replay")
+            raise LeftOut(FAILED_REPLAY)
         stored = dataset.read(entry)
-        context = Context(stored[CONTEXT], *dataset.read_files(entry, stored[CONTEXT + TABLE]))
-        blocked = context.blocked
-        kept, dropped = steps_to_keep(np.zeros_like(blocked), blocked, rules, protocol.max_steps)
-        had = {
+        (lasting,) = dataset.read_files(entry, stored[CONTEXT + TABLE])
+        context = Context(stored[CONTEXT], lasting)
+        kept, dropped = steps_to_keep(rules, self._protocol.max_steps, context.blocked)
+        context = context.only(kept)
+        compressed = {
             name: CompressedFrames(codec, dataset.read_files(entry, stored[name + TABLE][kept]))
             for name, codec in dataset.codecs.items()
-            if name in encoding.needs
+            if name in self._encoding.needs
         }
         readings = {name: np.asarray(stored[name])[kept] for name in self.copied}
 
-        def frames_at(step: int) -> Frames:
-            """Sensors and losses get frames of the camera's size, as in packing."""
-            frames = {name: values[step] for name, values in readings.items()}
-            for name in self.needs_beyond_encoders:
-                (codec, files), camera = had[name], protocol.source_of(name).camera
-                frames[name] = resized(codec.decompress(files[step]), camera.width, camera.height)
-            return frames
+        builder = SampleBuilder(self._encoding, thread, compressed)
+        frames = self._frames(len(kept), compressed, readings)
+        needs_instances = reads_instances(self._encoding.needs_beyond_encoders)
+        for state in context.states(frames, self._encoding.perception.crop()):
+            if needs_instances and not state.category_ids:
+                raise OnavError(
+                    f"{entry.scene} had no semantic annotations. So {WITHOUT_INSTANCES}"
+                )
+            builder.add(state)
 
-        state_at = context.only(kept).states(frames_at, encoding.perception.crop())
-        if reads_instances(self.needs_beyond_encoders) and not state_at(0).category_ids:
-            raise OnavError(f"{entry.scene} had no semantic annotations. So {WITHOUT_INSTANCES}")
-        arrays, files = encoding.encode(state_at, blocked[kept], True, had)
-        own = ("actions", "labels", *(("gps", "compass") if entry.has_poses else ()))
-        arrays = {name: stored[name][kept] for name in own} | arrays
-        names = (entry.scene, entry.episode_id, entry.goal)
-        return Sample(*names, arrays, entry.success, entry.drift, files), dropped
+        unchanged = list(LABEL_STREAMS)
+        if entry.has_poses:
+            unchanged += POSE_STREAMS
+        arrays = {name: stored[name][kept] for name in unchanged}
+        sample = Sample(
+            entry.scene, entry.episode_id, entry.goal, arrays, entry.success, entry.drift
+        )
+        return builder.finish(sample, context.blocked), dropped
+
+    def _frames(
+        self, steps: int, compressed: Mapping[str, CompressedFrames], readings: Arrays
+    ) -> Iterator[Frames]:
+        """Give what sensors and losses read at each step, at the camera's size as in packing."""
+        names = self._encoding.needs_beyond_encoders
+        for step in range(steps):
+            frames = {name: values[step] for name, values in readings.items()}
+            for name in names:
+                codec, files = compressed[name]
+                camera = self._protocol.source_of(name).camera
+                frames[name] = resized(codec.decompress(files[step]), camera.width, camera.height)
+            yield frames
 
 
 def _later_rules(dataset: Dataset, asked: PackingRules) -> dict[str, str]:
@@ -134,10 +158,19 @@ def _later_rules(dataset: Dataset, asked: PackingRules) -> dict[str, str]:
     }
 
 
+def _rules(dataset: Dataset, asked: PackingRules) -> PackingRules:
+    """Return the rules that the frames were packed by, with the recipe's later ones."""
+    of_frames = {"failed": "keep"} | rules_of(dataset)
+    return msgspec.convert(of_frames | _later_rules(dataset, asked), PackingRules)
+
+
 def _require_agreement(
     dataset: Dataset, recipe: Recipe, written: Written, out: Path
 ) -> dict[str, str]:
-    """Return the job's source for it, by which a folder that release 2 began still continues."""
+    """Refuse a recipe that contradicts the frames, unless the job in `out` was begun with it.
+
+    Returns the job's source that records those contradictions.
+    """
     comparison = Comparison(recipe, written, [dataset])
     later = list(_later_rules(dataset, recipe.packing))
     found = [*comparison.protocol(), *comparison.frames(), *comparison.rules(but=later)]
@@ -148,7 +181,8 @@ def _require_agreement(
 
 
 def _require_frames(dataset: Dataset, names: Iterable[str]) -> None:
-    if missing := sorted(set(names) - dataset.codecs.keys()):
+    missing = sorted(set(names) - dataset.codecs.keys())
+    if missing:
         raise OnavError(
             f"The recipe needs {' and '.join(missing)} frames, and {dataset.folder} has only "
             f"{', '.join(dataset.codecs)}. Pack frames with them, or take what reads them out of "
@@ -156,12 +190,17 @@ def _require_frames(dataset: Dataset, names: Iterable[str]) -> None:
         )
 
 
+def _changes_frames(dataset: Dataset, name: str) -> bool:
+    """Return True if the stored frames differ from the camera's own."""
+    camera = dataset.manifest.inputs.protocol.source_of(name).camera
+    return dataset.codecs[name].changes_frames_of(camera)
+
+
 def _require_exact_frames(dataset: Dataset, sensors: Mapping[str, Sensor]) -> None:
-    """In acting, a sensor reads the camera's own frames."""
-    protocol = dataset.manifest.inputs.protocol
+    """Refuse to compute a sensor from altered frames, since in acting it reads the camera's."""
     for name, sensor in sensors.items():
         for frame in sensor.needs:
-            if dataset.codecs[frame].changes_frames_of(protocol.source_of(frame).camera):
+            if _changes_frames(dataset, frame):
                 raise OnavError(
                     f"The sensor {name} reads {frame}, which {dataset.folder} holds resized or "
                     "lossy, so an agent would get other readings than training. Pack the frames "
@@ -171,32 +210,52 @@ def _require_exact_frames(dataset: Dataset, sensors: Mapping[str, Sensor]) -> No
 
 
 def _formats(dataset: Dataset, recipe: Recipe) -> dict[str, FrameFormat]:
-    """Of the frames that are copied, and of those that acting must change for an encoder."""
+    """Return the formats of the copied frames, and those that acting must apply for an encoder."""
     _require_frames(dataset, [*recipe.stored_frames, *recipe.encoders_ahead])
-    protocol = dataset.manifest.inputs.protocol
-    return {
-        name: codec.settings
-        for name, codec in dataset.codecs.items()
-        if name in recipe.stored_frames
-        or (
-            name in recipe.encoders_ahead
-            and codec.changes_frames_of(protocol.source_of(name).camera)
-        )
-    }
+    formats = {}
+    for name, codec in dataset.codecs.items():
+        is_encoded = name in recipe.encoders_ahead
+        if name in recipe.stored_frames or (is_encoded and _changes_frames(dataset, name)):
+            formats[name] = codec.settings
+    return formats
 
 
-def _texts(dataset: Dataset) -> Iterator[str]:
-    """Return what a text encoder will be given of each demonstration."""
-    stream = dataset.manifest.inputs.streams.get(GOAL_TEXT)
+def _texts(dataset: Dataset, name: str) -> Iterator[str]:
+    """Give what the encoder of a goal's text stream will read of each demonstration."""
+    stream = dataset.manifest.inputs.streams.get(name)
     for entry in dataset.entries:
         if stream and stream.kind == "text":
-            yield as_text(dataset.read(entry)[GOAL_TEXT][0])
+            yield as_text(dataset.read(entry)[name][0])
         else:
             yield in_words(entry.goal)
 
 
+def _copied_sensors(dataset: Dataset, inputs: Inputs) -> tuple[str, ...]:
+    """Return the names of the sensors whose very readings the dataset holds."""
+    theirs = dataset.manifest.inputs
+    return tuple(
+        name
+        for name in inputs.sensor_suite().sensors
+        if name in theirs.streams
+        and name not in theirs.encoders
+        and not differences(theirs.sensors.get(name), inputs.sensors.get(name))
+    )
+
+
+def _require_computable(dataset: Dataset, packer: Packer, copied: tuple[str, ...]) -> None:
+    """Refuse the losses and the sensors that need more than the dataset holds."""
+    if packer.needs_pose and not all(entry.has_poses for entry in dataset.entries):
+        raise OnavError(
+            f"Some of {dataset.folder} has no poses. Set auxiliary.view and auxiliary.map to 0."
+        )
+    sensors = packer.inputs.sensor_suite().sensors
+    computed = {name: sensor for name, sensor in sensors.items() if name not in copied}
+    _require_frames(dataset, packer.needs_of_losses | SensorSuite(computed).needs)
+    _require_exact_frames(dataset, computed)
+
+
 def _pieces(dataset: Dataset) -> list[Piece]:
-    """One for each shard."""
+    """Return a piece of work for each shard."""
     by_shard = defaultdict(list)
     for position, entry in enumerate(dataset.entries):
         by_shard[entry.shard].append(position)
@@ -234,11 +293,7 @@ def encode(
         trust_code: Let code that came with a folder, or that the Hub holds, run.
         runtime: The workers and the part. No simulator is started.
     """
-    recipe, written = read_recipe(config, overrides)
-    refuse_options_but(written, (*READ_BY_PACKING, "cache"), "encode")
-    # The frames' own settings are compared with the data's.
-    idle = (each for each in idle_in_packing(recipe) if not each.setting.startswith("frames"))
-    refuse_idle(written, idle)
+    recipe, written = _read_recipe(config, overrides)
     source = place_of(data)
     local = source if isinstance(source, Path) else None
     output = Output(out, "encode", [local, find_config("recipe", config)])
@@ -248,42 +303,37 @@ def encode(
     verify_sizes(dataset)
     manifest = dataset.manifest
     agreement = _require_agreement(dataset, recipe, written, output.folder)
-    of_frames = {"failed": "keep"} | rules_of(dataset)
-    rules = msgspec.convert(of_frames | _later_rules(dataset, recipe.packing), PackingRules)
+    rules = _rules(dataset, recipe.packing)
     recipe = msgspec.structs.replace(recipe, packing=rules)
+
     formats = _formats(dataset, recipe)
     perception, inputs = packing_inputs(recipe, manifest.inputs.protocol, formats, output.folder)
-    if GOAL_TEXT in perception.encoders:
-        perception.require_readable(_texts(dataset))
+    for name in goal_streams(inputs.streams, "text"):
+        if name in inputs.encoders:
+            perception.require_readable(_texts(dataset, name))
     refuse_idle(written, idle_for_task(inputs.streams))
     packer = Packer(recipe, rules, perception, inputs, manifest.categories, output.folder)
-    if packer.needs_pose and not all(entry.has_poses for entry in dataset.entries):
-        raise OnavError(
-            f"Some of {source} has no poses. Set auxiliary.view and auxiliary.map to 0."
-        )
+    copied = _copied_sensors(dataset, inputs)
+    _require_computable(dataset, packer, copied)
 
-    suite, theirs = inputs.sensor_suite(), manifest.inputs
-    copied = tuple(
-        name
-        for name in suite.sensors
-        if name in theirs.streams
-        and name not in theirs.encoders
-        and not differences(theirs.sensors.get(name), inputs.sensors.get(name))
-    )
-    computed = {name: sensor for name, sensor in suite.sensors.items() if name not in copied}
-    needs = packer.needs_of_losses.union(*(sensor.needs for sensor in computed.values()))
-    _require_frames(dataset, needs)
-    _require_exact_frames(dataset, computed)
-    job, pieces = _EncodingJob(packer, source, recipe.cache, copied, needs), _pieces(dataset)
-    inherited = {k: v for k, v in manifest.made_by.items() if not k.endswith("losses")}
-    origin = inherited | {"rules": rules, "frames": manifest.fingerprint}
-
-    def complete(results: Iterable[Packed]) -> None:
-        packer.complete(list(results), origin)
-
+    origin = {name: each for name, each in manifest.made_by.items() if not name.endswith("losses")}
+    origin |= {"rules": rules, "frames": manifest.fingerprint}
     settings = packer.settings(origin)
-    save_weights = partial(perception.save_weights, output.folder)
     sources = packer.sources | agreement
+    job = _EncodingJob(packer, source, recipe.cache, copied)
+    pieces = _pieces(dataset)
+    complete = partial(packer.complete, origin=origin)
+    save_weights = partial(perception.save_weights, output.folder)
     if not run_job(output, job, pieces, runtime, settings, sources, complete, save_weights):
         return None
     return read_json(output.folder / ACCOUNT_FILE, dict)
+
+
+def _read_recipe(config: str | Path, overrides: Mapping[str, Any] | None) -> tuple[Recipe, Written]:
+    """Read the recipe, and refuse any setting of the user's that encoding would ignore."""
+    recipe, written = read_recipe(config, overrides)
+    refuse_options_but(written, (*READ_BY_PACKING, "cache"), "encode")
+    # The settings of frames are not idle here, since they are compared with the data's.
+    idle = (each for each in idle_in_packing(recipe) if not each.setting.startswith("frames"))
+    refuse_idle(written, idle)
+    return recipe, written

@@ -1,6 +1,6 @@
 """`onav pack`: replay demonstrations, encode what they saw, and write shards."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -39,7 +39,8 @@ from onav.spec.effects import (
     refuse_options_but,
 )
 from onav.spec.protocol import load_protocol, protocol_file
-from onav.spec.recipe import read_recipe
+from onav.spec.recipe import PackingRules, Recipe, read_recipe
+from onav.spec.written import Written
 from onav.support.errors import OnavError, log
 from onav.support.files import local_path
 from onav.support.json_files import read_json
@@ -47,21 +48,26 @@ from onav.support.process_state import restores_process_state
 from onav.support.settings import find_config
 from onav.support.trust import honours_trust_code
 from onav.tasks.episode_file import EpisodeFile
-from onav.tasks.split import read_split
+from onav.tasks.split import Split, read_split
 
 DEFAULT_RECIPE = "tiny-transformer"
 
 
 @dataclass
 class _PackingJob(SimulatorJob):
-    label, result_type, final_files = "pack", Packed, FINAL_FILES
+    """Packs each unit of a split's demonstrations into a shard."""
+
+    label = "pack"
+    result_type = Packed
+    final_files = FINAL_FILES
     listed_digests = staticmethod(listed_digests)
 
     packer: Packer
     inserts_objects: bool
 
     def __post_init__(self) -> None:
-        self.protocol, self.sensors = self.packer.inputs.protocol, self.packer.needs
+        self.protocol = self.packer.inputs.protocol
+        self.sensors = self.packer.needs
 
     def files(self, unit: Unit) -> list[str]:
         return [shard_name(unit.name)]
@@ -74,11 +80,14 @@ class _PackingJob(SimulatorJob):
         self.packer.prepare(devices)
 
     def run(self, simulator: Simulator, unit: Unit, file: EpisodeFile) -> Packed:
-        positions, source = sorted(unit.positions + unit.crashed), self.packer.rules.source
-        shown: Iterable[Shown] = ((at, file.episode(at, source), {}) for at in positions)
+        source = self.packer.rules.source
+        positions = sorted(unit.positions + unit.crashed)
+        # Each is parsed only in its turn, since a long demonstration takes much memory.
+        shown: Iterator[Shown] = ((at, file.episode(at, source), {}) for at in positions)
         is_scripted = partial(was_scripted, file, source)
-        inserts = self.inserts_objects
-        return self.packer.replay_unit(simulator, unit, file, shown, inserts, is_scripted)
+        return self.packer.replay_unit(
+            simulator, unit, file, shown, self.inserts_objects, is_scripted
+        )
 
 
 @restores_process_state
@@ -115,22 +124,60 @@ def pack(
         trust_code: Let code that came with a folder, or that the Hub holds, run.
         runtime: The simulator and its workers.
     """
+    recipe, written = _read_recipe(config, overrides, protocol)
+    rules = recipe.packing
+    if objects is not None:
+        rules = rules_with_objects(rules, written)
+    named = protocol or protocol_asked_by(recipe, written)
+    offered = None if named is None else [load_protocol(named)]
+    split = read_split(local_path(demos), limit, rules.source, offered, spread)
+    configs = [find_config("recipe", config), protocol_file(protocol or recipe.protocol)]
+    output = Output(out, "pack", [*split.places, scenes, objects, *configs])
+    rules = rules_as_begun(rules, output.folder)
+    _check_demonstrations(demos, split, rules, objects)
+    units = cut_into_units(split, scenes, objects, DEMONSTRATIONS_PER_SHARD)
+
+    perception, inputs = packing_inputs(recipe, split.protocol, out=output.folder)
+    perception.require_readable(split.texts)
+    refuse_idle(written, idle_for_task(inputs.streams))
+    packer = Packer(recipe, rules, perception, inputs, split.goals, output.folder)
+
+    origin: dict[str, Any] = {
+        "demonstrations": split.fingerprint,
+        "scenes": scenes_fingerprint(units),
+        "rules": rules,
+        "simulator": identify_simulator(runtime, split.protocol),
+    }
+    if objects is not None:
+        origin["objects_inserted"] = True
+    settings = packer.settings(origin) | {"units": len(units)}
+    sources = sources_of(split, units, split.protocol) | packer.sources
+    job = _PackingJob(packer, inserts_objects=objects is not None)
+    complete = partial(packer.complete, origin=origin, others=_unusable(split))
+    save_weights = partial(perception.save_weights, output.folder)
+    if not run_job(output, job, units, runtime, settings, sources, complete, save_weights):
+        return None
+    account = read_json(output.folder / ACCOUNT_FILE, dict)
+    warn_about(account)
+    return account
+
+
+def _read_recipe(
+    config: str | Path, overrides: Mapping[str, Any] | None, protocol: str | Path | None
+) -> tuple[Recipe, Written]:
+    """Read the recipe, and refuse any setting of the user's that packing would ignore."""
     recipe, written = read_recipe(config, overrides)
     refuse_options_but(written, READ_BY_PACKING, "pack")
     refuse_idle(written, idle_in_packing(recipe))
     if protocol is not None:
         written.refuse_other_option("protocol", protocol, "--protocol")
-    rules = recipe.packing
-    named = protocol or protocol_asked_by(recipe, written)
-    offered = None if named is None else [load_protocol(named)]
-    if objects is not None:
-        rules = rules_with_objects(rules, written)
-    split = read_split(local_path(demos), limit, rules.source, offered, spread)
-    chosen_protocol = split.protocol
-    configs = [find_config("recipe", config), protocol_file(protocol or recipe.protocol)]
-    output = Output(out, "pack", [*split.places, scenes, objects, *configs])
-    folder = output.folder
-    rules = rules_as_begun(rules, folder)
+    return recipe, written
+
+
+def _check_demonstrations(
+    demos: str | Path, split: Split, rules: PackingRules, objects: str | Path | None
+) -> None:
+    """Refuse a split with nothing to pack, and warn at once of what will be left out."""
     if not any(episode.demonstration_steps for episode in split.episodes):
         raise OnavError(
             f"No episode in {demos} has a {rules.source}. Record demonstrations with `onav "
@@ -143,32 +190,13 @@ def pack(
             f"{inserting:,} demonstration(s) have inserted objects, and will be left out. To pack "
             "them too, stop now, and name their models in --objects with another --out."
         )
-    units = cut_into_units(split, scenes, objects, DEMONSTRATIONS_PER_SHARD)
-    perception, inputs = packing_inputs(recipe, chosen_protocol, out=folder)
-    perception.require_readable(split.texts)
-    refuse_idle(written, idle_for_task(inputs.streams))
-    packer = Packer(recipe, rules, perception, inputs, split.goals, folder)
-    job = _PackingJob(packer, objects is not None)
-    origin = {
-        "demonstrations": split.fingerprint,
-        "scenes": scenes_fingerprint(units),
-        "rules": rules,
-        "simulator": identify_simulator(runtime, chosen_protocol),
-        **({} if objects is None else {"objects_inserted": True}),
-    }
-    settings = packer.settings(origin) | {"units": len(units)}
-    sources = sources_of(split, units, chosen_protocol) | packer.sources
-    unusable = [
-        PackingOutcome(u.scene, u.episode_id, u.steps, left_out="unusable", problem=u.error.problem)
-        for u in split.unusable
+
+
+def _unusable(split: Split) -> list[PackingOutcome]:
+    """Return the outcomes of the demonstrations that could not even be read."""
+    return [
+        PackingOutcome(
+            each.scene, each.episode_id, each.steps, left_out="unusable", problem=each.error.problem
+        )
+        for each in split.unusable
     ]
-
-    def complete(results: Iterable[Packed]) -> None:
-        packer.complete(list(results), origin, unusable)
-
-    save_weights = partial(perception.save_weights, folder)
-    if not run_job(output, job, units, runtime, settings, sources, complete, save_weights):
-        return None
-    account = read_json(folder / ACCOUNT_FILE, dict)
-    warn_about(account)
-    return account

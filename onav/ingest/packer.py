@@ -1,46 +1,46 @@
-"""A recipe's dataset in the making. `pack`, `encode` and `record` all write theirs through it."""
+"""A recipe's dataset in the making. `pack`, `encode`, `record` and DAgger write theirs with it."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cache, partial
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from onav.encoders.devices import device_of, reproducible_inference
+from onav.encoders.devices import device_of
 from onav.encoders.perception import Perception
 from onav.formats.codecs import CompressedFrames
 from onav.formats.inputs import Inputs
-from onav.formats.manifest import complete_dataset
-from onav.formats.shards import Sample, step_arrays, write_shard
-from onav.ingest.account import ACCOUNT_FILE, CRASHED, Packed, PackingOutcome, draw_up, warn_about
-from onav.ingest.encoding import Encoding
-from onav.ingest.replay import LeftOut, Refused, Replayed, replay
-from onav.ingest.rules import ASKED_FOR_FAILURES
+from onav.formats.manifest import complete_dataset, fingerprint_in
+from onav.formats.migrate import FAILED_RULE_SOURCE
+from onav.formats.shards import open_shard
+from onav.ingest.account import ACCOUNT_FILE, Packed, PackingOutcome, draw_up, warn_about
+from onav.ingest.encoding import Encoding, SampleBuilder, inference
+from onav.ingest.rendering import Renderer, reads_instances
+from onav.ingest.replay import Replayer
 from onav.jobs.outputs import code_sources
-from onav.mapping.ground import Navmesh
 from onav.policies.losses.chosen import build_losses, recorded_losses, stored_targets
-from onav.sim.environment import GoalDistance
 from onav.sim.jobs.runtime import Devices
 from onav.sim.jobs.units import Unit
-from onav.sim.navmesh_check import NavmeshCheck
 from onav.sim.simulator import Simulator
 from onav.spec.data_spec import DataSpec
 from onav.spec.episode import Episode
-from onav.spec.goal_names import goal_key
 from onav.spec.recipe import PackingRules, Recipe
-from onav.spec.sensors import State
 from onav.support.errors import OnavError
 from onav.support.files import write_json
 from onav.support.json_files import read_json
 from onav.tasks.episode_file import EpisodeFile
 
 Shown = tuple[int, Episode, Mapping[str, CompressedFrames]]
-"""An episode's position in its file, its demonstration, and any frames that are had already."""
+"""An episode's position in its file, the episode, and any frames that are compressed already."""
+
+WITHOUT_INSTANCES = (
+    "set auxiliary.categories and auxiliary.segmentation to 0, and use no sensor that reads them."
+)
 
 
 class Packer:
-    """It is pickled to the workers, which then call `prepare`."""
+    """Writes the shards of one dataset, and then its account, its index and its manifest.
+
+    It is pickled to the workers, so it holds no model until each of them calls `prepare`.
+    """
 
     def __init__(
         self,
@@ -51,59 +51,45 @@ class Packer:
         categories: Sequence[str],
         out: Path,
     ) -> None:
-        self._recipe, self.rules, self.inputs = recipe, rules, inputs
-        self._categories, self.out = tuple(categories), out
+        self.rules = rules
+        self.inputs = inputs
+        self.out = out
+        self._recipe = recipe
+        self._categories = tuple(categories)
+        self._own_losses, self._loss_code = recorded_losses(recipe)
+        self._earlier_fingerprint = fingerprint_in(out)
+
         encoding = self._encoding_with(perception)
-        self.needs, self.needs_beyond_encoders = encoding.needs, encoding.needs_beyond_encoders
+        self.needs = encoding.needs
         self.needs_of_losses = encoding.needs_of_losses
         self.needs_pose = any(loss.needs_pose for loss in encoding.losses.values())
         self._targets = stored_targets(encoding.losses)
-        self._own_losses, self._loss_code = recorded_losses(recipe)
 
     def _encoding_with(self, perception: Perception) -> Encoding:
         spec = DataSpec(self.inputs.protocol, self.inputs.streams, self._categories)
-        suite, losses = self.inputs.sensor_suite(), build_losses(self._recipe, spec)
-        return Encoding(perception, spec.streams, suite, losses)
-
-    def prepare(self, devices: Devices) -> None:
-        perception = Perception.stored(self.inputs, self.out).to(device_of(devices.model))
-        self.encoding = self._encoding_with(perception)
-
-    def made_by(self, origin: Mapping[str, Any]) -> dict[str, Any]:
-        return {**origin, **({"losses": self._own_losses} if self._own_losses else {})}
+        suite = self.inputs.sensor_suite()
+        return Encoding(perception, spec.streams, suite, build_losses(self._recipe, spec))
 
     def settings(self, origin: Mapping[str, Any]) -> dict[str, Any]:
-        """With `sources`, what the folder answers for."""
-        return {**self.made_by(origin), "inputs": self.inputs, "targets": self._targets}
+        """Return the settings in job.json, which a rerun must match."""
+        return self._made_by(origin) | {"inputs": self.inputs, "targets": self._targets}
 
     @property
     def sources(self) -> dict[str, str]:
+        """Return the sources in job.json, which a rerun must match too."""
         code = code_sources(self.inputs.code() | self._loss_code)
-        return code | {ASKED_FOR_FAILURES: self._recipe.packing.failed}
+        return code | {FAILED_RULE_SOURCE: self._recipe.packing.failed}
 
-    def write(self, name: str, samples: Iterable[Sample], outcomes: list[PackingOutcome]) -> Packed:
-        """`outcomes` may grow while `samples` are taken."""
-        with reproducible_inference():
-            return Packed(write_shard(self.out, name, samples), outcomes)
+    def _made_by(self, origin: Mapping[str, Any]) -> dict[str, Any]:
+        made_by = dict(origin)
+        if self._own_losses:
+            made_by["losses"] = self._own_losses
+        return made_by
 
-    def complete(
-        self,
-        done: Sequence[Packed],
-        origin: Mapping[str, Any],
-        others: Iterable[PackingOutcome] = (),
-    ) -> None:
-        account = draw_up([*(outcome for packed in done for outcome in packed.outcomes), *others])
-        write_json(self.out / ACCOUNT_FILE, account)
-        if not account["packed"]:
-            warn_about(read_json(self.out / ACCOUNT_FILE, dict))
-            raise OnavError(
-                f"Every demonstration was left out: {account['left_out']}. The recipe's `packing` "
-                "settings decide that. To pack failures too, set packing.failed to keep."
-            )
-        made_by = self.made_by(origin)
-        made_by |= {"code_of_losses": self._loss_code} if self._loss_code else {}
-        shards, categories = [packed.shard for packed in done], list(self._categories)
-        complete_dataset(self.out, self.inputs, self._targets, categories, shards, made_by)
+    def prepare(self, devices: Devices) -> None:
+        """Load the encoders in a worker, from the weights that the dataset's folder holds."""
+        perception = Perception.stored(self.inputs, self.out).to(device_of(devices.model))
+        self.encoding = self._encoding_with(perception)
 
     def replay_unit(
         self,
@@ -114,106 +100,59 @@ class Packer:
         inserts_objects: bool,
         is_scripted: Callable[[int], bool],
     ) -> Packed:
-        """`is_scripted` says it of the demonstration at a position in the file."""
-        if reads_instances(self.needs_beyond_encoders) and not simulator.has_semantics:
+        """Replay, render and encode a unit's demonstrations into its shard. See `Replayer`."""
+        if reads_instances(self.encoding.needs_beyond_encoders) and not simulator.has_semantics:
             raise OnavError(
                 f"{unit.scene.file} has no semantic annotations. Install them, or "
                 f"{WITHOUT_INSTANCES}"
             )
-        outcomes, check = list[PackingOutcome](), NavmeshCheck(simulator)
-        simulator.insert(())
-        navmesh = Navmesh(simulator.navmesh_triangles())
+        replayer = Replayer(simulator, unit, file, self.rules, inserts_objects, is_scripted)
+        renderer = Renderer(simulator, file, self.encoding, self._categories)
 
-        def samples() -> Iterator[Sample]:
-            for position, episode, had in demonstrations:
-                shown = episode.demonstration
-                read = len(shown.actions) + shown.steps_after_stop if shown else 0
-                simulator.insert(())
-                offsets = None if position in unit.crashed else check.offsets(episode)
-                outcome = partial(
-                    PackingOutcome, unit.scene_name, episode.episode_id, read, off_navmesh=offsets
-                )
-                try:
-                    if position in unit.crashed:
-                        raise LeftOut(CRASHED)
-                    played = replay(simulator, episode, self.rules, inserts_objects)
-                    has_failed = played.success is False
-                    if has_failed and self.rules.failed == "auto" and is_scripted(position):
-                        raise LeftOut("failed replay")
-                except LeftOut as reason:
-                    outcomes.append(outcome(left_out=str(reason)))
+        with (
+            inference(overlap=simulator.runs_elsewhere) as thread,
+            open_shard(self.out, unit.name) as shard,
+        ):
+            for position, episode, frames in demonstrations:
+                replayed = replayer.replay(position, episode)
+                if replayed is None:
                     continue
-                except Refused as error:
-                    raise OnavError(f"{file.name_episode(position)}: {error}.") from None
-                steps, dropped = len(played.actions), played.dropped_steps
-                outcomes.append(outcome(steps, dropped, None, played.success, played.drift))
-                kept = {name: frames.only(played.kept) for name, frames in had.items()}
-                yield self._sample(simulator, unit, file, episode, played, kept, navmesh)
+                compressed = {name: each.only(replayed.kept) for name, each in frames.items()}
+                builder = SampleBuilder(self.encoding, thread, compressed)
+                for state in renderer.states(episode, replayed, compressed):
+                    builder.add(state)
+                shard.add(builder.finish(replayed.sample, replayed.blocked))
+        return Packed(shard.written, replayer.outcomes)
 
-        return self.write(unit.name, samples(), outcomes)
-
-    def _sample(
+    def complete(
         self,
-        simulator: Simulator,
-        unit: Unit,
-        file: EpisodeFile,
-        episode: Episode,
-        played: Replayed,
-        had: Mapping[str, CompressedFrames],
-        navmesh: Navmesh,
-    ) -> Sample:
-        has_ids = reads_instances(self.needs) and simulator.has_semantics
-        rendered = self.needs.difference(had) | self.needs_beyond_encoders
-        measure = cache(lambda: GoalDistance(simulator, episode.goal))
-        lasting: dict[str, Any] = {
-            "memory": {},
-            "episode": episode,
-            "goal_ids": simulator.instance_ids(episode.goal),
-            "category_ids": self._instance_ids(simulator, file, episode) if has_ids else (),
-            "path": played.gps,
-            "ground": navmesh.ground_under(np.array([pose.position for pose in played.poses])),
-            "crop": self.encoding.perception.crop(),
-            "measure": (lambda at: measure().as_scored(at)) if episode.goal.is_located else None,
-            "photograph": simulator.photograph,
-        }
-
-        def state_at(step: int) -> State:
-            pose, (forward, right) = played.poses[step], played.gps[step].tolist()
-            return State(
-                step=step,
-                frames=simulator.observe(pose, rendered),
-                gps=(forward, right),
-                compass=float(played.compass[step]),
-                pose=pose,
-                **lasting,
+        done: Iterable[Packed],
+        origin: Mapping[str, Any],
+        others: Iterable[PackingOutcome] = (),
+    ) -> None:
+        """Write the final files. `others` are the outcomes of demonstrations that no unit had."""
+        shards = []
+        outcomes = []
+        for packed in done:
+            shards.append(packed.shard)
+            outcomes += packed.outcomes
+        account = draw_up([*outcomes, *others])
+        write_json(self.out / ACCOUNT_FILE, account)
+        if not account["packed"]:
+            warn_about(read_json(self.out / ACCOUNT_FILE, dict))
+            raise OnavError(
+                f"Every demonstration was left out: {account['left_out']}. The recipe's `packing` "
+                "settings decide that. To pack failures too, set packing.failed to keep."
             )
-
-        arrays, files = self.encoding.encode(
-            state_at, played.blocked, simulator.runs_elsewhere, had
+        made_by = self._made_by(origin)
+        if self._loss_code:
+            made_by["code_of_losses"] = self._loss_code
+        complete_dataset(
+            self.out,
+            self.inputs,
+            self._targets,
+            list(self._categories),
+            shards,
+            made_by,
+            self._earlier_fingerprint,
         )
-        arrays = step_arrays(played.actions, played.labels, played.gps, played.compass) | arrays
-        names = (unit.scene_name, episode.episode_id, episode.goal.name)
-        return Sample(*names, arrays, played.success, played.drift, files)
-
-    def _instance_ids(
-        self, simulator: Simulator, file: EpisodeFile, episode: Episode
-    ) -> list[tuple[int, ...] | None]:
-        """Of each category, or None where they are not known."""
-        goals = file.scene_goals(episode.scene_id)
-        as_spelt = {goal.name: simulator.instance_ids(goal) for goal in (episode.goal, *goals)}
-        known: dict[str, tuple[int, ...] | None] = {}
-        inserted = [(item.category, (item.id,)) for item in episode.inserted_objects]
-        for name, ids in (*as_spelt.items(), *inserted):
-            if name:
-                known[goal_key(name)] = (*(known.get(goal_key(name)) or ()), *ids) or None
-        # Without the scene's table of goals, a category that is not named may still be there.
-        return [known.get(goal_key(name), () if goals else None) for name in self._categories]
-
-
-WITHOUT_INSTANCES = (
-    "set auxiliary.categories and auxiliary.segmentation to 0, and use no sensor that reads them."
-)
-
-
-def reads_instances(frames: Iterable[str]) -> bool:
-    return any(name.endswith("semantic") for name in frames)

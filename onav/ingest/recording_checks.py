@@ -1,4 +1,4 @@
-"""Wrong units and axes would train without complaint, so they are looked for here."""
+"""Checks of a robot's arrays. Wrong units and axes would otherwise train without complaint."""
 
 import math
 
@@ -46,7 +46,7 @@ def check_heights(heights: np.ndarray, poses: np.ndarray) -> None:
 
 
 def is_constant_in_motion(poses: np.ndarray, actions: np.ndarray) -> bool:
-    """Whether the poses stay the same through moves or turns, as a stand-in for odometry does."""
+    """Return True if the poses stay the same through moves or turns, as made-up ones do."""
     moves = np.isin(actions[:-1], BODY_ACTIONS).any()
     return bool(moves and poses.shape == (len(actions), 3) and (poses == poses[0]).all())
 
@@ -57,20 +57,30 @@ def check_motion(poses: np.ndarray, actions: np.ndarray, protocol: Protocol) -> 
         raise ValueError(
             f"poses must be {len(actions)} finite rows of x, y and yaw, not {poses.shape}"
         )
-    (dx, dy, turned), yaw, done = np.diff(poses, axis=0).T, poses[:-1, 2], actions[:-1]
-    leftward = np.array([wrap_angle(angle) for angle in turned])
-    turns = np.concatenate(
-        [leftward[done == Action.TURN_LEFT], -leftward[done == Action.TURN_RIGHT]]
-    )
+    _check_turns(poses, actions[:-1], protocol)
+    _check_strides(poses, actions[:-1], protocol)
+
+
+def _check_turns(poses: np.ndarray, done: np.ndarray, protocol: Protocol) -> None:
+    leftward = np.array([wrap_angle(angle) for angle in np.diff(poses[:, 2])])
+    left_turns = leftward[done == Action.TURN_LEFT]
+    right_turns = -leftward[done == Action.TURN_RIGHT]
+    turns = np.concatenate([left_turns, right_turns])
     expected = math.radians(protocol.turn_degrees)
     if len(turns) and not 0.5 < np.median(turns) / expected < 1.5:
         raise ValueError(
             f"a turn should change yaw by {expected:.2f} toward its side, but changes it by "
             f"{np.median(turns):.2f}. Poses must be {_AXES}, each from before its action"
         )
-    lengths, forward = np.hypot(dx, dy), done == Action.MOVE_FORWARD
+
+
+def _check_strides(poses: np.ndarray, done: np.ndarray, protocol: Protocol) -> None:
+    forward = done == Action.MOVE_FORWARD
     if not forward.any():
         return
+    dx, dy = np.diff(poses[:, :2], axis=0).T
+    yaw = poses[:-1, 2]
+    lengths = np.hypot(dx, dy)
     stride = float(np.quantile(lengths[forward], 0.9, method="higher"))
     if not 0.5 < stride / protocol.forward_step < 1.5:
         raise ValueError(

@@ -1,18 +1,21 @@
-"""The packing rules that a command works by, from its recipe's and its other options."""
+"""The packing rules: which of them a command works by, and which steps they keep."""
 
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
-from onav.jobs.outputs import JOB_FILE
+from onav.formats.migrate import kept_failures_by_default
 from onav.spec.protocol import SMALL_CAMERA_PROTOCOL
 from onav.spec.recipe import PackingRules, Recipe
 from onav.spec.written import Written
 from onav.support.errors import OnavError
-from onav.support.json_files import read_json
 
-ASKED_FOR_FAILURES = "packing.failed"
-"""Among a job's sources: the rule that its recipe asked for. Releases 1 and 2 did not record it."""
+FAILED_REPLAY = "failed replay"
+
+
+class LeftOut(Exception):
+    """A demonstration is not packed. The message is the reason, as the account gives it."""
 
 
 def rules_with_objects(rules: PackingRules, written: Written) -> PackingRules:
@@ -23,20 +26,9 @@ def rules_with_objects(rules: PackingRules, written: Written) -> PackingRules:
     return msgspec.structs.replace(rules, inserted_objects="keep")
 
 
-def was_begun_with(out: Path, source: str, value: str) -> bool:
-    """Return True if a job in `out` has this source, or began before that was recorded."""
-    if not (out / JOB_FILE).is_file():
-        return False
-    return bool(read_json(out / JOB_FILE, dict).get("sources", {}).get(source, value) == value)
-
-
 def rules_as_begun(rules: PackingRules, out: Path) -> PackingRules:
-    """A folder that was begun while failures were kept by default goes on keeping them."""
-    if rules.failed != "auto" or not was_begun_with(out, ASKED_FOR_FAILURES, "auto"):
-        return rules
-    job = read_json(out / JOB_FILE, dict)
-    stored = job.get("rendered", job).get("rules") or {}
-    if stored.get("failed") == "keep":
+    """Return the rules by which the job in `out` goes on as it began."""
+    if rules.failed == "auto" and kept_failures_by_default(out):
         return msgspec.structs.replace(rules, failed="keep")
     return rules
 
@@ -46,3 +38,36 @@ def protocol_asked_by(recipe: Recipe, written: Written) -> str | None:
     if recipe.protocol == SMALL_CAMERA_PROTOCOL and not written.is_own("protocol"):
         return None
     return recipe.protocol
+
+
+def steps_to_keep(
+    rules: PackingRules,
+    max_steps: int,
+    blocked: np.ndarray,
+    unknown: np.ndarray | bool = False,
+    wrong_stops: np.ndarray | bool = False,
+) -> tuple[np.ndarray, dict[str, int]]:
+    """Return the places of the steps that stay, and how many go for each reason.
+
+    The arrays are masks [T]. A step with several faults counts for the first of them.
+    """
+    faults = {
+        "unknown action": unknown,
+        "blocked": blocked & (rules.blocked_steps == "drop"),
+        "labelled STOP away from the goal": wrong_stops,
+    }
+    is_kept = np.ones(len(blocked), bool)
+    dropped = {}
+    for reason, has_fault in faults.items():
+        dropped[reason] = int(np.sum(is_kept & has_fault))
+        is_kept &= np.logical_not(has_fault)
+    kept = np.flatnonzero(is_kept)
+
+    if len(kept) > max_steps and rules.overlong != "keep":
+        if rules.overlong == "leave-out":
+            raise LeftOut("overlong")
+        dropped["over the step limit"] = len(kept) - max_steps
+        kept = kept[:max_steps]
+    if not len(kept):
+        raise LeftOut("no steps left")
+    return kept, {reason: count for reason, count in dropped.items() if count}

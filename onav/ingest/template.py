@@ -10,7 +10,8 @@ import torch
 from onav.data.pipeline import acting_transforms
 from onav.encoders.perception import Perception
 from onav.formats.hub import local_policy
-from onav.formats.inputs import Inputs, encoders_begun_with
+from onav.formats.inputs import Inputs
+from onav.formats.migrate import encoders_begun_with
 from onav.formats.policy import PolicyCard, Training
 from onav.policies.building import backbones_of, new_policy, pipeline_of
 from onav.policies.options import with_goal_streams
@@ -19,19 +20,22 @@ from onav.spec.effects import idle_in_packing, refuse_idle
 from onav.spec.protocol import Protocol, load_protocol
 from onav.spec.recipe import FrameFormat, Recipe, read_recipe
 from onav.spec.sensors import Sensor
-from onav.spec.streams import GOAL_TEXT, is_frame_name
+from onav.spec.streams import is_frame_name
 from onav.support.components import with_defaults
 from onav.support.errors import OnavError
 from onav.tasks.task import sensors_of
 
 
 class Template(NamedTuple):
+    """What data must be made with in order to suit a policy, or the policy of a recipe."""
+
     perception: Perception
     protocol: Protocol
     card: PolicyCard
     recipe: Recipe | None = None
 
     def reads_pose(self) -> bool:
+        """Return True if the policy or its transforms read GPS or the compass."""
         with torch.random.fork_rng(devices=[]):
             policy = new_policy(self.card)
         return policy.reads_pose or pipeline_of(self.card, policy).reads_pose
@@ -43,41 +47,52 @@ def packing_inputs(
     formats: Mapping[str, FrameFormat] | None = None,
     out: Path | None = None,
 ) -> tuple[Perception, Inputs]:
-    """The encoders that run ahead with their pretrained weights, and the streams that are stored.
+    """Load the encoders that run ahead of training, and describe the streams that are stored.
 
     `formats` take the place of the recipe's `frames`. `out` is the folder of the job, which goes on
-    with the encoders that an earlier release began it with.
+    with the encoders that it was begun with.
     """
-    sensors = {name: with_defaults(c, Sensor) for name, c in sorted(recipe.sensors.items()) if c}
+    sensors = {
+        name: with_defaults(component, Sensor)
+        for name, component in sorted(recipe.sensors.items())
+        if component
+    }
     readings = sensors_of(protocol, sensors).streams
-    if GOAL_TEXT in recipe.goal_encoders:
-        readings |= sensors_of(protocol, {}, [GOAL_TEXT]).streams
+    # Any task can give its goal as text, but does so only for a recipe that encodes it.
+    readings |= sensors_of(protocol, {}, recipe.goal_encoders.keys() - readings.keys()).streams
     of_goals = {name: each for name, each in recipe.goal_encoders.items() if name in readings}
-    formats = recipe.stored_frames if formats is None else formats
+    if formats is None:
+        formats = recipe.stored_frames
     earlier = encoders_begun_with(out) if out else {}
-    perception = Perception.pretrained(
-        recipe.encoders_ahead | of_goals, protocol, readings, formats, earlier
-    )
+    encoders = recipe.encoders_ahead | of_goals
+    perception = Perception.pretrained(encoders, protocol, readings, formats, earlier)
     return perception, perception.describe(recipe.packing.blocked_steps == "drop", sensors)
 
 
 def _without_semantic(formats: Mapping[str, FrameFormat]) -> dict[str, FrameFormat]:
-    """Only a simulator knows instance ids."""
+    """Leave out the frames of instance ids, which only a simulator knows."""
     return {name: each for name, each in formats.items() if not name.endswith("semantic")}
 
 
 def template_of(like: str | Path, out: Path | None = None) -> Template:
+    """Return the template of a policy or a recipe. `out` is as in `packing_inputs`."""
     path = local_policy(like)
     if path.is_dir() or path.suffix == ".ckpt":
-        saved = load_policy(path)
-        inputs = saved.card.inputs
-        if set(filter(is_frame_name, inputs.streams)) - {*inputs.encoders, *inputs.frames}:
-            raise OnavError(
-                f"{like} lacks its encoders, so --like needs another policy or a recipe."
-            )
-        inputs = msgspec.structs.replace(inputs, frames=_without_semantic(inputs.frames))
-        card = msgspec.structs.replace(saved.card, inputs=inputs)
-        return Template(Perception.stored(inputs, saved.folder), inputs.protocol, card)
+        return _template_of_policy(path, like)
+    return _template_of_recipe(like, out)
+
+
+def _template_of_policy(path: Path, like: str | Path) -> Template:
+    saved = load_policy(path)
+    inputs = saved.card.inputs
+    if set(filter(is_frame_name, inputs.streams)) - {*inputs.encoders, *inputs.frames}:
+        raise OnavError(f"{like} lacks its encoders, so --like needs another policy or a recipe.")
+    inputs = msgspec.structs.replace(inputs, frames=_without_semantic(inputs.frames))
+    card = msgspec.structs.replace(saved.card, inputs=inputs)
+    return Template(Perception.stored(inputs, saved.folder), inputs.protocol, card)
+
+
+def _template_of_recipe(like: str | Path, out: Path | None) -> Template:
     recipe, written = read_recipe(like)
     refuse_idle(written, idle_in_packing(recipe))
     formats = _without_semantic(recipe.stored_frames)

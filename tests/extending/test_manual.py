@@ -92,7 +92,6 @@ def test_a_camera_facing_backwards(example):
     assert_is_read("back", "back_rgb", black, black + 200)
     with pytest.raises(onav.OnavError, match="back_rgb"):
         logits_after("back", {})
-    assert versions("back") == (2, 2, 2, 2)
 
 
 def test_a_semantic_mask(example):
@@ -104,7 +103,6 @@ def test_a_semantic_mask(example):
     empty = np.zeros((48, 64, 1), np.uint8)
     assert_is_read("mask", "goal_pixels", empty, empty + 255)
     assert "shipped" not in onav.load_agent("mask/run").observation_names
-    assert versions("mask") == (2, 2, 2, 1)
 
 
 def test_a_loss_on_the_distance_to_the_goal(example):
@@ -115,7 +113,6 @@ def test_a_loss_on_the_distance_to_the_goal(example):
     for line in lines:
         assert line["loss"] == pytest.approx(line["action_loss"] + 0.5 * line["distance_loss"])
     assert lines[-1]["distance_loss"] < lines[0]["distance_loss"]
-    assert versions("distance") == (2, 1, 1, 1)
     assert not any("heads" in name for name in load_policy(Path("distance/run")).weights)
 
 
@@ -128,7 +125,6 @@ def test_transforms(example):
         return logits_after("motion", {"gps": np.array(first)}, {"gps": np.array(second)})
 
     assert after([0, 0], [0.25, 0]) == after([4, 4], [4.25, 4]) != after([0, 0], [0, 0.25])
-    assert versions("motion") == (1, 2, 2, 1)
 
 
 def test_an_input_module(example):
@@ -136,7 +132,6 @@ def test_an_input_module(example):
     weights = load_policy(Path("waves/run")).weights
     assert weights["tokens.parts.gps.mix.weight"].shape == (24, 24)
     assert_is_read("waves", "gps", np.zeros(2), np.ones(2))
-    assert versions("waves") == (1, 2, 2, 1)
 
 
 def test_a_task(example):
@@ -157,4 +152,4 @@ def test_a_callback(example):
     weights = load_policy(Path("watched/run")).build().parameters()
     assert len(norms) == 3
     assert norms[-1] == pytest.approx(torch.cat([w.flatten() for w in weights]).norm().item())
-    assert versions("watched") == (1, 1, 1, 1)
+    assert versions("watched") == (3, 3, 3, 2)

@@ -98,6 +98,17 @@ def test_wrong_units_and_axes_are_refused_and_lose_nothing(
     assert onav.inspect(tmp_path)["episodes"] == 1
 
 
+def test_a_target_that_is_given_as_none_is_computed(drive, tmp_path):
+    recipe = tmp_path / "map.yaml"
+    recipe.write_text("base: tiny-gru\nauxiliary: {map: 1}")
+    with onav.DemonstrationWriter(tmp_path / "data", like=recipe) as writer:
+        writer.add(**drive[1])
+        writer.add(**drive[1], streams={"target_map": None})
+    dataset = Dataset(tmp_path / "data")
+    first, second = (dataset.read(entry)["target_map"] for entry in dataset.entries)
+    assert first.any() and np.array_equal(first, second)
+
+
 def test_the_example_runs(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["robot_recording.py", str(tmp_path)])
     runpy.run_path(ROOT / "data_tools" / "robot_recording.py", run_name="__main__")
@@ -115,7 +126,7 @@ def test_a_robot_without_odometry_records_trains_and_acts(drive, tmp_path, caplo
     assert "Demonstration 1: its poses never change" in caplog.text
     dataset = Dataset(data)
     assert [entry.steps for entry in dataset.entries] == [len(recording["actions"])] * 2
-    assert dataset.manifest.version == 2 and np.isnan(dataset.read(dataset.entries[1])["gps"]).all()
+    assert np.isnan(dataset.read(dataset.entries[1])["gps"]).all()
     assert cli("inspect", data, "--draw", 0, "--out", tmp_path / "0.png")[0] == 0
 
     policy = onav.train(recipe, data, tmp_path / "run", steps=2, devices=1)
@@ -130,7 +141,7 @@ def test_a_robot_without_odometry_records_trains_and_acts(drive, tmp_path, caplo
         with pytest.raises(onav.OnavError, match="no poses, and the policy reads them"):
             writer.add(**recording | {"poses": None})
         writer.add(**recording)
-    assert Dataset(tmp_path / "posed").manifest.version == 1
+    assert Dataset(tmp_path / "posed").entries[0].has_poses
 
 
 @pytest.mark.parametrize("count", [3, 40])

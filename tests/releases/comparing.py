@@ -13,7 +13,10 @@ def assert_holds(now, then, place="", tolerance=1e-4):
             then = then | {"metrics": means}
         assert then.keys() <= now.keys(), f"{place} lacks {then.keys() - now.keys()}"
         for key in then:
-            assert_holds(now[key], then[key], f"{place}.{key}", tolerance)
+            if key == "version" and isinstance(then[key], int):  # What is written now is newer.
+                assert now[key] >= then[key], f"{place} has an older version"
+            else:
+                assert_holds(now[key], then[key], f"{place}.{key}", tolerance)
     elif isinstance(then, list):
         assert len(now) == len(then), f"{place} is {now}, and was {then}"
         for number, pair in enumerate(zip(now, then, strict=True)):

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 import onav
 from onav.acting.export import onav_agent
@@ -75,6 +76,26 @@ def test_a_job_ends_with_the_same_results(name, state):
     out = f"{state}/{name}"
     with untouched(finished_work(out)):
         assert_as_then(uses.JOBS[name](out), "jobs", name)
+
+
+def test_a_dataset_that_is_mended_keeps_its_version_and_so_its_fingerprint():
+    out = shutil.copytree(Path("finished/map-target"), Path("mended"))
+    manifest = (out / "manifest.json").read_bytes()
+    (out / "index.jsonl").unlink()
+    uses.JOBS["map-target"](out)
+    assert (out / "manifest.json").read_bytes() == manifest
+
+
+def test_a_dataset_that_is_completed_now_has_the_current_version():
+    out = shutil.copytree(RELEASE / "half-finished/map-target", Path("completed"))
+    assert uses.JOBS["map-target"](out)["version"] == 3
+
+
+def test_a_run_that_goes_on_writes_the_current_version():
+    run = shutil.copytree(Path("runs/trail"), Path("upgraded"))
+    uses.train("trail", run, steps=3)
+    assert json.loads((run / "policy/config.json").read_text())["version"] == 3
+    assert torch.load(run / "checkpoints/step-00000003.ckpt")["version"] == 3
 
 
 @pytest.mark.parametrize("out", ["half-finished/houses", "houses"])
