@@ -1,6 +1,6 @@
 """A run's training curve, thinned so that an evaluation can carry it."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -18,39 +18,41 @@ class _Validation(msgspec.Struct):
 
 
 class _Line(msgspec.Struct):
+    """The part of a line of metrics.jsonl that every policy has."""
+
     step: int
     action_loss: float
     validation: _Validation | None = None
 
 
 def training_curves(policy_folder: Path, last_step: int | None) -> Curves:
-    """Of the action loss and the snapshots' scores. Empty if the policy has left its run."""
+    """Return the action loss and the snapshots' scores, or nothing if the policy left its run."""
     run = run_of(policy_folder)
     if last_step is None or not (run / "metrics.jsonl").is_file():
         return {}
     # The run may still be writing, so its last line may be incomplete.
     complete = (run / "metrics.jsonl").read_bytes().rpartition(b"\n")[0]
     try:
-        lines = [
-            x for x in msgspec.json.Decoder(_Line).decode_lines(complete) if x.step <= last_step
-        ]
+        lines = msgspec.json.Decoder(_Line).decode_lines(complete)
     except ValueError:
         return {}
-    spans = np.array_split(np.arange(len(lines)), min(len(lines), _MOST_POINTS)) if lines else []
+    lines = [line for line in lines if line.step <= last_step]
+
+    curves: Curves = {"training": [], "validation": []}
+    for span in np.array_split(np.arange(len(lines)), _MOST_POINTS):
+        if len(span):
+            loss = np.mean([lines[index].action_loss for index in span])
+            curves["training"].append((lines[span[-1]].step, float(loss)))
+    for line in lines:
+        if line.validation and line.validation.action_loss is not None:
+            curves["validation"].append((line.step, line.validation.action_loss))
+    return curves | score_curves(scores_in(run / SCORES_FOLDER))
+
+
+def score_curves(scores: Sequence[SnapshotScores]) -> Curves:
+    if not scores:
+        return {}
     return {
-        "training": [
-            (lines[s[-1]].step, float(np.mean([lines[i].action_loss for i in s]))) for s in spans
-        ],
-        "validation": [
-            (x.step, x.validation.action_loss)
-            for x in lines
-            if x.validation and x.validation.action_loss is not None
-        ],
-        **score_curves(scores_in(run / SCORES_FOLDER)),
+        "success": [(line.step, line.success) for line in scores],
+        "spl": [(line.step, line.spl) for line in scores],
     }
-
-
-def score_curves(scores: Iterable[SnapshotScores]) -> Curves:
-    lines = list(scores)
-    names = ("success", "spl") if lines else ()
-    return {name: [(line.step, getattr(line, name)) for line in lines] for name in names}

@@ -14,48 +14,52 @@ from onav.mapping.ground import commonest_height
 from onav.sim.simulator import PLAN_CELL
 from onav.spec.streams import FLOOR_GAP
 
-WALL_GREY, FLOOR_GREY = 190, 250
+WALL_GREY = 190
+FLOOR_GREY = 250
 _STEP_COLOURS = ((253, 230, 168), (232, 190, 106))
 _STEP = 0.2
 """Stairs change colour with every so many metres of height."""
 _UNEVEN = 0.3
 """Ground within so many metres of a floor's height is part of that floor."""
 _SMALLEST_FLOOR = 4.0
-"""Square metres of level ground."""
+"""A floor has at least so many square metres of level ground."""
 _CELL = PLAN_CELL / 2
 _OUTER_WALL = 0.3
-"""The metres of wall that are drawn around a house."""
+"""So many metres of wall are drawn around a house."""
 
 
 def floor_heights(ground: np.ndarray) -> list[float]:
-    """Those of the floors of connected triangles [N, 3, 3], lowest first.
+    """Return the heights of the floors of connected triangles [N, 3, 3], lowest first.
 
     A landing is too small to count as one, and a raised part of a room is too near a larger floor.
     """
     heights = [commonest_height(ground)]
     rest = ground[np.ptp(ground[..., 1], axis=1) < _UNEVEN]
-    while len(rest := rest[abs(_heights_of(rest) - heights[-1]) > FLOOR_GAP]):
+    while True:
+        rest = rest[_distances_from(heights[-1], rest) > FLOOR_GAP]
+        if not len(rest):
+            break
         height = commonest_height(rest)
-        level = rest[abs(_heights_of(rest) - height) < _UNEVEN]
+        level = rest[_distances_from(height, rest) < _UNEVEN]
         if trimesh.triangles.area(level).sum() < _SMALLEST_FLOOR:
             break
         heights.append(height)
     return sorted(heights)
 
 
-def _heights_of(triangles: np.ndarray) -> np.ndarray:
-    return np.asarray(triangles[..., 1].mean(axis=1))
+def _distances_from(height: float, triangles: np.ndarray) -> np.ndarray:
+    return np.abs(triangles[..., 1].mean(axis=1) - height)
 
 
 def borders_of(heights: Sequence[float]) -> list[float]:
-    """The heights at which one floor's plan gives way to the next one's."""
+    """Return the heights at which one floor's plan gives way to the next one's."""
     return [(lower + upper) / 2 for lower, upper in pairwise(heights)]
 
 
 def draw_plan(
     navmesh: np.ndarray, ground: np.ndarray, heights: Sequence[float], floor: int
 ) -> Plan:
-    """One of the floors at `heights`, with the stairs of `ground` that lead to its neighbours.
+    """Draw one of the floors at `heights`, with the stairs of `ground` that lead to its neighbours.
 
     As on a flat plan, the `navmesh` of rooms that cannot be reached is drawn too.
     """
@@ -86,14 +90,19 @@ def draw_plan(
     fill_stairs(borders[floor], height - _UNEVEN)
     fill(navmesh, height - _UNEVEN, height + _UNEVEN, (FLOOR_GREY,) * 3)
     fill_stairs(height + _UNEVEN, borders[floor + 1])
+    return as_plan(picture, corner.tolist(), _CELL)
+
+
+def as_plan(picture: Image.Image, corner: Sequence[float], cell: float) -> Plan:
+    """Store a picture whose pixels are `cell` metres wide, and whose top left is at `corner`."""
     png = io.BytesIO()
     picture.save(png, "png")
-    left, top = corner.tolist()
-    return Plan(png.getvalue(), (left, top, picture.width * _CELL, picture.height * _CELL))
+    left, top = corner
+    return Plan(png.getvalue(), (left, top, picture.width * cell, picture.height * cell))
 
 
 def _between(corners: np.ndarray, low: float, high: float) -> np.ndarray:
-    """The corners [N, 3] of the part of a triangle that lies between two heights."""
+    """Return the corners [N, 3] of the part of a triangle that lies between two heights."""
     outline = []
     for start, end in pairwise([*corners, corners[0]]):
         if low <= start[1] <= high:
@@ -103,7 +112,7 @@ def _between(corners: np.ndarray, low: float, high: float) -> np.ndarray:
 
 
 def crossings(start: np.ndarray, end: np.ndarray, heights: Sequence[float]) -> list[np.ndarray]:
-    """The points at which a straight line passes any of `heights`, in its own order."""
+    """Return the points at which a straight line passes any of `heights`, in its own order."""
     passed = (height for height in heights if (start[1] - height) * (end[1] - height) < 0)
     shares = sorted((height - start[1]) / (end[1] - start[1]) for height in passed)
     return [start + share * (end - start) for share in shares]

@@ -14,8 +14,11 @@ from onav.spec.sensors import Observation, is_in_view, pixels_of
 from onav.support.errors import OnavError
 from onav.tasks.task import Task
 
-_STUCK_STEPS, _STUCK_RADIUS = 50, 0.5
+_STUCK_STEPS = 50
+_STUCK_RADIUS = 0.5
+"""An agent is stuck if its last steps all lie within so many metres of where it ends."""
 _LEFT_BY = 1.0
+"""An agent has left a goal that it saw if it ends so many metres farther off than it once was."""
 
 
 @dataclass
@@ -23,19 +26,25 @@ class EpisodeMonitor:
     """Follows one episode. It knows more than the agent does."""
 
     distances: list[float] = field(default_factory=list)
-    """After each step."""
+    """They are the distances to the goal after each step."""
     first_sighting: int | None = None
 
     def see(self, environment: Environment, before: Observation) -> None:
-        if self.first_sighting is None and is_in_view(
-            pixels_of(environment.goal_ids, before.frames["semantic"])
-        ):
-            self.first_sighting = len(self.distances)
+        if self.first_sighting is None:
+            goal_pixels = pixels_of(environment.goal_ids, before.frames["semantic"])
+            if is_in_view(goal_pixels):
+                self.first_sighting = len(self.distances)
         self.distances.append(environment.distance())
 
     def result(self, played: Environment, offsets: Offsets | None) -> EpisodeResult:
-        scores, distances = played.scores(), [played.start_distance, *self.distances]
-        saw_goal = self.first_sighting is not None if played.goal_ids else None
+        scores = played.scores()
+        distances = [played.start_distance, *self.distances]
+        saw_goal = None
+        if played.goal_ids:
+            saw_goal = self.first_sighting is not None
+        cause = None
+        if not scores.success:
+            cause = self._cause(played, distances, saw_goal, offsets)
         return EpisodeResult(
             **_names(played.episode),
             **scores._asdict(),
@@ -44,7 +53,7 @@ class EpisodeMonitor:
             collisions=sum(played.collisions),
             start_distance=distances[0] if math.isfinite(distances[0]) else None,
             saw_goal=saw_goal,
-            cause=None if scores.success else self._cause(played, distances, saw_goal, offsets),
+            cause=cause,
             off_navmesh=offsets,
         )
 
@@ -60,29 +69,29 @@ class EpisodeMonitor:
         reach = played.goal.success_distance
         if offsets and offsets.view_points >= reach and min(distances) >= reach:
             return "off the navmesh"
-        end, recent = played.poses[-1].position, played.poses[-_STUCK_STEPS:]
-        stayed = all(math.dist(pose.position, end) < _STUCK_RADIUS for pose in recent)
+        recent = [pose.position for pose in played.poses[-_STUCK_STEPS:]]
+        stayed = all(math.dist(position, recent[-1]) < _STUCK_RADIUS for position in recent)
         if not played.stopped and len(recent) == _STUCK_STEPS and stayed:
             return "stuck"
         if saw_goal is False:
             return "never saw the goal"
         if saw_goal and distances[-1] > min(distances[self.first_sighting :]) + _LEFT_BY:
             return "saw it and left"
-        return "stopped too far" if played.stopped else "out of steps"
+        if played.stopped:
+            return "stopped too far"
+        return "out of steps"
 
 
 def with_task_scores(result: EpisodeResult, task: Task, played: Environment) -> EpisodeResult:
-    scores = {
-        name: float(x)
-        for name, x in task.scores(played.episode, played.poses, played.scores()).items()
-    }
+    given = task.scores(played.episode, played.poses, played.scores())
+    scores = {name: float(value) for name, value in given.items()}
     for name, value in scores.items():
         if name in EpisodeResult.__struct_fields__ or not math.isfinite(value):
             raise OnavError(
                 f"{type(task).__name__}.scores gave {name} = {value} in episode "
                 f"{result.episode_id}. Each score must be finite, and have a name of its own."
             )
-    return msgspec.structs.replace(result, task_scores=scores) if scores else result
+    return msgspec.structs.replace(result, task_scores=scores or msgspec.UNSET)
 
 
 def _names(episode: Episode) -> dict[str, Any]:

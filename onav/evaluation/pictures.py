@@ -1,10 +1,9 @@
 """Episodes seen from above, floor by floor."""
 
-import io
 from bisect import bisect
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 import msgspec
 import numpy as np
@@ -13,6 +12,7 @@ from PIL import Image
 from onav.evaluation.floors import (
     FLOOR_GREY,
     WALL_GREY,
+    as_plan,
     borders_of,
     crossings,
     draw_plan,
@@ -41,13 +41,13 @@ class House:
     keys: list[str]
     plans: list[Plan]
     ground: np.ndarray | None = None
-    """Its triangles, unless it is level."""
+    """A house that is not level has the triangles of its ground here."""
 
     def floor_at(self, height: float) -> int:
         return bisect(borders_of(self.heights), height)
 
     def with_stairs(self, corners: Sequence[Vector]) -> list[Vector]:
-        """A shortest path has corners only where it turns. This adds where it changes floor."""
+        """Add to the corners of a shortest path the points at which it changes floor."""
         line = list(corners[:1])
         for start, end in pairwise(corners):
             if self.ground is not None and self.floor_at(start[1]) != self.floor_at(end[1]):
@@ -59,7 +59,7 @@ class House:
         return line
 
     def stretches_on(self, floor: int, line: Sequence[Vector]) -> list[list[Vector]]:
-        """The parts of a line that are on one floor. It is cut halfway up the stairs."""
+        """Return the parts of a line that are on one floor. It is cut halfway up the stairs."""
         borders = borders_of(self.heights)
         points = list(line[:1])
         for start, end in pairwise(line):
@@ -67,16 +67,17 @@ class House:
                 cuts = crossings(np.array(start), np.array(end), borders)
                 points += [tuple(cut.tolist()) for cut in cuts]
             points.append(end)
-        stretches: list[list[Vector]] = []
-        was_on_floor = False
-        for start, end in pairwise([*line[:1], *points]):
-            is_on_floor = self.floor_at((start[1] + end[1]) / 2) == floor
-            if is_on_floor and not was_on_floor:
-                stretches.append([start])
-            if is_on_floor:
-                stretches[-1].append(end)
-            was_on_floor = is_on_floor
+        stretches = []
+        # The first point comes twice, so that a line of one point has a segment too.
+        for on_floor, group in groupby(pairwise([*line[:1], *points]), self._floor_of_segment):
+            if on_floor == floor:
+                starts, ends = zip(*group, strict=True)
+                stretches.append([starts[0], *ends])
         return stretches
+
+    def _floor_of_segment(self, segment: tuple[Vector, Vector]) -> int:
+        start, end = segment
+        return self.floor_at((start[1] + end[1]) / 2)
 
     def goals_on(self, floor: int, goal: Goal) -> list[Vector]:
         on_floor = []
@@ -88,7 +89,7 @@ class House:
 
 
 def _height_of_ground(position: Vector, view_points: np.ndarray) -> float:
-    """Where one stands to see an object. Its own height would put a high one upstairs."""
+    """Return the height from which an object is seen. Its own would put a high one upstairs."""
     offsets = np.reshape(view_points, (-1, 3)) - position
     is_near = np.hypot(offsets[:, 0], offsets[:, 2]) < _IN_SIGHT
     rises = offsets[is_near & (offsets[:, 1] < _UNDERFOOT), 1]
@@ -114,7 +115,7 @@ class FloorPlans:
         return self._with_stairs[island] or self._draw_flat(episode.start.position[1])
 
     def _draw_with_stairs(self, island: int) -> House | None:
-        """None if the island is level."""
+        """Draw each floor of an island, or return None if it is level."""
         ground = self._navmesh.triangles_of([island])
         if is_level(ground):
             return None
@@ -130,17 +131,15 @@ class FloorPlans:
         key = f"{self._scene} at {height:g} m"
         if key not in self.drawn:
             navigable, origin = self._simulator.floor_plan(height)
-            png = io.BytesIO()
-            greys = np.where(navigable, FLOOR_GREY, WALL_GREY)
-            Image.fromarray(greys.astype(np.uint8)).save(png, "png")
-            rows, columns = navigable.shape
-            self.drawn[key] = Plan(png.getvalue(), (*origin, columns * PLAN_CELL, rows * PLAN_CELL))
+            greys = np.where(navigable, FLOOR_GREY, WALL_GREY).astype(np.uint8)
+            self.drawn[key] = as_plan(Image.fromarray(greys), origin, PLAN_CELL)
         return House([start_height], [key], [self.drawn[key]])
 
 
 def from_above(positions: Iterable[Vector]) -> list[tuple[float, float]]:
+    """Return (x, z) to the centimetre, without the points that repeat the one before."""
     points = [(round(x, 2), round(z, 2)) for x, _, z in positions]
-    return [point for i, point in enumerate(points) if i == 0 or point != points[i - 1]]
+    return [point for point, _ in groupby(points)]
 
 
 def trace_of(played: Environment, house: House, shortest: list[Vector], video: str | None) -> Trace:
@@ -156,14 +155,12 @@ def trace_of(played: Environment, house: House, shortest: list[Vector], video: s
         if walked or best:
             goals = from_above(house.goals_on(floor, goal))
             floors.append(Floor(floor + 1, key, walked, goals, best, floor == first, floor == last))
-    trace = Trace(
-        house.keys[first],
-        from_above(path),
-        from_above(house.goals_on(first, goal)),
-        from_above(shortest),
-        actions_as_text(played.actions),
-        video or msgspec.UNSET,
+    return Trace(
+        plan=house.keys[first],
+        path=from_above(path),
+        goals=from_above(house.goals_on(first, goal)),
+        shortest=from_above(shortest),
+        actions=actions_as_text(played.actions),
+        video=video or msgspec.UNSET,
+        floors=floors if len(floors) > 1 else msgspec.UNSET,
     )
-    if len(floors) > 1:
-        return msgspec.structs.replace(trace, floors=floors)
-    return trace

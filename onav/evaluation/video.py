@@ -14,59 +14,143 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 from onav.evaluation.pictures import House
 from onav.sim.environment import Environment
 from onav.spec.actions import Action, Decision
+from onav.spec.pose import Vector
 from onav.spec.sensors import Observation
 from onav.support.errors import OnavError
 from onav.support.files import draft_beside
 
 _FRAMES_PER_SECOND = 8
-_PATH, _GOAL, _INK = "#2563eb", "#16a34a", "#111827"
-_BLOCK = 16  # H.264's.
+_PATH_COLOUR = "#2563eb"
+_GOAL_COLOUR = "#16a34a"
+_INK = "#111827"
+_H264_BLOCK = 16
+_STRIP_HEIGHT = 240
+"""The sizes of marks and letters are given for a video of this height, and grow with a larger."""
 _font = cache(ImageFont.load_default)
 
 
-def _blocks(length: float) -> int:
-    return _BLOCK * max(1, round(length / _BLOCK))
+class _Box(NamedTuple):
+    left: int
+    top: int
+    width: int
+    height: int
 
 
 class _Layout(NamedTuple):
-    """Each part's left, top, width and height."""
+    """Where each part of a frame goes."""
 
     size: tuple[int, int]
-    colour: tuple[int, int, int, int]
-    depth: tuple[int, int, int, int]
-    map: tuple[int, int, int, int]
-    choice: tuple[int, int, int, int]
+    colour: _Box
+    depth: _Box
+    goal: _Box
+    map: _Box
+    choice: _Box
 
 
 def in_a_strip(aspect: float) -> _Layout:
-    view = 8 * round(240 * aspect / 8)
-    views = (0, 0, view, 240), (view, 0, view, 240)
-    others = (2 * view, 0, 240, 240), (2 * view + 240, 0, 208, 240)
-    return _Layout((2 * view + 448, 240), *views, *others)
+    """Lay the parts out side by side, with the goal over the depth."""
+    height = _STRIP_HEIGHT
+    view = 8 * round(height * aspect / 8)
+    colour = _Box(0, 0, view, height)
+    depth = _Box(view, 0, view, height)
+    plan = _Box(2 * view, 0, height, height)
+    choice = _Box(2 * view + height, 0, 208, height)
+    return _Layout((choice.left + choice.width, height), colour, depth, depth, plan, choice)
 
 
 def for_a_talk(aspect: float, height: int) -> _Layout:
-    """The colour fills the height. With a camera of 4 to 3, the whole is 16 to 9."""
-    view, side, inset = _blocks(height * aspect), _blocks(height * 4 / 9), height // 4
-    depth = (0, height - inset, round(inset * aspect), inset)
-    others = (view, 0, side, side), (view, side, side, height - side)
-    return _Layout((view + side, height), (0, 0, view, height), depth, *others)
+    """Let the colour fill the height. With a camera of 4 to 3, the whole is 16 to 9."""
+    view = _in_whole_blocks(height * aspect)
+    side = _in_whole_blocks(height * 4 / 9)
+    inset = height // 4
+    colour = _Box(0, 0, view, height)
+    depth = _Box(0, height - inset, round(inset * aspect), inset)
+    plan = _Box(view, 0, side, side)
+    choice = _Box(view, side, side, height - side)
+    return _Layout((view + side, height), colour, depth, colour, plan, choice)
 
 
-class Video:
-    def __init__(self, path: Path, house: House, layout: _Layout) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        self._path, self._draft, self._layout = path, draft_beside(path), layout
+def _in_whole_blocks(length: float) -> int:
+    return _H264_BLOCK * max(1, round(length / _H264_BLOCK))
+
+
+class _Map:
+    """Draws the floor that the agent is on, with its goals and the path so far."""
+
+    def __init__(self, house: House, box: _Box) -> None:
         self._house = house
-        self._left, self._top, width, height = house.plans[0].bounds  # All floors share them.
-        left, top, side, _ = layout.map
-        self._scale, self._zoom = 0.94 * side / max(width, height), side / 240
-        size = (round(width * self._scale), round(height * self._scale))
+        self._box = box
+        self.zoom = box.width / _STRIP_HEIGHT
+        self._x, self._z, width, depth = house.plans[0].bounds  # All floors share them.
+        self._scale = 0.94 * box.width / max(width, depth)
+        size = (round(width * self._scale), round(depth * self._scale))
         self._plans = [
             Image.open(io.BytesIO(plan.png)).resize(size, Image.Resampling.NEAREST)
             for plan in house.plans
         ]
-        self._corner = (left + (side - size[0]) // 2, top + (side - size[1]) // 2)
+        self._left = box.left + (box.width - size[0]) // 2
+        self._top = box.top + (box.height - size[1]) // 2
+
+    def _pixel(self, position: Vector) -> tuple[float, float]:
+        x, _, z = position
+        return self._left + (x - self._x) * self._scale, self._top + (z - self._z) * self._scale
+
+    def draw(self, frame: Image.Image, played: Environment) -> None:
+        poses = played.poses[:-1]  # The frames are from before the step.
+        floor = self._house.floor_at(poses[-1].position[1])
+        frame.paste(self._plans[floor], (self._left, self._top))
+        pen = ImageDraw.Draw(frame)
+        zoom = self.zoom
+        thickness = round(2 * zoom)
+        for position in self._house.goals_on(floor, played.episode.goal):
+            pen.circle(self._pixel(position), 5 * zoom, _GOAL_COLOUR)
+        for stretch in self._house.stretches_on(floor, [pose.position for pose in poses]):
+            pen.line(list(map(self._pixel, stretch)), _PATH_COLOUR, thickness)
+
+        x, y = self._pixel(poses[-1].position)
+        yaw = poses[-1].yaw
+        ahead = (x - 12 * zoom * math.sin(yaw), y - 12 * zoom * math.cos(yaw))
+        pen.line([(x, y), ahead], _INK, thickness)
+        pen.circle((x, y), 4 * zoom, _INK)
+        if len(self._plans) > 1:
+            place = (self._box.left + 8 * zoom, self._box.top + 4 * zoom)
+            text = f"floor {floor + 1} of {len(self._plans)}"
+            font = _font(13 * zoom)
+            pen.text(place, text, _INK, font, stroke_width=thickness, stroke_fill="white")
+
+
+def _draw_choice(frame: Image.Image, box: _Box, played: Environment, decision: Decision) -> None:
+    """Draw a bar for each action's probability, or only the chosen one's if there are none."""
+    pen = ImageDraw.Draw(frame)
+    zoom = box.height / _STRIP_HEIGHT
+    left = box.left + round(12 * zoom)
+    full_width = box.width - 24 * zoom
+    title = f"goal: {played.episode.goal.category}\nstep {len(played.actions)}"
+    pen.text((left, box.top + 8 * zoom), title, _INK, _font(15 * zoom))
+    for action in Action:
+        is_chosen = action == decision.action
+        share = float(is_chosen)
+        label = action.name
+        if decision.probabilities is not None:
+            share = float(decision.probabilities[action])
+            label += f"  {share:.2f}"
+        top = box.top + (60 + 29 * action) * zoom
+        colour = "#93c5fd" if is_chosen else "#e5e7eb"
+        pen.rectangle((left, top, left + share * full_width, top + 22 * zoom), colour)
+        pen.text((left + 4 * zoom, top + 4 * zoom), label, _INK, _font(12 * zoom))
+
+
+class Video:
+    """An MP4 file that is written step by step, and gets its name only once it is whole."""
+
+    def __init__(self, path: Path, house: House, layout: _Layout) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._path = path
+        self._draft = draft_beside(path)
+        self._layout = layout
+        self._map = _Map(house, layout.map)
+        self._goal_image: Image.Image | None = None
+        self._frames = 0
         self._writer = imageio_ffmpeg.write_frames(
             self._draft,
             layout.size,
@@ -75,21 +159,18 @@ class Video:
             output_params=["-preset", "veryfast", "-f", "mp4"],
         )
         self._writer.send(None)
-        self._frames = 0
-        self._goal_image: Image.Image | None = None
 
     def add(self, played: Environment, seen: Observation, decision: Decision) -> None:
+        """Add the frame of the step that has just been taken."""
         layout = self._layout
         frame = Image.new("RGB", layout.size, "white")
         depth = (255 * seen.frames["depth"]).astype(np.uint8)
-        for box, picture in ((layout.colour, seen.frames["rgb"]), (layout.depth, depth)):
-            frame.paste(Image.fromarray(picture).resize(box[2:], Image.Resampling.NEAREST), box[:2])
-        floor = self._house.floor_at(played.poses[-2].position[1])
-        frame.paste(self._plans[floor], self._corner)
+        for box, pixels in ((layout.colour, seen.frames["rgb"]), (layout.depth, depth)):
+            view = Image.fromarray(pixels).resize((box.width, box.height), Image.Resampling.NEAREST)
+            frame.paste(view, (box.left, box.top))
         self._draw_goal(frame, played)
-        pen = ImageDraw.Draw(frame)
-        self._draw_map(pen, played, floor)
-        self._draw_choice(pen, played, decision)
+        self._map.draw(frame, played)
+        _draw_choice(frame, layout.choice, played, decision)
         try:
             self._writer.send(frame.tobytes())
         except OSError:
@@ -97,84 +178,37 @@ class Video:
         self._frames += 1
 
     def _draw_goal(self, frame: Image.Image, played: Environment) -> None:
-        """Over the depth frame in a strip, and otherwise over the colour."""
-        goal, layout, size = played.episode.goal, self._layout, 12 * self._zoom
-        left, top, width, height = layout.depth if layout.depth[0] else layout.colour
+        goal = played.episode.goal
+        box = self._layout.goal
         if goal.view and self._goal_image is None:
             photograph = Image.fromarray(played.simulator.photograph(goal.view))
-            self._goal_image = ImageOps.contain(photograph, (width // 3, height // 3))
+            self._goal_image = ImageOps.contain(photograph, (box.width // 3, box.height // 3))
         if self._goal_image:
-            frame.paste(self._goal_image, (left, top))
+            frame.paste(self._goal_image, (box.left, box.top))
         if goal.text:
-            lines = textwrap.fill(goal.text, int(width / (0.6 * size)))
-            ImageDraw.Draw(frame).text(
-                (left + 4, top + 4),
-                lines,
-                "white",
-                font=_font(size),
-                stroke_width=2,
-                stroke_fill=_INK,
-            )
-
-    def _draw_map(self, pen: ImageDraw.ImageDraw, played: Environment, floor: int) -> None:
-        def pixel(position: tuple[float, float, float]) -> tuple[float, float]:
-            (x, _, z), (left, top) = position, self._corner
-            return left + (x - self._left) * self._scale, top + (z - self._top) * self._scale
-
-        reach, thickness = 12 * self._zoom, round(2 * self._zoom)
-        for position in self._house.goals_on(floor, played.episode.goal):
-            pen.circle(pixel(position), 5 * self._zoom, _GOAL)
-        path = [pose.position for pose in played.poses[:-1]]
-        for stretch in self._house.stretches_on(floor, path):
-            pen.line(list(map(pixel, stretch)), _PATH, thickness)
-        pose = played.poses[-2]  # The frames are from before the step.
-        x, y = pixel(pose.position)
-        ahead = (x - reach * math.sin(pose.yaw), y - reach * math.cos(pose.yaw))
-        pen.line([(x, y), ahead], _INK, thickness)
-        pen.circle((x, y), 4 * self._zoom, _INK)
-        if len(self._plans) > 1:
-            left, top, _, _ = self._layout.map
-            pen.text(
-                (left + 8 * self._zoom, top + 4 * self._zoom),
-                f"floor {floor + 1} of {len(self._plans)}",
-                _INK,
-                font=_font(13 * self._zoom),
-                stroke_width=thickness,
-                stroke_fill="white",
-            )
-
-    def _draw_choice(
-        self, pen: ImageDraw.ImageDraw, played: Environment, decision: Decision
-    ) -> None:
-        (left, top, width, height), shares = self._layout.choice, decision.probabilities
-        unit = height / 240
-        left, full = left + round(12 * unit), width - 24 * unit
-        title = f"goal: {played.episode.goal.category}\nstep {len(played.actions)}"
-        pen.text((left, top + 8 * unit), title, _INK, font=_font(15 * unit))
-        for action in Action:
-            y, chosen = top + (60 + 29 * action) * unit, action == decision.action
-            share = float(chosen) if shares is None else float(shares[action])
-            colour = "#93c5fd" if chosen else "#e5e7eb"
-            pen.rectangle((left, y, left + share * full, y + 22 * unit), colour)
-            label = action.name + f"  {share:.2f}" * (shares is not None)
-            pen.text((left + 4 * unit, y + 4 * unit), label, _INK, font=_font(12 * unit))
+            size = 12 * self._map.zoom
+            text = textwrap.fill(goal.text, int(box.width / (0.6 * size)))
+            place = (box.left + 4, box.top + 4)
+            pen = ImageDraw.Draw(frame)
+            pen.text(place, text, "white", _font(size), stroke_width=2, stroke_fill=_INK)
 
     def close(self, keep: bool) -> None:
         try:
             self._writer.close()
             if keep:
-                if not self._is_whole():
-                    raise self._failure()
+                self._require_every_frame()
                 self._draft.replace(self._path)
         finally:
             self._draft.unlink(missing_ok=True)
 
-    def _is_whole(self) -> bool:
-        """imageio-ffmpeg does not look at how ffmpeg ended."""
+    def _require_every_frame(self) -> None:
+        """Count the file's frames, since imageio-ffmpeg does not look at how ffmpeg ended."""
         try:
-            return bool(imageio_ffmpeg.count_frames_and_secs(self._draft)[0] == self._frames)
+            frames, _ = imageio_ffmpeg.count_frames_and_secs(self._draft)
         except RuntimeError:
-            return False
+            raise self._failure() from None
+        if frames != self._frames:
+            raise self._failure()
 
     def _failure(self) -> OnavError:
         return OnavError(

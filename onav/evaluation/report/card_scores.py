@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from onav.evaluation.report.comparison import read_rows
+from onav.evaluation.report.comparison import Row, read_rows
 from onav.evaluation.report.tables import ScoreTable
 from onav.evaluation.report.text_formats import markdown
 from onav.formats.model_card import README, describe_policy
 from onav.formats.run import find_policy
 from onav.policies.saved import load_policy
+from onav.spec.protocol import Protocol
 from onav.support.errors import OnavError, as_markdown_text
 from onav.support.files import as_paths, local_path
 from onav.support.fingerprints import differences
@@ -28,29 +29,38 @@ def write_model_card(
 
     Args:
         policy: A policy folder or a run.
-        evaluations: Folders of its evaluations. They replace any that the card has.
+        evaluations: The folders of its evaluations. They replace any that the card has.
         trust_code: Open a policy although it names code that came with it.
     """
     path = local_path(policy)
-    saved, rows = load_policy(path), read_rows(as_paths(evaluations))
+    saved = load_policy(path)
+    rows = read_rows(as_paths(evaluations))
     if find_policy(path) != path or not (saved.folder / "config.json").is_file():
         raise OnavError(f"A model card goes into a policy folder of your own, unlike {policy}.")
     fingerprint = saved.fingerprint
-    for evaluation in (each for row in rows for each in row.evaluations):
-        if evaluation.summary.policy.fingerprint != fingerprint:
-            raise OnavError(
-                f"{evaluation.folder} is an evaluation of another policy than {policy}."
-            )
-    scores = ScoreTable(rows, None)
-    others = [name for name in scores.usual_columns(".md") if name not in _COLUMNS]
-    table = markdown([scores.table([*_COLUMNS, *others], ".md")]) + "\n"
     for row in rows:
-        protocols, played = saved.card.inputs.protocols, row.summary.protocol
-        trained = next((each for each in protocols if each.task == played.task), protocols[0])
-        changed = differences(shareable(played), shareable(trained))
-        changes = ", ".join(f"{name} {own}" for name, own, _ in changed)
-        said = f"{row.plain_name} played the episodes {row.summary.fingerprints['episodes']} in "
-        said += f"{row.summary.all.scenes} scene(s), under the protocol below"
-        table += f"- {as_markdown_text(said + f' but with {changes}' * bool(changes))}.\n"
-    describe_policy(saved.folder, saved.card, fingerprint, table)
+        for each in row.evaluations:
+            if each.summary.policy.fingerprint != fingerprint:
+                raise OnavError(f"{each.folder} is an evaluation of another policy than {policy}.")
+
+    scores = ScoreTable(rows)
+    others = [name for name in scores.usual_columns(".md") if name not in _COLUMNS]
+    text = markdown([scores.table([*_COLUMNS, *others], ".md")]) + "\n"
+    for row in rows:
+        text += f"- {as_markdown_text(_what_was_played(row, saved.card.inputs.protocols))}.\n"
+    describe_policy(saved.folder, saved.card, fingerprint, text)
     return saved.folder / README
+
+
+def _what_was_played(row: Row, trained_under: Sequence[Protocol]) -> str:
+    summary = row.summary
+    sentence = (
+        f"{row.plain_name} played the episodes {summary.fingerprints['episodes']} in "
+        f"{summary.all.scenes} scene(s), under the protocol below"
+    )
+    same_task = [each for each in trained_under if each.task == summary.protocol.task]
+    trained = (same_task or trained_under)[0]
+    changes = differences(shareable(summary.protocol), shareable(trained))
+    if changes:
+        sentence += " but with " + ", ".join(f"{name} {played}" for name, played, _ in changes)
+    return sentence

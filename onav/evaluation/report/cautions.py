@@ -22,9 +22,11 @@ def cautions_of(*rows: Row) -> str:
 
 def _of_training(row: Row) -> Iterator[str]:
     summaries = [evaluation.summary for evaluation in row.evaluations]
-    if chosen_on := max(evaluation.chosen_on for evaluation in row.evaluations):
+    chosen_on = max(evaluation.chosen_on for evaluation in row.evaluations)
+    if chosen_on:
         yield f"chosen on {chosen_on} of these episodes"
-    if seen := {scene for summary in summaries for scene in summary.scenes_seen_in_training}:
+    seen = {scene for summary in summaries for scene in summary.scenes_seen_in_training}
+    if seen:
         yield f"scored on training scenes ({len(seen)} of {row.summary.all.scenes})"
     if any(summary.policy.untrained_for for summary in summaries):
         yield "not trained for this"
@@ -45,7 +47,8 @@ def _of_episodes(summary: Summary) -> Iterator[str]:
 
 
 def _of_rules(summary: Summary) -> Iterator[str]:
-    if departure := summary.unlike_benchmark:
+    departure = summary.unlike_benchmark
+    if departure:
         settings = ", ".join(departure.settings[:_MOST_SETTINGS])
         if len(departure.settings) > _MOST_SETTINGS:
             settings += f" and {len(departure.settings) - _MOST_SETTINGS} more"

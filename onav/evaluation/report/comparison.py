@@ -5,38 +5,47 @@ import re
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations, takewhile
 from pathlib import Path
 
 import numpy as np
 
 from onav.evaluation.summary import estimate, mean_of
 from onav.formats import evaluation as stored
-from onav.formats.evaluation import EpisodeResult, Estimate, Summary
+from onav.formats.migrate_reports import drop_intervals_of_single_scenes
 from onav.formats.run import SnapshotScores, scores_in, step_name
 from onav.jobs.outputs import command_that_wrote
 from onav.support.errors import OnavError, did_you_mean, log
 from onav.support.json_files import read_json_lines, read_versioned
 
+_SEED_MARK = re.compile(r"(?:(?:^|[-_/. ])(?:s|seed)|[-_/. ])?[-_=]?\d*\*")
+"""It matches the part of a row's name that stands for its seeds, such as -s* or /seed_*."""
+
 
 @dataclass(frozen=True)
 class Evaluation:
+    """A finished evaluation, as its folder holds it."""
+
     folder: Path
     name: str
-    summary: Summary
-    results: list[EpisodeResult]
-    of_its_run: list[SnapshotScores]
-    """If `onav eval --snapshots` made it, the scores of all those snapshots."""
+    summary: stored.Summary
+    results: list[stored.EpisodeResult]
+    snapshot_scores: list[SnapshotScores]
+    """If `onav eval --snapshots` made it, these are the scores of all the run's snapshots."""
+
+    @property
+    def played(self) -> tuple[str, ...]:
+        return tuple(result.identity for result in self.results)
 
     @property
     def chosen_on(self) -> int:
-        """How many of its episodes served to choose its policy."""
-        own, lines = self.summary.policy.fingerprint, self.of_its_run
-        has_won = len(lines) > 1 and any(line.best and line.policy == own for line in lines)
-        return self.summary.episodes if has_won else self.summary.chosen_on_episodes or 0
+        """Return how many of its episodes served to choose its policy."""
+        winners = [line.policy for line in self.snapshot_scores if line.best]
+        if len(self.snapshot_scores) > 1 and self.summary.policy.fingerprint in winners:
+            return self.summary.episodes
+        return self.summary.chosen_on_episodes or 0
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Row:
     """Evaluations that differ only in a seed."""
 
@@ -49,77 +58,89 @@ class Row:
 
     @property
     def plain_name(self) -> str:
-        """Without the mark of its seeds, as in lr1e-3 for lr1e-3-s*."""
+        """Return the name without the mark of its seeds, such as lr1e-3 for lr1e-3-s*."""
         if self.given_name or len(self.evaluations) == 1:
             return self.name
-        plain = re.sub(r"(?:(?:^|[-_/. ])(?:s|seed)|[-_/. ])?[-_=]?\d*\*", "", self.pattern)
-        return plain.strip("-_/. ") or self.summary.policy.name
-
-    @property
-    def played(self) -> list[str]:
-        return _played(self.evaluations[0])
+        return _SEED_MARK.sub("", self.pattern).strip("-_/. ") or self.summary.policy.name
 
     @property
     def pattern(self) -> str:
+        """Return what the evaluations' names share, with a star where they differ."""
         names = [evaluation.name for evaluation in self.evaluations]
-        if len(names) == 1:
-            return names[0]
         head = _shared_start(names)
-        tail = _shared_start([name[len(head) :][::-1] for name in names])[::-1]
-        return f"{head}*{tail}" if head or tail else ", ".join(names)
+        reversed_rests = [name.removeprefix(head)[::-1] for name in names]
+        tail = _shared_start(reversed_rests)[::-1]
+        if len(names) > 1 and (head or tail):
+            return f"{head}*{tail}"
+        return ", ".join(names)
 
     @property
-    def summary(self) -> Summary:
+    def summary(self) -> stored.Summary:
         return self.evaluations[0].summary
+
+    @property
+    def played(self) -> tuple[str, ...]:
+        return self.evaluations[0].played
 
     @property
     def scenes(self) -> list[str]:
         return [result.scene for result in self.evaluations[0].results]
 
-    def per_episode(self, metric: str) -> list[float]:
-        """A score for each episode, averaged over the seeds."""
-        scores = [[getattr(r, metric) or 0.0 for r in each.results] for each in self.evaluations]
-        return list(np.mean(scores, axis=0).tolist())
+    def per_episode(self, metric: str) -> np.ndarray:
+        """Return a score for each episode, averaged over the seeds."""
+        scores = []
+        for evaluation in self.evaluations:
+            scores.append([getattr(result, metric) or 0.0 for result in evaluation.results])
+        return np.mean(scores, axis=0)
 
-    def estimate(self, metric: str) -> Estimate:
-        return estimate(metric, self.per_episode(metric), self.scenes)
+    def estimate(self, metric: str) -> stored.Estimate:
+        return estimate(metric, self.per_episode(metric).tolist(), self.scenes)
 
     def spread(self, metric: str) -> float | None:
-        """The standard deviation between the seeds."""
+        """Return the standard deviation between the seeds, if there are several."""
         means = [each.summary.all.metrics[metric].mean or 0.0 for each in self.evaluations]
-        return statistics.stdev(means) if len(means) > 1 else None
+        if len(means) < 2:
+            return None
+        return statistics.stdev(means)
 
-    def minus(self, other: "Row", metric: str) -> Estimate:
-        differences = np.subtract(self.per_episode(metric), other.per_episode(metric))
+    def minus(self, other: "Row", metric: str) -> stored.Estimate:
+        """Return the paired difference from a row that played the same episodes."""
+        differences = self.per_episode(metric) - other.per_episode(metric)
         return mean_of(differences.tolist(), self.scenes, (-1, 1))
 
 
 def _shared_start(names: list[str]) -> str:
-    agreeing = takewhile(lambda letters: len(set(letters)) == 1, zip(*names, strict=False))
-    return "".join(letters[0] for letters in agreeing)
+    return os.path.commonprefix(names)  # noqa: RUF071 - Letters are compared on purpose.
 
 
 def read_evaluation(folder: Path, name: str = "") -> Evaluation:
     if not (folder / stored.SUMMARY_FILE).is_file():
-        if (folder / stored.PREDICTIONS_FILE).is_file():
-            raise OnavError(
-                f"{folder} has predictions and no scores, as its episodes had no goals."
-            )
-        cure = "Check the path"
-        if any(folder.glob(f"*/{stored.SUMMARY_FILE}")):
-            cure = f"Name those in it, as {folder / '*'}"
-        elif (command := command_that_wrote(folder)) == "eval":
-            cure = "Run its `onav eval` again to finish it"
-        elif command:
-            cure = f"It is the output of `onav {command}`. Name the --out of an `onav eval`"
-        raise OnavError(f"{folder} holds no finished evaluation. {cure}.")
-    summary = read_versioned(folder / stored.SUMMARY_FILE, Summary, stored.FORMAT, stored.VERSION)
-    results = read_json_lines(folder / stored.EPISODES_FILE, EpisodeResult)
+        raise OnavError(_why_no_scores(folder))
+    summary = read_versioned(
+        folder / stored.SUMMARY_FILE, stored.Summary, stored.FORMAT, stored.VERSION
+    )
+    drop_intervals_of_single_scenes(summary)
+    results = read_json_lines(folder / stored.EPISODES_FILE, stored.EpisodeResult)
     if len(results) != summary.episodes:
         raise OnavError(f"{folder / stored.EPISODES_FILE} should have {summary.episodes} lines.")
-    lines = scores_in(folder.resolve().parent)
-    is_among_them = any(step_name(line.step) == folder.resolve().name for line in lines)
-    return Evaluation(folder, name, summary, results, lines if is_among_them else [])
+    snapshot_scores = scores_in(folder.resolve().parent)
+    if folder.resolve().name not in [step_name(line.step) for line in snapshot_scores]:
+        snapshot_scores = []
+    return Evaluation(folder, name, summary, results, snapshot_scores)
+
+
+def _why_no_scores(folder: Path) -> str:
+    if (folder / stored.PREDICTIONS_FILE).is_file():
+        return f"{folder} has predictions and no scores, as its episodes had no goals."
+    problem = f"{folder} holds no finished evaluation."
+    if any(folder.glob(f"*/{stored.SUMMARY_FILE}")):
+        return f"{problem} Name those in it, as {folder / '*'}."
+    command = command_that_wrote(folder)
+    if command == "eval":
+        return f"{problem} Run its `onav eval` again to finish it."
+    if command:
+        return f"{problem} It is the output of `onav {command}`. Name the --out of an `onav eval`."
+    return f"{problem} Check the path."
 
 
 def _names_of(folders: Sequence[Path]) -> list[str]:
@@ -138,64 +159,64 @@ def _names_of(folders: Sequence[Path]) -> list[str]:
 def read_rows(folders: Sequence[Path]) -> list[Row]:
     if not folders:
         raise OnavError("Name at least one evaluation folder.")
-    evaluations = list(map(read_evaluation, folders, _names_of(folders)))
     rows: list[Row] = []
-    for evaluation in evaluations:
-        alike = [row for row in rows if all(_is_like(evaluation, each) for each in row.evaluations)]
-        others = (each for row in alike for each in row.evaluations)
-        if repeated := next((each for each in others if _repeats(evaluation, each)), None):
-            log.warning(f"{evaluation.folder} repeats {repeated.folder}, and is counted once.")
-        elif row := next(
-            (r for r in alike if all(_seeds_differ(evaluation, e) for e in r.evaluations)), None
-        ):
-            row.evaluations.append(evaluation)
-        else:
-            rows.append(Row([evaluation]))
+    for folder, name in zip(folders, _names_of(folders), strict=True):
+        _add_to_rows(read_evaluation(folder, name), rows)
     return rows
 
 
+def _add_to_rows(new: Evaluation, rows: list[Row]) -> None:
+    """Pool an evaluation with those of other seeds or give it a row, unless it is a repeat."""
+    alike = [row for row in rows if all(_is_like(new, old) for old in row.evaluations)]
+    for row in alike:
+        for old in row.evaluations:
+            is_same_policy = new.summary.policy.fingerprint == old.summary.policy.fingerprint
+            if is_same_policy and new.results == old.results:
+                log.warning(f"{new.folder} repeats {old.folder}, and is counted once.")
+                return
+    for row in alike:
+        if all(_seeds_differ(new.summary, old.summary) for old in row.evaluations):
+            row.evaluations.append(new)
+            return
+    rows.append(Row([new]))
+
+
 def _is_like(first: Evaluation, second: Evaluation) -> bool:
-    """Whether all that is recorded of them is equal, but for seeds and weights."""
-    a, b = first.summary, second.summary
-    recorded = [({**s.fingerprints, "policy": s.policy.family}, s.heuristics) for s in (a, b)]
-    further = None in (a.conditions, b.conditions) or a.conditions == b.conditions
-    return recorded[0] == recorded[1] and further and _played(first) == _played(second)
+    """Return True if all that is recorded of both is equal, but for seeds and weights."""
+
+    def recorded(evaluation: Evaluation) -> tuple[object, ...]:
+        summary = evaluation.summary
+        fingerprints = summary.fingerprints | {"policy": summary.policy.family}
+        return fingerprints, summary.heuristics, evaluation.played
+
+    conditions = (first.summary.conditions, second.summary.conditions)
+    if None not in conditions and conditions[0] != conditions[1]:
+        return False
+    return recorded(first) == recorded(second)
 
 
-def _repeats(first: Evaluation, second: Evaluation) -> bool:
-    same_policy = first.summary.policy.fingerprint == second.summary.policy.fingerprint
-    return same_policy and first.results == second.results
-
-
-def _seeds_differ(first: Evaluation, second: Evaluation) -> bool:
-    """Whether a seed accounts for what differs between them."""
-    a, b = first.summary, second.summary
-    if a.policy.fingerprint != b.policy.fingerprint:
-        return a.policy.seed != b.policy.seed
-    is_greedy = a.heuristics is not None and not a.heuristics.sample
-    return a.seed != b.seed and not is_greedy
-
-
-def _played(evaluation: Evaluation) -> list[str]:
-    return [result.identity for result in evaluation.results]
-
-
-def comparable_pairs(rows: Sequence[Row]) -> list[tuple[Row, Row]]:
-    """(later, earlier) for the rows that played the same episodes."""
-    pairs = combinations(rows, 2)
-    return [(b, a) for a, b in pairs if a.played == b.played]
+def _seeds_differ(first: stored.Summary, second: stored.Summary) -> bool:
+    """Return True if a seed accounts for what differs between two evaluations."""
+    if first.policy.fingerprint != second.policy.fingerprint:
+        return first.policy.seed != second.policy.seed
+    is_greedy = first.heuristics is not None and not first.heuristics.sample
+    return first.seed != second.seed and not is_greedy
 
 
 def row_named(rows: Sequence[Row], name: str) -> Row:
-    """By the name that a table shows, or by one of its evaluations' names or folders."""
-    for names_of in (
-        lambda row: (row.name, row.pattern, *(each.name for each in row.evaluations)),
-        lambda row: (row.plain_name, *(str(each.folder) for each in row.evaluations)),
-    ):
-        found = [row for row in rows if name.rstrip("/") in names_of(row)]
-        if len(found) > 1:
-            folders = " or ".join(str(row.evaluations[0].folder) for row in found)
-            raise OnavError(f"{name} could be several rows. Name one by its folder: {folders}.")
-        if found:
-            return found[0]
-    raise OnavError(f"There is no row {name}. {did_you_mean(name, (row.name for row in rows))}")
+    """Find a row by the name that a table shows, or by an evaluation's name or folder."""
+    by_name = []
+    by_folder = []
+    wanted = name.rstrip("/")
+    for row in rows:
+        if wanted in (row.name, row.pattern, *(each.name for each in row.evaluations)):
+            by_name.append(row)
+        if wanted in (row.plain_name, *(str(each.folder) for each in row.evaluations)):
+            by_folder.append(row)
+    found = by_name or by_folder
+    if not found:
+        raise OnavError(f"There is no row {name}. {did_you_mean(name, (row.name for row in rows))}")
+    if len(found) > 1:
+        folders = " or ".join(str(row.evaluations[0].folder) for row in found)
+        raise OnavError(f"{name} could be several rows. Name one by its folder: {folders}.")
+    return found[0]

@@ -5,66 +5,78 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import matplotlib
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from onav.evaluation.curves import Curves, score_curves
 from onav.evaluation.report.comparison import Evaluation
-from onav.formats import evaluation as stored
+from onav.formats.evaluation import CURVE_FILE
 from onav.support.json_files import read_json
-
-_LINES = {"training": (0, "-"), "validation": (0, "--"), "success": (1, "-"), "spl": (1, "--")}
-"""Each curve's panel and style."""
 
 
 class CurveChart(NamedTuple):
+    """The curves of all the policies on a page."""
+
     svg: str
     """It holds none of the user's text."""
     shows: str
     numbers: list[int | None]
-    """For each evaluation, the N of the lines whose ids begin with curve-N-."""
-
-
-def _source(evaluation: Evaluation) -> object:
-    """A run's snapshots share the last one's curve, which holds theirs."""
-    is_snapshot = bool(evaluation.of_its_run)
-    return (
-        evaluation.folder.resolve().parent if is_snapshot else evaluation.summary.policy.fingerprint
-    )
+    """Each evaluation has the lines whose ids begin with curve-N-, where N is its number here."""
 
 
 def curve_chart(evaluations: Sequence[Evaluation]) -> CurveChart | None:
-    """None if no policy came with its training curve."""
-    by_step = sorted(evaluations, key=lambda each: each.summary.policy.step or 0)
-    curves = {
-        source: read_json(each.folder / stored.CURVE_FILE, Curves) | score_curves(each.of_its_run)
-        for source, each in {_source(each): each for each in by_step}.items()
-    }
-    if not (curves := {source: own for source, own in curves.items() if own.get("training")}):
+    """Draw the chart, or return None if no policy came with its training curve."""
+    curves = _read_curves(evaluations)
+    if not curves:
         return None
-    has_scores = any("success" in own for own in curves.values())
-    figure = Figure(figsize=(5.5 * (1 + has_scores), 3), layout="constrained")
-    panels = figure.subplots(1, 1 + has_scores, squeeze=False)[0]
-    for number, own in enumerate(curves.values()):
-        for name, (panel, style) in _LINES.items():
-            if own.get(name):
-                steps, values = zip(*own[name], strict=True)
-                shown = [value * (100 if panel else 1) for value in values]
-                form, gid = "." * (name != "training") + style, f"curve-{number}-{name}"
-                panels[panel].plot(steps, shown, form, gid=gid, markeredgewidth=0)
-    labels = ("action loss (dashed: validation)", "success in % (dashed: SPL)")
-    for axes, label in zip(panels, labels, strict=False):
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.set(xlabel="optimizer step", ylabel=label)
+    runs = list(curves.values())
+    has_scores = any("success" in run for run in runs)
+    columns = 2 if has_scores else 1
+    figure = Figure(figsize=(5.5 * columns, 3), layout="constrained")
+    panels = figure.subplots(1, columns, squeeze=False)[0]
+    shows = "Loss"
+    _plot(panels[0], runs, {"training": "-", "validation": ".--"}, scale=1)
+    panels[0].set(ylabel="action loss (dashed: validation)")
     if has_scores:
-        panels[1].set_ylim(-2, 102)
-    text = io.StringIO()
-    with matplotlib.rc_context({"svg.hashsalt": "onav"}):  # So that its ids are always the same.
-        figure.savefig(
-            text, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
-        )
-    numbers = {source: number for number, source in enumerate(curves)}
-    return CurveChart(
-        text.getvalue()[text.getvalue().index("<svg") :],
-        "Loss and success" if has_scores else "Loss",
-        [numbers.get(_source(each)) for each in evaluations],
-    )
+        shows = "Loss and success"
+        _plot(panels[1], runs, {"success": ".-", "spl": ".--"}, scale=100)
+        panels[1].set(ylabel="success in % (dashed: SPL)", ylim=(-2, 102))
+
+    file = io.StringIO()
+    no_metadata = dict.fromkeys(("Date", "Creator", "Format", "Type"))
+    with matplotlib.rc_context({"svg.hashsalt": "onav"}):  # Its ids are then always the same.
+        figure.savefig(file, format="svg", metadata=no_metadata)
+    svg = file.getvalue()
+    number_of = {source: number for number, source in enumerate(curves)}
+    numbers = [number_of.get(_source(evaluation)) for evaluation in evaluations]
+    return CurveChart(svg[svg.index("<svg") :], shows, numbers)
+
+
+def _source(evaluation: Evaluation) -> object:
+    """Return a key that is equal for evaluations with one curve, as a run's snapshots have."""
+    if evaluation.snapshot_scores:
+        return evaluation.folder.resolve().parent
+    return evaluation.summary.policy.fingerprint
+
+
+def _read_curves(evaluations: Sequence[Evaluation]) -> dict[object, Curves]:
+    """Read the curves of each source from its latest snapshot, which has those of the others."""
+    by_step = sorted(evaluations, key=lambda each: each.summary.policy.step or 0)
+    latest = {_source(evaluation): evaluation for evaluation in by_step}
+    curves = {}
+    for source, evaluation in latest.items():
+        stored = read_json(evaluation.folder / CURVE_FILE, Curves)
+        if stored.get("training"):
+            curves[source] = stored | score_curves(evaluation.snapshot_scores)
+    return curves
+
+
+def _plot(panel: Axes, runs: Sequence[Curves], styles: dict[str, str], scale: int) -> None:
+    panel.spines[["top", "right"]].set_visible(False)
+    panel.set(xlabel="optimizer step")
+    for number, run in enumerate(runs):
+        for name, style in styles.items():
+            if run.get(name):
+                steps = [step for step, _ in run[name]]
+                values = [value * scale for _, value in run[name]]
+                panel.plot(steps, values, style, gid=f"curve-{number}-{name}", markeredgewidth=0)

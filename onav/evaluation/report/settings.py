@@ -1,122 +1,143 @@
 """What tells a report's rows apart."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
-from onav.evaluation.report.comparison import Row
 from onav.formats.evaluation import Summary
 from onav.spec.recipe import Recipe
 from onav.support.fingerprints import differences
 from onav.support.sharing import shareable
 
 _DIGEST = re.compile(r"[0-9a-f]{16}")
+_MODULE_OF_CLASS = re.compile(r"^(\w+\.)+(?=[A-Z])")
+_FURTHER_HEURISTICS = ("odometry_tolerance", "compress_frames")
 
 
 def heuristics_of(summary: Summary) -> str:
+    """Say how actions were chosen, such as "sampled at 0.5, masked"."""
     used = summary.heuristics
     if used is None:
         return "-"
-    sampled = "sampled" + f" at {used.temperature:g}" * (used.temperature != 1)
-    return (sampled if used.sample else "greedy") + ", masked" * used.mask_blocked
+    text = "sampled" if used.sample else "greedy"
+    if used.temperature != 1:
+        text += f" at {used.temperature:g}"
+    if used.mask_blocked:
+        text += ", masked"
+    return text
 
 
 def simulator_of(summary: Summary) -> str:
-    card = summary.simulator
-    workaround = " (no-sliding workaround)" if card.no_sliding_workaround else ""
-    return f"{card.name} {card.version}{workaround}{'' if card.tested else ' (untested)'}"
+    text = f"{summary.simulator.name} {summary.simulator.version}"
+    if summary.simulator.no_sliding_workaround:
+        text += " (no-sliding workaround)"
+    if not summary.simulator.tested:
+        text += " (untested)"
+    return text
 
 
 def setting_of(summary: Summary, others: Sequence[Summary]) -> str:
-    """The simulator and digests, then each of its settings that another row has otherwise."""
-    digests = (summary.fingerprints[part][:4] for part in ("episodes", "protocol"))
+    """Name the simulator, two digests, and each condition that another row has otherwise."""
     differing: dict[str, object] = {}
     for other in others:
-        protocols = (
-            msgspec.structs.asdict(each.protocol)
-            | {"camera": msgspec.structs.asdict(each.protocol.camera)}
-            for each in (summary, other)
-        )
-        differing |= {name: own for name, own, _ in differences(*map(shareable, protocols))}
-        if summary.heuristics and other.heuristics:
-            heuristics = differences(summary.heuristics, other.heuristics)
-            differing |= {
-                name: own
-                for name, own, _ in heuristics
-                if name in ("odometry_tolerance", "compress_frames")
-            }
-        if summary.fingerprints["episodes"] == other.fingerprints["episodes"]:
-            is_kin = summary.policy.family == other.policy.family
-            for name, own, theirs in differences(summary.conditions or {}, other.conditions or {}):
-                if own and theirs and (is_kin or name in ("scenes", "goals")):
-                    differing[name] = re.sub(r"^([0-9a-f]{4})[0-9a-f]{12}$", r"\1", own)
-    named = (f"{name} {value}" for name, value in differing.items())
-    return ", ".join([simulator_of(summary), "/".join(digests), *named])
+        differing |= _conditions_unlike(summary, other)
+    digests = f"{summary.fingerprints['episodes'][:4]}/{summary.fingerprints['protocol'][:4]}"
+    conditions = [f"{name} {value}" for name, value in differing.items()]
+    return ", ".join([simulator_of(summary), digests, *conditions])
 
 
-def _flat(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, dict):
-        for key, item in value.items():
-            yield from _flat(f"{name}.{key}".lstrip("."), item)
-    else:
-        yield name, value
+def _conditions_unlike(summary: Summary, other: Summary) -> dict[str, object]:
+    found = {name: own for name, own, _ in differences(_protocol_of(summary), _protocol_of(other))}
+    if summary.heuristics and other.heuristics:
+        for name, own, _ in differences(summary.heuristics, other.heuristics):
+            if name in _FURTHER_HEURISTICS:
+                found[name] = own
+    if summary.fingerprints["episodes"] == other.fingerprints["episodes"]:
+        is_same_family = summary.policy.family == other.policy.family
+        for name, own, theirs in differences(summary.conditions or {}, other.conditions or {}):
+            if own and theirs and (is_same_family or name in ("scenes", "goals")):
+                found[name] = own
+                if _DIGEST.fullmatch(own):
+                    found[name] = own[:4]
+    return found
 
 
-def _shown(value: Any) -> str:
+def _protocol_of(summary: Summary) -> Any:
+    """Return the protocol's settings, also those that are at their defaults."""
+    protocol = msgspec.structs.asdict(summary.protocol)
+    protocol["camera"] = msgspec.structs.asdict(summary.protocol.camera)
+    return shareable(protocol)
+
+
+def settings_by_name(summaries: Sequence[Summary]) -> dict[str, list[str | None]]:
+    """Return each setting's value in every summary, or None where it has no such setting."""
+    of_rows = [_settings_of(summary) for summary in summaries]
+
+    # Training records no setting that it left unused, so its default stands in.
+    trained = {name for summary in summaries for name in _flattened(summary.training or {})}
+    defaults = _flattened(msgspec.to_builtins(Recipe(protocol="", encoders={}, policy={})))
+    for summary, settings in zip(summaries, of_rows, strict=True):
+        for name in sorted(trained):
+            if summary.training and not name.startswith("policy."):
+                settings.setdefault(name, as_text(defaults.get(name)))
+
+    names = dict.fromkeys(name for settings in of_rows for name in settings)
+    return {name: _with_letters([settings.get(name) for settings in of_rows]) for name in names}
+
+
+def _settings_of(summary: Summary) -> dict[str, str]:
+    settings: dict[str, Any] = {
+        "simulator": simulator_of(summary),
+        "episode_set": summary.fingerprints["episodes"],
+    }
+    if summary.conditions and "scenes" in summary.conditions:
+        settings["scene_set"] = summary.conditions["scenes"]
+    settings["protocol"] = _protocol_of(summary)
+    if summary.heuristics:
+        settings["actions"] = heuristics_of(summary)
+        settings["agent_options"] = summary.heuristics.agent_options
+        for name in _FURTHER_HEURISTICS:
+            settings[name] = getattr(summary.heuristics, name)
+    settings |= summary.training or {}
+    return {name: as_text(value) for name, value in _flattened(settings).items()}
+
+
+def _flattened(settings: dict[str, Any]) -> dict[str, Any]:
+    """Return nested settings under dotted names, without what is private."""
+
+    def walk(section: dict[str, Any], prefix: str) -> None:
+        for name, value in section.items():
+            if isinstance(value, dict):
+                walk(value, f"{prefix}{name}.")
+            else:
+                flat[f"{prefix}{name}"] = value
+
+    flat: dict[str, Any] = {}
+    walk(shareable(settings), "")
+    return flat
+
+
+def as_text(value: Any) -> str:
+    """Return a setting's value as a table shows it."""
     if isinstance(value, list | tuple):
-        return ", ".join(map(_shown, value)) or "none"
+        return ", ".join(map(as_text, value)) or "none"
     if isinstance(value, dict):
-        return " ".join(map(_shown, value.values()))
+        return " ".join(map(as_text, value.values()))
     if value is None or isinstance(value, bool):
         return {None: "none", True: "yes", False: "no"}[value]
     if isinstance(value, float):
         return f"{value:g}"
-    return re.sub(r"^(\w+\.)+(?=[A-Z])", "", str(value))  # A class goes without its module.
+    return _MODULE_OF_CLASS.sub("", str(value))
 
 
-def _training_of(summary: Summary) -> dict[str, Any]:
-    """Release 2 stored private settings in its summaries too."""
-    return dict(shareable(summary.training or {}))
+def _with_letters(values: list[str | None]) -> list[str | None]:
+    """Replace the different digests among a column's values with A, B and so on."""
+    letters: dict[str, str] = {}
 
+    def letter_of(digest: re.Match[str]) -> str:
+        lap, place = divmod(len(letters), 26)
+        return letters.setdefault(digest[0], chr(ord("A") + place) + str(lap or ""))
 
-def _settings_of(summary: Summary) -> dict[str, str]:
-    conditions = summary.conditions or {}
-    acting = summary.heuristics and {
-        **{f"agent_options.{k}": v for k, v in summary.heuristics.agent_options.items()},
-        "odometry_tolerance": summary.heuristics.odometry_tolerance,
-        "compress_frames": summary.heuristics.compress_frames,
-    }
-    protocol = msgspec.structs.asdict(summary.protocol)
-    protocol["camera"] = msgspec.structs.asdict(summary.protocol.camera)
-    stored = {
-        "simulator": simulator_of(summary),
-        "episode_set": summary.fingerprints["episodes"],
-        **({"scene_set": conditions["scenes"]} if "scenes" in conditions else {}),
-        "protocol": msgspec.json.decode(msgspec.json.encode(protocol)),
-        **({"actions": heuristics_of(summary), **acting} if acting else {}),
-        **_training_of(summary),
-    }
-    return {name: _shown(value) for name, value in _flat("", shareable(stored))}
-
-
-def settings_by_name(rows: Sequence[Row]) -> dict[str, list[str | None]]:
-    """Each row's value, or None if it has no such setting. Digests become A, B and so on."""
-    own, columns = [_settings_of(row.summary) for row in rows], {}
-    trained = {name for row in rows for name, _ in _flat("", _training_of(row.summary))}
-    defaults = dict(_flat("", msgspec.to_builtins(Recipe(protocol="", encoders={}, policy={}))))
-    for row, each in zip(
-        rows, own, strict=True
-    ):  # Training records no setting that it left unused.
-        for name in sorted(trained - each.keys()) if row.summary.training else ():
-            if not name.startswith("policy."):
-                each[name] = _shown(defaults.get(name))
-    for name in dict.fromkeys(name for each in own for name in each):
-        values = [each.get(name) for each in own]
-        digests = list(dict.fromkeys(_DIGEST.findall(" ".join(filter(None, values)))))
-        for number, digest in enumerate(digests):
-            letter = chr(ord("A") + number % 26) + str(number // 26 or "")
-            values = [value and value.replace(digest, letter) for value in values]
-        columns[name] = values
-    return columns
+    return [value and _DIGEST.sub(letter_of, value) for value in values]

@@ -13,7 +13,7 @@ from rich.text import Text
 from onav.evaluation.report.tables import Cell, Score, Table
 from onav.support.errors import as_markdown_text, as_spreadsheet_text, one_line
 
-_LATEX = {
+_LATEX_ESCAPES = {
     **{character: "\\" + character for character in "&%$#_{}"},
     **{character: "{" + character + "}" for character in "[]*"},  # They would attach to a \\.
     "\\": r"\textbackslash{}",
@@ -27,22 +27,6 @@ _LATEX = {
 }
 
 
-_TEX_TABLE = (
-    rb"% [^\n]*Needs booktabs\.\n\\begin\{tabular\}[^\n]*\n"
-    rb"(?:[^\n]*(?:\\\\|rule)\n)+\\end\{tabular\}\n"
-)
-AS_WRITTEN = {
-    ".md": rb"(?:\n?(?:Scores in percent|Differences in points)[^\n]*\n\n(?:\|[^\n]*\|\n)+)+",
-    ".tex": rb"(?:\n?" + _TEX_TABLE + rb")+",
-    ".csv": rb"evaluation,(?:[^\n]*,)?(\w+),\1_low,\1_high,\1_seed_sd.*",
-}
-"""What a whole file of each format looks like. Only such a file is overwritten."""
-
-
-def _one_line(cell: Cell) -> str:
-    return one_line(str(cell))
-
-
 def terminal(tables: Sequence[Table]) -> str:
     console = Console(file=io.StringIO(), width=1000, record=True)
     for table in tables:
@@ -50,67 +34,74 @@ def terminal(tables: Sequence[Table]) -> str:
         for title in table.header:
             drawn.add_column(Text(one_line(title)))
         for row in table.rows:
-            drawn.add_row(*(Text(_one_line(cell)) for cell in row))
+            drawn.add_row(*(Text(one_line(str(cell))) for cell in row))
         console.print(Text(one_line(table.title)), drawn, "")
-    return "\n".join(line.rstrip() for line in console.export_text().rstrip().splitlines()) + "\n"
+    lines = console.export_text().rstrip().splitlines()
+    return "".join(line.rstrip() + "\n" for line in lines)
 
 
 def markdown(tables: Sequence[Table]) -> str:
-    def written(cell: Cell) -> str:
-        if isinstance(cell, Score):
-            return f"**{cell.mean}**{cell.uncertainty}" if cell.is_best else str(cell)
-        return as_markdown_text(str(cell))
-
-    def line(cells: Sequence[Cell]) -> str:
-        return f"| {' | '.join(map(written, cells))} |\n"
-
-    return "\n".join(
-        f"{written(table.title)}.\n\n{line(table.header)}{'|---' * len(table.header)}|\n"
-        + "".join(map(line, table.rows))
-        for table in tables
-    )
+    lines = []
+    for table in tables:
+        lines += [f"{as_markdown_text(table.title)}.", ""]
+        lines += [_markdown_line(table.header), "|---" * len(table.header) + "|"]
+        lines += [*map(_markdown_line, table.rows), ""]
+    return "\n".join(lines)
 
 
-def latex(tables: Sequence[Table]) -> str:
-    def escaped(text: str) -> str:
-        return "".join(_LATEX.get(character, character) for character in one_line(text))
-
-    def written(cell: Cell) -> str:
-        if not isinstance(cell, Score) or cell.estimate.mean is None:
-            return "--" if str(cell) == "-" else escaped(str(cell))
-        mean = rf"\textbf{{{cell.mean}}}" if cell.is_best else cell.mean
-        rest = cell.uncertainty.replace("±", _LATEX["±"]).strip()
-        return re.sub(r"[-+]", r"$\g<0>$", mean + rf" {{\scriptsize {rest}}}" * bool(rest))
-
-    def line(cells: Sequence[Cell]) -> str:
-        return " & ".join(map(written, cells)) + " \\\\\n"
-
-    def tabular(table: Table) -> str:
-        columns = "".join("r" if isinstance(cell, int) else "l" for cell in table.rows[0])
-        return (
-            f"% {one_line(table.title)}. Needs booktabs.\n\\begin{{tabular}}{{{columns}}}\n"
-            f"\\toprule\n{line(table.header)}\\midrule\n{''.join(map(line, table.rows))}"
-            "\\bottomrule\n\\end{tabular}\n"
-        )
-
-    return "\n".join(map(tabular, tables))
-
-
-def comma_separated(tables: Sequence[Table]) -> str:
-    """A score is a fraction, and three more columns hold its interval and its spread."""
-
-    def fields(key: str, cell: Cell) -> dict[str, object]:
+def _markdown_line(cells: Sequence[Cell]) -> str:
+    texts = []
+    for cell in cells:
         if not isinstance(cell, Score):
-            return {as_spreadsheet_text(key): as_spreadsheet_text(str(cell))}
-        values = (cell.estimate.mean, cell.estimate.low, cell.estimate.high, cell.spread)
-        ends = ("", "_low", "_high", "_seed_sd")
-        return {key + end: value for end, value in zip(ends, values, strict=True)}
+            texts.append(as_markdown_text(str(cell)))
+        elif cell.is_best:
+            texts.append(f"**{cell.mean}**{cell.uncertainty}")
+        else:
+            texts.append(str(cell))
+    return f"| {' | '.join(texts)} |"
 
-    (table,), text = tables, io.StringIO()
-    records = [
-        {k: v for pair in zip(table.keys, row, strict=True) for k, v in fields(*pair).items()}
-        for row in table.rows
-    ]
+
+def latex(table: Table) -> str:
+    def line(cells: Sequence[Cell]) -> str:
+        return " & ".join(map(_latex_cell, cells)) + r" \\"
+
+    alignment = "".join("r" if isinstance(cell, int) else "l" for cell in table.rows[0])
+    lines = [f"% {one_line(table.title)}. Needs booktabs.", rf"\begin{{tabular}}{{{alignment}}}"]
+    lines += [r"\toprule", line(table.header), r"\midrule"]
+    lines += map(line, table.rows)
+    lines += [r"\bottomrule", r"\end{tabular}", ""]
+    return "\n".join(lines)
+
+
+def _latex_cell(cell: Cell) -> str:
+    if str(cell) == "-":
+        return "--"
+    if not isinstance(cell, Score):
+        return one_line(str(cell)).translate(str.maketrans(_LATEX_ESCAPES))
+    text = cell.mean
+    if cell.is_best:
+        text = rf"\textbf{{{text}}}"
+    if cell.uncertainty:
+        uncertainty = cell.uncertainty.strip().replace("±", _LATEX_ESCAPES["±"])
+        text += rf" {{\scriptsize {uncertainty}}}"
+    return re.sub(r"[-+]", r"$\g<0>$", text)
+
+
+def comma_separated(table: Table) -> str:
+    """Write each score as a fraction, with three more columns for its interval and its spread."""
+    records = []
+    for row in table.rows:
+        record: dict[str, object] = {}
+        for key, cell in zip(table.keys, row, strict=True):
+            if isinstance(cell, Score):
+                record[key] = cell.estimate.mean
+                record[f"{key}_low"] = cell.estimate.low
+                record[f"{key}_high"] = cell.estimate.high
+                record[f"{key}_seed_sd"] = cell.spread
+            else:
+                record[as_spreadsheet_text(key)] = as_spreadsheet_text(str(cell))
+        records.append(record)
+    text = io.StringIO()
     writer = csv.DictWriter(text, list(records[0]))
     writer.writeheader()
     writer.writerows(records)
