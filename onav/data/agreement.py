@@ -22,13 +22,15 @@ _GIVING_WAY = {
     "hm3d-pirlnav": ("protocol", "frames"),
     "hm3d-spoc": ("protocol", "frames"),
 }
-"""The shipped recipes that are meant for any dataset, or any frames, by how their names begin."""
+"""A shipped recipe whose name begins with one of these leaves those sections to the data."""
 _NOT_COMPARED = ("weights", "architecture")
 AsStored = Callable[[Component, Component], Component]
-"""From an encoder's options and the stored ones, to the former as they would be stored."""
+"""Given an encoder's options and the stored ones, it returns the former as packing would."""
 
 
 class Disagreement(NamedTuple):
+    """A setting that a recipe asks for, and that a dataset has otherwise."""
+
     setting: str
     asked: Any
     packed: Any
@@ -51,36 +53,33 @@ def refuse_disagreements(found: Sequence[Disagreement]) -> None:
 
 def _is_imported(inputs: Inputs) -> bool:
     """Return True for features that another trainer made, which no shipped recipe describes."""
-    known = {*inputs.encoders, *inputs.frames}
-    return inputs.assumed or any(
-        name not in known for name in filter(is_frame_name, inputs.streams)
-    )
+    of_unknown_origin = inputs.streams.keys() - {*inputs.encoders, *inputs.frames}
+    return inputs.assumed or any(map(is_frame_name, of_unknown_origin))
 
 
 def rules_of(dataset: Dataset) -> dict[str, str]:
     """Return the rules that it is known to be packed by. A robot's recordings record only one."""
-    removed = dataset.manifest.inputs.blocked_steps_removed
     recorded = dataset.manifest.made_by.get("rules")
-    if recorded is None:
-        return {"blocked_steps": "drop" if removed else "keep"}
-    return msgspec.structs.asdict(msgspec.convert(recorded, PackingRules))
+    if recorded is not None:
+        return msgspec.structs.asdict(msgspec.convert(recorded, PackingRules))
+    return {"blocked_steps": "drop" if dataset.manifest.inputs.blocked_steps_removed else "keep"}
 
 
 def common_rules(datasets: Sequence[Dataset]) -> dict[str, str]:
     """Return the rules that none of the datasets is known to differ in."""
     known = [rules_of(dataset) for dataset in datasets]
-    return {
-        rule: value
-        for rule, value in known[0].items()
-        if all(rules.get(rule, value) == value for rules in known)
-    }
+    common = {}
+    for rule, value in known[0].items():
+        if all(rules.get(rule, value) == value for rules in known):
+            common[rule] = value
+    return common
 
 
 def _obeys(dataset: Dataset, rule: str, asked: str) -> bool:
     """Return True if it was packed by that rule, or its index shows that it might have been."""
     packed = rules_of(dataset).get(rule)
-    if rule == "overlong":
-        packed = packed or "keep"
+    if rule == "overlong" and packed is None:
+        packed = "keep"
     if packed in (None, asked):
         return True
     if rule == "failed" and asked != "keep":
@@ -110,14 +109,14 @@ class Comparison:
         if any(_is_imported(dataset.manifest.inputs) for dataset in datasets):
             self._giving_way = FIXED_BY_PACKING
 
-    def claims(self, setting: str) -> list[Origin]:
+    def _claims(self, setting: str) -> list[Origin]:
         """Return what the recipe says there, but for what a shipped recipe leaves to the data."""
         gives_way = is_within(setting, *self._giving_way)
         return [each for each in self._written.under(setting) if each.is_own or not gives_way]
 
     def protocol(self) -> Iterator[Disagreement]:
-        """One dataset must have it. Any others are of further tasks, with the same body."""
-        for origin in self.claims("protocol"):
+        """Compare the protocol with one dataset. Any others are of further tasks."""
+        for origin in self._claims("protocol"):
             asked = load_protocol(self._recipe.protocol)
             same_task = [d for d in self._datasets if d.manifest.inputs.protocol.task == asked.task]
             is_for_houses = self._recipe.protocol.startswith(("houses-", SMALL_CAMERA_PROTOCOL))
@@ -126,17 +125,21 @@ class Comparison:
             dataset = (same_task or self._datasets)[0]
             packed = dataset.manifest.inputs.protocol
             found = differences(asked, packed)
-            if found and (shipped := _shipped_name_of(packed)):
+            if not found:
+                continue
+            shipped = _shipped_name_of(packed)
+            if shipped:
                 yield Disagreement("protocol", self._recipe.protocol, shipped, origin, dataset)
             for name, ours, theirs in found:
                 yield Disagreement(f"protocol.{name}", ours, theirs, origin, dataset)
 
     def rules(self, but: Sequence[str] = ()) -> Iterator[Disagreement]:
-        """A rule that takes out failures or long demonstrations must hold of every dataset.
+        """Compare the rules of packing, `but` for some.
 
-        Any other need hold only of one, so that datasets of different kinds can be mixed.
+        A rule that takes out failures or long demonstrations must hold of every dataset. Any
+        other need hold only of one, so that datasets of different kinds can be mixed.
         """
-        for origin in self.claims("packing"):
+        for origin in self._claims("packing"):
             rule = origin.setting.removeprefix("packing.")
             if rule in but or rule == "packing":
                 continue
@@ -151,10 +154,9 @@ class Comparison:
 
     def frames(self) -> Iterator[Disagreement]:
         dataset = self._datasets[0]
-        inputs = dataset.manifest.inputs
         for name, asked in self._recipe.frames.items():
-            claims = self.claims(f"frames.{name}")
-            packed = inputs.frames.get(name)
+            claims = self._claims(f"frames.{name}")
+            packed = dataset.manifest.inputs.frames.get(name)
             if asked is None or not claims:
                 continue
             if packed is None:
@@ -172,7 +174,7 @@ class Comparison:
     def encoders(
         self, inputs: Inputs, read: Sequence[str], as_stored: AsStored
     ) -> Iterator[Disagreement]:
-        """Compare those that run ahead. `inputs` are the datasets' together."""
+        """Compare the encoders that run ahead. `inputs` are those of all the datasets."""
         packed = {name: card.options for name, card in inputs.encoders.items()}
         for name, codec in inputs.stored_codecs().items():
             # A policy's CNN reads stored frames as it reads small ones of that size.
@@ -195,15 +197,13 @@ class Comparison:
     ) -> Iterator[Disagreement]:
         for name, component in asked.items():
             setting = f"{section}.{name}"
-            claims = {
-                each.setting.removeprefix(f"{setting}."): each for each in self.claims(setting)
-            }
+            origins = self._claims(setting)
+            claims = {each.setting.removeprefix(f"{setting}."): each for each in origins}
             is_own = any(each.is_own for each in claims.values())
             if not component or not claims or not (is_own or name in read):
                 continue
-            dataset = next(
-                (d for d in self._datasets if name in d.manifest.inputs.streams), self._datasets[0]
-            )
+            holders = [each for each in self._datasets if name in each.manifest.inputs.streams]
+            dataset = (holders or self._datasets)[0]
             latest = max(claims.values(), key=lambda origin: origin.rank)
             # To name a class is to choose its defaults too.
             names_class = "class_path" in claims and claims["class_path"].is_own
@@ -218,15 +218,15 @@ class Comparison:
 def _differing_options(
     asked: Component, packed: Component, as_stored: AsStored | None
 ) -> list[tuple[str, Any, Any]]:
-    """Of two classes or two models, only their names can be compared."""
-    identities = [
-        {key: each.get(key) for key in ("class_path", "name")} for each in (asked, packed)
-    ]
-    if asked.get("name") is None:
-        del identities[0]["name"], identities[1]["name"]
-    if found := differences(*identities):
+    """Return (option, asked, packed) for each difference, or only for another class or model."""
+    identity = ["class_path"]
+    if asked.get("name") is not None:
+        identity.append("name")
+    found = [(key, asked.get(key), packed.get(key)) for key in identity]
+    found = [(key, ours, theirs) for key, ours, theirs in found if ours != theirs]
+    if found:
         return found
     if as_stored:
         asked = as_stored(asked, packed)
-    spelt_out = [with_defaults(each, object) for each in (asked, packed)]
-    return [each for each in differences(*spelt_out) if not is_within(each[0], *_NOT_COMPARED)]
+    found = differences(with_defaults(asked, object), with_defaults(packed, object))
+    return [each for each in found if not is_within(each[0], *_NOT_COMPARED)]

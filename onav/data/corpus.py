@@ -14,6 +14,8 @@ from onav.support.storage import Place
 
 
 class Stored(NamedTuple):
+    """A demonstration, and the dataset that holds it."""
+
     dataset: Dataset
     entry: Entry
 
@@ -24,6 +26,8 @@ class Stored(NamedTuple):
 
 
 class Corpus:
+    """Datasets that may be mixed, because they were packed alike."""
+
     def __init__(self, folders: Sequence[Place], cache: Cache | None = None) -> None:
         if not folders:
             raise OnavError("Name at least one packed dataset.")
@@ -32,59 +36,70 @@ class Corpus:
         self.fingerprints = [dataset.manifest.fingerprint for dataset in self.datasets]
         for dataset in self.datasets:
             verify_sizes(dataset)
-            inputs, names = dataset.manifest.inputs, (folders[0], dataset.folder)
+            inputs = dataset.manifest.inputs
+            names = (folders[0], dataset.folder)
             require_same_inputs(self.inputs, inputs, names)
             _require_same_rules(self.inputs, inputs, names)
             self.inputs = self.inputs.joined(inputs)
         if len(set(self.fingerprints)) < len(folders):
             raise OnavError("The same dataset is named twice in --data.")
-        self.demonstrations = [Stored(d, entry) for d in self.datasets for entry in d.entries]
+        self.demonstrations = _demonstrations_in(self.datasets)
         _warn_of_overlap(self.demonstrations)
         self.goals = distinct_goals(sorted({stored.entry.goal for stored in self.demonstrations}))
-        """One spelling of each. An entry may have another."""
+        """It has one spelling of each goal. An entry may have another."""
         categories = {name for dataset in self.datasets for name in dataset.manifest.categories}
         self.categories = distinct_goals(sorted(categories))
 
     def add_rounds(self, folders: Sequence[Place]) -> list[Stored]:
-        """DAgger's datasets, which were made to fit. They change no goal, category or input."""
+        """Add DAgger's datasets, which were made to fit and change no goal, category or input."""
         datasets = [Dataset(folder) for folder in folders]
         for dataset in datasets:
             verify_sizes(dataset)
-        added = [Stored(dataset, entry) for dataset in datasets for entry in dataset.entries]
+        added = _demonstrations_in(datasets)
         self.datasets += datasets
         self.demonstrations += added
         return added
 
     def require_poses(self, reader: str, cure: str) -> None:
-        if lacking := [stored for stored in self.demonstrations if not stored.entry.has_poses]:
+        lacking = [stored for stored in self.demonstrations if not stored.entry.has_poses]
+        if lacking:
             raise OnavError(
                 f"{reader} reads GPS and compass, and {len(lacking)} demonstration(s) have no "
                 f"poses, such as {lacking[0].name}. {cure}"
             )
 
 
+def _demonstrations_in(datasets: Sequence[Dataset]) -> list[Stored]:
+    return [Stored(dataset, entry) for dataset in datasets for entry in dataset.entries]
+
+
 def _require_same_rules(earlier: Inputs, added: Inputs, names: tuple[Place, Place]) -> None:
-    """Each task has its own rules for scoring, but all need one body, camera and step."""
-    same_task = next((p for p in earlier.protocols if p.task == added.protocol.task), None)
-    protocols: list[object] = [same_task, added.protocol]
-    if same_task is None:
-        protocols = [each.protocol.without_task() for each in (earlier, added)]
-    first, second = (
-        {"protocol": protocol, "blocked_steps_removed": each.blocked_steps_removed}
-        for protocol, each in zip(protocols, (earlier, added), strict=True)
-    )
-    if changes := list_differences(first, second, f"in {names[0]}", f"in {names[1]}"):
+    """Require one body, camera and step of all datasets, and one protocol within each task."""
+
+    def rules(inputs: Inputs, protocol: object) -> dict[str, object]:
+        return {"protocol": protocol, "blocked_steps_removed": inputs.blocked_steps_removed}
+
+    same_task = [each for each in earlier.protocols if each.task == added.protocol.task]
+    if same_task:
+        first = rules(earlier, same_task[0])
+        second = rules(added, added.protocol)
+    else:
+        first = rules(earlier, earlier.protocol.without_task())
+        second = rules(added, added.protocol.without_task())
+    changes = list_differences(first, second, f"in {names[0]}", f"in {names[1]}")
+    if changes:
         raise OnavError(f"Datasets packed under different rules cannot be mixed.{changes}")
 
 
 def _warn_of_overlap(demonstrations: list[Stored]) -> None:
-    """Between datasets. Packing has named any repeats within one."""
+    """Warn of repeats between datasets. Packing has named any within one."""
     seen: dict[object, Stored] = {}
     repeats = []
     for stored in demonstrations:
         entry = stored.entry
         content = (entry.scene, entry.episode_id, entry.goal, entry.label_counts, entry.inflections)
-        if (first := seen.setdefault(content, stored)).dataset is not stored.dataset:
+        first = seen.setdefault(content, stored)
+        if first.dataset is not stored.dataset:
             repeats.append(f"{stored.name} repeats {first.name}")
     if repeats:
         log.warning(

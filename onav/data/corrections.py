@@ -22,30 +22,33 @@ def corrected(
     """
     corrections: dict[str, Any] = {}
     is_twin = _twins_of(held, others)
-    if twins := sum(map(is_twin, pool)):
-        corrections["held_out_twins"] = twins
-        pool = [stored for stored in pool if not is_twin(stored)]
-    if any(map(_has_failed_stop, pool)):
-        corrections["failed_stops"] = "learned" if learns_failed_stops else "dropped"
-        if not learns_failed_stops:
-            pool = [kept for stored in pool if (kept := _without_failed_stop(stored))]
-    if corrections and not pool:
+    kept = [stored for stored in pool if not is_twin(stored)]
+    if len(kept) < len(pool):
+        corrections["held_out_twins"] = len(pool) - len(kept)
+    if any(map(_has_failed_stop, kept)):
+        if learns_failed_stops:
+            corrections["failed_stops"] = "learned"
+        else:
+            corrections["failed_stops"] = "dropped"
+            kept = [stored for stored in map(_without_failed_stop, kept) if stored is not None]
+    if corrections and not kept:
         raise OnavError(
             "Every demonstration either failed with wrong STOPs, or is of an episode that "
             "validation holds out. Add data, hold out less, or set learn_failed_stops."
         )
-    return pool, corrections
+    return kept, corrections
 
 
 def _may_be_one_scene(first: str, second: str) -> bool:
-    """A dataset names a scene with its folder if another of its scenes has the same file name."""
+    """Compare two names, of which one may have the folder that tells it from a namesake."""
     return first == second or first.endswith(f"/{second}") or second.endswith(f"/{first}")
 
 
 def _episode_of(stored: Stored) -> tuple[object, ...]:
-    """Every writer of arrays numbers its recordings from 0, so their content must agree too."""
+    """Return what all demonstrations of one episode in a scene share."""
     entry = stored.entry
     name = (entry.episode_id, goal_key(entry.goal))
+    # Every writer of arrays numbers its recordings from 0, so their content must agree too.
     if "arrays" in stored.dataset.manifest.made_by and entry.episode_id.isdecimal():
         return (*name, entry.crc32)
     return name

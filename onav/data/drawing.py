@@ -32,7 +32,7 @@ def _choose(dataset: Dataset, name: str) -> Entry:
 
 
 def _draw_path(figure: Figure, place: SubplotSpec, arrays: Arrays) -> None:
-    """From above, or in three dimensions if it changes floor."""
+    """Draw the path from above, or in three dimensions if it changes floor."""
     forward, right = arrays["gps"].T
     heights = heights_of(arrays)
     if np.ptp(heights) > FLOOR_GAP:
@@ -48,35 +48,36 @@ def _draw_path(figure: Figure, place: SubplotSpec, arrays: Arrays) -> None:
     figure.colorbar(dots, label="step", pad=0.1)
 
 
-def draw_demonstration(dataset: Dataset, name: str, out: Path) -> None:
-    entry = _choose(dataset, name)
-    if out.suffix not in (".png", ".pdf", ".svg"):
-        raise OnavError(f"The picture's name must end in .png, .pdf or .svg, unlike {out}.")
-    require_own_file(out, b".*" + _CREATOR.encode() + b".*")
-    arrays = dataset.read(entry)
-    frames = [name for name, stream in dataset.manifest.inputs.streams.items() if stream.is_image]
-    figure = Figure(figsize=(12, 4 + 1.3 * len(frames)), layout="constrained")
-    title = f"{entry.scene}, episode {entry.episode_id}: find {entry.goal} ({entry.steps} steps)"
-    figure.suptitle(title, parse_math=False)
-    grid = figure.add_gridspec(
-        1 + len(frames), _FRAMES_SHOWN, height_ratios=[3] + [1] * len(frames)
-    )
-
-    _draw_path(figure, grid[0, :3], arrays)
-
-    timeline = figure.add_subplot(grid[0, 3:], xlabel="step")
+def _draw_actions(figure: Figure, place: SubplotSpec, arrays: Arrays) -> None:
+    timeline = figure.add_subplot(place, xlabel="step")
     timeline.plot(arrays["actions"], ".", label="taken")
     differs = np.flatnonzero(arrays["labels"] != arrays["actions"])
     timeline.plot(differs, arrays["labels"][differs], "x", label="to learn instead")
     timeline.set_yticks(list(Action), [action.name for action in Action])
     timeline.legend()
 
-    for row, stream in enumerate(frames, start=1):
-        is_colour = arrays[stream].shape[-1] >= 3
+
+def draw_demonstration(dataset: Dataset, name: str, out: Path) -> None:
+    entry = _choose(dataset, name)
+    if out.suffix not in (".png", ".pdf", ".svg"):
+        raise OnavError(f"The picture's name must end in .png, .pdf or .svg, unlike {out}.")
+    require_own_file(out, b".*" + _CREATOR.encode() + b".*")
+    arrays = dataset.read(entry)
+    cameras = [name for name, stream in dataset.manifest.inputs.streams.items() if stream.is_image]
+
+    figure = Figure(figsize=(12, 4 + 1.3 * len(cameras)), layout="constrained")
+    title = f"{entry.scene}, episode {entry.episode_id}: find {entry.goal} ({entry.steps} steps)"
+    figure.suptitle(title, parse_math=False)
+    heights = [3] + [1] * len(cameras)
+    grid = figure.add_gridspec(len(heights), _FRAMES_SHOWN, height_ratios=heights)
+    _draw_path(figure, grid[0, :3], arrays)
+    _draw_actions(figure, grid[0, 3:], arrays)
+    for row, camera in enumerate(cameras, start=1):
+        channels = 3 if arrays[camera].shape[-1] >= 3 else 1
         for column, step in enumerate(np.linspace(0, entry.steps - 1, _FRAMES_SHOWN, dtype=int)):
-            panel = figure.add_subplot(grid[row, column], title=f"{stream} {step}")
-            (frame,) = np.asarray(arrays[stream][step : step + 1])
-            panel.imshow(frame[..., : 3 if is_colour else 1], cmap="gray", vmin=0, vmax=255)
+            panel = figure.add_subplot(grid[row, column], title=f"{camera} {step}")
+            (frame,) = np.asarray(arrays[camera][step : step + 1])
+            panel.imshow(frame[..., :channels], cmap="gray", vmin=0, vmax=255)
             panel.set_axis_off()
-    with atomic_file(out) as stream_out:
-        figure.savefig(stream_out, format=out.suffix[1:], metadata={"Creator": _CREATOR})
+    with atomic_file(out) as file:
+        figure.savefig(file, format=out.suffix[1:], metadata={"Creator": _CREATOR})

@@ -1,7 +1,7 @@
 """`onav inspect`: what a dataset or a split holds."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +28,9 @@ _OTHER_FOLDERS = {
 
 
 def inflection_weight(entries: Sequence[Entry]) -> float:
-    """Steps for each change of action."""
-    return sum(e.steps for e in entries) / max(1, sum(e.inflections for e in entries))
+    """Return the number of steps for each change of action."""
+    changes = sum(entry.inflections for entry in entries)
+    return sum(entry.steps for entry in entries) / max(1, changes)
 
 
 @restores_process_state
@@ -43,7 +44,7 @@ def inspect(
 
     Args:
         path: A packed dataset or its URL, or a Habitat split file, its folder, or one content file.
-        protocol: For episodes of a task of your own: the protocol that names it.
+        protocol: The protocol that names the task, if the episodes are of a task of your own.
         trust_code: Let that task's code run, although it came with a folder.
     """
     path = place_of(path)
@@ -61,6 +62,8 @@ def inspect(
 
 
 def _lengths(steps: list[int]) -> dict[str, Any]:
+    if not steps:
+        return {}
     return {
         "steps": sum(steps),
         "lengths": {
@@ -74,16 +77,13 @@ def _lengths(steps: list[int]) -> dict[str, Any]:
 
 def _goal_shares(goals: list[str]) -> dict[str, float]:
     names = GoalNames(distinct_goals(sorted(goals)))
-    return _shares(map(names.spelling, goals))
-
-
-def _shares(names: Iterable[str]) -> dict[str, float]:
-    counts = Counter(names)
-    return {name: round(count / counts.total(), 4) for name, count in counts.most_common()}
+    counts = Counter(map(names.spelling, goals))
+    return {name: round(count / len(goals), 4) for name, count in counts.most_common()}
 
 
 def _of_dataset(dataset: Dataset) -> dict[str, Any]:
-    entries, manifest = dataset.entries, dataset.manifest
+    entries = dataset.entries
+    manifest = dataset.manifest
     protocol = manifest.inputs.protocol
     labels = np.sum([entry.label_counts for entry in entries], axis=0)
     return {
@@ -111,11 +111,13 @@ def _of_dataset(dataset: Dataset) -> dict[str, Any]:
 def _of_split(path: Path, protocol: str | Path | None) -> dict[str, Any]:
     protocols = [] if protocol is None else [load_protocol(protocol)]
     split = read_split(path, source="reference_replay", protocols=protocols)
-    is_named = protocol is not None and task_name(split.protocol)
+    task = " or ".join(split.tasks)  # The files alone may fit several.
+    if protocol is not None:
+        task = task_name(split.protocol) or task
     steps = [e.demonstration_steps for e in split.episodes if e.demonstration_steps is not None]
     return {
         "kind": "demonstrations" if steps else "episodes",
-        "task": is_named or " or ".join(split.tasks) or (split.protocol.task or {})["class_path"],
+        "task": task or (split.protocol.task or {})["class_path"],
         "benchmark": " or ".join(split.benchmarks) or None,
         "episodes": len(split.episodes),
         "scenes": len({episode.scene_id for episode in split.episodes}),
@@ -123,7 +125,7 @@ def _of_split(path: Path, protocol: str | Path | None) -> dict[str, Any]:
         "with_inserted_objects": sum(e.object_templates is not None for e in split.episodes),
         "without_goals": sum(not episode.is_scored for episode in split.episodes),
         "unusable": len(split.unusable),
-        **(_lengths(steps) if steps else {}),
+        **_lengths(steps),
         "goal_shares": _goal_shares([episode.category for episode in split.episodes]),
         "fingerprint": split.fingerprint,
     }

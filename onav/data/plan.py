@@ -20,8 +20,10 @@ keep this many rows together and use activation checkpointing over time."""
 
 
 class Window(NamedTuple):
+    """A span of steps of one demonstration."""
+
     demonstration: int
-    """Its place among the epoch's `members`."""
+    """This is its place among the epoch's `members`."""
     start: int
     stop: int
 
@@ -31,11 +33,10 @@ class Window(NamedTuple):
 
 
 class Quota(NamedTuple):
-    """Of one dataset, whose demonstrations follow those of the dataset before it."""
+    """A dataset's size, and its draws in an epoch. Its demonstrations follow the last one's."""
 
     demonstrations: int
     draws: int
-    """In each epoch."""
 
 
 class PlanStart(NamedTuple):
@@ -50,18 +51,28 @@ class _Epoch(NamedTuple):
     members: Sequence[int]
     order: list[int]
     offsets: list[int]
+    """A member that is longer than a window is first cut after so many steps."""
 
 
 def _hashes(count: int, *parts: object) -> np.ndarray:
-    """SplitMix64. NumPy's generators may change between releases, and the order must not."""
+    """Draw from SplitMix64, since NumPy's generators may change and the order must not."""
     state = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     state += np.uint64(stable_seed(*parts))
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        state = (state ^ state >> np.uint64(shift)) * np.uint64(factor)
-    return state ^ state >> np.uint64(31)
+        state = (state ^ (state >> np.uint64(shift))) * np.uint64(factor)
+    return state ^ (state >> np.uint64(31))
+
+
+def _permutation(count: int, *parts: object) -> np.ndarray:
+    return np.argsort(_hashes(count, *parts), kind="stable")
 
 
 class Plan:
+    """The global batch of every step.
+
+    Without `quotas`, an epoch has each demonstration once. With them it is just as long.
+    """
+
     def __init__(
         self,
         lengths: Sequence[int],
@@ -71,14 +82,17 @@ class Plan:
         quotas: Sequence[Quota] = (),
         start: PlanStart = PlanStart(),
     ) -> None:
-        """Without `quotas`, an epoch has each demonstration once. With them it is as long."""
-        self._lengths, self._batch_size, self._start = lengths, batch_size, start
-        self._seed, self._window, self._quotas = seed, window, quotas
+        self._lengths = lengths
+        self._batch_size = batch_size
+        self._seed = seed
+        self._window = window
+        self._quotas = quotas
+        self._start = start
         self.steps_per_epoch = math.ceil(len(lengths) / batch_size)
         self._drawn: _Epoch | None = None
 
     def locate(self, step: int) -> tuple[int, int]:
-        """The step's epoch, and its place in that. All count from 0."""
+        """Return the step's epoch, and its place in that. All count from 0."""
         epochs, place = divmod(step - self._start.step, self.steps_per_epoch)
         return self._start.epoch + epochs, place
 
@@ -86,34 +100,36 @@ class Plan:
         return self.locate(step)[0]
 
     def members(self, step: int) -> Sequence[int]:
-        """The demonstrations of this step's epoch. One of a weighted dataset can come again."""
+        """Return the demonstrations of this step's epoch. With quotas, one may come twice."""
         return self._epoch(self.epoch_of(step)).members
 
     def _draw_members(self, epoch: int) -> Sequence[int]:
-        """Each dataset is read on across epochs, and shuffled anew whenever it has been used up."""
-        members, first = list[int](), 0
+        """Read each dataset on across epochs, and shuffle it anew whenever it is used up."""
+        if not self._quotas:
+            return range(len(self._lengths))
+        members = []
+        first = 0
         for number, (size, draws) in enumerate(self._quotas):
             first_pass, skipped = divmod(epoch * draws, size)
-            passes = [
-                np.argsort(_hashes(size, "pass", self._seed, number, each), kind="stable")
-                for each in range(first_pass, first_pass + math.ceil((skipped + draws) / size))
-            ]
-            members += (first + np.concatenate(passes)[skipped : skipped + draws]).tolist()
+            passes = range(first_pass, first_pass + math.ceil((skipped + draws) / size))
+            orders = [_permutation(size, "pass", self._seed, number, each) for each in passes]
+            drawn = np.concatenate(orders)[skipped : skipped + draws]
+            members += (first + drawn).tolist()
             first += size
-        return members or range(len(self._lengths))
+        return members
 
     def _epoch(self, epoch: int) -> _Epoch:
-        drawn = self._drawn  # Read once, since loader threads may be in different epochs.
+        drawn = self._drawn  # It is read once, since loader threads may be in different epochs.
         if drawn is None or drawn.number != epoch:
             count = len(self._lengths)
-            order = np.argsort(_hashes(count, "order", self._seed, epoch), kind="stable")
+            order = _permutation(count, "order", self._seed, epoch)
             offsets = _hashes(count, "offset", self._seed, epoch) % np.uint64(self._window or 1) + 1
-            members = self._draw_members(epoch)
-            drawn = self._drawn = _Epoch(epoch, members, order.tolist(), offsets.tolist())
+            drawn = _Epoch(epoch, self._draw_members(epoch), order.tolist(), offsets.tolist())
+            self._drawn = drawn
         return drawn
 
     def global_batch(self, step: int) -> list[Window]:
-        """All the windows of this step's demonstrations."""
+        """Return all the windows of this step's demonstrations."""
         epoch, place = self.locate(step)
         _, members, order, offsets = self._epoch(epoch)
         windows = []
@@ -128,8 +144,9 @@ class Plan:
 
 
 def rank_share(windows: Sequence[Window], rank: int, ranks: int) -> list[Window]:
-    """One rank's windows, longest first, balanced by steps. It may be none."""
-    return [windows[i] for i in balance([window.steps for window in windows], ranks)[rank]]
+    """Return one rank's windows, longest first and balanced by steps. There may be none."""
+    shares = balance([window.steps for window in windows], ranks)
+    return [windows[index] for index in shares[rank]]
 
 
 def micro_batches(share: Sequence[Window], budget: int, recurrent: bool) -> list[list[Window]]:
@@ -137,8 +154,11 @@ def micro_batches(share: Sequence[Window], budget: int, recurrent: bool) -> list
 
     A recurrent policy's groups may be larger, since it can be run in chunks of time.
     """
-    fewest = min(budget, _FEWEST_RECURRENT_ROWS) if recurrent else 1
-    groups, start = [], 0
+    fewest = 1
+    if recurrent:
+        fewest = min(budget, _FEWEST_RECURRENT_ROWS)
+    groups = []
+    start = 0
     while start < len(share):
         rows = max(fewest, budget // share[start].steps)
         groups.append(list(share[start : start + rows]))
@@ -147,15 +167,17 @@ def micro_batches(share: Sequence[Window], budget: int, recurrent: bool) -> list
 
 
 def time_chunks(lengths: Sequence[int], budget: int) -> list[tuple[int, int, int]]:
-    """(rows, start, stop) for each piece of a micro-batch whose activations fit the budget.
+    """Return (rows, start, stop) for each piece of a micro-batch whose activations fit the budget.
 
     They are cut from the end, since the last is the only one that need not be computed twice.
     """
     live = (np.arange(lengths[0])[:, None] < np.array(lengths)).sum(axis=1)  # [T]
-    chunks, stop = [], lengths[0]
+    chunks = []
+    stop = lengths[0]
     while stop:
-        too_large = int((live[:stop] * np.arange(stop, 0, -1) > budget).sum())
-        start = min(too_large, stop - 1)
+        size_by_start = live[:stop] * np.arange(stop, 0, -1)  # It falls as the start moves on.
+        first_that_fits = int((size_by_start > budget).sum())
+        start = min(first_that_fits, stop - 1)
         chunks.append((int(live[start]), start, stop))
         stop = start
     return chunks[::-1]
