@@ -32,7 +32,7 @@ def attention(
     bias: Tensor | None = None,
     causal: bool = False,
 ) -> Tensor:
-    """[B, T, D] in and out. `bias` is added to the scores, and is -inf where a key is hidden."""
+    """Attend over [B, T, D]. `bias` is added to the scores, and is -inf where a key is hidden."""
     query, key, value = (split_heads(x, heads) for x in (query, key, value))
     if dropout and has_fast_dropout(query):
         # With dropout, torch's CPU kernel falls back to this formula too, but with slow masks.
@@ -42,23 +42,25 @@ def attention(
         if bias is not None:
             scores.add_(bias)
         return merge_heads(drop(scores.softmax(-1), dropout) @ value)
-    bias = None if bias is None else bias.to(query.dtype)
+    if bias is not None:
+        bias = bias.to(query.dtype)
     return merge_heads(F.scaled_dot_product_attention(query, key, value, bias, dropout, causal))
 
 
 def jagged_attention(
     lengths: Sequence[int], query: Tensor, key: Tensor, value: Tensor, heads: int, dropout: float
 ) -> Tensor:
-    """Causal, with packed [N, D] in and out. Only GPUs have kernels for it."""
+    """Attend causally within each episode of packed [N, D]. Only GPUs have kernels for it."""
     offsets = torch.tensor([0, *accumulate(lengths)]).to(query.device, non_blocking=True)
     # Without these, torch would wait for the GPU to find them.
     bounds: dict[str, Any] = {"min_seqlen": min(lengths), "max_seqlen": max(lengths)}
-    query, key, value = (
-        torch.nested.nested_tensor_from_jagged(
-            x.unflatten(1, (heads, -1)).contiguous(), offsets, **bounds
-        ).transpose(1, 2)  # [B, heads, lengths, D / heads]
-        for x in (query, key, value)
-    )
+
+    def nested(packed: Tensor) -> Tensor:
+        by_head = packed.unflatten(1, (heads, -1)).contiguous()
+        episodes = torch.nested.nested_tensor_from_jagged(by_head, offsets, **bounds)
+        return episodes.transpose(1, 2)  # [B, heads, lengths, D / heads]
+
+    query, key, value = map(nested, (query, key, value))
     read = F.scaled_dot_product_attention(query, key, value, dropout_p=dropout, is_causal=True)
     return read.transpose(1, 2).values().flatten(1)
 
@@ -72,18 +74,18 @@ def causal_attention(
     dropout: float,
     bias: Tensor | None = None,
 ) -> Tensor:
-    """Packed [N, D] in and out. Any `bias` [1, heads, T, T] must hide later steps itself."""
+    """Attend over packed [N, D]. Any `bias` [1, heads, T, T] must hide later steps itself."""
 
     def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        own = None if bias is None else bias[..., : query.shape[1], : query.shape[1]]
-        return attention(query, key, value, heads, dropout, own, causal=bias is None)
+        if bias is None:
+            return attention(query, key, value, heads, dropout, causal=True)
+        length = query.shape[1]
+        return attention(query, key, value, heads, dropout, bias[..., :length, :length])
 
     if query.is_cuda and bias is None and use_packed_attention():
         return jagged_attention(steps.lengths, query, key, value, heads, dropout)
     if not (query.is_cpu and use_fast_kernels()):
         return steps.pack(attend(*map(steps.unpack, (query, key, value))))
     # On a CPU a call for each episode is cheaper than attending to padding.
-    episodes = zip(
-        *(x[None].split(list(steps.lengths), dim=1) for x in (query, key, value)), strict=True
-    )
-    return torch.cat([attend(*episode) for episode in episodes], dim=1)[0]
+    queries, keys, values = (x[None].split(list(steps.lengths), dim=1) for x in (query, key, value))
+    return torch.cat(list(map(attend, queries, keys, values)), dim=1)[0]

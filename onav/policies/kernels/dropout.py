@@ -15,14 +15,16 @@ from torch.nn import functional as F
 from onav.policies.kernels.switch import use_fast_kernels
 
 _FEWEST_WORTH_IT = 4096
+"""For a tensor with fewer elements, torch's own dropout is used."""
 
 
 @numba.njit(cache=True, nogil=True)
 def _keep(values: np.ndarray, out: np.ndarray, seed: int, threshold: int, scale: Any) -> None:
     u32 = np.uint32
-    start, lowest = u32(seed), u32(threshold)
+    start = u32(seed)
+    lowest = u32(threshold)
     for index in range(len(values)):
-        # MurmurHash3's finaliser.
+        # The hash is MurmurHash3's finaliser.
         bits = u32(u32(u32(index) * u32(0x9E3779B9)) + start)
         bits = u32(u32(bits ^ u32(bits >> u32(16))) * u32(0x85EBCA6B))
         bits = u32(u32(bits ^ u32(bits >> u32(13))) * u32(0xC2B2AE35))
@@ -30,18 +32,21 @@ def _keep(values: np.ndarray, out: np.ndarray, seed: int, threshold: int, scale:
 
 
 def _masked(x: Tensor, seed: int, p: float) -> Tensor:
-    x, threshold = x.detach().contiguous(), int(p * 2**32)
+    x = x.detach().contiguous()
+    threshold = int(p * 2**32)
     out = torch.empty_like(x)
     if x.dtype == torch.float32:
         _keep(x.numpy().ravel(), out.numpy().ravel(), seed, threshold, np.float32(1 / (1 - p)))
         return out
     # NumPy has no bf16, but zeroing its bits needs none.
-    values, target = (tensor.view(torch.int16).numpy().ravel() for tensor in (x, out))
-    _keep(values, target, seed, threshold, np.int16(1))
+    bits = x.view(torch.int16).numpy().ravel()
+    _keep(bits, out.view(torch.int16).numpy().ravel(), seed, threshold, np.int16(1))
     return out.div_(1 - p)
 
 
 class _Drop(torch.autograd.Function):
+    """Applies one mask to the values and then to their gradient."""
+
     @staticmethod
     def forward(ctx: Any, x: Tensor, seed: int, p: float) -> Tensor:
         ctx.mask = (seed, p)
@@ -64,5 +69,9 @@ def drop(x: Tensor, p: float) -> Tensor:
 
 
 class Dropout(nn.Dropout):
+    """torch's dropout layer, with the cheaper masks on a CPU."""
+
     def forward(self, input: Tensor) -> Tensor:
-        return drop(input, self.p) if self.training else input
+        if not self.training:
+            return input
+        return drop(input, self.p)

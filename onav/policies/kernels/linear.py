@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -21,7 +21,10 @@ from onav.policies.kernels.switch import use_fast_kernels
 _Product = Callable[[Tensor], Tensor]
 ApplyLinear = Callable[[nn.Linear, Tensor], Tensor]
 
+_ROWS_PER_PRODUCT = 1024
+_ROWS_PER_MIXED_PRODUCT = 2048  # These cannot add in place, so each costs a further pass.
 _FEWEST_WORTH_IT = 2**17
+"""A weight matrix with fewer elements is not rearranged."""
 _OPERATORS = ("_reorder_linear_weight", "_linear_pointwise", "_is_mkldnn_bf16_supported")
 _CAN_PACK = (
     platform.machine() == "x86_64"
@@ -32,29 +35,29 @@ _CAN_PACK = (
 
 
 def can_pack(dtype: torch.dtype) -> bool:
+    """Return True if oneDNN can rearrange weights of this type on this machine."""
     if _CAN_PACK and dtype == torch.bfloat16:
         return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
     return _CAN_PACK and dtype == torch.float32
 
 
-def repeated_linear(weight: Tensor, bias: Tensor | None = None) -> _Product:
-    """`F.linear` with these weights, for use outside autograd."""
+def _repeated_linear(weight: Tensor, bias: Tensor | None = None) -> _Product:
+    """Return `F.linear` with these weights, for use outside autograd."""
     if not (weight.is_cpu and weight.numel() >= _FEWEST_WORTH_IT and can_pack(weight.dtype)):
         return partial(F.linear, weight=weight, bias=bias)
     packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), None)
     return lambda x: torch.ops.mkldnn._linear_pointwise(x, packed, bias, "none", [], "")
 
 
-_ROWS_PER_PRODUCT = 1024
-_ROWS_PER_MIXED_PRODUCT = 2048  # These cannot add in place, so each costs a further pass.
-
-
 class _GradientAccumulator:
     """One layer's backward pass. It holds no copy of the weights before or after that."""
 
     def __init__(self, weight: Tensor, bias: Tensor, dtype: torch.dtype) -> None:
-        self._weight, self._bias = weight.detach(), bias.detach()
-        self.dtype, self._exact = dtype, weight.dtype
+        self._weight = weight.detach()
+        self._bias = bias.detach()
+        self.dtype = dtype
+        self._is_mixed = dtype != weight.dtype
+        self._rows_per_product = _ROWS_PER_MIXED_PRODUCT if self._is_mixed else _ROWS_PER_PRODUCT
         self._to_input: _Product | None = None
         self._inputs: list[Tensor] = []
         self._gradients: list[Tensor] = []
@@ -62,33 +65,44 @@ class _GradientAccumulator:
         self._sums: tuple[Tensor, Tensor] | None = None
 
     def step(self, x: Tensor, gradient: Tensor) -> Tensor:
-        """Takes one step's input and the gradient of its output. Returns that of its input."""
-        self._to_input = self._to_input or repeated_linear(self._weight.to(self.dtype).T)
+        """Take one step's input and the gradient of its output, and return that of its input."""
+        if self._to_input is None:
+            self._to_input = _repeated_linear(self._weight.to(self.dtype).T)
         self._inputs.append(x)  # [rows, in]
         self._gradients.append(gradient)  # [rows, out]
         self._rows += len(x)
-        if self._rows >= (_ROWS_PER_PRODUCT if x.dtype == self._exact else _ROWS_PER_MIXED_PRODUCT):
+        if self._rows >= self._rows_per_product:
             self._add_up()
         return self._to_input(gradient)
 
     def _add_up(self) -> None:
-        x, gradient = (
-            p[0] if len(p) == 1 else torch.cat(p) for p in (self._inputs, self._gradients)
-        )
-        self._inputs, self._gradients, self._rows = [], [], 0
+        x = _take_all(self._inputs)
+        gradient = _take_all(self._gradients)
+        self._rows = 0
         if self._sums is None:
             self._sums = (torch.zeros_like(self._weight), torch.zeros_like(self._bias))
-        if x.dtype == self._exact:
-            self._sums[0].addmm_(gradient.T, x)
+        weight_sum, bias_sum = self._sums
+        if self._is_mixed:
+            weight_sum.add_(gradient.T @ x)
         else:
-            self._sums[0].add_(gradient.T @ x)
-        self._sums[1].add_(gradient.sum(0, dtype=self._exact))
+            weight_sum.addmm_(gradient.T, x)
+        bias_sum.add_(gradient.sum(0, dtype=weight_sum.dtype))
 
     def close(self) -> tuple[Tensor | None, Tensor | None]:
+        """Return the gradients of the weight and the bias, and let go of everything."""
         if self._rows:
             self._add_up()
-        sums, self._sums, self._to_input = self._sums, None, None
+        sums = self._sums
+        self._sums = None
+        self._to_input = None
         return sums or (None, None)
+
+
+def _take_all(pieces: list[Tensor]) -> Tensor:
+    """Empty a list of tensors, and return their rows as one. A single tensor is not copied."""
+    joined = pieces[0] if len(pieces) == 1 else torch.cat(pieces)
+    pieces.clear()
+    return joined
 
 
 class _Collect(torch.autograd.Function):
@@ -107,6 +121,8 @@ class _Collect(torch.autograd.Function):
 
 
 class _Step(torch.autograd.Function):
+    """A layer's product at one time step, which leaves its weights' gradients to `_Collect`."""
+
     @staticmethod
     def forward(
         ctx: Any, x: Tensor, dependency: Tensor, accumulator: _GradientAccumulator, linear: _Product
@@ -117,15 +133,33 @@ class _Step(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        (x,), gradient = ctx.saved_tensors, gradients[0].flatten(0, -2)
-        return ctx.accumulator.step(x.flatten(0, -2), gradient).view(x.shape), None, None, None
+        (x,) = ctx.saved_tensors
+        to_input = ctx.accumulator.step(x.flatten(0, -2), gradients[0].flatten(0, -2))
+        return to_input.view(x.shape), None, None, None
+
+
+class _OpenLayer(NamedTuple):
+    """What all the steps of one pass share of a layer."""
+
+    dependency: Tensor
+    accumulator: _GradientAccumulator
+    product: _Product
+
+
+def _open_layer(weight: Tensor, bias: Tensor, x: Tensor) -> _OpenLayer:
+    dtype = x.dtype
+    if not x.is_meta and torch.is_autocast_enabled(x.device.type):
+        dtype = torch.get_autocast_dtype(x.device.type)
+    accumulator = _GradientAccumulator(weight, bias, dtype)
+    product = _repeated_linear(weight.detach().to(dtype), bias.detach().to(dtype))
+    return _OpenLayer(_Collect.apply(weight, bias, accumulator), accumulator, product)
 
 
 class SharedWeights:
     """An `ApplyLinear` for one pass through a recurrence."""
 
     def __init__(self) -> None:
-        self._opened: dict[int, tuple[Tensor, _GradientAccumulator, _Product]] = {}
+        self._opened: dict[int, _OpenLayer] = {}
 
     def __call__(self, layer: nn.Linear, x: Tensor) -> Tensor:
         return self.linear(x, layer.weight, layer.bias)
@@ -136,19 +170,9 @@ class SharedWeights:
         if not (is_trained and torch.is_grad_enabled()):
             return F.linear(x, weight, bias)
         if id(weight) not in self._opened:
-            device = x.device.type
-            mixed = not x.is_meta and torch.is_autocast_enabled(device)
-            accumulator = _GradientAccumulator(
-                weight, bias, torch.get_autocast_dtype(device) if mixed else x.dtype
-            )
-            forward = repeated_linear(*(p.detach().to(accumulator.dtype) for p in (weight, bias)))
-            self._opened[id(weight)] = (
-                _Collect.apply(weight, bias, accumulator),
-                accumulator,
-                forward,
-            )
-        dependency, accumulator, forward = self._opened[id(weight)]
-        return _Step.apply(x.to(accumulator.dtype), dependency, accumulator, forward)
+            self._opened[id(weight)] = _open_layer(weight, bias, x)
+        layer = self._opened[id(weight)]
+        return _Step.apply(x.to(layer.accumulator.dtype), *layer)
 
 
 def plain_linear(layer: nn.Linear, x: Tensor) -> Tensor:
@@ -156,8 +180,10 @@ def plain_linear(layer: nn.Linear, x: Tensor) -> Tensor:
 
 
 def recurrent_linear() -> ApplyLinear:
-    """How to apply linear layers in one pass through a recurrence."""
-    return SharedWeights() if use_fast_kernels() else plain_linear
+    """Return the way to apply linear layers in one pass through a recurrence."""
+    if use_fast_kernels():
+        return SharedWeights()
+    return plain_linear
 
 
 _apply: ContextVar[ApplyLinear] = ContextVar("apply", default=plain_linear)
@@ -173,8 +199,10 @@ def applying_linear_layers(linear: ApplyLinear) -> Iterator[None]:
 
 
 class Linear(nn.Linear):
-    """Is called like any layer, so hooks and adapters work. Only its product may be exchanged."""
+    """A layer whose product can be exchanged. It is called as any other, so adapters work."""
 
     def forward(self, input: Tensor) -> Tensor:
-        linear = plain_linear if torch.compiler.is_compiling() else _apply.get()
-        return linear(self, input)
+        if torch.compiler.is_compiling():
+            return plain_linear(self, input)
+        apply_linear = _apply.get()
+        return apply_linear(self, input)

@@ -1,7 +1,6 @@
 """Recurrences that drop each episode from the batch once it has ended."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,8 +19,9 @@ class TimeMajor:
 
     def __init__(self, lengths: Sequence[int], device: torch.device) -> None:
         self._shape = (len(lengths), lengths[0])
-        if lengths[0] == 1:  # As in acting, where a CUDA graph could not copy from the host.
-            self._live, self._places = [len(lengths)], torch.arange(len(lengths), device=device)
+        if lengths[0] == 1:  # This is acting, where a CUDA graph could not copy from the host.
+            self._live = [len(lengths)]
+            self._places = torch.arange(len(lengths), device=device)
             return
         times, rows = np.nonzero(np.arange(lengths[0])[:, None] < np.array(lengths))
         self._live = np.bincount(times).tolist()
@@ -31,7 +31,7 @@ class TimeMajor:
         return padded.flatten(0, 1).index_select(0, self._places)
 
     def split(self, packed: Tensor) -> Sequence[Tensor]:
-        """For each time, the rows [live, ...] of the episodes that have not ended."""
+        """Return, for each time, the rows [live, ...] of the episodes that have not ended."""
         return packed.split(self._live)
 
     def unpack(self, packed: Tensor) -> Tensor:
@@ -40,7 +40,7 @@ class TimeMajor:
 
 
 class GRULayers(nn.GRU):
-    """Given `lengths`, its last state holds only the rows that are T steps long."""
+    """A GRU that skips padding. Given `lengths`, its last state may hold only the longest rows."""
 
     def forward(  # type: ignore[override]
         self, input: Tensor, hx: Tensor | None = None, lengths: Sequence[int] | None = None
@@ -49,8 +49,10 @@ class GRULayers(nn.GRU):
         if hx is None or lengths is None or not (is_training_on_cpu and use_fast_kernels()):
             return in_float32(super().forward, input, hx)
         # torch's CPU GRU works through padding, and takes a weight gradient at every step.
-        order, shared = TimeMajor(lengths, input.device), SharedWeights()
-        x, last = order.pack(input), []
+        order = TimeMajor(lengths, input.device)
+        shared = SharedWeights()
+        x = order.pack(input)
+        last = []
         for layer, state in enumerate(hx.unbind(0)):
             weight_in, weight_state, bias_in, bias_state = (
                 getattr(self, f"{kind}_l{layer}")
@@ -68,17 +70,22 @@ class GRULayers(nn.GRU):
 
 
 def in_float32(network: Callable[..., T], tokens: Tensor, state: Any) -> T:
-    """oneDNN has no bf16 LSTM on many CPUs, and cuDNN would turn bf16 into float16."""
-    with nullcontext() if tokens.is_meta else torch.autocast(tokens.device.type, enabled=False):
-        is_half = tokens.dtype in (torch.bfloat16, torch.float16)
-        return network(tokens.float() if is_half else tokens, state)
+    """Run one of torch's recurrent networks without mixed precision.
+
+    oneDNN has no bf16 LSTM on many CPUs, and cuDNN would turn bf16 into float16.
+    """
+    if tokens.dtype in (torch.bfloat16, torch.float16):
+        tokens = tokens.float()
+    if tokens.is_meta:  # That device has no autocast to switch off.
+        return network(tokens, state)
+    with torch.autocast(tokens.device.type, enabled=False):
+        return network(tokens, state)
 
 
 def _gru_cell(from_input: Tensor, from_state: Tensor, state: Tensor) -> Tensor:
     sizes = [2 * state.shape[1], state.shape[1]]
-    (gates_in, new_in), (gates_state, new_state) = (
-        from_input.split(sizes, 1),
-        from_state.split(sizes, 1),
-    )
+    gates_in, new_in = from_input.split(sizes, 1)
+    gates_state, new_state = from_state.split(sizes, 1)
     reset, keep = torch.sigmoid(gates_in + gates_state).chunk(2, dim=1)
-    return torch.lerp(torch.tanh(torch.addcmul(new_in, reset, new_state)), state, keep)
+    candidate = torch.tanh(torch.addcmul(new_in, reset, new_state))
+    return torch.lerp(candidate, state, keep)

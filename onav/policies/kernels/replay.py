@@ -15,11 +15,15 @@ _WARM_UPS = 3
 
 
 def captured(work: Callable[[], None], device: torch.device, pool: Any) -> Callable[[], None]:
-    """`work` must leave its results in tensors that already exist, so graphs can share a `pool`."""
+    """Return a function that replays `work` as a CUDA graph.
+
+    `work` must leave its results in tensors that already exist, so that graphs can share a `pool`.
+    """
     if device.type != "cuda":
         return work
     with torch.cuda.device(device):
-        aside, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        aside = torch.cuda.Stream()
+        graph = torch.cuda.CUDAGraph()
         aside.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(aside):
             for _ in range(_WARM_UPS):
@@ -41,14 +45,15 @@ class _Shape:
     """The buffers and the two graphs for so many rows."""
 
     def __init__(self, step: "ReplayedStep", rows: int, examples: Sequence[Tensor]) -> None:
-        self._step, self._generator = step, generator_of(examples[0].device)
+        device = examples[0].device
+        self._step = step
+        self._generator = generator_of(device)
         self._inputs = [each.new_zeros(rows, *each.shape[1:]) for each in examples]
         self._to_inputs = [torch.zeros_like(each) for each in self._inputs]
-        self._output, self._from_output = (torch.zeros_like(self._inputs[0]) for _ in range(2))
-        self._forward, self._backward = (
-            captured(work, examples[0].device, step.pool)
-            for work in (self._work_forward, self._work_backward)
-        )
+        self._output = torch.zeros_like(self._inputs[0])
+        self._from_output = torch.zeros_like(self._inputs[0])
+        self._forward = captured(self._work_forward, device, step.pool)
+        self._backward = captured(self._work_backward, device, step.pool)
 
     def _work_forward(self) -> None:
         self._output.copy_(self._step.compute(self._inputs)[0].detach())
@@ -60,20 +65,23 @@ class _Shape:
         torch._foreach_add_(self._step.sums, found[len(self._inputs) :])
 
     def _fill(self, inputs: Sequence[Tensor]) -> int:
-        """Rows never mix, so those beyond may keep what they had."""
+        """Copy the inputs in, and count their rows. Rows never mix, so later ones may be stale."""
         for buffer, given in zip(self._inputs, inputs, strict=True):
             buffer[: len(given)] = given
         return len(inputs[0])
 
     def forward(self, inputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        """The output, and the state of the generator before it."""
-        rows, state = self._fill(inputs), self._generator.get_state()
+        """Return the output, and the state that the generator had before it."""
+        rows = self._fill(inputs)
+        state = self._generator.get_state()
         self._forward()
         return self._output[:rows].clone(), state
 
     def backward(self, inputs: Sequence[Tensor], state: Tensor, gradient: Tensor) -> list[Tensor]:
-        rows, present = self._fill(inputs), self._generator.get_state()
-        self._from_output[:rows], self._from_output[rows:] = gradient, 0
+        rows = self._fill(inputs)
+        self._from_output[:rows] = gradient
+        self._from_output[rows:] = 0
+        present = self._generator.get_state()
         self._generator.set_state(state)
         self._backward()
         self._generator.set_state(present)
@@ -81,10 +89,13 @@ class _Shape:
 
 
 class _Replay(torch.autograd.Function):
+    """One time step, which leaves its weights' gradients to `_HandOver`."""
+
     @staticmethod
     def forward(ctx: Any, shape: _Shape, dependency: Tensor, *inputs: Tensor) -> Tensor:
         ctx.save_for_backward(*inputs)
-        ctx.shape, (output, ctx.state) = shape, shape.forward(inputs)
+        ctx.shape = shape
+        output, ctx.state = shape.forward(inputs)
         return output
 
     @staticmethod
@@ -108,22 +119,25 @@ class _HandOver(torch.autograd.Function):
 
 
 class ReplayedStep:
-    """Trains `module`, whose output has the shape of its first input, and whose rows never mix."""
+    """Trains `module`, whose output has the shape of its first input, and whose rows never mix.
+
+    The module must be on its device and in training mode, and must stay on that device.
+    """
 
     def __init__(
         self, module: nn.Module, examples: Sequence[Tensor], most_rows: int, bf16: bool
     ) -> None:
-        """The module must be on its device and in training mode, and must stay on that device."""
-        self._module, self._bf16, device = module, bf16, examples[0].device
+        self._module = module
+        self._bf16 = bf16
         self._weights = {name: p for name, p in module.named_parameters() if p.requires_grad}
         output, leaves = self.compute(examples)
         found = torch.autograd.grad(output.sum(), leaves[len(examples) :], allow_unused=True)
         used = zip(self._weights.items(), found, strict=True)
         self._weights = {name: p for (name, p), gradient in used if gradient is not None}
         self.sums = [torch.zeros_like(weight) for weight in self._weights.values()]
-        self.pool = torch.cuda.graph_pool_handle() if device.type == "cuda" else None
+        self.pool = torch.cuda.graph_pool_handle() if examples[0].is_cuda else None
         self.sizes = [2**power for power in range((most_rows - 1).bit_length() + 1)]
-        """Of the shapes, in rows."""
+        """These are the shapes' numbers of rows."""
         self._shapes = [_Shape(self, rows, examples) for rows in self.sizes]
         torch._foreach_zero_(self.sums)  # Warming up has added to them.
 
@@ -132,7 +146,7 @@ class ReplayedStep:
         return list(self._weights.values())
 
     def compute(self, inputs: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
-        """The output, and the inputs and weights that it was made from.
+        """Return the output, and the inputs and weights that it was made from.
 
         Those are aliases, so that neither DDP nor activation checkpointing notices this pass.
         """
@@ -147,7 +161,7 @@ class ReplayedStep:
         return output, [*given, *weights.values()]
 
     def begin(self) -> Callable[..., Tensor]:
-        """The step, for one pass through the recurrence. It takes at most `sizes[-1]` rows."""
+        """Return the step for one pass through the recurrence. It takes up to `sizes[-1]` rows."""
         dependency = _HandOver.apply(self.sums, *self.weights)
 
         def step(*inputs: Tensor) -> Tensor:

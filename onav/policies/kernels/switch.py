@@ -5,20 +5,22 @@ from contextlib import contextmanager
 
 import torch
 
-_is_plain = _packs_attention = False
+_is_plain = False
+_packs_attention = False
 
 
 @contextmanager
 def plain_kernels(enabled: bool = True) -> Iterator[None]:
-    """Within it, every policy in this process uses plain torch operations alone.
+    """Make every policy in this process use plain torch operations alone, within the block.
 
     Results are equal to rounding, and dropout draws other masks.
 
     Args:
-        enabled: If false, it changes nothing.
+        enabled: If this is false, nothing changes.
     """
     global _is_plain
-    before, _is_plain = _is_plain, _is_plain or enabled
+    before = _is_plain
+    _is_plain = before or enabled
     try:
         yield
     finally:
@@ -26,15 +28,16 @@ def plain_kernels(enabled: bool = True) -> Iterator[None]:
 
 
 def use_fast_kernels() -> bool:
-    """The compiler cannot see through them, and does their work itself."""
+    """Return False if they are switched off, or under the compiler, which does their work."""
     return not (_is_plain or torch.compiler.is_compiling())
 
 
 @contextmanager
 def packed_attention() -> Iterator[None]:
-    """Within it, causal attention on a GPU takes all episodes in one call, with no padding."""
+    """Make causal attention on a GPU take all episodes in one call, with no padding."""
     global _packs_attention
-    before, _packs_attention = _packs_attention, True
+    before = _packs_attention
+    _packs_attention = True
     try:
         yield
     finally:
