@@ -17,31 +17,24 @@ MP3D_GOALS = (
     *("plant", "sink", "toilet", "stool", "towel", "tv_monitor", "shower", "bathtub", "counter"),
     *("fireplace", "gym_equipment", "seating", "clothes"),
 )
-GOALS = (
-    *MP3D_GOALS,
-    *(
-        "foodstuff",
-        "stationery",
-        "fruit",
-        "plaything",
-        "hand_tool",
-        "game_equipment",
-        "kitchenware",
-    ),
+_INSERTED_OBJECTS = (
+    *("foodstuff", "stationery", "fruit", "plaything", "hand_tool", "game_equipment"),
+    "kitchenware",
 )
+GOALS = MP3D_GOALS + _INSERTED_OBJECTS
 
 
 def assumed_inputs(widths: dict[str, int], perception: Perception, source: Path) -> Inputs:
-    """Inputs for features of these widths, made by those of the encoders that are known."""
-    streams = {
-        sensor: Stream("float16", (width,), "vector") for sensor, width in sorted(widths.items())
-    }
+    """Describe features of these widths as made by whichever of their encoders are known."""
+    streams = {sensor: Stream("float16", (widths[sensor],), "vector") for sensor in sorted(widths)}
     described = perception.describe(blocked_steps_removed=True)
-    shared = streams.keys() & described.streams.keys()
-    needed, made = ({s: each[s] for s in shared} for each in (streams, described.streams))
-    if changes := list_differences(needed, made, f"in {source}", "from the encoders"):
+    known = [sensor for sensor in streams if sensor in described.streams]
+    needed = {sensor: streams[sensor] for sensor in known}
+    made = {sensor: described.streams[sensor] for sensor in known}
+    changes = list_differences(needed, made, f"in {source}", "from the encoders")
+    if changes:
         raise OnavError(f"These encoders cannot have made these features. Check --like.{changes}")
-    encoders = {sensor: described.encoders[sensor] for sensor in sorted(shared)}
+    encoders = {sensor: described.encoders[sensor] for sensor in known}
     return msgspec.structs.replace(
         described, stored_streams=streams, encoders=encoders, assumed=True, frames={}
     )

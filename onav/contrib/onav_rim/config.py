@@ -9,10 +9,11 @@ from onav.support.settings import read_yaml
 
 _REQUIRED = object()
 
-TIMM_NAMES = {
+_TIMM_NAMES = {
     "resnet50_clip": "timm/resnet50_clip_gap.openai",
     "resnet50_imagenet": "timm/resnet50.tv_in1k",
     "resnet18_imagenet": "timm/resnet18.tv_in1k",
+    "None": None,
 }
 
 _ONLY_VALUE = {
@@ -24,13 +25,17 @@ _ONLY_VALUE = {
     "MODEL.DEPTH_ENCODER.backbone": "resnet50",
     "MODEL.STATE_ENCODER.hidden_act": "gelu",
 }
+"""onav can represent these settings only at these values."""
 
 
 class RunConfig:
+    """The settings of one of onav_rim's runs."""
+
     def __init__(self, path: Path) -> None:
         if not path.is_file():
             raise OnavError(f"The run's settings are not at {path}. Name that file with --config.")
-        self.path, self.content = path, read_yaml(path)
+        self.path = path
+        self.content = read_yaml(path)
 
     def get(self, dotted: str, default: Any = _REQUIRED) -> Any:
         value: Any = self.content
@@ -43,8 +48,9 @@ class RunConfig:
         return value
 
     def choose(self, dotted: str, meanings: dict[Any, Any], default: Any = _REQUIRED) -> Any:
+        """Return what a setting's value means in onav, or refuse a value that has no meaning."""
         value = self.get(dotted, default)
-        if value not in list(meanings):
+        if value not in list(meanings):  # A value from YAML may be unhashable.
             raise OnavError(
                 f"{self.path}: onav cannot represent {dotted} = {value}. It can take "
                 f"{' or '.join(map(str, meanings))}."
@@ -53,12 +59,21 @@ class RunConfig:
 
     @property
     def rgb_model(self) -> str | None:
-        name: str | None = self.choose("MODEL.RGB_ENCODER.cnn_type", {**TIMM_NAMES, "None": None})
-        return name
+        return self.choose("MODEL.RGB_ENCODER.cnn_type", _TIMM_NAMES)
 
     def policy(self, max_steps: int) -> Component:
         for dotted, value in _ONLY_VALUE.items():
             self.choose(dotted, {value: None}, default=value)
+        shared = self._shared_options()
+        memories = {
+            "NavILRecurrentNet": self._recurrent,
+            "NavILTransformer": lambda: self._transformer(max_steps),
+            "NavImapSingleTransformer": lambda: self._rim(max_steps),
+        }
+        memory_options = self.choose("MODEL.model_class", memories)
+        return memory_options() | shared
+
+    def _shared_options(self) -> Component:
         depth_kinds = {"VlnResnetDepthEncoder": True, "None": False}
         used = {
             "depth": self.choose("MODEL.DEPTH_ENCODER.cnn_type", depth_kinds),
@@ -69,29 +84,22 @@ class RunConfig:
             "previous_action": self.get("MODEL.SEQ2SEQ.use_prev_action"),
         }
         joins = {"concat": "concat", "concat_linear": "project", "add": "sum"}
-        shared = {
+        options = {
             "width": self.get("MODEL.hidden_size"),
             "inputs": [name for name, is_used in used.items() if is_used],
             "join": self.choose("MODEL.encoder_type", joins),
-            **{
-                f"{s}_width": self.get(f"MODEL.{s.upper()}_ENCODER.output_size")
-                for s in ("rgb", "depth")
-                if used[s]
-            },
+        }
+        for sensor in ("rgb", "depth"):
+            if used[sensor]:
+                options[f"{sensor}_width"] = self.get(f"MODEL.{sensor.upper()}_ENCODER.output_size")
+        has_mlp_head = self.get("MODEL.action_clf_class") == "ClsPrediction"
+        return options | {
             "zero_pose": self.get("DATASET.gpscompass_noise_type", None) == "zero",
-            "action_head": "mlp"
-            if self.get("MODEL.action_clf_class") == "ClsPrediction"
-            else "linear",
+            "action_head": "mlp" if has_mlp_head else "linear",
             "dropout": self.get("MODEL.dropout_rate"),
         }
-        kinds = {
-            "NavILRecurrentNet": self._recurrent,
-            "NavILTransformer": self._transformer,
-            "NavImapSingleTransformer": self._rim,
-        }
-        return {**self.choose("MODEL.model_class", kinds)(max_steps), **shared}
 
-    def _recurrent(self, max_steps: int) -> Component:
+    def _recurrent(self) -> Component:
         classes = {name: f"onav.policies.{name}" for name in ("GRU", "LSTM")}
         return {
             "class_path": self.choose("MODEL.STATE_ENCODER.rnn_type", classes),

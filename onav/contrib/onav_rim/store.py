@@ -23,54 +23,95 @@ class _Meta(msgspec.Struct):
 
 
 class Store:
+    """A feature store. Every episode in it must have features as wide as the first one's."""
+
     def __init__(self, root: Path, rgb: str | None) -> None:
+        self.root = root
         self._meta = root / "meta_infos_lmdb"
-        self.scenes = sorted(path.parent.name for path in self._meta.glob("[!.]*/data.mdb"))
-        if not self.scenes:
+        scenes = sorted(path.parent.name for path in self._meta.glob("[!.]*/data.mdb"))
+        if not scenes:
             raise OnavError(
                 f"{root} is not a feature store: it has no meta_infos_lmdb/SCENE/data.mdb."
             )
-        kinds = sorted(path.name for path in root.glob("rgb_fts/[!.]*") if path.is_dir())
-        if (rgb is None and len(kinds) > 1) or (rgb is not None and rgb not in kinds):
-            raise OnavError(
-                f"Name a folder of {root / 'rgb_fts'} with --rgb. {did_you_mean(rgb or '', kinds)}"
-            )
+        self.rgb_kind = _rgb_kind(root / "rgb_fts", rgb)
         possible = {"depth": root / "depth_fts", "target_categories": root / "sem_fts"}
-        if kinds:
-            possible["rgb"] = root / "rgb_fts" / (rgb or kinds[0])
-        self.folders = {name: folder for name, folder in possible.items() if folder.is_dir()}
-        folders = (self._meta, *self.folders.values())
-        self.databases = [(s, folder / s / "data.mdb") for folder in folders for s in self.scenes]
-        if missing := [str(path) for _, path in self.databases if not path.is_file()]:
+        if self.rgb_kind:
+            possible["rgb"] = root / "rgb_fts" / self.rgb_kind
+        self._folders = {name: folder for name, folder in possible.items() if folder.is_dir()}
+
+        folders = (self._meta, *self._folders.values())
+        self.databases = [folder / scene / "data.mdb" for folder in folders for scene in scenes]
+        missing = [str(path) for path in self.databases if not path.is_file()]
+        if missing:
             raise OnavError("The store lacks these files:\n  " + "\n  ".join(missing))
 
-    def episode_ids(self, scene: str) -> list[bytes]:
-        with _opened(self._meta / scene) as database:
-            return list(database.cursor().iternext(values=False))
+        self._ids: dict[str, list[bytes]] = {}
+        for scene in scenes:
+            with _opened(self._meta / scene) as database:
+                self._ids[scene] = list(database.cursor().iternext(values=False))
+        if not any(self._ids.values()):
+            raise OnavError(f"{root} holds no demonstrations.")
+        (first,) = self._read(*self.groups(1)[0])
+        self.widths = self._widths_of(first)
+
+    def groups(self, size: int) -> list[tuple[str, list[bytes]]]:
+        """Cut each scene's episode ids into groups of at most `size`."""
+        groups = []
+        for scene, ids in self._ids.items():
+            groups += [(scene, ids[start : start + size]) for start in range(0, len(ids), size)]
+        return groups
 
     def samples(self, scene: str, episode_ids: list[bytes]) -> Iterator[Sample]:
+        for sample in self._read(scene, episode_ids):
+            if self._widths_of(sample) != self.widths:
+                raise OnavError(
+                    f"{self.root}: episode {sample.episode_id} of {scene} has features of widths "
+                    f"{self._widths_of(sample)}, and the first episode {self.widths}."
+                )
+            yield sample
+
+    def _widths_of(self, sample: Sample) -> dict[str, int]:
+        return {kind: sample.arrays[kind].shape[1] for kind in sorted(self._folders)}
+
+    def _read(self, scene: str, episode_ids: list[bytes]) -> Iterator[Sample]:
         with ExitStack() as stack:
             meta = stack.enter_context(_opened(self._meta / scene))
-            features = {k: stack.enter_context(_opened(v / scene)) for k, v in self.folders.items()}
+            databases = {}
+            for kind, folder in self._folders.items():
+                databases[kind] = stack.enter_context(_opened(folder / scene))
             for key in episode_ids:
                 name = key.decode(errors="replace")
+                place = f"{self._meta / scene}, episode {name}"
+                features = {kind: database.get(key) for kind, database in databases.items()}
                 try:
-                    about = msgspec.msgpack.decode(meta.get(key), type=_Meta)
-                    actions = np.array(about.demonstration)
-                    compass = np.array(about.compass).reshape(-1)
-                    arrays = step_arrays(actions, actions, np.array(about.gps), compass)
-                    arrays |= {
-                        k: _features(k, database.get(key)) for k, database in features.items()
-                    }
-                    lengths = {kind: len(array) for kind, array in arrays.items()}
-                    if set(lengths.values()) != {len(actions)} or not len(actions):
-                        raise ValueError(
-                            f"its arrays must have one length above 0, unlike {lengths}"
-                        )
+                    sample = _sample(scene, name, meta.get(key), features)
+                except msgspec.ValidationError as error:
+                    raise OnavError(f"{place}: {explain(error)}.") from None
                 except ValueError as error:
-                    reason = explain(error) if isinstance(error, msgspec.ValidationError) else error
-                    raise OnavError(f"{self._meta / scene}, episode {name}: {reason}.") from None
-                yield Sample(scene, name, about.object_category, arrays)
+                    raise OnavError(f"{place}: {error}.") from None
+                yield sample
+
+
+def _rgb_kind(folder: Path, asked: str | None) -> str | None:
+    """Return the name of the one folder of RGB features to take, or None if there are none."""
+    kinds = sorted(path.name for path in folder.glob("[!.]*") if path.is_dir())
+    if asked in kinds:
+        return asked
+    if asked is None and len(kinds) <= 1:
+        return next(iter(kinds), None)
+    raise OnavError(f"Name a folder of {folder} with --rgb. {did_you_mean(asked or '', kinds)}")
+
+
+def _sample(scene: str, name: str, meta: bytes, features: dict[str, bytes | None]) -> Sample:
+    about = msgspec.msgpack.decode(meta, type=_Meta)
+    actions = np.array(about.demonstration)
+    compass = np.array(about.compass).reshape(-1)
+    arrays = step_arrays(actions, actions, np.array(about.gps), compass)
+    arrays |= {kind: _features(kind, packed) for kind, packed in features.items()}
+    lengths = {kind: len(array) for kind, array in arrays.items()}
+    if set(lengths.values()) != {len(actions)} or not len(actions):
+        raise ValueError(f"its arrays must have one length above 0, unlike {lengths}")
+    return Sample(scene, name, about.object_category, arrays)
 
 
 @contextmanager
@@ -92,7 +133,7 @@ def _opened(path: Path) -> Iterator[Any]:
 
 
 def _features(kind: str, packed: bytes | None) -> np.ndarray:
-    """An array in msgpack-numpy's layout. That library would unpickle object arrays."""
+    """Read an array in msgpack-numpy's layout. That library would unpickle object arrays."""
     if packed is None:
         raise ValueError(f"its {kind} features are missing")
     content = msgspec.msgpack.decode(packed, type=dict)
@@ -103,7 +144,7 @@ def _features(kind: str, packed: bytes | None) -> np.ndarray:
         raise ValueError(
             f"its {kind} features have several views (num_ft_views), and onav takes one"
         )
-    if not (np.abs(array) <= np.finfo(np.float16).max).all():
+    if not (np.abs(array) <= np.finfo(np.float16).max).all():  # NaN fails this too.
         raise ValueError(
             f"its {kind} features hold values that float16 cannot, or that are not finite"
         )
