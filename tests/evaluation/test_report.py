@@ -7,10 +7,13 @@ import shutil
 import subprocess
 from itertools import product
 
+import imageio_ffmpeg
 import numpy as np
 import pytest
+from torch import nn
 
 import onav
+from onav.policies import BasePolicy, Losses, Proposal
 from tests.helpers import FLAT_DEMOS, HERE, SCENES, json_lines, read_gz, write_gz
 
 NASTY = "=cmd|<img src=x onerror=alert(1)>$a_b$ & 50% {x}\\y #1"
@@ -144,6 +147,51 @@ def test_a_setting_that_only_one_row_used_gets_a_column(sweep, tmp_path):
     header, _, whole, half = onav.report([sweep[0], ablation]).splitlines()[1:5]
     assert "Fraction" in header and r"[/x]\x1b" in header and "Seed " not in header
     assert " none " in whole and " 0.5 " in half
+
+
+class Spinning(BasePolicy):
+    """It has no accuracy and no probabilities, but a second loss and an acting option."""
+
+    reads = ("gps",)
+    loss_names = ("action", "size")
+
+    def __init__(self, spec):
+        super().__init__(spec)
+        self.guess = nn.Linear(2, 1)
+
+    def compute_loss(self, batch, memory):
+        guess = self.guess(batch.steps.gps)[..., 0]
+        return Losses({"action": (guess - batch.targets["labels"]).abs(), "size": guess**2})
+
+    def choose_actions(self, steps, memory, *, side: str = "left"):
+        return Proposal(actions=steps.index[:, -1] * 0 + {"left": 2, "right": 3}[side])
+
+
+def test_a_policy_with_its_own_losses_and_options_is_reported(packed, houses, tmp_path):
+    overrides = {"policy": {"class_path": f"{__name__}.Spinning"}, "validation.scenes": 1}
+    onav.train("tiny-gru", packed, tmp_path / "run", overrides=overrides, steps=2, devices=1)
+    (tmp_path / "short.yaml").write_text("base: hm3d-small\nmax_steps: 3")
+    where = (tmp_path / "run", houses / "val", houses / "scenes")
+    options = {"protocol": tmp_path / "short.yaml", "limit": 1, "insist": True, "runtime": HERE}
+    folders = [tmp_path / "a", tmp_path / "b"]
+    onav.evaluate(*where, folders[0], videos=1, **options)
+    onav.evaluate(*where, folders[1], agent_options={"side": "right"}, **options)
+    assert imageio_ffmpeg.count_frames_and_secs(folders[0] / "videos" / "00000.mp4")[0] == 3
+
+    lines = json_lines(tmp_path / "run" / "metrics.jsonl")
+    assert "size_loss" in lines[0] and "accuracy" not in lines[0]
+    assert json.loads((folders[0] / "training_curve.json").read_text()) == {
+        "training": [[line["step"], line["action_loss"]] for line in lines],
+        "validation": [[2, lines[1]["validation"]["action_loss"]]],
+    }
+    for ending in ("csv", "md", "tex", "html"):
+        header, _, left, right = onav.report(folders, tmp_path / f"r.{ending}").splitlines()[1:5]
+        assert " Side " in header and " left " in left and " right " in right
+    rows = csv.DictReader((tmp_path / "r.csv").read_text().splitlines())
+    assert [row["agent_options.side"] for row in rows] == ["left", "right"]
+    page = (tmp_path / "r.html").read_text()
+    assert "<dd>side right</dd>" in page and 'id="curve-0-validation"' in page
+    assert "Side" not in onav.report(folders[0])
 
 
 def test_many_evaluations_give_a_line_each_and_not_every_pair(sweep):
