@@ -81,8 +81,13 @@ def test_inspect_needs_only_the_index(copy, packed):
 
 def test_a_demonstration_can_be_drawn(packed, tmp_path, cli):
     for data in (packed, features(tmp_path / "features", [1, 4])):
-        assert cli("inspect", data, "--draw", 1, "--out", tmp_path / "d.png")[0] == 0
-        assert np.asarray(Image.open(tmp_path / "d.png")).std() > 10
+        pictures = []
+        for number in (0, 1):
+            assert cli("inspect", data, "--draw", number, "--out", tmp_path / "d.png")[0] == 0
+            pictures.append(np.asarray(Image.open(tmp_path / "d.png"), int))
+        # The axes and the title are grey, so colour comes from the path and the actions.
+        coloured = [np.ptp(picture[..., :3], axis=-1) > 50 for picture in pictures]
+        assert (coloured[0] != coloured[1]).sum() > 50
     assert "has no demonstration 99" in cli("inspect", packed, "--draw", 99)[2]
 
 

@@ -162,6 +162,8 @@ def changes_of(recipe, sections=None, but=()):
     """Each leaf of the recipe, with all defaults spelt out, and another value for it."""
     whole = msgspec.to_builtins(load_recipe(recipe))
     whole["policy"] = spelt_out(whole["policy"])
+    for section in sections or ():  # One that was renamed would otherwise go untried.
+        assert any(is_within(setting, section) for setting, _ in leaves(whole)), section
     for setting, value in leaves(whole):
         is_chosen = sections is None or is_within(setting, *sections)
         if is_chosen and not is_within(setting, *NEVER_AFFECT_RESULTS, *but):
@@ -243,6 +245,7 @@ def weights_of(policy):
 
 def assert_only_these_are_refused(found, refusals):
     """Refusals are named, so that no leaf passes because its other value was unusable."""
+    assert found
     for setting, outcome in found.items():
         expected = next((why for s, why in refusals.items() if is_within(setting, s)), None)
         if expected:

@@ -217,10 +217,11 @@ def operations_in(work):
     return result, Counter(event.name() for event in profile.profiler.kineto_results.events())
 
 
-def assert_each_gradient_is_close(found, expected):
-    """Many gradients are smaller than bf16's allowance, so each is also held to its own size."""
-    for name, gradient in expected.items():
-        assert (found[name] - gradient).norm() <= 0.1 * gradient.norm() + 1e-6, name
+def assert_each_is_close(found, expected, share):
+    """Hold the logits and each gradient to a share of its own size, since many are tiny."""
+    assert (found[0] - expected[0]).norm() <= share * expected[0].norm()
+    for name, gradient in expected[1].items():
+        assert (found[1][name] - gradient).norm() <= share * gradient.norm() + 1e-6, name
 
 
 @pytest.mark.parametrize(
@@ -229,6 +230,7 @@ def assert_each_gradient_is_close(found, expected):
         ("rim", False, "_Step"),
         ("rim", True, "_Step"),
         ("gru", False, "_Step"),
+        ("gru", True, "_Step"),
         ("transformer", False, "aten::scaled_dot_product_attention"),
     ],
 )
@@ -237,11 +239,13 @@ def test_the_fast_kernels_equal_the_plain_ones(kind, bf16, kernel):
     steps = random_steps(policy, (90, 90, 70, 3))  # Enough rows for several products.
     with torch.autocast("cpu", enabled=bf16):
         fast, used = operations_in(lambda: outputs_and_gradients(policy, steps))
-    with plain_kernels():
+    # With its cache, autocast would add up the plain gradients in bf16.
+    with plain_kernels(), torch.autocast("cpu", enabled=bf16, cache_enabled=False):
         plain, plainly_used = operations_in(lambda: outputs_and_gradients(policy, steps))
     assert used[kernel] > plainly_used[kernel]
-    torch.testing.assert_close(fast, plain, atol=0.06 if bf16 else 1e-6, rtol=1e-4)
-    assert_each_gradient_is_close(fast[1], plain[1])
+    assert_each_is_close(fast, plain, 0.02 if bf16 else 1e-4)
+    if not bf16:
+        torch.testing.assert_close(fast, plain, atol=1e-6, rtol=1e-4)
 
 
 @pytest.mark.parametrize("variant", ["rim", "transformer frames", "gru", "lstm goal vectors"])
@@ -309,7 +313,7 @@ def test_packed_weights_equal_plain_ones(kind, bf16, monkeypatch):
         packed, used = operations_in(lambda: outputs_and_gradients(policy, steps))
     assert used["mkldnn::_linear_pointwise"]
     torch.testing.assert_close(packed, plain, atol=0.02 if bf16 else 1e-6, rtol=1e-4)
-    assert_each_gradient_is_close(packed[1], plain[1])
+    assert_each_is_close(packed, plain, 0.1 if bf16 else 1e-4)
 
 
 def test_compiled_rim_equals_the_plain_one(monkeypatch):

@@ -13,6 +13,7 @@ from onav.training.gpu_paths import relative_error
 from onav.training.gradient_check import gradient_checks
 from tests.helpers import ALL_TASKS, HERE, features, json_lines, losses, run_command
 from tests.policies.test_objective import set_up
+from tests.training.test_runs import assert_learns_alike
 
 pytestmark = pytest.mark.gpu
 DEVICE = torch.device("cuda", 0)
@@ -46,7 +47,8 @@ def test_each_gpu_path_gives_the_cpus_losses(recipe, train, tmp_path):
     plain = train(recipe, "plain")
     assert train(recipe, "fused", gpu_fused_adamw=True) == pytest.approx(plain, abs=1e-4)
     assert train(recipe, "tf32", tf32=True) == pytest.approx(plain, abs=0.02)
-    assert train(recipe, "auto", precision="auto") == pytest.approx(plain, abs=0.1)
+    train(recipe, "auto", precision="auto")
+    assert_learns_alike(tmp_path / "auto", tmp_path / "plain", "loss")
     options = [
         "--config", tmp_path / "plain" / "config.yaml", "--data", tmp_path / "data", "--steps", 4,
     ]  # fmt: skip
@@ -56,12 +58,14 @@ def test_each_gpu_path_gives_the_cpus_losses(recipe, train, tmp_path):
 
 def test_the_demos_policy_gives_the_cpus_losses(packed, tmp_path):
     common = ["train", "--config=houses-transformer", "--data", packed, "--steps=3", "--devices=1"]
-    common += ["--schedule.steps=50"]
+    common += ["--schedule.steps=50", "--schedule.warmup_steps=0", "--batch_size=36"]  # All of it.
+    common += ["--encoders.rgb.width=16", "--encoders.rgb.height=12"]
+    common += ["--encoders.depth.width=16", "--encoders.depth.height=12"]
     for precision in ("float32", "auto"):
         run_command(*common, "--precision", precision, "--out", tmp_path / precision)
     on_the_cpu(*common, "--out", tmp_path / "cpu")
     assert losses(tmp_path / "float32") == pytest.approx(losses(tmp_path / "cpu"), abs=5e-3)
-    assert losses(tmp_path / "auto") == pytest.approx(losses(tmp_path / "cpu"), abs=0.1)
+    assert_learns_alike(tmp_path / "auto", tmp_path / "cpu", "loss")
 
 
 def test_the_doctors_checks_of_gradients_pass():
@@ -73,7 +77,7 @@ def test_a_chunk_is_recomputed_with_the_same_dropout(variant, tmp_path, monkeypa
     data, results = features(tmp_path, [12, 7]), []
     for recomputes in (True, False):
         if not recomputes:
-            monkeypatch.setattr("onav.training.module.checkpoint", lambda f, *x, **_: f(*x))
+            monkeypatch.setattr("onav.training.objective.checkpoint", lambda f, *x, **_: f(*x))
         setup = set_up(data, variant, step_budget=6, **{"policy.dropout": 0.3})
         objective = setup.objective.to(DEVICE)
         torch.manual_seed(1)

@@ -47,10 +47,14 @@ def test_a_step_is_computed_again_with_the_same_dropout(bf16, tmp_path):
         static = replaying_steps(setup.objective.policy, setup.recipe, bf16)
         with static if is_static else plain_kernels():
             torch.manual_seed(1)
-            with torch.autocast("cpu", enabled=bf16):
+            watching = mock.patch.object(replay._Replay, "apply", wraps=replay._Replay.apply)
+            with torch.autocast("cpu", enabled=bf16), watching as spy:
                 total, found = gradients(setup)
-        results.append([total, *found.values()])
-    assert relative_error(*results) < (0.02 if bf16 else 1e-5)
+        assert spy.called == is_static
+        in_blocks = [gradient for name, gradient in found.items() if ".blocks." in name]
+        results.append([[total], in_blocks, list(found.values())])
+    for plain, static in zip(*results, strict=True):  # Joined, the losses would hide the gradients.
+        assert relative_error(static, plain) < (0.02 if bf16 else 1e-5)
 
 
 def train(folder, name, recipe="tiny-rim", devices=1, **settings):
@@ -59,9 +63,11 @@ def train(folder, name, recipe="tiny-rim", devices=1, **settings):
     return losses(folder / name)
 
 
-def test_two_ranks_on_static_shapes_learn_what_one_plain_rank_does(tmp_path):
+def test_two_ranks_on_static_shapes_learn_what_one_plain_rank_does(tmp_path, capfd):
     features(tmp_path / "data", LENGTHS)
     static = train(tmp_path, "static", devices=2, cuda_graphs=True)
+    # A path that differs is left out, and the losses are then equal for that reason.
+    assert "without cuda_graphs" not in capfd.readouterr().err
     assert static == pytest.approx(train(tmp_path, "plain"), abs=1e-4)
 
 

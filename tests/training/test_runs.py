@@ -45,6 +45,14 @@ def train(data, tmp_path):
     return call
 
 
+def assert_learns_alike(run, reference, name):
+    """Both train on one batch throughout. They may differ by a tenth of what is learned."""
+    found, expected = ([x[name] for x in json_lines(r / "metrics.jsonl")] for r in (run, reference))
+    learned = expected[0] - expected[-1]
+    assert learned > 0.02
+    assert found == pytest.approx(expected, abs=0.1 * learned)
+
+
 def test_the_run_folder(train):
     run = train(
         checkpoints={"snapshot_every_steps": 3}, validation={"demonstrations": 2, "every_steps": 1}
@@ -199,7 +207,9 @@ def test_a_non_finite_loss_names_its_demonstration_and_touches_no_weight(train, 
     with pytest.raises(onav.OnavError, match="weights were not changed") as refusal:
         train(data=poisoned, steps=8, batch_size=2, checkpoints={"every_steps": 1})
     assert [line.split()[0] for line in str(refusal.value).splitlines()[1:]] == ["scene2/6"]
-    for path in tmp_path.glob("run/checkpoints/*"):
+    checkpoints = list(tmp_path.glob("run/checkpoints/*"))
+    assert checkpoints
+    for path in checkpoints:
         assert all(weight.isfinite().all() for weight in load_policy(path).weights.values())
 
 
@@ -276,20 +286,20 @@ def test_validate_gives_the_loss_that_training_saw(train, data, cli):
 @pytest.mark.parametrize("kind", ["Transformer", "RIM", "GRU", "LSTM"])
 def test_bf16_trains_close_to_float32_and_auto_follows_the_hardware(kind, train, monkeypatch):
     policy = {"class_path": f"onav.policies.{kind}", "width": 16, "layers": 1, "dropout": 0}
+    settings = {
+        "precision": "auto",
+        "policy": policy,
+        "auxiliary": {"view": 1, "map": 1, "categories": 1},
+        "batch_size": len(LENGTHS),  # Every step has the same data, so only learning lowers a loss.
+        "optimizer.learning_rate": 0.01,
+    }
     runs = []
     for available in (False, True):
         monkeypatch.setattr(optimization, "has_bf16", lambda device, answer=available: answer)
-        runs.append(
-            train(
-                str(available),
-                2,
-                precision="auto",
-                policy=policy,
-                auxiliary={"view": 1, "map": 1, "categories": 1},
-            )
-        )
+        runs.append(train(str(available), 4, **settings))
     assert [load_policy(run).card.training.precision for run in runs] == ["float32", "bf16"]
-    assert losses(runs[1]) == pytest.approx(losses(runs[0]), abs=0.1)
+    assert_learns_alike(runs[1], runs[0], "loss")
+    assert_learns_alike(runs[1], runs[0], "action_loss")
     assert losses(runs[1]) != losses(runs[0])
 
 
