@@ -8,6 +8,7 @@ import msgspec
 
 from onav.formats.evaluation import Summary
 from onav.spec.recipe import Recipe
+from onav.spec.written import leaves
 from onav.support.fingerprints import differences
 from onav.support.sharing import shareable
 
@@ -106,17 +107,7 @@ def _settings_of(summary: Summary) -> dict[str, str]:
 
 def _flattened(settings: dict[str, Any]) -> dict[str, Any]:
     """Return nested settings under dotted names, without what is private."""
-
-    def walk(section: dict[str, Any], prefix: str) -> None:
-        for name, value in section.items():
-            if isinstance(value, dict):
-                walk(value, f"{prefix}{name}.")
-            else:
-                flat[f"{prefix}{name}"] = value
-
-    flat: dict[str, Any] = {}
-    walk(shareable(settings), "")
-    return flat
+    return {name: value for name, value in leaves(shareable(settings)) if value != {}}
 
 
 def as_text(value: Any) -> str:
