@@ -1,23 +1,46 @@
-"""Writing what the agent sees, and where it walks, into the volume."""
+"""What a voxel of the occupancy map holds, and how sights and footsteps are written into it.
+
+A voxel says what a body would meet if it stood on a surface within that voxel's layer.
+"""
 
 import math
 
-import numba
 import numpy as np
+from numba.extending import register_jitable
 
-from onav.mapping.grid import CELL, COMFORT
-from onav.mapping.projection import HEADROOM
-from onav.mapping.volume import (
-    FLOAT,
+from onav.mapping.grid import (
+    CELL,
     LAYER,
     STEP_OVER,
-    Index,
+    Grid,
     Place,
+    cell_of,
     centre_of,
-    index_of,
+    compiled,
     layer_of,
-    layers_underfoot,
 )
+from onav.mapping.projection import HEADROOM
+
+COMFORT = 0.5
+"""An obstacle that is farther than so many metres from a cell does not matter there."""
+FLOAT = 0.1
+"""A navmesh floats above the floor, and so do the feet, by 0 to twice this much."""
+
+VOXEL = np.dtype(
+    [
+        ("clearance", np.float32),  # The distance to the nearest seen obstacle, up to COMFORT.
+        ("felt_clearance", np.float32),  # The same for obstacles that were only run into.
+        ("goal_distance", np.float32),
+        ("top", np.float32),  # The height of the highest point that was seen in it.
+        ("air", np.float32),  # The lowest height at which a ray passed down through it.
+        ("feet", np.float32),  # The height at which the agent walked through it.
+        ("seen", np.bool_),  # It was in view since the search last began anew.
+        ("ever_seen", np.bool_),
+        ("is_suspect", np.bool_),  # There may be a wall that the camera cannot measure.
+    ],
+    align=True,
+)
+BLANK = np.array((COMFORT, COMFORT, np.inf, -np.inf, np.inf, np.inf, False, False, False), VOXEL)
 
 MAPPED_BELOW = 1.2
 MAPPED_ABOVE = 1.2
@@ -32,54 +55,70 @@ _HALF_A_DIAGONAL = 0.71 * CELL
 _CELLS_SUSPECTED = 3
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
-def stamp(distances: np.ndarray, origin: Index, point: Place, metres: float, leeway: float) -> None:
-    """Lower each cell of one layer within `metres` of the point to its distance, plus `leeway`."""
-    row, column, _ = index_of(origin, point)
+@register_jitable
+def layers_underfoot(grid: Grid, feet: float) -> tuple[int, int]:
+    """Return the first and the last layer that the floor under feet at this height may be in."""
+    return layer_of(grid, feet - 2.4 * FLOAT), layer_of(grid, feet + 0.5 * FLOAT)
+
+
+@compiled
+def stamp(grid: Grid, distances: np.ndarray, point: Place, metres: float, leeway: float) -> None:
+    """Lower `distances` within `metres` of the point to their distance from it, plus `leeway`.
+
+    `distances` [rows, columns] is one field of one layer of the grid.
+    """
+    middle_row, middle_column = cell_of(grid, point[0], point[1])
     reach = math.ceil(metres / CELL)
-    for r in range(row - reach, row + reach + 1):
-        for c in range(column - reach, column + reach + 1):
-            forward, right = centre_of(origin, r, c)
+    for row in range(middle_row - reach, middle_row + reach + 1):
+        for column in range(middle_column - reach, middle_column + reach + 1):
+            forward, right = centre_of(grid, row, column)
             gap = math.sqrt((forward - point[0]) ** 2 + (right - point[1]) ** 2)
-            distances[r, c] = min(distances[r, c], gap + leeway)
+            distances[row, column] = min(distances[row, column], gap + leeway)
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@compiled
+def add_level_obstacles(grid: Grid, points: np.ndarray, is_obstacle: np.ndarray) -> None:
+    """Add those of `points` [h, w, 3] that are obstacles to a flat map."""
+    clearance = grid.voxels["clearance"][:, :, 0]
+    for i, j in np.ndindex(is_obstacle.shape):
+        point = (points[i, j, 0], points[i, j, 1], points[i, j, 2])
+        if is_obstacle[i, j] and clearance[cell_of(grid, point[0], point[1])] >= _HALF_A_DIAGONAL:
+            stamp(grid, clearance, point, COMFORT, 0.0)
+
+
+@compiled
 def add_frame(
-    voxels: np.ndarray,
-    origin: Index,
-    points: np.ndarray,
-    depth: np.ndarray,
-    feet: float,
-    eye: Place,
-    body_height: float,
+    grid: Grid, points: np.ndarray, depth: np.ndarray, feet: float, eye: Place, body_height: float
 ) -> None:
     """Add the surfaces, obstacles and holes among `points` [h, w, 3], which project `depth`."""
+    voxels = grid.voxels
     clearance = voxels["clearance"]
-    lowest = layer_of(origin, feet - MAPPED_BELOW)
-    highest = layer_of(origin, feet + MAPPED_ABOVE)
+    lowest = layer_of(grid, feet - MAPPED_BELOW)
+    highest = layer_of(grid, feet + MAPPED_ABOVE)
     for i, j in np.ndindex(depth.shape):
         point = (points[i, j, 0], points[i, j, 1], points[i, j, 2])
-        is_below_the_floor = point[2] < feet - _UNDER_THE_FLOOR
+        height = point[2]
+        is_below_the_floor = height < feet - _UNDER_THE_FLOOR
         if is_below_the_floor and depth[i, j] > 0:
-            _add_air(voxels, origin, point, feet, eye)
+            _add_air(grid, point, feet, eye)
         if not 0 < depth[i, j] < 1:
             continue
-        row, column, own_layer = index_of(origin, point)
-        if feet - MAPPED_BELOW < point[2] < eye[2]:  # What is above the eye may be a ceiling.
+        row, column = cell_of(grid, point[0], point[1])
+        own_layer = layer_of(grid, height)
+        if feet - MAPPED_BELOW < height < eye[2]:  # What is above the eye may be a ceiling.
             voxel = voxels[row, column, own_layer]
-            voxel["top"] = max(voxel["top"], point[2])
-        if not is_below_the_floor and point[2] <= feet + STEP_OVER:
+            voxel.top = max(voxel.top, height)
+        if not is_below_the_floor and height <= feet + STEP_OVER:
             continue  # This is the floor.
         # It is an obstacle in the layers below its own, down to where a body passes under it.
-        passing_under = math.floor((point[2] - body_height - HEADROOM) / LAYER) + origin[2]
+        passing_under = math.floor((height - body_height - HEADROOM) / LAYER) + grid.origin[2]
         for layer in range(max(lowest, passing_under + 1), min(highest + 1, own_layer)):
             if clearance[row, column, layer] >= _HALF_A_DIAGONAL:
-                stamp(clearance[:, :, layer], origin, point, COMFORT, 0.0)
+                stamp(grid, clearance[:, :, layer], point, COMFORT, 0.0)
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
-def _add_air(voxels: np.ndarray, origin: Index, point: Place, feet: float, eye: Place) -> None:
+@compiled
+def _add_air(grid: Grid, point: Place, feet: float, eye: Place) -> None:
     """Follow the ray to a point where it is below the floor.
 
     A level camera cannot see stairs that go down, since they are steeper than its lowest ray.
@@ -92,46 +131,41 @@ def _add_air(voxels: np.ndarray, origin: Index, point: Place, feet: float, eye: 
     share = (eye[2] - feet + _UNDER_THE_FLOOR) / drop
     last_share = min(1 - CELL / length, (eye[2] - feet + MAPPED_BELOW) / drop)
     while share < last_share:
-        place = (eye[0] + share * forward, eye[1] + share * right, eye[2] - share * drop)
-        voxel = voxels[index_of(origin, place)]
-        voxel["air"] = min(voxel["air"], place[2])
+        row, column = cell_of(grid, eye[0] + share * forward, eye[1] + share * right)
+        height = eye[2] - share * drop
+        voxel = grid.voxels[row, column, layer_of(grid, height)]
+        voxel.air = min(voxel.air, height)
         share += 0.7 * CELL / length
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@compiled
 def add_goal(
-    voxels: np.ndarray,
-    origin: Index,
-    points: np.ndarray,
-    reach: float,
-    feet: float,
-    this_floor: tuple[float, float],
+    grid: Grid, points: np.ndarray, reach: float, feet: float, this_floor: tuple[float, float]
 ) -> None:
     """Stamp each of `points` [N, 3] into the layers from which it counts as reached.
 
     Those include the agent's own, if the point is between the heights of `this_floor`.
     """
-    distances = voxels["goal_distance"]
+    distances = grid.voxels["goal_distance"]
     for number in range(len(points)):
         point = (points[number, 0], points[number, 1], points[number, 2])
-        row, column, _ = index_of(origin, point)
-        lowest = layer_of(origin, point[2] - GOAL_ABOVE)
+        row, column = cell_of(grid, point[0], point[1])
+        lowest = layer_of(grid, point[2] - GOAL_ABOVE)
         if this_floor[0] < point[2] < this_floor[1]:
-            lowest = min(lowest, layers_underfoot(origin, feet)[0])
-        for layer in range(lowest, layer_of(origin, point[2] + GOAL_BELOW - 2 * FLOAT) + 1):
+            lowest = min(lowest, layers_underfoot(grid, feet)[0])
+        for layer in range(lowest, layer_of(grid, point[2] + GOAL_BELOW - 2 * FLOAT) + 1):
             if distances[row, column, layer] >= _HALF_A_DIAGONAL:
-                stamp(distances[:, :, layer], origin, point, reach, 0.0)
+                stamp(grid, distances[:, :, layer], point, reach, 0.0)
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
-def add_sight(
-    voxels: np.ndarray, origin: Index, here: Place, horizon: np.ndarray, depth: np.ndarray
-) -> None:
+@compiled
+def add_sight(grid: Grid, here: Place, horizon: np.ndarray, depth: np.ndarray) -> None:
     """Mark the fan between the agent and the points of `horizon` [N, 3] as seen on its floor.
 
     Where `depth` [N] is 0, something is too near to measure, and a wall is suspected.
     """
-    first, last = layers_underfoot(origin, here[2])
+    voxels = grid.voxels
+    first, last = layers_underfoot(grid, here[2])
     for number in range(len(horizon)):
         forward = horizon[number, 0] - here[0]
         right = horizon[number, 1] - here[1]
@@ -139,21 +173,18 @@ def add_sight(
         forward /= samples
         right /= samples
         for sample in range(samples):
-            place = (here[0] + forward * sample, here[1] + right * sample, here[2])
-            row, column, _ = index_of(origin, place)
+            row, column = cell_of(grid, here[0] + forward * sample, here[1] + right * sample)
+            may_be_a_wall = depth[number] == 0 and sample >= samples - _CELLS_SUSPECTED
             for layer in range(first, last + 1):
                 voxel = voxels[row, column, layer]
-                if (
-                    depth[number] == 0
-                    and sample >= samples - _CELLS_SUSPECTED
-                    and not voxel["seen"]
-                ):
-                    voxel["is_suspect"] = True
-                voxel["seen"] = True
+                if may_be_a_wall and not voxel.seen:
+                    voxel.is_suspect = True
+                voxel.seen = True
+                voxel.ever_seen = True
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
-def add_footsteps(voxels: np.ndarray, origin: Index, before: Place, here: Place) -> None:
+@compiled
+def add_footsteps(grid: Grid, before: Place, here: Place) -> None:
     """Mark the way from `before` to `here`, and the cells beside it, as walked."""
     samples = 1 + int(math.hypot(here[0] - before[0], here[1] - before[1]) / (CELL / 2))
     for sample in range(1, samples + 1):
@@ -161,13 +192,14 @@ def add_footsteps(voxels: np.ndarray, origin: Index, before: Place, here: Place)
         forward = before[0] + share * (here[0] - before[0])
         right = before[1] + share * (here[1] - before[1])
         feet = before[2] + share * (here[2] - before[2])
-        row, column, layer = index_of(origin, (forward, right, feet - FLOAT))
-        for r in range(row - 1, row + 2):
-            for c in range(column - 1, column + 2):
-                voxels[r, c, layer]["feet"] = feet
+        middle_row, middle_column = cell_of(grid, forward, right)
+        layer = layer_of(grid, feet - FLOAT)
+        for row in range(middle_row - 1, middle_row + 2):
+            for column in range(middle_column - 1, middle_column + 2):
+                grid.voxels[row, column, layer].feet = feet
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@compiled
 def extent(points: np.ndarray) -> tuple[Place, Place]:
     """Return the lower and the upper corner of the box around `points` [h, w, 3]."""
     lower = points[0, 0].copy()

@@ -1,96 +1,117 @@
-"""A grid over the floor, for maps that are built from depth frames.
+"""A grid of voxels that can grow to hold whatever has been seen.
 
-Everything is in the episode's start frame: (forward, right), with the start in the middle.
+Places are (forward, right, height) in metres, in the episode's start frame. Headings are radians to
+the left of the start's.
 """
 
 import math
+from typing import NamedTuple
 
 import numba
 import numpy as np
+from numba.extending import register_jitable
 
-CELL = 0.1
-SIZE = 640
-_HALF = SIZE // 2
-COMFORT = 0.5
-"""Metres from an obstacle beyond which a cell costs nothing extra."""
-_LOOK_AHEAD = 1.5
+compiled = numba.njit(cache=True, nogil=True, error_model="numpy", forceinline=False)
+inlined = numba.njit(cache=True, nogil=True, error_model="numpy", forceinline=True)
 
 Point = tuple[float, float]
+Place = tuple[float, float, float]
+Index = tuple[int, int, int]
+"""An index is a row, a column and a layer."""
+
+CELL = 0.1
+LAYER = 0.4
+STEP_OVER = 0.15
+"""A body passes over whatever is less than this above its feet. It is also the top of layer 0."""
+
+_RIM = (14, 14, 0)
+"""So many voxels are kept around all that is known, so that few loops need to check bounds."""
+_SPARE = (35, 35, 0)
+"""A grid grows by so many voxels more than it must, so that it seldom has to."""
 
 
-@numba.njit(cache=True, inline="always")
-def cell_of(metres: float) -> int:
-    return min(SIZE - 9, max(8, int(metres * (1 / CELL) + _HALF)))
+class Grid(NamedTuple):
+    """An array of voxels, and where it lies in the world."""
+
+    voxels: np.ndarray
+    """The voxels are records, [rows, columns, layers]."""
+    origin: Index = (0, 0, 0)
+    """This is the index of the place (0, 0, 0)."""
+    cell: float = CELL
+    """This is the side of a cell, in metres."""
+    border: int = 0
+    """No point is put within so many cells of a side. One that lies farther out is moved in."""
 
 
-@numba.njit(cache=True, inline="always")
-def centre_of(cell: int) -> float:
-    return (cell - _HALF + 0.5) * CELL
+def filled_with(blank: np.ndarray, shape: Index) -> np.ndarray:
+    """Return voxels that are all copies of the record `blank`."""
+    return np.tile(_as_bytes(blank), shape).view(blank.dtype)
 
 
-@numba.njit(cache=True, nogil=True)
-def stamp(distances: np.ndarray, points: np.ndarray, chosen: np.ndarray, metres: float) -> None:
-    """Lower each cell to its distance from the nearest `chosen` [h, w] of `points` [h, w, 3]."""
-    reach = math.ceil(metres / CELL)
-    for i, j in np.ndindex(chosen.shape):
-        if not chosen[i, j]:
-            continue
-        point = (points[i, j, 0], points[i, j, 1])
-        row, column = cell_of(point[0]), cell_of(point[1])
-        if distances[row, column] < 0.71 * CELL:  # An earlier point lies in this cell.
-            continue
-        for r in range(row - reach, row + reach + 1):
-            for c in range(column - reach, column + reach + 1):
-                gap = math.sqrt((centre_of(r) - point[0]) ** 2 + (centre_of(c) - point[1]) ** 2)
-                distances[r, c] = min(distances[r, c], gap)
+def grown_to_hold(grid: Grid, lower: Place, upper: Place, blank: np.ndarray) -> Grid:
+    """Return the grid itself if the box fits inside its rim, and otherwise a larger copy."""
+    if _holds(grid, lower) and _holds(grid, upper):
+        return grid
+    shape = np.array(grid.voxels.shape)
+    before = np.subtract(_RIM, _unbounded_index_of(grid, lower))
+    after = np.add(_RIM, _unbounded_index_of(grid, upper)) + 1 - shape
+    before = np.where(before > 0, before + _SPARE, 0)
+    after = np.where(after > 0, after + _SPARE, 0)
+    voxels = filled_with(blank, tuple(shape + before + after))
+    old_part = tuple(map(slice, before, before + shape))
+    _as_bytes(voxels)[old_part] = _as_bytes(grid.voxels)
+    return grid._replace(voxels=voxels, origin=tuple((before + grid.origin).tolist()))
 
 
-@numba.njit(cache=True, nogil=True)
-def sweep(seen: np.ndarray, eye: Point, horizon: np.ndarray) -> None:
-    """Mark the fan between `eye` and the points of `horizon` [N, 2 or more]."""
-    for index in range(len(horizon)):
-        x, y = horizon[index, 0] - eye[0], horizon[index, 1] - eye[1]
-        samples = 1 + int(math.sqrt(x * x + y * y) / (0.7 * CELL))
-        x, y = x / samples, y / samples
-        for sample in range(samples):
-            seen[cell_of(eye[0] + x * sample), cell_of(eye[1] + y * sample)] = True
+def _as_bytes(records: np.ndarray) -> np.ndarray:
+    """View records as plain bytes, which NumPy copies many times as fast."""
+    return records.view((np.void, records.itemsize))
 
 
-@numba.njit(cache=True, nogil=True)
-def is_clear(clearance: np.ndarray, here: Point, there: Point, margin: float) -> bool:
-    """Whether a straight walk keeps the margin, or at least loses no clearance."""
-    needed = min(margin, clearance[cell_of(here[0]), cell_of(here[1])])
-    samples = int(math.hypot(there[0] - here[0], there[1] - here[1]) / (CELL / 2)) + 1
-    for sample in range(1, samples + 1):
-        share = sample / samples
-        x, y = here[0] + share * (there[0] - here[0]), here[1] + share * (there[1] - here[1])
-        if clearance[cell_of(x), cell_of(y)] < needed:
+@compiled
+def _holds(grid: Grid, place: Place) -> bool:
+    index = _unbounded_index_of(grid, place)
+    for axis in range(3):
+        if not _RIM[axis] <= index[axis] < grid.voxels.shape[axis] - _RIM[axis]:
             return False
     return True
 
 
-@numba.njit(cache=True, inline="always")
-def is_open_and_unseen(clearance: np.ndarray, seen: np.ndarray, row: int, column: int) -> bool:
-    """Slivers between two glances, and along walls, are not worth a walk."""
-    return (
-        not seen[row, column]
-        and clearance[row, column] >= 0.35
-        and not (seen[row - 2, column] or seen[row + 2, column])
-        and not (seen[row, column - 2] or seen[row, column + 2])
-    )
+@inlined
+def _unbounded_index_of(grid: Grid, place: Place) -> Index:
+    row = math.floor(place[0] * (1 / grid.cell) + grid.origin[0])
+    column = math.floor(place[1] * (1 / grid.cell) + grid.origin[1])
+    return row, column, layer_of(grid, place[2])
 
 
-@numba.njit(cache=True, nogil=True)
-def waypoint_to(
-    clearance: np.ndarray, parent: np.ndarray, end: int, here: Point, margin: float
-) -> Point:
-    """The farthest point of the path to `end` that a comfortable straight walk reaches."""
-    at = end
-    while True:
-        point = (centre_of(at // SIZE), centre_of(at % SIZE))
-        gap = math.hypot(point[0] - here[0], point[1] - here[1])
-        if gap < 0.35 or (gap < _LOOK_AHEAD and is_clear(clearance, here, point, margin + 0.08)):
-            return point
-        if parent[at] < 0:
-            return point
-        at = parent[at]
+@inlined
+def cell_of(grid: Grid, forward: float, right: float) -> tuple[int, int]:
+    """Return the row and the column of a point."""
+    row, column, _ = _unbounded_index_of(grid, (forward, right, 0.0))
+    rows, columns, _ = grid.voxels.shape
+    row = min(max(row, grid.border), rows - 1 - grid.border)
+    column = min(max(column, grid.border), columns - 1 - grid.border)
+    return row, column
+
+
+@register_jitable
+def layer_of(grid: Grid, height: float) -> int:
+    return math.ceil((height - STEP_OVER) / LAYER) + grid.origin[2]
+
+
+@inlined
+def centre_of(grid: Grid, row: int, column: int) -> Point:
+    return (row - grid.origin[0] + 0.5) * grid.cell, (column - grid.origin[1] + 0.5) * grid.cell
+
+
+@register_jitable
+def ahead(here: Point | Place, heading: float, metres: float) -> Point:
+    """Return the point that lies so many metres from `here` along a heading."""
+    return here[0] + metres * math.cos(heading), here[1] - metres * math.sin(heading)
+
+
+@compiled
+def bearing_of(there: Point, here: Point | Place, compass: float) -> float:
+    """Return the turn to the left, from -pi to pi, after which the agent faces `there`."""
+    angle = math.atan2(here[1] - there[1], there[0] - here[0]) - compass
+    return (angle + math.pi) % math.tau - math.pi

@@ -14,11 +14,11 @@ _DECIMALS = 3
 _LEVEL = 0.05
 """Ground within so many metres of one height is level."""
 _LARGEST_BUMPS = 1.0
-"""The square metres of a flat floor that may be higher or lower, as a navmesh is at thresholds."""
+"""So many square metres of a flat floor may be higher or lower, as a navmesh is at thresholds."""
 _SMALLEST_CLIMB = 0.45
 """A path whose heights span fewer metres may only have begun off the navmesh, or crossed bumps."""
 _STRIP_WIDTH = 0.8
-"""Metres: about the width of a staircase's navmesh."""
+"""A staircase's navmesh is about so many metres wide."""
 _STRIDE = 0.25
 
 
@@ -37,6 +37,7 @@ class Navmesh:
         self._islands = island_of_vertex[corners[has_area, 0]]
 
     def island_under(self, position: np.ndarray) -> int:
+        """Return the number of the island that is nearest to a position."""
         number, _ = _nearest(self.triangles, position)
         return int(self._islands[number])
 
@@ -44,7 +45,7 @@ class Navmesh:
         return np.asarray(self.triangles[np.isin(self._islands, list(islands))])
 
     def ground_under(self, positions: np.ndarray) -> np.ndarray | None:
-        """All that a walk through `positions` [T, 3] could have reached. None if that is level.
+        """Return all that a walk through `positions` [T, 3] could reach, or None if that is level.
 
         Recorded poses may climb stairs that this body's navmesh lacks, and those are ground too.
         """
@@ -61,14 +62,14 @@ class Navmesh:
 
 
 def _nearest(triangles: np.ndarray, position: np.ndarray) -> tuple[int, np.ndarray]:
-    """The number of the nearest triangle, and the nearest point on it."""
+    """Return the number of the nearest triangle, and the nearest point on it."""
     points = trimesh.triangles.closest_point(triangles, np.tile(position, (len(triangles), 1)))
     number = int(np.linalg.norm(points - position, axis=1).argmin())
     return number, points[number]
 
 
 def straight_walk(ground: np.ndarray, start: Vector, end: Vector) -> list[Vector]:
-    """The places between the ends of a walk that is straight from above and follows the ground."""
+    """Return the places on the ground between the ends of a walk that is straight from above."""
     line = shapely.LineString([start[::2], end[::2]])
     crossed = ground[shapely.dwithin(shapely.polygons(ground[..., ::2]), line, _STRIDE)]
     places = [start]
@@ -79,7 +80,7 @@ def straight_walk(ground: np.ndarray, start: Vector, end: Vector) -> list[Vector
 
 
 def commonest_height(triangles: np.ndarray) -> float:
-    """The height at which the most area lies."""
+    """Return the height at which the most area lies."""
     heights = triangles[..., 1].mean(axis=1)
     areas = trimesh.triangles.area(triangles)
     levels = np.round((heights - heights.min()) / _LEVEL).astype(int)
@@ -87,13 +88,14 @@ def commonest_height(triangles: np.ndarray) -> float:
 
 
 def is_level(triangles: np.ndarray) -> bool:
+    """Return True if all of the ground but a few bumps is at one height."""
     heights = triangles[..., 1].mean(axis=1)
     is_bump = abs(heights - commonest_height(triangles)) > _LEVEL
     return bool(trimesh.triangles.area(triangles)[is_bump].sum() < _LARGEST_BUMPS)
 
 
 def ground_along(positions: np.ndarray) -> np.ndarray | None:
-    """Without a navmesh, a strip along the path [T, 3] stands for it. None if that is level."""
+    """Return a strip along a path [T, 3] to stand for a navmesh, or None if the path is level."""
     if np.ptp(positions[:, 1]) < _SMALLEST_CLIMB:
         return None
     has_moved = np.diff(positions, axis=0).any(axis=1)

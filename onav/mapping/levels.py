@@ -6,38 +6,38 @@ Each cell of a fine grid lists a height for each floor or stair that passes over
 import math
 from typing import NamedTuple
 
-import numba
 import numpy as np
 import trimesh
 
-CELL = 0.1
+from onav.mapping.grid import CELL, compiled, inlined
+
 _MOST_LEVELS = 8
 SAME_LEVEL = 0.45
 """Heights within so many metres of each other are one surface, such as two steps of a stair."""
 _STOREY = 2.0
 """Where nothing is known, two levels are at least so many metres apart."""
 _SMALLEST_FLOOR = 2.0
-"""Square metres."""
+"""A height is that of a floor if so many square metres of level ground lie at it."""
 _BELOW_NAVMESH = 0.35
 """A navmesh floats by up to so many metres above the surface that it covers."""
 _NEIGHBOURS = np.array([(-1, 0), (1, 0), (0, -1), (0, 1), (-1, -1), (-1, 1), (1, -1), (1, 1)])
 
 
 class Levels(NamedTuple):
-    """Each is [rows, columns, _MOST_LEVELS], with NaN in the places that a cell does not use."""
+    """Heights [rows, columns, _MOST_LEVELS], with NaN in the places that a cell does not use."""
 
     walkable: np.ndarray
-    """Where the body can stand."""
+    """The body can stand on these."""
     everywhere: np.ndarray
-    """The same, continued to walls and under furniture."""
+    """These are the same, continued to walls and under furniture."""
 
 
 FLAT = Levels(np.zeros((1, 1, 1)), np.zeros((1, 1, 1)))
-"""One level at the height 0. Its only cell answers for every place."""
+"""This is one level at the height 0. Its only cell answers for every place."""
 
 
 def levels_of(triangles: np.ndarray, size: tuple[float, float], body_radius: float) -> Levels:
-    """The corners of `triangles` [N, 3, 3] are forward, right and up, on a map of `size` metres."""
+    """Return the levels of a map of `size` metres. The triangles' corners are places on it."""
     rows, columns = (math.ceil(metres / CELL) for metres in size)
     walkable = np.full((rows, columns, _MOST_LEVELS), np.nan)
     _draw(walkable, triangles)
@@ -51,14 +51,14 @@ def levels_of(triangles: np.ndarray, size: tuple[float, float], body_radius: flo
 
 
 def _are_on_floors(levels: np.ndarray, triangles: np.ndarray) -> np.ndarray:
-    """Which of `levels` are at a height that has much ground, as no step of a stair has."""
+    """Return which of `levels` are at a height that has much ground, as no stair's step has."""
     bands = np.round(triangles[..., 2].mean(axis=1) / CELL).astype(int)
     is_level = np.ptp(triangles[..., 2], axis=1) < CELL
-    areas = np.bincount(bands, is_level * trimesh.triangles.area(triangles))
+    areas = np.bincount(bands[is_level], trimesh.triangles.area(triangles)[is_level])
     return np.isin(np.round(levels / CELL), np.flatnonzero(areas >= _SMALLEST_FLOOR))
 
 
-@numba.njit(cache=True, inline="always")
+@inlined
 def _add(levels: np.ndarray, row: int, column: int, height: float, apart: float) -> bool:
     """List a height in a cell, unless it has one less than `apart` from it. Return True if so."""
     if not (0 <= row < levels.shape[0] and 0 <= column < levels.shape[1]):
@@ -72,8 +72,9 @@ def _add(levels: np.ndarray, row: int, column: int, height: float, apart: float)
     return False
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _draw(levels: np.ndarray, triangles: np.ndarray) -> None:
+    """List the height of each triangle in the cells that it covers."""
     for corners in triangles:
         first = corners[1] - corners[0]
         second = corners[2] - corners[0]
@@ -87,33 +88,33 @@ def _draw(levels: np.ndarray, triangles: np.ndarray) -> None:
                 _add(levels, math.floor(forward / CELL), math.floor(right / CELL), up, SAME_LEVEL)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _spread(levels: np.ndarray, chosen: np.ndarray, cells: int, apart: float) -> None:
     """Carry the `chosen` heights outward by up to so many cells, into those with none like them."""
     rows, columns, places = np.nonzero(chosen)
     edge = [(rows[n], columns[n], levels[rows[n], columns[n], places[n]]) for n in range(len(rows))]
     for turn in range(cells):
         reached = edge[:0]
-        directions = 8 - 4 * (turn % 2)  # Diagonals at every other turn make the front round.
+        directions = 4 if turn % 2 else 8  # Diagonals at every other turn make the front round.
         for row, column, height in edge:
             for way in range(directions):
-                r = row + _NEIGHBOURS[way, 0]
-                c = column + _NEIGHBOURS[way, 1]
-                if _add(levels, r, c, height, apart):
-                    reached.append((r, c, height))
+                next_row = row + _NEIGHBOURS[way, 0]
+                next_column = column + _NEIGHBOURS[way, 1]
+                if _add(levels, next_row, next_column, height, apart):
+                    reached.append((next_row, next_column, height))
         edge = reached
 
 
-@numba.njit(cache=True, inline="always")
+@inlined
 def _cell_at(levels: np.ndarray, forward: float, right: float) -> tuple[int, int]:
     row = min(max(int(forward / CELL), 0), levels.shape[0] - 1)
     column = min(max(int(right / CELL), 0), levels.shape[1] - 1)
     return row, column
 
 
-@numba.njit(cache=True, inline="always")
+@inlined
 def level_under(levels: np.ndarray, forward: float, right: float, up: float) -> float:
-    """The height of the ground that a point lies on or over. It is -inf if there is none."""
+    """Return the height of the ground that a point lies on or over, or -inf if there is none."""
     row, column = _cell_at(levels, forward, right)
     highest = -math.inf
     for place in range(levels.shape[2]):
@@ -123,9 +124,9 @@ def level_under(levels: np.ndarray, forward: float, right: float, up: float) -> 
     return highest
 
 
-@numba.njit(cache=True, inline="always")
+@inlined
 def nearest_level(levels: np.ndarray, forward: float, right: float, up: float) -> float:
-    """The height of a place's ground that is nearest to `up`, whether above it or below."""
+    """Return the height of a place's ground that is nearest to `up`, above it or below."""
     row, column = _cell_at(levels, forward, right)
     nearest = math.inf
     for place in range(levels.shape[2]):

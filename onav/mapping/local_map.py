@@ -7,9 +7,9 @@ target shows the marks of the agent's floor.
 
 import math
 
-import numba
 import numpy as np
 
+from onav.mapping.grid import Grid, Place, cell_of, centre_of, compiled, inlined
 from onav.mapping.levels import FLAT, SAME_LEVEL, level_under, levels_of, nearest_level
 from onav.mapping.projection import HEADROOM, Projector, obstacles_among
 from onav.spec.protocol import Protocol
@@ -18,15 +18,15 @@ from onav.spec.streams import FLOOR_GAP
 
 MAP_SIZE = 48
 MAP_CELL = 0.25
-"""Metres."""
-_OBSTACLE, _EXPLORED = 0, 1
+"""The target's cells are so many metres wide."""
+_MARKS = np.dtype([("is_obstacle", np.bool_), ("is_explored", np.bool_)])
 _LAYER = 0.1
 """Marks are kept in layers of so many metres."""
 _HALF_A_TREAD = 0.15
 
 
 class LocalMapper:
-    """Its coordinates are forward, right and up from the lowest corner of the map."""
+    """One demonstration's map. Places are forward, right and up from its lowest corner."""
 
     def __init__(self, protocol: Protocol, first: State) -> None:
         """`first` is any state of the demonstration. Its path says how large the map must be."""
@@ -46,9 +46,10 @@ class LocalMapper:
             size = (rows * MAP_CELL, columns * MAP_CELL)
             self._levels = levels_of(ground, size, protocol.body.radius)
             layers = _layer_of(ground[..., 2].max()) + 1
-        self._world = np.zeros((2, rows, columns, layers), np.bool_)
+        self._grid = Grid(np.zeros((rows, columns, layers), _MARKS), cell=MAP_CELL)
 
     def _on_map(self, in_scene: np.ndarray, state: State) -> np.ndarray:
+        """Return triangles [N, 3, 3] of the scene in the map's coordinates."""
         x, _, z = np.moveaxis(in_scene - state.pose.position, -1, 0)
         start_yaw = state.pose.yaw - state.compass
         forward = -x * math.sin(start_yaw) - z * math.cos(start_yaw)
@@ -67,21 +68,21 @@ class LocalMapper:
         if self._lowest is not None:
             feet = (forward, right, state.pose.position[1] - self._lowest)
             ground = _ground_under(self._levels.everywhere, points, feet[2])
-        above_ground = points.copy()
-        above_ground[..., 2] += feet[2] - ground
+        heights = points[..., 2]
         is_on_floor = abs(ground - feet[2]) <= FLOOR_GAP
-        solid = is_on_floor & obstacles_among(above_ground, depth, self._body_height)
-        clearance = self._body_height + HEADROOM
-        passed = solid | ((depth > 0) & (points[..., 2] < clearance))
-        _mark_obstacles(self._world, points[solid], ground[solid])
-        _mark_explored(self._world, self._levels.everywhere, points, passed, feet, self._elevation)
-        local = _crop(self._world, self._levels.walkable, feet, state.compass)
-        return np.packbits(local, axis=-1)
+        is_in_the_way = obstacles_among(heights + (feet[2] - ground), depth, self._body_height)
+        is_obstacle = is_on_floor & is_in_the_way
+        is_low = (depth > 0) & (heights < self._body_height + HEADROOM)
+        _mark_obstacles(self._grid, points[is_obstacle], ground[is_obstacle])
+        levels = self._levels
+        passed = is_obstacle | is_low
+        _mark_explored(self._grid, levels.everywhere, points, passed, feet, self._elevation)
+        return np.packbits(_crop(self._grid, levels.walkable, feet, state.compass), axis=-1)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _ground_under(levels: np.ndarray, points: np.ndarray, feet: float) -> np.ndarray:
-    """[h, w]: the height of the ground under each point, whose own height is from the feet.
+    """Return the height of the ground under each point, whose own height is from the feet.
 
     A navmesh is a slope that may cut through the steps of a stair. So the ground is taken where it
     is highest within half a tread.
@@ -99,20 +100,22 @@ def _ground_under(levels: np.ndarray, points: np.ndarray, feet: float) -> np.nda
     return ground
 
 
-@numba.njit(cache=True, nogil=True)
-def _mark_obstacles(world: np.ndarray, points: np.ndarray, ground: np.ndarray) -> None:
+@compiled
+def _mark_obstacles(grid: Grid, points: np.ndarray, ground: np.ndarray) -> None:
     for number in range(len(points)):
-        _set(world[_OBSTACLE], points[number, 0], points[number, 1], ground[number])
-        _set(world[_EXPLORED], points[number, 0], points[number, 1], ground[number])
+        row, column = cell_of(grid, points[number, 0], points[number, 1])
+        marks = grid.voxels[row, column, _layer_of(ground[number])]
+        marks.is_obstacle = True
+        marks.is_explored = True
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _mark_explored(
-    world: np.ndarray,
+    grid: Grid,
     levels: np.ndarray,
     points: np.ndarray,
     passed: np.ndarray,
-    feet: tuple[float, float, float],
+    feet: Place,
     elevation: float,
 ) -> None:
     """Mark the floor's ground under the farthest of each column's rays that `passed`."""
@@ -132,44 +135,38 @@ def _mark_explored(
             rise = max(0.0, elevation + share * (end[2] - elevation))
             ground = level_under(levels, forward, right, feet[2] + rise)
             if abs(ground - feet[2]) <= FLOOR_GAP:
-                _set(world[_EXPLORED], forward, right, ground)
+                cell = cell_of(grid, forward, right)
+                grid.voxels[cell[0], cell[1], _layer_of(ground)].is_explored = True
 
 
-@numba.njit(cache=True, inline="always")
+@inlined
 def _layer_of(height: float) -> int:
     return math.floor(height / _LAYER + 0.5)
 
 
-@numba.njit(cache=True, inline="always")
-def _set(marks: np.ndarray, forward: float, right: float, ground: float) -> None:
-    row = math.floor(forward / MAP_CELL)
-    column = math.floor(right / MAP_CELL)
-    if 0 <= row < marks.shape[0] and 0 <= column < marks.shape[1]:
-        marks[row, column, _layer_of(ground)] = True
+@compiled
+def _crop(grid: Grid, walkable: np.ndarray, feet: Place, compass: float) -> np.ndarray:
+    """Return the obstacles and the explored area around the agent, which faces the first row.
 
-
-@numba.njit(cache=True, nogil=True)
-def _crop(
-    world: np.ndarray, walkable: np.ndarray, feet: tuple[float, float, float], compass: float
-) -> np.ndarray:
-    """The marks near the feet's height. Ground that is nearer hides those under or over it."""
+    These are the marks near its feet's height. Ground that is nearer hides those under or over it.
+    """
     local = np.zeros((2, MAP_SIZE, MAP_SIZE), np.bool_)
     cos = math.cos(compass)
     sin = math.sin(compass)
     lowest = max(0, _layer_of(feet[2] - FLOOR_GAP))
-    highest = min(world.shape[3] - 1, _layer_of(feet[2] + FLOOR_GAP))
-    for row in range(MAP_SIZE):
-        for column in range(MAP_SIZE):
-            ahead = MAP_SIZE / 2 - row - 0.5
-            aside = column + 0.5 - MAP_SIZE / 2
-            r = int(feet[0] / MAP_CELL + ahead * cos + aside * sin)
-            c = int(feet[1] / MAP_CELL + aside * cos - ahead * sin)
-            ground = nearest_level(walkable, (r + 0.5) * MAP_CELL, (c + 0.5) * MAP_CELL, feet[2])
-            for layer in range(lowest, highest + 1):
-                height = layer * _LAYER
-                is_farther = abs(height - feet[2]) > abs(ground - feet[2])
-                if is_farther and abs(height - ground) > SAME_LEVEL:
-                    continue
-                local[_OBSTACLE, row, column] |= world[_OBSTACLE, r, c, layer]
-                local[_EXPLORED, row, column] |= world[_EXPLORED, r, c, layer]
+    highest = min(grid.voxels.shape[2] - 1, _layer_of(feet[2] + FLOOR_GAP))
+    for i, j in np.ndindex(MAP_SIZE, MAP_SIZE):
+        ahead = MAP_SIZE / 2 - i - 0.5
+        aside = j + 0.5 - MAP_SIZE / 2
+        row = int(feet[0] / MAP_CELL + ahead * cos + aside * sin)
+        column = int(feet[1] / MAP_CELL + aside * cos - ahead * sin)
+        forward, right = centre_of(grid, row, column)
+        ground = nearest_level(walkable, forward, right, feet[2])
+        for layer in range(lowest, highest + 1):
+            height = layer * _LAYER
+            is_farther = abs(height - feet[2]) > abs(ground - feet[2])
+            if is_farther and abs(height - ground) > SAME_LEVEL:
+                continue
+            local[0, i, j] |= grid.voxels[row, column, layer].is_obstacle
+            local[1, i, j] |= grid.voxels[row, column, layer].is_explored
     return local

@@ -2,14 +2,14 @@
 
 import math
 
-import numba
 import numpy as np
 
+from onav.mapping.grid import STEP_OVER, Place, Point, compiled
 from onav.spec.protocol import Camera
 
-_MOST_COLUMNS = 64
-_LOWEST_OBSTACLE = 0.15
 HEADROOM = 0.1
+"""A body passes under whatever is more than this above its top."""
+_MOST_COLUMNS = 64
 
 
 class Projector:
@@ -25,12 +25,13 @@ class Projector:
         self._up = (camera.height / 2 - rows) / camera.focal_length
 
     def thin(self, frame: np.ndarray) -> np.ndarray:
+        """Return the pixels [h, w] of a frame that are projected."""
         return np.ascontiguousarray(frame[self._kept, self._kept])
 
     def points(
-        self, thinned_depth: np.ndarray, gps: tuple[float, float], compass: float, tilt: float
+        self, thinned_depth: np.ndarray, gps: Point, compass: float, tilt: float
     ) -> np.ndarray:
-        """[h, w, 3]: forward, right, and height above the agent's feet."""
+        """Return each pixel's forward, right, and height above the agent's feet, [h, w, 3]."""
         camera = self._camera
         return _project(
             thinned_depth,
@@ -43,18 +44,19 @@ class Projector:
         )
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _project(
     depth: np.ndarray,
     right: np.ndarray,
     up: np.ndarray,
     depth_range: tuple[float, float],
-    eye: tuple[float, float, float],
+    eye: Place,
     compass: float,
     tilt: float,
 ) -> np.ndarray:
     points = np.empty((len(up), len(right), 3))
-    cos, sin = math.cos(compass), math.sin(compass)
+    cos = math.cos(compass)
+    sin = math.sin(compass)
     for row in range(len(up)):
         ahead = math.cos(tilt) - up[row] * math.sin(tilt)
         rise = math.sin(tilt) + up[row] * math.cos(tilt)
@@ -66,12 +68,7 @@ def _project(
     return points
 
 
-@numba.njit(cache=True, nogil=True)
-def obstacles_among(points: np.ndarray, depth: np.ndarray, body_height: float) -> np.ndarray:
-    """bool [h, w]: the points that are within the depth range and that a body would run into."""
-    solid = np.empty(depth.shape, np.bool_)
-    for row in range(depth.shape[0]):
-        for column in range(depth.shape[1]):
-            in_the_way = _LOWEST_OBSTACLE < points[row, column, 2] < body_height + HEADROOM
-            solid[row, column] = in_the_way and 0 < depth[row, column] < 1
-    return solid
+def obstacles_among(heights: np.ndarray, depth: np.ndarray, body_height: float) -> np.ndarray:
+    """Return which pixels a body would run into, given their heights above known ground."""
+    is_in_the_way = (heights > STEP_OVER) & (heights < body_height + HEADROOM)
+    return is_in_the_way & (depth > 0) & (depth < 1)

@@ -1,30 +1,69 @@
 """Dijkstra's search over the ground of every floor, outward from the agent.
 
-Costs are whole centimetres, stretched where walking is risky, so that buckets can order them.
+A caller says where to stop: it calls `begin`, then takes the cheapest step with `pop`, and calls
+`expand` on those from which paths go on. Costs are whole centimetres, stretched where walking is
+risky, so that buckets can order them.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
 from onav.mapping import terrain
-from onav.mapping.frontiers import FLIGHT, cost_of_looking
-from onav.mapping.grid import COMFORT, Point
-from onav.mapping.grid_search import UNREACHED
-from onav.mapping.steps import STAIRS, STOREY, Goal, Unseen
-from onav.mapping.terrain import BLOCKED, HOLE, OVER_GROUND, SOLID, UNKNOWN, Gait
-from onav.mapping.volume import Index, Place, centre_of, index_of, layer_of
+from onav.mapping.evidence import COMFORT
+from onav.mapping.grid import (
+    Grid,
+    Index,
+    Place,
+    Point,
+    bearing_of,
+    cell_of,
+    centre_of,
+    compiled,
+    inlined,
+    layer_of,
+)
+from onav.mapping.terrain import BLOCKED, HOLE, OVER_GROUND, SOLID, UNKNOWN
+
+STEP = np.dtype(
+    [
+        ("ground", np.float64),
+        ("room", np.float32),
+        ("row", np.int32),
+        ("column", np.int32),
+        ("layer", np.int16),
+        ("footing", np.int16),
+        ("blind", np.int32),  # For so many cells, its path has met no solid ground.
+        ("cost", np.int32),
+        ("parent", np.int32),  # The step before it.
+        ("lead", np.int32),  # The step by which its path leaves the agent's surroundings.
+        ("next", np.int32),  # The next step in its bucket.
+    ],
+    align=True,
+)
+"""A step is the end of a path from the agent. Steps refer to each other by their numbers."""
+Step = Any
+_COUNTS = np.dtype([(name, np.int64) for name in ("stored", "queued", "popped", "cost")])
 
 NO_STEP = -1
+UNREACHED = 2**30
+"""This is the cost of a place to which no path leads."""
+STAIRS, UNDERFOOT, STOREY = range(3)
+"""These are the kinds of layer. Unknown ground is taken to go on in all but STAIRS."""
+FLIGHT = 0.8
+"""A flight of stairs rises by at least so many metres."""
+NEAREST_FRONTIER = 30
+"""An unseen place that costs no more than this is too near to walk to."""
+
 _BUCKETS = 256  # This is more than the dearest single step.
 _SURROUNDINGS = 100
-_NEAREST_FRONTIER = 30
 _EDGE = 7
-"""No path comes within so many cells of the volume's sides."""
+"""No path comes within so many cells of the grid's sides."""
 _WIDEST_GAP = 4
 """On a stair, a path crosses so many cells of unknown ground, as the treads hide each other."""
+_COST_OF_A_TIGHT_PLACE = 40
+_COST_OF_A_FELT_OBSTACLE = 120
 _COST_PER_OPEN_SIDE = 15
 _COST_OF_OPEN_AIR = 60
 """A stair that cannot be seen is likelier to run along a wall than through the middle of a hole."""
@@ -35,211 +74,241 @@ _NEAREST_WAYPOINT = 0.35
 _COMFORTABLE_MARGIN = 0.08
 
 
-class Search(NamedTuple):
-    voxels: np.ndarray
-    origin: Index
-    layer_kinds: np.ndarray
-    gait: Gait
-    is_wary: bool
-    """Whether it keeps running into unseen things, and so heeds the walls that it only suspects."""
+class Gait(NamedTuple):
+    """How a body may walk."""
+
+    climb: float | None
+    """It walks between cells whose heights differ by so much. This is None on a flat map."""
+    margin: float
+    """It keeps this distance from obstacles, unless it is nearer already."""
+    preferred_margin: float = 0.0
+    """A place with less room than this costs more."""
+
+
+class Queue(NamedTuple):
+    """The steps that a search has found. Each search of one grid reuses the same memory."""
+
     steps: np.ndarray
-    """Scratch space for the STEP records."""
     step_at: np.ndarray
-    """Scratch space for each voxel's cheapest step. It is all NO_STEP before and after."""
+    """This has the number of each voxel's cheapest step, or NO_STEP."""
+    buckets: np.ndarray
+    """This has the first waiting step of each cost, modulo the number of buckets."""
+    counts: Any
+    """This record counts the steps that were stored, queued and popped, and has the last cost."""
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
-def next_waypoint(search: Search, here: Place, goal: Goal, unseen: Unseen) -> Point:
-    """Return a point in plain reach on the way, or NaNs if there is no way.
+class Search(NamedTuple):
+    """One search from where the agent stands."""
 
-    The way is to the goal, or to the best unseen place if the goal's reach is 0.
-    """
-    voxels, origin, layer_kinds, gait, _, steps, step_at = search
-    buckets = np.full(_BUCKETS, NO_STEP)
-    _begin(search, here)
-    buckets[0] = 0
-    stored = 1
-    so_far = 0
-    dearest = 0
-    best = NO_STEP
-    best_total = goal.greatest_cost
-    while so_far < best_total and so_far <= dearest and stored < len(steps) - 8:
-        number = buckets[so_far % _BUCKETS]
+    grid: Grid
+    queue: Queue
+    here: Place
+    gait: Gait
+    layer_kinds: np.ndarray
+    is_wary: bool
+    """A wary agent keeps running into unseen things, and heeds the walls that it only suspects."""
+
+
+def empty_queue(shape: Index) -> Queue:
+    """Return a queue for a grid of this shape."""
+    return Queue(
+        steps=np.empty(math.prod(shape), STEP),
+        step_at=np.full(shape, NO_STEP, np.int32),
+        buckets=np.empty(_BUCKETS, np.int32),
+        counts=np.zeros(1, _COUNTS)[0],
+    )
+
+
+@compiled
+def begin(search: Search) -> None:
+    """Forget the last search, and queue the agent's own place as step 0."""
+    steps, step_at, buckets, counts = search.queue
+    for step in steps[: counts.stored]:
+        step_at[step.row, step.column, step.layer] = NO_STEP
+    buckets.fill(NO_STEP)
+    counts.stored = counts.queued = counts.popped = counts.cost = 0
+
+    first = steps[0]
+    first.ground, first.room = terrain.standing_at(search.grid, search.here, search.gait.climb)
+    first.row, first.column = cell_of(search.grid, search.here[0], search.here[1])
+    first.layer = layer_of(search.grid, first.ground)
+    first.footing = SOLID
+    first.blind = first.cost = first.lead = 0
+    first.parent = NO_STEP
+    _store(search.queue, first)
+
+
+@inlined
+def pop(queue: Queue) -> int:
+    """Take the cheapest step out of the queue. Return its number, or NO_STEP if none is left."""
+    steps, step_at, buckets, counts = queue
+    while counts.popped < counts.queued and counts.stored < len(steps) - 8:
+        bucket = counts.cost % _BUCKETS
+        number: int = buckets[bucket]
         if number == NO_STEP:
-            so_far += 1
+            counts.cost += 1
             continue
         step = steps[number]
-        buckets[so_far % _BUCKETS] = step["next"]
-        at = (step["row"], step["column"], step["layer"])
-        if step_at[at] != number:
-            continue  # A cheaper path has been found since.
-        if goal.best_reach:
-            distance = voxels[at]["goal_distance"] if step["room"] >= goal.room else math.inf
-            if distance < goal.best_reach:
-                best = number
-                break
-            if distance < goal.least_reach and best == NO_STEP:
-                best = number
-        elif so_far > _NEAREST_FRONTIER and (unseen.climbing or not voxels[at]["seen"]):
-            kind = layer_kinds[step["layer"]]
-            total = so_far + cost_of_looking(voxels, origin, steps, number, kind, here, unseen)
-            if total < best_total:
-                best = number
-                best_total = total
-            if total < math.inf and kind == STOREY:
-                continue
-        stored = _expand(search, buckets, stored, number)
-        dearest = so_far + _BUCKETS
-    for step in steps[:stored]:
-        step_at[step["row"], step["column"], step["layer"]] = NO_STEP
-    if best == NO_STEP:
-        return math.nan, math.nan
-    is_on_a_storey = layer_kinds[steps[0]["layer"]] == STOREY
-    look_ahead = _LOOK_AHEAD if is_on_a_storey else _LOOK_AHEAD_ON_STAIRS
-    return _farthest_in_reach(voxels, origin, steps, best, here, gait, look_ahead)
+        buckets[bucket] = step.next
+        counts.popped += 1
+        if step_at[step.row, step.column, step.layer] == number:  # No cheaper one came since.
+            return number
+    return NO_STEP
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
-def _begin(search: Search, here: Place) -> None:
-    voxels, origin, _, gait, _, steps, step_at = search
-    ground = terrain.ground_under(voxels, origin, here, gait.climb)
-    row, column, layer = index_of(origin, (here[0], here[1], ground))
-    step_at[row, column, layer] = 0
-    first = steps[0]
-    first["row"] = row
-    first["column"] = column
-    first["layer"] = layer
-    first["ground"] = ground
-    first["room"] = terrain.room_at(voxels, origin, row, column, ground, gait.climb)
-    first["footing"] = SOLID
-    first["blind"] = first["cost"] = first["lead"] = 0
-    first["parent"] = first["next"] = NO_STEP
+@inlined
+def expand(search: Search, number: int) -> None:
+    """Queue a step's neighbours that keep the margin or lose no room.
 
-
-@numba.njit(cache=True, nogil=True, error_model="numpy", forceinline=True)
-def _expand(search: Search, buckets: np.ndarray, stored: int, number: int) -> int:
-    """Queue the neighbours that keep the margin or lose no room. Return how many steps are stored.
-
-    A neighbour with too little room is stored but not queued, so that it is examined only once.
+    A neighbour with too little room is stored as UNREACHED, so that it is examined only once.
     """
-    voxels, origin, layer_kinds, gait, is_wary, steps, step_at = search
+    grid = search.grid
+    gait = search.gait
+    steps, step_at, _, counts = search.queue
     step = steps[number]
-    row = step["row"]
-    column = step["column"]
-    needed = min(gait.margin, step["room"])
-    rows, columns, layers = voxels.shape
-    for r in range(max(_EDGE, row - 1), min(rows - _EDGE, row + 2)):
-        for c in range(max(_EDGE, column - 1), min(columns - _EDGE, column + 2)):
-            length = 14 if r != row and c != column else 10
-            if step_at[r, c, step["layer"]] != NO_STEP:
-                known = steps[step_at[r, c, step["layer"]]]
-                cheapest = step["cost"] + _cost_of_walking(length, known["room"])
-                if known["room"] < needed or cheapest >= known["cost"]:
+    needed = min(gait.margin, step.room)
+    rows, columns, _ = step_at.shape
+    for row in range(max(_EDGE, step.row - 1), min(rows - _EDGE, step.row + 2)):
+        for column in range(max(_EDGE, step.column - 1), min(columns - _EDGE, step.column + 2)):
+            length = 14 if row != step.row and column != step.column else 10
+            if step_at[row, column, step.layer] != NO_STEP:
+                known = steps[step_at[row, column, step.layer]]
+                if known.cost <= step.cost or known.room < needed:
                     continue
-            found, ground = terrain.footing(
-                voxels, origin, r, c, step["ground"], gait.climb, step["blind"]
-            )
-            layer = layer_of(origin, ground)
-            if found == BLOCKED or not 0 <= layer < layers - 1:
-                continue
-            onward = steps[stored]
-            onward["row"] = r
-            onward["column"] = c
-            onward["layer"] = layer
-            onward["ground"] = ground
-            onward["room"] = terrain.room_at(voxels, origin, r, c, ground, gait.climb)
-            onward["footing"] = found
-            onward["blind"] = 0 if found == SOLID else step["blind"] + 1
-            onward["cost"] = step["cost"] + _cost_of_walking(length, onward["room"])
-            onward["parent"] = number
-            onward["lead"] = stored if step["cost"] < _SURROUNDINGS else step["lead"]
-            stays_on_storey = layer == step["layer"] and layer_kinds[layer] == STOREY
-            is_taken_for_floor = found == SOLID or (found == UNKNOWN and not is_wary)
-            is_plain = is_taken_for_floor and ground <= step["ground"] + gait.climb
-            if not (stays_on_storey and is_plain):
-                if not _is_believable(search, stored):
+                if known.cost <= step.cost + _cost_of_walking(length, known.room, gait):
                     continue
-                onward["cost"] += _cost_of_risks(search, stored)
-            if onward["room"] < needed:
-                onward["cost"] = UNREACHED
-            rival = step_at[r, c, layer]
-            if rival != NO_STEP and steps[rival]["cost"] <= onward["cost"]:
+            onward = steps[counts.stored]
+            onward.row = row
+            onward.column = column
+            risk = _set_foot(search, step, onward, gait.climb)
+            if risk == UNREACHED:
                 continue
-            if onward["cost"] != UNREACHED:
-                onward["next"] = buckets[onward["cost"] % _BUCKETS]
-                buckets[onward["cost"] % _BUCKETS] = stored
-            step_at[r, c, layer] = stored
-            stored += 1
-    return stored
+            onward.room = terrain.room_at(grid, row, column, onward.ground, gait.climb)
+            onward.cost = step.cost + _cost_of_walking(length, onward.room, gait) + risk
+            if onward.room < needed:
+                onward.cost = UNREACHED
+            onward.parent = number
+            onward.lead = counts.stored if step.cost < _SURROUNDINGS else step.lead
+            rival = step_at[row, column, onward.layer]
+            if rival == NO_STEP or onward.cost < steps[rival].cost:
+                _store(search.queue, onward)
 
 
-@numba.njit(cache=True, inline="always")
-def _cost_of_walking(length: int, room: float) -> int:
-    return int(length * (1 + 6 * (COMFORT - room)))
+@inlined
+def _store(queue: Queue, step: Step) -> None:
+    """Keep the step that was written after the stored ones, and queue it if it can be reached."""
+    _, step_at, buckets, counts = queue
+    if step.cost != UNREACHED:
+        step.next = buckets[step.cost % _BUCKETS]
+        buckets[step.cost % _BUCKETS] = counts.stored
+        counts.queued += 1
+    step_at[step.row, step.column, step.layer] = counts.stored
+    counts.stored += 1
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
-def _is_believable(search: Search, number: int) -> bool:
+@inlined
+def _cost_of_walking(length: int, room: float, gait: Gait) -> int:
+    cost = int(length * (1 + 6 * (COMFORT - room)))
+    if room < gait.preferred_margin:
+        cost += _COST_OF_A_TIGHT_PLACE
+    return cost
+
+
+@inlined
+def _set_foot(search: Search, before: Step, step: Step, climb: float | None) -> int:
+    """Find the ground in a step's cell. Return what its risks cost, or UNREACHED if barred."""
+    grid = search.grid
+    step.footing, step.ground = terrain.footing(
+        grid, step.row, step.column, before.ground, climb, before.blind
+    )
+    step.blind = terrain.blind_after(step.footing, before.blind)
+    if climb is None:
+        step.layer = 0
+        # On a flat map, what was only felt makes a way dear, and never closes it.
+        was_felt = grid.voxels[step.row, step.column, 0].felt_clearance == 0
+        return _COST_OF_A_FELT_OBSTACLE if was_felt else 0
+    step.layer = layer_of(grid, step.ground)
+    if step.footing == BLOCKED or not 0 <= step.layer < grid.voxels.shape[2] - 1:
+        return UNREACHED
+    stays_on_storey = step.layer == before.layer and search.layer_kinds[step.layer] == STOREY
+    is_taken_for_floor = step.footing == SOLID or (step.footing == UNKNOWN and not search.is_wary)
+    if stays_on_storey and is_taken_for_floor and step.ground <= before.ground + climb:
+        return 0
+    if not _is_believable(grid, search.layer_kinds, before, step, climb):
+        return UNREACHED
+    is_on_stairs = search.layer_kinds[step.layer] != STOREY
+    return _cost_of_risks(grid, step, climb, is_on_stairs, search.is_wary)
+
+
+@compiled
+def _is_believable(
+    grid: Grid, layer_kinds: np.ndarray, before: Step, step: Step, climb: float
+) -> bool:
     """Return False for a step into thin air, or onto the top of a low wall."""
-    voxels, _, layer_kinds, gait, _, steps, _ = search
-    step = steps[number]
-    before = steps[step["parent"]]
-    kind = layer_kinds[step["layer"]]
-    if step["footing"] == OVER_GROUND and kind != STOREY:
+    kind = layer_kinds[step.layer]
+    if step.footing == OVER_GROUND and kind != STOREY:
         return False
-    if step["footing"] == UNKNOWN and kind == STAIRS and step["blind"] > _WIDEST_GAP:
+    if step.footing == UNKNOWN and kind == STAIRS and step.blind > _WIDEST_GAP:
         return False
-    leaves_a_storey = step["layer"] > before["layer"] and layer_kinds[before["layer"]] == STOREY
-    is_a_leap = step["ground"] > before["ground"] + gait.climb
-    was_walked = voxels[step["row"], step["column"], step["layer"]]["feet"] < math.inf
+    leaves_a_storey = step.layer > before.layer and layer_kinds[before.layer] == STOREY
+    is_a_leap = step.ground > before.ground + climb
+    was_walked = grid.voxels[step.row, step.column, step.layer].feet < math.inf
     if was_walked or not (leaves_a_storey or is_a_leap):
         return True
-    return terrain.is_broad(voxels, step["row"], step["column"], step["ground"])
+    return terrain.is_broad(grid, step.row, step.column, step.ground)
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
-def _cost_of_risks(search: Search, number: int) -> int:
-    voxels, origin, layer_kinds, gait, is_wary, steps, _ = search
-    step = steps[number]
-    row = step["row"]
-    column = step["column"]
-    is_on_stairs = layer_kinds[step["layer"]] != STOREY
-    if step["footing"] == SOLID:
+@compiled
+def _cost_of_risks(grid: Grid, step: Step, climb: float, is_on_stairs: bool, is_wary: bool) -> int:
+    if step.footing == SOLID:
         if not is_on_stairs:
             return 0
-        open_sides = terrain.open_sides(voxels, origin, row, column, step["ground"], gait.climb)
+        open_sides = terrain.open_sides(grid, step.row, step.column, step.ground, climb)
         return _COST_PER_OPEN_SIDE * open_sides
-    voxel = voxels[row, column, step["layer"]]
+    voxel = grid.voxels[step.row, step.column, step.layer]
     cost = 0
-    if (is_on_stairs or step["footing"] == HOLE) and voxel["clearance"] >= COMFORT:
+    if (is_on_stairs or step.footing == HOLE) and voxel.clearance >= COMFORT:
         cost += _COST_OF_OPEN_AIR
-    if is_wary and voxel["is_suspect"]:
+    if is_wary and voxel.is_suspect:
         cost += _COST_OF_A_SUSPECTED_WALL
     return cost
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
-def _farthest_in_reach(
-    voxels: np.ndarray,
-    origin: Index,
-    steps: np.ndarray,
-    end: int,
-    here: Place,
-    gait: Gait,
-    look_ahead: float,
-) -> Point:
-    """Return the farthest point of the path to `end` that a comfortable straight walk reaches."""
-    comfortable = Gait(gait.climb, gait.margin + _COMFORTABLE_MARGIN)
-    step = steps[end]
-    while step["parent"] != NO_STEP:
-        point = centre_of(origin, step["row"], step["column"])
+@inlined
+def is_unseen(seen: np.ndarray, step: Step) -> bool:
+    """Return True if a step's place is not `seen`, and is more than a sliver between glances."""
+    for down, across in ((0, 0), (-2, 0), (2, 0), (0, -2), (0, 2)):
+        if seen[step.row + down, step.column + across, step.layer]:
+            return False
+    return True
+
+
+@inlined
+def first_turn(search: Search, step: Step, compass: float) -> float:
+    """Return the turn towards the place where a step's path leaves the agent's surroundings."""
+    lead = search.queue.steps[step.lead]
+    return bearing_of(centre_of(search.grid, lead.row, lead.column), search.here, compass)
+
+
+@compiled
+def waypoint_to(search: Search, end: int) -> Point:
+    """Return the farthest point of the path to step `end` that an easy, straight walk reaches."""
+    grid, queue, here, gait, layer_kinds, _ = search
+    start = queue.steps[0]
+    margin = max(gait.margin, gait.preferred_margin) + _COMFORTABLE_MARGIN
+    look_ahead = _LOOK_AHEAD
+    if layer_kinds[start.layer] != STOREY:
+        look_ahead = _LOOK_AHEAD_ON_STAIRS
+    step = queue.steps[end]
+    while step.parent != NO_STEP:
+        point = centre_of(grid, step.row, step.column)
         gap = math.hypot(point[0] - here[0], point[1] - here[1])
         # Heights are compared, since a later part of the path may be right above or below.
-        if gap < _NEAREST_WAYPOINT and abs(step["ground"] - steps[0]["ground"]) < FLIGHT:
+        if gap < _NEAREST_WAYPOINT and abs(step.ground - start.ground) < FLIGHT:
             break
         if gap < look_ahead:
-            reached = terrain.walk(voxels, origin, here, point, comfortable)
-            if abs(reached - step["ground"]) < FLIGHT / 2:
+            reached = terrain.walk(grid, here, point, gait.climb, margin)
+            if abs(reached - step.ground) < FLIGHT / 2:
                 break
-        step = steps[step["parent"]]
-    return centre_of(origin, step["row"], step["column"])
+        step = queue.steps[step.parent]
+    return centre_of(grid, step.row, step.column)

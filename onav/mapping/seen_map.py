@@ -5,35 +5,26 @@ import math
 import numpy as np
 
 from onav.mapping import evidence, terrain
-from onav.mapping.grid import CELL, COMFORT, Point
-from onav.mapping.search import NO_STEP, Search, next_waypoint
-from onav.mapping.steps import STAIRS, STEP, STOREY, UNDERFOOT, Goal, Unseen
+from onav.mapping.evidence import COMFORT
+from onav.mapping.frontiers import Approach, Outlook, find_goal, find_unseen
+from onav.mapping.grid import CELL, Place, Point, ahead, cell_of, layer_of
+from onav.mapping.occupancy import OccupancyMap
+from onav.mapping.search import NO_STEP, Gait, Search, waypoint_to
 from onav.mapping.storeys import Storeys
-from onav.mapping.volume import (
-    Place,
-    ahead,
-    empty_volume,
-    grown_to_hold,
-    index_of,
-    layer_of,
-    layers_underfoot,
-)
 from onav.spec.protocol import Protocol
 
 _BEST_REACH = 0.45
 _LEAST_REACH = 0.72
-_NO_GOAL = Goal(0.0, 0.0, 0.0, math.inf)
-_NOTHING_UNSEEN = Unseen(0.0, 0, 0, (0.0, 0.0))
 _USUAL_MARGIN = 0.06
-"""With the body's radius, the margin that is kept. The navmesh keeps a little more than that."""
+"""It keeps this much more than its radius from obstacles. The navmesh keeps a little more still."""
 _TIGHT_MARGIN = 0.02
-"""With the body's radius, the margin that is kept once there is no other way."""
+"""It keeps only this much more once there is no other way."""
 _STOPPING_MARGIN = 0.04
 _SHIPPED_NAVMESH_RADIUS = 0.1
 """Scans come with navmeshes for a body of this radius, which gets through narrower gaps."""
 _CLIMB_SLACK = 0.05
 _GRAZE = 0.1
-"""The radius of what a collision rules out where the floor has been seen."""
+"""Where the floor has been seen, a collision rules out only a circle of this radius."""
 _LONGEST_WAY_TO_GOAL = 15.0
 _LONGEST_DETOUR = 1.5
 """A way to the goal is tried if it is at most so many metres, or so many times a straight line."""
@@ -44,7 +35,10 @@ _CELLS_SUSPECTED = 7
 
 
 class SeenMap:
-    """Call `move_to` at each step. Every other method is from that place's point of view."""
+    """An occupancy map of every floor, with the goal and the demonstrator's own way on it.
+
+    Call `move_to` at each step. Every other method is from that place's point of view.
+    """
 
     def __init__(self, protocol: Protocol) -> None:
         self._body = protocol.body
@@ -56,8 +50,8 @@ class SeenMap:
             self._radius = _SHIPPED_NAVMESH_RADIUS
             # View points lie where the protocol's own body fits.
             self._room_to_stop = self._body.radius + _STOPPING_MARGIN
-        self._gait = terrain.Gait(self._body.max_climb + _CLIMB_SLACK, self._radius + _USUAL_MARGIN)
-        self._volume = empty_volume()
+        self._gait = Gait(self._body.max_climb + _CLIMB_SLACK, self._radius + _USUAL_MARGIN)
+        self._map = OccupancyMap.growing()
         self._storeys = Storeys()
         self._here: Place = (0.0, 0.0, 0.0)
         self._felt_obstacles = 0
@@ -74,29 +68,32 @@ class SeenMap:
             (forward - reach, right - reach, feet), (forward + reach, right + reach, feet)
         )
         self._storeys.follow(here)
-        evidence.add_footsteps(*self._volume, before, here)
+        evidence.add_footsteps(self._map.grid, before, here)
         if self._storeys.climbing:
             # The edges of a stair pass by unseen, and are not worth coming back for.
-            self._around(here, _CELLS_SEEN_ON_STAIRS)["seen"] = True
+            self._map.around(here, _CELLS_SEEN_ON_STAIRS)["seen"] = True
 
     def add_view(self, points: np.ndarray, depth: np.ndarray, is_level: bool) -> None:
         """Add `points` [h, w, 3], which are the projection of `depth` [h, w]."""
         self._make_room(*evidence.extent(points))
         forward, right, feet = self._here
         eye = (forward, right, feet + self._eye_height)
-        evidence.add_frame(*self._volume, points, depth, feet, eye, self._body.height)
-        if is_level:  # Only then does the middle row show how far the floor is free.
-            middle = len(points) // 2 - 1
-            evidence.add_sight(*self._volume, self._here, points[middle], depth[middle])
+        evidence.add_frame(self._map.grid, points, depth, feet, eye, self._body.height)
+        if is_level:
+            self._map.add_sight(self._here, points, depth)
 
     def add_goal(self, points: np.ndarray) -> None:
         """Add `points` [N, 3], which are on the goal."""
-        with_earlier = np.concatenate([points, self._goal_box or points])
-        lower, upper = self._goal_box = evidence.extent(with_earlier[None])
+        with_earlier = points
+        if self._goal_box is not None:
+            with_earlier = np.concatenate([points, self._goal_box])
+        self._goal_box = evidence.extent(with_earlier[None])
+        lower, upper = self._goal_box
         lowest = lower[2] - evidence.GOAL_ABOVE
-        self._grow((*lower[:2], lowest), (*upper[:2], upper[2] + evidence.GOAL_BELOW))
+        highest = upper[2] + evidence.GOAL_BELOW
+        self._map.make_room((*lower[:2], lowest), (*upper[:2], highest))
         this_floor = self.heights_of_this_floor()
-        evidence.add_goal(*self._volume, points, _LEAST_REACH, self._here[2], this_floor)
+        evidence.add_goal(self._map.grid, points, _LEAST_REACH, self._here[2], this_floor)
 
     def add_collision(self, heading: float) -> None:
         """Add an obstacle that a move ran into. Its place is a guess."""
@@ -107,7 +104,7 @@ class SeenMap:
             return
         self._add_felt(obstacle, leeway=0.0)
         beyond = ahead(self._here, heading, _CELLS_SUSPECTED * CELL)
-        self._around((*beyond, self._here[2]), _CELLS_SUSPECTED)["is_suspect"] = True
+        self._map.around((*beyond, self._here[2]), _CELLS_SUSPECTED)["is_suspect"] = True
 
     def give_up_on(self, waypoint: Point) -> None:
         """Close the way to a point that it keeps failing to reach, unless that is known floor."""
@@ -115,13 +112,13 @@ class SeenMap:
             self._add_felt(waypoint, leeway=0.0)
 
     def wall_off(self) -> None:
-        """The goal is near this place, but on the other side of a wall."""
+        """Note that the goal is near this place, but on the other side of a wall."""
         self._walled_off.append(self._here)
 
     def take_risks(self) -> bool:
-        """Forget what was only felt, or else keep a smaller margin. False if both are done."""
+        """Forget what was felt, or else keep a smaller margin. Return False if both are done."""
         if self._felt_obstacles:
-            self._volume.voxels["felt_clearance"] = COMFORT
+            self._map.grid.voxels["felt_clearance"] = COMFORT
             self._felt_obstacles = 0
             return True
         tight = self._gait._replace(margin=self._radius + _TIGHT_MARGIN)
@@ -130,58 +127,63 @@ class SeenMap:
         return not was_tight
 
     def forget_sight(self) -> None:
-        self._volume.voxels["seen"] = False
+        self._map.forget_sight()
 
     def heights_of_this_floor(self) -> tuple[float, float]:
         """Return the heights between which a goal counts as being on the agent's floor."""
         feet = self._here[2]
-        above = evidence.GOAL_ABOVE if self._storeys.climbing else _HIGHEST_GOAL
-        return feet - evidence.GOAL_BELOW, feet + above
+        if self._storeys.climbing:
+            return feet - evidence.GOAL_BELOW, feet + evidence.GOAL_ABOVE
+        return feet - evidence.GOAL_BELOW, feet + _HIGHEST_GOAL
 
     def explains_collision(self) -> bool:
+        """Return True if the map shows an obstacle near enough to have stopped the agent."""
         return self._room() < self._gait.margin + CELL
 
     def has_room_to_stop(self) -> bool:
         return not self._room_to_stop or self._room() >= self._room_to_stop
 
     def is_by_goal(self) -> bool:
-        at = index_of(self._volume.origin, (*self._here[:2], self._ground()))
-        return bool(self._volume.voxels[at]["goal_distance"] < _LEAST_REACH)
+        grid = self._map.grid
+        row, column = cell_of(grid, *self._here[:2])
+        voxel = grid.voxels[row, column, layer_of(grid, self._ground())]
+        return bool(voxel["goal_distance"] < _LEAST_REACH)
 
     def is_clear(self, there: Point) -> bool:
-        return not math.isnan(terrain.walk(*self._volume, self._here, there, self._gait))
+        return self._map.is_clear(self._here, there, self._gait)
 
     def way_to_goal(self) -> Point | None:
         """Return a point in plain reach on the way to the goal, if one is known and a way is."""
         if self._goal_box is None or self._goal_direction():
             return None
         for place in self._walled_off:
-            self._around(place, _CELLS_WALLED_OFF)["goal_distance"] = np.inf
+            self._map.around(place, _CELLS_WALLED_OFF)["goal_distance"] = np.inf
         straight = math.dist(self._here, np.clip(self._here, *self._goal_box))
         metres = max(_LONGEST_WAY_TO_GOAL, _LONGEST_DETOUR * straight)
         if len(self._storeys.heights) > 1:
             metres = math.inf  # A way by the stairs may be any number of times a straight line.
-        goal = Goal(_BEST_REACH, _LEAST_REACH, 0.0, 100 * metres)
+        approach = Approach(_BEST_REACH, _LEAST_REACH, room=0.0, greatest_cost=100 * metres)
         if self._room_to_stop:  # The room is wanted with some to spare, and is scarce close by.
-            goal = goal._replace(best_reach=_LEAST_REACH, room=self._room_to_stop + CELL / 3)
-        return self._search(goal, _NOTHING_UNSEEN)
+            room = self._room_to_stop + CELL / 3
+            approach = approach._replace(best_reach=_LEAST_REACH, room=room)
+        search = self._search()
+        return _waypoint(search, find_goal(search, approach))
 
     def way_to_unseen(self, compass: float) -> Point | None:
         """Return a point in plain reach on the way to the best place that has not been seen."""
-        span = (min(self._storeys.heights), max(self._storeys.heights))
-        unseen = Unseen(compass, self._storeys.climbing, self._goal_direction(), span)
-        return self._search(_NO_GOAL, unseen)
+        outlook = Outlook(
+            compass,
+            self._storeys.climbing,
+            self._goal_direction(),
+            lowest_storey=min(self._storeys.heights),
+            highest_storey=max(self._storeys.heights),
+        )
+        search = self._search()
+        return _waypoint(search, find_unseen(search, outlook))
 
-    def _search(self, goal: Goal, unseen: Unseen) -> Point | None:
-        voxels, origin = self._volume
-        kinds = np.full(voxels.shape[2], STAIRS)
-        kinds[self._layers_at(self._here[2])] = UNDERFOOT
-        for height in self._storeys.heights:
-            kinds[self._layers_at(height)] = STOREY
+    def _search(self) -> Search:
         is_wary = self._felt_obstacles > 1
-        search = Search(voxels, origin, kinds, self._gait, is_wary, self._steps, self._step_at)
-        waypoint = next_waypoint(search, self._here, goal, unseen)
-        return None if math.isnan(waypoint[0]) else waypoint
+        return self._map.search(self._here, self._gait, self._storeys.heights, is_wary)
 
     def _goal_direction(self) -> int:
         """Return 1 or -1 if the goal is known only above or below all that has been walked."""
@@ -196,47 +198,37 @@ class SeenMap:
         return 0
 
     def _ground(self) -> float:
-        return terrain.ground_under(*self._volume, self._here, self._gait.climb)
+        ground, _ = terrain.standing_at(self._map.grid, self._here, self._gait.climb)
+        return ground
 
     def _room(self) -> float:
-        row, column, _ = index_of(self._volume.origin, self._here)
-        return terrain.room_at(*self._volume, row, column, self._ground(), self._gait.climb)
+        _, room = terrain.standing_at(self._map.grid, self._here, self._gait.climb)
+        return room
 
     def _is_solid(self, point: Point) -> bool:
-        row, column, _ = index_of(self._volume.origin, (*point, 0.0))
-        found, _ = terrain.footing(*self._volume, row, column, self._ground(), self._gait.climb, 0)
+        grid = self._map.grid
+        row, column = cell_of(grid, *point)
+        found, _ = terrain.footing(grid, row, column, self._ground(), self._gait.climb, 0)
         return found == terrain.SOLID
 
     def _add_felt(self, point: Point, leeway: float) -> None:
         """Add an obstacle that may be approached by `leeway` metres more than the margin allows."""
-        voxels, origin = self._volume
+        grid = self._map.grid
         self._felt_obstacles += 1
-        own_layer = layer_of(origin, self._ground())
+        own_layer = layer_of(grid, self._ground())
         for layer in range(own_layer - 1, own_layer + 2):
-            felt = voxels["felt_clearance"][..., layer]
-            evidence.stamp(felt, origin, (*point, 0.0), COMFORT, leeway)
-
-    def _layers_at(self, feet: float) -> slice:
-        first, last = layers_underfoot(self._volume.origin, feet)
-        return slice(first, last + 1)
-
-    def _around(self, place: Place, cells: int) -> np.ndarray:
-        """Return a view of the voxels that are so many cells from a place, on its floor."""
-        row, column, _ = index_of(self._volume.origin, place)
-        rows = slice(row - cells, row + cells + 1)
-        columns = slice(column - cells, column + cells + 1)
-        return self._volume.voxels[rows, columns, self._layers_at(place[2])]
+            felt = grid.voxels["felt_clearance"][..., layer]
+            evidence.stamp(grid, felt, (*point, 0.0), COMFORT, leeway)
 
     def _make_room(self, lower: Place, upper: Place) -> None:
         """Make room for a box on the plan, at all the heights that are mapped from here."""
         feet = self._here[2]
         lowest = feet - evidence.MAPPED_BELOW
         highest = feet + max(evidence.MAPPED_ABOVE, self._eye_height)
-        self._grow((*lower[:2], lowest), (*upper[:2], highest))
+        self._map.make_room((*lower[:2], lowest), (*upper[:2], highest))
 
-    def _grow(self, lower: Place, upper: Place) -> None:
-        grown = grown_to_hold(self._volume, lower, upper)
-        if grown is not self._volume:
-            self._volume = grown
-            self._steps = np.empty(grown.voxels.size, STEP)
-            self._step_at = np.full(grown.voxels.shape, NO_STEP, np.int32)
+
+def _waypoint(search: Search, end: int) -> Point | None:
+    if end == NO_STEP:
+        return None
+    return waypoint_to(search, end)

@@ -23,15 +23,19 @@ from onav.support.errors import OnavError
 from onav.support.settings import PositiveInt
 
 _STREAMS = ("routes", "prospects", "previous_action")
-_NEVER, _LOGIT_SCALE, _IMPATIENCE = -30.0, 3, 3
+_NEVER = -30.0
+"""This is the logit of looking up and of looking down."""
+_LOGIT_SCALE = 3
+_IMPATIENCE = 3
 
 
 class DirectionScores(InputModule):
-    """Its part of the token is the logits."""
+    """Scores each direction and stopping. Its part of the token is the actions' logits."""
 
     def __init__(self, spec: PolicySpec, *, hidden: PositiveInt) -> None:
         super().__init__(spec, streams=_STREAMS, width=len(Action))
-        channels, (sighting, surroundings, view, *_) = spec.stream("routes").shape[1], PROSPECTS
+        channels = spec.stream("routes").shape[1]
+        sighting, surroundings, view, *_ = PROSPECTS
         places = torch.arange(DIRECTIONS)
         apart = (places[:, None] - places) % DIRECTIONS
         apart = torch.minimum(apart, apart.T)
@@ -49,8 +53,9 @@ class DirectionScores(InputModule):
         self.costs = nn.Parameter(torch.zeros(4))
 
     def forward(self, routes: Tensor, prospects: Tensor, previous_action: Tensor) -> Tensor:
-        """[N, 6] from `routes` [N, DIRECTIONS, C], `prospects` [N, P] and `previous_action` [N]."""
-        routes, prospects = routes.to(self.costs.dtype), prospects.to(self.costs.dtype)
+        """Return logits [N, 6], given `routes` [N, DIRECTIONS, C] and `prospects` [N, P]."""
+        routes = routes.to(self.costs.dtype)
+        prospects = prospects.to(self.costs.dtype)
         sighting, surroundings, view, hesitation, lingering = prospects.split(PROSPECTS, dim=1)
         around = einsum(self.kernels, routes.clamp(max=1.5), "k to of, n of c -> n to k c")
         situation = self.situation(torch.cat([sighting, surroundings], dim=1))[:, None]
@@ -60,7 +65,8 @@ class DirectionScores(InputModule):
         any_turn = any_turn + _IMPATIENCE * hesitation
         scores = scores - (1 + repeating) * routes[..., REPEATS]
         scores = scores - each_turn * self.turns - any_turn * (self.turns > 0)
-        behind, previous = DIRECTIONS // 2, previous_action - 1
+        behind = DIRECTIONS // 2
+        previous = previous_action - 1
         left = scores[:, 1 : behind + 1].amax(1) + turning_back * (previous == Action.TURN_LEFT)
         right = scores[:, behind:].amax(1) + turning_back * (previous == Action.TURN_RIGHT)
         motions = torch.stack([scores[:, 0], left, right], dim=1)
@@ -70,6 +76,7 @@ class DirectionScores(InputModule):
 
 
 def _one_value(inputs: int, hidden: int) -> list[nn.Module]:
+    """Return the layers of a small network that has one output."""
     return [nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, 1)]
 
 
@@ -79,7 +86,7 @@ class RouteFollower(Policy):
     It never looks up or down.
 
     Args:
-        spec: What the policy takes from its data.
+        spec: The streams and goals that the policy takes from its data.
         hidden: The width of its layers.
     """
 

@@ -1,100 +1,104 @@
-"""The cost of walking to every place that has been seen, and the first turn on the way there."""
+"""What `Routes` asks of the map's search: which way unseen places lie, and where to stop."""
 
 import math
 
-import numba
 import numpy as np
 
-from onav.mapping.grid import (
-    CELL,
-    SIZE,
-    Point,
-    cell_of,
-    is_open_and_unseen,
-    waypoint_to,
-)
-from onav.mapping.grid_search import (
+from onav.mapping.grid import CELL, bearing_of, cell_of, compiled, inlined
+from onav.mapping.search import (
+    NEAREST_FRONTIER,
+    NO_STEP,
     UNREACHED,
-    bearing_of,
+    Search,
     begin,
     expand,
     first_turn,
+    is_unseen,
     pop,
+    waypoint_to,
 )
+from onav.mapping.terrain import OPEN
 
 DIRECTIONS = 12
-_NEAR_ENOUGH, _TOO_FAR = 0.55, 0.8
+_MOST_QUEUED = 2**17 - 8
+_NEAR_ENOUGH = 0.55
+_COST_PER_METRE_FARTHER = 600
+_TOO_FAR = 0.8
+_COST_OF_TOO_FAR = 1500
 
-Search = tuple[np.ndarray, np.ndarray, np.ndarray, Point, float]
-"""Each cell's clearance, cost and parent on the way from the agent, and its place and compass."""
+
+@inlined
+def direction_of(turn: float) -> int:
+    """Return the number of the direction that is nearest to a turn to the left."""
+    return round(turn * DIRECTIONS / math.tau) % DIRECTIONS
 
 
-@numba.njit(cache=True, nogil=True)
-def flood(
-    maps: tuple[np.ndarray, np.ndarray, np.ndarray],
-    search: Search,
-    queue: np.ndarray,
-    least: float,
-    margin: float,
-) -> tuple[np.ndarray, int]:
-    """Dijkstra from the agent, to the edge of what it has ever seen.
+@compiled
+def flood(search: Search, compass: float) -> np.ndarray:
+    """Find the cheapest path to every place up to the edge of what has ever been seen.
 
-    No path has under `least` clearance, if it can help it. Returns for each direction the nearest
-    unseen cell whose path begins that way, or -1, and how many rows of `queue` were used.
+    Return for each direction the cheapest unseen step whose path begins that way, or NO_STEP.
     """
-    (felt, seen, ever_seen), (clearance, cost, parent, here, compass) = maps, search
-    buckets, unseen = begin(cost, parent, queue, here), np.full(DIRECTIONS, -1, np.int32)
-    queued, popped, so_far = 1, 0, 0
-    while popped < queued < len(queue) - 8:
-        entry = pop(buckets, queue, so_far)
-        if entry < 0:
-            so_far += 1
-            continue
-        at, lead, popped = queue[entry, 0], queue[entry, 2], popped + 1
-        row, column = at // SIZE, at % SIZE
-        if so_far > cost[row, column]:
-            continue
-        if so_far > 30 and is_open_and_unseen(clearance, seen, row, column):
-            turn = first_turn(lead, here, compass)
-            direction = round(turn * DIRECTIONS / math.tau) % DIRECTIONS
-            unseen[direction] = at if unseen[direction] < 0 else unseen[direction]
-            if is_open_and_unseen(clearance, ever_seen, row, column):
+    seen = search.grid.voxels["seen"]
+    ever_seen = search.grid.voxels["ever_seen"]
+    unseen = np.full(DIRECTIONS, NO_STEP)
+    begin(search)
+    while search.queue.counts.queued < _MOST_QUEUED:
+        number = pop(search.queue)
+        if number == NO_STEP:
+            break
+        step = search.queue.steps[number]
+        if step.cost > NEAREST_FRONTIER and step.room >= OPEN and is_unseen(seen, step):
+            direction = direction_of(first_turn(search, step, compass))
+            if unseen[direction] == NO_STEP:
+                unseen[direction] = number
+            if is_unseen(ever_seen, step):
                 continue
-        queued = expand(clearance, cost, parent, queue, buckets, queued, entry, least, margin, felt)
-    return unseen, queued
+        expand(search, number)
+    return unseen
 
 
-@numba.njit(cache=True, nogil=True)
-def approach(cost: np.ndarray, targets: np.ndarray) -> tuple[int, float]:
-    """The best cell from which to stop at a sighting, or -1, and how far it is from that.
+@compiled
+def approach(search: Search, targets: np.ndarray) -> tuple[int, float]:
+    """Return the best step of a `flood` at which to stop, or NO_STEP, and its gap to a sighting.
 
-    It lies along some line of sight to the targets [N, 4], since the other side may be a wall.
+    It lies along some line of sight to the sighting's targets, since the other side may be a wall.
     """
-    best, best_gap, lowest = -1, math.inf, float(UNREACHED)
-    for n in range(len(targets)):
-        forward, right = targets[n, 0], targets[n, 1]
-        if n and forward == targets[n - 1, 0] and right == targets[n - 1, 1]:
-            continue
-        length = max(CELL, math.hypot(targets[n, 2] - forward, targets[n, 3] - right))
-        x, y = (targets[n, 2] - forward) / length, (targets[n, 3] - right) / length
+    best = NO_STEP
+    best_gap = math.inf
+    lowest_cost = float(UNREACHED)
+    last_target = (math.inf, math.inf)
+    for target in targets:
+        forward, right, eye_forward, eye_right = target
+        if (forward, right) == last_target:
+            continue  # It is right above or below the last one.
+        last_target = (forward, right)
+        length = max(CELL, math.hypot(eye_forward - forward, eye_right - right))
+        x = (eye_forward - forward) / length
+        y = (eye_right - right) / length
         for cells in range(3, int(length / CELL) + 2):
-            along = cells * CELL
-            penalty = 600 * max(0, along - _NEAR_ENOUGH) + 1500 * (along > _TOO_FAR)
-            if penalty >= lowest:
+            gap = cells * CELL
+            penalty = _COST_PER_METRE_FARTHER * max(0.0, gap - _NEAR_ENOUGH)
+            if gap > _TOO_FAR:
+                penalty += _COST_OF_TOO_FAR
+            if penalty >= lowest_cost:
                 break
             for aside in (-0.2, -0.1, 0.0, 0.1, 0.2):
-                row = cell_of(forward + along * x - aside * y)
-                column = cell_of(right + along * y + aside * x)
-                if cost[row, column] + penalty < lowest:
-                    best, best_gap, lowest = row * SIZE + column, along, cost[row, column] + penalty
+                place = (forward + gap * x - aside * y, right + gap * y + aside * x)
+                row, column = cell_of(search.grid, place[0], place[1])
+                number = search.queue.step_at[row, column, 0]
+                if number != NO_STEP and search.queue.steps[number].cost + penalty < lowest_cost:
+                    best = number
+                    best_gap = gap
+                    lowest_cost = search.queue.steps[number].cost + penalty
     return best, best_gap
 
 
-@numba.njit(cache=True, nogil=True)
-def mark_way(out: np.ndarray, search: Search, end: int, margin: float, strength: float) -> None:
-    """Raises those of `out` [DIRECTIONS], leftward from straight ahead, that lead to cell `end`."""
-    clearance, _, parent, here, compass = search
-    turn = bearing_of(waypoint_to(clearance, parent, end, here, margin), here, compass)
+@compiled
+def mark_way(marks: np.ndarray, search: Search, compass: float, end: int, strength: float) -> None:
+    """Raise those of `marks` [DIRECTIONS] whose directions lead towards the step `end`."""
+    turn = bearing_of(waypoint_to(search, end), search.here, compass)
     for direction in range(DIRECTIONS):
         gap = (direction - turn * DIRECTIONS / math.tau) % DIRECTIONS
-        out[direction] = max(out[direction], strength * (1 - min(gap, DIRECTIONS - gap) / 1.5))
+        gap = min(gap, DIRECTIONS - gap)
+        marks[direction] = max(marks[direction], strength * (1 - gap / 1.5))

@@ -9,24 +9,20 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import partial
+from typing import NamedTuple
 
 import msgspec
-import numba
 import numpy as np
 
 from onav.contrib.furnished.homes.categories import GOALS
-from onav.contrib.furnished.route_search import (
-    DIRECTIONS,
-    Search,
-    approach,
-    flood,
-    mark_way,
-)
+from onav.contrib.furnished.route_search import DIRECTIONS, approach, direction_of, flood, mark_way
 from onav.contrib.furnished.sightings import IN_VIEW, Sightings
 from onav.data.transforms import Transform
-from onav.mapping.grid import CELL, COMFORT, SIZE, Point, cell_of, is_clear, stamp, sweep
-from onav.mapping.grid_search import UNREACHED, bearing_of
+from onav.mapping import evidence, terrain
+from onav.mapping.grid import CELL, Point, ahead, bearing_of, cell_of, compiled
+from onav.mapping.occupancy import OccupancyMap
 from onav.mapping.projection import Projector, obstacles_among
+from onav.mapping.search import NO_STEP, UNREACHED, Gait, Search
 from onav.spec.actions import Action
 from onav.spec.data_spec import DataSpec
 from onav.spec.goal_names import GoalNames, goal_key
@@ -36,17 +32,25 @@ from onav.spec.streams import Arrays, Stream
 from onav.support.errors import OnavError
 from onav.support.settings import NonNegative
 
-_PER_DIRECTION, _ABOUT_THE_SIGHTING = 6, 6
+_PER_DIRECTION = 6
 _TO_UNSEEN, _CLEAR, _ROOM, REPEATS, _TO_SIGHTING, _STRAIGHT_TO_SIGHTING = range(_PER_DIRECTION)
+_ABOUT_THE_SIGHTING = 6
 PROSPECTS = (_ABOUT_THE_SIGHTING, 2, IN_VIEW, 1, 1)
-"""Widths: the sighting, the surroundings, the view, and the time in place and at the goal."""
-_ARRIVED, _CLOSE = 0.85, 1.5
+"""So many values describe the sighting, the surroundings, the view, hesitation and lingering."""
+_MAP_CELLS = 640
+_LEAST_MARGIN = 0.02
+_USUAL_MARGIN = 0.06
+_ARRIVED = 0.85
+_CLOSE = 1.5
+_SHORT_WALK = 300
 _LOYALTY = 0.12
-"""The lead that another sighting needs. A closer look often weakens the one that is pursued."""
-_SEARCHING, _PER_SWEEP = 0.8, 0.2
-"""The bar reaches 0 at this share of the step limit, and drops by this part once all is seen."""
+"""Another sighting needs this lead, since a closer look often weakens the one that is pursued."""
+_SEARCHING = 0.8
+"""The bar for sightings reaches 0 at this share of the step limit."""
+_PER_SWEEP = 0.2
+"""The bar also drops by this part of itself whenever every place has been seen."""
 _TURNS = np.arange(DIRECTIONS) * math.tau / DIRECTIONS
-_MOST_QUEUED, _MOST_BYTES_KEPT = 1 << 17, 256 << 20
+_MOST_BYTES_KEPT = 256 * 2**20
 
 
 class Routes(Transform):
@@ -59,7 +63,7 @@ class Routes(Transform):
 
     Args:
         spec: The streams so far, and the protocol.
-        categories: Those of the segmenter.
+        categories: The categories of the segmenter, in its order.
         patience: The strength that a sighting needs at first, where a plain one has about 1. This
             bar falls as the search goes on, so a doubtful sighting waits until no better is found.
     """
@@ -82,13 +86,10 @@ class Routes(Transform):
                 "encoders.depth."
             )
         self._patience = patience
-        self._kept, self._kept_bytes = dict[bytes, Arrays](), 0
+        self._kept: dict[bytes, Arrays] = {}
+        self._kept_bytes = 0
         classes = GoalNames(categories)
-        self._classes = {
-            row: position
-            for row, name in enumerate(spec.categories)
-            if (position := classes.row(name)) is not None
-        }
+        self._classes = {row: classes.row(name) for row, name in enumerate(spec.categories)}
         self._segmented = spec.encoders.get("rgb", {}).get("categories", categories)
         self._pairs = list(zip(categories, self._segmented, strict=False))
         self.goals_in_sight = tuple(
@@ -108,7 +109,8 @@ class Routes(Transform):
         digest = hashlib.sha256()
         for name in self.reads:
             digest.update(np.ascontiguousarray(arrays[name]).data)
-        if (made := self._kept.get(digest.digest())) is None:
+        made = self._kept.get(digest.digest())
+        if made is None:
             made = self._stepper(random)(arrays)
             if self._kept_bytes < _MOST_BYTES_KEPT:
                 self._kept[digest.digest()] = made
@@ -116,161 +118,191 @@ class Routes(Transform):
         return {name: each.copy() for name, each in made.items()}
 
     def _stepper(self, random: np.random.Generator) -> Callable[[Arrays], Arrays]:
-        mapper = _Mapper(self.spec.protocol, self._patience)
+        planner = _Planner(self.spec.protocol, self._patience)
 
         def advance(arrays: Arrays) -> Arrays:
-            goal = self._classes.get(int(arrays["goal"][0]), -1)
-            depths, steps = arrays["depth"][..., 0] / np.float32(255), []
+            goal = self._classes.get(int(arrays["goal"][0]))
+            if goal is None:
+                goal = -1  # The segmenter gives no pixel this class.
+            depths = arrays["depth"][..., 0] / np.float32(255)
             marks = np.array(arrays["rgb"])  # Numba would compile again for a read-only array.
+            routes = np.empty((len(marks), DIRECTIONS, _PER_DIRECTION), np.float32)
+            prospects = np.empty((len(marks), sum(PROSPECTS)), np.float32)
             for t, (forward, right) in enumerate(arrays["gps"].tolist()):
-                pose, action = (
-                    ((forward, right), arrays["compass"].item(t)),
-                    arrays["previous_action"].item(t) - 1,
-                )
-                steps.append(mapper.step(marks[t], depths[t], goal, *pose, action))
-            routes, prospects = (np.array(each, np.float32) for each in zip(*steps, strict=True))
+                action = arrays["previous_action"].item(t) - 1
+                planner.follow(action, (forward, right), arrays["compass"].item(t))
+                in_view = planner.look(depths[t], marks[t], goal)
+                routes[t], prospects[t] = planner.describe(in_view)
             return {"routes": routes, "prospects": prospects}
 
         return advance
 
 
-class _Mapper:
-    """One episode's map."""
+class _Way(NamedTuple):
+    """A way to a sighting. The least of several is the best."""
+
+    rank: float
+    target: Point
+    end: int
+    """This is the search's step at which to stop."""
+    gap: float
+    """That step is so many metres from the sighting."""
+
+
+class _Planner:
+    """One episode's map and sightings. Each step calls `follow`, `look` and `describe`."""
 
     def __init__(self, protocol: Protocol, patience: float) -> None:
         camera = msgspec.structs.replace(protocol.camera, width=64, height=48)
-        self._protocol, self._projector, self._patience = protocol, Projector(camera), patience
-        self._sightings = Sightings(2 / camera.focal_length, (camera.min_depth, camera.max_depth))
-        self._clearance = np.full((SIZE, SIZE), COMFORT, np.float32)
-        self._felt, self._seen, self._ever_seen = np.zeros((3, SIZE, SIZE), np.bool_)
-        self._cost = np.full((SIZE, SIZE), UNREACHED, np.int32)
-        self._parent = np.empty(SIZE * SIZE, np.int32)
-        self._queue = np.empty((_MOST_QUEUED, 3), np.int32)
+        radius = protocol.body.radius
+        self._protocol = protocol
+        self._patience = patience
+        self._projector = Projector(camera)
+        self._gait = Gait(None, radius + _LEAST_MARGIN, preferred_margin=radius + _USUAL_MARGIN)
+        self._map = OccupancyMap.flat(_MAP_CELLS)
+        self._sightings = Sightings(self._map.grid, camera)
+        self._here: Point = (0.0, 0.0)
+        self._compass = 0.0
+        self._tilt = 0.0
         self._tried: dict[tuple[int, int], list[float]] = defaultdict(list)
-        """From each cell, the heading of every step."""
+        """For each cell, this lists the heading of every step forward from it."""
         self._blocked_headings: set[float] = set()
-        self._margins = (protocol.body.radius + 0.02, protocol.body.radius + 0.06)
-        self._last_place, self._tilt = (0.0, 0.0), 0.0
-        self._steps = self._steps_here = self._steps_at_sighting = self._sweeps = 0
         self._pursued: Point = (math.inf, math.inf)
+        self._steps = 0
+        self._steps_here = 0
+        self._steps_at_sighting = 0
+        self._sweeps = 0
 
-    def step(
-        self,
-        marks: np.ndarray,
-        depth: np.ndarray,
-        goal: int,
-        here: Point,
-        compass: float,
-        action: int,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The routes and the prospects, about -1 to 2. `action` is the one that led here."""
-        self._follow(here, compass, action)
-        in_view = self._look(marks, depth, goal, here, compass)
-        routes, (least, margin) = np.zeros((_PER_DIRECTION, DIRECTIONS)), self._margins
-        maps = (self._felt, self._seen, self._ever_seen)
-        search = (self._clearance, self._cost, self._parent, here, compass)
-        unseen, queued = flood(maps, search, self._queue, least, margin)
-        around = _describe_ways(routes, search, unseen, margin, self._protocol.forward_step)
-        for heading in self._blocked_headings:
-            routes[_CLEAR, _direction(heading - compass)] = -1
-        for heading in self._tried.get(_cells(here), ()):
-            routes[REPEATS, _direction(heading - compass)] += 0.5
-        sighting, metres = self._describe_sighting(routes, search)
-        self._cost.ravel()[self._queue[:queued, 0]] = UNREACHED
-        if unseen.max() < 0:  # The goal was overlooked, so everywhere is unseen again.
-            self._seen[:], self._sweeps = False, self._sweeps + 1
-        in_view = np.log1p(in_view) / 3 * (metres < _CLOSE)  # Or else it is some other thing.
-        self._steps_at_sighting += metres < _ARRIVED
-        hesitation = max(0, self._steps_here / DIRECTIONS - 0.5)
-        lingering = max(0, self._steps_at_sighting / DIRECTIONS - 0.5) * (metres < _ARRIVED)
-        return routes.T, np.concatenate([sighting, around, in_view, [hesitation, lingering]])
-
-    def _describe_sighting(self, out: np.ndarray, search: Search) -> tuple[np.ndarray, float]:
-        """Fills the best one's rows of `out`. Returns [_ABOUT_THE_SIGHTING], and its distance.
-
-        That is inf unless the walk is short too, since a wall may be between.
-        """
-        (_, cost, _, here, compass), ranked = search, []
-        strengths, targets = self._sightings.likeliest()
-        for number in np.flatnonzero(strengths > self._bar()):
-            end, gap = approach(cost, targets[number])
-            nearest = min(targets[number, :, :2].tolist(), key=partial(math.dist, here))
-            if end >= 0:  # Of two that are about as likely, the nearer is better.
-                rank = cost.item(end) / 10_000 + gap / 10 - strengths[number]
-                rank -= _LOYALTY * (math.dist(nearest, self._pursued) < _CLOSE)
-                ranked.append((rank, tuple(nearest), end, gap))
-        if not ranked:
-            return np.zeros(_ABOUT_THE_SIGHTING), math.inf
-        _, self._pursued, end, gap = min(ranked)
-        mark_way(out[_TO_SIGHTING], search, end, self._margins[1], 1.0)
-        out[_STRAIGHT_TO_SIGHTING] = np.cos(bearing_of(self._pursued, here, compass) - _TURNS) / 2
-        walk, metres = cost.item(end), math.dist(here, self._pursued)
-        on_foot = (1 / (1 + walk / 300), 1 / (1 + walk / 50), min(gap, 1.5))
-        straight = (1 / (0.5 + metres), min(2, max(0, 5 * (1.05 - metres))))
-        return np.array([1, *on_foot, *straight]), metres if walk < 300 else math.inf
-
-    def _bar(self) -> float:
-        """The strength that a sighting needs. The longer a search, the less it can hope for."""
-        spent = self._steps / (_SEARCHING * self._protocol.max_steps) + _PER_SWEEP * self._sweeps
-        return self._patience * (1 - spent)
-
-    def _follow(self, here: Point, compass: float, action: int) -> None:
+    def follow(self, action: int, here: Point, compass: float) -> None:
+        """Take in the last action, and the pose to which it led."""
+        before = self._here
+        self._here = here
+        self._compass = compass
         self._tilt = wrap_angle(self._tilt + tilt_change(action, self._protocol.tilt_degrees))
-        self._steps, self._steps_here = self._steps + 1, self._steps_here + 1
+        self._steps += 1
+        self._steps_here += 1
         if action == Action.MOVE_FORWARD:
-            self._tried[_cells(self._last_place)].append(compass)
-        if math.dist(here, self._last_place) >= 0.01:
+            self._tried[cell_of(self._map.grid, *before)].append(compass)
+        if math.dist(here, before) >= 0.01:
             self._blocked_headings.clear()
             self._steps_here = 0
         elif action == Action.MOVE_FORWARD:
-            self._feel(here, compass)
-        self._last_place = here
+            self._feel()
 
-    def _look(
-        self, marks: np.ndarray, depth: np.ndarray, goal: int, here: Point, compass: float
-    ) -> np.ndarray:
-        """Maps a frame. Returns how much of the goal it shows at each range, [IN_VIEW]."""
-        points = self._projector.points(depth, here, compass, self._tilt)
-        solid = obstacles_among(points, depth, self._protocol.body.height)
-        stamp(self._clearance, points, solid, COMFORT)
+    def _feel(self) -> None:
+        """Map an obstacle that the camera missed, unless the map explains the blocked step."""
+        self._blocked_headings.add(self._compass)
+        clearance = self._map.around((*self._here, 0.0), 0)["clearance"]
+        is_explained = (clearance < self._gait.preferred_margin + CELL).all()
+        if len(self._blocked_headings) > 2 or not is_explained:
+            obstacle = ahead(self._here, self._compass, 2 * CELL)
+            self._map.around((*obstacle, 0.0), 1)["felt_clearance"] = 0
+
+    def look(self, depth: np.ndarray, marks: np.ndarray, goal: int) -> np.ndarray:
+        """Map a frame. Return how much of the goal it shows within each range, [IN_VIEW]."""
+        points = self._projector.points(depth, self._here, self._compass, self._tilt)
+        is_obstacle = obstacles_among(points[..., 2], depth, self._protocol.body.height)
+        evidence.add_level_obstacles(self._map.grid, points, is_obstacle)
         if abs(self._tilt) >= 0.01:  # The segmenter knows only level views.
             return np.zeros(IN_VIEW)
-        for seen in (self._seen, self._ever_seen):
-            sweep(seen, here, points[len(points) // 2 - 1])
-        return self._sightings.add(points, depth, marks, goal, here)
+        self._map.add_sight((*self._here, 0.0), points, depth)
+        return self._sightings.add(points, depth, marks, goal, self._here)
 
-    def _feel(self, here: Point, compass: float) -> None:
-        """A blocked step that the map does not explain shows an obstacle that the camera missed."""
-        self._blocked_headings.add(compass)
-        is_explained = self._clearance[cell_of(here[0]), cell_of(here[1])] < self._margins[1] + CELL
-        if len(self._blocked_headings) > 2 or not is_explained:
-            row = cell_of(here[0] + 2 * CELL * math.cos(compass))
-            column = cell_of(here[1] - 2 * CELL * math.sin(compass))
-            self._felt[row - 1 : row + 2, column - 1 : column + 2] = True
+    def describe(self, in_view: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the routes and the prospects. Their values lie between about -1 and 2."""
+        search = self._map.search((*self._here, 0.0), self._gait)
+        unseen = flood(search, self._compass)
+        routes = np.zeros((_PER_DIRECTION, DIRECTIONS))
+        stride = self._protocol.forward_step
+        surroundings = _describe_surroundings(routes, search, self._compass, unseen, stride)
+        for heading in self._blocked_headings:
+            routes[_CLEAR, direction_of(heading - self._compass)] = -1
+        for heading in self._tried.get(cell_of(self._map.grid, *self._here), ()):
+            routes[REPEATS, direction_of(heading - self._compass)] += 0.5
+        sighting, metres = self._describe_sighting(routes, search)
+        if unseen.max() == NO_STEP:  # The goal was overlooked, so everywhere is unseen again.
+            self._map.forget_sight()
+            self._sweeps += 1
+
+        view = np.zeros(IN_VIEW)
+        if metres < _CLOSE:  # Otherwise what is in view is some other thing.
+            view = np.log1p(in_view) / 3
+        lingering = 0.0
+        if metres < _ARRIVED:
+            self._steps_at_sighting += 1
+            lingering = _impatience(self._steps_at_sighting)
+        waiting = (_impatience(self._steps_here), lingering)
+        return routes.T, np.concatenate([sighting, surroundings, view, waiting])
+
+    def _describe_sighting(self, routes: np.ndarray, search: Search) -> tuple[np.ndarray, float]:
+        """Fill the best sighting's rows of `routes`. Return its prospects and its distance.
+
+        The distance is inf unless the walk is short too, since a wall may be between.
+        """
+        ways = self._ways_to_sightings(search)
+        if not ways:
+            return np.zeros(_ABOUT_THE_SIGHTING), math.inf
+        way = min(ways)
+        self._pursued = way.target
+        mark_way(routes[_TO_SIGHTING], search, self._compass, way.end, 1.0)
+        bearing = bearing_of(way.target, self._here, self._compass)
+        routes[_STRAIGHT_TO_SIGHTING] = np.cos(bearing - _TURNS) / 2
+        walk = search.queue.steps["cost"].item(way.end)
+        metres = math.dist(self._here, way.target)
+        on_foot = (1 / (1 + walk / 300), 1 / (1 + walk / 50), min(way.gap, 1.5))
+        straight = (1 / (0.5 + metres), min(2, max(0, 5 * (1.05 - metres))))
+        prospects = np.array([1, *on_foot, *straight])
+        if walk >= _SHORT_WALK:
+            return prospects, math.inf
+        return prospects, metres
+
+    def _ways_to_sightings(self, search: Search) -> list[_Way]:
+        """Return a way to each sighting that is strong enough and can be reached."""
+        # The longer a search has gone on, the less it can hope for.
+        spent = self._steps / (_SEARCHING * self._protocol.max_steps) + _PER_SWEEP * self._sweeps
+        bar = self._patience * (1 - spent)
+        ways = []
+        for strength, targets in self._sightings.likeliest():
+            if strength <= bar:
+                continue
+            end, gap = approach(search, targets)
+            if end == NO_STEP:
+                continue
+            nearest = min(targets[:, :2].tolist(), key=partial(math.dist, self._here))
+            # Of two that are about as likely, the nearer is better.
+            rank = search.queue.steps["cost"].item(end) / 10_000 + gap / 10 - strength
+            if math.dist(nearest, self._pursued) < _CLOSE:
+                rank -= _LOYALTY
+            ways.append(_Way(rank, tuple(nearest), end, gap))
+        return ways
 
 
-def _cells(place: Point) -> tuple[int, int]:
-    return cell_of(place[0]), cell_of(place[1])
+def _impatience(steps: int) -> float:
+    """Return a value that grows without a limit once the steps would make half a circle."""
+    return max(0, steps / DIRECTIONS - 0.5)
 
 
-def _direction(turn: float) -> int:
-    return round(turn * DIRECTIONS / math.tau) % DIRECTIONS
-
-
-@numba.njit(cache=True, nogil=True)
-def _describe_ways(
-    out: np.ndarray, search: Search, unseen: np.ndarray, margin: float, stride: float
+@compiled
+def _describe_surroundings(
+    routes: np.ndarray, search: Search, compass: float, unseen: np.ndarray, stride: float
 ) -> tuple[float, float]:
-    """Fills rows of `out`. Returns how near an unseen place lies, and the room around the agent."""
-    (clearance, cost, _, here, compass), nearest = search, UNREACHED
+    """Fill the rows of `routes` for unseen places, clear steps and room.
+
+    Return how near the nearest unseen place is, and how much room the agent has.
+    """
+    grid, queue, here, gait, _, _ = search
+    margin = gait.preferred_margin
+    nearest = UNREACHED
     for end in unseen:
-        nearest = min(nearest, cost[end // SIZE, end % SIZE]) if end >= 0 else nearest
+        if end != NO_STEP:
+            nearest = min(nearest, queue.steps[end].cost)
     for direction, end in enumerate(unseen):
-        if end >= 0:
-            nearness = math.exp((nearest - cost[end // SIZE, end % SIZE]) / 150)
-            mark_way(out[_TO_UNSEEN], search, end, margin, nearness)
-        heading = compass + direction * math.tau / DIRECTIONS
-        there = (here[0] + stride * math.cos(heading), here[1] - stride * math.sin(heading))
-        out[_CLEAR, direction] = is_clear(clearance, here, there, margin) - 0.5
-        out[_ROOM, direction] = 3 * (clearance[cell_of(there[0]), cell_of(there[1])] - margin)
-    return 1 / (1 + nearest / 300), 3 * (clearance[cell_of(here[0]), cell_of(here[1])] - margin)
+        if end != NO_STEP:
+            nearness = math.exp((nearest - queue.steps[end].cost) / 150)
+            mark_way(routes[_TO_UNSEEN], search, compass, end, nearness)
+        there = ahead(here, compass + _TURNS[direction], stride)
+        is_blocked = math.isnan(terrain.walk(grid, here, there, gait.climb, margin))
+        routes[_CLEAR, direction] = -0.5 if is_blocked else 0.5
+        row, column = cell_of(grid, there[0], there[1])
+        routes[_ROOM, direction] = 3 * (grid.voxels[row, column, 0].clearance - margin)
+    return 1 / (1 + nearest / 300), 3 * (queue.steps[0].room - margin)

@@ -15,14 +15,17 @@ from onav.policies.policy import Output, Policy
 from onav.spec.sensors import State
 from onav.spec.streams import Stream
 
-_MAP_CODE_PER_CELL = 64
+_CODE_PER_CELL = 64
+"""The head reduces each cell of a policy's memory to so many values."""
+_CODE_WITHOUT_CELLS = 256
 
 
 class MapLoss(Loss):
-    """Draw the obstacles and the explored area around the agent."""
+    """Has the policy draw the obstacles and the explored area around the agent."""
 
     stream = Stream("uint8", (2, MAP_SIZE, MAP_SIZE // 8))  # Packed bits.
-    needs, needs_pose = ("depth",), True
+    needs = ("depth",)
+    needs_pose = True
 
     def target(self, state: State) -> ArrayLike:
         if MapLoss not in state.memory:
@@ -34,7 +37,7 @@ class MapLoss(Loss):
         return np.packbits(np.unpackbits(values, axis=-1)[..., ::-1], axis=-1)
 
     def build(self, policy: Policy) -> None:
-        code = _MAP_CODE_PER_CELL if policy.cell_count else 4 * _MAP_CODE_PER_CELL
+        code = _CODE_PER_CELL if policy.cell_count else _CODE_WITHOUT_CELLS
         self.draw = nn.Sequential(
             nn.Linear(policy.width, code),
             nn.ReLU(),
@@ -56,6 +59,6 @@ class MapLoss(Loss):
     def forward(self, features: Tensor, target: Tensor) -> Tensor:
         logits = self.draw(features)  # [N, 2, 48, 48]
         shifts = torch.arange(7, -1, -1, dtype=torch.uint8, device=logits.device)
-        bits = (target[..., None] >> shifts & 1).flatten(-2)
+        bits = ((target[..., None] >> shifts) & 1).flatten(-2)
         errors = F.binary_cross_entropy_with_logits(logits, bits.to(logits.dtype), reduction="none")
         return errors.flatten(1).mean(1)

@@ -5,12 +5,11 @@ from collections import Counter
 
 import numpy as np
 
-from onav.mapping.grid import Point
-from onav.mapping.grid_search import bearing_of
+from onav.mapping.grid import Place, Point, ahead, bearing_of
 from onav.mapping.projection import Projector
 from onav.mapping.seen_map import SeenMap
-from onav.mapping.volume import Place, ahead
 from onav.sim.environment import Environment
+from onav.sim.experts.paths import turn_by
 from onav.sim.experts.script import Script
 from onav.spec.actions import BODY_ACTIONS, Action
 from onav.spec.pose import wrap_angle
@@ -20,11 +19,17 @@ from onav.spec.sensors import Observation
 _TURN_RELUCTANCE = 0.3
 _MOST_VISITS = 4
 _SPOT = 0.5
+"""An agent that stays within so many metres of one place is on the same spot."""
 _MOST_STEPS_ON_A_SPOT = 16
 _STEPS_BETWEEN_TRIES = 5
 
 
 class Explorer(Script):
+    """A demonstrator that knows only its depth frames, its odometry and its own actions.
+
+    A subclass calls `_take_in` at each step, and `_walk` for as long as it has to search.
+    """
+
     @staticmethod
     def frames_needed(protocol: Protocol) -> frozenset[str]:
         return frozenset({protocol.aligned_depth})
@@ -42,11 +47,12 @@ class Explorer(Script):
         self._spot: Point = (0.0, 0.0)
         self._steps_on_spot = 0
         turn = math.radians(self.protocol.turn_degrees)
-        self._turns = turn * np.arange(1 - round(math.pi / turn), round(math.pi / turn) + 1)
+        most_turns = round(math.pi / turn)
+        self._turns = turn * np.arange(1 - most_turns, most_turns + 1)
         self._reluctance = _TURN_RELUCTANCE * np.abs(self._turns)
 
     def overruled(self) -> None:
-        """A learner that goes in circles against advice must still get the best advice."""
+        """Forget having gone in circles, so that a learner that did still gets the best advice."""
         self._visits.clear()
         self._steps_on_spot = 0
 
@@ -67,7 +73,7 @@ class Explorer(Script):
         return points, depth
 
     def _feel(self, moved: float) -> None:
-        """A step that fell short shows an obstacle that the camera missed."""
+        """Map an obstacle that the camera missed, if a step forward was blocked."""
         if moved > 0.01:
             self._blocked_headings.clear()
         if self._own_actions[-1:] == [Action.MOVE_FORWARD] and moved < 0.01:
@@ -79,7 +85,9 @@ class Explorer(Script):
         """Head for the goal on the map if a way may lead there, and else for an unseen place."""
         if self._is_going_in_circles():
             return int(self.random.choice(BODY_ACTIONS))
-        waypoint = self._map.way_to_goal() or self._map.way_to_unseen(self._compass)
+        waypoint = self._map.way_to_goal()
+        if waypoint is None:
+            waypoint = self._map.way_to_unseen(self._compass)
         if waypoint is None and self._map.take_risks():
             return self._walk()
         if waypoint is None:
@@ -90,7 +98,10 @@ class Explorer(Script):
         return self._steer(bearing_of(waypoint, self._here, self._compass))
 
     def _is_stuck(self) -> bool:
-        """Walls that are too near for the depth camera leave gaps on the map that do not exist."""
+        """Count a step, and return True now and then once too many were on one spot.
+
+        Walls that are too near for the depth camera leave gaps on the map that do not exist.
+        """
         if math.dist(self._here, self._spot) > _SPOT:
             self._spot = self._here
             self._steps_on_spot = 0
@@ -101,22 +112,25 @@ class Explorer(Script):
         return True
 
     def _is_going_in_circles(self) -> bool:
-        """Two unseen places can each look the better one from the way to the other."""
+        """Count a visit to this pose, and return True if there were too many.
+
+        Two unseen places can each look the better one from the way to the other.
+        """
         place = (round(self._here[0], 1), round(self._here[1], 1), round(self._feet, 0))
         heading = round(math.degrees(self._compass)) % 360
         self._visits[place, heading] += 1
         return self._visits[place, heading] > _MOST_VISITS
 
     def _steer(self, bearing: float) -> int:
+        """Return the first action towards the clear heading that is nearest to `bearing`."""
         regrets = np.arccos(np.cos(bearing - self._turns)) + self._reluctance
         for turn in self._turns[regrets.argsort()].tolist():
             heading = self._compass + turn
             tried = any(abs(wrap_angle(heading - other)) < 0.01 for other in self._blocked_headings)
             step = ahead(self._here, heading, self.protocol.forward_step)
-            if not tried and self._map.is_clear(step):
-                return turn_by(turn) if turn else Action.MOVE_FORWARD
+            if tried or not self._map.is_clear(step):
+                continue
+            if turn == 0:
+                return Action.MOVE_FORWARD
+            return turn_by(turn)
         return int(self.random.choice((Action.MOVE_FORWARD, Action.TURN_LEFT)))
-
-
-def turn_by(angle: float) -> Action:
-    return Action.TURN_LEFT if angle > 0 else Action.TURN_RIGHT

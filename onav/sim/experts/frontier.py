@@ -8,10 +8,10 @@ import math
 
 import numpy as np
 
-from onav.mapping.grid_search import bearing_of
+from onav.mapping.grid import bearing_of
 from onav.sim.environment import Environment
-from onav.sim.experts.explorer import Explorer, turn_by
-from onav.sim.experts.paths import ShortestPath, would_succeed
+from onav.sim.experts.explorer import Explorer
+from onav.sim.experts.paths import ShortestPath, turn_by, would_succeed
 from onav.sim.experts.script import Script
 from onav.spec.actions import Action
 from onav.spec.protocol import Protocol
@@ -23,7 +23,7 @@ _STOP_RANGE = 0.85
 _MOST_STEPS_FOR_ROOM = 40
 """After so many steps by the goal with too little room to stop, it stops all the same."""
 _MOST_STEPS_BY_GOAL = 12
-"""Without seeing it. After so many, a wall must be between them."""
+"""After so many steps by the goal without seeing it, a wall must be between them."""
 
 
 class ObjectSearch(Explorer):
@@ -35,17 +35,9 @@ class ObjectSearch(Explorer):
 
     def __init__(self, environment: Environment, random: np.random.Generator) -> None:
         super().__init__(environment, random)
-        episode, self._goal_ids = environment.episode, environment.goal_ids
+        self._goal_ids = environment.goal_ids
         if not self._goal_ids:
-            lack = (
-                f"no {episode.goal.category} in the episodes of {episode.scene_id} has an "
-                "object_id that is or ends in its instance's number."
-                if environment.simulator.has_semantics
-                else f"{episode.scene_id} has none. Put the scene's semantic files beside it."
-            )
-            raise OnavError(
-                f"The frontier demonstrator recognises goals by their annotations, and {lack}"
-            )
+            raise _without_annotations(environment)
         self._nearest_goal_point: np.ndarray | None = None
         self._steps_by_goal = 0
         self._steps_for_room = 0
@@ -64,23 +56,25 @@ class ObjectSearch(Explorer):
         if is_in_range:
             return Action.STOP
         goal = self._nearest_goal_point
-        if goal is not None and (metres := float(self._gaps(goal))) < _STOP_RANGE - 0.1:
+        if goal is not None and self._gaps(goal) < _STOP_RANGE - 0.1:
             bearing = bearing_of((goal[0], goal[1]), self._here, self._compass)
             if abs(bearing) >= math.radians(self.protocol.turn_degrees):
                 return turn_by(bearing)
-            if not self._is_walled_off(observation, bearing, metres):
+            if not self._is_walled_off(observation, bearing, float(self._gaps(goal))):
                 return Action.STOP  # It is straight ahead, below the frame.
             self._map.wall_off()
             self._nearest_goal_point = None
-        self._steps_by_goal += self._map.is_by_goal()
+        if self._map.is_by_goal():
+            self._steps_by_goal += 1
         if self._steps_by_goal > _MOST_STEPS_BY_GOAL:
             self._map.wall_off()
             self._steps_by_goal = 0
         return self._walk()
 
     def _is_walled_off(self, observation: Observation, bearing: float, metres: float) -> bool:
-        """Whether something at the camera's height stands before a place in that direction."""
-        camera, depth = self.protocol.camera, observation.frames[self.protocol.aligned_depth]
+        """Return True if something at the camera's height hides a place in that direction."""
+        camera = self.protocol.camera
+        depth = observation.frames[self.protocol.aligned_depth]
         column = int(camera.width / 2 - camera.focal_length * math.tan(bearing))
         reading = depth[camera.height // 2, min(camera.width - 1, max(0, column))]
         ahead = camera.min_depth + reading * (camera.max_depth - camera.min_depth)
@@ -107,6 +101,18 @@ class ObjectSearch(Explorer):
         lowest, highest = self._map.heights_of_this_floor()
         is_on_this_floor = (lowest < height) & (height < highest)
         return np.where(is_on_this_floor, np.hypot(forward, right), math.inf)
+
+
+def _without_annotations(environment: Environment) -> OnavError:
+    episode = environment.episode
+    if environment.simulator.has_semantics:
+        lack = (
+            f"no {episode.goal.category} in the episodes of {episode.scene_id} has an "
+            "object_id that is or ends in its instance's number."
+        )
+    else:
+        lack = f"{episode.scene_id} has none. Put the scene's semantic files beside it."
+    return OnavError(f"The frontier demonstrator recognises goals by their annotations, and {lack}")
 
 
 class Frontier(Script):

@@ -12,7 +12,8 @@ from onav.spec.pose import Vector
 from onav.spec.sensors import Observation
 
 _TURN_COST = 0.01  # In metres. It settles ties, so that the agent does not zigzag.
-_NEAREST, _NEAR_ENOUGH = 0.15, 0.35
+_NEAREST = 0.15
+_NEAR_ENOUGH = 0.35
 """A point is approached to well within the success distance, which leaves a learner room."""
 _WAYPOINT_REACH = 0.4
 
@@ -22,13 +23,18 @@ def would_succeed(environment: Environment) -> bool:
     return environment.distance() < environment.goal.success_distance
 
 
+def turn_by(angle: float) -> Action:
+    """Return the turn that begins one by `angle`, which is positive to the left."""
+    return Action.TURN_LEFT if angle > 0 else Action.TURN_RIGHT
+
+
 class ShortestPath(Script):
     """Takes the step that brings it closest to the goal. It gives up if no way leads there."""
 
     def act(self, observation: Observation) -> int | None:
         environment = self.environment
-        goal, position = environment.goal, environment.poses[-1].position
-        here = goal.on_foot(position)
+        goal = environment.goal
+        here = goal.on_foot(environment.poses[-1].position)
         succeeds = would_succeed(environment)
         if math.isinf(here):
             return Action.STOP if succeeds else None
@@ -36,25 +42,34 @@ class ShortestPath(Script):
         if succeeds and (here < near_enough or not environment.episode.goal.is_point):
             return Action.STOP
         action, left = self._best_step(goal.on_foot, here)
-        return Action.STOP if succeeds and left >= here else action
+        if succeeds and left >= here:
+            return Action.STOP
+        return action
 
     def _best_step(self, measure: Callable[[Vector], float], here: float) -> tuple[Action, float]:
-        """With the distance that is left after the move that it leads to."""
-        simulator, pose = self.environment.simulator, self.environment.poses[-1]
+        """Return the first action towards the best move, and the distance left after that move."""
+        simulator = self.environment.simulator
+        pose = self.environment.poses[-1]
         most_turns = round(180 / self.protocol.turn_degrees)
-        best_cost, best_turns, left = math.inf, 0, math.inf
+        best_cost = math.inf
+        best_turns = 0
+        left = math.inf
         for turns in sorted(range(1 - most_turns, most_turns + 1), key=abs):
             if here - self.protocol.forward_step + _TURN_COST * abs(turns) >= best_cost:
                 break
             turned = pose.facing(pose.yaw + math.radians(turns * self.protocol.turn_degrees))
             ahead, collided = simulator.move(turned, Action.MOVE_FORWARD)
             distance = measure(ahead.position)
-            cost = distance + (_TURN_COST * abs(turns) + self.protocol.forward_step * collided)
-            if cost < best_cost:
-                best_cost, best_turns, left = cost, turns, distance
+            penalty = _TURN_COST * abs(turns)
+            if collided:
+                penalty += self.protocol.forward_step
+            if distance + penalty < best_cost:
+                best_cost = distance + penalty
+                best_turns = turns
+                left = distance
         if best_turns == 0:
             return Action.MOVE_FORWARD, left
-        return (Action.TURN_LEFT if best_turns > 0 else Action.TURN_RIGHT), left
+        return turn_by(best_turns), left
 
 
 class ReferencePath(ShortestPath):
@@ -62,10 +77,12 @@ class ReferencePath(ShortestPath):
 
     def __init__(self, environment: Environment, random: np.random.Generator) -> None:
         super().__init__(environment, random)
-        self._ahead, self._slot = list(environment.episode.goal.route[:-1]), -1 - environment.slot
+        self._ahead = list(environment.episode.goal.route[:-1])
+        self._slot = -1 - environment.slot  # No episode's own goal has a negative slot.
         self._aim()
 
     def _aim(self) -> None:
+        """Have the simulator measure distances to the next point of the route."""
         if self._ahead:
             self.environment.simulator.set_goal(self._slot, np.array(self._ahead[:1], np.float32))
 

@@ -8,8 +8,8 @@ import math
 import numpy as np
 
 from onav.sim.environment import Environment
-from onav.sim.experts.explorer import Explorer, turn_by
-from onav.sim.experts.paths import ShortestPath
+from onav.sim.experts.explorer import Explorer
+from onav.sim.experts.paths import ShortestPath, turn_by
 from onav.spec.actions import Action
 from onav.spec.pose import Pose, gps_and_compass, wrap_angle
 from onav.spec.sensors import Observation
@@ -19,7 +19,7 @@ _SAME_FLOOR = 1.0
 _IN_PLAIN_SIGHT = 1.5
 _RECOGNISED_SHARE = 0.3
 _DEPTH_SLACK = 0.06
-"""Metres, beside 2% of the depth. It is small, since the other side of a wall is another place."""
+"""A landmark may be off by so many metres and 2% of its depth. More would see through a wall."""
 
 
 class PointSearch(Explorer):
@@ -36,7 +36,8 @@ class PointSearch(Explorer):
         longest_walk = self.protocol.max_steps * self.protocol.forward_step
         place *= longest_walk / max(longest_walk, float(np.linalg.norm(place)))
         self._map.add_goal(place[None])
-        self._finish, self._is_finishing = ShortestPath(environment, random), False
+        self._finish = ShortestPath(environment, random)
+        self._is_finishing = False
 
     def act(self, observation: Observation) -> int | None:
         if not self._is_finishing:
@@ -44,7 +45,9 @@ class PointSearch(Explorer):
             is_on_its_floor = abs(self._feet - self._goal_height) < _SAME_FLOOR
             is_near = math.dist(self._here, self._goal) < _LAST_STRETCH
             self._is_finishing = is_near and is_on_its_floor
-        return self._finish.act(observation) if self._is_finishing else self._walk()
+        if self._is_finishing:
+            return self._finish.act(observation)
+        return self._walk()
 
 
 class ImageSearch(Explorer):
@@ -52,19 +55,19 @@ class ImageSearch(Explorer):
 
     def __init__(self, environment: Environment, random: np.random.Generator) -> None:
         super().__init__(environment, random)
-        episode, name = environment.episode, self.protocol.aligned_depth
+        episode = environment.episode
         assert episode.goal.view is not None
         pose = Pose(episode.goal.view.position, episode.goal.view.rotation)
         place, self._heading = gps_and_compass(episode.start, pose)
+        name = self.protocol.aligned_depth
         depth = self._projector.thin(environment.simulator.observe(pose, [name])[name])
+        points = self._projector.points(depth, place, self._heading, 0.0)
+        is_in_range = (depth > 0) & (depth < 1)
         middle = tuple(slice(side // 4, -side // 4, 2) for side in depth.shape)
-        points, depth = (
-            self._projector.points(depth, place, self._heading, 0.0)[middle],
-            depth[middle],
-        )
-        self._landmarks = points[(depth > 0) & (depth < 1)]  # [N, 3]
+        self._landmarks = points[middle][is_in_range[middle]]  # [N, 3]
         self._landmarks[:, 2] += pose.position[1] - episode.start.position[1]
-        self._finish, self._is_finishing = ShortestPath(environment, random), False
+        self._finish = ShortestPath(environment, random)
+        self._is_finishing = False
 
     def act(self, observation: Observation) -> int | None:
         if not self._is_finishing:
@@ -76,16 +79,22 @@ class ImageSearch(Explorer):
         action = self._finish.act(observation)
         off = wrap_angle(self._heading - observation.compass)
         is_askew = abs(off) > 0.51 * math.radians(self.protocol.turn_degrees)
-        return turn_by(off) if action == Action.STOP and is_askew else action
+        if action == Action.STOP and is_askew:
+            return turn_by(off)
+        return action
 
     def _recognises(self, observation: Observation) -> bool:
+        """Return True if enough of the image's landmarks are where this frame's depth says."""
         if not len(self._landmarks):  # All of it is beyond the depth camera's range.
             return self.environment.distance() < _IN_PLAIN_SIGHT
-        camera, depth = self.protocol.camera, observation.frames[self.protocol.aligned_depth]
+        camera = self.protocol.camera
+        depth = observation.frames[self.protocol.aligned_depth]
         eye = (*self._here, self._feet + camera.elevation)
         forward, right, up = (self._landmarks - eye).T
-        cos, sin = math.cos(observation.compass), math.sin(observation.compass)
-        ahead, aside = (forward * cos - right * sin).clip(min=1e-3), forward * sin + right * cos
+        cos = math.cos(observation.compass)
+        sin = math.sin(observation.compass)
+        ahead = (forward * cos - right * sin).clip(min=1e-3)
+        aside = forward * sin + right * cos
         rows = np.floor(camera.height / 2 - camera.focal_length * up / ahead)
         columns = np.floor(camera.width / 2 + camera.focal_length * aside / ahead)
         framed = (rows >= 0) & (rows < camera.height) & (columns >= 0) & (columns < camera.width)

@@ -1,0 +1,74 @@
+"""The occupancy map: the obstacles and the explored ground that depth frames have shown."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from onav.mapping import evidence, terrain
+from onav.mapping.evidence import BLANK, layers_underfoot
+from onav.mapping.grid import Grid, Place, Point, cell_of, filled_with, grown_to_hold
+from onav.mapping.search import STAIRS, STOREY, UNDERFOOT, Gait, Search, empty_queue
+
+_BORDER = 8
+"""A map that does not grow keeps so many cells around the points that it holds."""
+
+
+class OccupancyMap:
+    """A grid of `evidence.VOXEL`, and the memory for searching it."""
+
+    def __init__(self, grid: Grid) -> None:
+        self.grid = grid
+        self._queue = empty_queue(grid.voxels.shape)
+
+    @classmethod
+    def growing(cls) -> "OccupancyMap":
+        """Return a map for a house of any size and height. Call `make_room` before each write."""
+        return cls(Grid(filled_with(BLANK, (1, 1, 1))))
+
+    @classmethod
+    def flat(cls, cells: int) -> "OccupancyMap":
+        """Return a square of one layer around the start. Its `Gait` has no climb."""
+        voxels = filled_with(BLANK, (cells, cells, 1))
+        return cls(Grid(voxels, origin=(cells // 2, cells // 2, 0), border=_BORDER))
+
+    def make_room(self, lower: Place, upper: Place) -> None:
+        """Grow, if need be, to hold the box between two corners."""
+        grown = grown_to_hold(self.grid, lower, upper, BLANK)
+        if grown is not self.grid:
+            self.grid = grown
+            self._queue = empty_queue(grown.voxels.shape)
+
+    def add_sight(self, here: Place, points: np.ndarray, depth: np.ndarray) -> None:
+        """Mark the floor as seen as far as the middle row of a level frame shows it to be free."""
+        middle = len(points) // 2 - 1
+        evidence.add_sight(self.grid, here, points[middle], depth[middle])
+
+    def forget_sight(self) -> None:
+        """Take every place to be unseen again. Obstacles stay."""
+        self.grid.voxels["seen"] = False
+
+    def around(self, place: Place, cells: int) -> np.ndarray:
+        """Return a view of the voxels within so many cells of a place, on its floor."""
+        row, column = cell_of(self.grid, place[0], place[1])
+        rows = slice(row - cells, row + cells + 1)
+        columns = slice(column - cells, column + cells + 1)
+        return self.grid.voxels[rows, columns, self._layers_at(place[2])]
+
+    def is_clear(self, here: Place, there: Point, gait: Gait) -> bool:
+        """Return True if a straight walk keeps the gait's margin, or at least loses no room."""
+        return not math.isnan(terrain.walk(self.grid, here, there, gait.climb, gait.margin))
+
+    def search(
+        self, here: Place, gait: Gait, storeys: Sequence[float] = (0.0,), is_wary: bool = False
+    ) -> Search:
+        """Return a search that is yet to `begin`. `storeys` are the heights of the known floors."""
+        layer_kinds = np.full(self.grid.voxels.shape[2], STAIRS)
+        layer_kinds[self._layers_at(here[2])] = UNDERFOOT
+        for height in storeys:
+            layer_kinds[self._layers_at(height)] = STOREY
+        return Search(self.grid, self._queue, here, gait, layer_kinds, is_wary)
+
+    def _layers_at(self, feet: float) -> slice:
+        first, last = layers_underfoot(self.grid, feet)
+        return slice(first, last + 1)
