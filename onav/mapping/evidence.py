@@ -14,10 +14,12 @@ from onav.mapping.grid import (
     STEP_OVER,
     Grid,
     Place,
+    allocating,
     cell_of,
     centre_of,
     compiled,
     layer_of,
+    record_of,
 )
 from onav.mapping.projection import HEADROOM
 
@@ -26,21 +28,21 @@ COMFORT = 0.5
 FLOAT = 0.1
 """A navmesh floats above the floor, and so do the feet, by 0 to twice this much."""
 
-VOXEL = np.dtype(
-    [
-        ("clearance", np.float32),  # The distance to the nearest seen obstacle, up to COMFORT.
-        ("felt_clearance", np.float32),  # The same for obstacles that were only run into.
-        ("goal_distance", np.float32),
-        ("top", np.float32),  # The height of the highest point that was seen in it.
-        ("air", np.float32),  # The lowest height at which a ray passed down through it.
-        ("feet", np.float32),  # The height at which the agent walked through it.
-        ("seen", np.bool_),  # It was in view since the search last began anew.
-        ("ever_seen", np.bool_),
-        ("is_suspect", np.bool_),  # There may be a wall that the camera cannot measure.
-    ],
-    align=True,
-)
-BLANK = np.array((COMFORT, COMFORT, np.inf, -np.inf, np.inf, np.inf, False, False, False), VOXEL)
+_OF_EVERY_MAP = {
+    "clearance": np.float32(COMFORT),  # The distance to the nearest seen obstacle, up to COMFORT.
+    "felt_clearance": np.float32(COMFORT),  # The same for obstacles that were only run into.
+    "seen": np.False_,  # It was in view since the map last forgot its sight.
+    "ever_seen": np.False_,
+    "is_suspect": np.False_,  # There may be a wall that the camera cannot measure.
+}
+_OF_A_MAP_WITH_FLOORS = {
+    "top": np.float32(-np.inf),  # The height of the highest point that was seen in it.
+    "air": np.float32(np.inf),  # The lowest height at which a ray passed down through it.
+    "feet": np.float32(np.inf),  # The height at which the agent walked through it.
+    "goal_distance": np.float32(np.inf),
+}
+BLANK_FLAT_VOXEL = record_of(_OF_EVERY_MAP)
+BLANK_VOXEL = record_of(_OF_EVERY_MAP | _OF_A_MAP_WITH_FLOORS)
 
 MAPPED_BELOW = 1.2
 MAPPED_ABOVE = 1.2
@@ -199,7 +201,7 @@ def add_footsteps(grid: Grid, before: Place, here: Place) -> None:
                 grid.voxels[row, column, layer].feet = feet
 
 
-@compiled
+@allocating
 def extent(points: np.ndarray) -> tuple[Place, Place]:
     """Return the lower and the upper corner of the box around `points` [h, w, 3]."""
     lower = points[0, 0].copy()

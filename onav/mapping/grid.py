@@ -5,14 +5,27 @@ the left of the start's.
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numba
 import numpy as np
 from numba.extending import register_jitable
 
-compiled = numba.njit(cache=True, nogil=True, error_model="numpy", forceinline=False)
-inlined = numba.njit(cache=True, nogil=True, error_model="numpy", forceinline=True)
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _compiler(**options: Any) -> Callable[[Function], Function]:
+    compiler = numba.njit(cache=True, nogil=True, error_model="numpy", **options)
+    return cast(Callable[[Function], Function], compiler)
+
+
+allocating = _compiler(forceinline=False, _nrt=True)
+"""This compiles a function that makes new arrays or lists."""
+compiled = _compiler(forceinline=False, _nrt=False)
+"""This compiles any other. Counting references to arrays would take much of a search's time."""
+inlined = _compiler(forceinline=True, _nrt=False)
+"""This compiles such a function into each of its callers."""
 
 Point = tuple[float, float]
 Place = tuple[float, float, float]
@@ -43,9 +56,16 @@ class Grid(NamedTuple):
     """No point is put within so many cells of a side. One that lies farther out is moved in."""
 
 
+def record_of(fields: Mapping[str, np.generic]) -> np.ndarray:
+    """Return one record that has these values, with their types."""
+    types = np.dtype([(name, value.dtype) for name, value in fields.items()], align=True)
+    return np.array(tuple(fields.values()), types)
+
+
 def filled_with(blank: np.ndarray, shape: Index) -> np.ndarray:
     """Return voxels that are all copies of the record `blank`."""
-    return np.tile(_as_bytes(blank), shape).view(blank.dtype)
+    one_row = np.full((1, *shape[1:]), _as_bytes(blank))
+    return one_row.repeat(shape[0], axis=0).view(blank.dtype)
 
 
 def grown_to_hold(grid: Grid, lower: Place, upper: Place, blank: np.ndarray) -> Grid:

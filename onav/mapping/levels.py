@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import trimesh
 
-from onav.mapping.grid import CELL, compiled, inlined
+from onav.mapping.grid import CELL, allocating, inlined
 
 _MOST_LEVELS = 8
 SAME_LEVEL = 0.45
@@ -72,7 +72,7 @@ def _add(levels: np.ndarray, row: int, column: int, height: float, apart: float)
     return False
 
 
-@compiled
+@allocating
 def _draw(levels: np.ndarray, triangles: np.ndarray) -> None:
     """List the height of each triangle in the cells that it covers."""
     for corners in triangles:
@@ -88,7 +88,7 @@ def _draw(levels: np.ndarray, triangles: np.ndarray) -> None:
                 _add(levels, math.floor(forward / CELL), math.floor(right / CELL), up, SAME_LEVEL)
 
 
-@compiled
+@allocating
 def _spread(levels: np.ndarray, chosen: np.ndarray, cells: int, apart: float) -> None:
     """Carry the `chosen` heights outward by up to so many cells, into those with none like them."""
     rows, columns, places = np.nonzero(chosen)

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from onav.mapping.grid import Grid, Place, cell_of, centre_of, compiled, inlined
+from onav.mapping.grid import Grid, Place, allocating, cell_of, centre_of, compiled, inlined
 from onav.mapping.levels import FLAT, SAME_LEVEL, level_under, levels_of, nearest_level
 from onav.mapping.projection import HEADROOM, Projector, obstacles_among
 from onav.spec.protocol import Protocol
@@ -80,7 +80,7 @@ class LocalMapper:
         return np.packbits(_crop(self._grid, levels.walkable, feet, state.compass), axis=-1)
 
 
-@compiled
+@allocating
 def _ground_under(levels: np.ndarray, points: np.ndarray, feet: float) -> np.ndarray:
     """Return the height of the ground under each point, whose own height is from the feet.
 
@@ -109,7 +109,7 @@ def _mark_obstacles(grid: Grid, points: np.ndarray, ground: np.ndarray) -> None:
         marks.is_explored = True
 
 
-@compiled
+@allocating
 def _mark_explored(
     grid: Grid,
     levels: np.ndarray,
@@ -144,7 +144,7 @@ def _layer_of(height: float) -> int:
     return math.floor(height / _LAYER + 0.5)
 
 
-@compiled
+@allocating
 def _crop(grid: Grid, walkable: np.ndarray, feet: Place, compass: float) -> np.ndarray:
     """Return the obstacles and the explored area around the agent, which faces the first row.
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from onav.mapping import evidence, terrain
-from onav.mapping.evidence import BLANK, layers_underfoot
+from onav.mapping.evidence import BLANK_FLAT_VOXEL, BLANK_VOXEL, layers_underfoot
 from onav.mapping.grid import Grid, Place, Point, cell_of, filled_with, grown_to_hold
 from onav.mapping.search import STAIRS, STOREY, UNDERFOOT, Gait, Search, empty_queue
 
@@ -15,7 +15,7 @@ _BORDER = 8
 
 
 class OccupancyMap:
-    """A grid of `evidence.VOXEL`, and the memory for searching it."""
+    """A grid of the voxels that `evidence` describes, and the memory for searching it."""
 
     def __init__(self, grid: Grid) -> None:
         self.grid = grid
@@ -24,17 +24,17 @@ class OccupancyMap:
     @classmethod
     def growing(cls) -> "OccupancyMap":
         """Return a map for a house of any size and height. Call `make_room` before each write."""
-        return cls(Grid(filled_with(BLANK, (1, 1, 1))))
+        return cls(Grid(filled_with(BLANK_VOXEL, (1, 1, 1))))
 
     @classmethod
     def flat(cls, cells: int) -> "OccupancyMap":
         """Return a square of one layer around the start. Its `Gait` has no climb."""
-        voxels = filled_with(BLANK, (cells, cells, 1))
+        voxels = filled_with(BLANK_FLAT_VOXEL, (cells, cells, 1))
         return cls(Grid(voxels, origin=(cells // 2, cells // 2, 0), border=_BORDER))
 
     def make_room(self, lower: Place, upper: Place) -> None:
         """Grow, if need be, to hold the box between two corners."""
-        grown = grown_to_hold(self.grid, lower, upper, BLANK)
+        grown = grown_to_hold(self.grid, lower, upper, BLANK_VOXEL)
         if grown is not self.grid:
             self.grid = grown
             self._queue = empty_queue(grown.voxels.shape)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from onav.mapping.grid import STEP_OVER, Place, Point, compiled
+from onav.mapping.grid import STEP_OVER, Place, Point, allocating
 from onav.spec.protocol import Camera
 
 HEADROOM = 0.1
@@ -44,7 +44,7 @@ class Projector:
         )
 
 
-@compiled
+@allocating
 def _project(
     depth: np.ndarray,
     right: np.ndarray,
@@ -68,6 +68,7 @@ def _project(
     return points
 
 
+@allocating
 def obstacles_among(heights: np.ndarray, depth: np.ndarray, body_height: float) -> np.ndarray:
     """Return which pixels a body would run into, given their heights above known ground."""
     is_in_the_way = (heights > STEP_OVER) & (heights < body_height + HEADROOM)

@@ -21,8 +21,10 @@ from onav.mapping.grid import (
     cell_of,
     centre_of,
     compiled,
+    filled_with,
     inlined,
     layer_of,
+    record_of,
 )
 from onav.mapping.terrain import BLOCKED, HOLE, OVER_GROUND, SOLID, UNKNOWN
 
@@ -49,6 +51,7 @@ _COUNTS = np.dtype([(name, np.int64) for name in ("stored", "queued", "popped", 
 NO_STEP = -1
 UNREACHED = 2**30
 """This is the cost of a place to which no path leads."""
+_NO_ENTRY = record_of({"number": np.int32(NO_STEP), "cost": np.int32(UNREACHED)})
 STAIRS, UNDERFOOT, STOREY = range(3)
 """These are the kinds of layer. Unknown ground is taken to go on in all but STAIRS."""
 FLIGHT = 0.8
@@ -90,7 +93,7 @@ class Queue(NamedTuple):
 
     steps: np.ndarray
     step_at: np.ndarray
-    """This has the number of each voxel's cheapest step, or NO_STEP."""
+    """This has the `number` and `cost` of each voxel's cheapest step, or NO_STEP and UNREACHED."""
     buckets: np.ndarray
     """This has the first waiting step of each cost, modulo the number of buckets."""
     counts: Any
@@ -113,7 +116,7 @@ def empty_queue(shape: Index) -> Queue:
     """Return a queue for a grid of this shape."""
     return Queue(
         steps=np.empty(math.prod(shape), STEP),
-        step_at=np.full(shape, NO_STEP, np.int32),
+        step_at=filled_with(_NO_ENTRY, shape),
         buckets=np.empty(_BUCKETS, np.int32),
         counts=np.zeros(1, _COUNTS)[0],
     )
@@ -124,7 +127,7 @@ def begin(search: Search) -> None:
     """Forget the last search, and queue the agent's own place as step 0."""
     steps, step_at, buckets, counts = search.queue
     for step in steps[: counts.stored]:
-        step_at[step.row, step.column, step.layer] = NO_STEP
+        _enter(step_at, step, NO_STEP, UNREACHED)
     buckets.fill(NO_STEP)
     counts.stored = counts.queued = counts.popped = counts.cost = 0
 
@@ -151,8 +154,8 @@ def pop(queue: Queue) -> int:
         step = steps[number]
         buckets[bucket] = step.next
         counts.popped += 1
-        if step_at[step.row, step.column, step.layer] == number:  # No cheaper one came since.
-            return number
+        if step_at[step.row, step.column, step.layer].number == number:
+            return number  # No cheaper path has been found since it was queued.
     return NO_STEP
 
 
@@ -162,20 +165,25 @@ def expand(search: Search, number: int) -> None:
 
     A neighbour with too little room is stored as UNREACHED, so that it is examined only once.
     """
-    grid = search.grid
     gait = search.gait
     steps, step_at, _, counts = search.queue
     step = steps[number]
+    # These are read once, since the compiler cannot know that no write changes them.
+    own_row = step.row
+    own_column = step.column
+    layer = step.layer
+    so_far = step.cost
     needed = min(gait.margin, step.room)
     rows, columns, _ = step_at.shape
-    for row in range(max(_EDGE, step.row - 1), min(rows - _EDGE, step.row + 2)):
-        for column in range(max(_EDGE, step.column - 1), min(columns - _EDGE, step.column + 2)):
-            length = 14 if row != step.row and column != step.column else 10
-            if step_at[row, column, step.layer] != NO_STEP:
-                known = steps[step_at[row, column, step.layer]]
-                if known.cost <= step.cost or known.room < needed:
-                    continue
-                if known.cost <= step.cost + _cost_of_walking(length, known.room, gait):
+    for row in range(max(_EDGE, own_row - 1), min(rows - _EDGE, own_row + 2)):
+        for column in range(max(_EDGE, own_column - 1), min(columns - _EDGE, own_column + 2)):
+            length = 14 if row != own_row and column != own_column else 10
+            known = step_at[row, column, layer]
+            if known.cost <= so_far + length:
+                continue
+            if known.number != NO_STEP:
+                room = steps[known.number].room
+                if room < needed or known.cost <= so_far + _cost_of_walking(length, room, gait):
                     continue
             onward = steps[counts.stored]
             onward.row = row
@@ -183,14 +191,14 @@ def expand(search: Search, number: int) -> None:
             risk = _set_foot(search, step, onward, gait.climb)
             if risk == UNREACHED:
                 continue
-            onward.room = terrain.room_at(grid, row, column, onward.ground, gait.climb)
-            onward.cost = step.cost + _cost_of_walking(length, onward.room, gait) + risk
+            onward.room = terrain.room_at(search.grid, row, column, onward.ground, gait.climb)
+            onward.cost = so_far + _cost_of_walking(length, onward.room, gait) + risk
             if onward.room < needed:
                 onward.cost = UNREACHED
             onward.parent = number
-            onward.lead = counts.stored if step.cost < _SURROUNDINGS else step.lead
+            onward.lead = counts.stored if so_far < _SURROUNDINGS else step.lead
             rival = step_at[row, column, onward.layer]
-            if rival == NO_STEP or onward.cost < steps[rival].cost:
+            if rival.number == NO_STEP or onward.cost < rival.cost:
                 _store(search.queue, onward)
 
 
@@ -202,8 +210,15 @@ def _store(queue: Queue, step: Step) -> None:
         step.next = buckets[step.cost % _BUCKETS]
         buckets[step.cost % _BUCKETS] = counts.stored
         counts.queued += 1
-    step_at[step.row, step.column, step.layer] = counts.stored
+    _enter(step_at, step, counts.stored, step.cost)
     counts.stored += 1
+
+
+@inlined
+def _enter(step_at: np.ndarray, step: Step, number: int, cost: int) -> None:
+    entry = step_at[step.row, step.column, step.layer]
+    entry.number = number
+    entry.cost = cost
 
 
 @inlined

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from onav.mapping.grid import CELL, bearing_of, cell_of, compiled, inlined
+from onav.mapping.grid import CELL, allocating, bearing_of, cell_of, compiled, inlined
 from onav.mapping.search import (
     NEAREST_FRONTIER,
     NO_STEP,
@@ -33,7 +33,7 @@ def direction_of(turn: float) -> int:
     return round(turn * DIRECTIONS / math.tau) % DIRECTIONS
 
 
-@compiled
+@allocating
 def flood(search: Search, compass: float) -> np.ndarray:
     """Find the cheapest path to every place up to the edge of what has ever been seen.
 
@@ -86,11 +86,11 @@ def approach(search: Search, targets: np.ndarray) -> tuple[int, float]:
             for aside in (-0.2, -0.1, 0.0, 0.1, 0.2):
                 place = (forward + gap * x - aside * y, right + gap * y + aside * x)
                 row, column = cell_of(search.grid, place[0], place[1])
-                number = search.queue.step_at[row, column, 0]
-                if number != NO_STEP and search.queue.steps[number].cost + penalty < lowest_cost:
-                    best = number
+                step = search.queue.step_at[row, column, 0]
+                if step.cost + penalty < lowest_cost:
+                    best = step.number
                     best_gap = gap
-                    lowest_cost = search.queue.steps[number].cost + penalty
+                    lowest_cost = step.cost + penalty
     return best, best_gap
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onav.mapping.grid import CELL, Grid, Point, cell_of, compiled, inlined
+from onav.mapping.grid import CELL, Grid, Point, allocating, cell_of, inlined
 from onav.spec.protocol import Camera
 
 _LAYER = 0.25
@@ -79,19 +79,10 @@ class Sightings:
 
     def likeliest(self) -> list[Sighting]:
         """Group the voxels that may be the goal, beginning with the likeliest."""
-        _, records, marked, counts = self._tallies
-        marked = marked[: counts[1]]
-        beliefs = records["evidence"][marked] / (records["views"][marked] + _DOUBT)
-        is_likely = beliefs > _FAINTEST
-        beliefs = beliefs[is_likely]
-        targets = records["target"][marked[is_likely]]
-        sightings: list[Sighting] = []
-        while len(sightings) < _MOST_SIGHTINGS and beliefs.any():
-            sightings.append(Sighting(*_take_likeliest(targets, beliefs)))
-        return sightings
+        return [Sighting(*each) for each in _group(self._tallies)]
 
 
-@compiled
+@allocating
 def _add(
     tallies: _Tallies,
     points: np.ndarray,
@@ -168,7 +159,28 @@ def _tally_at(tallies: _Tallies, forward: float, right: float, height: float) ->
     return int(numbers[row, column, layer])
 
 
-@compiled
+@allocating
+def _group(tallies: _Tallies) -> list[tuple[float, np.ndarray]]:
+    beliefs = np.empty(tallies.counts[1], np.float32)
+    targets = np.empty((len(beliefs), 4), np.float32)
+    likely = 0
+    for number in tallies.marked[: len(beliefs)]:
+        tally = tallies.records[number]
+        belief = tally.evidence / (tally.views + np.float32(_DOUBT))
+        if belief > np.float32(_FAINTEST):
+            beliefs[likely] = belief
+            for part in range(4):
+                targets[likely, part] = tally.target[part]
+            likely += 1
+    sightings = []
+    for _ in range(_MOST_SIGHTINGS):
+        if not beliefs[:likely].any():
+            break
+        sightings.append(_take_likeliest(targets, beliefs[:likely]))
+    return sightings
+
+
+@allocating
 def _take_likeliest(targets: np.ndarray, beliefs: np.ndarray) -> tuple[float, np.ndarray]:
     """Return the sighting around the likeliest voxel, and set its voxels' beliefs to 0."""
     seed = beliefs.argmax()
