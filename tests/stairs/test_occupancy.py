@@ -47,7 +47,7 @@ def test_a_map_that_grows_keeps_what_it_holds_in_its_place(far):
     house = OccupancyMap.growing()
     house.make_room(START, START)
     house.around(START, 0)["seen"] = True
-    house.make_room(far, far)
+    house.make_room((*far[:2], far[2] - 1), far)  # The floor lies below the feet.
     house.around(far, 0)["top"] = 1
 
     grid = house.grid
