@@ -20,9 +20,9 @@ class ActingOptions(msgspec.Struct, frozen=True):
     odometry_tolerance: float = EXACT_ODOMETRY
     temperature: float = 1.0
     compress_frames: bool = True
-    """Whether frames pass through the lossy codec of the training data, if it had one."""
+    """If True, frames pass through the lossy codec of the training data, if it had one."""
     agent_options: dict[str, Any] = {}
-    """The options of the policy's own `choose_actions`, with their defaults."""
+    """These are the options of the policy's own `choose_actions`, with their defaults."""
 
     def __post_init__(self) -> None:
         if not 0 < self.temperature < math.inf:

@@ -35,7 +35,7 @@ class ActionSpace(ABC):
     """The actions of a protocol. Training and the simulators know them only through this class."""
 
     stream: Stream
-    """What one action is as an array. Labels have this stream."""
+    """This describes one action as an array. Labels have this stream."""
 
     @abstractmethod
     def execute(self, action: Any, pose: Pose, mover: Mover) -> tuple[Pose, bool]:
@@ -62,7 +62,7 @@ class DiscreteActions(ActionSpace):
     stream = Stream("int64", (), "category", classes=len(Action))
 
     def execute(self, action: int, pose: Pose, mover: Mover) -> tuple[Pose, bool]:
-        """A replayed recording may also step backward, or do nothing."""
+        """Carry out an action. A replayed recording may also step backward, or do nothing."""
         if action == NO_MOTION:
             return pose, False
         if action == MOVE_BACKWARD:

@@ -7,6 +7,8 @@ import numpy as np
 
 
 class Action(IntEnum):
+    """What an agent can do in one step."""
+
     STOP = 0
     MOVE_FORWARD = 1
     TURN_LEFT = 2
@@ -32,7 +34,7 @@ _CODES: dict[int | str, int] = {
 
 
 def action_code(written: int | str) -> int:
-    """The code of an action given by number, or by name in any case."""
+    """Return the code of an action that is given by number, or by name in any case."""
     code = _CODES.get(written)
     if code is None and isinstance(written, str):
         code = _CODES.get(written.strip().upper())
@@ -51,7 +53,9 @@ def inflections(actions: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 class Decision(NamedTuple):
+    """The action that an agent takes at one step."""
+
     action: int
     label: int | None = None
-    """What a demonstrator would have done, where noise made it do something else."""
+    """This is what a demonstrator would have done, where noise made it do something else."""
     probabilities: np.ndarray | None = None  # [6]

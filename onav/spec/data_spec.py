@@ -17,10 +17,10 @@ class DataSpec:
     Args:
         protocol: The body, the cameras and the rules.
         streams: The streams by name. A transform also sees those that earlier transforms add.
-        categories: For a loss, the goal categories of the dataset. For a transform, those that the
+        categories: A loss gets the goal categories of the dataset. A transform gets those that the
             stream `goal` counts.
-        mirrors: With `augmentation.mirror`, the sensors' and the losses' `mirrored` by stream.
-        encoders: For a transform, the options of the encoder that made each stream.
+        mirrors: The sensors' and the losses' `mirrored` by stream, with `augmentation.mirror`.
+        encoders: The options of the encoder that made each stream. Only a transform gets them.
     """
 
     protocol: Protocol

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from onav.spec.recipe import FrameFormat, Recipe, Scoring
-from onav.spec.streams import GOAL_IMAGES
+from onav.spec.streams import KNOWN_GOALS
 from onav.spec.written import Origin, Written, is_within, leaves
 from onav.support.errors import OnavError
 from onav.support.fingerprints import differences
@@ -15,12 +15,7 @@ READ_BY_PACKING = (
     *("protocol", "encoders", "frames", "sensors", "packing", "auxiliary", "losses"),
     *("backbone.mode", "backbone.streams"),
 )
-_BLANK = Recipe(
-    protocol="",
-    encoders={},
-    policy={},
-    scoring=Scoring(episodes="", scenes=""),
-)
+_BLANK = Recipe(protocol="", encoders={}, policy={}, scoring=Scoring(episodes="", scenes=""))
 _DEFAULTS = dict(leaves(msgspec.to_builtins(_BLANK)))
 
 
@@ -31,24 +26,22 @@ class Idle(NamedTuple):
     reason: str
     """It follows the words "has no effect"."""
     causes: tuple[str, ...] = ()
-    """The settings that make it idle. One that overrides its file has switched it off."""
+    """These settings make it idle. One that overrides its file has switched it off."""
     default: Any = None
-    """Of a setting whose default the recipe does not know, such as an option of the policy."""
+    """This is needed where Recipe does not know the default, as for an option of the policy."""
     is_harmless: bool = False
-    """Whether a file may hold it for other runs, so that it is refused only as an option."""
+    """If True, a file may hold it for other runs, so that it is refused only as an option."""
 
 
 def refuse_idle(written: Written, idle: Iterable[Idle]) -> None:
-    faults = [
-        f"\n  {origin} has no effect {each.reason}."
-        for each in idle
-        for origin in written.under(each.setting)
-        if _was_asked_for(origin, each, written)
-    ]
+    """Refuse those of the `idle` settings that the user asked for."""
+    faults = ""
+    for each in idle:
+        for origin in written.under(each.setting):
+            if _was_asked_for(origin, each, written):
+                faults += f"\n  {origin} has no effect {each.reason}."
     if faults:
-        raise OnavError(
-            "Leave these settings out, or change what makes them idle:" + "".join(faults)
-        )
+        raise OnavError(f"Leave these settings out, or change what makes them idle:{faults}")
 
 
 def _was_asked_for(origin: Origin, idle: Idle, written: Written) -> bool:
@@ -78,11 +71,13 @@ def settings_without_effect(config: Mapping[str, Any], idle: Sequence[Idle]) -> 
     """Return what a run's config.yaml holds that would be refused, had a user written it."""
     found = {}
     for setting, value in leaves(config):
-        reasons = [each for each in idle if is_within(setting, each.setting)]
         is_idle = any(
-            not (each.is_harmless or _is_default(setting, value, each)) for each in reasons
+            is_within(setting, each.setting) and not _is_default(setting, value, each)
+            for each in idle
+            if not each.is_harmless
         )
-        if is_idle or (value is None and is_within(setting, "losses", "sensors")):
+        removes_nothing = value is None and is_within(setting, "losses", "sensors")
+        if is_idle or removes_nothing:
             found[setting] = value
     return found
 
@@ -97,6 +92,7 @@ def refuse_options_but(written: Written, read: Iterable[str], command: str) -> N
 
 
 def idle_in_packing(recipe: Recipe) -> Iterator[Idle]:
+    """Yield the settings that packing would not read."""
     if recipe.backbone.mode == "ahead":
         yield Idle("backbone.streams", "while backbone.mode is ahead", ("backbone.mode",))
     for name, frames in recipe.frames.items():
@@ -112,9 +108,9 @@ def idle_in_packing(recipe: Recipe) -> Iterator[Idle]:
 
 
 def idle_for_task(streams: Collection[str]) -> Iterator[Idle]:
-    """A recipe's file may serve several tasks, and training checks that its data has them."""
-    for name in GOAL_IMAGES:
-        if name not in streams:
+    """Yield the encoders of other tasks' images. One recipe's file may serve all onav's tasks."""
+    for name, form in KNOWN_GOALS.items():
+        if form == "image" and name not in streams:
             yield Idle(f"encoders.{name}", "on a task without such goals", is_harmless=True)
 
 

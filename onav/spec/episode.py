@@ -15,27 +15,30 @@ from onav.support.limits import TEXT
 MAX_DEMONSTRATION_STEPS = 50_000
 
 Source = Literal["reference_replay", "shortest_paths"]
-"""The field that demonstrations are taken from."""
+"""Demonstrations are taken from one of these fields."""
 
 _NAMES_OF_NO_SCENE = {"mesh", "mesh_semantic", "habitat", "scene", "model"}
 
 
 def file_stem(scene_id: str) -> str:
-    """`hm3d/val/00800-TEEsavR23oF/TEEsavR23oF.basis.glb` is `TEEsavR23oF`."""
+    """Return a scene's file without its endings: `hm3d/TEEsavR23oF.basis.glb` is `TEEsavR23oF`."""
     return PurePosixPath(scene_id).stem.removesuffix(".basis").removesuffix(".scene_instance")
 
 
 def scene_name(scene_id: str) -> str:
-    """Its file's stem, or else its folder's: `room_0/habitat/mesh_semantic.ply` is `room_0`."""
+    """Return the file's stem, or else its folder: `room_0/habitat/mesh.ply` is `room_0`."""
     names = [file_stem(scene_id), *reversed(PurePosixPath(scene_id).parent.parts)]
     return next((name for name in names if name not in _NAMES_OF_NO_SCENE), names[0])
 
 
 def _digest(*arrays: np.ndarray | None) -> str:
-    return hashlib.sha256(b"|".join(b"" if a is None else a.tobytes() for a in arrays)).hexdigest()
+    parts = [b"" if array is None else array.tobytes() for array in arrays]
+    return hashlib.sha256(b"|".join(parts)).hexdigest()
 
 
 class GoalObject(NamedTuple):
+    """An annotated object that a goal stands for."""
+
     id: int | None
     name: str | None
     position: Vector | None
@@ -59,7 +62,7 @@ class GoalView(NamedTuple):
     rotation: Quaternion
     hfov_degrees: float | None = None
     size: tuple[int, int] | None = None
-    """Height and width of a free camera. Without them, it is the agent's, standing there."""
+    """A free camera has this height and width. Without them the agent stands there and looks."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,16 +70,16 @@ class Goal:
     """What an episode asks for.
 
     Args:
-        category: Its name. Policies embed it, and scores are broken down by it.
-        view_points: [N, 3]. Distances are measured to the nearest, and STOP near one succeeds.
+        category: The goal's name. Policies embed it, and scores are broken down by it.
+        view_points: The places [N, 3] near which STOP succeeds. Distances are to the nearest.
         objects: The annotated objects that it stands for, each with an `id` and a `position`.
         is_inserted: Whether it is one of Habitat-Web's inserted objects, to which distances are
             straight lines.
         details: Anything else that the task's sensors or scores need, as JSON could hold it.
         is_point: Whether its one view point is the goal itself.
-        told: What agents are told in place of the category, where that is secret.
+        told: The name that agents are told in place of the category, where that is secret.
         text: An instruction, or any other words for it than its name.
-        view: Where its image is taken.
+        view: The place where its image is taken.
         route: The positions that an instruction leads along.
     """
 
@@ -99,54 +102,64 @@ class Goal:
 
     @property
     def name(self) -> str:
-        """What agents know it by."""
+        """Return the name that agents know the goal by."""
         return self.told or self.category
 
     @property
     def positions(self) -> list[Vector]:
-        """Of its objects."""
+        """Return the positions of its objects."""
         return [item.position for item in self.objects if item.position]
 
     @property
     def is_located(self) -> bool:
-        """Whether there is anything to measure a distance to."""
-        return len(self.positions if self.is_inserted else self.view_points) > 0
+        """Return True if there is anything to measure a distance to."""
+        if self.is_inserted:
+            return len(self.positions) > 0
+        return len(self.view_points) > 0
 
     @cached_property
     def digest(self) -> str:
-        """Of its view points."""
+        """Return a digest of its view points."""
         return _digest(self.view_points)
 
     @cached_property
     def objects_digest(self) -> str:
-        """Of its objects, and of all else that describes it."""
-        details = [] if self.details is None else [self.details]
-        details += filter(None, (self.text, self.view, self.route))
-        return fingerprint((self.objects, self.is_inserted, *details))
+        """Return a digest of its objects, and of all else that describes it."""
+        parts: list[Any] = [self.objects, self.is_inserted]
+        if self.details is not None:
+            parts.append(self.details)
+        parts += filter(None, (self.text, self.view, self.route))
+        return fingerprint(parts)
 
 
 @dataclass(frozen=True, eq=False)
 class Demonstration:
-    actions: np.ndarray  # int8 [T]: what was done, ending at the first STOP if there is one
-    labels: np.ndarray  # int8 [T]: what to learn
-    poses: np.ndarray | None  # float64 [T, 7]: position and rotation after each action
-    """A rotation that was not recorded is NaN."""
+    """The steps that somebody took in an episode."""
+
+    actions: np.ndarray
+    """This is what was done, as int8 [T]. It ends at the first STOP if there is one."""
+    labels: np.ndarray
+    """This is what to learn, as int8 [T]."""
+    poses: np.ndarray | None
+    """These are the position and rotation after each action [T, 7]. An unknown rotation is NaN."""
     steps_after_stop: int = 0
     is_relabelled: bool = False
-    """Whether a policy acted. How it ended then says nothing of its labels' worth."""
+    """If True, a policy acted. How it ended then says nothing of its labels' worth."""
 
 
 @dataclass(frozen=True, eq=False)
 class Episode:
+    """A start and a goal in a scene."""
+
     episode_id: str
     scene_id: str
-    """Relative to the folder of scenes."""
+    """This path is relative to the folder of scenes."""
     scene_config: str | None
     start: Pose
     goal: Goal
     has_inserted_objects: bool = False
     inserted_objects: tuple[InsertedObject, ...] = ()
-    """Empty also if it has some, but the file does not say what and where each is."""
+    """These are also empty if it has some, but the file does not say what and where each is."""
     demonstration: Demonstration | None = None
 
     @property
@@ -155,7 +168,7 @@ class Episode:
 
     @property
     def identity(self) -> str:
-        """A digest of the problem posed. Ids repeat in real files, so they cannot serve."""
+        """Return a digest of the problem posed. Ids repeat in real files, so they cannot serve."""
         start = (self.start.position, self.start.rotation, self.start.tilt)
         return fingerprint(
             (file_stem(self.scene_id), self.episode_id, start, self.goal.category, self.goal.digest)
@@ -166,4 +179,7 @@ class Episode:
         shown = self.demonstration
         if shown is None:
             return ""
-        return _digest(shown.actions, shown.labels, shown.poses) + "policy" * shown.is_relabelled
+        digest = _digest(shown.actions, shown.labels, shown.poses)
+        if shown.is_relabelled:
+            digest += "policy"
+        return digest

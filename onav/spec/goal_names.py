@@ -7,7 +7,7 @@ from functools import lru_cache
 from onav.support.limits import TEXT
 
 _SEPARATORS = ("Pc", "Pd", "Cf")
-"""Unicode's classes of underscores, of hyphens and dashes, and of invisible marks."""
+"""These are Unicode's classes of underscores, of hyphens and dashes, and of invisible marks."""
 
 
 @lru_cache(maxsize=4096)
@@ -25,7 +25,7 @@ def _is_separator(character: str) -> bool:
 class GoalNames:
     """A list of goals, in which any spelling finds its goal.
 
-    A policy of release 1 or 2 may list one goal twice. Each of those spellings finds itself.
+    If the list spells one goal in two ways, each of those spellings finds itself.
     """
 
     def __init__(self, names: Iterable[str]) -> None:

@@ -20,15 +20,23 @@ _FREE_TO_CHANGE = (
 
 
 def what_is_learned(recipe: Recipe) -> dict[str, Any]:
-    """The settings that affect the trained weights, and so cannot change on a resume."""
+    """Return the settings that affect the trained weights, and so cannot change on a resume.
+
+    A section that is not in use is left out, so that adding one to Recipe changes no run.
+    """
     settings = msgspec.to_builtins(recipe)
-    del settings["validation"]["every_steps"], settings["backbone"]["frames_at_once"]
+    del settings["validation"]["every_steps"]
+    del settings["backbone"]["frames_at_once"]
     if not recipe.optimizer.learning_rates:
         del settings["optimizer"]["learning_rates"]
-    unused = [name for name in ("losses", "transforms", "dataset_weights") if not settings[name]]
-    unused += ["subset"] * (recipe.subset == Subset())
-    unused += ["backbone"] * (recipe.backbone.mode == "ahead")
-    return {k: v for k, v in settings.items() if k not in (*_FREE_TO_CHANGE, *unused)}
+    for name in ("losses", "transforms", "dataset_weights"):
+        if not settings[name]:
+            del settings[name]
+    if recipe.subset == Subset():
+        del settings["subset"]
+    if recipe.backbone.mode == "ahead":
+        del settings["backbone"]
+    return {name: value for name, value in settings.items() if name not in _FREE_TO_CHANGE}
 
 
 def learned_by_default() -> dict[str, Any]:

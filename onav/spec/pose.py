@@ -7,14 +7,18 @@ from onav.spec.actions import Action
 
 Vector = tuple[float, float, float]
 Quaternion = tuple[float, float, float, float]
-"""x, y, z, w."""
+"""The order is x, y, z, w."""
+
+_FORWARD = (0.0, 0.0, -1.0)
 
 
 class Pose(NamedTuple):
+    """Where the body stands, which way it faces, and how far its cameras are tilted."""
+
     position: Vector
     rotation: Quaternion
     tilt: float = 0.0
-    """The camera's pitch in radians, up positive."""
+    """This is the cameras' pitch in radians. Up is positive."""
 
     @property
     def is_level(self) -> bool:
@@ -22,8 +26,8 @@ class Pose(NamedTuple):
 
     @property
     def yaw(self) -> float:
-        """Radians to the left of -Z."""
-        return _yaw_of(rotate(self.rotation, (0.0, 0.0, -1.0)))
+        """Return the heading, in radians to the left of -Z."""
+        return _yaw_of(rotate(self.rotation, _FORWARD))
 
     def facing(self, yaw: float) -> "Pose":
         return Pose(self.position, yaw_rotation(yaw), self.tilt)
@@ -41,7 +45,9 @@ def rotate(rotation: Quaternion, vector: Vector) -> Vector:
     x, y, z, w = rotation
     a, b, c = vector
     scale = 2 / (x * x + y * y + z * z + w * w)
-    u, v, t = y * c - z * b, z * a - x * c, x * b - y * a
+    u = y * c - z * b
+    v = z * a - x * c
+    t = x * b - y * a
     return (
         a + scale * (w * u + y * t - z * v),
         b + scale * (w * v + z * u - x * t),
@@ -50,16 +56,23 @@ def rotate(rotation: Quaternion, vector: Vector) -> Vector:
 
 
 def gps_and_compass(start: Pose, pose: Pose) -> tuple[tuple[float, float], float]:
-    """(forward, right) in metres and the heading in radians, left positive, in start's frame."""
+    """Return the metres forward and right of `start`, and the radians to the left of it."""
     x, y, z, w = start.rotation
     undo = (-x, -y, -z, w)
-    here, origin = pose.position, start.position
+    here = pose.position
+    origin = start.position
     offset = rotate(undo, (here[0] - origin[0], here[1] - origin[1], here[2] - origin[2]))
-    return (-offset[2], offset[0]), _yaw_of(rotate(undo, rotate(pose.rotation, (0.0, 0.0, -1.0))))
+    ahead = rotate(undo, rotate(pose.rotation, _FORWARD))
+    return (-offset[2], offset[0]), _yaw_of(ahead)
 
 
 def tilt_change(action: int, tilt_degrees: float) -> float:
-    return math.radians(tilt_degrees) * ((action == Action.LOOK_UP) - (action == Action.LOOK_DOWN))
+    """Return the radians by which an action tilts the cameras up."""
+    if action == Action.LOOK_UP:
+        return math.radians(tilt_degrees)
+    if action == Action.LOOK_DOWN:
+        return -math.radians(tilt_degrees)
+    return 0.0
 
 
 def wrap_angle(angle: float) -> float:

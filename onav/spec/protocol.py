@@ -30,6 +30,8 @@ _USUAL = ("recomputed", "static", None)
 
 
 class Body(Settings, frozen=True):
+    """The agent's cylinder and its navmesh's resolution, in metres."""
+
     height: PositiveFloat
     radius: PositiveFloat
     max_climb: NonNegative
@@ -45,6 +47,8 @@ class Body(Settings, frozen=True):
 
 
 class Camera(Settings, frozen=True, omit_defaults=True):
+    """A pinhole camera on the body. Lengths are in metres."""
+
     width: PositiveInt
     height: PositiveInt
     hfov_degrees: Degrees
@@ -52,9 +56,9 @@ class Camera(Settings, frozen=True, omit_defaults=True):
     min_depth: NonNegative
     max_depth: PositiveFloat
     pitch_degrees: Annotated[float, msgspec.Meta(ge=-90, le=90)] = 0.0
-    """Up positive. Looking up and down adds to it."""
+    """Up is positive. Looking up and down adds to it."""
     yaw_degrees: Annotated[float, msgspec.Meta(ge=-180, le=180)] = 0.0
-    """Left positive."""
+    """Left is positive."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -64,18 +68,22 @@ class Camera(Settings, frozen=True, omit_defaults=True):
 
     @property
     def focal_length(self) -> float:
-        """In pixels."""
+        """Return the focal length in pixels."""
         return self.width / 2 / math.tan(math.radians(self.hfov_degrees) / 2)
 
 
 class FrameSource(NamedTuple):
+    """The camera that renders a frame, and what the frame shows."""
+
     camera_name: str
-    """Empty for the main camera."""
+    """The main camera's name is empty."""
     camera: Camera
     modality: Modality
 
 
 class Protocol(Settings, frozen=True, omit_defaults=True):
+    """The body, the cameras and the rules that episodes are played under."""
+
     body: Body
     camera: Camera
     forward_step: PositiveFloat
@@ -85,15 +93,15 @@ class Protocol(Settings, frozen=True, omit_defaults=True):
     max_steps: PositiveInt
     success_distance: PositiveFloat
     navmesh: Literal["recomputed", "shipped", "auto"] = "recomputed"
-    """`auto` is habitat-lab's rule: the shipped one if it was made for this body."""
+    """`auto` is habitat-lab's rule, which takes the shipped one if it was made for this body."""
     furniture: Literal["static", "all"] = "static"
-    """Which objects of a scene instance are obstacles: as in habitat-lab, or movable ones too."""
+    """A scene instance's static objects are obstacles, as in habitat-lab, or else all are."""
     cameras: dict[str, Camera] = {}
-    """Beside the main one."""
+    """The body has these cameras beside the main one."""
     task: Component | None = None
-    """By default, ObjectNav."""
+    """The default task is ObjectNav."""
     depth_camera: Camera | None = None
-    """Where the main camera's depth has another size or field of view than its colour."""
+    """This renders the main camera's depth, if that has a size or field of view of its own."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -108,12 +116,11 @@ class Protocol(Settings, frozen=True, omit_defaults=True):
 
     @property
     def frame_sources(self) -> dict[str, FrameSource]:
-        """Every frame that can be rendered, by its name."""
-        sources = {
-            f"{name}_{modality}".lstrip("_"): FrameSource(name, camera, modality)
-            for name, camera in {"": self.camera, **self.cameras}.items()
-            for modality in get_args(Modality)
-        }
+        """Return the source of every frame that can be rendered, by the frame's name."""
+        sources = {}
+        for name, camera in {"": self.camera, **self.cameras}.items():
+            for modality in get_args(Modality):
+                sources[f"{name}_{modality}".lstrip("_")] = FrameSource(name, camera, modality)
         if self.depth_camera:
             sources[self.aligned_depth] = sources["depth"]
             sources["depth"] = FrameSource("depth", self.depth_camera, "depth")
@@ -121,7 +128,7 @@ class Protocol(Settings, frozen=True, omit_defaults=True):
 
     @property
     def aligned_depth(self) -> str:
-        """The name of the depth frame whose pixels are those of `rgb` and `semantic`."""
+        """Return the name of the depth frame whose pixels are those of `rgb` and `semantic`."""
         return "aligned_depth" if self.depth_camera else "depth"
 
     def source_of(self, frame: str) -> FrameSource:
@@ -134,39 +141,46 @@ class Protocol(Settings, frozen=True, omit_defaults=True):
         return sources[frame]
 
     def without_task(self) -> dict[str, Any]:
-        """The body, the cameras and the motions: what a policy depends on in every task."""
+        """Return the body, the cameras and the motions, which a policy depends on in any task."""
         settings = msgspec.structs.asdict(self)
-        return {name: value for name, value in settings.items() if name not in _RULES} | {
-            "camera": msgspec.structs.asdict(self.camera)
-        }
+        settings["camera"] = msgspec.structs.asdict(self.camera)
+        return {name: value for name, value in settings.items() if name not in _RULES}
 
     @property
     def format_version(self) -> int:
-        """The lowest version of a stored format that can hold it."""
+        """Return the lowest version of a stored format that can hold this protocol."""
         added = (self.cameras, self.task, self.camera.pitch_degrees, self.camera.yaw_degrees)
         is_usual = (self.navmesh, self.furniture, self.depth_camera) == _USUAL
         return 1 if is_usual and not any(added) else 2
 
 
 def load_protocol(name: str | Path) -> Protocol:
-    """A further camera is like the main one, but for the settings that it has."""
+    """Read a protocol. A further camera takes the settings that it lacks from the main one."""
     content = read_config("protocol", name)
-    main, cameras = content.get("camera"), content.get("cameras")
-    if isinstance(main, dict) and isinstance(cameras, dict):
-        content["cameras"] = {
-            key: main | own if isinstance(own, dict) else own for key, own in cameras.items()
-        }
-    if isinstance(main, dict) and isinstance(content.get("depth_camera"), dict):
-        content["depth_camera"] = main | content["depth_camera"]
+    _inherit_from_main_camera(content)
     protocol = convert(content, Protocol, name)
     _check_limits(protocol, name)
-    if protocol.depth_camera and (taken := protocol.cameras.keys() & {"depth", "aligned"}):
+    taken = protocol.cameras.keys() & {"depth", "aligned"}
+    if protocol.depth_camera and taken:
         raise OnavError(f"{name}: beside a depth_camera, no camera can be named {min(taken)}.")
     return protocol
 
 
+def _inherit_from_main_camera(content: dict[str, Any]) -> None:
+    """Fill in the further cameras. What is of the wrong type is left for `convert` to explain."""
+    main = content.get("camera")
+    if not isinstance(main, dict):
+        return
+    if isinstance(content.get("cameras"), dict):
+        for name, own in content["cameras"].items():
+            if isinstance(own, dict):
+                content["cameras"][name] = main | own
+    if isinstance(content.get("depth_camera"), dict):
+        content["depth_camera"] = main | content["depth_camera"]
+
+
 def _check_limits(protocol: Protocol, source: object) -> None:
-    """Only protocol files are held to these, so that a stored protocol past one still opens."""
+    """Hold a protocol's file to the limits. A stored protocol that is past one must still open."""
     limits.EPISODE_STEPS.check(protocol.max_steps, f"{source}: max_steps")
     step = protocol.forward_step
     limits.BODY_LENGTH.check(step, f"{source}: forward_step")

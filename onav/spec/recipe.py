@@ -10,10 +10,11 @@ import msgspec
 from onav.spec.episode import Source
 from onav.spec.goal_names import goal_key
 from onav.spec.protocol import Camera
-from onav.spec.streams import GOAL_IMAGES, GOAL_TEXT, is_frame_name
+from onav.spec.streams import KNOWN_GOALS, Stream, goal_streams, is_frame_name
 from onav.spec.written import Written, read_layers
 from onav.support import limits
 from onav.support.components import Component
+from onav.support.errors import OnavError, did_you_mean
 from onav.support.files import local_path
 from onav.support.settings import (
     Count,
@@ -27,10 +28,16 @@ from onav.support.settings import (
 
 UpToHalf = Annotated[float, msgspec.Meta(ge=0, le=0.5)]
 Probability = Annotated[float, msgspec.Meta(ge=0, le=1)]
-_ENCODED_GOALS = (*GOAL_IMAGES, GOAL_TEXT)
+_WHAT_HAS_AN_ENCODER = (
+    "an encoder is for rgb, depth, CAMERA_rgb or CAMERA_depth, or for a stream that shows the "
+    "task's goal as an image or as text. Other streams, such as a semantic mask, come from "
+    "`sensors`"
+)
 
 
 class PackingRules(Settings, frozen=True):
+    """Which demonstrations and steps are packed, and how they are replayed."""
+
     always_stored = (
         *("source", "replay", "failed", "blocked_steps", "overlong"),
         *("unknown_actions", "inserted_objects"),
@@ -46,6 +53,8 @@ class PackingRules(Settings, frozen=True):
 
 
 class AuxiliaryWeights(Settings, frozen=True):
+    """The weight of each of onav's own auxiliary losses."""
+
     view: NonNegative = 0.0
     map: NonNegative = 0.0
     categories: NonNegative = 0.0
@@ -65,10 +74,10 @@ class FrameFormat(Settings, frozen=True):
     height: PositiveInt | None = None
     lossless: bool = False
     quality: Annotated[int, msgspec.Meta(ge=1, le=100)] = 75
-    """Of JPEG."""
+    """Only JPEGs have a quality."""
 
     def for_camera(self, camera: Camera) -> "FrameFormat":
-        """With its size spelt out. A side that is not given keeps the camera's proportions."""
+        """Spell out the size. A side that is not given keeps the camera's proportions."""
         aspect = camera.width / camera.height
         width = self.width or max(1, round((self.height or camera.height) * aspect))
         height = self.height or max(1, round(width / aspect))
@@ -76,9 +85,11 @@ class FrameFormat(Settings, frozen=True):
 
 
 class BackboneSettings(Settings, frozen=True):
+    """Whether encoders run ahead of training or inside the policy, and how they are tuned."""
+
     mode: Literal["ahead", "frozen", "tuned"] = "ahead"
     streams: tuple[str, ...] | None = None
-    """Whose encoders `mode` applies to. By default those of colour frames."""
+    """`mode` applies to the encoders of these streams, or by default to those of colour frames."""
     learning_rate: PositiveFloat | None = None
     frozen_steps: Count = 0
     keep_frozen: tuple[str, ...] = ()
@@ -86,11 +97,13 @@ class BackboneSettings(Settings, frozen=True):
 
 
 class Augmentation(Settings, frozen=True):
+    """The random changes that training makes to demonstrations."""
+
     mirror: bool = False
     pose_noise: NonNegative = 0.0
     text_noise: NonNegative = 0.0
     jitter: tuple[Fraction, Fraction, Fraction, UpToHalf] = (0.0, 0.0, 0.0, 0.0)
-    """Of brightness, contrast, saturation and hue."""
+    """These are for brightness, contrast, saturation and hue."""
     shift: UpToHalf = 0.0
     crop: Annotated[float, msgspec.Meta(gt=0, le=1)] = 1.0
     blur: NonNegative = 0.0
@@ -110,6 +123,8 @@ class Augmentation(Settings, frozen=True):
 
 
 class Optimizer(Settings, frozen=True):
+    """The settings of AdamW, and of Muon beside it."""
+
     learning_rate: PositiveFloat = 3e-4
     betas: tuple[Fraction, Fraction] = (0.9, 0.98)
     epsilon: PositiveFloat = 1e-6
@@ -117,10 +132,12 @@ class Optimizer(Settings, frozen=True):
     clip_norm: PositiveFloat | None = 5.0
     muon: bool = False
     learning_rates: dict[str, PositiveFloat] = {}
-    """The rates of any of the policy's parameter groups that do not use `learning_rate`."""
+    """Any of the policy's parameter groups can have a rate here, in place of `learning_rate`."""
 
 
 class Schedule(Settings, frozen=True):
+    """How long training lasts, and how the learning rate changes meanwhile."""
+
     epochs: PositiveFloat = 25.0
     steps: PositiveInt | None = None
     """If given, it takes the place of `epochs`."""
@@ -129,6 +146,8 @@ class Schedule(Settings, frozen=True):
 
 
 class Validation(Settings, frozen=True):
+    """What is held out of training, and how often it is scored."""
+
     scenes: Count | tuple[str, ...] = 0
     demonstrations: Count = 0
     every_steps: PositiveInt = 1000
@@ -149,7 +168,8 @@ class Subset(Settings, frozen=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if len(list(filter(None, (self.fraction, self.demonstrations, self.steps)))) > 1:
+        sizes = [size for size in (self.fraction, self.demonstrations, self.steps) if size]
+        if len(sizes) > 1:
             raise ValueError("give only one of fraction, demonstrations and steps")
 
     def has_scene(self, name: str) -> bool:
@@ -161,11 +181,11 @@ class Subset(Settings, frozen=True):
 
 
 class Dagger(Settings, frozen=True):
-    """Only `onav dagger` reads these. The defaults mix the expert in as VLN-CE does."""
+    """The settings that only `onav dagger` reads. The defaults mix the expert in as VLN-CE does."""
 
     rounds: PositiveInt = 3
     episodes: PositiveInt | None = None
-    """In each round. By default, all."""
+    """Each round plays this many episodes, or by default all."""
     expert: str | Component = "frontier"
     expert_probability: Probability = 0.75
     decay: Probability = 0.75
@@ -183,7 +203,7 @@ class Dagger(Settings, frozen=True):
 
 
 class Scoring(Settings, frozen=True, kw_only=True):
-    """Options of the `onav eval --snapshots` that runs beside training."""
+    """The options of the `onav eval --snapshots` that runs beside training."""
 
     episodes: str
     scenes: str
@@ -205,6 +225,8 @@ class Scoring(Settings, frozen=True, kw_only=True):
 
 
 class Checkpoints(Settings, frozen=True):
+    """How often a run is saved, and how many checkpoints are kept."""
+
     every_steps: PositiveInt = 2500
     every_minutes: PositiveFloat = 15.0
     keep: PositiveInt = 2
@@ -212,6 +234,8 @@ class Checkpoints(Settings, frozen=True):
 
 
 class Wandb(Settings, frozen=True):
+    """Where a run logs to Weights & Biases."""
+
     mode: Literal["disabled", "online", "offline"] = "disabled"
     project: str = "onav"
     entity: str | None = None
@@ -219,7 +243,7 @@ class Wandb(Settings, frozen=True):
 
 
 class Cache(Settings, frozen=True):
-    """Of datasets that are read from a URL."""
+    """The local copy of datasets that are read from a URL."""
 
     folder: str | None = None
     gigabytes: PositiveFloat = 50.0
@@ -230,6 +254,8 @@ class Cache(Settings, frozen=True):
 
 
 class Recipe(Settings, frozen=True, kw_only=True):
+    """The settings of packing, then those of what is learned, and then those of how it is run."""
+
     protocol: str
     encoders: dict[str, Component | None]
     frames: dict[str, FrameFormat | None] = {}
@@ -278,13 +304,9 @@ class Recipe(Settings, frozen=True, kw_only=True):
         super().__post_init__()
         limits.WORKERS.check(self.loader_workers, "loader_workers")
         limits.BATCH.check(self.batch_size, "batch_size")
-        for name in self.encoders.keys() - _ENCODED_GOALS:
-            if name.rpartition("_")[2] not in ("rgb", "depth"):
-                raise ValueError(
-                    f"encoders.{name}: an encoder is for rgb, depth, CAMERA_rgb or CAMERA_depth. "
-                    f"A goal's is for {', '.join(_ENCODED_GOALS)}. Other streams, such as a "
-                    "semantic mask, come from `sensors`"
-                )
+        for name in self.encoders:
+            if name.rpartition("_")[2] == "semantic":
+                raise ValueError(f"encoders.{name}: {_WHAT_HAS_AN_ENCODER}")
         for name in self.frames:
             if not is_frame_name(name):
                 raise ValueError(
@@ -293,45 +315,78 @@ class Recipe(Settings, frozen=True, kw_only=True):
         for name in self.backbone.streams or ():
             if not self.encoders.get(name):
                 raise ValueError(f"backbone.streams has {name}, and encoders does not")
-            if name in _ENCODED_GOALS:
+            if not is_frame_name(name):
                 raise ValueError(f"backbone.streams has {name}, but goals are always encoded ahead")
         if self.backbone.mode != "ahead" and not self.encoders_inside:
             raise ValueError(f"backbone.mode is {self.backbone.mode}, and no encoder is named")
 
     def steps_for(self, demonstrations: int) -> int:
-        """The length of the schedule, for so many in an epoch."""
+        """Return the length of the schedule, for an epoch of so many demonstrations."""
         per_epoch = math.ceil(demonstrations / self.batch_size)
         return self.schedule.steps or math.ceil(self.schedule.epochs * per_epoch)
 
     @property
     def snapshot_every_steps(self) -> int | None:
-        """A scorer needs snapshots, so with one they come as often as validation by default."""
-        usual = self.validation.every_steps if self.scoring else None
-        return self.checkpoints.snapshot_every_steps or usual
+        """Return the steps between snapshots. A scorer gets one at each validation by default."""
+        if self.scoring and not self.checkpoints.snapshot_every_steps:
+            return self.validation.every_steps
+        return self.checkpoints.snapshot_every_steps
+
+    @property
+    def _frame_encoders(self) -> dict[str, Component]:
+        return {name: each for name, each in self.encoders.items() if each and is_frame_name(name)}
 
     @property
     def encoders_inside(self) -> dict[str, Component]:
-        """Those that run inside the policy, on stored frames."""
+        """Return the encoders that run inside the policy, on stored frames."""
         if self.backbone.mode == "ahead":
             return {}
         names = self.backbone.streams or [name for name in self.encoders if name.endswith("rgb")]
-        return {name: each for name, each in self.encoders.items() if each and name in names}
+        return {name: each for name, each in self._frame_encoders.items() if name in names}
 
     @property
     def encoders_ahead(self) -> dict[str, Component]:
-        """Those of frames whose output is stored."""
-        others = (*self.encoders_inside, *_ENCODED_GOALS)
-        return {name: each for name, each in self.encoders.items() if each and name not in others}
+        """Return the encoders of frames whose output is stored."""
+        inside = self.encoders_inside
+        return {name: each for name, each in self._frame_encoders.items() if name not in inside}
+
+    def encoders_of_goals(self, streams: Mapping[str, Stream]) -> dict[str, Component]:
+        """Return the encoder of each of a task's `streams` that shows the goal and has one.
+
+        By default, a colour image goes through the encoder that colour frames go through.
+        """
+        self.refuse_unknown_encoders(streams)
+        chosen: dict[str, Component | None] = {}
+        for name in goal_streams(streams):
+            if name in self.encoders:
+                chosen[name] = self.encoders[name]
+            elif streams[name].goal == "image" and streams[name].kind == "color":
+                chosen[name] = self.encoders_ahead.get("rgb")
+        return {name: each for name, each in chosen.items() if each}
+
+    def refuse_unknown_encoders(self, streams: Mapping[str, Stream]) -> None:
+        """Refuse an encoder that is for no frame, and for no image or text of a goal in `streams`.
+
+        The goals of onav's own tasks pass too, so that one recipe can serve them all.
+        """
+        forms = KNOWN_GOALS | {name: streams[name].goal for name in goal_streams(streams)}
+        goals = [name for name, form in forms.items() if form != "point"]
+        for name in self.encoders:
+            if not is_frame_name(name) and name not in goals:
+                hint = did_you_mean(name, ["rgb", "depth", *goals])
+                raise OnavError(f"encoders.{name}: {_WHAT_HAS_AN_ENCODER}. {hint}")
 
     @property
     def goal_encoders(self) -> dict[str, Component]:
-        """By default, a goal's image goes through the encoder that colour frames go through."""
-        chosen = dict.fromkeys(GOAL_IMAGES, self.encoders_ahead.get("rgb")) | self.encoders
-        return {name: each for name, each in chosen.items() if each and name in _ENCODED_GOALS}
+        """Return the encoders of the goals that onav's own tasks show."""
+        streams = {
+            name: Stream("uint8", (), "color", goal=form) for name, form in KNOWN_GOALS.items()
+        }
+        return self.encoders_of_goals(streams)
 
     @property
     def stored_frames(self) -> dict[str, FrameFormat]:
-        """An encoder that runs ahead takes the place of its frames."""
+        """Return the frames that are stored. An encoder that runs ahead takes its frames' place."""
         wanted = dict.fromkeys(self.encoders_inside, FrameFormat())
         wanted |= {name: each for name, each in self.frames.items() if each}
         return {name: each for name, each in wanted.items() if name not in self.encoders_ahead}
@@ -350,5 +405,5 @@ def read_recipe(
 
 
 def load_recipe(name: str | Path, overrides: Mapping[str, Any] | None = None) -> Recipe:
-    """A shipped recipe or a YAML file, with `overrides` such as {"policy.dropout": 0}."""
+    """Read a shipped recipe or a YAML file, with `overrides` such as {"policy.dropout": 0}."""
     return read_recipe(name, overrides)[0]

@@ -18,27 +18,29 @@ from onav.support.errors import OnavError
 from onav.support.settings import PositiveInt
 
 Frames = dict[str, np.ndarray]
-"""By name. rgb: uint8 [H, W, 3]. depth: float32 [H, W]. semantic: int32 instance ids [H, W]."""
+"""rgb is uint8 [H, W, 3], depth is float32 [H, W], and semantic is int32 instance ids [H, W]."""
 
 Odometry = tuple[tuple[float, float], float]
-"""GPS and compass."""
+"""This is the GPS and the compass."""
 
 WHOLE_FRAME = (slice(None), slice(None))
 
 EXACT_ODOMETRY = 1e-4
-"""Metres and radians: above float32's rounding in a large scene, and below any real motion."""
+"""In metres or radians, this is above float32's rounding in a scene, and below any real motion."""
 
 _VISIBLE_SHARE = 0.002
 
 
 @dataclass(frozen=True, slots=True)
 class Observation:
+    """What an agent is given at one step."""
+
     frames: Frames
     """Depth is scaled to 0..1, as in habitat-lab. Sensors' readings are among them."""
     gps: tuple[float, float]
     compass: float
     height: float = 0.0
-    """Metres above the start."""
+    """The agent is this many metres above the start."""
 
 
 def scale_depth(metres: np.ndarray, camera: Camera) -> np.ndarray:
@@ -51,7 +53,7 @@ def scale_depth(metres: np.ndarray, camera: Camera) -> np.ndarray:
 def was_blocked(
     action: int, before: Odometry, after: Odometry, tolerance: float = EXACT_ODOMETRY
 ) -> bool:
-    """Whether a move or turn changed nothing. A collision that moved a little is not blocked."""
+    """Return True if a move or a turn changed nothing. A collision may still move a little."""
     return (
         action in BODY_ACTIONS
         and math.dist(before[0], after[0]) <= tolerance
@@ -60,7 +62,7 @@ def was_blocked(
 
 
 def pixels_of(object_ids: tuple[int, ...], semantic: np.ndarray) -> np.ndarray:
-    """bool [H, W]. For a handful of ids this is several times faster than np.isin."""
+    """Return the objects' mask [H, W]. For a few ids this is several times faster than np.isin."""
     mask = np.zeros(semantic.shape, bool)
     for object_id in object_ids:
         mask |= semantic == object_id
@@ -68,7 +70,7 @@ def pixels_of(object_ids: tuple[int, ...], semantic: np.ndarray) -> np.ndarray:
 
 
 def is_in_view(pixels: np.ndarray) -> bool:
-    """Whether an object fills enough of the frame to count as seen."""
+    """Return True if an object's mask fills enough of the frame for it to count as seen."""
     return bool(np.count_nonzero(pixels) >= _VISIBLE_SHARE * pixels.size)
 
 
@@ -77,22 +79,23 @@ class State:
     """What is known before one step. Sensors and the targets of losses are computed from it.
 
     Args:
-        step: Counting from 0.
-        frames: Those that are in `needs`, at the camera's size. `rgb` is uint8 [H, W, 3], `depth`
-            is float32 [H, W] from 0 to 1, and `semantic` is instance ids [H, W].
-        gps: Metres forward and right of the start.
-        compass: Radians to the left of the start.
-        pose: `position`, `rotation` and `tilt` in the scene.
+        step: The step's number, counting from 0.
+        frames: The frames that are in `needs`, at the camera's size. `rgb` is uint8 [H, W, 3],
+            `depth` is float32 [H, W] from 0 to 1, and `semantic` is instance ids [H, W].
+        gps: The metres forward and right of the start.
+        compass: The radians to the left of the start.
+        pose: The agent's `position`, `rotation` and `tilt` in the scene.
         memory: A dictionary that lasts for the episode.
-        episode: With its `goal`, `start` and `scene`. None in a robot's recording.
-        goal_ids: The goal's instance ids. Empty if they are not known.
+        episode: The episode, with its `goal`, `start` and `scene`. A robot's recording has none.
+        goal_ids: The goal's instance ids. They are empty if they are not known.
         category_ids: In packing, the instance ids of each category, or None where not known.
         path: In packing, the GPS of every step of the demonstration, [T, 2].
-        ground: In packing, the triangles [N, 3, 3] of the scene on which the body can walk. None
-            if they are all on one level.
+        ground: In packing, the triangles [N, 3, 3] of the scene on which the body can walk. It is
+            None if they are all on one level.
         crop: The rows and columns of the main camera's frame that its rgb encoder sees.
-        measure: From a position to its distance from the goal. None in a robot's recording.
-        photograph: From a goal's `view` to its image. None without a simulator.
+        measure: A function from a position to its distance from the goal. A robot's recording has
+            none.
+        photograph: A function from a goal's `view` to its image. It is None without a simulator.
     """
 
     step: int
@@ -112,14 +115,14 @@ class State:
 
     @property
     def distance_to_goal(self) -> float:
-        """In metres, as the task scores it. It is inf where no path leads to the goal."""
+        """Return the metres to the goal as the task scores them, or inf if no path leads to it."""
         if self.measure is None:
             raise OnavError("the distance to the goal is not known here")
         return self.measure(self.pose.position)
 
 
 class Sensor:
-    """Gives a stream of its own, in packing and in evaluation alike.
+    """A source of one stream, which is read in packing and in evaluation alike.
 
     A subclass sets `stream`, lists in `needs` the frames that it reads, and defines `read`. To
     allow mirroring, one whose stream is no image also defines `mirrored(values)`, for [T, ...].
@@ -136,22 +139,22 @@ class Sensor:
         self.protocol = protocol
 
     def read(self, state: State) -> ArrayLike:
-        """One step of the stream.
+        """Return one step of the stream.
 
         Args:
-            state: What is known before this step.
+            state: All that is known before this step.
         """
         raise NotImplementedError
 
 
 class GoalMask(Sensor):
-    """How much of each pixel the goal fills, from 0 to 255, by the scene's annotations.
+    """A sensor of how much of each pixel the goal fills, from 0 to 255, by the annotations.
 
     Args:
         protocol: The body, the cameras and the rules.
-        camera: The name of one of the protocol's `cameras`. By default, the main one.
-        width: In pixels.
-        height: In pixels.
+        camera: The name of one of the protocol's `cameras`. The default is the main one.
+        width: The mask's width in pixels.
+        height: The mask's height in pixels.
     """
 
     def __init__(
@@ -192,7 +195,8 @@ class SensorSuite:
     def read(self, state: State) -> Frames:
         readings = {}
         for name, sensor in self.sensors.items():
-            stream, key = self.streams[name], (SensorSuite, name)
+            stream = self.streams[name]
+            key = (SensorSuite, name)
             if stream.per == "step" or key not in state.memory:
                 try:
                     state.memory[key] = as_stream(sensor.read(state), stream, (), "its reading")
@@ -203,7 +207,7 @@ class SensorSuite:
 
 
 def explained(owner: str, state: State, error: OnavError) -> str:
-    """A message for a fault in what `owner` computed from a state."""
-    episode = state.episode
-    place = f" in episode {episode.episode_id} of {episode.scene}" if episode else ""
-    return f"{owner}{place}: {str(error).rstrip('.')}."
+    """Return the message for a fault in what `owner` computed from a state."""
+    if state.episode:
+        owner += f" in episode {state.episode.episode_id} of {state.episode.scene}"
+    return f"{owner}: {str(error).rstrip('.')}."

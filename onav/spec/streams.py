@@ -20,20 +20,20 @@ Modality = Literal["rgb", "depth", "semantic"]
 GoalForm = Literal["point", "image", "text"]
 
 Arrays = dict[str, np.ndarray]
-"""Streams by name, each [T, ...]."""
+"""These are streams by name, each [T, ...]."""
 
 
 class Stream(msgspec.Struct, frozen=True, omit_defaults=True):
     """What one step of a named array holds.
 
     Args:
-        dtype: uint8, int32, int64, float16 or float32.
-        shape: Of one step.
+        dtype: The type of its values: uint8, int32, int64, float16 or float32.
+        shape: The shape of one step.
         kind: `color`, `depth` and `mask` are images, uint8 [h, w, C]. `vector` is [F], `tokens` is
             [K, F] or [rows, columns, F], `category` is one integer, and `text` is UTF-8, uint8
             [N] with zeros after it. The target of a loss needs no kind.
-        per: `episode` if it never changes, as a goal does. It is then read and stored once.
-        classes: How many values a category has.
+        per: A stream that never changes, as a goal's, is per `episode`. It is read and stored once.
+        classes: The number of values that a category has.
         goal: How a task's stream shows the goal: as a `point` (distance and angle), an `image` or a
             `text`. The input `goal` then brings the stream in, and it steers the visual inputs.
     """
@@ -55,7 +55,7 @@ class Stream(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def is_image(self) -> bool:
-        """Whether its kind is color, depth or mask."""
+        """Return True if its kind is color, depth or mask."""
         return self.kind in ("color", "depth", "mask")
 
 
@@ -66,25 +66,27 @@ STEP_STREAMS = {
     "goal": Stream("int64", (), "category", "episode"),
     "previous_action": Stream("int64", (), "category", classes=len(Action) + 1),
 }
-"""What every demonstration has, whatever its cameras and sensors."""
+"""Every demonstration has these streams, whatever its cameras and sensors."""
 
 LABEL_STREAMS = ("labels", "actions")
-"""What should have been done at each step of a demonstration, and what was done."""
+"""These hold what should have been done at each step of a demonstration, and what was done."""
 
 HEIGHT = "gps.height"
-"""Metres above the start, which GPS lacks. No stream of a user's can have a dot in its name."""
+"""This stream holds the metres above the start. No stream of a user's has a dot in its name."""
 FLOOR_GAP = 1.125
 """Places whose heights differ by more metres than this are on different floors.
 
 A navmesh's heights come in steps of 0.05 or 0.2 m. This is none of them, so rounding never decides.
 """
 
-POINT_GOAL, GOAL_TEXT = "pointgoal_with_gps_compass", "goal_text"
+GOAL_TEXT = "goal_text"
+"""This stream shows any goal as text: an instruction, or else the goal's name."""
+
+POINT_GOAL = "pointgoal_with_gps_compass"
 GOAL_IMAGES = ("imagegoal", "instance_imagegoal")
 GOAL_STREAMS = (POINT_GOAL, *GOAL_IMAGES, GOAL_TEXT)
-"""What onav's tasks show of a goal beside its name. All but the text have habitat-lab's names."""
 
-_KNOWN_GOALS: dict[str, GoalForm] = {
+KNOWN_GOALS: dict[str, GoalForm] = {
     "pointgoal_with_gps_compass": "point",
     "imagegoal": "image",
     "instance_imagegoal": "image",
@@ -93,7 +95,7 @@ _KNOWN_GOALS: dict[str, GoalForm] = {
 """A stream with one of these names shows the goal without saying so. Three are habitat-lab's."""
 
 MANY_GOALS = 32
-"""From so many on, nothing is stored or computed for each goal of the vocabulary."""
+"""A vocabulary of this size is too large to store or compute anything for each of its goals."""
 
 _RESERVED = {
     *STEP_STREAMS,
@@ -109,8 +111,11 @@ def is_frame_name(name: str) -> bool:
 
 def goal_streams(streams: Mapping[str, Stream], form: GoalForm | None = None) -> list[str]:
     """Return the names of the streams that show the goal: points, then images, then text."""
-    forms = [form] if form else get_args(GoalForm)
-    return [name for each in forms for name in sorted(streams) if streams[name].goal == each]
+    names = []
+    for each in get_args(GoalForm):
+        if form in (None, each):
+            names += sorted(name for name, stream in streams.items() if stream.goal == each)
+    return names
 
 
 def has_few_categories(categories: Sized, streams: Mapping[str, Stream]) -> bool:
@@ -122,7 +127,9 @@ def implied_kind(name: str, stream: Stream) -> Kind:
     """Return the kind of a stream that declares none. With three axes, it holds frames."""
     if len(stream.shape) != 3:
         return "vector"
-    return "depth" if name.endswith("depth") else "color"
+    if name.endswith("depth"):
+        return "depth"
+    return "color"
 
 
 def with_kinds(streams: Mapping[str, Stream]) -> dict[str, Stream]:
@@ -131,7 +138,7 @@ def with_kinds(streams: Mapping[str, Stream]) -> dict[str, Stream]:
         name: msgspec.structs.replace(
             stream,
             kind=stream.kind or implied_kind(name, stream),
-            goal=stream.goal or _KNOWN_GOALS.get(name),
+            goal=stream.goal or KNOWN_GOALS.get(name),
         )
         for name, stream in streams.items()
     }
@@ -141,13 +148,13 @@ def without_implied(name: str, stream: Stream) -> Stream:
     """Return a stream as it is stored, without what its name says already."""
     if name in ("rgb", "depth") and stream.kind == implied_kind(name, stream):
         stream = msgspec.structs.replace(stream, kind=None)
-    if stream.goal == _KNOWN_GOALS.get(name):
+    if stream.goal == KNOWN_GOALS.get(name):
         stream = msgspec.structs.replace(stream, goal=None)
     return stream
 
 
 def check_stream_name(name: str, owner: str) -> None:
-    """A new name becomes part of file names and of weights' names."""
+    """Refuse a name that onav uses, or that cannot be part of a file's or a weight's name."""
     if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
         raise OnavError(f"{owner}: name it with small letters, digits and _, unlike {name!r}.")
     if name in _RESERVED or name.startswith("target_") or is_frame_name(name):
@@ -155,7 +162,7 @@ def check_stream_name(name: str, owner: str) -> None:
 
 
 def declared_stream(stream: object, owner: str, needs_kind: bool = True) -> Stream:
-    """A stream that a user's class declares, checked."""
+    """Check the stream that a user's class declares, and return it."""
     if not isinstance(stream, Stream):
         raise OnavError(f"{owner} must declare its stream, as onav.Stream(dtype, shape, kind).")
     try:
@@ -175,17 +182,22 @@ def declared_stream(stream: object, owner: str, needs_kind: bool = True) -> Stre
 def as_stream(
     values: ArrayLike, stream: Stream, steps: tuple[int, ...], owner: str, allow_nan: bool = False
 ) -> np.ndarray:
-    """`values` as [*steps, *stream.shape] of the stream's type. Refuses what that would spoil."""
+    """Return `values` as [*steps, *stream.shape] of its type, unless that would spoil them."""
     if stream.kind == "text" and isinstance(values, str):
         values = _as_bytes(values, stream.shape[0], owner)
-    given, shape = np.asarray(values), (*steps, *stream.shape)
-    given = given[..., None] if (*given.shape, 1) == shape else given
+    given = np.asarray(values)
+    shape = (*steps, *stream.shape)
+    if (*given.shape, 1) == shape:
+        given = given[..., None]
     if given.shape != shape or given.dtype.kind not in "buif":
         raise OnavError(f"{owner} must be numbers of shape {shape}, not {given.shape}.")
     with np.errstate(over="ignore", invalid="ignore"):
         array = given.astype(stream.dtype, copy=False)
     if array.dtype.kind == "f":
-        if (np.isinf(array) if allow_nan else ~np.isfinite(array)).any():
+        is_sound = np.isfinite(array)
+        if allow_nan:
+            is_sound |= np.isnan(array)
+        if not is_sound.all():
             raise OnavError(f"{owner} holds values that are not finite as {stream.dtype}.")
     elif array is not given and not np.array_equal(array, given):
         raise OnavError(f"{owner} holds values that {stream.dtype} cannot. Scale and round them.")
@@ -202,12 +214,12 @@ def _as_bytes(text: str, size: int, owner: str) -> np.ndarray:
 
 
 def as_text(step: np.ndarray) -> str:
-    """One step of a text stream."""
+    """Decode one step of a text stream."""
     return step.tobytes().rstrip(b"\0").decode(errors="replace")
 
 
 def flipped(images: np.ndarray) -> np.ndarray:
-    """[T, h, w, C] with its columns reversed. One gather for each row beats a strided copy."""
+    """Reverse the columns of [T, h, w, C]. One gather for each row beats a strided copy."""
     *_, width, channels = images.shape
     order = np.arange(width * channels).reshape(width, channels)[::-1].ravel()
     return images.reshape(-1, width * channels).take(order, axis=1).reshape(images.shape)

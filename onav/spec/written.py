@@ -13,20 +13,17 @@ WITHOUT_EFFECT = "without_effect"
 _RUNS_HEADER = b"# Data: "
 
 
-class Layer(NamedTuple):
-    file: Path | None
-    """None for the options."""
-    settings: dict[str, Any]
-
-
 class Origin(NamedTuple):
+    """One setting as it was written, and the layer that wrote it."""
+
     setting: str
     value: Any
     file: Path | None
+    """An option has no file."""
     rank: int
     """A layer of a higher rank overrides one of a lower."""
     is_only_spelt_out: bool
-    """Whether a run's config.yaml holds it as that run inherited it, and nobody chose it."""
+    """If True, a run's config.yaml holds it as that run inherited it, and nobody chose it."""
 
     @property
     def is_option(self) -> bool:
@@ -41,18 +38,24 @@ class Origin(NamedTuple):
     def place(self) -> str:
         if self.file is None:
             return "as an option"
-        return f"in {self.file if self.is_own else self.file.stem}"
+        if self.is_own:
+            return f"in {self.file}"
+        return f"in {self.file.stem}"
 
     def __str__(self) -> str:
-        return f"--{self.setting}" if self.is_option else f"{self.setting} {self.place}"
+        if self.is_option:
+            return f"--{self.setting}"
+        return f"{self.setting} {self.place}"
 
 
 @dataclass(frozen=True)
 class Written:
+    """The origins of a recipe's settings."""
+
     origins: Mapping[str, Origin] = field(default_factory=dict)
-    """By dotted name. A setting that was left at its default has none."""
+    """The keys are dotted names. A setting that was left at its default has no origin."""
     shipped_base: str = ""
-    """The name of the shipped recipe that was given, or that the user's builds on."""
+    """This names the shipped recipe that was given, or that the user's builds on."""
 
     def under(self, setting: str) -> list[Origin]:
         """Return the origin of a setting, or those of all the settings in a section."""
@@ -89,47 +92,56 @@ def _is_shipped(file: Path) -> bool:
     return file.resolve().parent == shipped_folder("configs") / "recipes"
 
 
-def _spelt_out_in(layer: Layer) -> dict[str, Any]:
-    """Take a run's list of unused settings out of its layer. Release 2 wrote no such list."""
-    if layer.file and WITHOUT_EFFECT in layer.settings:
-        return dict(leaves({WITHOUT_EFFECT: layer.settings.pop(WITHOUT_EFFECT)}))
-    if layer.file and layer.file.read_bytes().startswith(_RUNS_HEADER):
-        rules = layer.settings.get("packing")
-        if isinstance(rules, dict) and rules.get("failed") == "keep":
-            del rules["failed"]  # That was the default, which the file only spelt out.
-        return dict(leaves({WITHOUT_EFFECT: layer.settings}))
-    return {}
-
-
 def read_layers(name: str | Path, overrides: Mapping[str, Any]) -> tuple[dict[str, Any], Written]:
     """Lay a recipe over its bases, and the options over that. Return the result and its origins."""
+    files = layers_of("recipe", name, file_settings=["protocol"])
+    layers = [*reversed(files.items()), (None, dict(overrides))]
     content: dict[str, Any] = {}
     origins: dict[str, Origin] = {}
-    shipped_base = ""
-    files = layers_of("recipe", name, file_settings=["protocol"])
-    layers = [Layer(*each) for each in reversed(files.items())]
-    for rank, layer in enumerate([*layers, Layer(None, dict(overrides))]):
-        spelt_out = _spelt_out_in(layer)
-        own = dict(leaves(merge({}, layer.settings)))
+    for rank, (file, settings) in enumerate(layers):
+        own = _origins_in_layer(settings, file, rank)
         if "schedule.epochs" in own and "schedule.steps" in origins:
             content = merge(content, {"schedule.steps": None})  # Or the base's steps would win.
             del origins["schedule.steps"]
-        earlier = dict(leaves(content))
-        content = merge(content, layer.settings)
+        for origin in own.values():
+            if origin.value is None and not origin.is_only_spelt_out:
+                _require_something_to_remove(origin, content)
+        content = merge(content, settings)
+        origins |= own
+
         present = dict(leaves(content))
-        for setting, value in own.items():
-            listed = f"{WITHOUT_EFFECT}.{setting}"
-            is_only_spelt_out = listed in spelt_out and spelt_out[listed] == value
-            origins[setting] = Origin(setting, value, layer.file, rank, is_only_spelt_out)
-            if value is None and not is_only_spelt_out:
-                _require_something_to_remove(origins[setting], earlier)
-        if layer.file is None:
-            dropped = [each for setting, each in origins.items() if setting not in present]
+        dropped = [origins.pop(setting) for setting in list(origins) if setting not in present]
+        if file is None:
             _require_options_kept(overrides, dropped)
-        origins = {setting: each for setting, each in origins.items() if setting in present}
-        if layer.file and _is_shipped(layer.file):
-            shipped_base = layer.file.stem
+    shipped_base = next((file.stem for file in files if _is_shipped(file)), "")
     return content, Written(origins, shipped_base)
+
+
+def _origins_in_layer(settings: dict[str, Any], file: Path | None, rank: int) -> dict[str, Origin]:
+    spelt_out = _take_spelt_out(settings, file) if file else {}
+    origins = {}
+    for setting, value in leaves(merge({}, settings)):
+        listed = f"{WITHOUT_EFFECT}.{setting}"
+        is_only_spelt_out = listed in spelt_out and spelt_out[listed] == value
+        origins[setting] = Origin(setting, value, file, rank, is_only_spelt_out)
+    return origins
+
+
+def _take_spelt_out(settings: dict[str, Any], file: Path) -> dict[str, Any]:
+    """Take the list of unused settings out of a run's config.yaml. Other files have none."""
+    if WITHOUT_EFFECT in settings:
+        return dict(leaves({WITHOUT_EFFECT: settings.pop(WITHOUT_EFFECT)}))
+    if file.read_bytes().startswith(_RUNS_HEADER):
+        return _spelt_out_without_a_list(settings)
+    return {}
+
+
+def _spelt_out_without_a_list(settings: dict[str, Any]) -> dict[str, Any]:
+    """Count every setting as spelt out, in the config.yaml of a run that lists none as unused."""
+    rules = settings.get("packing")
+    if isinstance(rules, dict) and rules.get("failed") == "keep":
+        del rules["failed"]  # Such a run had this as its default.
+    return dict(leaves({WITHOUT_EFFECT: settings}))
 
 
 def _require_options_kept(overrides: Mapping[str, Any], dropped: list[Origin]) -> None:
@@ -150,9 +162,9 @@ def _require_options_kept(overrides: Mapping[str, Any], dropped: list[Origin]) -
 
 
 def _require_something_to_remove(null: Origin, earlier: Mapping[str, Any]) -> None:
-    """Users choose the names of losses and sensors, so a misspelt one would pass as another."""
+    """Refuse a null for a loss or a sensor that the earlier layers lack, as it must be misspelt."""
     section, _, name = null.setting.partition(".")
     if section not in ("losses", "sensors") or not name or "." in name:
         return
-    if not any(is_within(setting, null.setting) for setting in earlier):
+    if not any(is_within(setting, null.setting) for setting, _ in leaves(earlier)):
         raise OnavError(f"{null} is null, but the recipe has no such entry to remove.")
