@@ -8,7 +8,7 @@ import msgspec
 
 from onav.spec.protocol import Protocol, load_protocol
 from onav.support.fingerprints import differences
-from onav.tasks.episode_file import EpisodeFile
+from onav.tasks.raw_file import RawFile
 
 _EITHER_BODY = ("hm3d-2022", "hm3d-2023-discrete")
 _OBJECTNAV_PROTOCOLS = {
@@ -26,7 +26,7 @@ _FIELDS_THAT_ONAV_WRITES = {
     *("info", "goals", "object_category"),
 }
 _CAMERAS = ("camera", "cameras", "depth_camera", "task")
-"""The parts of a protocol that decide only what an agent sees. A task's options size its image."""
+"""These parts of a protocol decide only what an agent sees. A task's options size its image."""
 
 
 class Departure(msgspec.Struct, frozen=True):
@@ -36,11 +36,11 @@ class Departure(msgspec.Struct, frozen=True):
     settings: list[str]
 
 
-def is_in_a_benchmarks_scene(file: EpisodeFile) -> bool:
+def is_in_a_benchmarks_scene(file: RawFile) -> bool:
     return bool(_protocols_of_scene(file.loosely(0)))
 
 
-def objectnav_protocols(file: EpisodeFile) -> list[str]:
+def objectnav_protocols(file: RawFile) -> list[str]:
     """Name the protocols that the file's benchmark is run under. Other files have none."""
     episode = file.loosely(0)
     names = _protocols_of_scene(episode)
@@ -76,7 +76,9 @@ def departure_from(benchmarks: Sequence[str], protocol: Protocol) -> Departure |
     """Compare `protocol` with the nearest of `benchmarks`. Return None if it is one of them."""
     departures = [Departure(name, _differing(load_protocol(name), protocol)) for name in benchmarks]
     nearest = min(departures, key=lambda departure: len(departure.settings), default=None)
-    return nearest if nearest and nearest.settings else None
+    if nearest is None or not nearest.settings:
+        return None
+    return nearest
 
 
 def has_same_rules(first: Protocol, second: Protocol) -> bool:

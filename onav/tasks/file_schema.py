@@ -18,14 +18,20 @@ def check_rotation(name: str, rotation: Quaternion) -> None:
 
 
 class Place(msgspec.Struct, gc=False):
+    """The state of an agent at a view point."""
+
     position: Position
 
 
 class ViewPoint(msgspec.Struct, gc=False):
+    """A place from which a goal can be seen."""
+
     agent_state: Place
 
 
 class GoalObject(msgspec.Struct):
+    """One object of a goal."""
+
     position: Position | None = None
     object_id: int | str | None = None
     object_name: str | int | None = None
@@ -34,7 +40,7 @@ class GoalObject(msgspec.Struct):
 
 
 class Placement(msgspec.Struct, gc=False):
-    """In Habitat-Web's and PIRLNav's own types both fields default to null."""
+    """A pose. In Habitat-Web's and PIRLNav's own types both fields default to null."""
 
     position: Position | None = None
     rotation: Quaternion | None = None
@@ -45,6 +51,8 @@ class Placement(msgspec.Struct, gc=False):
 
 
 class ObjectInScene(Placement):
+    """An object that Habitat-Web inserts."""
+
     object_id: int | None = None
     object_template: str | None = None
     semantic_category_id: int | None = None
@@ -52,16 +60,22 @@ class ObjectInScene(Placement):
 
 
 class SceneState(msgspec.Struct):
+    """The objects that one episode inserts."""
+
     objects: list[ObjectInScene] | None = None
 
 
 class Step(msgspec.Struct, gc=False):
+    """One entry of a `reference_replay`."""
+
     action: WrittenAction
     agent_state: Placement | None = None
     label: WrittenAction = None
 
 
 class PathPoint(msgspec.Struct, gc=False):
+    """One entry of a shortest path, where that is not just a number."""
+
     action: WrittenAction
 
 
@@ -75,7 +89,7 @@ class EpisodeEntry(msgspec.Struct):
     scene_dataset_config: str | None = None
     is_thda: bool | None = None
     scene_state: SceneState | list[SceneState] | None = None
-    """An object as Habitat-Web released it, and a list of one as its loader saves it again."""
+    """Habitat-Web released this as an object, and its loader saves it again as a list of one."""
 
     def __post_init__(self) -> None:
         check_rotation("start_rotation", self.start_rotation)
@@ -84,20 +98,28 @@ class EpisodeEntry(msgspec.Struct):
     def objects_in_scene(self) -> list[ObjectInScene]:
         state = self.scene_state
         if isinstance(state, list):
-            state = state[0] if state else None
-        return (state.objects or []) if state else []
+            state = next(iter(state), None)
+        if state is None:
+            return []
+        return state.objects or []
 
 
 class RecordedSteps(msgspec.Struct):
+    """The fields of an episode that hold its recorded demonstration."""
+
     reference_replay: list[Step] | None = None
     onav_relabelled: bool = False
 
 
 class ShortestPaths(msgspec.Struct):
+    """The field of an episode that holds habitat-lab's own paths."""
+
     shortest_paths: list[list[PathPoint | WrittenAction]] | None = None
 
 
 class Content(msgspec.Struct):
+    """The top level of a file."""
+
     episodes: list[msgspec.Raw]
     goals_by_category: dict[str, msgspec.Raw] | None = None
     category_to_task_category_id: dict[str, int] | None = None

@@ -11,6 +11,8 @@ from onav.tasks.task import goal_in
 
 
 class GoalImage(Sensor):
+    """The image that the simulator takes at the goal's `view`, resized to `width` by `height`."""
+
     def __init__(self, protocol: Protocol, width: int, height: int) -> None:
         super().__init__(protocol)
         self.stream = Stream("uint8", (height, width, 3), "color", "episode", goal="image")

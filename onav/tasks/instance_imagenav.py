@@ -1,7 +1,6 @@
 """InstanceImageNav, in the form of habitat-lab's episodes for HM3D."""
 
 from dataclasses import replace
-from pathlib import PurePosixPath
 from typing import Annotated
 
 import msgspec
@@ -13,9 +12,9 @@ from onav.spec.sensors import Sensor, State
 from onav.spec.streams import Stream
 from onav.support.json_files import explain
 from onav.support.settings import Count, PositiveInt
-from onav.tasks.episode_file import EpisodeFile, goal_of_objects
 from onav.tasks.file_schema import EpisodeEntry, GoalObject, Position, check_rotation
 from onav.tasks.goal_images import GoalImage
+from onav.tasks.raw_file import RawFile, goal_of_objects, written_path
 from onav.tasks.task import Task, goal_in
 
 _Side = Annotated[int, msgspec.Meta(ge=1, le=4096)]
@@ -59,17 +58,18 @@ class InstanceImageNav(Task):
     Agents are not told its category.
 
     Args:
-        width: Of the image that agents get. One that the episode takes at another size is resized.
-        height: Likewise.
+        width: The width of the image that agents get. One that is taken at another size is resized.
+        height: The height of that image.
     """
 
-    episode_type, goal_name = _Entry, "instance image"
+    episode_type = _Entry
+    goal_name = "instance image"
 
     def __init__(self, *, width: PositiveInt = 512, height: PositiveInt = 512) -> None:
         self._size = (width, height)
 
-    def goal(self, episode: _Entry, file: EpisodeFile) -> Goal:
-        scene = PurePosixPath(episode.scene_id.replace("\\", "/")).name
+    def goal(self, episode: _Entry, file: RawFile) -> Goal:
+        scene = written_path(episode.scene_id).name
         key = f"{scene.removesuffix('.glb').removesuffix('.basis')}_{episode.goal_object_id}"
         if key not in file.cache:
             file.cache[key] = _instance(key, file)
@@ -81,8 +81,7 @@ class InstanceImageNav(Task):
             )
         view = GoalView(*msgspec.structs.astuple(cameras[episode.goal_image_id]))
         category = episode.object_category or goal.category
-        named: Goal = replace(goal, category=category, told=self.goal_name, view=view)
-        return named
+        return replace(goal, category=category, told=self.goal_name, view=view)
 
     def sensors(self, protocol: Protocol) -> dict[str, Sensor]:
         return {
@@ -91,7 +90,7 @@ class InstanceImageNav(Task):
         }
 
 
-def _instance(key: str, file: EpisodeFile) -> tuple[Goal, list[_Camera]]:
+def _instance(key: str, file: RawFile) -> tuple[Goal, list[_Camera]]:
     table = file.table("goals")
     if not isinstance(table, dict) or key not in table:
         raise ValueError(f"the file's goals have no {key!r}")

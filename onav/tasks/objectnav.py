@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from onav.spec.episode import Goal
-from onav.tasks.episode_file import EpisodeFile, goal_of_objects, goal_prefix
 from onav.tasks.file_schema import EpisodeEntry, GoalObject
+from onav.tasks.raw_file import RawFile, goal_of_objects, goal_prefix
 from onav.tasks.task import Task
 
 _GIBSON_CATEGORIES = {"couch": "sofa", "tv": "tv_monitor", "potted plant": "plant"}
@@ -19,21 +19,22 @@ class _Entry(EpisodeEntry):
 
 
 class ObjectNav(Task):
-    """Find any object of a category, and stop at one of its view points. The default task."""
+    """Find any object of a category, and stop at one of its view points. It is the default task."""
 
     episode_type = _Entry
 
-    def goal(self, episode: _Entry, file: EpisodeFile) -> Goal:
-        inline, prefix = episode.goals or [], goal_prefix(episode.scene_id)
+    def goal(self, episode: _Entry, file: RawFile) -> Goal:
+        inline = episode.goals or []
+        prefix = goal_prefix(episode.scene_id)
         category = episode.object_category
         if category is None:
             category = _only_category(inline)
         is_shared = file.has_goal(prefix + category)
         if episode.is_thda or (inline and episode.objects_in_scene):
-            own = inline or not is_shared
-            goal = (
-                goal_of_objects(category, inline) if own else file.shared_goal(prefix, (category,))
-            )
+            if is_shared and not inline:
+                goal = file.shared_goal(prefix, (category,))
+            else:
+                goal = goal_of_objects(category, inline)
             return replace(goal, is_inserted=bool(episode.is_thda))
         if is_shared:
             # As in OVON: a kind of the goal is as good as the goal, where the scene has one.
@@ -52,7 +53,7 @@ class ObjectNav(Task):
 
 
 def _only_category(goals: list[GoalObject]) -> str:
-    """Early files name the category in the goals alone."""
+    """Return the category that the goals name. Early files name it nowhere else."""
     named = {goal.object_category for goal in goals if goal.object_category}
     if len(named) != 1:
         raise ValueError(

@@ -9,15 +9,17 @@ from onav.spec.episode import Goal, GoalObject, GoalView
 from onav.spec.pose import Pose, gps_and_compass, yaw_rotation
 from onav.spec.protocol import Protocol
 from onav.spec.sensors import Sensor, State
-from onav.spec.streams import POINT_GOAL, Stream
+from onav.spec.streams import Stream
 from onav.support.fingerprints import stable_seed
-from onav.tasks.episode_file import EpisodeFile
 from onav.tasks.file_schema import EpisodeEntry, Position
 from onav.tasks.goal_images import GoalImage
+from onav.tasks.raw_file import RawFile
 from onav.tasks.task import WITHOUT_LOOKING, Task, goal_in
 
 
 class Point(msgspec.Struct):
+    """A goal that is a place."""
+
     position: Position
     radius: float | None = None
 
@@ -27,27 +29,31 @@ class Info(msgspec.Struct):
 
     goal_yaw: float | None = None
     goal_object_id: int | None = None
-    """The object that the image shows, or that the instruction ends at."""
+    """This is the object that the image shows, or that the instruction ends at."""
 
 
 class PointEntry(EpisodeEntry):
+    """An episode whose goal is a place."""
+
     goals: list[Point] | None = None
     info: Info | None = None
 
     @property
     def point(self) -> Point:
-        if len(self.goals or ()) != 1:
-            raise ValueError(f"goals must hold one point, not {len(self.goals or ())}")
-        return (self.goals or [])[0]
+        goals = self.goals or []
+        if len(goals) != 1:
+            raise ValueError(f"goals must hold one point, not {len(goals)}")
+        return goals[0]
 
     @property
     def objects(self) -> tuple[GoalObject, ...]:
-        """The point, standing for any object that is named, so that pictures mark it."""
-        return (GoalObject((self.info or Info()).goal_object_id, None, self.point.position),)
+        """Return the point as the object that `info` names, so that pictures can mark it."""
+        info = self.info or Info()
+        return (GoalObject(info.goal_object_id, None, self.point.position),)
 
 
 class PointGoal(Sensor):
-    """Metres to the goal in the plane, and radians to its direction, left positive."""
+    """The sensor of the goal's distance in the plane, and of its direction with left positive."""
 
     stream = Stream("float32", (2,), "vector", goal="point")
 
@@ -63,22 +69,26 @@ class PointGoal(Sensor):
 class PointNav(Task):
     """Go to a point whose distance and direction are given at every step."""
 
-    episode_type, actions, goal_name = PointEntry, WITHOUT_LOOKING, "point"
+    episode_type = PointEntry
+    actions = WITHOUT_LOOKING
+    goal_name = "point"
 
-    def goal(self, episode: PointEntry, file: EpisodeFile) -> Goal:
+    def goal(self, episode: PointEntry, file: RawFile) -> Goal:
         place = (GoalObject(None, None, episode.point.position),)
         return Goal("point", np.array(episode.point.position), place, is_point=True)
 
     def sensors(self, protocol: Protocol) -> dict[str, Sensor]:
-        return {POINT_GOAL: PointGoal(protocol)}
+        return {"pointgoal_with_gps_compass": PointGoal(protocol)}
 
 
 class ImageNav(Task):
     """Go to where the agent's own camera took an image."""
 
-    episode_type, actions, goal_name = PointEntry, WITHOUT_LOOKING, "image"
+    episode_type = PointEntry
+    actions = WITHOUT_LOOKING
+    goal_name = "image"
 
-    def goal(self, episode: PointEntry, file: EpisodeFile) -> Goal:
+    def goal(self, episode: PointEntry, file: RawFile) -> Goal:
         position = episode.point.position
         view = GoalView(position, yaw_rotation(_yaw_of_image(episode)))
         return Goal("image", np.array(position), episode.objects, is_point=True, view=view)
@@ -88,7 +98,7 @@ class ImageNav(Task):
 
 
 def _yaw_of_image(episode: PointEntry) -> float:
-    """habitat-lab's for an id that is a number. For text, its seed differs in every process."""
+    """Return habitat-lab's yaw for an id that is a number. For text, its own is not repeatable."""
     if episode.info and episode.info.goal_yaw is not None:
         return episode.info.goal_yaw
     name = str(episode.episode_id)

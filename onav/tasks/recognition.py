@@ -9,13 +9,14 @@ from onav.spec.protocol import SMALL_CAMERA_PROTOCOL, Protocol, load_protocol
 from onav.support.errors import OnavError, log
 from onav.support.settings import convert
 from onav.tasks.benchmarks import has_same_rules, is_in_a_benchmarks_scene, objectnav_protocols
-from onav.tasks.episode_file import EpisodeFile
+from onav.tasks.raw_file import RawFile
 
 
 class _Known(NamedTuple):
+    """One of onav's tasks, with its benchmark's protocol and that of generated houses."""
+
     class_path: str
     benchmark: str
-    """The protocol for files that name none."""
     in_houses: str
 
 
@@ -34,18 +35,20 @@ _OTHER_TASKS = {
     "question": "embodied question answering",
     "rigid_objs": "rearrangement",
 }
-"""By a field that only their episodes have."""
+"""Each key is a field that only that task's episodes have."""
 _OF_AN_OBJECT = {"view_points", "object_id", "object_category"}
 
 
 def task_name(protocol: Protocol) -> str | None:
-    """None for a task of the user's."""
-    class_path = protocol.task.get("class_path") if protocol.task else "onav.ObjectNav"
+    """Return the name of the protocol's task among TASKS, or None for a task of the user's."""
+    if not protocol.task:
+        return "objectnav"
+    class_path = protocol.task.get("class_path")
     return next((name for name, known in TASKS.items() if known.class_path == class_path), None)
 
 
-def _stated_protocol(file: EpisodeFile) -> Protocol | None:
-    """What onav made the file for. A data file never gets to name a class of the user's."""
+def _stated_protocol(file: RawFile) -> Protocol | None:
+    """Return the protocol that onav made the file for. A file never names a user's class."""
     if file.stated_protocol is None:
         return None
     protocol = convert(file.stated_protocol, Protocol, f"{file.path}: onav_protocol")
@@ -53,22 +56,25 @@ def _stated_protocol(file: EpisodeFile) -> Protocol | None:
 
 
 def to_state(protocol: Protocol) -> dict[str, Any]:
-    """The top-level entry by which a file names its protocol. ObjectNav's files name none."""
-    is_plain = task_name(protocol) in (None, "objectnav")
-    return {} if is_plain else {"onav_protocol": _in_full(protocol)}
+    """Return the top-level entry by which a file names its protocol. ObjectNav's name none."""
+    if task_name(protocol) in (None, "objectnav"):
+        return {}
+    return {"onav_protocol": _in_full(protocol)}
 
 
 def _in_full(value: Any) -> Any:
-    """msgspec leaves out defaults by identity, and so keeps them once a worker has a copy."""
+    """Spell out every field. msgspec omits defaults by identity, which a worker's copy loses."""
     if isinstance(value, msgspec.Struct):
         value = msgspec.structs.asdict(value)
-    return {key: _in_full(x) for key, x in value.items()} if isinstance(value, dict) else value
+    if isinstance(value, dict):
+        return {key: _in_full(item) for key, item in value.items()}
+    return value
 
 
-def _possible_tasks(file: EpisodeFile) -> list[str]:
-    """The likeliest first."""
+def _possible_tasks(file: RawFile) -> list[str]:
+    """Return the tasks that the first episode's fields allow, with the likeliest first."""
     fields = {name: value for name, value in file.loosely(0).items() if value is not None}
-    instruction, goals = fields.get("instruction"), fields.get("goals")
+    instruction = fields.get("instruction")
     other = next((task for field, task in _OTHER_TASKS.items() if field in fields), None)
     if isinstance(instruction, dict) and instruction.get("language"):
         other = "RxR"
@@ -81,32 +87,36 @@ def _possible_tasks(file: EpisodeFile) -> list[str]:
         return ["instance-imagenav"]
     if isinstance(instruction, dict):
         return ["vln"]
-    first = goals[0] if isinstance(goals, list) and goals else None
-    is_point = isinstance(first, dict) and not any(map(first.get, _OF_AN_OBJECT))
-    return (
-        ["pointnav", "imagenav"] if is_point and "object_category" not in fields else ["objectnav"]
-    )
+    if "object_category" not in fields and _begins_with_a_point(fields.get("goals")):
+        return ["pointnav", "imagenav"]
+    return ["objectnav"]
 
 
-def recognise(file: EpisodeFile) -> list[str]:
-    """The tasks that the file may be for. PointNav's and ImageNav's look the same."""
-    return _narrowed(_possible_tasks(file), _stated_protocol(file))
+def _begins_with_a_point(goals: object) -> bool:
+    if not (isinstance(goals, list) and goals and isinstance(goals[0], dict)):
+        return False
+    return not any(goals[0].get(field) for field in _OF_AN_OBJECT)
 
 
-def _narrowed(possible: list[str], stated: Protocol | None) -> list[str]:
+def recognise(file: RawFile) -> list[str]:
+    """Return the tasks that the file may be for. PointNav's and ImageNav's look the same."""
+    possible = _possible_tasks(file)
+    stated = _stated_protocol(file)
     return [name for name in possible if stated and task_name(stated) == name] or possible
 
 
-def benchmarks_of(file: EpisodeFile, task: str | None) -> list[str]:
+def benchmarks_of(file: RawFile, task: str | None) -> list[str]:
     """Name the protocols that the file's benchmark runs `task` under. onav's files have none."""
     if task is None or file.stated_protocol is not None:
         return []
     if task == "objectnav":
         return objectnav_protocols(file)
-    return [TASKS[task].benchmark] if is_in_a_benchmarks_scene(file) else []
+    if is_in_a_benchmarks_scene(file):
+        return [TASKS[task].benchmark]
+    return []
 
 
-def fitting_protocol(file: EpisodeFile, offered: Sequence[Protocol] | None) -> Protocol:
+def fitting_protocol(file: RawFile, offered: Sequence[Protocol] | None) -> Protocol:
     """Return the one of `offered` that is for the file's task.
 
     None stands for a user who named no protocol. The file then gets its own or its benchmark's, and
@@ -114,43 +124,45 @@ def fitting_protocol(file: EpisodeFile, offered: Sequence[Protocol] | None) -> P
     """
     if offered:
         return _one_of(offered, file)
-    names = [name for task in recognise(file) for name in _usual_protocols(file, task)]
-    if stated := _stated_protocol(file):
+    tasks = recognise(file)
+    stated = _stated_protocol(file)
+    if stated:
         return stated
+    names = _usual_protocols(file, tasks)
     if offered is None and len(names) > 1:
         raise OnavError(
-            f"{file.path} holds {' or '.join(recognise(file))} episodes, and does not say which "
+            f"{file.path} holds {' or '.join(tasks)} episodes, and does not say which "
             f"rules they are played under. Name them: {_as_options(names)}."
         )
     return load_protocol(names[0])
 
 
-def _usual_protocols(file: EpisodeFile, task: str) -> list[str]:
-    return benchmarks_of(file, task) or [TASKS[task].benchmark]
+def _usual_protocols(file: RawFile, tasks: Sequence[str]) -> list[str]:
+    names = []
+    for task in tasks:
+        names += benchmarks_of(file, task) or [TASKS[task].benchmark]
+    return names
 
 
 def _as_options(names: Sequence[str]) -> str:
     return " or ".join(f"--protocol {name}" for name in names)
 
 
-def _one_of(offered: Sequence[Protocol], file: EpisodeFile) -> Protocol:
+def _one_of(offered: Sequence[Protocol], file: RawFile) -> Protocol:
     own = [protocol for protocol in offered if task_name(protocol) is None]
     if own and len(offered) == 1:
         return own[0]
     possible = _possible_tasks(file)
-    stated = _stated_protocol(file)
-    meant = _narrowed(possible, stated)
+    meant = recognise(file)
     for names in (meant, possible):
+        # Of two protocols for one task, the first counts.
         fitting = {task_name(each): each for each in reversed(offered) if task_name(each) in names}
         if len(fitting) == 1 and not own:
             name, protocol = fitting.popitem()
             if name not in meant:
                 log.warning(f"{file.path} was made for {meant[0]}, and is played as {name}.")
             return protocol
-    options = _as_options([name for task in meant for name in _usual_protocols(file, task)])
-    if stated:
-        made_for = (n for n in TASKS[meant[0]][1:] if load_protocol(n) == stated)
-        options = f"--protocol {next(made_for, 'FILE, as when they were made')}"
+    options = _suggested_options(file, meant)
     if fitting or own:
         raise OnavError(
             f"{file.path} holds {' or '.join(meant)} episodes, and does not say more. Name their "
@@ -161,6 +173,17 @@ def _one_of(offered: Sequence[Protocol], file: EpisodeFile) -> Protocol:
         f"{' and '.join(str(task_name(each)) for each in offered)}. Use {options}, or give yours "
         f"`task: {{class_path: {TASKS[meant[0]].class_path}}}`."
     )
+
+
+def _suggested_options(file: RawFile, tasks: Sequence[str]) -> str:
+    stated = _stated_protocol(file)
+    if stated is None:
+        return _as_options(_usual_protocols(file, tasks))
+    known = TASKS[tasks[0]]
+    for name in (known.benchmark, known.in_houses):
+        if load_protocol(name) == stated:
+            return f"--protocol {name}"
+    return "--protocol FILE, as when they were made"
 
 
 def refuse_rules_of_houses(protocol: Protocol, benchmarks: Sequence[str]) -> None:

@@ -16,7 +16,8 @@ from onav.support.files import local_path
 from onav.support.fingerprints import fingerprint
 from onav.support.progress import waiting_for
 from onav.support.spread import spread_order
-from onav.tasks.episode_file import SUFFIXES, EpisodeFile, UnusableEpisode, ground_truth_stems
+from onav.tasks.episode_file import EpisodeFile, UnusableEpisode
+from onav.tasks.raw_file import SUFFIXES, ground_truth_stems
 from onav.tasks.recognition import benchmarks_of, fitting_protocol, recognise, task_name
 from onav.tasks.split_files import CopyCheck, open_files
 from onav.tasks.task import in_words, task_of
@@ -25,6 +26,8 @@ _SCENE_SUFFIXES = (".glb", ".gltf", ".obj", ".ply", ".navmesh")
 
 
 class Listed(NamedTuple):
+    """What is kept in memory of one episode, and where to find the rest."""
+
     file: Path
     position: int
     scene_id: str
@@ -32,18 +35,20 @@ class Listed(NamedTuple):
     category: str
     demonstration_steps: int | None
     object_templates: tuple[str, ...] | None = None
-    """Of its inserted objects. None if it has none, and empty if they cannot be placed."""
+    """These are None if it inserts no objects, and empty if its objects cannot be placed."""
     seeks_inserted_object: bool = False
     has_unknown_actions: bool = False
     goal_name: str = ""
     is_scored: bool = True
-    """Not so in a test split, which keeps its goals secret."""
+    """This is False in a test split, which keeps its goals secret."""
     episode_id: str = ""
     identity: str = ""
     text: str | None = None
 
 
 class Unusable(NamedTuple):
+    """A demonstration that was set aside."""
+
     error: UnusableEpisode
     scene: str
     episode_id: str
@@ -52,26 +57,28 @@ class Unusable(NamedTuple):
 
 @dataclass(frozen=True)
 class Split:
+    """The episodes behind a path, and the protocol that they were read under."""
+
     episodes: list[Listed]
     goal_table: dict[str, int]
     fingerprint: str
-    """Of the episodes' content, so it is the same for every way of saving them."""
+    """This digests the episodes' content, so it is the same for every way of saving them."""
     details: dict[str, str]
-    """Digests of what the fingerprint leaves out. That must stay as release 1 stored it."""
+    """These digest what the fingerprint leaves out. Finished folders hold both, so both stay."""
     unusable: list[Unusable]
     places: list[Path]
-    """The files that were read, and the folder in which more would be."""
+    """These are the files that were read, and the folder in which more would be."""
     protocol: Protocol
     tasks: list[str]
-    """Those that the files may be for. Empty for a task of the user's."""
+    """The files may be for any of these tasks. The list is empty for a task of the user's."""
     benchmarks: list[str]
-    """The protocols that their benchmark is run under. It is empty if they belong to none."""
+    """Their benchmark is run under these protocols. The list is empty if they belong to none."""
 
     @property
     def goals(self) -> list[str]:
-        """The table's categories in its order, then any that only episodes name.
+        """Return the table's categories in its order, and then any that only episodes name.
 
-        Of a large vocabulary, only the commonest.
+        Of a large vocabulary, only the commonest are returned.
         """
         counts = Counter(goal_key(episode.goal_name) for episode in self.episodes)
         names = sorted(self.goal_table, key=self.goal_table.__getitem__)
@@ -83,15 +90,16 @@ class Split:
 
     @property
     def texts(self) -> set[str]:
-        """What a policy that reads text is shown of the episodes' goals."""
+        """Return what a policy that reads text is shown of the episodes' goals."""
         return {episode.text or in_words(episode.goal_name) for episode in self.episodes}
 
     def require_goals(self) -> None:
-        if secret := next((episode for episode in self.episodes if not episode.is_scored), None):
-            raise OnavError(
-                f"{secret.file}, episodes[{secret.position}] has no goals, as in a test split. "
-                "Only `onav eval` can play such episodes, with an agent that needs none."
-            )
+        for episode in self.episodes:
+            if not episode.is_scored:
+                raise OnavError(
+                    f"{episode.file}, episodes[{episode.position}] has no goals, as in a test "
+                    "split. Only `onav eval` can play such episodes, with an agent that needs none."
+                )
 
 
 def read_split(
@@ -130,7 +138,7 @@ def read_split(
 def read_chosen(
     path: Path, chosen: Iterable[Listed], source: Source | None, protocols: Sequence[Protocol]
 ) -> Split:
-    """Some episodes of a split, as if it held no others."""
+    """Read some episodes of a split, as if it held no others."""
     positions: dict[Path, list[int]] = defaultdict(list)
     for episode in sorted(chosen, key=lambda episode: episode.position):
         positions[episode.file].append(episode.position)
@@ -153,9 +161,12 @@ def _list(
     listing = _Listing(protocols)
     with waiting_for(f"{path} to be read"):
         for file in open_files(local_path(path), listing.places):
-            positions = range(len(file)) if chosen is None else chosen.get(file.path, ())
-            wanted = None if limit is None else limit - len(listing)
-            listing.add_file(file, positions[:wanted], source)
+            positions: Sequence[int] = range(len(file))
+            if chosen is not None:
+                positions = chosen.get(file.path, ())
+            if limit is not None:
+                positions = positions[: limit - len(listing)]
+            listing.add_file(file, positions, source)
             if len(listing) == limit:
                 break
     if listing.unusable and not listing.episodes:
@@ -166,6 +177,8 @@ def _list(
 
 
 class _Listing:
+    """A split while its files are being read."""
+
     def __init__(self, offered: Sequence[Protocol] | None) -> None:
         self._offered = offered
         self._tasks: list[str] = []
@@ -175,7 +188,8 @@ class _Listing:
         self.unusable: list[Unusable] = []
         self.places: list[Path] = []
         self._goal_table: dict[str, int] = {}
-        self._problems, self._objects = hashlib.sha256(), hashlib.sha256()
+        self._episodes_digest = hashlib.sha256()
+        self._objects_digest = hashlib.sha256()
         self._first_with_content: dict[int, Listed] = {}
         self._repeats: list[tuple[Listed, Listed]] = []
         self._copies = CopyCheck()
@@ -189,7 +203,8 @@ class _Listing:
         if not len(file):
             return
         file.task = task_of(self._protocol_for(file))
-        if truth := file.ground_truth_path:
+        truth = file.ground_truth_path
+        if truth:
             self.places.append(truth)
         elif "vln" in self._tasks:
             self._without_truth = file.path
@@ -200,15 +215,18 @@ class _Listing:
             except UnusableEpisode as error:
                 if source is None:
                     raise
-                self.unusable.append(_set_aside(error, file.loosely(position)))
-                self._problems.update(f"{error.problem}{self.unusable[-1][1:]}".encode())
+                unusable = _set_aside(error, file.loosely(position))
+                self.unusable.append(unusable)
+                facts = (unusable.scene, unusable.episode_id, unusable.steps)
+                self._episodes_digest.update(f"{error.problem}{facts}".encode())
         self._copies.add(file.path, hashes)
 
     def _protocol_for(self, file: EpisodeFile) -> Protocol:
-        """The first file decides. Unless the user chose, the others must agree with it."""
+        """Let the first file decide. Unless the user chose, the others must agree with it."""
         if self._protocol is None:
             self._protocol = fitting_protocol(file, self._offered)
-            self._tasks = recognise(file) if task_name(self._protocol) else []
+            if task_name(self._protocol):
+                self._tasks = recognise(file)
         elif self._offered is None and fitting_protocol(file, None) != self._protocol:
             raise OnavError(
                 f"{file.path} is meant for another protocol than the files before it. Play them "
@@ -218,28 +236,39 @@ class _Listing:
         return self._protocol
 
     def _add(self, file: Path, position: int, episode: Episode) -> int:
-        """Return a hash of the episode's id and content."""
-        listed, shown = _listed(file, position, episode), episode.demonstration_digest
+        """List an episode, and return a hash of its id and content."""
+        listed = _listed(file, position, episode)
         self.episodes.append(listed)
-        inserted = "inserted" * episode.has_inserted_objects
-        self._problems.update((listed.identity + shown + inserted).encode())
-        self._objects.update(f"{episode.goal.objects_digest}{episode.inserted_objects}".encode())
-        task = (episode.scene_id, episode.start, listed.category, episode.inserted_objects)
         goal = episode.goal
-        content = hash((*task, goal.digest, goal.text, goal.view, shown))
-        if (first := self._first_with_content.setdefault(content, listed)) is not listed:
+        shown = episode.demonstration_digest
+        self._episodes_digest.update((listed.identity + shown).encode())
+        if episode.has_inserted_objects:
+            self._episodes_digest.update(b"inserted")
+        self._objects_digest.update(f"{goal.objects_digest}{episode.inserted_objects}".encode())
+
+        setting = (episode.scene_id, episode.start, episode.inserted_objects)
+        content = hash((*setting, goal.category, goal.digest, goal.text, goal.view, shown))
+        first = self._first_with_content.setdefault(content, listed)
+        if first is not listed:
             self._repeats.append((listed, first))
         return hash((episode.episode_id, content))
 
     def as_split(self) -> Split:
-        details = {
-            "goal table": fingerprint(self._goal_table),
-            "goal objects or inserted objects": self._objects.hexdigest()[:16],
-        }
-        digest = self._problems.hexdigest()[:16]
         assert self._protocol is not None
-        read = (self.unusable, self.places, self._protocol, self._tasks, self._benchmarks)
-        return Split(self.episodes, self._goal_table, digest, details, *read)
+        return Split(
+            episodes=self.episodes,
+            goal_table=self._goal_table,
+            fingerprint=self._episodes_digest.hexdigest()[:16],
+            details={
+                "goal table": fingerprint(self._goal_table),
+                "goal objects or inserted objects": self._objects_digest.hexdigest()[:16],
+            },
+            unusable=self.unusable,
+            places=self.places,
+            protocol=self._protocol,
+            tasks=self._tasks,
+            benchmarks=self._benchmarks,
+        )
 
     def warn(self) -> None:
         if self.unusable:
@@ -263,27 +292,31 @@ class _Listing:
 
 
 def _listed(file: Path, position: int, episode: Episode) -> Listed:
-    shown, templates = episode.demonstration, (item.template for item in episode.inserted_objects)
+    goal = episode.goal
+    shown = episode.demonstration
+    templates = None
+    if episode.has_inserted_objects:
+        templates = tuple(item.template for item in episode.inserted_objects)
     return Listed(
-        file,
-        position,
-        episode.scene_id,
-        episode.scene_config,
-        episode.goal.category,
-        None if shown is None else len(shown.actions),
-        tuple(templates) if episode.has_inserted_objects else None,
-        episode.goal.is_inserted,
-        shown is not None and bool((shown.actions < 0).any()),
-        episode.goal.name,
-        episode.goal.is_located or not episode.goal.is_point,
-        episode.episode_id,
-        episode.identity,
-        episode.goal.text,
+        file=file,
+        position=position,
+        scene_id=episode.scene_id,
+        scene_config=episode.scene_config,
+        category=goal.category,
+        demonstration_steps=len(shown.actions) if shown else None,
+        object_templates=templates,
+        seeks_inserted_object=goal.is_inserted,
+        has_unknown_actions=shown is not None and bool((shown.actions < 0).any()),
+        goal_name=goal.name,
+        is_scored=goal.is_located or not goal.is_point,
+        episode_id=episode.episode_id,
+        identity=episode.identity,
+        text=goal.text,
     )
 
 
 def _set_aside(error: UnusableEpisode, written: dict[str, Any]) -> Unusable:
     replay = written.get("reference_replay")
     steps = max(0, len(replay) - 1) if isinstance(replay, list) else 0
-    scene, episode_id = (str(written.get(key, "unknown")) for key in ("scene_id", "episode_id"))
-    return Unusable(error, scene_name(scene), episode_id, steps)
+    scene = scene_name(str(written.get("scene_id", "unknown")))
+    return Unusable(error, scene, str(written.get("episode_id", "unknown")), steps)

@@ -11,41 +11,44 @@ from onav.jobs.outputs import command_that_wrote
 from onav.support.errors import OnavError
 from onav.support.files import inside
 from onav.support.progress import waiting_for
-from onav.tasks.episode_file import GROUND_TRUTH, SUFFIXES, EpisodeFile, ground_truth_stems, stem_of
+from onav.tasks.episode_file import EpisodeFile
+from onav.tasks.raw_file import GROUND_TRUTH, SUFFIXES, ground_truth_stems, stem_of
 
 _RECORDING_NOTES = ("job.json", "tally.json")
 _CONTENT_FOLDER = "content"
 
 
 def _json_files(folder: Path, stem_pattern: str = "*") -> list[Path]:
-    """One file for each stem: people often unpack a copy beside the .gz to look at it."""
+    """Return one file for each stem, since people often unpack a copy beside the .gz."""
     found: dict[Path, Path] = {}
     for suffix in SUFFIXES:
         for path in folder.glob(stem_pattern + suffix):
             if not path.name.startswith("."):
                 found.setdefault(path.with_name(stem_of(path)), path)
-    truths = {
-        path.with_name(truth)
-        for path in found.values()
-        for truth in ground_truth_stems(path)
-        if truth != stem_of(path)
-    }
+    truths = set()
+    for path in found.values():
+        truths |= {
+            path.with_name(stem) for stem in ground_truth_stems(path) if stem != stem_of(path)
+        }
     return [found[stem] for stem in sorted(found.keys() - truths)]
 
 
 def _split_file(folder: Path) -> Path:
     candidates = [path for path in _json_files(folder) if path.name not in _RECORDING_NOTES]
     named_as_folder = [path for path in candidates if stem_of(path) == folder.resolve().name]
-    if len(named_as_folder or candidates) == 1:
-        return (named_as_folder or candidates)[0]
+    likeliest = named_as_folder or candidates
+    if len(likeliest) == 1:
+        return likeliest[0]
     if not candidates and command_that_wrote(folder) == "record":
         raise OnavError(f"{folder} is not a finished recording. Run `onav record` again.")
     if candidates:
         names = ", ".join(path.name for path in candidates)
         raise OnavError(f"{folder} holds several episode files ({names}). Name one of them.")
-    below = sorted(str(path.parent) for path in _json_files(folder, "[!.]*/*"))
-    hint = f" Name one of: {', '.join(dict.fromkeys(below))}." if below else ""
-    raise OnavError(f"{folder} holds no split file (NAME.json.gz).{hint}")
+    message = f"{folder} holds no split file (NAME.json.gz)."
+    below = sorted({str(path.parent) for path in _json_files(folder, "[!.]*/*")})
+    if below:
+        message += f" Name one of: {', '.join(below)}."
+    raise OnavError(message)
 
 
 def _has_split_beside(truth: Path) -> bool:
@@ -92,7 +95,7 @@ def count_episodes(path: Path) -> int:
 
 
 class CopyCheck:
-    """Finds a file that mostly repeats another, as a backup or a second download does."""
+    """A check for a file that mostly repeats another, as a backup or a second download does."""
 
     def __init__(self) -> None:
         self._file_of: dict[int, Path] = {}

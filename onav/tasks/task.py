@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -15,9 +15,7 @@ from onav.spec.sensors import Sensor, SensorSuite, State
 from onav.spec.streams import GOAL_TEXT, Stream
 from onav.support.components import Component, build, code_of
 from onav.support.errors import OnavError
-
-if TYPE_CHECKING:
-    from onav.tasks.episode_file import EpisodeFile
+from onav.tasks.raw_file import RawFile
 
 _OBJECTNAV = {"class_path": "onav.ObjectNav"}
 _MOST_TEXT_BYTES = 2048
@@ -33,53 +31,53 @@ class Task:
     """
 
     episode_type: ClassVar[Any] = dict
-    """What each episode's JSON is decoded into for `goal`. A msgspec struct is checked and fast."""
+    """Each episode's JSON is decoded into this for `goal`. A msgspec struct is checked and fast."""
     actions: ClassVar[tuple[Action, ...]] = tuple(Action)
     goal_name: ClassVar[str | None] = None
-    """The `name` of all its goals, if they have one."""
+    """This is the `name` of all its goals, if they share one."""
 
-    def goal(self, episode: Any, file: "EpisodeFile") -> Goal:
-        """An episode's goal. Raises ValueError, with the reason, if it has none.
+    def goal(self, episode: Any, file: RawFile) -> Goal:
+        """Return an episode's goal. Raise ValueError, with the reason, if it has none.
 
         Args:
-            episode: As it is written in the file.
-            file: `file.table(name)` gives a top-level entry, and `file.cache` is a dictionary for
-                whatever its episodes share.
+            episode: The episode as it is written in the file.
+            file: The episode's file. `file.table(name)` gives a top-level entry, and `file.cache`
+                is a dictionary for whatever its episodes share.
         """
         raise NotImplementedError
 
     def sensors(self, protocol: Protocol) -> dict[str, Sensor]:
-        """The goal's streams by name, beside its category, which is always the stream `goal`.
+        """Return the sensors of the goal's streams by name. Its category is always in `goal`.
 
         Args:
-            protocol: To make the sensors with.
+            protocol: The protocol to make the sensors with.
         """
         return {}
 
-    def demonstration(self, episode: Any, file: "EpisodeFile") -> Demonstration | None:
-        """For an episode that has no `reference_replay`: any that the benchmark keeps elsewhere.
+    def demonstration(self, episode: Any, file: RawFile) -> Demonstration | None:
+        """Return the demonstration of an episode without a `reference_replay`, if there is any.
 
         Args:
-            episode: As for `goal`.
-            file: As for `goal`.
+            episode: The episode as it is written in the file.
+            file: The episode's file, as `goal` gets it.
         """
         return None
 
     def scores(self, episode: Episode, poses: Sequence[Pose], usual: "Scores") -> dict[str, float]:
-        """Further metrics by name. Evaluations hold each one's mean and interval.
+        """Return further metrics by name. Evaluations hold each one's mean and interval.
 
         Args:
-            episode: With its `goal` and `start`.
+            episode: The episode, with its `goal` and `start`.
             poses: The start, and then the pose after each action.
-            usual: Its `success`, `spl`, `soft_spl` and `distance_to_goal`.
+            usual: The episode's `success`, `spl`, `soft_spl` and `distance_to_goal`.
         """
         return {}
 
     def prediction(self, poses: Sequence[Pose], stopped: bool) -> Any:
-        """What a leaderboard takes for an episode, as JSON could hold it. None if there is none.
+        """Return what a leaderboard takes for an episode, as JSON could hold it, or else None.
 
         Args:
-            poses: As for `scores`.
+            poses: The start, and then the pose after each action.
             stopped: Whether the last action was STOP.
         """
         return None
@@ -92,12 +90,12 @@ def goal_in(state: State) -> Goal:
 
 
 def in_words(name: str) -> str:
-    """`tv_monitor` is `tv monitor`."""
+    """Return a goal's name as words: `tv_monitor` is `tv monitor`."""
     return " ".join(name.replace("_", " ").split())
 
 
 class GoalText(Sensor):
-    """The goal's text, or else its name."""
+    """The sensor of the goal's text, or else of its name."""
 
     stream = Stream("uint8", (_MOST_TEXT_BYTES,), "text", "episode", goal="text")
 
@@ -107,39 +105,46 @@ class GoalText(Sensor):
 
 
 class _GoalName(GoalText):
+    """The goal's name as text. Unlike an instruction, it is the same in a mirror."""
+
     def mirrored(self, values: np.ndarray) -> np.ndarray:
         return values
 
 
 def task_of(protocol: Protocol | None) -> Task:
-    return build((protocol and protocol.task) or _OBJECTNAV, Task)
+    if protocol and protocol.task:
+        return build(protocol.task, Task)
+    return build(_OBJECTNAV, Task)
 
 
 def task_code(protocol: Protocol) -> dict[str, str]:
-    """Digests of the source of a task of the user's."""
-    return code_of([protocol.task] if protocol.task else [])
+    """Return the digests of the source of a task of the user's."""
+    if not protocol.task:
+        return {}
+    return code_of([protocol.task])
 
 
 def sensors_of(
     protocol: Protocol, components: Mapping[str, Component], only: Collection[str] | None = None
 ) -> SensorSuite:
-    """The task's sensors and a recipe's, or `only` those of some streams, such as the text."""
+    """Build the task's sensors and a recipe's, or `only` those of some streams."""
     if only is not None and not only:
         return SensorSuite({})
     sensors = task_of(protocol).sensors(protocol)
-    if shared := sensors.keys() & components.keys():
+    shared = sensors.keys() & components.keys()
+    if shared:
         raise OnavError(f"The task already has a sensor {min(shared)}. Name yours otherwise.")
     wanted = {*sensors, *components} if only is None else only
     if GOAL_TEXT in wanted:
         sensors.setdefault(GOAL_TEXT, _GoalName(protocol))
-    sensors |= {
-        name: build(c, Sensor, protocol) for name, c in components.items() if name in wanted
-    }
+    for name, component in components.items():
+        if name in wanted:
+            sensors[name] = build(component, Sensor, protocol)
     return SensorSuite({name: sensors[name] for name in sorted(sensors) if name in wanted})
 
 
 class Scores(NamedTuple):
-    """As habitat-lab computes them. None stands where Habitat gives inf or nan."""
+    """An episode's scores as habitat-lab computes them. None stands for its inf or nan."""
 
     success: float
     spl: float | None
@@ -159,7 +164,8 @@ def score(
     if not math.isfinite(start_distance):
         return Scores(success, None, None, known_distance)
     if start_distance == 0:  # Habitat divides by zero here; these are its formulas' limits.
-        efficiency, progress = float(walked == 0), float(distance == 0)
+        efficiency = float(walked == 0)
+        progress = float(distance == 0)
     else:
         efficiency = start_distance / max(start_distance, walked)
         progress = max(0.0, 1 - distance / start_distance)
