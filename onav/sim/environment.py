@@ -19,30 +19,43 @@ class GoalDistance:
     """How far a goal is, and how near counts as being there."""
 
     def __init__(self, simulator: Simulator, goal: Goal, slot: int = 0) -> None:
-        """Goals that are measured at the same time need different slots."""
-        self._simulator, self._goal, self._slot = simulator, goal, slot
-        usual = simulator.protocol.success_distance
-        self.success_distance = _INSERTED_SUCCESS_DISTANCE if goal.is_inserted else usual
-        ends = goal.view_points if len(goal.view_points) else np.array(goal.positions, np.float32)
-        if goal.is_located:
-            simulator.set_goal(slot, ends)
+        """Give the goal a slot. Goals that are measured at the same time need different ones."""
+        self._simulator = simulator
+        self._goal = goal
+        self._slot = slot
+        self.success_distance = simulator.protocol.success_distance
+        if goal.is_inserted:
+            self.success_distance = _INSERTED_SUCCESS_DISTANCE
+        if goal.is_located and len(goal.view_points):
+            simulator.set_goal(slot, goal.view_points)
+        elif goal.is_located:
+            simulator.set_goal(slot, np.array(goal.positions, np.float32))
 
     def on_foot(self, position: Vector) -> float:
-        return self._simulator.distance(self._slot, position) if self._goal.is_located else math.inf
+        if not self._goal.is_located:
+            return math.inf
+        return self._simulator.distance(self._slot, position)
 
     def shortest_path(self, start: Vector) -> list[Vector]:
-        return self._simulator.shortest_path(self._slot, start) if self._goal.is_located else []
+        if not self._goal.is_located:
+            return []
+        return self._simulator.shortest_path(self._slot, start)
 
     def as_scored(self, position: Vector) -> float:
+        """Return the distance on foot, or in a straight line to an inserted object."""
         if self._goal.is_inserted:
             return min(math.dist(position, place) for place in self._goal.positions)
         return self.on_foot(position)
 
 
 class Environment:
+    """An episode that is being played in a simulator's loaded scene."""
+
     def __init__(self, simulator: Simulator, episode: Episode, slot: int = 0) -> None:
-        """Episodes that run at the same time need different slots."""
-        self.simulator, self.episode, self.slot = simulator, episode, slot
+        """Begin the episode. Those that run at the same time need different slots."""
+        self.simulator = simulator
+        self.episode = episode
+        self.slot = slot
         self.poses = [episode.start]
         self.actions: list[int] = []
         self.collisions: list[bool] = []
@@ -61,7 +74,7 @@ class Environment:
         return self.stopped or len(self.actions) >= self.simulator.protocol.max_steps
 
     def observe(self, sensors: Collection[str], suite: SensorSuite | None = None) -> Observation:
-        """The frames named in `sensors`, which must hold those that `suite` needs."""
+        """Render the frames in `sensors`, which must hold those that `suite` needs, and read it."""
         pose = self.poses[-1]
         frames = self.simulator.observe(pose, sensors)
         height = pose.position[1] - self.episode.start.position[1]

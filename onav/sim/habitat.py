@@ -60,20 +60,25 @@ _REFUSALS = {
 
 
 def find_interpreter(named: str | None) -> str:
-    """The python of the environment that was named, by itself or by its folder."""
+    """Return the python of the environment that was named, by itself or by its folder."""
     given = os.path.expanduser(named or os.environ.get("ONAV_HABITAT_PYTHON") or sys.executable)
-    found = shutil.which(os.path.join(given, "bin", "python") if os.path.isdir(given) else given)
+    if os.path.isdir(given):
+        found = shutil.which(os.path.join(given, "bin", "python"))
+    else:
+        found = shutil.which(given)
     if found is None:
         raise OnavError(f"There is no interpreter at {given} to run habitat-sim. {_INSTALL}")
     return found
 
 
 def without_alpha(frame: np.ndarray) -> np.ndarray:
-    """[H, W, 4] to [H, W, 3], by planes: NumPy copies a slice of 3 channels a pixel at a time."""
+    """Drop the fourth channel. NumPy would copy a slice of three a pixel at a time."""
     return np.stack([frame[..., channel] for channel in range(3)], axis=2)
 
 
 class HabitatSimulator(Simulator):
+    """The simulator that passes each call on to habitat_worker/, which it starts and restarts."""
+
     runs_elsewhere = True
 
     def __init__(
@@ -84,26 +89,23 @@ class HabitatSimulator(Simulator):
         gpu: int,
         timeout: float,
     ) -> None:
-        """`gpu` is a CUDA device, or -1 to render through Mesa."""
-        self._timeout = timeout
+        """Start Habitat on the CUDA device `gpu`, or with -1 on Mesa."""
         super().__init__(protocol)
+        self._timeout = timeout
         self._interpreter = find_interpreter(interpreter)
         names = set(sensors) or {"depth"}
-        # HM3D v0.2 keeps its ids in textures, which load only if the agent has a colour sensor.
         modalities = {self.frame_sources[name].modality for name in names}
-        # So do the colours that a task's goal image needs.
+        self._shows_colour = "rgb" in modalities or protocol.task is not None
+        # Textures load only if the agent has a colour sensor. HM3D v0.2 keeps its ids in them, and
+        # a task's goal image needs them too.
         if ("semantic" in modalities and "rgb" not in modalities) or protocol.task:
             names.add("rgb")
-        self._shows_colour = "rgb" in modalities or protocol.task is not None
-        self._settings = {
-            "protocol": msgspec.to_builtins(msgspec.structs.asdict(protocol)),
-            "sensors": {
-                name: {"modality": modality, **msgspec.structs.asdict(camera)}
-                for name in sorted(names)
-                for _, camera, modality in [self.frame_sources[name]]
-            },
-            "gpu": gpu,
-        }
+        cameras = {}
+        for name in sorted(names):
+            source = self.frame_sources[name]
+            cameras[name] = {"modality": source.modality, **msgspec.structs.asdict(source.camera)}
+        rules = msgspec.to_builtins(msgspec.structs.asdict(protocol))
+        self._settings = {"protocol": rules, "sensors": cameras, "gpu": gpu}
         self._start()
 
     def _start(self) -> None:
@@ -124,12 +126,13 @@ class HabitatSimulator(Simulator):
 
     def _call(self, call: str, **arguments: Any) -> dict[str, Any]:
         reply = self._process.ask(call=call, **arguments)
-        if "refusal" in reply:
-            reason, *named = reply["refusal"]
-            if reason == "no Bullet":
-                raise OnavError(f"{self._scene.file} {_NO_BULLET}")
-            raise BadScene(f"{named[0] if named else self._scene.file} {_REFUSALS[reason]}")
-        return reply
+        if "refusal" not in reply:
+            return reply
+        reason = reply["refusal"]
+        file = reply["file"] or self._scene.file
+        if reason == "no Bullet":
+            raise OnavError(f"{file} {_NO_BULLET}")
+        raise BadScene(f"{file} {_REFUSALS[reason]}")
 
     def card(self) -> SimulatorCard:
         version = self._found["version"]
@@ -157,7 +160,7 @@ class HabitatSimulator(Simulator):
         self._start()
 
     def _try_to_load(self, scene: SceneFiles) -> dict[str, Any] | HabitatFailure:
-        """A failure is returned if the scene's files can be its cause, and raised if not."""
+        """Load a scene. Return a failure that its files can have caused, and raise any other."""
         self._scenes_loaded += 1
         if self._shows_colour and may_be_lit(scene):
             with waiting_for(f"Habitat to build the lighting tables that {scene.file} needs"):
@@ -199,9 +202,10 @@ class HabitatSimulator(Simulator):
 
     def _render(self, pose: Pose, sensors: Collection[str]) -> Frames:
         reply = self._call("render", **pose._asdict(), sensors=sorted(sensors))
-        frames = {sensor: reply[sensor] for sensor in sensors}
+        frames = {name: reply[name] for name in sensors}
         for name, frame in frames.items():
-            if (modality := self.frame_sources[name].modality) == "rgb":
+            modality = self.frame_sources[name].modality
+            if modality == "rgb":
                 frames[name] = without_alpha(frame)
             elif modality == "semantic":
                 frames[name] = frame.astype(np.int32)

@@ -13,8 +13,9 @@ from onav.spec.episode import Episode
 from onav.support.errors import log
 
 _TOLERANCE = 0.095
-"""Metres. A view point that is 0.1 m off, as one voxel of a navmesh can be, is out of reach."""
-_SLIGHT, _BEYOND_ANY_BODY = 0.15, 0.5
+"""A view point that is 0.1 m off, as one voxel of a navmesh can be, is out of reach."""
+_SLIGHT = 0.15
+_BEYOND_ANY_BODY = 0.5
 _NEARLY = 0.95
 USUAL_SHARE = 0.2
 """Real splits have some that are off even their own navmesh."""
@@ -22,14 +23,14 @@ _MOST_VIEW_POINTS = 200
 
 
 class Offsets(msgspec.Struct, frozen=True):
-    """Metres from the navmesh, of an episode's start and of its goal's median view point."""
+    """The metres from the navmesh to an episode's start, and to its goal's median view point."""
 
     start: float
     view_points: float
 
 
 class OffNavmesh(msgspec.Struct, frozen=True):
-    """So many episodes are off the navmesh, with these median offsets."""
+    """The number of episodes that are off the navmesh, with their median offsets."""
 
     episodes: int
     start: float
@@ -41,18 +42,20 @@ class OffNavmesh(msgspec.Struct, frozen=True):
 
 
 class NavmeshCheck:
+    """A check of episodes against the navmesh of the scene that is loaded now."""
+
     def __init__(self, simulator: Simulator) -> None:
-        """For the scene that is loaded now."""
         self._simulator = simulator
         self._by_goal: dict[str, float] = {}
         self._nearest: dict[str, float] = {}
 
     def offsets(self, episode: Episode) -> Offsets | None:
-        """None if the episode fits the navmesh."""
-        measure, goal = self._simulator.navmesh_offsets, episode.goal
+        """Return how far the episode is off the navmesh, or None if it fits."""
+        measure = self._simulator.navmesh_offsets
+        goal = episode.goal
         if goal.digest not in self._by_goal and len(goal.view_points) and not goal.is_inserted:
-            some = goal.view_points[:: math.ceil(len(goal.view_points) / _MOST_VIEW_POINTS)]
-            self._by_goal[goal.digest] = float(np.median(measure(some)))
+            stride = math.ceil(len(goal.view_points) / _MOST_VIEW_POINTS)
+            self._by_goal[goal.digest] = float(np.median(measure(goal.view_points[::stride])))
         start = float(measure(np.array([episode.start.position]))[0])
         view_points = self._by_goal.get(goal.digest, 0.0)
         if goal.is_point and view_points < self._simulator.protocol.success_distance / 2:
@@ -79,12 +82,13 @@ def count_off_navmesh(episodes: Iterable[Offsets | None]) -> OffNavmesh | None:
     off = [offsets for offsets in episodes if offsets]
     if not off:
         return None
-    starts, view_points = [each.start for each in off], [each.view_points for each in off]
-    return OffNavmesh(len(off), *(round(statistics.median(x), 3) for x in (starts, view_points)))
+    start = statistics.median(each.start for each in off)
+    view_points = statistics.median(each.view_points for each in off)
+    return OffNavmesh(len(off), round(start, 3), round(view_points, 3))
 
 
 def warn_off_navmesh(stored: object, total: int, most_succeed: bool = False) -> None:
-    """`stored` is an OffNavmesh as a result's file holds it, or None."""
+    """Report `stored`, which is an OffNavmesh as a result's file holds it, or None."""
     if stored is None:
         return
     off = msgspec.convert(stored, OffNavmesh)

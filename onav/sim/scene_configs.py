@@ -16,8 +16,10 @@ from onav.support.errors import OnavError
 from onav.support.json_files import read_json, strings_in
 from onav.support.settings import shipped_folder
 
-DATASET, INSTANCE = ".scene_dataset_config.json", ".scene_instance.json"
-STAGE, OBJECT = ".stage_config.json", ".object_config.json"
+DATASET = ".scene_dataset_config.json"
+INSTANCE = ".scene_instance.json"
+STAGE = ".stage_config.json"
+OBJECT = ".object_config.json"
 IMPLIED_CONFIGS = shipped_folder("configs") / "scene_datasets"
 _ENDINGS = {
     "scene_instances": INSTANCE,
@@ -30,7 +32,7 @@ _BESIDE_A_MESH = (
     *(STAGE, ".navmesh", ".basis.navmesh", ".house", ".scn"),
     *("_semantic.ply", "_semantic.txt", ".semantic.glb", ".semantic.txt"),
 )
-"""What Habitat finds by a mesh's name alone."""
+"""Habitat finds the files with these endings by a mesh's name alone."""
 _OWN_NAME = "%%CONFIG_NAME_AS_ASSET_FILENAME%%"
 _MENTIONS = {
     ".obj": re.compile(r"^mtllib +(.+?)\s*$", re.MULTILINE),
@@ -39,7 +41,7 @@ _MENTIONS = {
 }
 _TEXT_HEAD_BYTES = 1 << 18
 _GLB_HEADER_BYTES = 20
-"""Those of the file and of its first chunk, which is the JSON."""
+"""This covers the headers of the file and of its first chunk, which is the JSON."""
 
 
 def beside(mesh: Path, ending: str) -> Path:
@@ -47,32 +49,32 @@ def beside(mesh: Path, ending: str) -> Path:
 
 
 def config_beside(mesh: Path, ending: str) -> Path:
-    """Where Habitat looks for a mesh's config. It cuts two extensions, as in `NAME.basis.glb`."""
+    """Return where Habitat looks for a mesh's config. It cuts two extensions, as `.basis.glb`."""
     return mesh.with_name(Path(mesh.stem).stem + ending)
 
 
 def stage_config_of(file: Path) -> Path | None:
-    """The stage config that Habitat reads for a scene, if the scene is one or has one beside it."""
+    """Return the stage config that Habitat reads, if the scene is one or has one beside it."""
     config = file if file.name.endswith(STAGE) else config_beside(file, STAGE)
     return config if config.is_file() else None
 
 
 def implied_dataset_config(mesh: Path) -> Path | None:
-    """onav's own config for a scan whose annotations Habitat would misread or miss without one."""
+    """Return onav's own config for a scan whose annotations Habitat would misread without one."""
     if mesh.suffix != ".glb" or stage_config_of(mesh):
         return None
     if beside(mesh, "_semantic.ply").is_file():
-        name = "mp3d"
-    elif all(beside(mesh, f".semantic.{kind}").is_file() for kind in ("glb", "txt")):
-        has_textures = gltf_header(beside(mesh, ".semantic.glb")).get("textures")
-        name = "hm3d-v0.2" if has_textures else "hm3d-v0.1"
-    else:
+        return IMPLIED_CONFIGS / f"mp3d{DATASET}"
+    labelled = beside(mesh, ".semantic.glb")
+    if not (labelled.is_file() and beside(mesh, ".semantic.txt").is_file()):
         return None
-    return IMPLIED_CONFIGS / (name + DATASET)
+    if gltf_header(labelled).get("textures"):
+        return IMPLIED_CONFIGS / f"hm3d-v0.2{DATASET}"
+    return IMPLIED_CONFIGS / f"hm3d-v0.1{DATASET}"
 
 
 def gltf_header(mesh: Path) -> dict[str, Any]:
-    """The JSON of a GLB or glTF file. It is empty if damaged, which the simulator reports."""
+    """Return a GLB's or a glTF's JSON. It is empty if damaged, which the simulator reports."""
     with mesh.open("rb") as stream:
         start = stream.read(_GLB_HEADER_BYTES)
         if start.startswith(b"glTF"):
@@ -103,19 +105,26 @@ class SceneDataset:
 
     @cached_property
     def _listed(self) -> dict[tuple[str, str], list[Path]]:
-        """By section, and by the file's name up to its first dot."""
+        """Return the listed files by their section, and by their names up to the first dot."""
         listed = defaultdict(list)
-        for section, ending in _ENDINGS.items():
-            for pattern in strings_in(self._section(section).get("paths")):
-                assert self.config is not None
-                for found in sorted(glob.glob(pattern, root_dir=self.config.parent)):
-                    path = self.config.parent / found
-                    for file in sorted(path.glob("*" + ending)) if path.is_dir() else [path]:
-                        listed[section, file.name.partition(".")[0]].append(file)
+        for section in _ENDINGS:
+            for file in self._files_in(section):
+                listed[section, file.name.partition(".")[0]].append(file)
         return listed
 
+    def _files_in(self, section: str) -> Iterator[Path]:
+        if self.config is None:
+            return
+        for pattern in strings_in(self._section(section).get("paths")):
+            for found in sorted(glob.glob(pattern, root_dir=self.config.parent)):
+                path = self.config.parent / found
+                if path.is_dir():
+                    yield from sorted(path.glob("*" + _ENDINGS[section]))
+                else:
+                    yield path
+
     def named(self, section: str, handle: str) -> list[Path]:
-        """The listed files that `handle` names, with as many of its folders as any of them has.
+        """Return the listed files that `handle` names, with as many of its folders as any has.
 
         Habitat takes the first file that contains the handle, so `flat1` could mean `flat10`.
         """
@@ -137,10 +146,10 @@ class SceneDataset:
                 f"The scene {handle} could be any of these in {self.config}. Name one by its path:"
                 + "".join(f"\n  {path}" for path in found)
             )
-        return found[0] if found else None
+        return next(iter(found), None)
 
     def files_of(self, scene: Path) -> list[Path]:
-        """Every file that the simulator may read for a scene or an object, as far as it exists."""
+        """Return every existing file that the simulator may read for a scene or an object."""
         found: dict[Path, None] = {}
         waiting = [scene]
         while waiting:
@@ -148,7 +157,9 @@ class SceneDataset:
             if file not in found and _exists(file):
                 found[file] = None
                 waiting += self._mentioned_by(file)
-        return [*found, *([self.config] if self.config else [])]
+        if self.config:
+            return [*found, self.config]
+        return list(found)
 
     def _mentioned_by(self, file: Path) -> Iterator[Path]:
         if file.name.endswith(INSTANCE):
@@ -161,7 +172,8 @@ class SceneDataset:
             yield from (file.parent / name for name in names)
         if file.suffix in (".glb", ".gltf", ".obj", ".ply"):
             yield from (beside(file, ending) for ending in _BESIDE_A_MESH)
-            yield from (file.with_name(file.stem + STAGE), file.with_name("info_semantic.json"))
+            yield file.with_name(file.stem + STAGE)
+            yield file.with_name("info_semantic.json")
             yield config_beside(file, STAGE)
             for text in strings_in(self.stage_defaults):
                 yield file.parent / text.replace(_OWN_NAME, file.name.partition(".")[0])
@@ -182,12 +194,13 @@ class SceneDataset:
             "semantic_scene_instance": "semantic_scene_descriptor_instances",
         }
         for key, table in tables.items():
-            if self.config and (path := self._section(table).get(str(instance.get(key)))):
+            path = self._section(table).get(str(instance.get(key)))
+            if self.config and path:
                 yield self.config.parent / str(path)
 
 
 def _exists(file: Path) -> bool:
-    """Any text in a config is tried as a file's name, such as a glTF's inline data."""
+    """Return True for a file. Any text in a config is tried, even a glTF's inline data."""
     try:
         return file.is_file()
     except (OSError, ValueError):

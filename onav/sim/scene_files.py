@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
-from itertools import count
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -20,7 +19,7 @@ IF_ON_ITS_SIDE = (
 )
 
 Key = tuple[str, str | None]
-"""A scene's id and config, as episodes give them."""
+"""This is a scene's id and config, as episodes give them."""
 
 
 class BadScene(OnavError):
@@ -28,19 +27,21 @@ class BadScene(OnavError):
 
 
 class SceneFiles(NamedTuple):
+    """The files of one scene."""
+
     file: Path
-    """A mesh, a stage config or a scene instance."""
+    """This is a mesh, a stage config or a scene instance."""
     dataset_config: Path | None
     objects: tuple[tuple[str, Path], ...] = ()
-    """The file of each template that its episodes insert."""
+    """These are the templates that its episodes insert, each with its file."""
     parts: tuple[Path, ...] = ()
-    """All the files that those stand for: meshes, annotations, furniture and configs."""
+    """These are all the files that those stand for: meshes, annotations, furniture and configs."""
 
 
 def find_scenes(
     episodes: Sequence[Listed], folder: Path, objects_folder: Path | None = None
 ) -> dict[Key, SceneFiles]:
-    """The files of each scene. All that are missing are listed at once."""
+    """Return the files of each scene. All that are missing are listed in one error."""
     if not folder.is_dir():
         raise OnavError(f"There is no folder of scenes at {folder}. Check --scenes.")
     templates: dict[Key, set[str]] = defaultdict(set)
@@ -48,12 +49,15 @@ def find_scenes(
         for episode in episodes:
             templates[episode.scene_id, episode.scene_config].update(episode.object_templates or ())
     objects = _find_objects(set().union(*templates.values()), objects_folder)
-    finder, scenes = _Finder(folder.absolute()), {}
-    for key, source in {(e.scene_id, e.scene_config): e.file for e in episodes}.items():
+    sources = {(episode.scene_id, episode.scene_config): episode.file for episode in episodes}
+    finder = _Finder(folder.absolute())
+    scenes = {}
+    for key, source in sources.items():
         file, dataset = finder.find(*key, source)
         own = tuple((template, objects[template]) for template in sorted(templates[key]))
         parts = dataset.files_of(file)
-        parts += (part for _, path in own for part in SceneDataset(None).files_of(path))
+        for _, path in own:
+            parts += SceneDataset(None).files_of(path)
         scenes[key] = SceneFiles(file, dataset.config, own, tuple(parts))
     if finder.missing:
         raise OnavError(
@@ -66,7 +70,7 @@ def find_scenes(
 
 
 def find_each_scene(names: Iterable[str], folder: Path) -> dict[str, SceneFiles | BadScene]:
-    """The files of each scene that is named by its path in `folder`, or else its fault."""
+    """Return the files of each scene that is named by its path in `folder`, or else its fault."""
     finder = _Finder(folder.absolute())
     scenes: dict[str, SceneFiles | BadScene] = {}
     for name in names:
@@ -84,35 +88,48 @@ def find_each_scene(names: Iterable[str], folder: Path) -> dict[str, SceneFiles 
 
 
 def distinct_names(scenes: Mapping[Key, SceneFiles]) -> dict[Key, str]:
-    """Each scene's name, after as many of its folders as tell it from others of that name."""
-    files: dict[str, set[Path]] = defaultdict(set)
+    """Return each scene's name, after as many of its folders as tell it from its namesakes."""
+    namesakes: dict[str, set[Path]] = defaultdict(set)
     for (scene_id, _), scene in scenes.items():
-        files[scene_name(scene_id)].add(scene.file)
+        namesakes[scene_name(scene_id)].add(scene.file)
     names = {}
     for key, scene in scenes.items():
-        name = names[key] = scene_name(key[0])
-        if len({file.resolve() for file in files[name]}) > 1:
-            depth = next(
-                n for n in count(1) if len({f.parts[-n:] for f in files[name]}) == len(files[name])
-            )
-            names[key] = "/".join(
-                [*scene.file.parts[-depth:-1], name if depth > 1 else scene.file.name]
-            )
+        name = scene_name(key[0])
+        names[key] = _distinct_name(name, scene.file, namesakes[name])
     return names
 
 
+def _distinct_name(name: str, file: Path, namesakes: set[Path]) -> str:
+    if len({each.resolve() for each in namesakes}) == 1:
+        return name
+    depth = 1
+    while len({each.parts[-depth:] for each in namesakes}) < len(namesakes):
+        depth += 1
+    if depth == 1:
+        return file.name
+    return "/".join([*file.parts[-depth:-1], name])
+
+
 class _Finder:
+    """A search for scenes and their configs in one folder, which notes those that are missing."""
+
     def __init__(self, folder: Path) -> None:
-        self._folder, self._dataset = folder, cache(SceneDataset)
+        self._folder = folder
+        self._dataset = cache(SceneDataset)
         self.missing: dict[str, None] = {}
 
     def find(self, scene_id: str, config_id: str | None, source: Path) -> tuple[Path, SceneDataset]:
+        """Return a scene's file and its dataset. `source` is the file that names them."""
         file = self._file(scene_id, f"{source}: scene_id")
-        config = self._file(config_id, f"{source}: scene_dataset_config") if config_id else None
         is_handle = file is None and not PurePosixPath(scene_id).suffix
+        config = None
+        if config_id:
+            config = self._file(config_id, f"{source}: scene_dataset_config")
         if config is None and file is not None:
-            is_instance = file.name.endswith(INSTANCE)
-            config = _config_above(file.parents) if is_instance else implied_dataset_config(file)
+            if file.name.endswith(INSTANCE):
+                config = _config_above(file.parents)
+            else:
+                config = implied_dataset_config(file)
         elif config_id is None and is_handle:
             config = _config_above([self._folder])
         dataset = self._dataset(config)
@@ -140,31 +157,32 @@ class _Finder:
 
 
 def _config_above(folders: Iterable[Path]) -> Path | None:
-    """For episodes that leave it to habitat-lab's settings: the nearest, if it is alone."""
+    """Return the nearest dataset config, for episodes that leave it to habitat-lab's settings."""
     for folder in folders:
-        if configs := [path for path in folder.glob("*" + DATASET) if path.name[0] != "."]:
-            if len(configs) > 1:
-                raise OnavError(
-                    f"{folder} holds several scene dataset configs, and the episodes name none. "
-                    "Give them a scene_dataset_config."
-                )
+        configs = list(folder.glob("[!.]*" + DATASET))
+        if len(configs) > 1:
+            raise OnavError(
+                f"{folder} holds several scene dataset configs, and the episodes name none. "
+                "Give them a scene_dataset_config."
+            )
+        if configs:
             return configs[0]
     return None
 
 
 def _find_objects(templates: set[str], folder: Path | None) -> dict[str, Path]:
-    """Each template's object config or else its mesh, by name, anywhere under `folder`."""
+    """Return each template's object config or else its mesh, from anywhere under `folder`."""
     if folder is None:
         return {}
     if not folder.is_dir():
         raise OnavError(f"There is no folder of objects at {folder}. Check --objects.")
-    present = {
-        path.name.removesuffix(ending): path.absolute()
-        for ending in (".glb", OBJECT)
-        for path in sorted(folder.rglob("*" + ending), reverse=True)
-    }
+    present = {}
+    for ending in (".glb", OBJECT):
+        for path in sorted(folder.rglob("*" + ending), reverse=True):
+            present[path.name.removesuffix(ending)] = path.absolute()
     names = {each: each.removesuffix(OBJECT).removesuffix(".glb") for each in templates}
-    if missing := sorted(set(names.values()) - present.keys()):
+    missing = sorted(set(names.values()) - present.keys())
+    if missing:
         raise OnavError(
             f"The episodes insert objects that are not under {folder}. Point --objects at the "
             f"folder that holds the {OBJECT} or .glb of these:"

@@ -21,7 +21,7 @@ from onav.spec.sensors import Frames, scale_depth
 from onav.support.errors import OnavError
 
 PLAN_CELL = 0.1
-"""Metres."""
+"""A floor plan's cells are this many metres wide."""
 
 
 class SimulatorCrash(OnavError):
@@ -29,6 +29,8 @@ class SimulatorCrash(OnavError):
 
 
 class SimulatorCard(msgspec.Struct, frozen=True):
+    """The simulator that made a result, as result files name it."""
+
     always_stored = ("tested", "no_sliding_workaround")
 
     name: str
@@ -38,6 +40,8 @@ class SimulatorCard(msgspec.Struct, frozen=True):
 
 
 class FloorPlan(NamedTuple):
+    """The cells of one floor on which the body can stand."""
+
     navigable: np.ndarray  # bool [Z, X], in cells of PLAN_CELL
     origin: tuple[float, float]  # x and z of the first cell
 
@@ -46,22 +50,25 @@ class Furniture(NamedTuple):
     """An object of a scene instance."""
 
     instance_id: int
-    """In the semantic frames."""
+    """The semantic frames show it by this id."""
     handle: str
     written_ids: Sequence[int]
-    """The ids by which an episode may mean it."""
+    """An episode may mean it by any of these ids."""
     position: Vector
 
 
 class Simulator(ABC):
+    """A back end, which holds one scene at a time. It moves poses, renders them and measures."""
+
     runs_elsewhere = False
-    """Whether calls wait for another process, so that this one can work meanwhile."""
+    """If True, calls wait for another process, so that this one can work meanwhile."""
 
     def __init__(self, protocol: Protocol) -> None:
-        self.protocol, self.frame_sources = protocol, protocol.frame_sources
+        self.protocol = protocol
+        self.frame_sources = protocol.frame_sources
         self.action_space = protocol.action_space
         self.has_semantics = False
-        """Whether the loaded scene has instance annotations."""
+        """This is True while the loaded scene has instance annotations."""
         self.furniture: list[Furniture] = []
 
     @abstractmethod
@@ -76,19 +83,19 @@ class Simulator(ABC):
 
     @abstractmethod
     def _render(self, pose: Pose, sensors: Collection[str]) -> Frames:
-        """Depth is in metres along the optical axis, and 0 where there is nothing."""
+        """Return the frames. Depth is in metres along the optical axis, and 0 for nothing."""
 
     @abstractmethod
     def _render_freely(self, view: GoalView) -> np.ndarray:
-        """uint8 [H, W, 3], from a camera of its own."""
+        """Return uint8 [H, W, 3] from a camera that is not on the body."""
 
     @abstractmethod
     def navmesh_triangles(self) -> np.ndarray:
-        """[N, 3 corners, 3]."""
+        """Return the navmesh as [N, 3 corners, 3]."""
 
     @abstractmethod
     def labels(self) -> dict[int, str]:
-        """Of a scan's annotated objects, by instance id."""
+        """Return the label of each of a scan's annotated objects, by instance id."""
 
     @abstractmethod
     def set_goal(self, slot: int, view_points: np.ndarray) -> None:
@@ -96,15 +103,15 @@ class Simulator(ABC):
 
     @abstractmethod
     def distance(self, slot: int, position: Vector) -> float:
-        """Geodesic metres to the slot's nearest view point; inf if no path leads to one."""
+        """Return the geodesic metres to the slot's nearest view point, or inf without a path."""
 
     @abstractmethod
     def shortest_path(self, slot: int, position: Vector) -> list[Vector]:
-        """The corners of the path that `distance` measures, with both ends. Empty if none."""
+        """Return the corners of the path that `distance` measures with both ends, or else none."""
 
     @abstractmethod
     def navmesh_offsets(self, points: np.ndarray) -> np.ndarray:
-        """[N]: how far each of `points` [N, 3] is from the navmesh, in metres."""
+        """Return the metres [N] from each of `points` [N, 3] to the navmesh."""
 
     @abstractmethod
     def floor_plan(self, height: float) -> FloorPlan: ...
@@ -113,39 +120,49 @@ class Simulator(ABC):
     def move_body(self, pose: Pose, action: Action) -> tuple[Pose, bool]: ...
 
     def instance_ids(self, goal: Goal) -> tuple[int, ...]:
-        """What the goal's pixels are in the semantic frames. Empty if that is not known."""
-        if not (self.has_semantics or goal.is_inserted):
+        """Return the goal's ids in the semantic frames, or none if they are not known."""
+        if goal.is_inserted:
+            ids = [item.id for item in goal.objects]
+        elif self.has_semantics:
+            ids = [self._instance_id(item) for item in goal.objects]
+        else:
             return ()
-        ids = (item.id if goal.is_inserted else self._instance_id(item) for item in goal.objects)
         return tuple(dict.fromkeys(number for number in ids if number is not None))
 
     def _instance_id(self, item: GoalObject) -> int | None:
-        """HSSD's and ProcTHOR's goals have Habitat's handle as a name, and its number as an id.
+        """Find a goal's object among the furniture. HSSD and ProcTHOR give its handle and number.
 
         The number depends on Habitat's version, so the name or else the place decides.
         """
         meant = [piece for piece in self.furniture if piece.handle == item.name]
-        meant = meant or [piece for piece in self.furniture if item.id in piece.written_ids]
-        if (place := item.position) is not None:
+        if not meant:
+            meant = [piece for piece in self.furniture if item.id in piece.written_ids]
+        if not meant:
+            return item.id
+        place = item.position
+        if place is not None:
             meant.sort(key=lambda piece: math.dist(piece.position, place))
-        return meant[0].instance_id if meant else item.id
+        return meant[0].instance_id
 
     def observe(self, pose: Pose, sensors: Collection[str]) -> Frames:
-        """Frames as habitat-lab's sensors give them, with depth scaled to 0..1."""
-        frames = self._render(pose, sensors) if sensors else {}
+        """Return frames as habitat-lab's sensors give them, with depth scaled to 0..1."""
+        if not sensors:
+            return {}
+        frames = self._render(pose, sensors)
         for name, frame in frames.items():
-            if (source := self.frame_sources[name]).modality == "depth":
+            source = self.frame_sources[name]
+            if source.modality == "depth":
                 frames[name] = scale_depth(frame, source.camera)
         return frames
 
     def photograph(self, view: GoalView) -> np.ndarray:
-        """A goal's image."""
+        """Return a goal's image."""
         if view.size:
             return self._render_freely(view)
         return self.observe(Pose(view.position, view.rotation), ["rgb"])["rgb"]
 
     def move(self, pose: Pose, action: int) -> tuple[Pose, bool]:
-        """The pose after `action`, and whether the agent collided. Recordings' codes count too."""
+        """Return the pose after `action`, and whether the body collided."""
         return self.action_space.execute(action, pose, self)
 
     def close(self) -> None:  # noqa: B027

@@ -28,11 +28,12 @@ _FACE_OR_MATERIAL = re.compile(rb"^[ \t]*(f|usemtl)[ \t]", re.MULTILINE)
 
 
 class Stage(NamedTuple):
+    """A scene's mesh, with its stage config if it has one."""
+
     mesh: Path
     config: Path | None
-    """The stage config, if there is one."""
     settings: dict[str, Any]
-    """Those of the stage config, over the dataset's defaults."""
+    """These are the stage config's settings, laid over the dataset's defaults."""
 
     @property
     def is_ply(self) -> bool:
@@ -40,13 +41,14 @@ class Stage(NamedTuple):
 
     @property
     def is_read_as_semantic(self) -> bool:
-        """Habitat's reader of annotations can also read a stage, which is then drawn unlit."""
-        by_name = "semantic" if self.mesh.name.endswith("_semantic.ply") else None
-        return str(self.settings.get("render_asset_type", by_name)).lower() == "semantic"
+        """Return True if Habitat's reader of annotations reads it. It is then drawn unlit."""
+        if "render_asset_type" in self.settings:
+            return str(self.settings["render_asset_type"]).lower() == "semantic"
+        return self.mesh.name.endswith("_semantic.ply")
 
     @property
     def rotation(self) -> np.ndarray:
-        """[3, 3]: from the mesh's axes to Habitat's."""
+        """Return the rotation [3, 3] from the mesh's axes to Habitat's."""
         if self.is_ply and not self.is_read_as_semantic:
             return np.eye(3)  # Habitat's usual reader ignores the axes of such a file.
         if self.mesh.suffix == ".ply":
@@ -59,11 +61,10 @@ class Stage(NamedTuple):
             axes = Z_UP
         axes = axes | self.settings
         try:
-            up, front = np.array(
-                msgspec.convert((axes["up"], axes["front"]), tuple[Vector, Vector])
-            )
+            stated = msgspec.convert((axes["up"], axes["front"]), tuple[Vector, Vector])
         except msgspec.ValidationError:
             raise BadScene(f"The up and front of {self.mesh} must each be three numbers.") from None
+        up, front = np.array(stated)
         return np.array([np.cross(front, up), up, -front])
 
 
@@ -75,15 +76,11 @@ def stage_of(scene: SceneFiles) -> Stage | None:
     config = stage_config_of(scene.file)
     if config is None:
         return Stage(scene.file, None, settings)
-    settings |= _read_stage_config(config)
-    return Stage(config.parent / str(settings.get("render_asset")), config, settings)
-
-
-def _read_stage_config(path: Path) -> dict[str, Any]:
     try:
-        return read_json(path, dict)
+        settings |= read_json(config, dict)
     except OnavError as error:
         raise BadScene(str(error)) from None
+    return Stage(config.parent / str(settings.get("render_asset")), config, settings)
 
 
 def lacks_material(mesh: Path) -> bool:

@@ -15,6 +15,8 @@ _PLAIN_STAGE = {"scale": [1, 1, 1], "origin": [0, 0, 0], "units_to_meters": 1}
 
 
 class Mesh(NamedTuple):
+    """A scene's triangles, with their colours and their instance ids."""
+
     triangles: np.ndarray  # float64 [N, 3 corners, 3], Y up
     colours: np.ndarray  # uint8 [N, 3 corners, 3]
     instances: np.ndarray  # int32 [N]; all 0 without annotations
@@ -28,14 +30,14 @@ def unsupported(path: Path, reason: str) -> BadScene:
 
 
 def to_srgb(linear: np.ndarray) -> np.ndarray:
-    """Habitat's conversion of a semantic mesh's colours, from and to 0..255, unrounded."""
+    """Convert a semantic mesh's colours as Habitat does, from and to 0..255, unrounded."""
     value = linear / 255
     curved = np.where(value <= 0.0031308, 12.92 * value, 1.055 * value ** (1 / 2.4) - 0.055)
     return np.asarray(255 * curved)
 
 
 def _stage_of(scene: SceneFiles) -> tuple[Path, np.ndarray]:
-    """The mesh, and the rotation [3, 3] from its axes to Habitat's."""
+    """Return the mesh's file, and the rotation [3, 3] from its axes to Habitat's."""
     stage = stage_of(scene)
     if stage is None:
         raise unsupported(scene.file, "is a scene instance")
@@ -48,7 +50,8 @@ def _stage_of(scene: SceneFiles) -> tuple[Path, np.ndarray]:
 def read_mesh(scene: SceneFiles) -> Mesh:
     path, rotation = _stage_of(scene)
     triangles, colours = _read_glb(path, rotation)
-    labelled, table = (beside(path, f".semantic.{kind}") for kind in ("glb", "txt"))
+    labelled = beside(path, ".semantic.glb")
+    table = beside(path, ".semantic.txt")
     if not (labelled.is_file() and table.is_file()):
         return Mesh(triangles, colours, np.zeros(len(triangles), np.int32))
     labelled_triangles, labels = _read_glb(labelled, rotation)
@@ -58,26 +61,35 @@ def read_mesh(scene: SceneFiles) -> Mesh:
 
 
 def read_labels(scene: SceneFiles) -> dict[int, str]:
-    """By instance id, for a scene whose mesh was read with annotations."""
-    table = beside(_stage_of(scene)[0], ".semantic.txt")
-    rows = csv.reader(table.read_text("utf-8").splitlines()[1:])
+    """Return the labels by instance id, for a scene whose mesh was read with annotations."""
+    mesh, _ = _stage_of(scene)
+    rows = _rows_of(beside(mesh, ".semantic.txt"))
     return {int(row[0]): row[2] for row in rows if len(row) > 2}
 
 
+def _rows_of(table: Path) -> list[list[str]]:
+    """Return the id, the colour, the label and the region of each object in an HM3D table."""
+    lines = table.read_text("utf-8").splitlines()[1:]
+    return [next(csv.reader([line])) for line in lines if line.strip()]
+
+
 def _instances(labels: np.ndarray, table: Path) -> np.ndarray:
+    """Return the id [N] that the table gives each colour of `labels` [N, 3], or else 0."""
     try:
-        lines = table.read_text("utf-8").splitlines()[1:]
-        rows = [line.split(",") for line in lines if line.strip()]
+        rows = _rows_of(table)
         if not rows:
             raise ValueError("it lists no object")
         ids = np.array([int(row[0]) for row in rows], np.int32)
         listed = np.array([list(bytes.fromhex(row[1])) for row in rows]).reshape(len(rows), 3)
-        used, inverse = np.unique(labels.astype(int) @ [1 << 16, 1 << 8, 1], return_inverse=True)
-        colours = to_srgb(used[:, None] >> np.array([16, 8, 0]) & 255)
-        gaps = np.abs(colours[:, None] - listed).max(axis=2)  # [used, listed]
-        return np.where(gaps.min(axis=1) < 1, ids[gaps.argmin(axis=1)], 0).astype(np.int32)[inverse]
-    except (ValueError, IndexError) as error:
+    except (ValueError, IndexError, csv.Error) as error:
         raise BadScene(f"{table} is not an HM3D annotation table ({error}).") from None
+    # Each colour is packed into one integer, which np.unique sorts far faster than rows.
+    shifts = np.array([16, 8, 0])
+    used, inverse = np.unique(labels.astype(int) @ (1 << shifts), return_inverse=True)
+    colours = to_srgb((used[:, None] >> shifts) & 255)
+    gaps = np.abs(colours[:, None] - listed).max(axis=2)  # [used, listed]
+    id_of_used = np.where(gaps.min(axis=1) < 1, ids[gaps.argmin(axis=1)], 0)
+    return id_of_used.astype(np.int32)[inverse]
 
 
 def _read_glb(path: Path, rotation: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -85,7 +97,8 @@ def _read_glb(path: Path, rotation: np.ndarray) -> tuple[np.ndarray, np.ndarray]
         scene = trimesh.load_scene(path, file_type="glb", process=False, skip_materials=True)
     except Exception as error:  # trimesh has no error type of its own
         raise unsupported(path, f"cannot be read as a GLB file ({error})") from None
-    triangles, colours = [], []
+    triangles = []
+    colours = []
     for node in scene.graph.nodes_geometry:
         transform, name = scene.graph[node]
         part = scene.geometry[name]

@@ -15,44 +15,49 @@ _SNAP_RANGE = 2.0
 
 
 class Navigation:
+    """The floor that a body can stand on, with its walls and the corners that paths bend at."""
+
     def __init__(self, area: shapely.Geometry) -> None:
-        self._area, self._inner = area, area.buffer(-_INSET, join_style="mitre")
+        self._area = area
+        self._inner = area.buffer(-_INSET, join_style="mitre")
         shapely.prepare(self._area)
-        rings = shapely.get_rings(shapely.get_parts(shapely.orient_polygons(area)))
-        loops = [shapely.get_coordinates(ring) for ring in rings]
-        # [E, 4], each with the floor on its left.
-        self._walls = np.concatenate([np.hstack([loop[:-1], loop[1:]]) for loop in loops])
+        # The walls are [E, 4], and each has the floor on its left.
+        self._walls = np.concatenate([np.hstack([loop[:-1], loop[1:]]) for loop in _loops(area)])
         # Shortest paths bend only at corners that jut into the floor.
-        inner = shapely.get_rings(shapely.get_parts(shapely.orient_polygons(self._inner)))
-        self._corners = np.concatenate([_jutting(shapely.get_coordinates(r)[:-1]) for r in inner])
+        self._corners = np.concatenate([_jutting(loop[:-1]) for loop in _loops(self._inner)])
         self._between_corners: np.ndarray | None = None
 
     def contains(self, points: np.ndarray) -> np.ndarray:
         return np.asarray(shapely.contains_xy(self._area, points[..., 0], points[..., 1]))
 
     def snap(self, point: Point) -> Point | None:
-        """The nearest point on the floor, if there is one within Habitat's search range."""
+        """Return the nearest point on the floor, if there is one within Habitat's search range."""
         if shapely.contains_xy(self._area, *point):
             return point
         line = shapely.shortest_line(self._inner, shapely.Point(point))
+        if not line.length < _SNAP_RANGE:
+            return None
         x, z = shapely.get_coordinates(line)[0]
-        return (float(x), float(z)) if line.length < _SNAP_RANGE else None
+        return float(x), float(z)
 
     def step(self, start: Point, end: Point, sliding: bool) -> Point:
+        """Return where a body gets to that heads from `start` for `end`."""
         snapped = self.snap(start)
         if snapped is None:
             return start
         share = _free_share(self._walls, *snapped, *end)
         if share >= 1:
             return end
-        if sliding and (nearest := self.snap(end)) and _sees(self._walls, *snapped, *nearest):
-            return nearest
+        if sliding:
+            nearest = self.snap(end)
+            if nearest and _sees(self._walls, *snapped, *nearest):
+                return nearest
         share = max(0.0, share - 1e-6 / math.dist(snapped, end))  # Stay strictly inside.
         x, z = snapped
         return (x + share * (end[0] - x), z + share * (end[1] - z))
 
     def waypoints(self, targets: np.ndarray) -> np.ndarray:
-        """[N, 3]: x, z and the distance left, for each point that a shortest path heads for."""
+        """Return x, z and the distance left [N, 3] for each point that a path can head for."""
         inside = self.contains(targets)
         nudged = [self.snap((x, z)) for x, z in targets[~inside]]
         ends = np.vstack([targets[inside], *(point for point in nudged if point)])
@@ -61,48 +66,67 @@ class Navigation:
             self._between_corners = shortest_path(_sight_lines(self._walls, self._corners))
         direct = self.distances(ends, self._corners)
         left = (self._between_corners + direct).min(axis=1, initial=np.inf)
-        return np.vstack([ends, np.column_stack([self._corners, left])[np.isfinite(left)]])
+        corners = np.column_stack([self._corners, left])
+        return np.vstack([ends, corners[np.isfinite(left)]])
 
     def distances(self, waypoints: np.ndarray, points: np.ndarray) -> np.ndarray:
-        """For `points` [N, 2] that are on the floor."""
+        """Return the length of a shortest path from each of `points` [N, 2] on the floor."""
         return np.array([_distance(self._walls, waypoints, x, z) for x, z in points.tolist()])
 
     def distance(self, waypoints: np.ndarray, point: Point) -> float:
         snapped = self.snap(point)
-        return math.inf if snapped is None else float(_distance(self._walls, waypoints, *snapped))
+        if snapped is None:
+            return math.inf
+        return float(_distance(self._walls, waypoints, *snapped))
 
     def path(self, waypoints: np.ndarray, point: Point) -> list[Point]:
-        """The corners of a shortest path, with both ends. Empty if there is none."""
+        """Return the corners of a shortest path with both its ends, or none if there is no path."""
         here = self.snap(point)
-        corners = [here] if here else []
-        while here and len(waypoints):
+        if here is None:
+            return []
+        corners = [here]
+        while len(waypoints):
             totals = np.hypot(*(waypoints[:, :2] - here).T) + waypoints[:, 2]
             ordered = waypoints[totals.argsort()]
             seen = (each for each in ordered if _sees(self._walls, *here, each[0], each[1]))
-            if (best := next(seen, None)) is None:
+            best = next(seen, None)
+            if best is None:
                 return []
-            corners.append(here := (float(best[0]), float(best[1])))
+            here = (float(best[0]), float(best[1]))
+            corners.append(here)
             waypoints = waypoints[waypoints[:, 2] < best[2]]
         return corners
 
 
+def _loops(area: shapely.Geometry) -> list[np.ndarray]:
+    """Return each closed outline [N, 2] of an area, running so that the area is on its left."""
+    rings = shapely.get_rings(shapely.get_parts(shapely.orient_polygons(area)))
+    return [shapely.get_coordinates(ring) for ring in rings]
+
+
 def _jutting(loop: np.ndarray) -> np.ndarray:
-    before, after = loop - np.roll(loop, 1, axis=0), np.roll(loop, -1, axis=0) - loop
+    """Return the corners at which an outline turns right."""
+    before = loop - np.roll(loop, 1, axis=0)
+    after = np.roll(loop, -1, axis=0) - loop
     return np.asarray(loop[before[:, 0] * after[:, 1] < before[:, 1] * after[:, 0]])
 
 
 @numba.njit(cache=True, inline="always", error_model="numpy")
 def _exit_share(wall: np.ndarray, x0: float, z0: float, x1: float, z1: float) -> float:
-    """How far along a segment it leaves the floor through `wall`; 1 if it does not."""
-    along_x, along_z = wall[2] - wall[0], wall[3] - wall[1]
+    """Return how far along a segment it leaves the floor through `wall`, or 1 if it does not."""
+    along_x = wall[2] - wall[0]
+    along_z = wall[3] - wall[1]
     side0 = along_x * (z0 - wall[1]) - along_z * (x0 - wall[0])
     side1 = along_x * (z1 - wall[1]) - along_z * (x1 - wall[0])
     if side0 < -_SLACK or side1 >= -_SLACK:
         return 1.0
     share = side0 / (side0 - side1)
-    x, z = x0 + share * (x1 - x0) - wall[0], z0 + share * (z1 - z0) - wall[1]
+    x = x0 + share * (x1 - x0) - wall[0]
+    z = z0 + share * (z1 - z0) - wall[1]
     reach = along_x * x + along_z * z
-    return float(share) if -_SLACK <= reach <= along_x**2 + along_z**2 + _SLACK else 1.0
+    if -_SLACK <= reach <= along_x**2 + along_z**2 + _SLACK:
+        return float(share)
+    return 1.0
 
 
 @numba.njit(cache=True, nogil=True, error_model="numpy")
@@ -115,7 +139,7 @@ def _free_share(walls: np.ndarray, x0: float, z0: float, x1: float, z1: float) -
 
 @numba.njit(cache=True, nogil=True, error_model="numpy")
 def _blocker(walls: np.ndarray, x0: float, z0: float, x1: float, z1: float, likely: int) -> int:
-    """A wall between two points, or -1. The `likely` one is tried first."""
+    """Return a wall between two points, or -1. The `likely` one is tried first."""
     if _exit_share(walls[likely], x0, z0, x1, z1) < 1:
         return likely
     for index in range(len(walls)):
@@ -131,7 +155,7 @@ def _sees(walls: np.ndarray, x0: float, z0: float, x1: float, z1: float) -> bool
 
 @numba.njit(cache=True)
 def _sight_lines(walls: np.ndarray, corners: np.ndarray) -> np.ndarray:
-    """[C, C]: the distance between corners that see each other, else 0."""
+    """Return [C, C], with the distance between corners that see each other, and else 0."""
     lengths = np.zeros((len(corners), len(corners)))
     for i, (x0, z0) in enumerate(corners):
         for j, (x1, z1) in enumerate(corners[:i]):
@@ -142,9 +166,12 @@ def _sight_lines(walls: np.ndarray, corners: np.ndarray) -> np.ndarray:
 
 @numba.njit(cache=True, nogil=True)
 def _distance(walls: np.ndarray, waypoints: np.ndarray, x: float, z: float) -> float:
-    best, likely = np.inf, 0
+    """Return the length of the shortest way through any waypoint that is in sight."""
+    best = np.inf
+    likely = 0
     for index in range(len(waypoints)):
-        to_x, to_z = waypoints[index, 0], waypoints[index, 1]
+        to_x = waypoints[index, 0]
+        to_z = waypoints[index, 1]
         total = math.sqrt((to_x - x) ** 2 + (to_z - z) ** 2) + waypoints[index, 2]
         if total < best:
             wall = _blocker(walls, x, z, to_x, to_z, likely)

@@ -13,16 +13,16 @@ from onav.spec.pose import Vector
 
 _NEAR = 0.01
 _BLOCK = 12
-"""Triangles that are culled together: a box's worth."""
+"""So many triangles are culled together. A box has as many."""
 
 
 def face_normals(triangles: np.ndarray) -> np.ndarray:
-    """[N, 3], each twice as long as its triangle's area."""
+    """Return the normals [N, 3], each twice as long as its triangle's area."""
     return np.cross(triangles[:, 1] - triangles[:, 0], triangles[:, 2] - triangles[:, 0])
 
 
 def block_spheres(triangles: np.ndarray) -> np.ndarray:
-    """[blocks, 4]: the centre and radius of each run of consecutive triangles."""
+    """Return the centre and radius [blocks, 4] of each run of consecutive triangles."""
     starts = np.arange(0, len(triangles), _BLOCK)
     lower = np.minimum.reduceat(triangles.min(axis=1), starts)
     upper = np.maximum.reduceat(triangles.max(axis=1), starts)
@@ -43,31 +43,31 @@ def rasterise(
     width: int,
     height: int,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """RGB [H, W, 3], depth [H, W] and instance ids [H, W]."""
-    sin, cos, rise, level = math.sin(yaw), math.cos(yaw), math.sin(tilt), math.cos(tilt)
-    right, down = (cos, 0.0, -sin), (-sin * rise, -level, -cos * rise)
-    ahead = (-sin * level, rise, -cos * level)
-    half_width, half_height = width / 2, height / 2
-    slant_x, slant_y = math.hypot(focal, half_width), math.hypot(focal, half_height)
+    """Return the colour [H, W, 3], the depth [H, W] and the instance ids [H, W]."""
+    right, down, ahead = _camera_axes(yaw, tilt)
+    half_width = width / 2
+    half_height = height / 2
+    slant_x = math.hypot(focal, half_width)
+    slant_y = math.hypot(focal, half_height)
 
     nearness = np.zeros((height, width), np.float32)  # 1 / depth
     winner = np.full((height, width), -1, np.int32)
-    # Each corner's weight over depth, as a * column + b * row + c.
+    # Each corner's weight, divided by the depth, is a * column + b * row + c.
     weights = np.empty((len(triangles), 3, 3))
     vertices = triangles.reshape(-1, 3)
     corners = np.empty((3, 3))  # column * depth, row * depth, depth
 
     for block in range(len(spheres)):
         offset = _minus(spheres, block, eye)
-        radius, depth = spheres[block, 3], _dot(offset, ahead)
-        if (
-            focal * abs(_dot(offset, right)) - half_width * depth > radius * slant_x
-            or focal * abs(_dot(offset, down)) - half_height * depth > radius * slant_y
-        ):
+        radius = spheres[block, 3]
+        across = _dot(offset, right)
+        below = _dot(offset, down)
+        depth = _dot(offset, ahead)
+        if focal * abs(across) - half_width * depth > radius * slant_x:
             continue
-        if depth - radius > _NEAR and _is_hidden(
-            nearness, _dot(offset, right), _dot(offset, down), depth, radius, focal
-        ):
+        if focal * abs(below) - half_height * depth > radius * slant_y:
+            continue
+        if depth - radius > _NEAR and _is_hidden(nearness, across, below, depth, radius, focal):
             continue
         for index in range(block * _BLOCK, min(len(triangles), (block + 1) * _BLOCK)):
             normal = (normals[index, 0], normals[index, 1], normals[index, 2])
@@ -83,13 +83,24 @@ def rasterise(
     return _shade(colours, instances, weights, nearness, winner)
 
 
+@numba.njit(cache=True, inline="always")
+def _camera_axes(yaw: float, tilt: float) -> tuple[Vector, Vector, Vector]:
+    """Return the directions that are right, down and ahead for a camera."""
+    sin = math.sin(yaw)
+    cos = math.cos(yaw)
+    rise = math.sin(tilt)
+    level = math.cos(tilt)
+    return (cos, 0.0, -sin), (-sin * rise, -level, -cos * rise), (-sin * level, rise, -cos * level)
+
+
 @numba.njit(cache=True, inline="always", error_model="numpy")
 def _is_hidden(
     nearness: np.ndarray, right: float, down: float, depth: float, radius: float, focal: float
 ) -> bool:
-    """Whether every pixel that a sphere could cover has something nearer already."""
+    """Return True if every pixel that a sphere could cover has something nearer already."""
     height, width = nearness.shape
-    nearest, farthest = 1 / (depth - radius), 1 / (depth + radius)
+    nearest = 1 / (depth - radius)
+    farthest = 1 / (depth + radius)
     left, last = _pixels_between(right - radius, right + radius, nearest, farthest, focal, width)
     top, bottom = _pixels_between(down - radius, down + radius, nearest, farthest, focal, height)
     limit = np.float32(1.001 * nearest)  # More than any rounding, so no pixel ever changes.
@@ -104,7 +115,7 @@ def _is_hidden(
 def _pixels_between(
     low: float, high: float, nearest: float, farthest: float, focal: float, size: int
 ) -> tuple[int, int]:
-    """The first and last, for offsets from the axis at any nearness between the two."""
+    """Return the first and last pixel that offsets from the axis cover, at any such nearness."""
     first = focal * low * (nearest if low < 0 else farthest) + size / 2 - 0.501
     last = focal * high * (nearest if high > 0 else farthest) + size / 2 - 0.499
     return math.ceil(max(0.0, first)), math.floor(min(size - 1.0, last))
@@ -124,21 +135,27 @@ def _dot(a: Vector, b: Vector) -> float:
 def _draw(
     index: int, corners: np.ndarray, weights: np.ndarray, nearness: np.ndarray, winner: np.ndarray
 ) -> None:
+    """Make a triangle the winner of each pixel at which it is the nearest so far."""
     height, width = nearness.shape
-    z0, z1, z2 = corners[0, 2], corners[1, 2], corners[2, 2]
+    z0 = corners[0, 2]
+    z1 = corners[1, 2]
+    z2 = corners[2, 2]
     if max(z0, z1, z2) < _NEAR:
         return
-    top, bottom = 0.0, height - 1.0
+    top = 0.0
+    bottom = height - 1.0
     if min(z0, z1, z2) > _NEAR:
-        y0, y1, y2 = corners[0, 1] / z0, corners[1, 1] / z1, corners[2, 1] / z2
-        top, bottom = max(top, min(y0, y1, y2)), min(bottom, max(y0, y1, y2))
-        x0, x1, x2 = corners[0, 0] / z0, corners[1, 0] / z1, corners[2, 0] / z2
-        if math.ceil(max(0.0, min(x0, x1, x2))) > min(width - 1.0, max(x0, x1, x2)):
+        rows = (corners[0, 1] / z0, corners[1, 1] / z1, corners[2, 1] / z2)
+        top = max(top, min(rows))
+        bottom = min(bottom, max(rows))
+        columns = (corners[0, 0] / z0, corners[1, 0] / z1, corners[2, 0] / z2)
+        if math.ceil(max(0.0, min(columns))) > min(width - 1.0, max(columns)):
             return
     if math.ceil(top) > bottom:
         return
     for i in range(3):
-        j, k = (i + 1) % 3, (i + 2) % 3
+        j = (i + 1) % 3
+        k = (i + 2) % 3
         weights[index, i, 0] = corners[j, 1] * corners[k, 2] - corners[j, 2] * corners[k, 1]
         weights[index, i, 1] = corners[j, 2] * corners[k, 0] - corners[j, 0] * corners[k, 2]
         weights[index, i, 2] = corners[j, 0] * corners[k, 1] - corners[j, 1] * corners[k, 0]
@@ -149,10 +166,23 @@ def _draw(
     for i in range(3):
         for j in range(3):
             weights[index, i, j] *= scale
-    a0, a1, a2 = weights[index, 0, 0], weights[index, 1, 0], weights[index, 2, 0]
+    _fill_rows(index, math.ceil(top), math.floor(bottom), weights, nearness, winner)
+
+
+@numba.njit(cache=True, inline="always", error_model="numpy")
+def _fill_rows(
+    index: int, top: int, bottom: int, weights: np.ndarray, nearness: np.ndarray, winner: np.ndarray
+) -> None:
+    """Fill the columns of each row at which all three of a triangle's weights are positive."""
+    a0 = weights[index, 0, 0]
+    a1 = weights[index, 1, 0]
+    a2 = weights[index, 2, 0]
     edges = ((a0, -1 / a0), (a1, -1 / a1), (a2, -1 / a2))
-    for row in range(math.ceil(top), math.floor(bottom) + 1):
-        first, last, base = 0.0, width - 1.0, 0.0
+    slope = np.float32(a0 + a1 + a2)
+    for row in range(top, bottom + 1):
+        first = 0.0
+        last = nearness.shape[1] - 1.0
+        base = 0.0
         for i in range(3):
             a, crossing = edges[i]
             rest = weights[index, i, 1] * row + weights[index, i, 2]
@@ -165,10 +195,12 @@ def _draw(
                 last = -1.0
         if first > last:
             continue
-        # Unsigned indices and no branch, so that the compiler can vectorise this loop.
-        y, slope, offset = np.uintp(row), np.float32(a0 + a1 + a2), np.float32(base)
+        # The indices are unsigned and there is no branch, so that the compiler vectorises the loop.
+        y = np.uintp(row)
+        offset = np.float32(base)
         for x in range(np.uintp(math.ceil(first)), np.uintp(math.floor(last) + 1)):
-            near, before = slope * np.float32(np.int32(x)) + offset, nearness[y, x]
+            near = slope * np.float32(np.int32(x)) + offset
+            before = nearness[y, x]
             wins = (before < near) & (near < np.float32(1 / _NEAR))
             nearness[y, x] = near if wins else before
             winner[y, x] = np.int32(index) if wins else winner[y, x]
@@ -182,26 +214,34 @@ def _shade(
     nearness: np.ndarray,
     winner: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the colour, the depth and the instance id of each pixel's winner."""
     height, width = nearness.shape
     rgb = np.zeros((height, width, 3), np.uint8)
     depth = np.zeros((height, width), np.float32)
     semantic = np.zeros((height, width), np.int32)
-    last, red, green, blue, instance, is_flat = -1, 0, 0, 0, 0, True
+    # Neighbouring pixels mostly have one winner, so what is known of the last one is kept.
+    last = -1
+    red = green = blue = instance = 0
+    is_flat = True
     for row in range(height):
         for column in range(width):
             i = winner[row, column]
             if i < 0:
                 continue
             if i != last:
-                last, instance, is_flat = i, instances[i], True
-                red, green, blue = colours[i, 0, 0], colours[i, 0, 1], colours[i, 0, 2]
-                for channel in range(3):
-                    is_flat &= (
-                        colours[i, 0, channel] == colours[i, 1, channel] == colours[i, 2, channel]
-                    )
+                last = i
+                instance = instances[i]
+                red = colours[i, 0, 0]
+                green = colours[i, 0, 1]
+                blue = colours[i, 0, 2]
+                is_flat = True
+                for k in range(3):
+                    is_flat &= colours[i, 0, k] == colours[i, 1, k] == colours[i, 2, k]
             depth[row, column] = np.float32(1) / nearness[row, column]
             semantic[row, column] = instance
-            rgb[row, column, 0], rgb[row, column, 1], rgb[row, column, 2] = red, green, blue
+            rgb[row, column, 0] = red
+            rgb[row, column, 1] = green
+            rgb[row, column, 2] = blue
             if is_flat:
                 continue
             for channel in range(3):

@@ -21,7 +21,7 @@ from onav.support.errors import OnavError
 from onav.support.limits import PastLimit
 
 _BEHAVIOUR_VERSION = "1"
-"""Goes up when a change could alter results."""
+"""This goes up when a change could alter results."""
 
 _COLLISION_SLACK = 1e-5  # Habitat's, in square metres.
 _MOST_ROLL = 0.01
@@ -29,13 +29,16 @@ _MOST_REMEMBERED_GOALS = 1024
 
 
 class BuiltinSimulator(Simulator):
+    """A simulator of one flat floor, which runs in this process and needs no GPU."""
+
     def card(self) -> SimulatorCard:
         return SimulatorCard("builtin", _BEHAVIOUR_VERSION)
 
     def load(self, scene: SceneFiles) -> None:
         if self.protocol.navmesh == "shipped":
             raise OnavError("Only Habitat reads a shipped navmesh. Use --sim habitat.")
-        self._scene, self._mesh = scene, read_mesh(scene)
+        self._scene = scene
+        self._mesh = read_mesh(scene)
         try:
             self._walkable = find_walkable(self._mesh.triangles, self.protocol.body)
         except NotFlat as reason:
@@ -56,7 +59,8 @@ class BuiltinSimulator(Simulator):
             raise OnavError("Only Habitat inserts objects. Use --sim habitat.")
 
     def _render(self, pose: Pose, sensors: Collection[str]) -> Frames:
-        frames, drawn = {}, {}
+        frames = {}
+        drawn = {}
         for name in sensors:
             source = self.frame_sources[name]
             if source.camera_name not in drawn:
@@ -77,13 +81,15 @@ class BuiltinSimulator(Simulator):
 
     def _render_freely(self, view: GoalView) -> np.ndarray:
         assert view.size and view.hfov_degrees
-        right, ahead = (rotate(view.rotation, axis) for axis in ((1, 0, 0), (0, 0, -1)))
+        right = rotate(view.rotation, (1, 0, 0))
+        ahead = rotate(view.rotation, (0, 0, -1))
         if abs(right[1]) > _MOST_ROLL:
             raise OnavError(
                 "Only Habitat renders a goal whose camera is rolled. Use --sim habitat."
             )
         height, width = view.size
-        yaw, tilt = math.atan2(-right[2], right[0]), math.asin(max(-1, min(1, ahead[1])))
+        yaw = math.atan2(-right[2], right[0])
+        tilt = math.asin(max(-1, min(1, ahead[1])))
         focal = width / 2 / math.tan(math.radians(view.hfov_degrees) / 2)
         return self._rasterise(view.position, yaw, tilt, focal, width, height)["rgb"]
 
@@ -119,7 +125,8 @@ class BuiltinSimulator(Simulator):
         return [(x, self._walkable.height, z) for x, z in corners]
 
     def navmesh_offsets(self, points: np.ndarray) -> np.ndarray:
-        aside, outside = np.zeros(len(points)), ~self._navigation.contains(points[:, ::2])
+        outside = ~self._navigation.contains(points[:, ::2])
+        aside = np.zeros(len(points))
         aside[outside] = shapely.distance(self._walkable.area, shapely.points(points[outside, ::2]))
         return np.asarray(np.hypot(aside, points[:, 1] - self._walkable.height))
 
@@ -130,10 +137,13 @@ class BuiltinSimulator(Simulator):
         return FloorPlan(self._navigation.contains(centres), (left, top))
 
     def move_body(self, pose: Pose, action: Action) -> tuple[Pose, bool]:
-        yaw, stride = pose.yaw, self.protocol.forward_step
-        if action != Action.MOVE_FORWARD:
-            turn = math.radians(self.protocol.turn_degrees)
-            return pose.facing(yaw + turn if action == Action.TURN_LEFT else yaw - turn), False
+        yaw = pose.yaw
+        turn = math.radians(self.protocol.turn_degrees)
+        if action == Action.TURN_LEFT:
+            return pose.facing(yaw + turn), False
+        if action == Action.TURN_RIGHT:
+            return pose.facing(yaw - turn), False
+        stride = self.protocol.forward_step
         start = (pose.position[0], pose.position[2])
         wanted = (start[0] - stride * math.sin(yaw), start[1] - stride * math.cos(yaw))
         x, z = self._navigation.step(start, wanted, self.protocol.sliding)

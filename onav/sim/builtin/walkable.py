@@ -20,18 +20,22 @@ _OUTLINE_ERROR = 1.3 * _CELL
 
 
 class NotFlat(ValueError):
-    pass
+    """The mesh is not one level floor. The message follows the mesh's name."""
 
 
 class Walkable(NamedTuple):
+    """The area on which a body can stand, and its height."""
+
     area: shapely.Geometry  # in (x, z)
     height: float
 
 
 def find_walkable(triangles: np.ndarray, body: Body) -> Walkable:
-    lower, upper = triangles.min(axis=(0, 1)), triangles.max(axis=(0, 1))
-    SCENE_AREA.check(float(np.prod((upper - lower)[::2])), "Its area")
-    bottoms, tops = triangles[..., 1].min(axis=1), triangles[..., 1].max(axis=1)
+    lower = triangles.min(axis=(0, 1))
+    extent = (triangles.max(axis=(0, 1)) - lower)[::2]
+    SCENE_AREA.check(float(np.prod(extent)), "Its area")
+    bottoms = triangles[..., 1].min(axis=1)
+    tops = triangles[..., 1].max(axis=1)
     normals = face_normals(triangles)
     areas = np.linalg.norm(normals, axis=1) / 2
     faces_up = normals[:, 1] > areas * math.sqrt(2)  # Less steep than 45 degrees.
@@ -44,49 +48,62 @@ def find_walkable(triangles: np.ndarray, body: Body) -> Walkable:
     area_by_layer = np.bincount(layers[faces_up], areas[faces_up])
     floor_layer = int(np.argmax(area_by_layer >= area_by_layer.max() / 2))
     height = float(lower[1] + floor_layer * voxel)
-    above = layers > floor_layer
-    plan = np.ascontiguousarray((triangles[..., ::2] - lower[::2]) / _CELL)
-    columns, rows = (int(size / _CELL + 0.5) for size in (upper - lower)[::2])
     headroom = height + math.ceil(body.height / voxel) * voxel
-    steps = faces_up & (layers != floor_layer) & (bottoms < height + body.max_climb)
+    above = layers > floor_layer
+
+    plan = np.ascontiguousarray((triangles[..., ::2] - lower[::2]) / _CELL)
+    columns, rows = (int(size / _CELL + 0.5) for size in extent)
+
+    def cells_under(chosen: np.ndarray) -> np.ndarray:
+        return _covered(plan[chosen], rows, columns)
+
+    is_low = bottoms < height + body.max_climb
+    steps = faces_up & is_low & (layers != floor_layer)
     steps &= (above | (tops > lower[1])) & (areas > _SMALLEST_STEP)
     if steps.any():
         # A low shelf is no step, since nobody can stand under the shelf above it.
-        overhead = (bottoms >= height + body.max_climb) & (bottoms < headroom)
-        is_open = _covered(plan[steps], rows, columns) & ~_covered(plan[overhead], rows, columns)
-        if (
-            np.bincount(ndimage.label(is_open)[0][is_open]).max(initial=0) * _CELL**2
-            > _SMALLEST_STEP
-        ):
+        overhead = ~is_low & (bottoms < headroom)
+        if _largest_patch(cells_under(steps) & ~cells_under(overhead)) > _SMALLEST_STEP:
             raise NotFlat("has ramps, steps or several floors")
-    free = _covered(plan[faces_up & (layers == floor_layer)], rows, columns)
-    free &= ~_covered(plan[above & (bottoms < headroom)], rows, columns)
+
+    free = cells_under(faces_up & (layers == floor_layer))
+    free &= ~cells_under(above & (bottoms < headroom))
     free = _without_islets(_eroded(free, math.ceil(body.radius / _CELL)))
     return Walkable(_outline(free, lower[::2]), height)
 
 
+def _largest_patch(cells: np.ndarray) -> float:
+    """Return the square metres of the largest connected patch of cells."""
+    labels, _ = ndimage.label(cells)
+    return float(np.bincount(labels[cells]).max(initial=0) * _CELL**2)
+
+
 @numba.njit(cache=True)
 def _covered(plan: np.ndarray, rows: int, columns: int) -> np.ndarray:
-    """bool [rows, columns]: the cells that any triangle [N, 3, 2] touches."""
+    """Return bool [rows, columns] for the cells that any triangle [N, 3, 2] touches."""
     cells = np.zeros((rows, columns), np.bool_)
     for corners in plan:
-        xs, zs = corners[:, 0], corners[:, 1]
+        zs = corners[:, 1]
         for row in range(max(0, int(zs.min())), min(rows, int(zs.max()) + 1)):
-            left, right = np.inf, -np.inf
+            left = np.inf
+            right = -np.inf
             for i in range(3):
-                x0, z0, x1, z1 = xs[i], zs[i], xs[i - 1], zs[i - 1]
+                x0, z0 = corners[i]
+                x1, z1 = corners[i - 1]
                 if row <= z0 <= row + 1:
-                    left, right = min(left, x0), max(right, x0)
+                    left = min(left, x0)
+                    right = max(right, x0)
                 for line in (row, row + 1):
                     if (z0 - line) * (z1 - line) < 0:
                         x = x0 + (x1 - x0) * (line - z0) / (z1 - z0)
-                        left, right = min(left, x), max(right, x)
+                        left = min(left, x)
+                        right = max(right, x)
             cells[row, max(0, int(left)) : int(right) + 1] = True
     return cells
 
 
 def _eroded(free: np.ndarray, radius: int) -> np.ndarray:
-    """Recast counts 2 for a straight step and 3 for a diagonal one, from the outermost cells."""
+    """Take `radius` cells off the edges. Recast counts a straight step as 2, a diagonal as 3."""
     outermost = ~ndimage.binary_erosion(free)
     reach = np.abs(np.arange(-radius, radius + 1))
     chamfer = 2 * np.maximum.outer(reach, reach) + np.minimum.outer(reach, reach)
@@ -102,7 +119,8 @@ def _without_islets(free: np.ndarray) -> np.ndarray:
 def _staircase(cells: bytes, shape: tuple[int, ...]) -> shapely.Geometry:
     free = np.frombuffer(cells, bool).reshape(shape)
     changes = np.diff(np.pad(free, ((0, 0), (1, 1))).astype(np.int8), axis=1)
-    (rows, starts), (_, ends) = np.nonzero(changes > 0), np.nonzero(changes < 0)
+    rows, starts = np.nonzero(changes > 0)
+    _, ends = np.nonzero(changes < 0)
     return shapely.union_all(shapely.box(starts, rows, ends, rows + 1)).simplify(0)
 
 

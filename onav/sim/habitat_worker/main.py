@@ -1,4 +1,4 @@
-"""Answers onav's requests on the socket whose descriptor is the one argument."""
+"""The worker answers onav's requests on the socket whose descriptor is its one argument."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def serve(descriptor: int) -> None:
         try:
             reply = getattr(world, request.pop("call"))(**request)
         except Refusal as refusal:
-            reply = {"refusal": list(refusal.args)}
+            reply = {"refusal": refusal.reason, "file": refusal.file}
         except Exception as error:
             reply = {"error": f"{type(error).__name__}: {error}"}
         wire.send(stream, reply)

@@ -14,7 +14,7 @@ import magnum as mn
 Step = Callable[[Any, Any], Any]
 
 PROBE_FLOOR_OBJ = "v -2 0 -2\nv -2 0 2\nv 2 0 2\nv 2 0 -2\nv 0 2 9\nf 1 2 3\nf 1 3 4\nf 1 5 5\n"
-"""An empty square whose edges act as walls. The stray vertex gives the navmesh headroom."""
+"""This is an empty square whose edges act as walls. Its stray vertex gives headroom."""
 
 
 def pins_agent_to_walls(step: Step, centre: Any) -> bool:
@@ -30,22 +30,26 @@ def pins_agent_to_walls(step: Step, centre: Any) -> bool:
 
 
 def longest_straight_step(sliding_step: Step, start: Any, end: Any) -> Any:
-    """A step without sliding, as the longest part of it that sliding leaves unchanged."""
+    """Step without sliding, by the longest part of the step that sliding leaves unchanged."""
 
     def reached(share: float) -> Any:
         target = start + (end - start) * share
         result = mn.Vector3(sliding_step(start, target))
-        return result if math.hypot(result.x - target.x, result.z - target.z) < 1e-6 else None
+        gap = math.hypot(result.x - target.x, result.z - target.z)
+        return result if gap < 1e-6 else None
 
     best = reached(1.0)
     if best is not None:
         return best
-    best, free, blocked = start, 0.0, 1.0
+    best = start
+    free = 0.0
+    blocked = 1.0
     for _ in range(16):
         middle = (free + blocked) / 2
         result = reached(middle)
         if result is None:
             blocked = middle
         else:
-            best, free = result, middle
+            best = result
+            free = middle
     return best

@@ -11,7 +11,7 @@ import magnum as mn
 
 _STATIC = habitat_sim.physics.MotionType.STATIC
 _AFTER_THE_STAGES_IDS = 1 << 17
-"""Also clear of Habitat-Web's inserted objects, which count from 1 << 16."""
+"""This is also clear of Habitat-Web's inserted objects, which count from 1 << 16."""
 
 
 def as_quaternion(rotation: list[float]) -> Any:
@@ -20,20 +20,20 @@ def as_quaternion(rotation: list[float]) -> Any:
 
 
 def has_articulated(scene: str) -> bool:
-    is_instance = scene.endswith(".scene_instance.json")
-    return is_instance and bool(
-        json.loads(Path(scene).read_bytes()).get("articulated_object_instances")
-    )
+    if not scene.endswith(".scene_instance.json"):
+        return False
+    return bool(json.loads(Path(scene).read_bytes()).get("articulated_object_instances"))
 
 
 def _furniture(sim: Any) -> list[Any]:
-    managers = (sim.get_rigid_object_manager(), sim.get_articulated_object_manager())
-    pieces = (p for each in managers for p in each.get_objects_by_handle_substring().values())
+    pieces = []
+    for manager in (sim.get_rigid_object_manager(), sim.get_articulated_object_manager()):
+        pieces += manager.get_objects_by_handle_substring().values()
     return sorted(pieces, key=lambda piece: piece.object_id)
 
 
 def hold_still(sim: Any) -> None:
-    """Habitat takes only static objects into a navmesh."""
+    """Make all furniture static, since Habitat takes no other objects into a navmesh."""
     for piece in _furniture(sim):
         piece.motion_type = _STATIC
 
@@ -42,17 +42,23 @@ def number_furniture(sim: Any, stage_is_annotated: bool) -> list[dict[str, Any]]
     """Draw each piece with an id of its own. Habitat would draw its category's."""
     described = []
     for piece in _furniture(sim):
-        instance_id = piece.object_id + _AFTER_THE_STAGES_IDS * stage_is_annotated
+        if stage_is_annotated:
+            instance_id = piece.object_id + _AFTER_THE_STAGES_IDS
+            written_ids = []
+        else:
+            instance_id = piece.object_id
+            # Before habitat-sim 0.3.1 objects counted from 0, and since then from 1.
+            written_ids = [piece.object_id, piece.object_id - 1]
+        configured = getattr(piece.creation_attributes, "semantic_id", 0)
+        if configured:
+            written_ids.append(configured)
         for node in piece.visual_scene_nodes:
             node.semantic_id = instance_id
-        configured = getattr(piece.creation_attributes, "semantic_id", 0)
-        # Before habitat-sim 0.3.1 objects counted from 0, and since then from 1.
-        numbers = [] if stage_is_annotated else [piece.object_id, piece.object_id - 1]
         described.append(
             {
                 "instance_id": instance_id,
                 "handle": piece.handle,
-                "written_ids": numbers + [configured] * bool(configured),
+                "written_ids": written_ids,
                 "position": list(piece.translation),
             }
         )
@@ -60,16 +66,16 @@ def number_furniture(sim: Any, stage_is_annotated: bool) -> list[dict[str, Any]]
 
 
 def add_object(sim: Any, placed: dict[str, Any]) -> int | None:
-    """Insert an object as Habitat-Web does. Returns Habitat's number for it, if it loads."""
+    """Insert an object as Habitat-Web does. Return Habitat's number for it, if it loads."""
     templates = sim.get_object_template_manager()
     template = templates.create_template(placed["template"], False)
     if template is None:
         return None
     template.scale = mn.Vector3(placed["scale"])
     number = templates.register_template(template, f"{placed['template']} at {placed['scale']}")
-    added = (
-        sim.get_rigid_object_manager().add_object_by_template_id(number) if number >= 0 else None
-    )
+    if number < 0:
+        return None
+    added = sim.get_rigid_object_manager().add_object_by_template_id(number)
     if added is None:
         return None
     added.semantic_id = placed["id"]

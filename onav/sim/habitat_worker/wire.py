@@ -27,7 +27,7 @@ def send(stream: BufferedIOBase, message: dict[str, Any]) -> None:
 
 
 def receive(stream: BufferedIOBase) -> dict[str, Any]:
-    """Raises EOFError when the other side has gone."""
+    """Return the next message. Raise EOFError when the other side has gone."""
     (length,) = _LENGTH.unpack(_read(stream, _LENGTH.size))
     message, layout = json.loads(_read(stream, length))
     for name, dtype, shape in layout:

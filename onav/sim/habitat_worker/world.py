@@ -20,17 +20,23 @@ _FREE_CAMERA = "free camera"
 _MOST_CACHED_BYTES = 16 << 20
 """Closing frees old scenes, but also lighting tables that take Mesa many seconds to rebuild."""
 _LARGEST_NAVMESH = 250_000
-"""Square metres, as `limits.SCENE_AREA`, which this interpreter cannot import."""
+"""This is `limits.SCENE_AREA` in square metres, which this interpreter cannot import."""
 
 
 class Refusal(Exception):
     """A fault in the user's files, which onav explains. Trying again would not help."""
 
+    def __init__(self, reason: str, file: str | None = None) -> None:
+        """Name the `file` if it is not the scene's own."""
+        self.reason = reason
+        self.file = file
+
 
 def _defaults_without_lighting() -> Any:
-    """Mesa takes many seconds to build image-based lighting, which flat shading never reads.
+    """Return defaults without image-based lighting, which takes Mesa many seconds to build.
 
-    Habitat has no switch for it, but reads this file in the working folder, and skips a lost image.
+    Flat shading never reads it. Habitat has no switch for it, but reads this file in the working
+    folder, and skips an image that is not there.
     """
     before = os.getcwd()
     with tempfile.TemporaryDirectory() as folder:
@@ -45,8 +51,12 @@ def _defaults_without_lighting() -> Any:
 
 
 class World:
+    """Habitat's simulator. Each public method answers the request of that name with a message."""
+
     def __init__(self, protocol: dict[str, Any], sensors: dict[str, Any], gpu: int) -> None:
-        self._protocol, self._sensors, self._gpu = protocol, sensors, gpu
+        self._protocol = protocol
+        self._sensors = sensors
+        self._gpu = gpu
         self._sim: Any = None
         self._paths: dict[int, Any] = {}
         self._inserted: list[int] = []
@@ -83,6 +93,9 @@ class World:
         self._sim.close(destroy=True)
         self._sim = None
         self._inserted.clear()
+        self._forget_cached_stages()
+
+    def _forget_cached_stages(self) -> None:
         self._cached_stages.clear()
         self._cached_bytes = 0
 
@@ -99,13 +112,7 @@ class World:
             hold_still(self._sim)
         else:  # habitat-lab's ObjectNav has no physics, and so does not load these.
             self._sim.get_articulated_object_manager().remove_all_objects()
-        rule = self._protocol["navmesh"]
-        if rule == "recomputed" or (rule == "auto" and not self._shipped_navmesh_fits()):
-            self._scene_navmesh = self._recomputed_navmesh()
-        elif self._sim.pathfinder.is_loaded:
-            self._scene_navmesh = self._sim.pathfinder
-        else:
-            raise Refusal("no shipped navmesh")
+        self._scene_navmesh = self._chosen_navmesh()
         self._use_navmesh(self._scene_navmesh)
         is_annotated = self._stage_is_annotated()
         furniture = number_furniture(self._sim, is_annotated)
@@ -118,8 +125,10 @@ class World:
             if added is None:
                 raise Refusal("bad object", placed["template"])
             self._inserted.append(added)
-        rebuilds = objects and self._protocol["navmesh"] != "shipped"
-        self._use_navmesh(self._recomputed_navmesh() if rebuilds else self._scene_navmesh)
+        if objects and self._protocol["navmesh"] != "shipped":
+            self._use_navmesh(self._recomputed_navmesh())
+        else:
+            self._use_navmesh(self._scene_navmesh)
         return {}
 
     def _remove_inserted(self) -> None:
@@ -157,14 +166,14 @@ class World:
         else:
             if self._cached_bytes > _MOST_CACHED_BYTES:
                 self._sim.close(destroy=False)
-                self._cached_stages.clear()
-                self._cached_bytes = 0
+                self._forget_cached_stages()
             self._sim.reconfigure(configuration)
         self._agent = self._sim.get_agent(0)
 
     def _stage_is_annotated(self) -> bool:
-        """With a table and no semantic mesh, Habitat lists objects and draws none."""
-        table, stage = self._sim.semantic_scene, self._sim.get_stage_initialization_template()
+        """Return True if the stage has a table of objects, and also a mesh to draw them from."""
+        table = self._sim.semantic_scene
+        stage = self._sim.get_stage_initialization_template()
         mesh = getattr(stage, "semantic_asset_fullpath", stage.semantic_asset_handle)
         return table is not None and len(table.objects) > 0 and Path(mesh).is_file()
 
@@ -204,12 +213,21 @@ class World:
         settings.cell_height = body["navmesh_cell_height"]
         return settings
 
-    def _shipped_navmesh_fits(self) -> bool:
+    def _chosen_navmesh(self) -> Any:
+        """Return the navmesh that the protocol asks for."""
+        rule = self._protocol["navmesh"]
         shipped = self._sim.pathfinder
-        return bool(shipped.is_loaded and shipped.nav_mesh_settings == self._navmesh_settings())
+        if rule == "shipped":
+            if not shipped.is_loaded:
+                raise Refusal("no shipped navmesh")
+            return shipped
+        may_fit = rule == "auto" and shipped.is_loaded
+        if may_fit and shipped.nav_mesh_settings == self._navmesh_settings():
+            return shipped
+        return self._recomputed_navmesh()
 
     def _recomputed_navmesh(self) -> Any:
-        """Shipped navmeshes are for another body, and with none the agent passes through walls."""
+        """Build a navmesh for the body. Without any, Habitat lets the agent walk through walls."""
         size = self._sim.get_active_scene_graph().get_root_node().cumulative_bb.size()
         if size.x * size.z > _LARGEST_NAVMESH:
             raise Refusal("too large")
@@ -249,9 +267,8 @@ class World:
     ) -> dict[str, np.ndarray]:
         self._place(position, rotation)
         for name, sensor in self._agent.scene_node.node_sensors.items():
-            yaw, pitch = (
-                math.radians(self._sensors[name][f"{a}_degrees"]) for a in ("yaw", "pitch")
-            )
+            yaw = math.radians(self._sensors[name]["yaw_degrees"])
+            pitch = math.radians(self._sensors[name]["pitch_degrees"])
             turned = mn.Quaternion.rotation(mn.Rad(yaw), mn.Vector3.y_axis())
             tilted = mn.Quaternion.rotation(mn.Rad(pitch + tilt), mn.Vector3.x_axis())
             sensor.node.rotation = turned * tilted
@@ -263,9 +280,11 @@ class World:
     def photograph(
         self, position: list[float], rotation: list[float], hfov_degrees: float, size: list[int]
     ) -> dict[str, np.ndarray]:
-        """A camera's size is fixed once it exists, so one is made for this picture alone."""
+        """Render one picture with a camera made for it, since a camera's size cannot change."""
         settings = habitat_sim.CameraSensorSpec()
-        settings.uuid, settings.resolution, settings.hfov = _FREE_CAMERA, size, hfov_degrees
+        settings.uuid = _FREE_CAMERA
+        settings.resolution = size
+        settings.hfov = hfov_degrees
         settings.position = [0.0, 0.0, 0.0]
         self._sim.add_sensor(settings)
         try:
@@ -274,7 +293,8 @@ class World:
             camera.draw_observation()
             return {"rgb": np.array(camera.get_observation())}
         finally:
-            del self._sim._sensors[_FREE_CAMERA], self._agent._sensors[_FREE_CAMERA]
+            del self._sim._sensors[_FREE_CAMERA]
+            del self._agent._sensors[_FREE_CAMERA]
             habitat_sim.SensorFactory.delete_subtree_sensor(self._agent.scene_node, _FREE_CAMERA)
             listed = self._agent.agent_config.sensor_specifications
             listed[:] = [each for each in listed if each.uuid != _FREE_CAMERA]
@@ -284,7 +304,9 @@ class World:
         return {"triangles": np.array(corners).reshape(-1, 3, 3)}
 
     def labels(self) -> dict[str, Any]:
-        listed = self._sim.semantic_scene.objects if self._stage_is_annotated() else ()
+        if not self._stage_is_annotated():
+            return {"labels": []}
+        listed = self._sim.semantic_scene.objects
         named = (item for item in listed if item is not None and item.category is not None)
         return {"labels": [[item.semantic_id, item.category.name()] for item in named]}
 
@@ -312,7 +334,7 @@ class World:
         offsets = np.linalg.norm(snapped - points, axis=1)
         lost = np.flatnonzero(np.isnan(offsets))  # Habitat searches only a few metres.
         if len(lost):
-            corners = np.array([list(corner) for corner in pathfinder.build_navmesh_vertices()])
+            corners = self.navmesh_triangles()["triangles"].reshape(-1, 3)
             offsets[lost] = [np.linalg.norm(corners - points[i], axis=1).min() for i in lost]
         return {"offsets": offsets}
 
