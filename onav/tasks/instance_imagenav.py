@@ -13,9 +13,8 @@ from onav.spec.streams import Stream
 from onav.support.json_files import explain
 from onav.support.settings import Count, PositiveInt
 from onav.tasks.file_schema import EpisodeEntry, GoalObject, Position, check_rotation
-from onav.tasks.goal_images import GoalImage
 from onav.tasks.raw_file import RawFile, goal_of_objects, written_path
-from onav.tasks.task import Task, goal_in
+from onav.tasks.task import GoalImage, Task, goal_in
 
 _Side = Annotated[int, msgspec.Meta(ge=1, le=4096)]
 

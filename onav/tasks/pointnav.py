@@ -12,9 +12,8 @@ from onav.spec.sensors import Sensor, State
 from onav.spec.streams import Stream
 from onav.support.fingerprints import stable_seed
 from onav.tasks.file_schema import EpisodeEntry, Position
-from onav.tasks.goal_images import GoalImage
 from onav.tasks.raw_file import RawFile
-from onav.tasks.task import WITHOUT_LOOKING, Task, goal_in
+from onav.tasks.task import WITHOUT_LOOKING, GoalImage, Task, goal_in
 
 
 class Point(msgspec.Struct):

@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from onav.spec.actions import Action
 from onav.spec.episode import Demonstration, Episode, Goal
@@ -109,6 +110,22 @@ class _GoalName(GoalText):
 
     def mirrored(self, values: np.ndarray) -> np.ndarray:
         return values
+
+
+class GoalImage(Sensor):
+    """The sensor of the image that the simulator takes at the goal's `view`."""
+
+    def __init__(self, protocol: Protocol, width: int, height: int) -> None:
+        super().__init__(protocol)
+        self.stream = Stream("uint8", (height, width, 3), "color", "episode", goal="image")
+        self._size = (width, height)
+
+    def read(self, state: State) -> np.ndarray:
+        view = goal_in(state).view
+        if view is None or state.photograph is None:
+            raise OnavError("only a simulator can take the goal's image. Pack the demonstrations")
+        image = Image.fromarray(state.photograph(view))
+        return np.array(image.resize(self._size, Image.Resampling.BILINEAR))
 
 
 def task_of(protocol: Protocol | None) -> Task:
