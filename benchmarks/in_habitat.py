@@ -18,7 +18,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 import onav
 from benchmarks import measure
@@ -27,7 +26,7 @@ from onav.sim.habitat import find_interpreter, without_alpha
 from onav.sim.jobs.runtime import gpu_of, open_simulator
 from onav.sim.scene_files import find_scenes
 from onav.spec.protocol import load_protocol
-from onav.support.resampling import resample
+from onav.support.frame_operations import resize
 from onav.tasks.split import read_split
 
 _PLAIN_START = """
@@ -42,20 +41,12 @@ habitat_sim.Simulator(habitat_sim.Configuration(settings, [agent]))
 def frames() -> None:
     rgba = np.random.default_rng(0).integers(256, size=(480, 640, 4), dtype=np.uint8)
 
-    def plain(method: Image.Resampling) -> np.ndarray:
-        colour = np.ascontiguousarray(rgba[..., :3])
-        return np.asarray(Image.fromarray(colour).resize((298, 224), method))
+    def resized(method: str) -> np.ndarray:
+        return resize(without_alpha(rgba)[None], 298, 224, method)
 
-    def own(method: Image.Resampling) -> np.ndarray:
-        return resample(without_alpha(rgba), 298, 224, method)
-
-    for method in (Image.Resampling.BILINEAR, Image.Resampling.BICUBIC):
-        assert np.array_equal(plain(method), own(method))
-        slow, fast = (
-            1000 * np.median(timeit.repeat(partial(way, method), number=1, repeat=300))
-            for way in (plain, own)
-        )
-        print(f"A frame, {method.name.lower()}: {fast:.2f} ms; NumPy and Pillow {slow:.2f} ms")
+    for method in ("bilinear", "bicubic"):
+        seconds = timeit.repeat(partial(resized, method), number=1, repeat=300)
+        print(f"A frame, {method}: {1000 * np.median(seconds):.2f} ms")
 
 
 def _cpu_of_children(work: Callable[[], object]) -> float:

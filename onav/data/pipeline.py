@@ -1,17 +1,15 @@
 """From stored or observed streams to a policy's inputs. The loader and the agent both use it."""
 
 import copy
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from onav.data.traced_transforms import TracedTransform
+from onav.data.trail import Trail
+from onav.data.transform_calls import apply_to_demonstration, changed_by, checked_results, name_of
 from onav.data.transforms import Stepper, Transform
-from onav.formats.deferred import Deferred
 from onav.spec.data_spec import DataSpec
 from onav.spec.streams import (
     HEIGHT,
@@ -19,8 +17,6 @@ from onav.spec.streams import (
     POSE_STREAMS,
     STEP_STREAMS,
     Arrays,
-    Stream,
-    as_stream,
     check_stream_name,
     declared_stream,
 )
@@ -28,15 +24,16 @@ from onav.support.components import Component, build, resolve, with_defaults
 from onav.support.errors import OnavError, did_you_mean
 
 History = dict[int, Stepper]
-"""In acting: what each transform that remembers has made of this episode."""
+"""An acting agent keeps this for each episode. It has the transforms that remember, by position."""
 
-_STEPS_COMPARED, _STEPS_READ = 8, 64
+_STEPS_COMPARED = 8
+_STEPS_READ = 64
 
 
 def assemble(
     streams: Arrays, gps: ArrayLike, compass: ArrayLike, goal: int, actions_before: ArrayLike
 ) -> Arrays:
-    """T steps before any transform. `actions_before` [T] is -1 at an episode's start."""
+    """Return T steps before any transform. `actions_before` [T] is -1 at an episode's start."""
     previous_action = np.asarray(actions_before, np.int64) + 1
     return {
         **streams,
@@ -48,54 +45,69 @@ def assemble(
 
 
 def acting_transforms(transforms: Sequence[Component]) -> list[Component]:
-    """Those that are no augmentations, with their defaults spelt out."""
+    """Return the transforms that are no augmentations, with their defaults spelt out."""
     acting = (each for each in transforms if not resolve(each, Transform)[0].training_only)
     return [with_defaults(each, Transform) for each in acting]
 
 
-def _changed_by(transform: Transform) -> set[str]:
-    """One that declares what it `writes` changes nothing else."""
-    return set(transform.writes or transform.reads)
-
-
-def _stream_of(array: np.ndarray) -> Stream:
-    return Stream(array.dtype.name, array.shape[1:])  # type: ignore[arg-type]
-
-
 class Pipeline:
+    """A chain of transforms, and the streams that go into it and come out.
+
+    A new pipeline makes all that its transforms can make of the streams in `spec`, and last the
+    trail. `towards` prunes it to what one policy reads. The loader then calls `whole` on each
+    demonstration, and an agent calls `step` on each observation.
+
+    Attributes:
+        sources: The stored streams.
+        streams: All streams that can be inputs, whether they are stored or made.
+        label_streams: The labels and actions, which an agent lacks, and what is made of them.
+        needs: The names of the stored streams that it starts from.
+        needed_labels: The names of the stored labels that it starts from.
+        inputs: The names of the streams that it gives a policy to read.
+        targets: The names of the streams that it gives a policy to learn from.
+    """
+
     def __init__(
         self, spec: DataSpec, transforms: Sequence[Component] = (), trail_by_floor: bool = False
     ) -> None:
-        """Everything that can be made of the streams in `spec`. The trail comes last."""
-        trail = {"class_path": "onav.data.trail.Trail", "by_floor": trail_by_floor}
-        self.sources, self.streams = spec.streams, {**STEP_STREAMS, **spec.streams}
         self.action_space = spec.protocol.action_space
+        self.sources = spec.streams
+        self.streams = {**STEP_STREAMS, **spec.streams}
         self.label_streams = dict.fromkeys(LABEL_STREAMS, self.action_space.stream)
-        """What only demonstrations have: their labels and actions, and what is made of those."""
+
         self._transforms: list[Transform] = []
-        for component in (*transforms, trail):
-            transform = build(component, Transform, replace(spec, streams=dict(self.streams)))
-            self._declare(transform, is_trail=component is trail)
-            self._transforms.append(transform)
-        self.inputs, self.needs = tuple(self.streams), tuple(spec.streams)
-        self.targets: tuple[str, ...] = ()
+        for component in transforms:
+            self._append(build(component, Transform, replace(spec, streams=dict(self.streams))))
+        trail = Trail(replace(spec, streams=dict(self.streams)), by_floor=trail_by_floor)
+        self._transforms.append(trail)
+        self.streams.update(trail.writes)
+
+        self.needs = tuple(spec.streams)
         self.needed_labels: tuple[str, ...] = ()
+        self.inputs = tuple(self.streams)
+        self.targets: tuple[str, ...] = ()
         self._random = np.random.default_rng(0)
 
-    def _declare(self, transform: Transform, is_trail: bool) -> None:
-        owner = f"The transform {type(transform).__name__}"
+    def _append(self, transform: Transform) -> None:
+        """Add a transform and its streams, unless what it declares cannot be."""
+        owner = name_of(transform)
+        known = self.streams | self.label_streams
         for name in transform.reads:
-            if name not in self.streams | self.label_streams and not is_trail:
-                hint = did_you_mean(name, self.streams | self.label_streams)
+            if name not in known:
+                hint = did_you_mean(name, known)
                 raise OnavError(f"{owner} reads {name}, which the data does not have. {hint}")
         if not (transform.reads or transform.training_only):
             raise OnavError(f"{owner} must list the streams that it reads in `reads`.")
         if self.label_streams.keys() & transform.reads and not transform.training_only:
             self._declare_labels(transform, owner)
-            return
+        else:
+            self._declare_streams(transform, owner)
+        self._transforms.append(transform)
+
+    def _declare_streams(self, transform: Transform, owner: str) -> None:
         for name, written in transform.writes.items():
             stream = declared_stream(written, owner)
-            if name not in self.streams and not is_trail:
+            if name not in self.streams:
                 check_stream_name(name, owner)
             is_fixed = transform.training_only or name in STEP_STREAMS
             if is_fixed and self.streams.get(name, stream) != stream:
@@ -114,17 +126,17 @@ class Pipeline:
             self.label_streams[name] = declared_stream(written, owner, needs_kind=False)
 
     def then(self, transforms: Sequence[Transform]) -> "Pipeline":
+        """Return a copy with further transforms at its end."""
         longer = copy.copy(self)
-        longer.streams, longer._transforms = dict(self.streams), [*self._transforms, *transforms]
+        longer.streams = dict(self.streams)
+        longer.label_streams = dict(self.label_streams)
+        longer._transforms = list(self._transforms)
         for transform in transforms:
-            longer._declare(transform, is_trail=False)
+            longer._append(transform)
         return longer
 
     def towards(self, inputs: Collection[str], targets: Collection[str] = ()) -> "Pipeline":
-        """Return only what it takes to make a policy's `inputs`, and in training its `targets`.
-
-        The result's `needs` and `needed_labels` are the streams that it starts from.
-        """
+        """Return only what it takes to make a policy's `inputs`, and in training its `targets`."""
         known = self.streams | self.label_streams
         for name in targets:
             if name not in known:
@@ -134,7 +146,7 @@ class Pipeline:
         pruned = copy.copy(self)
         pruned._transforms = []
         for transform in reversed(self._transforms):
-            if not transform.reads or wanted & _changed_by(transform):
+            if not transform.reads or wanted & changed_by(transform):
                 pruned._transforms.insert(0, transform)
                 wanted |= set(transform.reads)
         pruned.inputs = tuple(dict.fromkeys((*STEP_STREAMS, *inputs)))
@@ -152,82 +164,42 @@ class Pipeline:
 
     @property
     def reads_pose(self) -> bool:
-        read = [name for each in self._transforms if not each.training_only for name in each.reads]
-        return any(name in POSE_STREAMS for name in (*read, *self.targets))
+        read = set(self.targets)
+        for transform in self._transforms:
+            if not transform.training_only:
+                read.update(transform.reads)
+        return not read.isdisjoint(POSE_STREAMS)
 
     @property
     def reads_height(self) -> bool:
-        """Whether its arrays must hold HEIGHT too. Only the trail reads that, and no policy."""
+        """Return True if its arrays must hold HEIGHT too, which only the trail reads."""
         return any(HEIGHT in each.reads for each in self._transforms)
 
     def whole(self, arrays: Arrays, random: np.random.Generator) -> Arrays:
         """Return a demonstration's inputs and targets. Arrays that are no streams pass through."""
         for transform in self._transforms:
-            given = {name: arrays[name] for name in transform.reads} or dict(arrays)
-            has_deferred = any(isinstance(array, Deferred) for array in given.values())
-            if has_deferred and transform._defers:
-                arrays = arrays | cast(Arrays, transform.apply(given, random))
-            elif has_deferred and transform.reads and not transform.remembers:
-                arrays = arrays | self._put_off(transform, given, int(random.integers(1 << 62)))
-            else:
-                arrays = arrays | (read := {name: np.asarray(x) for name, x in given.items()})
-                arrays |= self._checked(transform, transform.apply(read, random), arrays)
+            arrays = apply_to_demonstration(transform, arrays, random)
         return self._without_unread(arrays)
-
-    def _put_off(self, transform: Transform, given: Arrays, seed: int) -> Arrays:
-        """It runs on each window as that is read, and draws the same in all of them."""
-
-        def fill(name: str, first: int, out: np.ndarray) -> None:
-            read = {n: np.asarray(x[first : first + len(out)]) for n, x in given.items()}
-            results = transform.apply(dict(read), np.random.default_rng(seed))
-            out[...] = (read | self._checked(transform, results, read))[name]
-
-        steps = len(next(iter(given.values())))
-        streams = transform.writes or {name: _stream_of(x) for name, x in given.items()}
-        return {n: Deferred.of(partial(fill, n), steps, s, False) for n, s in streams.items()}
 
     def step(self, arrays: Arrays, history: History) -> Arrays:
-        """One step's inputs in acting, [1, ...] each."""
-        for number, transform in enumerate(self._transforms):
+        """Return an acting agent's inputs for one step, [1, ...] each."""
+        for position, transform in enumerate(self._transforms):
             given = {name: arrays[name] for name in transform.reads}
-            if transform.remembers and number not in history:
-                history[number] = transform._stepper(self._random)
-            stepper = history.get(number)
-            latest = stepper(given) if stepper else transform.latest(given, self._random)
-            arrays = arrays | self._checked(transform, latest, arrays)
+            if transform.remembers:
+                if position not in history:
+                    history[position] = transform.stepper_for_episode(self._random)
+                results = history[position](given)
+            else:
+                results = transform.latest(given, self._random)
+            arrays = arrays | checked_results(transform, results, arrays)
         return self._without_unread(arrays)
-
-    def traced(self) -> list[TracedTransform]:
-        """`step` in tensor operations, for export."""
-        return [transform._traced() for transform in self._transforms]
 
     def _without_unread(self, arrays: Arrays) -> Arrays:
         unread = {*self.streams, *self.label_streams, HEIGHT}.difference(self.inputs, self.targets)
         return {name: array for name, array in arrays.items() if name not in unread}
 
-    def _checked(
-        self, transform: Transform, results: Mapping[str, ArrayLike], before: Arrays
-    ) -> Arrays:
-        owner, steps = (
-            f"The transform {type(transform).__name__}",
-            (len(next(iter(before.values()))),),
-        )
-        if missing := transform.writes.keys() - results.keys():
-            raise OnavError(f"{owner} did not return {min(missing)}, which it `writes`.")
-        checked = {}
-        for name, values in results.items():
-            if name in transform.writes:
-                stream = transform.writes[name]
-            elif name in (transform.reads or before) and not transform.writes:
-                stream = _stream_of(before[name])
-            else:
-                raise OnavError(f"{owner} returned {name}, which it must declare in `writes`.")
-            # A missing pose is NaN, and so is whatever is made of it.
-            checked[name] = as_stream(values, stream, steps, f"{owner}: {name}", allow_nan=True)
-        return checked
-
     def require_same_when_acting(self, arrays: Arrays) -> None:
-        """Refuses transforms that give a demonstration other inputs than an agent would get."""
+        """Refuse transforms that give a demonstration other inputs than an agent would get."""
         history: History = {}
         arrays = {name: np.asarray(array[:_STEPS_READ]) for name, array in arrays.items()}
         whole = self.whole(arrays, np.random.default_rng(1))
@@ -237,6 +209,7 @@ class Pipeline:
                 if not np.allclose(stepped[name][0], whole[name][t], 1e-2, 1e-3, equal_nan=True):
                     raise OnavError(
                         f"The transforms would give an acting agent another {name} than training "
-                        "sees. One that reads earlier steps needs `remembers = True`, a random one "
-                        "needs `training_only = True`, and none may read later steps."
+                        "sees. One that reads earlier steps needs `remembers = True`, or in torch "
+                        "an `initial_memory`. A random one needs `training_only = True`, and none "
+                        "may read later steps."
                     )

@@ -1,7 +1,7 @@
-"""Transforms, from streams to streams, and the two that `augmentation` turns on."""
+"""Transforms, from streams to streams, and the plainer ones that `augmentation` turns on."""
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,8 +9,6 @@ from numpy.typing import ArrayLike
 from onav.formats.deferred import mapped
 from onav.spec.data_spec import DataSpec
 from onav.spec.streams import (
-    GOAL_IMAGES,
-    GOAL_TEXT,
     HEIGHT,
     LABEL_STREAMS,
     POSE_STREAMS,
@@ -18,13 +16,12 @@ from onav.spec.streams import (
     Arrays,
     Stream,
     flipped,
+    goal_streams,
 )
 from onav.support.errors import OnavError
 
-if TYPE_CHECKING:
-    from onav.data.traced_transforms import TracedTransform
-
 Stepper = Callable[[Arrays], Mapping[str, ArrayLike]]
+"""A function that is given each step of one episode in turn."""
 
 _STEP_MIRRORS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "gps": lambda gps: gps * np.array([1, -1], np.float32),
@@ -42,6 +39,9 @@ class Transform:
     and one whose result depends on earlier steps sets `remembers`. Its options are keyword-only
     arguments. What it makes of `labels` or `actions` is a target for a head, and never an input.
 
+    One that can lead only to some goals lists them in `goals_in_sight`, and others are then
+    refused. To be exported, a transform must be a `TorchTransform`.
+
     Args:
         spec: The streams so far, and the protocol.
     """
@@ -50,55 +50,79 @@ class Transform:
     writes: Mapping[str, Stream] = {}
     training_only: ClassVar[bool] = False
     remembers: ClassVar[bool] = False
+    reads_lazily: ClassVar[bool] = False
     goals_in_sight: tuple[str, ...] | None = None
-    """The only goals that it can lead to, if it cannot lead to all. Others are then refused."""
-    _defers: ClassVar[bool] = False
-    """Whether `apply` takes `Deferred` streams as they are, and puts its own work off too."""
 
     def __init__(self, spec: DataSpec) -> None:
         self.spec = spec
 
     def apply(self, arrays: Arrays, random: np.random.Generator) -> Mapping[str, ArrayLike]:
-        """The streams that it changes or adds, [T, ...] each.
+        """Return the streams that it changes or adds, [T, ...] each.
 
         Args:
-            arrays: Those in `reads`, or all if that is empty. They are [T, ...] and read-only.
-                With compressed frames among them, T may be one window of the demonstration.
-            random: Follows from the seed, the epoch and the demonstration. For augmentations only.
+            arrays: The streams in `reads`, or all if that is empty. They are [T, ...] and
+                read-only. With compressed frames among them, T may be one window.
+            random: A generator that follows from the seed, the epoch and the demonstration. Only
+                augmentations may use it.
         """
         raise NotImplementedError
 
     def latest(self, arrays: Arrays, random: np.random.Generator) -> Mapping[str, ArrayLike]:
-        """In acting, the last step of what `apply` gives, [1, ...]. Override it only for speed.
+        """Return the last step of what `apply` gives, [1, ...]. Override it only to act faster.
 
         Args:
             arrays: The episode so far if it `remembers`, and otherwise this step alone.
-            random: As for `apply`.
+            random: The generator for `apply`.
         """
-        return {name: np.asarray(x)[-1:] for name, x in self.apply(arrays, random).items()}
+        results = self.apply(arrays, random)
+        return {name: np.asarray(values)[-1:] for name, values in results.items()}
 
-    def check_for_training(self) -> None:
-        """Raise an OnavError if no new policy should be trained with it on this data."""
+    def stepper_for_episode(self, random: np.random.Generator) -> Stepper:
+        """Return a function that is given each step of one episode in turn, as [1, ...] arrays.
 
-    def _stepper(self, random: np.random.Generator) -> Stepper:
-        """For one that `remembers`: a function that is given each step of one episode in turn."""
+        An agent asks for one if the transform `remembers`. By default it keeps the episode so far,
+        and calls `latest`. Override it to keep something cheaper, such as a map.
+
+        Args:
+            random: The generator for `apply`.
+        """
         past: Arrays = {}
 
         def step(arrays: Arrays) -> Mapping[str, ArrayLike]:
-            past.update({n: np.concatenate([past.get(n, x[:0]), x]) for n, x in arrays.items()})
+            for name, array in arrays.items():
+                past[name] = np.concatenate([past.get(name, array[:0]), array])
             return self.latest(dict(past), random)
 
         return step
 
-    def _traced(self) -> "TracedTransform":
-        """One step of it in tensor operations, for export."""
-        raise OnavError(f"its transform {type(self).__name__} works in NumPy")
+    def map_lazily(
+        self,
+        array: Any,
+        change: Callable[[np.ndarray, int], np.ndarray],
+        into: Stream | None = None,
+    ) -> Any:
+        """Return a stream with each step changed, without decoding frames that no window needs.
+
+        A transform that sets `reads_lazily` is given whole demonstrations even if their frames are
+        compressed. It then reads those only through this method.
+
+        Args:
+            array: One of the arrays that `apply` was given.
+            change: A function of some steps [n, ...] and the number of the first. Each step of its
+                result may depend on that step alone.
+            into: The result's stream, if it has another shape or type.
+        """
+        return mapped(array, change, into)
+
+    def check_for_training(self) -> None:
+        """Raise an OnavError if no new policy should be trained with it on this data."""
 
 
 class Mirror(Transform):
-    """Half of the time, the same demonstration in a house with left and right exchanged."""
+    """Exchanges left and right in half of the demonstrations."""
 
-    training_only = _defers = True
+    training_only = True
+    reads_lazily = True
 
     def __init__(self, spec: DataSpec) -> None:
         super().__init__(spec)
@@ -125,9 +149,11 @@ class Mirror(Transform):
         return {name: self._mirrored(name, array) for name, array in arrays.items()}
 
     def _mirrored(self, name: str, array: np.ndarray) -> Any:
-        if isinstance(array, np.ndarray) and not array.strides[0]:  # It is stored per episode.
-            return np.broadcast_to(self._mirrors[name](array[:1]), array.shape)
-        return mapped(array, lambda steps, _: self._mirrors[name](steps))
+        mirror = self._mirrors[name]
+        is_stored_once = isinstance(array, np.ndarray) and array.strides[0] == 0
+        if is_stored_once:
+            return np.broadcast_to(mirror(array[:1]), array.shape)
+        return self.map_lazily(array, lambda steps, _: mirror(steps))
 
     def _require_mirrorable(self, name: str) -> None:
         source = self._sources.get(name)
@@ -135,9 +161,9 @@ class Mirror(Transform):
             problem = f"The camera of {name} faces sideways, so its frames cannot be mirrored."
         elif name in self._mirrors:
             return
-        elif source or name in GOAL_IMAGES:
+        elif source or name in goal_streams(self.spec.streams, "image"):
             problem = f"Frozen features cannot be mirrored, and {name} has them."
-        elif name == GOAL_TEXT:
+        elif name in goal_streams(self.spec.streams, "text"):
             problem = "An instruction cannot be mirrored, since it may say left or right."
         else:
             problem = f"{name} cannot be mirrored, unless its class defines mirrored(values)."
@@ -145,7 +171,7 @@ class Mirror(Transform):
 
 
 class PoseNoise(Transform):
-    """Gaussian noise on GPS and compass. The trail tells collisions from the exact GPS."""
+    """Adds Gaussian noise to GPS and compass. The trail tells collisions from the exact GPS."""
 
     training_only = True
     reads = POSE_STREAMS
@@ -165,20 +191,23 @@ class PoseNoise(Transform):
 
 
 class TextNoise(Transform):
-    """Gaussian noise on the goal's text vector, so that nearby words come to mean the same."""
+    """Adds Gaussian noise to the goal's text vector, so that nearby words come to mean the same.
+
+    The noise is up to `longest` times as long as the vector.
+    """
 
     training_only = True
-    reads = (GOAL_TEXT,)
 
     def __init__(self, spec: DataSpec, *, longest: float) -> None:
-        """The noise is up to `longest` times as long as the vector."""
         super().__init__(spec)
+        self.reads = tuple(goal_streams(spec.streams, "text"))
         self._longest = longest
 
     def apply(self, arrays: Arrays, random: np.random.Generator) -> Arrays:
-        steps = arrays[GOAL_TEXT]
+        return {name: self._noisy(arrays[name], random) for name in self.reads}
+
+    def _noisy(self, steps: np.ndarray, random: np.random.Generator) -> np.ndarray:
         vector = steps[0].astype(np.float32)
-        noisy = random.normal(
-            vector, random.uniform(0, self._longest) * np.sqrt(np.mean(vector**2))
-        )
-        return {GOAL_TEXT: np.broadcast_to(noisy.astype(steps.dtype), steps.shape)}
+        deviation = random.uniform(0, self._longest) * np.sqrt(np.mean(vector**2))
+        noisy = random.normal(vector, deviation)
+        return np.broadcast_to(noisy.astype(steps.dtype), steps.shape)

@@ -2,27 +2,24 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Literal
 
-import numpy as np
 import torch
 from einops import rearrange
 from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
-from onav.data import traced_frames
 from onav.encoders.encoder import Encoder
 from onav.encoders.views import View
 from onav.spec.protocol import Camera
 from onav.spec.streams import Modality
 from onav.support.errors import OnavError, is_out_of_memory, log, reason_of
+from onav.support.frame_operations import Operation
 from onav.support.limits import FRAME_SIDE
-from onav.support.resampling import resample
 
 Size = int | tuple[int, int]
-"""A square's side, or height and width. With PositiveInt in this union, msgspec 0.23 crashes."""
+"""A size is a square's side, or height and width. PositiveInt here would crash msgspec 0.23."""
 Output = Literal["pooled", "tokens"]
 
 
@@ -35,6 +32,10 @@ def as_pair(size: Size) -> tuple[int, int]:
 
 
 class Backbone(Encoder):
+    """A pretrained image model. Subclasses set its view and statistics, and run the model."""
+
+    only_encodes = "frames"
+
     def __init__(
         self, sensor: Modality, camera: Camera, name: str, output: Output, grid: Size | None
     ) -> None:
@@ -48,14 +49,13 @@ class Backbone(Encoder):
         self._has_run = False
 
     def _set_view(self, view: View, resampling: int, fill: Sequence[int] = (0, 0, 0)) -> None:
-        """`fill` is the colour of any borders."""
+        """Set the view, the number of Pillow's filter, and the colour of any borders."""
         self._view = view
         self._size = view.size
-        self._resampling = Image.Resampling(resampling)
-        self._fill = np.array(fill, np.uint8)
+        self._operations = view.operations(Image.Resampling(resampling).name.lower(), fill)
 
     def _require_whole_patches(self, patch: tuple[int, int]) -> None:
-        """Or the model would drop the frame's edge."""
+        """Refuse a size at which the model would drop the frame's edge."""
         for side, step in zip(self._size, patch, strict=True):
             if side % step:
                 raise OnavError(f"{self._name}: `size` must be a multiple of {step}, its patch.")
@@ -75,41 +75,13 @@ class Backbone(Encoder):
             )
 
     def crop(self) -> tuple[slice, slice]:
-        sides = zip(self._view.window, self._frame, self._view.resized, strict=True)
-        rows, columns = (
-            slice(round(span.start * (full / resized)), round(span.stop * (full / resized)))
-            for span, full, resized in sides
-        )
+        rows, columns = map(_in_frame, self._view.window, self._view.resized, self._frame)
         return rows, columns
 
-    def preprocess(self, frame: np.ndarray) -> np.ndarray:
+    def frame_operations(self) -> list[Operation]:
         if self.sensor == "depth":
-            frame = np.repeat((frame * 255 + 0.5).astype(np.uint8)[..., None], 3, axis=2)
-        height, width = self._view.resized
-        frame = resample(frame, width, height, self._resampling)[self._view.window]
-        if not self._view.has_borders:
-            return frame
-        return np.pad(frame, (*self._view.borders, (0, 0))) + self._coloured_borders
-
-    def _traced_preprocess(self, frame: Tensor) -> Tensor:
-        if self.sensor == "depth":
-            frame = traced_frames.as_bytes(frame).expand(-1, -1, 3)
-        height, width = self._view.resized
-        frame = traced_frames.resample(frame, width, height, self._resampling)[self._view.window]
-        if not self._view.has_borders:
-            return frame
-        rows, columns = self._view.borders
-        padded = F.pad(frame.float(), (0, 0, *columns, *rows))
-        return (padded + torch.from_numpy(self._coloured_borders)).to(torch.uint8)
-
-    @cached_property
-    def _coloured_borders(self) -> np.ndarray:
-        """The model's input with nothing but its borders: uint8 [h, w, 3], and 0 within them."""
-        (top, bottom), (left, right) = self._view.borders
-        height, width = self._size
-        picture = np.tile(self._fill, (height, width, 1))
-        picture[top : height - bottom, left : width - right] = 0
-        return picture
+            return [{"do": "to_bytes", "channels": 3}, *self._operations]
+        return list(self._operations)
 
     def forward(self, batch: Tensor) -> Tensor:
         try:
@@ -136,14 +108,18 @@ class Backbone(Encoder):
         return tokens
 
     def _pooled(self, pixels: Tensor) -> Tensor:
-        """[N, 3, H, W] to [N, F]."""
+        """Return features [N, F] of pixels [N, 3, H, W]."""
         raise NotImplementedError
 
     def _tokens(self, pixels: Tensor) -> Tensor:
-        """[N, 3, H, W] to [N, rows, columns, F]."""
+        """Return tokens [N, rows, columns, F] of pixels [N, 3, H, W]."""
         raise NotImplementedError
 
 
+def _in_frame(span: slice, resized: int, full: int) -> slice:
+    return slice(round(span.start * (full / resized)), round(span.stop * (full / resized)))
+
+
 def patches_among(tokens: Tensor, rows: int, columns: int) -> Tensor:
-    """A ViT's [N, K, F] to [N, rows, columns, F], without its class and register tokens."""
+    """Return a ViT's [N, K, F] as [N, rows, columns, F], without class and register tokens."""
     return tokens[:, -rows * columns :].unflatten(1, (rows, columns))

@@ -17,6 +17,8 @@ from onav.spec.streams import Modality
 from onav.support.errors import OnavError
 
 _POOLED_SIZE = (120, 128)
+_STAGES = ((3, 32, 1), (4, 64, 2), (6, 128, 2), (3, 256, 2))
+"""A stage has a number of blocks, their width, and the stride of the first."""
 
 
 def _conv_norm(
@@ -38,10 +40,9 @@ class _Bottleneck(nn.Module):
             nn.ReLU(),
             *_conv_norm(width, 4 * width, 1),
         )
-        changes_shape = stride != 1 or inputs != 4 * width
-        self.downsample = nn.Sequential(
-            *(_conv_norm(inputs, 4 * width, 1, stride) if changes_shape else ())
-        )
+        self.downsample = nn.Sequential()
+        if stride != 1 or inputs != 4 * width:
+            self.downsample.extend(_conv_norm(inputs, 4 * width, 1, stride))
 
     def forward(self, x: Tensor) -> Tensor:
         return F.relu(self.convs(x) + self.downsample(x))
@@ -51,12 +52,13 @@ class DDPPODepth(Encoder):
     """2,048 features of a depth frame, from DD-PPO's ResNet-50.
 
     Args:
-        sensor: `depth`.
-        camera: The one that the frames come from.
+        sensor: The modality of the frames, which must be `depth`.
+        camera: The camera that the frames come from.
         weights: A released DD-PPO checkpoint file.
     """
 
     kind = "vector"
+    only_encodes = "frames"
 
     def __init__(self, sensor: Modality, camera: Camera, *, weights: str | None = None) -> None:
         super().__init__(sensor, camera)
@@ -68,12 +70,11 @@ class DDPPODepth(Encoder):
             pool=nn.MaxPool2d(3, stride=2, padding=1),
         )
         channels = 32
-        for stage, depth in enumerate((3, 4, 6, 3)):
-            width = 32 << stage
-            first = _Bottleneck(channels, width, stride=2 if stage else 1)
+        for stage, (count, width, stride) in enumerate(_STAGES, start=1):
+            blocks = [_Bottleneck(channels, width, stride)]
             channels = 4 * width
-            rest = (_Bottleneck(channels, width, stride=1) for _ in range(depth - 1))
-            parts[f"layer{stage + 1}"] = nn.Sequential(first, *rest)
+            blocks += [_Bottleneck(channels, width, stride=1) for _ in range(count - 1)]
+            parts[f"layer{stage}"] = nn.Sequential(*blocks)
         self.backbone = nn.Sequential(parts)
         self.compression = nn.Sequential(*_conv_norm(channels, 128, 3, groups=1), nn.ReLU())
 

@@ -13,18 +13,20 @@ _OLDEST_FOR_CUDA_13 = (7, 5)  # A V100 is 7.0.
 
 
 def usable_gpus() -> int:
-    """Refuses GPUs that torch cannot use, since falling back to the CPU would pass unnoticed."""
+    """Count the GPUs. Refuse any that torch cannot use, since the CPU would take over unnoticed."""
     if visible_gpus() and not torch.cuda.is_available():
         raise OnavError(
             f"The driver shows {visible_gpus()} GPU(s), but torch {torch.__version__} cannot use "
             "them. Install a CUDA build of torch that this driver supports, or set "
             "CUDA_VISIBLE_DEVICES= to work on the CPU."
         )
-    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if not torch.cuda.is_available():
+        return 0
+    return torch.cuda.device_count()
 
 
 def working_gpu(number: int) -> torch.device:
-    """torch calls a GPU available even if it has no kernels for it, so this runs one."""
+    """Return a GPU after trying it, since torch calls it available even with no kernels for it."""
     device = torch.device("cuda", number)
     try:
         torch.ones(1, device=device).item()
@@ -44,27 +46,27 @@ def working_gpu(number: int) -> torch.device:
 
 
 def device_of(gpu: int | None) -> torch.device:
-    return working_gpu(gpu) if gpu is not None and usable_gpus() else torch.device("cpu")
+    if gpu is not None and usable_gpus():
+        return working_gpu(gpu)
+    return torch.device("cpu")
 
 
 @contextmanager
 def tf32(enabled: bool) -> Iterator[None]:
-    """torch's defaults allow TF32 in convolutions and not in products. This decides both."""
+    """Allow or forbid TF32 everywhere. torch's defaults allow it in convolutions alone."""
     matmul: Any = torch.backends.cuda.matmul
     cudnn: Any = torch.backends.cudnn
     switches: list[tuple[Any, str, bool | str]] = [(cudnn, "allow_tf32", enabled)]
     if hasattr(torch.backends, "fp32_precision"):  # From torch 2.9.
         precision = "tf32" if enabled else "ieee"
-        switches += [
-            (each, "fp32_precision", precision) for each in (matmul, cudnn.conv, cudnn.rnn)
-        ]
+        for backend in (matmul, cudnn.conv, cudnn.rnn):
+            switches.append((backend, "fp32_precision", precision))
     else:
         switches.append((matmul, "allow_tf32", enabled))
     before = {}
     for backend, name, _ in switches:
-        with suppress(
-            RuntimeError
-        ):  # allow_tf32 cannot be read once fp32_precision contradicts it.
+        # allow_tf32 cannot be read once fp32_precision contradicts it.
+        with suppress(RuntimeError):
             before[backend, name] = getattr(backend, name)
     for backend, name, value in switches:
         if (backend, name) in before:
@@ -78,7 +80,7 @@ def tf32(enabled: bool) -> Iterator[None]:
 
 @contextmanager
 def reproducible_inference() -> Iterator[None]:
-    """Rounding varies with the number of threads, so results would vary with the machine."""
+    """Compute on one thread and without TF32, so that rounding is the same on every machine."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:

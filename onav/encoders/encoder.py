@@ -1,19 +1,18 @@
 """What onav asks of an encoder, and the simplest one."""
 
-from typing import ClassVar
+from collections.abc import Collection, Sequence
+from typing import ClassVar, Literal
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor, nn
 
-from onav.data import traced_frames
+from onav.formats.migrate_preprocessing import upgraded_encoder_options, were_formerly_stored_for
 from onav.spec.protocol import Camera
 from onav.spec.streams import Kind, Modality
 from onav.support.components import Component, build, import_class, with_defaults
-from onav.support.fingerprints import differences
+from onav.support.frame_operations import Operation, prepare
 from onav.support.limits import FRAME_SIDE
-from onav.support.resampling import resample
 from onav.support.settings import PositiveInt
 
 
@@ -23,33 +22,30 @@ class Encoder(nn.Module):
     Its options are keyword-only arguments. A subclass may declare the `kind` of the stream that it
     gives. If it does not, [h, w, C] is taken for an image and anything else for a vector.
 
+    One that sets `reads_depth_too` gets colour frames with their depth as a fourth channel. One
+    that sets `only_encodes` to `frames` or `text` is refused for a stream of the other sort.
+
     Args:
-        sensor: `rgb` or `depth`.
-        camera: The one that the frames come from, with its `width` and `height`.
+        sensor: The modality of the frames, `rgb` or `depth`.
+        camera: The camera that the frames come from, with its `width` and `height`.
     """
 
     kind: Kind | None = None
-    _with_depth: ClassVar[bool] = False
-    """Whether its colour frames come with their depth as a fourth channel."""
+    reads_depth_too: ClassVar[bool] = False
+    only_encodes: ClassVar[Literal["frames", "text"] | None] = None
 
     def __init__(self, sensor: Modality, camera: Camera) -> None:
         super().__init__()
-        self.sensor, self.camera = sensor, camera
+        self.sensor = sensor
+        self.camera = camera
 
     @classmethod
-    def _as_stored(cls, options: Component, earlier: Component) -> Component:
-        """Its options as a dataset or a policy holds them, to build it from with no network.
+    def options_to_store(cls, options: Component, earlier: Component) -> Component:
+        """Return its options as a dataset or a policy holds them, to build it with no network.
 
-        `earlier` is what the policy that is being continued holds, if there is one.
-        """
-        return options
-
-    @classmethod
-    def _as_formerly(cls, options: Component, stored: Component) -> Component:
-        """Return today's options for what releases 1 and 2 made of `options`.
-
-        Options that a later release stored come back as they are. `stored` gives any value that
-        was left to a shipped recipe or a default then.
+        Args:
+            options: The recipe's options, with their defaults.
+            earlier: The options in the folder or the policy that is being continued, or else {}.
         """
         return options
 
@@ -60,80 +56,96 @@ class Encoder(nn.Module):
         """
 
     def crop(self) -> tuple[slice, slice]:
-        """The rows and columns of the camera's frame that the encoder sees."""
+        """Return the rows and columns of the camera's frame that the encoder sees."""
         return slice(None), slice(None)
 
+    def frame_operations(self) -> list[Operation]:
+        """Return what is done to each frame before `forward`, in a form that can be exported.
+
+        One operation is `{"do": "resize", "width": 64, "height": 48, "method": "bilinear"}`. The
+        manual's page on deploying lists the others.
+        """
+        return []
+
     def preprocess(self, frame: np.ndarray) -> np.ndarray:
-        """One frame as `forward` wants it.
+        """Return one frame as `forward` wants it. By default it follows `frame_operations`.
+
+        An encoder that overrides this cannot be exported.
 
         Args:
-            frame: uint8 [H, W, 3] for rgb, or float32 [H, W] from 0 to 1 for depth.
+            frame: The frame is uint8 [H, W, 3] for rgb, or float32 [H, W] from 0 to 1 for depth.
         """
-        return frame
-
-    def _traced_preprocess(self, frame: Tensor) -> Tensor:
-        """`preprocess` in tensor operations, for export."""
-        return frame
-
-    def _traced_encode(self, frame: Tensor) -> Tensor:
-        """`encode` of one frame in tensor operations, for export."""
-        encoded: Tensor = self(self._traced_preprocess(frame)[None])[0]
-        return encoded if encoded.dtype == torch.uint8 else encoded.half()
+        return prepare(frame[None], self.frame_operations())[0]
 
     def forward(self, batch: Tensor) -> Tensor:
-        """Features [N, F], tokens [N, rows, columns, F], or uint8 frames [N, h, w, C].
+        """Return features [N, F], tokens [N, rows, columns, F], or uint8 frames [N, h, w, C].
 
         Args:
             batch: N preprocessed frames.
         """
         return batch
 
-    @torch.no_grad()
     def encode(self, frames: list[np.ndarray], device: torch.device) -> np.ndarray:
-        """What is stored. Features are rounded to float16, so acting sees what training saw.
+        """Return what is stored. Features are rounded to float16, so acting sees what training saw.
 
         Args:
-            frames: As the camera gives them.
-            device: Where its weights are.
+            frames: The frames as the camera gives them.
+            device: The device that holds its weights.
         """
-        batch = torch.from_numpy(np.stack([self.preprocess(frame) for frame in frames]))
-        encoded: Tensor = self(batch.to(device))
-        return (encoded if encoded.dtype == torch.uint8 else encoded.half()).cpu().numpy()
+        batch = preprocessed(self, frames)
+        if batch.dtype == np.uint8 and not overrides(self, "forward"):
+            return batch
+        with torch.no_grad():
+            return stored_output(self, torch.from_numpy(batch).to(device)).cpu().numpy()
+
+    def check_texts(self, texts: Collection[str]) -> None:
+        """Raise an OnavError if an encoder of text cannot read one of these, before work begins.
+
+        Args:
+            texts: The texts of all goals that a job will meet.
+        """
+
+
+def overrides(encoder: Encoder, method: str) -> bool:
+    return getattr(type(encoder), method) is not getattr(Encoder, method)
+
+
+def preprocessed(encoder: Encoder, frames: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
+    """Return the batch for an encoder's `forward`. Operations take all frames at once."""
+    if overrides(encoder, "preprocess"):
+        return np.stack([encoder.preprocess(frame) for frame in frames])
+    return np.ascontiguousarray(prepare(np.array(frames), encoder.frame_operations()))
+
+
+def stored_output(encoder: Encoder, batch: Tensor) -> Tensor:
+    """Return an encoder's output in the type that is stored: uint8, or else float16."""
+    output: Tensor = encoder(batch)
+    if output.dtype == torch.uint8:
+        return output
+    return output.half()
 
 
 def stored_options(component: Component, earlier: Component | None = None) -> Component:
     """Return an encoder's options as a dataset or a policy holds them.
 
-    `earlier` are those of the folder or the policy that is being continued. If release 1 or 2 made
-    them of this very component, they stand, whatever its options have come to mean since.
+    `earlier` are those of the folder or the policy that is being continued. If they were made of
+    this very component, they stand, whatever its options have come to mean since.
     """
     options = with_defaults(component, Encoder)
-    if earlier and _was_made_of(earlier, component):
-        source = {"weights": options["weights"]} if "weights" in options else {}
-        return earlier | source
-    return import_class(options["class_path"], Encoder)._as_stored(options, earlier or {})
-
-
-def _was_made_of(stored: Component, component: Component) -> bool:
-    if stored["class_path"] != component["class_path"]:
-        return False
-    cls = import_class(component["class_path"], Encoder)
-    then = cls._as_formerly(stored, stored)
-    if then == stored:
-        return False
-    now = cls._as_formerly(component, stored)
-    changes = differences(with_defaults(then, Encoder), with_defaults(now, Encoder))
-    return all(name.partition(".")[0] in ("weights", "architecture") for name, _, _ in changes)
+    if earlier and were_formerly_stored_for(earlier, component):
+        if "weights" in options:
+            return earlier | {"weights": options["weights"]}
+        return dict(earlier)
+    return import_class(options["class_path"], Encoder).options_to_store(options, earlier or {})
 
 
 def build_encoder(stored: Component, sensor: Modality, camera: Camera) -> Encoder:
     """Build an encoder from stored options, with the meaning that they had when they were."""
-    options = import_class(stored["class_path"], Encoder)._as_formerly(stored, stored)
-    return build(options, Encoder, sensor, camera)
+    return build(upgraded_encoder_options(stored), Encoder, sensor, camera)
 
 
 def without_source(options: Component) -> Component:
-    """Where the weights came from is not stored: they themselves are."""
+    """Return options without where the weights came from, since the weights are stored too."""
     return {key: value for key, value in options.items() if key != "weights"}
 
 
@@ -141,11 +153,13 @@ class SmallFrames(Encoder):
     """Averages a frame down to `width` by `height`, with one byte for each channel.
 
     Args:
-        sensor: `rgb` or `depth`.
-        camera: The one that the frames come from.
-        width: In pixels.
-        height: In pixels.
+        sensor: The modality of the frames, `rgb` or `depth`.
+        camera: The camera that the frames come from.
+        width: The width of the result, in pixels.
+        height: The height of the result, in pixels.
     """
+
+    only_encodes = "frames"
 
     def __init__(
         self, sensor: Modality, camera: Camera, *, width: PositiveInt = 64, height: PositiveInt = 48
@@ -155,14 +169,9 @@ class SmallFrames(Encoder):
         self._size = (width, height)
         self.kind = "depth" if sensor == "depth" else "color"
 
-    def encode(self, frames: list[np.ndarray], device: torch.device) -> np.ndarray:
-        # Resized as one tall picture. Each frame spans whole output rows, so they never mix.
+    def frame_operations(self) -> list[Operation]:
         width, height = self._size
-        small = resample(np.concatenate(frames), width, height * len(frames), Image.Resampling.BOX)
+        averaging = {"do": "resize", "width": width, "height": height, "method": "box"}
         if self.sensor == "depth":
-            small = (small * 255 + 0.5).astype(np.uint8)
-        return small.reshape(len(frames), height, width, -1)
-
-    def _traced_encode(self, frame: Tensor) -> Tensor:
-        small = traced_frames.resample(frame, *self._size, Image.Resampling.BOX)
-        return traced_frames.as_bytes(small) if self.sensor == "depth" else small
+            return [averaging, {"do": "to_bytes", "channels": 1}]
+        return [averaging]

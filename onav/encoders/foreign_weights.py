@@ -43,16 +43,20 @@ def _load(stream: IO[bytes], **options: Any) -> Any:
     return _TensorsOnly(stream, **options).load()
 
 
+def _is_torchscript(stream: IO[bytes]) -> bool:
+    if not zipfile.is_zipfile(stream):
+        return False
+    return any(name.endswith("constants.pkl") for name in zipfile.ZipFile(stream).namelist())
+
+
 def read_foreign_weights(path: Path) -> dict[str, Tensor]:
-    """The tensors of a state dict that is saved bare or under `state_dict`."""
+    """Return the tensors of a state dict that is saved bare or under `state_dict`."""
     if not path.is_file():
         raise OnavError(f"There is no checkpoint file at {path}. Check the path.")
     refuse_lfs_pointer(path)
     stream = io.BytesIO(path.read_bytes())
     try:
-        if zipfile.is_zipfile(stream) and any(
-            name.endswith("constants.pkl") for name in zipfile.ZipFile(stream).namelist()
-        ):
+        if _is_torchscript(stream):
             raise ValueError("it is a TorchScript program")
         stream.seek(0)
         guarded = SimpleNamespace(__name__="tensors_only", Unpickler=_TensorsOnly, load=_load)
@@ -60,7 +64,9 @@ def read_foreign_weights(path: Path) -> dict[str, Tensor]:
     except Exception as error:  # A damaged pickle can raise nearly anything.
         reason = str(error).partition(". ")[0]
         raise OnavError(f"{path} is not a readable PyTorch checkpoint ({reason}).") from None
-    state = content.get("state_dict", content) if isinstance(content, dict) else None
+    state = content
+    if isinstance(content, dict):
+        state = content.get("state_dict", content)
     if not (isinstance(state, dict) and state and all(map(torch.is_tensor, state.values()))):
         raise OnavError(f"{path} does not hold a plain state dict of tensors.")
     return {str(name): tensor for name, tensor in state.items()}

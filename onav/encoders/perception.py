@@ -4,60 +4,58 @@ import hashlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
-import msgspec
 import numpy as np
-import safetensors.torch
 import torch
 
-from onav.data import traced_frames
-from onav.encoders.encoder import Encoder, build_encoder, stored_options, without_source
-from onav.encoders.text import Text
-from onav.encoders.weights import as_safetensors, load_weights, weights_to_be_loaded
+from onav.encoders.encoder import Encoder, stored_options
+from onav.encoders.encoder_files import EncoderFile, read_encoder_weights
+from onav.encoders.placing import (
+    depth_beside,
+    depths_read_too,
+    encoder_of_camera,
+    encoder_of_reading,
+)
+from onav.encoders.weights import weights_to_be_loaded
 from onav.formats.codecs import FrameCodec
-from onav.formats.inputs import EncoderCard, Inputs, has_weights, weights_path
+from onav.formats.inputs import Inputs
 from onav.spec.protocol import Protocol
 from onav.spec.recipe import FrameFormat
 from onav.spec.sensors import WHOLE_FRAME, Frames
 from onav.spec.streams import (
-    GOAL_IMAGES,
-    GOAL_TEXT,
     Arrays,
+    DType,
     Stream,
     as_stream,
+    goal_streams,
     is_frame_name,
     with_kinds,
 )
 from onav.support.components import Component, import_class
 from onav.support.errors import OnavError
-from onav.support.files import refuse_lfs_pointer, write_bytes
-from onav.support.fingerprints import file_sha256
+from onav.support.frame_operations import Operation, prepare
 from onav.tasks.task import sensors_of
 
-_CPU = torch.device("cpu")
 _REMEMBERED_GOALS = 512
-_DIGEST_LENGTH = 16
-
-
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:_DIGEST_LENGTH]
-
-
-def _depth_of(colour: str, protocol: Protocol) -> str:
-    return protocol.aligned_depth if colour == "rgb" else colour.removesuffix("rgb") + "depth"
-
-
-def read_encoder_weights(folder: Path, card: EncoderCard, encoder: Encoder) -> None:
-    path = weights_path(folder, card)
-    refuse_lfs_pointer(path)
-    if not (path.is_file() and file_sha256(path)[:_DIGEST_LENGTH] == card.weights):
-        raise OnavError(f"{path} is missing or altered. Copy it again.")
-    complaint = (
-        f"{path} does not fit {card.options['class_path']} as the installed libraries build it"
-    )
-    load_weights(encoder, safetensors.torch.load_file(path), complaint)
+_FRAME_TYPES = {"rgb": "uint8", "depth": "float32", "semantic": "int32"}
 
 
 class Perception:
+    """Turns what cameras and sensors give into the streams that a dataset stores.
+
+    A camera's frame first passes through its codec, if it has one, so that acting sees the losses
+    of storage too. It then goes to its encoder, or without one is a stream itself. A sensor's
+    reading is a stream as it is, unless it is a goal that has an encoder.
+
+    The constructor leaves the encoders without trained weights: use `pretrained` or `stored`.
+
+    Args:
+        components: The encoders' options, by stream.
+        protocol: The protocol whose cameras give the frames.
+        readings: The streams that the sensors give.
+        formats: The formats of the frames that have a codec.
+        earlier: The encoders' stored options in a folder that is being continued.
+    """
+
     def __init__(
         self,
         components: Mapping[str, Component],
@@ -66,55 +64,34 @@ class Perception:
         formats: Mapping[str, FrameFormat] | None = None,
         earlier: Mapping[str, Component] = {},
     ) -> None:
-        """The encoders have no trained weights yet: use `pretrained` or `stored`.
+        self._protocol = protocol
+        self._device = torch.device("cpu")
+        self.readings = dict(readings or {})
 
-        `readings` are the streams of sensors, which pass through as they are unless they have an
-        encoder. Frames that have one of `formats` pass through that first, and are a stream
-        themselves if they have no encoder. `earlier` are the encoders' stored options in a folder
-        that is being continued.
-        """
-        self._options = {
-            name: stored_options(component, earlier.get(name))
-            for name, component in sorted(components.items())
-        }
-        self._protocol, self._device, self.readings = protocol, _CPU, dict(readings or {})
         self.codecs: dict[str, FrameCodec] = {}
         for name, settings in sorted((formats or {}).items()):
             _, camera, modality = protocol.source_of(name)
             self.codecs[name] = FrameCodec(modality, settings.for_camera(camera))
-        self.encoders: dict[str, Encoder] = {}
-        for name, options in self._options.items():
-            _, camera, modality = protocol.source_of("rgb" if name in self.readings else name)
-            if codec := self.codecs.get(name):
-                camera = msgspec.structs.replace(camera, width=codec.width, height=codec.height)
-            elif name in GOAL_IMAGES:
-                height, width, _ = self.readings[name].shape
-                camera = msgspec.structs.replace(camera, width=width, height=height)
-            encoder = self.encoders[name] = build_encoder(options, modality, camera).eval()
-            if isinstance(encoder, Text) and name != GOAL_TEXT:
-                raise OnavError(f"encoders.{name}: a Text encoder is for {GOAL_TEXT}.")
-            if (
-                name == GOAL_TEXT
-                and options["class_path"].startswith("onav.")
-                and not isinstance(encoder, Text)
-            ):
-                raise OnavError(f"encoders.{name} reads text. Use onav.encoders.Text.")
-        self._depths = {
-            n: _depth_of(n, protocol) for n, e in self.encoders.items() if e._with_depth
+
+        self._options = {
+            name: stored_options(component, earlier.get(name))
+            for name, component in sorted(components.items())
         }
-        for name, depth in self._depths.items():
-            other, own = self.encoders.get(depth), self.encoders[name].camera
-            if not other or (other.camera.width, other.camera.height) != (own.width, own.height):
-                raise OnavError(
-                    f"encoders.{name} reads {depth} too, which needs an encoder, and frames of the "
-                    "same size."
-                )
-        self._encoded_goals: dict[tuple[str, bytes], np.ndarray] = {}
-        self._unsaved: dict[str, tuple[EncoderCard, bytes]] = {}
-        """From `describe` until `save_weights`, since serialising a large model takes seconds."""
+        self.encoders = {name: self._new_encoder(name) for name in self._options}
+        self._depths = depths_read_too(self.encoders, protocol)
+
         self.frame_names = frozenset([*self.encoders, *self.codecs]) - self.readings.keys()
         self.stored_frames = {n: c for n, c in self.codecs.items() if n not in self.encoders}
         self._images = {n: c for n, c in self.stored_frames.items() if c.modality != "semantic"}
+        self._encoded_goals: dict[tuple[str, bytes], np.ndarray] = {}
+        self._unsaved: dict[str, EncoderFile] = {}
+
+    def _new_encoder(self, name: str) -> Encoder:
+        options = self._options[name]
+        if name in self.readings:
+            reading = with_kinds(self.readings)[name]
+            return encoder_of_reading(name, options, self._protocol, reading)
+        return encoder_of_camera(name, options, self._protocol, self.codecs.get(name))
 
     @classmethod
     def pretrained(
@@ -125,6 +102,7 @@ class Perception:
         formats: Mapping[str, FrameFormat] | None = None,
         earlier: Mapping[str, Component] = {},
     ) -> "Perception":
+        """Build a recipe's encoders, and fetch their weights."""
         chosen = {name: component for name, component in components.items() if component}
         perception = cls(chosen, protocol, readings, formats, earlier)
         for encoder in perception.encoders.values():
@@ -140,33 +118,24 @@ class Perception:
         protocol: Protocol | None = None,
         only: Collection[str] | None = None,
     ) -> "Perception":
-        """The encoders that a dataset or a policy in `folder` holds, or `only` those streams'."""
-        for name in inputs.encoders.keys() & set(only or ()):
-            if import_class(inputs.encoders[name].options["class_path"], Encoder)._with_depth:
-                only = {*(only or ()), _depth_of(name, inputs.protocol)}
-        wanted = {name: s for name, s in inputs.streams.items() if only is None or name in only}
-        framed = set(filter(is_frame_name, wanted))
-        if unknown := sorted(framed - {*inputs.encoders, *inputs.frames}):
+        """Load the encoders that a dataset or a policy in `folder` holds, or `only` some."""
+        if only is not None:
+            inputs = inputs.only(_with_depths_read_too(only, inputs))
+        framed = set(filter(is_frame_name, inputs.streams))
+        unknown = sorted(framed - {*inputs.encoders, *inputs.frames})
+        if unknown:
             raise OnavError(
                 f"{folder} does not hold the encoder for {' or '.join(unknown)}, so it cannot turn "
                 "frames into features. Import it again with --like RECIPE or --like POLICY."
             )
-        cards = {name: card for name, card in inputs.encoders.items() if name in wanted}
-        for each in inputs.protocols:  # What an encoded goal is before its encoder.
-            wanted |= sensors_of(each, {}, cards.keys() - framed).streams
+        cards = {name: card for name, card in inputs.encoders.items() if name in inputs.streams}
+        readings = {name: stream for name, stream in inputs.streams.items() if name not in framed}
+        for each in inputs.protocols:  # An encoded goal is read as it is before its encoder.
+            readings |= sensors_of(each, {}, cards.keys() - framed).streams
+
         options = {name: card.options for name, card in cards.items()}
         with weights_to_be_loaded():
-            perception = cls(
-                options,
-                protocol or inputs.protocol,
-                {name: stream for name, stream in wanted.items() if name not in framed},
-                {
-                    name: each
-                    for name, each in inputs.frames.items()
-                    if only is None or name in only
-                },
-                earlier=options,
-            )
+            perception = cls(options, protocol or inputs.protocol, readings, inputs.frames, options)
         for name, card in cards.items():
             if card.weights:
                 read_encoder_weights(folder, card, perception.encoders[name])
@@ -180,50 +149,53 @@ class Perception:
 
     def require_readable(self, texts: Iterable[str]) -> None:
         """Refuse, before any work is done, goals' texts that cannot be stored or read whole."""
-        if GOAL_TEXT not in self.readings:
+        names = goal_streams(with_kinds(self.readings), "text")
+        if not names:
             return
         distinct = sorted(set(texts))
-        for text in distinct:
-            as_stream(text, self.readings[GOAL_TEXT], (), f"The goal {text[:60]!r}")
-        encoder = self.encoders.get(GOAL_TEXT)
-        if isinstance(encoder, Text):
-            encoder._require_whole(distinct)
+        for name in names:
+            for text in distinct:
+                as_stream(text, self.readings[name], (), f"The goal {text[:60]!r}")
+            if name in self.encoders:
+                self.encoders[name].check_texts(distinct)
 
     def encode(self, frames: Sequence[Frames], compress: bool = True) -> Arrays:
-        """Every stream, from the cameras' frames. Without `compress` a lossy codec is skipped."""
+        """Return every stream of some steps. Without `compress`, a lossy codec is skipped."""
         seen = [each | self.as_if_stored(each, self.codecs, compress) for each in frames]
-        return self.features(seen) | {
-            name: np.stack([codec.as_step(each[name]) for each in seen])
-            for name, codec in self._images.items()
-        }
-
-    def traced(self, frames: Mapping[str, torch.Tensor], compress: bool) -> dict[str, torch.Tensor]:
-        """`encode` of one step in tensor operations, for export."""
-        seen = dict(frames)
-        for name, codec in self.codecs.items():
-            seen[name] = traced_frames.as_if_stored(seen[name], codec, compress)
-        streams = {name: seen[name] for name in self.readings}
+        streams = self.features(seen)
         for name, codec in self._images.items():
-            is_colour = codec.modality == "rgb"
-            streams[name] = seen[name] if is_colour else traced_frames.as_bytes(seen[name])
-        return streams | {n: each._traced_encode(seen[n]) for n, each in self.encoders.items()}
+            streams[name] = prepare(np.stack([each[name] for each in seen]), codec.streaming())
+        return streams
+
+    def operations_before_torch(self, name: str, compress: bool) -> list[Operation]:
+        """Return all that `encode` does to an observation before any encoder's `forward`."""
+        operations = []
+        if name in self.codecs:
+            operations += self.codecs[name].storing(compress)
+        if name in self._images:
+            operations += self._images[name].streaming()
+        if name in self.encoders:
+            operations += self.encoders[name].frame_operations()
+        return operations
 
     def as_if_stored(self, frames: Frames, names: Collection[str], compress: bool = True) -> Frames:
+        """Return those of the named frames that have a codec, after they have been through it."""
         return {
-            n: c.as_if_stored(frames[n], compress) for n, c in self.codecs.items() if n in names
+            name: prepare(frames[name][None], codec.storing(compress))[0]
+            for name, codec in self.codecs.items()
+            if name in names
         }
 
     def features(self, frames: Sequence[Frames]) -> Arrays:
-        """The encoders' and the sensors' streams, from frames that are as if stored."""
-        encoded = {
-            name: encoder.encode([self._frame_for(name, each) for each in frames], self._device)
-            for name, encoder in self.encoders.items()
-            if name not in self.readings
-        }
-        return encoded | {
-            name: np.stack([self._reading(name, each.get(name)) for each in frames])
-            for name in self.readings
-        }
+        """Return the encoders' and the sensors' streams, from frames that are as if stored."""
+        streams = {}
+        for name, encoder in self.encoders.items():
+            if name not in self.readings:
+                given = [self._frame_for(name, each) for each in frames]
+                streams[name] = encoder.encode(given, self._device)
+        for name in self.readings:
+            streams[name] = np.stack([self._reading(name, each.get(name)) for each in frames])
+        return streams
 
     def _frame_for(self, name: str, frames: Frames) -> np.ndarray:
         if name in self._depths:
@@ -231,14 +203,19 @@ class Perception:
         return frames[name]
 
     def _reading(self, name: str, reading: np.ndarray | None) -> np.ndarray:
-        """Zeros for another task's stream. A goal is encoded alone, once, whatever the batch."""
+        """Return one step of a sensor's stream. That of another task's goal is zeros."""
         if reading is None:
             stream = self.readings[name]
             return np.zeros_like(self._reading(name, np.zeros(stream.shape, stream.dtype)))
-        if name not in self.encoders:
-            return reading
+        if name in self.encoders:
+            return self._encoded_goal(name, reading)
+        return reading
+
+    def _encoded_goal(self, name: str, reading: np.ndarray) -> np.ndarray:
+        """Encode a goal alone, so that no batch affects it. The latest goals are remembered."""
         key = (name, hashlib.sha256(reading.tobytes()).digest())
-        if (encoded := self._encoded_goals.pop(key, None)) is None:
+        encoded = self._encoded_goals.pop(key, None)
+        if encoded is None:
             encoded = self.encoders[name].encode([reading], self._device)[0]
         self._encoded_goals[key] = encoded
         if len(self._encoded_goals) > _REMEMBERED_GOALS:
@@ -246,60 +223,72 @@ class Perception:
         return encoded
 
     def crop(self) -> tuple[slice, slice]:
-        """The rows and columns of the main camera's frame that its rgb encoder sees."""
-        encoder, camera = self.encoders.get("rgb"), self._protocol.camera
-        if encoder is None or "rgb" not in self.codecs:
-            return encoder.crop() if encoder else WHOLE_FRAME
-        sides = ((encoder.camera.height, camera.height), (encoder.camera.width, camera.width))
-        rows, columns = (
-            slice(*(round(end * full / stored) for end in span.indices(stored)[:2]))
-            for span, (stored, full) in zip(encoder.crop(), sides, strict=True)
-        )
+        """Return the rows and columns of the main camera's frame that its rgb encoder sees."""
+        if "rgb" not in self.encoders:
+            return WHOLE_FRAME
+        rows, columns = self.encoders["rgb"].crop()
+        if "rgb" in self.codecs:
+            rows = _stretched(rows, self.codecs["rgb"].height, self._protocol.camera.height)
+            columns = _stretched(columns, self.codecs["rgb"].width, self._protocol.camera.width)
         return rows, columns
 
     def blank_frames(self) -> Frames:
-        blank = {name: np.zeros(s.shape, s.dtype) for name, s in self.readings.items()}
+        """Return an observation in which every frame and reading is zero."""
+        blank = {name: np.zeros(each.shape, each.dtype) for name, each in self.readings.items()}
         for name in self.frame_names:
             _, camera, modality = self._protocol.source_of(name)
-            size = (camera.height, camera.width, *[3] * (modality == "rgb"))
-            dtype = {"rgb": "uint8", "depth": "float32", "semantic": "int32"}[modality]
-            blank[name] = np.zeros(size, dtype)
+            shape: tuple[int, ...] = (camera.height, camera.width)
+            if modality == "rgb":
+                shape += (3,)
+            blank[name] = np.zeros(shape, _FRAME_TYPES[modality])
         return blank
 
     def describe(
         self, blocked_steps_removed: bool, sensors: Mapping[str, Component] | None = None
     ) -> Inputs:
+        """Return the record of its streams that a dataset or a policy holds."""
         encoded = self.encode([self.blank_frames()])
-        streams = {
-            name: Stream(
-                "uint8" if encoded[name].dtype == np.uint8 else "float16",
-                encoded[name].shape[1:],
-                encoder.kind,
-                "episode" if name in self.readings else "step",
-                goal=self.readings[name].goal if name in self.readings else None,
-            )
-            for name, encoder in self.encoders.items()
-        }
+        streams = {name: self._stream_of(name, encoded[name]) for name in self.encoders}
         streams |= {name: codec.stream for name, codec in self._images.items()}
+        unencoded = {name: each for name, each in self.readings.items() if name not in streams}
         return Inputs(
             self._protocol,
-            with_kinds(streams) | {n: s for n, s in self.readings.items() if n not in streams},
-            {name: self._card(name)[0] for name in self.encoders},
+            with_kinds(streams) | unencoded,
+            {name: self._file_of(name).card for name in self.encoders},
             blocked_steps_removed,
             assumed=False,
             sensors=dict(sensors or {}),
             frames={name: codec.settings for name, codec in self.codecs.items()},
         )
 
+    def _stream_of(self, name: str, encoded: np.ndarray) -> Stream:
+        dtype: DType = "uint8" if encoded.dtype == np.uint8 else "float16"
+        kind = self.encoders[name].kind
+        if name in self.readings:
+            return Stream(dtype, encoded.shape[1:], kind, "episode", goal=self.readings[name].goal)
+        return Stream(dtype, encoded.shape[1:], kind)
+
     def save_weights(self, folder: Path) -> None:
-        for card, data in map(self._card, self.encoders):
-            if card.weights and not has_weights(folder, card):
-                write_bytes(weights_path(folder, card), data)
+        for name in self.encoders:
+            self._file_of(name).save(folder)
         self._unsaved.clear()
 
-    def _card(self, sensor: str) -> tuple[EncoderCard, bytes]:
-        if sensor not in self._unsaved:
-            state = self.encoders[sensor].state_dict()
-            data, options = as_safetensors(state), without_source(self._options[sensor])
-            self._unsaved[sensor] = EncoderCard(options, _digest(data) if state else None), data
-        return self._unsaved[sensor]
+    def _file_of(self, name: str) -> EncoderFile:
+        """A file is kept from `describe` until `save_weights`, since a large one takes seconds."""
+        if name not in self._unsaved:
+            self._unsaved[name] = EncoderFile.of(self.encoders[name], self._options[name])
+        return self._unsaved[name]
+
+
+def _with_depths_read_too(names: Collection[str], inputs: Inputs) -> set[str]:
+    wanted = set(names)
+    for name in inputs.encoders.keys() & wanted:
+        if import_class(inputs.encoders[name].options["class_path"], Encoder).reads_depth_too:
+            wanted.add(depth_beside(name, inputs.protocol))
+    return wanted
+
+
+def _stretched(span: slice, old: int, new: int) -> slice:
+    """Return a span of a side of `old` pixels, once that side has `new` pixels."""
+    start, stop, _ = span.indices(old)
+    return slice(round(start * new / old), round(stop * new / old))

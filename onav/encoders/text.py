@@ -15,7 +15,7 @@ from onav.encoders.encoder import Encoder
 from onav.encoders.transformers_model import from_config, load_model, loading, model_file, new_model
 from onav.spec.protocol import Camera
 from onav.spec.streams import Modality, as_text
-from onav.support.components import Component, option_names
+from onav.support.components import Component
 from onav.support.errors import OnavError, log
 from onav.support.json_files import read_json
 from onav.support.limits import TEXT, TEXT_TOKENS
@@ -24,7 +24,7 @@ from onav.support.settings import PositiveInt
 
 _TOKENIZER = "tokenizer.json"
 _SIGLIP_PADDING = 1
-"""Of SigLIP 1, whose tokenizer's file names none."""
+"""This token pads the text of SigLIP 1, whose tokenizer's file names none."""
 _USUAL_TOKENS = 256
 
 
@@ -43,7 +43,9 @@ def _start(text: str) -> str:
 def _unused_positions(model: Any) -> int:
     """RoBERTa and MPNet count a text's positions from after the row of their padding."""
     padding = getattr(getattr(model, "embeddings", None), "padding_idx", None)
-    return 0 if padding is None else int(padding) + 1
+    if padding is None:
+        return 0
+    return int(padding) + 1
 
 
 class Text(Encoder):
@@ -52,19 +54,21 @@ class Text(Encoder):
     Its tokenizer is stored with its weights, so acting needs no network.
 
     Args:
-        sensor: Not used.
-        camera: Not used.
-        name: Such as `google/siglip-base-patch16-224` or `sentence-transformers/all-MiniLM-L6-v2`.
+        sensor: It is not used.
+        camera: It is not used.
+        name: The model's name, such as `google/siglip-base-patch16-224` or
+            `sentence-transformers/all-MiniLM-L6-v2`.
         output: `pooled` is one vector of length 1. `tokens` is [max_tokens, F], with zeros after
             the text.
-        max_tokens: The longest text that is taken. By default 256 for `tokens`, and for `pooled`
-            all that the model reads at once. As `tokens`, longer text than that is read in parts.
+        max_tokens: The longest text that is taken. The default is 256 for `tokens`, and for
+            `pooled` all that the model reads at once. As `tokens`, longer text is read in parts.
         cut: Whether text beyond `max_tokens` is cut off. By default it is refused.
         prompt: The text takes the place of `{}`, as in `a photo of a {}`.
         weights: A local folder to use instead of the hub's.
         architecture: onav fills it in from the model's files.
     """
 
+    only_encodes = "text"
     tokenizer_file: Tensor
 
     def __init__(
@@ -98,39 +102,38 @@ class Text(Encoder):
             if self._is_siglip:
                 make = partial(transformers.SiglipTextModel, config.text_config)
             self.model = new_model(make, type(self).load_pretrained is Text.load_pretrained)
-        self._unused = ("pooler",) * hasattr(self.model, "pooler")
-        for part in self._unused:
-            setattr(self.model, part, None)
-        positions = getattr(self.model.config, "max_position_embeddings", TEXT_TOKENS.most)
-        self._context = positions - _unused_positions(self.model)
-        if output == "tokens":
-            self._most = max_tokens or _USUAL_TOKENS
-            TEXT_TOKENS.check(self._most, "max_tokens")
-        elif max_tokens and max_tokens > positions:
-            raise OnavError(
-                f"{name} pools at most {self._context} tokens. Lower max_tokens, or set `output` "
-                "to tokens, which reads longer text in parts."
-            )
-        else:
-            self._most = min(max_tokens or positions, self._context)
+        self._unused: tuple[str, ...] = ()
+        if hasattr(self.model, "pooler"):
+            self._unused = ("pooler",)
+            self.model.pooler = None
+
+        self._set_lengths(max_tokens)
         blank = torch.zeros(architecture["tokenizer_bytes"], dtype=torch.uint8)
         self.register_buffer("tokenizer_file", blank)
         self._tokenizer: Any = None
         self._has_warned = False
 
+    def _set_lengths(self, max_tokens: int | None) -> None:
+        """Set how many tokens the model reads at once, and how many a text may have."""
+        positions = getattr(self.model.config, "max_position_embeddings", TEXT_TOKENS.most)
+        self._context = positions - _unused_positions(self.model)
+        if self.kind == "tokens":
+            self._most = max_tokens or _USUAL_TOKENS
+            TEXT_TOKENS.check(self._most, "max_tokens")
+        elif max_tokens and max_tokens > positions:
+            raise OnavError(
+                f"{self._name} pools at most {self._context} tokens. Lower max_tokens, or set "
+                "`output` to tokens, which reads longer text in parts."
+            )
+        else:
+            self._most = min(max_tokens or positions, self._context)
+
     @classmethod
-    def _as_stored(cls, options: Component, earlier: Component) -> Component:
+    def options_to_store(cls, options: Component, earlier: Component) -> Component:
         known = options["architecture"] or _architecture_of(options["name"], options.get("weights"))
         if options.get("output") == "tokens" and options.get("max_tokens", 0) is None:
             options = options | {"max_tokens": _USUAL_TOKENS}
         return options | {"architecture": known}
-
-    @classmethod
-    def _as_formerly(cls, options: Component, stored: Component) -> Component:
-        """Text was always cut, and no `cut` was stored."""
-        if "cut" in options or "cut" not in option_names(cls):
-            return options
-        return {"max_tokens": stored["max_tokens"], **options, "cut": True}
 
     def load_pretrained(self) -> None:
         self.model = load_model(self.model, self._weights or self._name, self._unused)
@@ -189,7 +192,7 @@ class Text(Encoder):
             "with `cut: true` there to lose its end."
         )
 
-    def _require_whole(self, texts: Collection[str]) -> None:
+    def check_texts(self, texts: Collection[str]) -> None:
         """Refuse the longest of `texts` if it cannot be read whole, unless text is to be cut."""
         if texts and not self._cuts:
             self._parts(max(texts, key=self._length_of))
@@ -197,12 +200,15 @@ class Text(Encoder):
     def _encode_one(self, text: str, device: torch.device) -> Tensor:
         parts = self._parts(text)
         outputs = [self._run(ids, device) for ids in parts]
-        pieces = zip(outputs, parts, strict=True)
-        tokens = torch.cat([each.last_hidden_state[0, : len(ids)] for each, ids in pieces])
+        states = []
+        for output, ids in zip(outputs, parts, strict=True):
+            states.append(output.last_hidden_state[0, : len(ids)])
+        tokens = torch.cat(states)
         if self.kind == "tokens":
             return F.pad(tokens, (0, 0, 0, self._most - len(tokens)))
-        pooled = outputs[0].pooler_output[0] if self._is_siglip else tokens.mean(0)
-        return F.normalize(pooled, dim=0)
+        if self._is_siglip:
+            return F.normalize(outputs[0].pooler_output[0], dim=0)
+        return F.normalize(tokens.mean(0), dim=0)
 
     def _run(self, ids: list[int], device: torch.device) -> Any:
         if self._is_siglip:  # It was trained with full padding and no mask, and pools the last.

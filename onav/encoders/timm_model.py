@@ -8,7 +8,7 @@ from PIL import Image
 from torch import Tensor
 
 from onav.encoders.backbone import Backbone, Output, Size, as_pair, patches_among
-from onav.encoders.views import CropMode, Pair, View, centre_view, timm_view, whole_view
+from onav.encoders.views import CropMode, View, centre_view, timm_view, whole_view
 from onav.spec.protocol import Camera
 from onav.spec.streams import Modality
 from onav.support.components import Component
@@ -16,8 +16,8 @@ from onav.support.errors import OnavError, reason_of
 from onav.support.files import refuse_lfs_pointer
 from onav.support.imports import importing_libraries
 
-_ADDED_OPTIONS = {"size": None, "output": "pooled", "grid": None, "crop_mode": None}
-"""Release 1 had none of these, so its fingerprints hold only if their defaults are not stored."""
+_UNSTORED_DEFAULTS = {"size": None, "output": "pooled", "grid": None, "crop_mode": None}
+"""These options are stored only with other values. Fingerprints of datasets depend on that."""
 
 
 def _create_model(name: str, **options: Any) -> Any:
@@ -39,16 +39,18 @@ class Timm(Backbone):
     """A timm model's pooled features, or its grid of tokens.
 
     Args:
-        sensor: `rgb` or `depth`.
-        camera: The one that the frames come from.
-        name: Such as `timm/resnet18.a1_in1k`.
+        sensor: The modality of the frames, `rgb` or `depth`.
+        camera: The camera that the frames come from.
+        name: The model's name, such as `timm/resnet18.a1_in1k`.
         preprocessing: `whole` resizes the whole frame. The others narrow the view: `timm` gives
             what timm's own transform gives, `center` crops the centre whatever the model, and
             `onav_rim` resizes bilinearly and crops a square of 224.
-        crop_mode: With `timm`, timm's `center`, `squash` or `border`. By default the model's own.
-        size: What the model is given: a square's side, or [height, width]. By default its own.
-        output: `pooled`, or `tokens` for a ViT's patches or a CNN's last feature map.
-        grid: [rows, columns] to average the tokens down to.
+        crop_mode: The mode of `preprocessing: timm`, which is `center`, `squash` or `border`. By
+            default it is the model's own.
+        size: The size that the model is given, as a square's side or as [height, width]. By default
+            it is the model's own.
+        output: The output is `pooled`, or `tokens` for a ViT's patches or a CNN's last feature map.
+        grid: The [rows, columns] that the tokens are averaged down to.
         weights: A local file to use instead of the hub's.
     """
 
@@ -72,21 +74,27 @@ class Timm(Backbone):
         self._sizing: dict[str, Any] = {}
         self.model = self._create()
         config = self.model.pretrained_cfg
-        view = self._view_for(preprocessing, crop_mode, None if size is None else as_pair(size))
+        view = self._view_for(preprocessing, crop_mode, size)
         resampling = "bilinear" if preprocessing == "onav_rim" else config["interpolation"]
         fill = [0, 0, 0]
         if (crop_mode or config["crop_mode"]) == "border":
             fill = [round(255 * value) for value in config["mean"]]
         self._set_view(view, Image.Resampling[resampling.upper()], fill)
         self._set_statistics(config["mean"], config["std"])
-        if config.get("fixed_input_size") and self._size != tuple(config["input_size"][1:]):
+
+        has_own_size = self._size == tuple(config["input_size"][1:])
+        if config.get("fixed_input_size") and not has_own_size:
             self._sizing = {"img_size": self._size}  # timm then resamples its position embeddings.
             self.model = self._create()
-        patch = getattr(getattr(self.model, "patch_embed", None), "patch_size", None)
-        if patch and size and self._size != tuple(config["input_size"][1:]):
+        patch = self._of_patch_embedding("patch_size")
+        if patch and size and not has_own_size:
             self._require_whole_patches(as_pair(patch))
 
-    def _view_for(self, preprocessing: str, crop_mode: CropMode | None, size: Pair | None) -> View:
+    def _of_patch_embedding(self, attribute: str) -> Any:
+        return getattr(getattr(self.model, "patch_embed", None), attribute, None)
+
+    def _view_for(self, preprocessing: str, crop_mode: CropMode | None, asked: Size | None) -> View:
+        size = None if asked is None else as_pair(asked)
         config = self.model.pretrained_cfg
         _, height, width = config["input_size"]
         if preprocessing == "timm":
@@ -99,10 +107,10 @@ class Timm(Backbone):
         return whole_view(size or (width, width))
 
     @classmethod
-    def _as_stored(cls, options: Component, earlier: Component) -> Component:
+    def options_to_store(cls, options: Component, earlier: Component) -> Component:
         if options.get("preprocessing") == "timm" and not options.get("crop_mode"):
             options = options | cls._own_crop_mode(options)
-        return {k: v for k, v in options.items() if (k, v) not in _ADDED_OPTIONS.items()}
+        return dict(item for item in options.items() if item not in _UNSTORED_DEFAULTS.items())
 
     @staticmethod
     def _own_crop_mode(options: Component) -> Component:
@@ -112,23 +120,16 @@ class Timm(Backbone):
         with torch.random.fork_rng(devices=[]):
             return {"crop_mode": _create_model(options["name"]).pretrained_cfg["crop_mode"]}
 
-    @classmethod
-    def _as_formerly(cls, options: Component, stored: Component) -> Component:
-        """`timm` was the default, and cropped the centre of every model. It stored no crop_mode."""
-        is_timm = options.get("preprocessing", "timm") == "timm"
-        if "preprocessing" in stored and is_timm and not options.get("crop_mode"):
-            return options | {"preprocessing": "center"}
-        return options
-
     def _create(self, **source: Any) -> Any:
         return _create_model(self._name, **self._sizing, **source)
 
     def load_pretrained(self) -> None:
-        if self._weights and not Path(self._weights).is_file():
-            raise OnavError(f"There is no file {self._weights} with weights for {self._name}.")
+        overlay = None
         if self._weights:
+            if not Path(self._weights).is_file():
+                raise OnavError(f"There is no file {self._weights} with weights for {self._name}.")
             refuse_lfs_pointer(Path(self._weights))
-        overlay = {"file": self._weights} if self._weights else None
+            overlay = {"file": self._weights}
         self.model = self._create(pretrained=True, pretrained_cfg_overlay=overlay)
         self._tell_of_crop()
 
@@ -139,9 +140,10 @@ class Timm(Backbone):
     def _tokens(self, pixels: Tensor) -> Tensor:
         features: Tensor = self.model.forward_features(pixels)
         if features.ndim == 4:
-            is_channels_last = getattr(self.model, "output_fmt", None) == "NHWC"
-            return features if is_channels_last else features.movedim(1, 3)
-        grid = getattr(getattr(self.model, "patch_embed", None), "grid_size", None)
+            if getattr(self.model, "output_fmt", None) == "NHWC":
+                return features
+            return features.movedim(1, 3)
+        grid = self._of_patch_embedding("grid_size")
         if grid is None or grid[0] * grid[1] > features.shape[1]:
             raise OnavError(f"The tokens of {self._name} form no grid. Set `output` to pooled.")
         return patches_among(features, *grid)

@@ -27,14 +27,15 @@ from onav.support.model_settings import require_no_fetched_code
 
 @contextmanager
 def loading(source: str) -> Iterator[Any]:
-    """The library, kept from listing the text tower's weights as unused."""
+    """Yield the library, which is kept from listing a text tower's weights as unused."""
     try:
         with importing_libraries():
             import transformers
     except ImportError:
         raise missing_extra("transformers", source) from None
     logging = transformers.utils.logging
-    verbosity, has_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    verbosity = logging.get_verbosity()
+    has_bars = logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
@@ -54,7 +55,7 @@ def loading(source: str) -> Iterator[Any]:
 
 
 def model_file(name: str, weights: str | None, file: str) -> Path:
-    """From the folder `weights`, or else from the hub."""
+    """Return one of a model's files, from the folder `weights` or else from the hub."""
     if Path(name).is_absolute():
         raise OnavError(
             f"An encoder's `name` is stored with datasets and policies, so it cannot be the path "
@@ -67,7 +68,7 @@ def model_file(name: str, weights: str | None, file: str) -> Path:
 
 
 def new_model(make: Callable[[], nn.Module], is_replaced: bool) -> Any:
-    """Its weights are zeros if others will take their place, and otherwise random."""
+    """Make a model. Its weights are zeros if others will take their place, and otherwise random."""
     from transformers.initialization import no_init_weights
 
     if not (is_replaced or weights_will_be_loaded()):
@@ -85,7 +86,7 @@ def from_config(transformers: Any, config: Any) -> Callable[[], nn.Module]:
 
 
 def load_model(like: Any, source: str, unused: tuple[str, ...] = ()) -> Any:
-    """A model like this one with its pretrained weights, which it must have all of."""
+    """Return a model like this one with its pretrained weights, of which none may be missing."""
     refuse_lfs_pointer(Path(source, "model.safetensors"))
     with loading(source):
         model, report = type(like).from_pretrained(
@@ -93,7 +94,8 @@ def load_model(like: Any, source: str, unused: tuple[str, ...] = ()) -> Any:
         )
     for part in unused:
         setattr(model, part, None)
-    if missing := sorted(model.state_dict().keys() & report["missing_keys"]):
+    missing = sorted(model.state_dict().keys() & report["missing_keys"])
+    if missing:
         raise OnavError(
             f"{source} has no weights for {missing[0]}, which would stay random. Name another "
             "model, or timm's version of an image model."
@@ -102,11 +104,9 @@ def load_model(like: Any, source: str, unused: tuple[str, ...] = ()) -> Any:
 
 
 def _architecture_of(name: str, weights: str | None, preprocessing: str) -> dict[str, Any]:
-    """The model's own files, since what transformers makes of them varies with its version."""
-    model, images = (
-        read_json(model_file(name, weights, file), dict)
-        for file in ("config.json", "preprocessor_config.json")
-    )
+    """Read the model's own files, since what transformers makes of them varies by version."""
+    model = read_json(model_file(name, weights, "config.json"), dict)
+    images = read_json(model_file(name, weights, "preprocessor_config.json"), dict)
     kept = ("size", "crop_size", "do_center_crop", "resample", "image_mean", "image_std")
     processor = {key: images[key] for key in kept if key in images}
     if preprocessing == "model" and _squashes_and_crops(model, images):
@@ -124,9 +124,11 @@ def _squashes_and_crops(model: dict[str, Any], images: dict[str, Any]) -> bool:
 
 
 def _sides(written: Any) -> tuple[int, int]:
-    if isinstance(written, dict) and "height" in written:
+    if not isinstance(written, dict):
+        return as_pair(written)
+    if "height" in written:
         return written["height"], written["width"]
-    return as_pair(written["shortest_edge"] if isinstance(written, dict) else written)
+    return as_pair(written["shortest_edge"])
 
 
 class Transformers(Backbone):
@@ -135,14 +137,15 @@ class Transformers(Backbone):
     Of a model with a text tower, such as SigLIP, only the vision tower is loaded.
 
     Args:
-        sensor: `rgb` or `depth`.
-        camera: The one that the frames come from.
-        name: Such as `facebook/dinov2-small` or `google/siglip-base-patch16-224`.
+        sensor: The modality of the frames, `rgb` or `depth`.
+        camera: The camera that the frames come from.
+        name: The model's name, such as `facebook/dinov2-small` or `google/siglip-base-patch16-224`.
         preprocessing: `whole` resizes the whole frame. `model` gives what the model's own processor
             gives, which may be a crop of the centre.
-        size: What the model is given: a square's side, or [height, width]. By default its own.
-        output: `pooled` or `tokens`.
-        grid: [rows, columns] to average the tokens down to.
+        size: The size that the model is given, as a square's side or as [height, width]. By default
+            it is the model's own.
+        output: The output is `pooled` or `tokens`.
+        grid: The [rows, columns] that the tokens are averaged down to.
         weights: A local folder to use instead of the hub's.
         architecture: onav fills it in from the model's files, so that acting needs no network.
     """
@@ -173,18 +176,16 @@ class Transformers(Backbone):
             images = architecture["images"]
             self._set_view(self._view_for(preprocessing, images, size), images["resample"])
             self._set_statistics(images["image_mean"], images["image_std"])
-        # A ViT that was saved as a classifier has no weights for its pooler.
-        self._unused = ("pooler",) * (
-            self.kind == "tokens" and config.model_type in ("vit", "deit")
-        )
-        for part in self._unused:
-            setattr(self.model, part, None)
+
+        self._unused: tuple[str, ...] = ()
+        if self.kind == "tokens" and config.model_type in ("vit", "deit"):
+            self._unused = ("pooler",)  # A ViT that was saved as a classifier lacks its weights.
+            self.model.pooler = None
         self._require_whole_patches(as_pair(config.patch_size))
         self._patches = [side // config.patch_size for side in self._size]
-        must_be_told = (
-            "interpolate_pos_encoding" in inspect.signature(self.model.forward).parameters
-        )
-        self._sizing = {"interpolate_pos_encoding": True} if must_be_told else {}
+        self._sizing = {}
+        if "interpolate_pos_encoding" in inspect.signature(self.model.forward).parameters:
+            self._sizing["interpolate_pos_encoding"] = True
 
     def _view_for(self, preprocessing: str, images: dict[str, Any], asked: Size | None) -> View:
         resized = _sides(images["size"])
@@ -200,15 +201,18 @@ class Transformers(Backbone):
         return centre_view(self._frame, size, own[0] / resized[0])
 
     @classmethod
-    def _as_stored(cls, options: Component, earlier: Component) -> Component:
-        name, weights, known = options["name"], options.get("weights"), options["architecture"]
+    def options_to_store(cls, options: Component, earlier: Component) -> Component:
+        if options["architecture"]:
+            return options
+        name = options["name"]
+        weights = options.get("weights")
         preprocessing = options.get("preprocessing", "whole")
-        is_same = earlier.get("name") == name and earlier.get("preprocessing") == preprocessing
-        if is_same and not (known or weights):
-            known = earlier.get("architecture")
-        if is_same and "squashes" not in earlier["architecture"]["images"]:
-            preprocessing = "whole"  # What release 2 began goes on with the view that it had.
-        return options | {"architecture": known or _architecture_of(name, weights, preprocessing)}
+        if earlier.get("name") == name and earlier.get("preprocessing") == preprocessing:
+            if not weights:
+                return options | {"architecture": earlier["architecture"]}
+            if "squashes" not in earlier["architecture"]["images"]:
+                preprocessing = "whole"  # What has been begun goes on with the view that it had.
+        return options | {"architecture": _architecture_of(name, weights, preprocessing)}
 
     def load_pretrained(self) -> None:
         self.model = load_model(self.model, self._source, self._unused)

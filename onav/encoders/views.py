@@ -1,44 +1,51 @@
 """How a frame becomes a backbone's input: it is resized, and its middle is cut out or framed."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from onav.support.frame_operations import Operation
+
 Pair = tuple[int, int]
-"""Height and width."""
+"""A pair is a height and a width."""
 CropMode = Literal["center", "squash", "border"]
 """These are timm's names."""
 
 
 class View(NamedTuple):
+    """The whole frame is brought to the size `resized`, and the model gets `size` of its middle."""
+
     resized: Pair
-    """The size that the whole frame is resized to."""
     size: Pair
-    """The size of the model's input."""
 
     @property
     def window(self) -> tuple[slice, slice]:
-        """The rows and columns of the resized frame that the model gets."""
+        """Return the rows and columns of the resized frame that the model gets."""
         rows, columns = map(_middle, self.resized, self.size)
         return rows, columns
 
-    @property
-    def borders(self) -> tuple[Pair, Pair]:
-        """How many rows are added above and below the window, and columns left and right of it."""
-        rows, columns = map(_border, self.resized, self.size)
-        return rows, columns
+    def operations(self, method: str, border_colour: Sequence[int]) -> list[Operation]:
+        """Return what makes this view of a frame. A frame that is too small gets a border."""
+        height, width = self.resized
+        rows, columns = self.window
+        operations: list[Operation] = [
+            {"do": "resize", "width": width, "height": height, "method": method}
+        ]
+        kept = (rows.stop - rows.start, columns.stop - columns.start)
+        if kept != self.resized:
+            operations.append({"do": "crop", **_box(rows.start, columns.start, kept)})
+        if kept != self.size:
+            box = _box((self.size[0] - kept[0]) // 2, (self.size[1] - kept[1]) // 2, self.size)
+            operations.append({"do": "pad", **box, "colour": list(border_colour)})
+        return operations
 
-    @property
-    def has_borders(self) -> bool:
-        return self.borders != ((0, 0), (0, 0))
+
+def _box(top: int, left: int, size: Pair) -> dict[str, int]:
+    return {"top": top, "left": left, "height": size[0], "width": size[1]}
 
 
 def _middle(have: int, want: int) -> slice:
     start = max(0, round((have - want) / 2))
     return slice(start, start + min(have, want))
-
-
-def _border(have: int, want: int) -> Pair:
-    lacking = max(0, want - have)
-    return lacking // 2, lacking - lacking // 2
 
 
 def _enlarged(size: Pair, kept: float) -> Pair:
@@ -49,13 +56,8 @@ def whole_view(size: Pair) -> View:
     return View(size, size)
 
 
-def squashed_view(size: Pair, kept: float) -> View:
-    """The model gets the share `kept` of each side of the frame, whatever their proportions."""
-    return View(_enlarged(size, kept), size)
-
-
 def centre_view(frame: Pair, size: Pair, kept: float) -> View:
-    """The frame keeps its proportions, and the model gets the share `kept` of the tighter side."""
+    """Return a view that keeps the proportions, and the share `kept` of the tighter side."""
     height, width = _enlarged(size, kept)
     if height * frame[1] >= width * frame[0]:
         width = height * frame[1] // frame[0]
@@ -68,7 +70,7 @@ def timm_view(frame: Pair, size: Pair, kept: float, mode: CropMode) -> View:
     """Return the view of timm's transform for evaluation, down to its rounding."""
     height, width = _enlarged(size, kept)
     if mode == "squash":
-        return squashed_view(size, kept)
+        return View((height, width), size)
     if mode == "center" and height == width:
         return centre_view(frame, size, kept)
     ratios = (frame[0] / height, frame[1] / width)

@@ -14,15 +14,19 @@ _will_be_loaded = ContextVar("will_be_loaded", default=False)
 
 
 def with_prefix(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
-    return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
+    """Return the tensors whose names have a prefix, under their names without it."""
+    names = [name for name in tensors if name.startswith(prefix)]
+    return {name.removeprefix(prefix): tensors[name] for name in names}
 
 
 def as_safetensors(tensors: Mapping[str, Tensor]) -> bytes:
     """The format refuses tensors that share memory, as tied weights do, so those are copied."""
     on_cpu = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
     users = Counter(tensor.untyped_storage().data_ptr() for tensor in on_cpu.values())
-    shared = {k: v.clone() for k, v in on_cpu.items() if users[v.untyped_storage().data_ptr()] > 1}
-    return safetensors.torch.save(on_cpu | shared)
+    for name, tensor in on_cpu.items():
+        if users[tensor.untyped_storage().data_ptr()] > 1:
+            on_cpu[name] = tensor.clone()
+    return safetensors.torch.save(on_cpu)
 
 
 def _is_finite(tensor: Tensor) -> bool:
@@ -32,10 +36,8 @@ def _is_finite(tensor: Tensor) -> bool:
 
 def load_weights(module: nn.Module, tensors: Mapping[str, Tensor], complaint: str) -> None:
     """Load every weight, or fail with `complaint` and the first few that do not fit."""
-    wanted, given = (
-        {name: list(tensor.shape) for name, tensor in state.items()}
-        for state in (module.state_dict(), tensors)
-    )
+    wanted = {name: list(tensor.shape) for name, tensor in module.state_dict().items()}
+    given = {name: list(tensor.shape) for name, tensor in tensors.items()}
     misfits = [
         f"\n  {name}: {given.get(name, 'nothing')} given, {wanted.get(name, 'nothing')} needed"
         for name in wanted | given

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from onav.spec.streams import Stream
 
 Fill = Callable[[int, np.ndarray], None]
-"""Writes the steps from a given one on into an array [n, ...]."""
+"""A function that writes the steps from a given one on into an array [n, ...]."""
 
 _STEPS_AT_ONCE = 32
 
@@ -23,7 +24,7 @@ class Deferred:
     dtype: np.dtype[Any]
     first: int = 0
     is_divisible: bool = True
-    """Whether pieces that are read apart equal the whole."""
+    """This is True if pieces that are read apart equal the whole."""
 
     @classmethod
     def of(cls, fill: Fill, steps: int, stream: Stream, is_divisible: bool = True) -> Any:
@@ -42,16 +43,16 @@ class Deferred:
         return out
 
     def pieces(self, out: np.ndarray) -> Iterator[Callable[[], None]]:
-        """Calls that write it into `out`. They may run at the same time."""
+        """Yield calls that write it into `out`. They may run at the same time."""
         size = _STEPS_AT_ONCE if self.is_divisible else len(self)
-        for at in range(0, len(self), size):
-            yield lambda at=at: self.fill(self.first + at, out[at : at + size])  # type: ignore[misc]
+        for start in range(0, len(self), size):
+            yield partial(self.fill, self.first + start, out[start : start + size])
 
 
 def mapped(
     array: Any, change: Callable[[np.ndarray, int], np.ndarray], into: Stream | None = None
 ) -> Any:
-    """`change(steps, number of the first)` for a whole stream, put off if the stream is.
+    """Return `change(steps, number of the first)` of a stream, and defer it if the stream is.
 
     Each step of the result may depend on that step alone. `into` is for another shape or type.
     """

@@ -58,7 +58,6 @@ def test_timms_preprocessing_is_timms_in_every_mode(mode, size, frame_size):
     ours = encoder.preprocess(frame)
     rounding = 1 if mode == "squash" else 0  # Pillow may then resize the height first.
     np.testing.assert_allclose(ours.astype(int), theirs, atol=rounding)
-    np.testing.assert_array_equal(encoder._traced_preprocess(torch.from_numpy(frame)), ours)
 
 
 @pytest.mark.parametrize("name", [SQUASHING, "volo_d5_512.sail_in1k"])

@@ -1,7 +1,9 @@
 import json
+import runpy
 import shutil
 import subprocess
 import sys
+import warnings
 from contextlib import closing
 from pathlib import Path
 
@@ -9,6 +11,7 @@ import msgspec
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import onav
 from onav.acting.export import graph
@@ -21,7 +24,14 @@ from onav.sim.scene_files import find_scenes
 from onav.tasks.episode_file import EpisodeFile
 from onav.tasks.split import read_split
 from onav.tasks.task import task_of
-from tests.helpers import HERE, habitat_python, python_for_exports, run_with_habitat_lab, succeeds
+from tests.helpers import (
+    DATA,
+    HERE,
+    habitat_python,
+    python_for_exports,
+    run_with_habitat_lab,
+    succeeds,
+)
 
 BRIEFLY = {"schedule": {"steps": 3, "warmup_steps": 1}, "validation.scenes": 0}
 WITH_TRAIL = {"policy.inputs": ["rgb", "depth", "goal", "previous_action", "trail"]}
@@ -161,6 +171,32 @@ def test_a_damaged_export_is_named_and_an_edited_runner_stays(exported, run, hou
         shutil.copy(exported / name, out)
 
 
+def test_the_runner_warns_of_libraries_that_give_other_pixels(exported, monkeypatch):
+    agent_class = runpy.run_path(str(exported / "onav_agent.py"))["Agent"]
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert agent_class(exported).card["version"] == 3
+    resize = Image.Image.resize
+    monkeypatch.setattr(Image.Image, "resize", lambda self, size, _: resize(self, size, 0))
+    monkeypatch.setattr(Image.Image, "reduce", lambda self, by: resize(self, shrunk(self, by), 0))
+    with pytest.warns(UserWarning, match=f"other pixels.*pillow=={Image.__version__}"):
+        agent_class(exported)
+
+
+def shrunk(picture, factors):
+    return picture.width // factors[0], picture.height // factors[1]
+
+
+def test_an_export_that_release_2_left_unfinished_is_made_anew(exported, run, houses, tmp_path):
+    out = shutil.copytree(exported, tmp_path / "out")
+    (out / "policy.onnx").unlink()
+    for name in ("onav_agent.py", "agent.json"):
+        shutil.copy(DATA / "release_2" / "exported" / name, out)
+    onav.export(run, out, goal_table=houses / "val")
+    for name in ("onav_agent.py", "agent.json"):
+        assert (out / name).read_bytes() == (exported / name).read_bytes()
+
+
 class Inverted(SmallFrames):
     def encode(self, frames, device):
         return 255 - super().encode(frames, device)
@@ -171,17 +207,26 @@ class Brighter(Encoder):
         return frame[::4, ::4] + 1
 
 
+class Doubled(onav.Transform):
+    reads = ("gps",)
+
+    def apply(self, arrays, random):
+        return {"gps": 2 * arrays["gps"]}
+
+
 class Moody(GRU):
     def recall(self, tokens, steps, memory):
         return super().recall(tokens if tokens.sum() > 0 else -tokens, steps, memory)
 
 
-def altered(run, out, encoder=None, policy=None):
+def altered(run, out, encoder=None, policy=None, transform=None):
     saved, change = load_policy(run), msgspec.structs.replace
     card, inputs = saved.card, saved.card.inputs
     if encoder:
         encoders = inputs.encoders | {"rgb": change(inputs.encoders["rgb"], options=encoder)}
         card = change(card, inputs=change(inputs, encoders=encoders))
+    if transform:
+        card = change(card, transforms=[transform])
     card = change(card, policy=card.policy | (policy or {}))
     SavedPolicy(card, saved.weights, saved.folder).save(out)
     return out
@@ -190,8 +235,10 @@ def altered(run, out, encoder=None, policy=None):
 def test_what_cannot_be_exported_is_refused_by_name(run, packed, tmp_path, cli, monkeypatch):
     inverted = {"class_path": f"{__name__}.Inverted", "width": 16, "height": 12}
     gru = onav.train("tiny-gru", packed, tmp_path / "gru", overrides=BRIEFLY, devices=1)
+    in_numpy = altered(run, tmp_path / "d", transform={"class_path": f"{__name__}.Doubled"})
     for policy, named in [
-        ("furnished", "transform Routes works in NumPy"),
+        ("furnished", "Segmenter, its encoder of rgb, has a `preprocess`"),
+        (in_numpy, "Doubled works in NumPy, and a graph holds only those that are written as an"),
         (altered(run, tmp_path / "a", inverted), "Inverted, its encoder of rgb, has a `encode`"),
         (altered(run, tmp_path / "b", {"class_path": f"{__name__}.Brighter"}), "Brighter"),
         (altered(gru, tmp_path / "c", None, {"class_path": f"{__name__}.Moody"}), "trace Moody"),

@@ -1,28 +1,26 @@
 """`onav export`."""
 
-import tempfile
-import time
 from collections.abc import Mapping
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
-
-from onav.acting.agent import Agent, goal_table_of
+from onav.acting.agent import goal_table_of
+from onav.acting.export.checking import check_export
 from onav.acting.export.graph import ActingStep, as_onnx
+from onav.acting.export.graph_inputs import layout_of
 from onav.acting.known_goals import ANY_OTHER_GOAL
 from onav.acting.options import acting_options
-from onav.acting.proposals import proposed
 from onav.formats.hub import local_policy
+from onav.formats.migrate_preprocessing import is_former_runner
 from onav.jobs.outputs import Output, code_sources
 from onav.policies.building import code_of_policy
 from onav.policies.saved import SavedPolicy, load_policy
 from onav.spec.acting_options import ActingOptions
 from onav.spec.actions import Action
 from onav.spec.sensors import EXACT_ODOMETRY
-from onav.spec.streams import HEIGHT
-from onav.support.errors import OnavError, log, reason_of
+from onav.support import frame_operations
+from onav.support.errors import OnavError, log
 from onav.support.extras import require_extra
 from onav.support.files import pretty_json, write_bytes
 from onav.support.process_state import restores_process_state
@@ -30,8 +28,11 @@ from onav.support.sharing import shareable
 from onav.support.trust import honours_trust_code
 from onav.tasks.task import task_of
 
-_FILES = _GRAPH, _RUNNER, _CARD = ("policy.onnx", "onav_agent.py", "agent.json")
-_CHECKED_STEPS, _TOLERANCE = 24, 0.01
+_VERSION = 3
+_GRAPH = "policy.onnx"
+_RUNNER = "onav_agent.py"
+_CARD = "agent.json"
+_OPERATIONS_IMPORT = "from onav.support.frame_operations import digest_of_pixels, prepare\n"
 
 
 @restores_process_state
@@ -59,9 +60,9 @@ def export(
         out: The folder to write.
         goal_table: The episode file whose goal ids the agent will be given, or its table.
         sample: Whether the agent samples actions, and does not take the likeliest.
-        temperature: With `sample`, below 1 is nearer to greedy. By default 1.
-        mask_blocked: Whether a blocked action is never repeated. By default, if blocked steps were
-            removed from the training data.
+        temperature: The temperature of `sample`, which is 1 by default. Lower is nearer to greedy.
+        mask_blocked: Whether a blocked action is never repeated. By default it is not, if blocked
+            steps were removed from the training data.
         odometry_tolerance: A step that changes the pose by at most so many metres and radians is
             blocked.
         compress_frames: Whether frames pass through the lossy codec that the training data did. By
@@ -71,8 +72,9 @@ def export(
         trust_code: Let code that came with a folder, or that the Hub holds, run.
     """
     require_extra("export", "onav export", "onnx", "onnxscript", "onnxruntime")
-    path, compress_frames = local_policy(policy, trust_code), compress_frames is not False
-    output, saved = Output(out, "export", [path]), load_policy(path)
+    path = local_policy(policy, trust_code)
+    output = Output(out, "export", [path])
+    saved = load_policy(path)
     acting = acting_options(
         saved.card,
         saved.build(),
@@ -80,142 +82,105 @@ def export(
         temperature=temperature,
         mask_blocked=mask_blocked,
         odometry_tolerance=odometry_tolerance,
-        compress_frames=compress_frames,
+        compress_frames=compress_frames is not False,
         agent_options=agent_options,
     )
     table = goal_table_of(goal_table, saved)
     settings: dict[str, Any] = {"acting": acting.shared(), "goal_table": table}
     if insist:
         settings["insist"] = True
-    sources = {"policy": saved.fingerprint} | code_sources(
-        code_of_policy(saved.card) | saved.card.inputs.code()
-    )
+    code = code_of_policy(saved.card) | saved.card.inputs.code()
+    sources = {"policy": saved.fingerprint} | code_sources(code)
     if not output.is_blank:
         output.claim(settings, sources)
-    runner = Path(__file__).with_name(_RUNNER).read_bytes()
-    kept = {name: file.read_bytes() for name in _FILES if (file := output.folder / name).exists()}
-    if kept.get(_RUNNER, runner) != runner:
-        log.warning(
-            f"{out}/{_RUNNER} is not this release's, and stays unchecked. Delete it for that."
-        )
+
+    found = _files_in(output.folder)
+    is_finished = _GRAPH in found and _CARD in found
+    files = found | {_RUNNER: _runner_for(output.folder, found.get(_RUNNER), is_finished)}
     try:
         step = ActingStep(saved, acting, insist)
-        files = {_RUNNER: runner, _CARD: pretty_json(_card(saved, step, acting, table))} | kept
-        if _GRAPH not in files:
+        if not is_finished:  # The card describes the graph, so the two are made together.
             log.info("Tracing the acting step")
             files[_GRAPH] = as_onnx(step)
-        measured = _check(files, saved, step, acting)
+            files[_CARD] = pretty_json(_card(saved, step, acting, table))
+        measured = check_export(files, saved, step, acting)
     except OnavError as error:
-        if kept:
+        if is_finished:
             raise OnavError(f"{out} is damaged: {error}. Delete it, and export again.") from None
         raise OnavError(f"{policy} cannot be exported: {error}. Use onav.load_agent.") from None
-    if kept == files:
+
+    if files == found:
         log.info(f"{out} is already complete.")
-    output.claim(settings, sources, starts_anew=not kept)
+    output.claim(settings, sources, starts_anew=not found)
     output.remove_drafts()
-    for name in files.keys() - kept.keys():
-        write_bytes(output.folder / name, files[name])
+    for name in _order_of_writing(found):
+        if files[name] != found.get(name):
+            write_bytes(output.folder / name, files[name])
     return measured
 
 
-def _layouts(arrays: Mapping[str, np.ndarray]) -> dict[str, dict[str, Any]]:
-    return {name: {"shape": x.shape, "dtype": x.dtype.name} for name, x in arrays.items()}
+def _files_in(folder: Path) -> dict[str, bytes]:
+    names = [name for name in (_RUNNER, _GRAPH, _CARD) if (folder / name).exists()]
+    return {name: (folder / name).read_bytes() for name in names}
+
+
+def _order_of_writing(found: Mapping[str, bytes]) -> list[str]:
+    """Replace files before adding any, so that a mix of two attempts never looks finished."""
+    return sorted((_RUNNER, _GRAPH, _CARD), key=lambda name: name not in found)
+
+
+def _runner_for(folder: Path, found: bytes | None, is_finished: bool) -> bytes:
+    """Return the onav_agent.py that a folder should have. One that was edited stays."""
+    runner = _standalone_runner()
+    if found is None or found == runner or (is_former_runner(found) and not is_finished):
+        return runner
+    log.warning(
+        f"{folder / _RUNNER} is not this release's, and stays unchecked. Delete it for that."
+    )
+    return found
+
+
+def _standalone_runner() -> bytes:
+    """Return onav_agent.py with the code of the frame operations in place of their import."""
+    runner = Path(__file__).with_name(_RUNNER).read_text()
+    module = Path(frame_operations.__file__).read_text()
+    _, operations = module.split("from __future__ import annotations\n")
+    before, after = runner.split(_OPERATIONS_IMPORT)
+    return f"{before}{operations.lstrip()}\n{after}".encode()
 
 
 def _card(
     saved: SavedPolicy, step: ActingStep, acting: ActingOptions, table: Mapping[str, int] | None
 ) -> dict[str, Any]:
-    protocol, inputs = saved.card.inputs.protocol, step.blank_inputs()
-    task, sources = task_of(protocol), protocol.frame_sources
+    """Return the content of agent.json."""
+    protocol = saved.card.inputs.protocol
+    task = task_of(protocol)
+    sources = protocol.frame_sources
+    goals = step.policy.spec.goals
     chosen = {name: getattr(acting, name) for name in ActingOptions.always_stored}
     card = {
         "format": "onav-export",
-        "version": 1,
+        "version": _VERSION,
         "policy": saved.fingerprint,
         "acting": chosen | {"seed": 0, "goal_table": table},
-        "goals": step.policy.spec.goals,
+        "agent_options": acting.shared().agent_options,
+        "goals": goals,
         "task_goal": task.goal_name,
         "forbidden_actions": [int(action) for action in Action if action not in task.actions],
         "most_steps": None if step.policy.recurrent else step.policy.spec.max_steps,
         "reads_pose": step.reads_pose,
         "frames": {name: sources[name].modality for name in step.observed if name in sources},
-        "observations": _layouts(step.observed),
-        "memory": _layouts({n: x.numpy() for n, x in inputs.items() if n.startswith("memory_")}),
+        "observations": {name: layout_of(blank) for name, blank in step.observed.items()},
+        "graph_inputs": {name: each.description() for name, each in step.prepared.items()},
+        "libraries": {name: metadata.version(name) for name in ("pillow", "simplejpeg")},
+        "memory": {name: layout_of(part.numpy()) for name, part in step.blank_memory().items()},
+        "proposal": {"output": step.output_name, "steps": step.steps_proposed},
         "protocol": shareable(protocol),
     }
-    goals = step.policy.spec.goals
     if ANY_OTHER_GOAL in goals:
         card["any_other_goal"] = goals.index(ANY_OTHER_GOAL)
-    elif unknown := list(filter(step.known.objection_to, goals)):
-        card["unknown_goals"] = unknown
+    else:
+        card["unknown_goals"] = list(filter(step.known.objection_to, goals))
     if step.reads_height:
         card["height"] = saved.card.height
-    if saved.card.height == "required":
-        card["version"] = 2
-    steps_proposed = proposed(step.first_proposal).shape[1]
-    if step.output_name != "logits" or steps_proposed > 1:
-        card["version"] = 3
-        card["proposal"] = {"output": step.output_name, "steps": steps_proposed}
-    if acting.agent_options:
-        card["agent_options"] = acting.shared().agent_options
     return card
-
-
-def _made_up(blank: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Patches and noise for a picture. An integer reading stays 0, as it may be a class."""
-    if blank.ndim < 3:
-        return random.random(blank.shape).astype(blank.dtype)
-    height, width, _ = blank.shape
-    patches = random.random(blank.shape)[np.arange(height) // 11][:, np.arange(width) // 13]
-    picture = 0.9 * patches + 0.1 * random.random(blank.shape)
-    return np.asarray(picture * (255 if blank.dtype == np.uint8 else 1), blank.dtype)
-
-
-def _check(
-    files: Mapping[str, bytes], saved: SavedPolicy, step: ActingStep, acting: ActingOptions
-) -> dict[str, Any]:
-    """Both agents go through a made-up episode, with the same actions."""
-    from onav.acting.export import onav_agent
-
-    with tempfile.TemporaryDirectory() as folder:
-        for name, content in files.items():
-            Path(folder, name).write_bytes(content)
-        try:
-            exported = onav_agent.Agent(folder, mask_blocked=False, sample=False)
-        except Exception as error:  # onnxruntime's errors share no base class.
-            raise OnavError(f"its agent does not load ({reason_of(error)})") from None
-    greedily = ActingOptions(
-        compress_frames=acting.compress_frames, agent_options=acting.agent_options
-    )
-    agent = Agent(saved, greedily, None, torch.device("cpu"), 0)
-    random, pose, episode = np.random.default_rng(0), np.zeros(3), []
-    for number in range(min(_CHECKED_STEPS, saved.card.inputs.max_steps)):
-        seen = {name: _made_up(blank, random) for name, blank in step.observed.items()}
-        seen[HEIGHT] = np.array([3 * np.sin(number / 4)])  # Upstairs, and down again.
-        episode.append(seen | {"gps": pose[:2], "compass": pose[2:]})
-        pose = pose + random.normal(0, 0.2, 3)
-    goal = exported.card["task_goal"] or agent.goals[-1]
-    agent.reset(goal)
-    exported.reset(goal)
-    seconds, actions, logits = [], [], []
-    for seen in episode:
-        started = time.perf_counter()
-        actions.append(exported.act(seen))
-        seconds.append(time.perf_counter() - started)
-        logits.append(exported.logits)
-    largest = 0.0
-    for seen, action, found in zip(episode, actions, logits, strict=True):
-        own_action = agent.act(seen)
-        if step.output_name == "actions":
-            if own_action != action:
-                raise OnavError("the graph's actions differ from the policy's")
-            continue
-        agent._runner.overrule(0, action)
-        allowed = np.isfinite(found)
-        largest = max(largest, np.abs(found[allowed] - agent._runner.proposed(0)[allowed]).max())
-    if not largest < _TOLERANCE:
-        raise OnavError(f"the graph's logits differ from the policy's by {largest:.2g}")
-    return {
-        "largest_difference_in_logits": float(largest),
-        "milliseconds_per_action": 1000 * float(np.median(seconds)),
-    }

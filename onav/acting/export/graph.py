@@ -1,85 +1,92 @@
-"""One acting step, from a camera's frames to logits, as one module and as an ONNX graph."""
+"""One acting step, from prepared frames to a proposal, as one module and as an ONNX graph."""
 
 import logging
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
+from onav.acting.export.graph_inputs import graph_inputs, with_channel
 from onav.acting.known_goals import KnownGoals, with_rows
 from onav.acting.proposals import first_proposal, propose, proposed
 from onav.data.batch import STEP_FIELDS, Steps
-from onav.encoders.encoder import Encoder
+from onav.data.torch_transform import Memory, Tensors, TorchTransform, advance
+from onav.encoders.encoder import stored_output
 from onav.encoders.perception import Perception
 from onav.policies.kernels.switch import plain_kernels
 from onav.policies.saved import SavedPolicy
 from onav.spec.acting_options import ActingOptions
-from onav.spec.streams import HEIGHT
+from onav.spec.streams import HEIGHT, goal_streams
 from onav.support.errors import OnavError, reason_of
 
 _OPSET = 18
-
-
-def _require_traceable(name: str, encoder: Encoder) -> None:
-    """A subclass that changes a NumPy method must not inherit its parent's traced one."""
-    for method in ("preprocess", "encode"):
-        owner = next(cls for cls in type(encoder).__mro__ if method in vars(cls))
-        if f"_traced_{method}" not in vars(owner):
-            raise OnavError(f"{owner.__name__}, its encoder of {name}, has a `{method}` in NumPy")
+_COUNTS = ("goal", "last_action", "step")
 
 
 class ActingStep(nn.Module):
-    """Refuses what cannot be traced, with a reason that goes into a sentence."""
+    """The encoders, the transforms and the policy for one step of one episode.
+
+    It refuses what cannot be traced, with a reason that goes into a sentence.
+    """
 
     def __init__(self, saved: SavedPolicy, acting: ActingOptions, insist: bool = False) -> None:
         super().__init__()
-        inputs = saved.card.inputs
         self.known = KnownGoals(saved.card, saved.new_vectors())
         self.policy, pipeline = with_rows(
             saved, self.known.further_rows(insist), self.known.vectors
         )
-        self._acting = acting
-        self.first_proposal = first_proposal(self.policy, pipeline, acting.agent_options)
-        if texts := [name for name in pipeline.needs if inputs.streams[name].goal == "text"]:
-            raise OnavError(f"it reads {texts[0]}, which needs a tokenizer")
-        if inputs.further_protocols:
-            raise OnavError("it was trained on several tasks")
-        self._transforms, self._reads = pipeline.traced(), pipeline.inputs
-        self._perception = Perception.stored(inputs, saved.folder, only=pipeline.needs)
-        self.encoders = nn.ModuleList(self._perception.encoders.values())
-        inside = self.policy.backbones
-        for pair in (self._perception.encoders | (inside.encoder_of if inside else {})).items():
-            _require_traceable(*pair)
+        self._options = acting.agent_options
+        self._reads = pipeline.inputs
         self.reads_pose = self.policy.reads_pose or pipeline.reads_pose
         self.reads_height = pipeline.reads_height
         self.is_height_optional = saved.card.height == "optional"
-        self.observed = {
-            name: blank[..., None] if blank.ndim == 2 and name in self._frames else blank
-            for name, blank in sorted(self._perception.blank_frames().items())
-        }
-        """A blank of each frame and reading, shaped as habitat-lab gives it."""
+
+        proposal = first_proposal(self.policy, pipeline, self._options)
+        self.output_name = "actions" if proposal.logits is None else "logits"
+        self.steps_proposed = proposed(proposal).shape[1]
+
+        inputs = saved.card.inputs
+        texts = goal_streams(inputs.only(pipeline.needs).streams, "text")
+        if texts:
+            raise OnavError(f"it reads {texts[0]}, which needs a tokenizer")
+        if inputs.further_protocols:
+            raise OnavError("it was trained on several tasks")
+        perception = Perception.stored(inputs, saved.folder, only=pipeline.needs)
+        self.prepared = graph_inputs(perception, pipeline, acting.compress_frames)
+        self._shapes = {name: each.prepared.shape for name, each in self.prepared.items()}
+        self._encoder_of = perception.encoders
+        self.encoders = nn.ModuleList(perception.encoders.values())
+        self.observed = dict(sorted(perception.blank_frames().items()))
+        """This has a blank of each frame and reading, shaped as habitat-lab gives it."""
+        for name in perception.frame_names:
+            self.observed[name] = with_channel(self.observed[name])
+
+        self._transforms = [t for t in pipeline.transforms if isinstance(t, TorchTransform)]
         with torch.no_grad():
             own = tuple(part.clone() for part in self.policy.initial_memory(1))
-        self._fresh = [own, *(each.memory for each in self._transforms)]
-        self._is_zero = [[not part.any() for part in parts] for parts in self._fresh]
+        self._fresh = [own, *(transform.initial_memory() for transform in self._transforms)]
+        self._fresh_parts = [part for memory in self._fresh for part in memory]
+        self._starts_at_zero = [not part.any() for part in self._fresh_parts]
+        self._input_names = list(self.blank_inputs())
 
-    @property
-    def _frames(self) -> frozenset[str]:
-        return self._perception.frame_names
+    def traced_classes(self) -> str:
+        """Return the names of the policy and of its transforms, for a message."""
+        return " with ".join(type(each).__name__ for each in (self.policy, *self._transforms))
 
-    def blank_inputs(self) -> dict[str, Tensor]:
-        memory = (part for parts in self._fresh for part in parts)
-        inputs = {
-            **{name: torch.from_numpy(np.array(blank)) for name, blank in self.observed.items()},
-            "gps": torch.zeros(2),
-            "compass": torch.zeros(1),
-            **{name: torch.zeros(1, dtype=torch.int64) for name in ("goal", "last_action", "step")},
-            **{f"memory_{n}": torch.zeros_like(part) for n, part in enumerate(memory)},
-        }
+    def blank_memory(self) -> Tensors:
+        return {f"memory_{n}": torch.zeros_like(part) for n, part in enumerate(self._fresh_parts)}
+
+    def blank_inputs(self) -> Tensors:
+        inputs = {name: torch.tensor(each.blank) for name, each in self.prepared.items()}
+        inputs["gps"] = torch.zeros(2)
+        inputs["compass"] = torch.zeros(1)
+        for name in _COUNTS:
+            inputs[name] = torch.zeros(1, dtype=torch.int64)
+        inputs |= self.blank_memory()
         if self.reads_height:
             inputs[HEIGHT] = torch.zeros(1)
         return inputs
@@ -89,45 +96,73 @@ class ActingStep(nn.Module):
 
         The proposal is logits [6] for one step, logits [K, 6] for several, or actions [K].
         """
-        given = iter(inputs)
-        frames = {name: next(given) for name in self.observed}
-        frames |= {n: frames[n][..., 0] for n in self._frames if frames[n].shape[2] == 1}
-        gps, compass, goal, last_action, step = (next(given) for _ in range(5))
-        streams = self._perception.traced(frames, self._acting.compress_frames)
-        streams |= {"gps": gps, "compass": compass[0], "goal": goal[0], "index": step[0]}
-        streams["previous_action"] = last_action[0] + 1
-        if self.reads_height:
-            streams[HEIGHT] = inputs[-1][0]
-
-        def remembered(fresh: Tensor, is_zero: bool) -> Tensor:
-            """Callers begin with zeros. It is a copy, since a cache is written in place."""
-            return next(given).clone() if is_zero else torch.where(step == 0, fresh, next(given))
-
-        memory, *others = (
-            tuple(map(remembered, *pair)) for pair in zip(self._fresh, self._is_zero, strict=True)
-        )
+        given = dict(zip(self._input_names, inputs, strict=True))
+        streams = self._streams(given)
+        own_memory, *memories = self._memories(given)
         kept: list[Tensor] = []
-        for transform, own in zip(self._transforms, others, strict=True):
-            written, own = transform.step(streams, *own)
+        for transform, memory in zip(self._transforms, memories, strict=True):
+            written, memory = _transformed(transform, streams, memory)
             streams |= written
-            kept += own
-        batch = {name: streams[name][None, None] for name in (*self._reads, "index")}
+            kept += memory
+
+        batch = {name: streams[name][None] for name in (*self._reads, "index")}
         fields: dict[str, Any] = {name: batch.pop(name) for name in STEP_FIELDS if name in batch}
         steps = Steps(batch, lengths=(1,), **fields)
-        proposal = propose(self.policy, steps, memory, self._acting.agent_options)
+        proposal = propose(self.policy, steps, own_memory, self._options)
         chosen = proposed(proposal)[0]
-        if proposal.logits is not None and len(chosen) == 1:
+        if self.output_name == "logits" and self.steps_proposed == 1:
             chosen = chosen[0]
         return chosen, *proposal.memory, *kept
 
-    @property
-    def output_name(self) -> str:
-        return "actions" if self.first_proposal.logits is None else "logits"
+    def _streams(self, given: Tensors) -> Tensors:
+        """Return the step's streams before any transform, [1, ...] each."""
+        streams = {
+            "gps": given["gps"][None],
+            "compass": given["compass"],
+            "goal": given["goal"],
+            "previous_action": given["last_action"] + 1,
+            "index": given["step"],
+        }
+        if self.reads_height:
+            streams[HEIGHT] = given[HEIGHT]
+        for name, shape in self._shapes.items():
+            streams[name] = given[name].reshape(1, *shape)
+            if name in self._encoder_of:
+                streams[name] = stored_output(self._encoder_of[name], streams[name])
+        return streams
+
+    def _memories(self, given: Tensors) -> list[Memory]:
+        """Return the policy's memory, and then each transform's. Callers begin with zeros."""
+        parts = []
+        for number, fresh in enumerate(self._fresh_parts):
+            part = given[f"memory_{number}"]
+            if self._starts_at_zero[number]:
+                parts.append(part.clone())  # A cache is written in place.
+            else:
+                parts.append(torch.where(given["step"][0] == 0, fresh, part))
+        remaining = iter(parts)
+        return [tuple(islice(remaining, len(memory))) for memory in self._fresh]
+
+
+def _transformed(
+    transform: TorchTransform, streams: Tensors, memory: Memory
+) -> tuple[Tensors, Memory]:
+    """Return what a transform writes, in the types of its streams, and its next memory."""
+    given = {name: streams[name].clone() for name in transform.reads}
+    results, memory = advance(transform, given, memory)
+    written = {}
+    for name, values in results.items():
+        if name in transform.writes:
+            stream = transform.writes[name]
+            written[name] = values.to(getattr(torch, stream.dtype)).reshape(1, *stream.shape)
+        else:
+            written[name] = values.to(streams[name].dtype).reshape(streams[name].shape)
+    return written, memory
 
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """The exporter warns about its own internals. The graph is checked afterwards."""
+    """Silence the exporter, which warns about its own internals. The graph is checked later."""
     before = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:
@@ -142,9 +177,9 @@ def as_onnx(step: ActingStep) -> bytes:
     import onnx  # It is an extra, which `export` has asked for by now.
 
     inputs = step.blank_inputs()
-    outputs = [step.output_name, *(f"next_{name}" for name in inputs if name.startswith("memory_"))]
+    outputs = [step.output_name, *(f"next_{name}" for name in step.blank_memory())]
     with torch.no_grad(), plain_kernels(), _quietly():
-        step(*inputs.values())  # So that onav's own refusals are not wrapped in the exporter's.
+        step(*inputs.values())  # The exporter would wrap onav's own refusals in its errors.
         try:
             program = torch.onnx.export(
                 step.eval(),
@@ -157,7 +192,7 @@ def as_onnx(step: ActingStep) -> bytes:
             )
         except torch.onnx.OnnxExporterError as error:
             cause = reason_of(error.__cause__ or error)
-            raise OnavError(f"torch cannot trace {type(step.policy).__name__} ({cause})") from None
+            raise OnavError(f"torch cannot trace {step.traced_classes()} ({cause})") from None
     assert program is not None
     model = program.model_proto
     if step.is_height_optional:  # An input with an initializer of its name may be left out.
@@ -175,5 +210,6 @@ def _drop_annotations(message: Any) -> None:
         if field.name in ("metadata_props", "doc_string"):
             message.ClearField(field.name)
         elif field.message_type is not None:
-            for part in value if isinstance(value, Sequence) else [value]:
+            parts = value if isinstance(value, Sequence) else [value]
+            for part in parts:
                 _drop_annotations(part)

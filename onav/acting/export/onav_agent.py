@@ -1,6 +1,7 @@
 """Runs the policy that `onav export` wrote beside this file.
 
-It needs Python 3.9 or later, NumPy and onnxruntime. habitat-lab's Benchmark takes it as it is.
+It needs Python 3.9 or later, NumPy and onnxruntime. It also needs Pillow if it resizes frames, and
+simplejpeg if the policy was trained on JPEG files. habitat-lab's Benchmark takes it as it is.
 
     agent = Agent()
     agent.reset("bed")
@@ -21,8 +22,12 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
+# An exported agent has the code of the frame operations here, and imports nothing of onav.
+from onav.support.frame_operations import digest_of_pixels, prepare
+
 ACTIONS = ("STOP", "MOVE_FORWARD", "TURN_LEFT", "TURN_RIGHT", "LOOK_UP", "LOOK_DOWN")
-_MOTIONS, _OTHERS = [1, 2, 3], [0, 4, 5]
+_MOTIONS = [1, 2, 3]
+_OTHERS = [0, 4, 5]
 _POSE = {"gps": {"shape": [2], "dtype": "float64"}, "compass": {"shape": [1], "dtype": "float64"}}
 _HEIGHT = "gps.height"
 _LAYOUTS = {**_POSE, _HEIGHT: {"shape": [1], "dtype": "float32"}}
@@ -36,6 +41,15 @@ def _goal_key(name: str) -> str:
 
 
 class Agent:
+    """Prepares observations, runs the graph, keeps its memory, and chooses actions.
+
+    Args:
+        folder: The folder with policy.onnx and agent.json.
+        providers: The devices that onnxruntime may use.
+        threads: The number of threads. With 0, every core is used.
+        **changes: New values for any of the `acting` settings in agent.json.
+    """
+
     def __init__(
         self,
         folder: str | Path = Path(__file__).parent,
@@ -43,61 +57,86 @@ class Agent:
         threads: int = 0,
         **changes: Any,
     ) -> None:
-        """`changes` replace any of the `acting` settings in agent.json. 0 threads is every core."""
         self.card = json.loads(Path(folder, "agent.json").read_bytes())
         self.acting = {**self.card["acting"], **changes}
-        if unknown := self.acting.keys() - self.card["acting"].keys():
-            raise TypeError(f"{min(unknown)} is not one of {', '.join(self.card['acting'])}.")
-        if not (self.acting["temperature"] > 0 and self.acting["odometry_tolerance"] >= 0):
-            raise ValueError("temperature must be above 0, and odometry_tolerance at least 0.")
-        if changes.get("temperature", 1) != 1 and not self.acting["sample"]:
-            raise ValueError("A temperature applies to sampled actions only: add sample=True.")
         self._has_logits = self.card.get("proposal", {}).get("output") != "actions"
-        if not self._has_logits and (self.acting["sample"] or self.acting["mask_blocked"]):
-            raise ValueError("This policy gives no logits, so it can neither sample nor mask.")
+        self._check_settings(changes)
+        self._check_libraries()
+
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         if self.card.get("height") == "optional":
             options.log_severity_level = 3  # onnxruntime warns of any input that has a default.
         graph = str(Path(folder, "policy.onnx"))
         self._session = onnxruntime.InferenceSession(graph, options, providers=list(providers))
-        self._episodes = self._step = 0
+
+        self._episodes = 0
+        self._step = 0
         self._goal: int | None = None
-        self._has_moved = self._is_frozen = False
-        self._action: int = 0
+        self._has_moved = False
+        self._is_frozen = False
+        self._proposed_action = 0
         self.logits: np.ndarray = np.zeros(len(ACTIONS))
+
+    def _check_settings(self, changes: Mapping[str, Any]) -> None:
+        unknown = changes.keys() - self.card["acting"].keys()
+        if unknown:
+            raise TypeError(f"{min(unknown)} is not one of {', '.join(self.card['acting'])}.")
+        if not (self.acting["temperature"] > 0 and self.acting["odometry_tolerance"] >= 0):
+            raise ValueError("temperature must be above 0, and odometry_tolerance at least 0.")
+        if changes.get("temperature", 1) != 1 and not self.acting["sample"]:
+            raise ValueError("A temperature applies to sampled actions only: add sample=True.")
+        if not self._has_logits and (self.acting["sample"] or self.acting["mask_blocked"]):
+            raise ValueError("This policy gives no logits, so it can neither sample nor mask.")
+
+    def _check_libraries(self) -> None:
+        """Warn if the installed libraries make other pixels than those of the exporting machine."""
+        for name, graph_input in self.card.get("graph_inputs", {}).items():
+            observation = graph_input["observation"]
+            blank = np.zeros(**self.card["observations"][observation])
+            digest = digest_of_pixels(self._as_frame(observation, blank), graph_input["operations"])
+            if digest != graph_input["digest"]:
+                pins = " ".join(map("==".join, self.card["libraries"].items()))
+                warnings.warn(
+                    f"The libraries here give {name} other pixels than those that the policy was "
+                    f"exported with, so its actions may differ. For the same: pip install {pins}",
+                    stacklevel=3,
+                )
 
     def reset(self, goal: str | int | None = None) -> None:
         """Begin an episode. Without a goal's name or id, the first `objectgoal` gives it."""
         self._goal = None if goal is None else self._row_of(goal)
-        self._episodes, self._step = self._episodes + 1, 0
+        self._episodes += 1
+        self._step = 0
 
     def act(self, observations: Mapping[str, Any]) -> int:
-        """A position in ACTIONS. Frames, `gps` and `compass` are as habitat-lab gives them."""
+        """Return a position in ACTIONS. Frames, `gps` and `compass` are as habitat-lab has them."""
         if self._step == 0:
             self._begin(observations)
         if np.shape(observations.get("gps", ())) == (3,):
-            right, up, back = observations["gps"]  # habitat-lab's three dimensions.
+            right, up, back = observations["gps"]  # These are habitat-lab's three dimensions.
             observations = {**observations, "gps": [-back, right], _HEIGHT: up}
         seen = {name: self._read(observations, name) for name in self.card["observations"]}
         if "height" in self.card:
             self._update_height(observations)
-            seen[_HEIGHT] = self._height
         pose = np.full(3, np.nan)
-        if self.card["reads_pose"] or all(observations.get(n) is not None for n in _POSE):
+        if self.card["reads_pose"] or all(observations.get(name) is not None for name in _POSE):
             pose = np.concatenate([self._read(observations, name) for name in _POSE])
+
+        # The policy never saw a blocked step in training, so it is not shown one.
         if not (self.acting["mask_blocked"] and self._mask_if_blocked(pose)):
-            self._advance(seen, pose)  # The policy never saw a blocked step in training.
+            self._advance(seen, pose)
         self._last_pose = pose
+        self._last_action = self._choose()
+        return self._last_action
+
+    def _choose(self) -> int:
         if not self._has_logits:
-            self._last_action = self._action
-            return self._last_action
+            return self._proposed_action
         odds = np.exp((self.logits - self.logits.max()) / self.acting["temperature"])
         if self.acting["sample"]:
-            self._last_action = int(self._random.choice(len(odds), p=odds / odds.sum()))
-        else:
-            self._last_action = int(odds.argmax())
-        return self._last_action
+            return int(self._random.choice(len(odds), p=odds / odds.sum()))
+        return int(odds.argmax())
 
     def _begin(self, observations: Mapping[str, Any]) -> None:
         if self._goal is None and self.card["task_goal"]:
@@ -108,13 +147,14 @@ class Agent:
             raise ValueError("The agent has no goal. Call reset(goal=NAME) before act.")
         key = f"[{self.acting['seed']},{self._episodes}]".encode()
         self._random = np.random.default_rng(int(hashlib.sha256(key).hexdigest()[:16], 16) >> 1)
-        self._memory = {n: np.zeros(**layout) for n, layout in self.card["memory"].items()}
-        self._last_action, self._last_pose = -1, np.full(3, np.nan)
+        self._memory = {name: np.zeros(**layout) for name, layout in self.card["memory"].items()}
+        self._last_action = -1
+        self._last_pose = np.full(3, np.nan)
         self._ahead: list[np.ndarray] = []
         self._height: np.ndarray = np.zeros(1, np.float32)
 
     def _update_height(self, observations: Mapping[str, Any]) -> None:
-        """A policy that never saw stairs stays at its last height while it is told none."""
+        """Note the height. A policy that never saw stairs keeps the last while it is told none."""
         if observations.get(_HEIGHT) is not None:
             self._height = self._read(observations, _HEIGHT)
         elif self.card["height"] == "required":
@@ -133,8 +173,10 @@ class Agent:
         goals = self.card["goals"]
         known = [name for name in goals if name not in self.card.get("unknown_goals", ())]
         alike = [name for name in known if _goal_key(name) == _goal_key(goal)]
+        if goal in alike:
+            return int(goals.index(goal))
         if alike:
-            return int(goals.index(goal if goal in alike else alike[0]))
+            return int(goals.index(alike[0]))
         if "any_other_goal" in self.card:
             return int(self.card["any_other_goal"])
         raise ValueError(f"The policy finds {', '.join(known)}, and not {goal}.")
@@ -143,7 +185,8 @@ class Agent:
         layout: Any = _LAYOUTS.get(name) or self.card["observations"][name]
         if observations.get(name) is None:
             raise ValueError(f"The policy reads {name}, which is not among the observations.")
-        array, shape = np.asarray(observations[name]), tuple(layout["shape"])
+        array = np.asarray(observations[name])
+        shape = tuple(layout["shape"])
         if shape not in (array.shape, (*array.shape, 1)):
             raise ValueError(f"{name} must have the shape {shape}, not {array.shape}.")
         if array.dtype.kind == "f" and not np.isfinite(array).all():
@@ -155,13 +198,33 @@ class Agent:
             raise ValueError(f"{name} must be clipped to its camera's range and scaled to 0 to 1.")
         return array.reshape(shape).astype(layout["dtype"], copy=False)
 
+    def _as_frame(self, name: str, observation: np.ndarray) -> np.ndarray:
+        """Return an observation as the operations take it, which is depth without a channel."""
+        if self.card["frames"].get(name, "rgb") == "rgb":
+            return observation
+        return observation[..., 0]
+
+    def _prepared(self, seen: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Return the graph's inputs. A card that lists none has a graph that takes observations."""
+        if "graph_inputs" not in self.card:
+            return seen
+        inputs = {}
+        for name, graph_input in self.card["graph_inputs"].items():
+            observation = graph_input["observation"]
+            frames = self._as_frame(observation, seen[observation])[None]
+            inputs[name] = prepare(frames, graph_input["operations"]).reshape(graph_input["shape"])
+        return inputs
+
     def _advance(self, seen: dict[str, np.ndarray], pose: np.ndarray) -> None:
         if self._step == self.card["most_steps"]:
             raise ValueError(f"This policy remembers {self._step} steps. Start a new episode.")
         counts = {"goal": self._goal, "last_action": self._last_action, "step": self._step}
         inputs = {name: np.array([count], np.int64) for name, count in counts.items()}
-        inputs.update(gps=pose[:2].astype(np.float32), compass=pose[2:].astype(np.float32))
-        proposal, *memory = self._session.run(None, {**seen, **inputs, **self._memory})
+        inputs["gps"] = pose[:2].astype(np.float32)
+        inputs["compass"] = pose[2:].astype(np.float32)
+        if "height" in self.card:
+            inputs[_HEIGHT] = self._height
+        proposal, *memory = self._session.run(None, self._prepared(seen) | inputs | self._memory)
         self._memory = dict(zip(self._memory, memory))
         self._step += 1
         if not self._ahead:  # A proposal for several steps is followed to its end.
@@ -169,7 +232,7 @@ class Agent:
         if self._has_logits:
             self.logits = self._ahead.pop(0)
         else:
-            self._action = int(self._ahead.pop(0))
+            self._proposed_action = int(self._ahead.pop(0))
 
     def _allowed(self, proposal: np.ndarray) -> np.ndarray:
         """Return logits [K, 6] without the task's forbidden actions, or checked actions [K]."""
@@ -186,13 +249,14 @@ class Agent:
         return logits
 
     def _mask_if_blocked(self, pose: np.ndarray) -> bool:
-        """Whether the last motion changed nothing. Odometry that never changes masks nothing."""
+        """Return True if the last motion was blocked. Odometry that never changes masks nothing."""
         if self._last_action not in _MOTIONS:
             return False
         forward, right, turn = pose - self._last_pose
         changes = (math.hypot(forward, right), abs(math.remainder(turn, math.tau)))
         if not all(change <= self.acting["odometry_tolerance"] for change in changes):
-            self._has_moved, self._is_frozen = True, False
+            self._has_moved = True
+            self._is_frozen = False
             return False
         self.logits[self._last_action] = -np.inf
         self._ahead = []

@@ -18,8 +18,9 @@ from onav.spec.streams import Modality
 from onav.support.errors import OnavError
 from onav.support.settings import PositiveInt
 
-ROWS, COLUMNS = 48, 64
-"""Of the frames that it reads. It labels blocks of 2 by 2 pixels."""
+# This is the size of the frames that it reads. It labels blocks of 2 by 2 pixels.
+ROWS = 48
+COLUMNS = 64
 _LIKELIEST = 2
 _PLANES = 7
 
@@ -42,15 +43,17 @@ class Segmenter(Encoder):
     their probabilities, as parts of 255. A block stands for its nearest pixel.
 
     Args:
-        sensor: `rgb`. The camera's depth must have an encoder too.
-        camera: The one that the frames come from. It must look level.
+        sensor: The modality, which must be `rgb`. The camera's depth must have an encoder too.
+        camera: The camera that the frames come from. It must look level.
         weights: A safetensors file.
-        categories: Those that the weights were trained on.
-        channels: At a quarter, an eighth and a sixteenth of the frame's size.
-        blocks: The residual blocks at each of those sizes.
+        categories: The categories that the weights were trained on.
+        channels: The widths at a quarter, an eighth and a sixteenth of the frame's size.
+        blocks: The number of residual blocks at each of those sizes.
     """
 
-    kind, _with_depth = "mask", True
+    kind = "mask"
+    reads_depth_too = True
+    only_encodes = "frames"
 
     def __init__(
         self,
@@ -88,20 +91,21 @@ class Segmenter(Encoder):
         load_weights(self, safetensors.torch.load_file(self._weights), complaint)
 
     def preprocess(self, frame: np.ndarray) -> np.ndarray:
-        """A larger frame is sampled, since averaged depths lie on no surface.
+        """Sample a larger frame, since averaged depths lie on no surface.
 
         Args:
-            frame: float32 [H, W, 4]: colour from 0 to 255, and depth from 0 to 1.
+            frame: The frame is float32 [H, W, 4], with colour from 0 to 255 and depth from 0 to 1.
         """
-        rows, columns = (
-            (2 * np.arange(count) + 1) * size // (2 * count)
-            for count, size in zip((ROWS, COLUMNS), frame.shape, strict=False)
-        )
-        return frame if frame.shape[:2] == (ROWS, COLUMNS) else frame[rows[:, None], columns]
+        if frame.shape[:2] == (ROWS, COLUMNS):
+            return frame
+        rows = _centres(ROWS, frame.shape[0])
+        columns = _centres(COLUMNS, frame.shape[1])
+        return frame[rows[:, None], columns]
 
     def _planes(self, batch: Tensor) -> Tensor:
-        """[N, _PLANES, 48, 64]: colour, and the depth as distance, height and two slopes."""
-        camera, colour = self.camera, batch[..., :3] / 64 - 2
+        """Return [N, _PLANES, 48, 64]: colour, and the depth as distance, height and two slopes."""
+        camera = self.camera
+        colour = batch[..., :3] / 64 - 2
         metres = camera.min_depth + batch[..., 3] * (camera.max_depth - camera.min_depth)
         rows = torch.arange(ROWS, device=batch.device)[:, None]
         upward = (0.5 - (rows + 0.5) / ROWS) * camera.height / camera.focal_length
@@ -117,7 +121,7 @@ class Segmenter(Encoder):
         return levels[1:]
 
     def logits(self, batch: Tensor) -> Tensor:
-        """[N, 24, 32, 1 + categories]. The first is for everything else.
+        """Return logits [N, 24, 32, 1 + categories]. The first is for everything else.
 
         Args:
             batch: N preprocessed frames.
@@ -130,13 +134,19 @@ class Segmenter(Encoder):
 
     def forward(self, batch: Tensor) -> Tensor:
         left = self.logits(batch).float().softmax(dim=-1)[..., 1:]
-        names, odds = [], []
+        names = []
+        odds = []
         for _ in range(_LIKELIEST):  # topk is several times slower.
             best, name = left.max(dim=-1, keepdim=True)
             left = left.scatter(-1, name, 0)
             names.append(name)
             odds.append((255 * best).round())
         return torch.cat([*names, *odds], dim=-1).to(torch.uint8)
+
+
+def _centres(count: int, length: int) -> np.ndarray:
+    """Return the middle pixel of each of `count` equal parts of a line."""
+    return (2 * np.arange(count) + 1) * length // (2 * count)
 
 
 def _doubled(x: Tensor) -> Tensor:

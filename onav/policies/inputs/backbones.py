@@ -11,51 +11,44 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from onav.data.batch import Steps
-from onav.data.traced_transforms import TracedTransform
 from onav.data.transforms import Transform
-from onav.encoders.encoder import Encoder, build_encoder
-from onav.formats.deferred import mapped
+from onav.encoders.encoder import Encoder, build_encoder, preprocessed
 from onav.spec.data_spec import DataSpec
 from onav.spec.streams import Arrays, Stream
 from onav.support.components import Component
 from onav.support.errors import OnavError
+from onav.support.frame_operations import Operation, prepare
 
 
 def pixels_of(name: str) -> str:
-    """The stream of frames as their encoder wants them."""
+    """Return the name of the stream that has frames as their encoder wants them."""
     return f"{name}_pixels"
 
 
-class _Preprocess(Transform):
+class Preprocess(Transform):
     """An encoder's `preprocess`, which needs no gradient and so is the loader's work."""
 
-    _defers = True
+    reads_lazily = True
 
     def __init__(self, spec: DataSpec, name: str, encoder: Encoder) -> None:
         super().__init__(spec)
-        self._encoder, self.reads = encoder, (name,)
+        self.encoder = encoder
+        self.unpacking: list[Operation] = []
+        """These operations turn a stream's bytes back into frames as a camera gives them."""
+        if encoder.sensor == "depth":
+            self.unpacking.append({"do": "from_bytes"})
         self.blank = self._preprocessed(np.zeros((1, *spec.streams[name].shape), np.uint8), 0)
         written = Stream(self.blank.dtype.name, self.blank.shape[1:], "vector")  # type: ignore[arg-type]
+        self.reads = (name,)
         self.writes = {pixels_of(name): written}
 
     def apply(self, arrays: Arrays, random: np.random.Generator) -> Arrays:
         (frames,) = arrays.values()
-        return {
-            name: mapped(frames, self._preprocessed, into) for name, into in self.writes.items()
-        }
-
-    def _traced(self) -> TracedTransform:
-        def step(streams: dict[str, Tensor]) -> tuple[dict[str, Tensor], tuple[()]]:
-            frame = streams[self.reads[0]]
-            frame = frame[..., 0] / 255 if self._encoder.sensor == "depth" else frame
-            return {pixels_of(self.reads[0]): self._encoder._traced_preprocess(frame)}, ()
-
-        return TracedTransform(step)
+        ((name, stream),) = self.writes.items()
+        return {name: self.map_lazily(frames, self._preprocessed, stream)}
 
     def _preprocessed(self, frames: np.ndarray, first: int) -> np.ndarray:
-        if self._encoder.sensor == "depth":
-            frames = frames[..., 0] / np.float32(255)
-        return np.stack([self._encoder.preprocess(frame) for frame in frames])
+        return preprocessed(self.encoder, prepare(frames, self.unpacking))
 
 
 class Backbones(nn.Module):
@@ -71,7 +64,9 @@ class Backbones(nn.Module):
         self.encoder_of: dict[str, Encoder] = {}
         self.preprocessing: list[Transform] = []
         self.streams: dict[str, Stream] = {}
-        self.frames_at_once, self.is_learning = 64, False
+        self.frames_at_once = 64
+        self.is_learning = False
+
         built: dict[bytes, Encoder] = {}
         for name, component in sorted(components.items(), reverse=True):
             _, camera, modality = spec.protocol.source_of(name)
@@ -79,24 +74,29 @@ class Backbones(nn.Module):
             key = msgspec.json.encode((component, modality, height, width), order="sorted")
             if key not in built:
                 camera = msgspec.structs.replace(camera, width=width, height=height)
-                self.encoders[name] = built[key] = build_encoder(component, modality, camera)
-            encoder = self.encoder_of[name] = built[key].eval().requires_grad_(False)
-            if not list(encoder.parameters()):
-                raise OnavError(
-                    f"encoders.{name} has no weights, so it cannot be frozen or tuned. Name a "
-                    "pretrained one, or set backbone.mode to ahead."
-                )
-            if encoder._with_depth:
-                raise OnavError(f"encoders.{name} reads depth too. Set backbone.mode to ahead.")
-            self.preprocessing.append(preprocess := _Preprocess(spec, name, encoder))
-            features = encoder(torch.from_numpy(preprocess.blank))
-            self.streams[name] = Stream("float32", features.shape[1:], encoder.kind or "vector")
+                built[key] = build_encoder(component, modality, camera)
+                self.encoders[name] = built[key].eval().requires_grad_(False)
+            self._add_stream(spec, name, built[key])
+
+    def _add_stream(self, spec: DataSpec, name: str, encoder: Encoder) -> None:
+        if not list(encoder.parameters()):
+            raise OnavError(
+                f"encoders.{name} has no weights, so it cannot be frozen or tuned. Name a "
+                "pretrained one, or set backbone.mode to ahead."
+            )
+        if encoder.reads_depth_too:
+            raise OnavError(f"encoders.{name} reads depth too. Set backbone.mode to ahead.")
+        preprocess = Preprocess(spec, name, encoder)
+        features = encoder(torch.from_numpy(preprocess.blank))
+        self.encoder_of[name] = encoder
+        self.preprocessing.append(preprocess)
+        self.streams[name] = Stream("float32", features.shape[1:], encoder.kind or "vector")
 
     def train(self, mode: bool = True) -> "Backbones":
         return super().train(False)
 
     def unfreeze(self, keep_frozen: Sequence[str]) -> None:
-        """All but the weights whose names, within their encoder, match one of `keep_frozen`."""
+        """Let all weights learn but those whose names within their encoder match `keep_frozen`."""
         named = [pair for encoder in self.encoders.values() for pair in encoder.named_parameters()]
         for pattern in keep_frozen:
             if not any(fnmatchcase(name, pattern) for name, _ in named):
@@ -108,20 +108,22 @@ class Backbones(nn.Module):
             weight.requires_grad_(not any(fnmatchcase(name, pattern) for pattern in keep_frozen))
 
     def reading(self, names: Iterable[str]) -> tuple[str, ...]:
-        """What a batch must hold, to give these streams."""
+        """Return what a batch must hold, to give these streams."""
         return tuple(pixels_of(name) if name in self.streams else name for name in names)
 
     def forward(self, steps: Steps) -> Steps:
-        """Steps that have been through it are left as they are."""
+        """Return the steps with features for frames. A second call changes nothing."""
         streams = dict(steps.streams)
         for name, encoder in self.encoder_of.items():
-            if (pixels := streams.pop(pixels_of(name), None)) is not None:
-                with torch.set_grad_enabled(self.is_learning and torch.is_grad_enabled()):
-                    streams[name] = steps.unpack(self._features(encoder, steps.pack(pixels)))
+            if pixels_of(name) not in streams:
+                continue
+            pixels = steps.pack(streams.pop(pixels_of(name)))
+            with torch.set_grad_enabled(self.is_learning and torch.is_grad_enabled()):
+                streams[name] = steps.unpack(self._features(encoder, pixels))
         return replace(steps, streams=streams)
 
     def _features(self, encoder: Encoder, pixels: Tensor) -> Tensor:
-        """Activation checkpointing: every chunk but the last is recomputed in the backward pass."""
+        """Run an encoder in chunks. All but the last are recomputed in the backward pass."""
         *earlier, last = pixels.split(self.frames_at_once)
         if torch.is_grad_enabled():
             features = [checkpoint(encoder, chunk, use_reentrant=False) for chunk in earlier]
