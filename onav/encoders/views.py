@@ -74,5 +74,7 @@ def timm_view(frame: Pair, size: Pair, kept: float, mode: CropMode) -> View:
     if mode == "center" and height == width:
         return centre_view(frame, size, kept)
     ratios = (frame[0] / height, frame[1] / width)
-    ratio = max(ratios) if mode == "border" else min(ratios)
+    ratio = min(ratios)
+    if mode == "border":
+        ratio = max(ratios)
     return View((round(frame[0] / ratio), round(frame[1] / ratio)), size)

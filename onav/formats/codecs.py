@@ -33,7 +33,7 @@ _LOSSY_EXTENSIONS = {"rgb": "jpg", "depth": "png"}
 
 
 def _resizing(width: int, height: int, is_colour: bool) -> Operation:
-    """Only colour is blended, since a mean of two depths or of two ids is neither."""
+    """Return a resizing that blends only colour, since a mean of two depths or ids is neither."""
     method = "bilinear" if is_colour else "nearest"
     return {"do": "resize", "width": width, "height": height, "method": method}
 

@@ -64,7 +64,8 @@ def walk(steps, start=0):
     pose = np.array([start, start, 0.0])
     for _ in range(steps):
         pose = pose + random.normal(0, 0.3, 3)
-        rgb = random.integers(256, size=(48, 64, 3), dtype=np.uint8)
+        blocks = random.integers(256, size=(6, 8, 3), dtype=np.uint8)
+        rgb = blocks.repeat(8, axis=0).repeat(8, axis=1)  # Averaging them down rounds nothing.
         yield {"rgb": rgb, "gps": pose[:2], "compass": pose[2:]}
 
 
@@ -81,11 +82,12 @@ def exported_agent(folder):
     return runpy.run_path(f"{folder}/onav_agent.py")["Agent"](folder)
 
 
-def test_one_class_serves_training_evaluation_acting_and_export(here, houses, demos, monkeypatch):
-    monkeypatch.syspath_prepend(here)
+def test_one_class_serves_training_acting_and_export(houses, demos, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
     Path("my_exportable.py").write_text(EXAMPLE)
     encoders = {"encoders.rgb": {"class_path": f"{__name__}.LowerHalf"}}
-    onav.pack(demos, houses / "scenes", "shards", overrides=encoders, limit=3, runtime=HERE)
+    onav.pack(demos, houses / "scenes", "shards", overrides=encoders, runtime=HERE)
     settings = {
         "transforms": [{"class_path": "my_exportable.Motion"}],
         "policy.inputs": ["rgb", "motion", "goal"],
