@@ -1,1 +1,1 @@
-"""Generated houses, their furniture and their episodes."""
+"""Generated houses with their episodes, and episodes for scenes that come with none."""

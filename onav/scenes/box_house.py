@@ -1,112 +1,124 @@
-"""One house of onav's own shapes, from its layout to its scene and its episodes."""
+"""Box houses, which are made of onav's own shapes: from a layout to a scene and its episodes."""
 
-import itertools
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
-from onav.scenes.episodes import GOAL_TABLE, draw_episodes
+from onav.scenes import house_tasks
+from onav.scenes.episodes import GOAL_TABLE, Entry, draw_object_episodes
 from onav.scenes.house import furniture_of
-from onav.scenes.house_files import as_mesh, scene_fields, write_scene
-from onav.scenes.house_tasks import (
-    NAMES,
-    SYNONYMS,
-    Draw,
-    Entry,
-    House,
-    draw_imagenav,
-    draw_instance_imagenav,
-    draw_pointnav,
-)
+from onav.scenes.house_files import as_mesh, numbered_episodes, write_scene
+from onav.scenes.house_kind import HouseId, HouseKind, HouseRequest
 from onav.scenes.instructions import draw_vln, ground_truth
-from onav.scenes.storeys import draw_house
-from onav.spec.episode import file_stem
-from onav.spec.protocol import Protocol
+from onav.scenes.storeys import Storeys, draw_house
+from onav.support.errors import OnavError
 from onav.support.fingerprints import stable_seed
-from onav.tasks.episode_file import goal_prefix, write_episode_file, write_gzipped_json
+from onav.tasks.episode_file import (
+    GROUND_TRUTH,
+    goal_prefix,
+    write_episode_file,
+    write_gzipped_json,
+)
 from onav.tasks.recognition import to_state
 
-_DRAWS: dict[str, Draw] = {
-    "pointnav": draw_pointnav,
-    "imagenav": draw_imagenav,
-    "instance-imagenav": draw_instance_imagenav,
+_DRAWS = {
+    "pointnav": house_tasks.draw_pointnav,
+    "imagenav": house_tasks.draw_imagenav,
+    "instance-imagenav": house_tasks.draw_instance_imagenav,
     "vln": draw_vln,
 }
+"""These tasks draw a goal for each episode. The others' goals are categories."""
 
 
-def write_house(
-    scenes: Path,
-    rooms: tuple[int, int],
-    floor_count: int,
-    episode_count: int,
-    task: str,
-    protocol: Protocol,
-    scene_id: str,
-    contents: list[Path],
-) -> None:
-    random = np.random.default_rng(stable_seed(scene_id))
-    room_count = int(random.integers(rooms[0], rooms[1] + 1))
-    storeys = starts = None
-    while storeys is None or starts is None:
-        storeys = draw_house(random, room_count, floor_count, protocol.body)
-        starts = None if storeys is None else storeys.starts_by_category()
-    path = scenes / scene_id
-    write_scene(path, storeys.things, as_mesh(storeys.things))
-    house = House(file_stem(scene_id), storeys)
-    scene = scene_fields(scene_id)
+class BoxHouses(HouseKind):
+    """Houses of rectangular rooms on one or more floors, with episodes of any task."""
 
-    def numbered(episodes: list[Entry], prefix: str = "") -> list[Entry]:
-        return [{"episode_id": f"{prefix}{i}", **scene, **each} for i, each in enumerate(episodes)]
+    def __init__(self, request: HouseRequest) -> None:
+        super().__init__(request)
+        if request.floors > 1:
+            if request.task == "vln":
+                raise OnavError("Templated instructions keep to one floor. Leave out --floors.")
+            self.settings["floors"] = request.floors
 
-    if task not in _DRAWS:
-        episodes = numbered(draw_episodes(random, starts, episode_count))
-        _write_categories(random, house, task, episodes, contents)
-        return
-    goals: dict[str, Any] = {}
-    draws = filter(None, (_DRAWS[task](random, house, goals) for _ in itertools.count()))
-    # A _gt file and a leaderboard know an episode by its id alone.
-    episodes = numbered(
-        list(itertools.islice(draws, episode_count)), f"{house.name}-" * (task == "vln")
-    )
-    tables = to_state(protocol) | ({"goals": goals} if goals else {})
-    write_episode_file(contents[0], {}, episodes, {}, further=tables)
-    if task == "vln":
-        contents[1].unlink(missing_ok=True)  # A damaged one would be read with the episodes.
-        write_gzipped_json(contents[1], ground_truth(path, contents[0], protocol))
+    def goal_tables(self, split: str) -> dict[str, dict[str, int]]:
+        if self.request.task == "objectnav":
+            return {split: GOAL_TABLE}
+        if self.request.task == "ovon" and split != "train":
+            return {split: {}, f"{split}_synonyms": {}}
+        return {split: {}}
+
+    def files_of(self, house: HouseId) -> list[str]:
+        files = super().files_of(house)
+        if self.request.task == "vln":
+            files.append(house.episode_file(house.split, GROUND_TRUTH))
+        return files
+
+    def house_writer(self, house: HouseId) -> Callable[[], None]:
+        return partial(self._write_house, house)
+
+    def _write_house(self, house: HouseId) -> None:
+        request = self.request
+        random = np.random.default_rng(stable_seed(house.scene_id))
+        storeys, starts = draw_house(random, request.rooms, request.floors, request.protocol.body)
+        write_scene(request.out / house.scene_file(), storeys.things, as_mesh(storeys.things))
+        if request.task in _DRAWS:
+            self._write_drawn_goals(random, house, storeys)
+            return
+        in_turn = {name: starts[name] for name in random.permutation(list(GOAL_TABLE)).tolist()}
+        episodes = draw_object_episodes(random, in_turn, request.episodes_per_house)
+        episodes = numbered_episodes(episodes, house.scene_id)
+        for folder, table in self.goal_tables(house.split).items():
+            names = self._category_names(random, folder)
+            renamed = [e | {"object_category": names[e["object_category"]]} for e in episodes]
+            goals = _goals_by_category(house, storeys, names)
+            write_episode_file(request.out / house.episode_file(folder), table, renamed, goals)
+
+    def _category_names(self, random: np.random.Generator, folder: str) -> dict[str, str]:
+        """Return what one house's episodes in `folder` call each category."""
+        if self.request.task == "objectnav":
+            return {category: category for category in GOAL_TABLE}
+        if folder.endswith("_synonyms"):
+            return house_tasks.SYNONYMS
+        all_names = house_tasks.NAMES.items()
+        if folder == "train":
+            return {category: names[random.integers(len(names))] for category, names in all_names}
+        return {category: names[0] for category, names in all_names}
+
+    def _write_drawn_goals(
+        self, random: np.random.Generator, house: HouseId, storeys: Storeys
+    ) -> None:
+        request = self.request
+        drawn = house_tasks.House(house.name, storeys, goals={})
+        episodes: list[Entry] = []
+        while len(episodes) < request.episodes_per_house:
+            episode = _DRAWS[request.task](random, drawn)
+            if episode is not None:
+                episodes.append(episode)
+        id_prefix = ""
+        if request.task == "vln":  # A _gt file and a leaderboard know an episode by its id alone.
+            id_prefix = f"{house.name}-"
+        episodes = numbered_episodes(episodes, house.scene_id, id_prefix)
+        further = to_state(request.protocol)
+        if drawn.goals:
+            further = further | {"goals": drawn.goals}
+        path = request.out / house.episode_file(house.split)
+        write_episode_file(path, {}, episodes, {}, further=further)
+        if request.task == "vln":
+            truth_file = request.out / house.episode_file(house.split, GROUND_TRUTH)
+            truth_file.unlink(missing_ok=True)  # A damaged one would be read with the episodes.
+            truth = ground_truth(request.out / house.scene_file(), path, request.protocol)
+            write_gzipped_json(truth_file, truth)
 
 
-def _write_categories(
-    random: np.random.Generator,
-    house: House,
-    task: str,
-    episodes: list[Entry],
-    contents: list[Path],
-) -> None:
-    prefix = goal_prefix(episodes[0]["scene_id"])
-    pieces = furniture_of(house.storeys.things).items()
-    objects = {
-        category: [
-            house.storeys.floor_of(thing).goal_entry(number, thing)
-            for number, thing in pieces
-            if thing.category == category
-        ]
-        for category in GOAL_TABLE
-    }
-    if task == "objectnav":
-        goals = {prefix + category: found for category, found in objects.items()}
-        write_episode_file(contents[0], GOAL_TABLE, episodes, goals)
-        return
-    is_training = len(contents) == 1
-    names = {c: each[random.integers(len(each)) * is_training] for c, each in NAMES.items()}
-    for path, name_of in zip(contents, (names, SYNONYMS), strict=False):
-        renamed = [
-            each | {"object_category": name_of[each["object_category"]]} for each in episodes
-        ]
-        goals = {
-            prefix + name_of[category]: [
-                each | {"object_category": name_of[category]} for each in found
-            ]
-            for category, found in objects.items()
-        }
-        write_episode_file(path, {}, renamed, goals)
+def _goals_by_category(
+    house: HouseId, storeys: Storeys, names: dict[str, str]
+) -> dict[str, list[Entry]]:
+    prefix = goal_prefix(house.scene_id)
+    goals: dict[str, list[Entry]] = {prefix + names[category]: [] for category in GOAL_TABLE}
+    for number, thing in furniture_of(storeys.things).items():
+        if thing.category in GOAL_TABLE:
+            name = names[thing.category]
+            goal = storeys.floor_of(thing).goal_of(number, thing)
+            goals[prefix + name].append(goal | {"object_category": name})
+    return goals

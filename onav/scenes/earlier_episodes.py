@@ -1,27 +1,29 @@
-"""Checking the episodes that release 2 drew, which could be on roofs, walls or furniture."""
+"""Checking the episodes that release 2 drew, which could be on roofs, walls or furniture.
 
-from collections.abc import Sequence
+It needs a simulator, so it cannot be with the rest of what opens older data.
+"""
+
 from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 
-from onav.scenes.episodes_job import Entry, EpisodesJob, labels_of
+from onav.scenes.episodes import Entry
+from onav.scenes.episodes_job import EpisodesJob, labels_of
 from onav.scenes.landmarks import is_telling
 from onav.scenes.sampling import Sampler
 from onav.sim.jobs.runtime import devices_of
-from onav.sim.jobs.units import Piece
 from onav.sim.scene_files import BadScene
 from onav.support.errors import OnavError
 from onav.support.json_files import read_json
 from onav.support.progress import waiting_for
 
 
-def refuse_faulty_episodes(job: EpisodesJob, pieces: Sequence[Piece]) -> None:
+def refuse_faulty_episodes(job: EpisodesJob) -> None:
     """Refuse a folder with any episode that would not be drawn today. Any other continues."""
     job.prepare(devices_of(job.runtime, 0))
     with waiting_for(f"a check of the episodes that release 2 drew in {job.out}"):
-        for piece in pieces:
+        for piece in job.pieces():
             path = job.out / job.files(piece)[0]
             if not path.exists():
                 continue

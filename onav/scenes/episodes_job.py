@@ -4,17 +4,19 @@ import math
 from collections import defaultdict
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
-from typing import Any
 
-import msgspec
 import numpy as np
+from msgspec.structs import replace
 
+from onav.scenes.episodes import Entry, goal_entry
 from onav.scenes.indoors import SURVEY_CAMERAS, SURVEY_DEPTH
 from onav.scenes.labels import GoalLabels
 from onav.scenes.landmarks import telling_yaw
 from onav.scenes.mesh_check import check_mesh
 from onav.scenes.sampling import Sampler
+from onav.scenes.tally import TALLY_FILE, Outcome
 from onav.sim.jobs.runtime import Devices, Runtime, open_simulator
 from onav.sim.jobs.units import Job, Piece
 from onav.sim.jobs.workers import still_working
@@ -29,27 +31,19 @@ from onav.tasks.recognition import task_name, to_state
 from onav.tasks.task import in_words
 
 SPLIT_FILE = "episodes.json.gz"
-TALLY_FILE = "tally.json"
 _FAILURES_ALLOWED = 30
 _TRIES_FOR_AN_IMAGE = 100
 _CHECKING_WIDTH = 64
-_NO_FLOOR = "it has no floor indoors, but only roofs or furniture to stand on"
-
-Entry = dict[str, Any]
-"""An episode, a goal or a part of one, as the files have it."""
 
 
-class Outcome(msgspec.Struct):
-    scene: str
-    episodes: int
-    problem: str | None = None
-    near_misses: dict[str, dict[str, int]] = {}
-    goals: list[str] | None = None
-    """The categories that the scene has in view. Release 2 did not record them."""
+class _NoGoal(Exception):
+    """No further goal can be found in the scene."""
 
 
 @dataclass
 class EpisodesJob(Job[Piece]):
+    """Each piece of this job is one scene. `goal_table` is empty but for ObjectNav."""
+
     label = "episodes"
     result_type = Outcome
     final_files = (TALLY_FILE, SPLIT_FILE)
@@ -62,6 +56,12 @@ class EpisodesJob(Job[Piece]):
     seed: int
     runtime: Runtime
     out: Path
+
+    def pieces(self) -> list[Piece]:
+        return [
+            Piece(name=f"{number:06d}", file=scene_id, positions=tuple(range(self.count)), cost=1)
+            for number, scene_id in enumerate(self.scenes)
+        ]
 
     def files(self, unit: Piece) -> list[str]:
         return [f"content/{unit.name}-{file_stem(str(unit.file))}.json.gz"]
@@ -105,12 +105,11 @@ class EpisodesJob(Job[Piece]):
         outcome.episodes = len(episodes)
 
     def open_simulator(self) -> Simulator:
-        """Its frames are small, and it has colours only for a task that looks at them."""
-        change = msgspec.structs.replace
+        """Open one with small frames, and with colours only for a task that looks at them."""
         camera = self.protocol.camera
         height = max(1, camera.height * _CHECKING_WIDTH // camera.width)
-        camera = change(camera, width=_CHECKING_WIDTH, height=height)
-        small = change(self.protocol, camera=camera, cameras=SURVEY_CAMERAS, task=None)
+        camera = replace(camera, width=_CHECKING_WIDTH, height=height)
+        small = replace(self.protocol, camera=camera, cameras=SURVEY_CAMERAS, task=None)
         frames = [SURVEY_DEPTH, small.aligned_depth]
         if self.goal_table:
             frames.append("semantic")
@@ -121,26 +120,22 @@ class EpisodesJob(Job[Piece]):
     def object_goals(
         self, sampler: Sampler, labels: dict[int, str], near_misses: dict[str, dict[str, int]]
     ) -> dict[str, list[Entry]]:
+        """Return the objects of each category that are in view from a floor indoors."""
         if not labels:
             raise BadScene("it has no annotations of a scan")
         goal_of = GoalLabels(self.goal_table).goal_of
-        categories = {n: goal for n, label in labels.items() if (goal := goal_of(label))}
-        boxes = sampler.boxes(categories) if categories else {}
+        wanted = [number for number, label in labels.items() if goal_of(label)]
         goals = defaultdict(list)
-        for number, box in boxes.items():
-            if poses := sampler.view_points(number, box):
-                states = ({"position": pose.position, "rotation": pose.rotation} for pose in poses)
-                entry = {
-                    "position": box.mean(axis=0).round(5).tolist(),
-                    "object_id": number,
-                    "object_name": f"{labels[number]}_{number}",
-                    "object_category": categories[number],
-                    "view_points": [{"agent_state": state, "iou": None} for state in states],
-                }
-                goals[categories[number]].append(entry)
+        for number, box in sampler.boxes(wanted).items():
+            category = goal_of(labels[number])
+            views = [(pose.position, pose.rotation) for pose in sampler.view_points(number, box)]
+            if category and views:
+                centre = box.mean(axis=0).round(5)
+                goals[category].append(goal_entry(number, labels[number], category, centre, views))
         if not goals:
             problem = f"it has no {', '.join(self.goal_table)} in view from a floor indoors"
-            if similar := {label for misses in near_misses.values() for label in misses}:
+            similar = {label for misses in near_misses.values() for label in misses}
+            if similar:
                 problem += f". Similar labels: {', '.join(sorted(similar))}"
             raise BadScene(problem)
         return goals
@@ -152,23 +147,21 @@ class EpisodesJob(Job[Piece]):
         random: np.random.Generator,
         goals: dict[str, list[Entry]],
     ) -> list[Entry]:
-        """Categories take turns."""
+        """Draw episodes until there are enough or too many fail in a row. Categories take turns."""
         episodes: list[Entry] = []
-        order = random.permutation(sorted(goals)).tolist()
+        categories = cycle(random.permutation(sorted(goals)).tolist())
         problem = "no start is from {:g} to {:g} m from a goal".format(*self.distances)
         failures = 0
-        turn = 0
         while len(episodes) < self.count and failures < _FAILURES_ALLOWED:
             try:
-                if order:
-                    category = order[turn % len(order)]
+                if goals:
+                    category = next(categories)
                     episode = _object_episode(sampler, category, goals[category])
                 else:
                     episode = self._point_episode(simulator, sampler, random)
             except _NoGoal as lack:
                 problem = str(lack)
                 break
-            turn += 1
             if episode:
                 episodes.append(episode)
                 failures = 0
@@ -197,14 +190,10 @@ def labels_of(simulator: Simulator) -> dict[int, str]:
     return {number: in_words(label).casefold() for number, label in simulator.labels().items()}
 
 
-class _NoGoal(Exception):
-    """No further goal can be found in the scene."""
-
-
 def _point_goal(sampler: Sampler) -> Vector:
     point = sampler.point()
     if point is None:
-        raise _NoGoal(_NO_FLOOR)
+        raise _NoGoal("it has no floor indoors, but only roofs or furniture to stand on")
     return point
 
 

@@ -1,10 +1,8 @@
-"""What each piece of furniture looks like. Sizes and colours vary from house to house."""
-
-from collections.abc import Callable
+"""The furniture of box houses. Sizes and colours vary, and `half` is half of a piece's width."""
 
 from numpy.random import Generator
 
-from onav.scenes.shapes import Colour, Solid, box, cone, hsv
+from onav.scenes.shapes import Builder, Colour, Solid, box, cone, hsv, legs
 
 
 def _fabric(random: Generator) -> Colour:
@@ -19,25 +17,21 @@ def _enamel(random: Generator) -> Colour:
     return hsv(random, (0, 1), (0, 0.1), (0.88, 0.98))
 
 
-def _legs(half: float, depth: float, height: float, colour: Colour) -> list[Solid]:
-    return [
-        box((x, x + 0.05), (0, height), (z, z + 0.05), colour)
-        for x in (-half, half - 0.05)
-        for z in (0, depth - 0.05)
-    ]
-
-
 def chair(random: Generator) -> list[Solid]:
-    half, top, colour = random.uniform(0.23, 0.28), random.uniform(0.9, 1.05), _fabric(random)
+    half = random.uniform(0.23, 0.28)
+    top = random.uniform(0.9, 1.05)
+    colour = _fabric(random)
     return [
-        *_legs(half, 2 * half, 0.4, _wood(random)),
+        *legs(half, (0, 2 * half), 0.4, 0.05, _wood(random)),
         box((-half, half), (0.4, 0.49), (0, 2 * half), colour),
         box((-half, half), (0.49, top), (0, 0.07), colour),
     ]
 
 
 def bed(random: Generator) -> list[Solid]:
-    half, length, frame = random.uniform(0.55, 0.8), random.uniform(1.9, 2.1), _wood(random)
+    half = random.uniform(0.55, 0.8)
+    length = random.uniform(1.9, 2.1)
+    frame = _wood(random)
     sheet = _enamel(random)
     return [
         box((-half, half), (0, random.uniform(0.95, 1.2)), (0, 0.08), frame),
@@ -50,7 +44,8 @@ def bed(random: Generator) -> list[Solid]:
 
 
 def plant(random: Generator) -> list[Solid]:
-    radius, top = random.uniform(0.26, 0.36), random.uniform(1.1, 1.6)
+    radius = random.uniform(0.26, 0.36)
+    top = random.uniform(1.1, 1.6)
     leaves = hsv(random, (0.22, 0.4), (0.55, 0.95), (0.35, 0.7))
     pot = hsv(random, (0, 0.1), (0.2, 0.8), (0.4, 0.85))
     centre = (0, radius)
@@ -63,7 +58,8 @@ def plant(random: Generator) -> list[Solid]:
 
 
 def toilet(random: Generator) -> list[Solid]:
-    colour, top = _enamel(random), random.uniform(0.8, 0.92)
+    colour = _enamel(random)
+    top = random.uniform(0.8, 0.92)
     return [
         box((-0.22, 0.22), (0.36, top), (0, 0.2), colour),
         cone((0, 0.42), (0, 0.42), (0.14, 0.24), colour),
@@ -72,8 +68,10 @@ def toilet(random: Generator) -> list[Solid]:
 
 
 def tv_monitor(random: Generator) -> list[Solid]:
-    half, bottom = random.uniform(0.4, 0.6), random.uniform(0.58, 0.7)
-    top, case = bottom + 1.15 * half, hsv(random, (0, 1), (0, 0.1), (0.1, 0.3))
+    half = random.uniform(0.4, 0.6)
+    bottom = random.uniform(0.58, 0.7)
+    top = bottom + 1.15 * half
+    case = hsv(random, (0, 1), (0, 0.1), (0.1, 0.3))
     screen = hsv(random, (0.5, 0.75), (0.2, 0.8), (0.03, 0.25))
     return [
         box((-half, half), (0, 0.45), (0, 0.4), _wood(random)),
@@ -84,7 +82,9 @@ def tv_monitor(random: Generator) -> list[Solid]:
 
 
 def sofa(random: Generator) -> list[Solid]:
-    half, depth, colour = random.uniform(0.8, 1.1), random.uniform(0.8, 0.95), _fabric(random)
+    half = random.uniform(0.8, 1.1)
+    depth = random.uniform(0.8, 0.95)
+    colour = _fabric(random)
     cushion = (0.8 * colour[0] + 0.18, 0.8 * colour[1] + 0.18, 0.8 * colour[2] + 0.18)
     return [
         box((-half, half), (0, random.uniform(0.8, 0.92)), (0, 0.22), colour),
@@ -97,12 +97,16 @@ def sofa(random: Generator) -> list[Solid]:
 
 
 def table(random: Generator) -> list[Solid]:
-    half, depth, colour = random.uniform(0.45, 0.75), random.uniform(0.6, 0.85), _wood(random)
-    return [*_legs(half, depth, 0.68, colour), box((-half, half), (0.68, 0.76), (0, depth), colour)]
+    half = random.uniform(0.45, 0.75)
+    depth = random.uniform(0.6, 0.85)
+    colour = _wood(random)
+    top = box((-half, half), (0.68, 0.76), (0, depth), colour)
+    return [*legs(half, (0, depth), 0.68, 0.05, colour), top]
 
 
 def cabinet(random: Generator) -> list[Solid]:
-    half, top = random.uniform(0.22, 0.5), random.uniform(0.5, 0.9)
+    half = random.uniform(0.22, 0.5)
+    top = random.uniform(0.5, 0.9)
     return [
         box((-half, half), (0, top), (0, 0.42), _wood(random)),
         box((0.04 - half, half - 0.04), (top - 0.16, top - 0.04), (0.42, 0.43), _wood(random)),
@@ -110,7 +114,9 @@ def cabinet(random: Generator) -> list[Solid]:
 
 
 def wardrobe(random: Generator) -> list[Solid]:
-    half, top, doors = random.uniform(0.4, 0.65), random.uniform(1.8, 2.1), _wood(random)
+    half = random.uniform(0.4, 0.65)
+    top = random.uniform(1.8, 2.1)
+    doors = _wood(random)
     return [
         box((-half, half), (0, top), (0, 0.55), _wood(random)),
         box((0.04 - half, -0.02), (0.08, top - 0.06), (0.55, 0.56), doors),
@@ -143,7 +149,8 @@ def refrigerator(random: Generator) -> list[Solid]:
 
 
 def bathtub(random: Generator) -> list[Solid]:
-    half, water = random.uniform(0.7, 0.85), hsv(random, (0.5, 0.6), (0.2, 0.5), (0.7, 0.95))
+    half = random.uniform(0.7, 0.85)
+    water = hsv(random, (0.5, 0.6), (0.2, 0.5), (0.7, 0.95))
     return [
         box((-half, half), (0, 0.55), (0, 0.72), _enamel(random)),
         box((0.08 - half, half - 0.08), (0.55, 0.56), (0.08, 0.64), water),
@@ -160,7 +167,8 @@ def sink(random: Generator) -> list[Solid]:
 
 
 def lamp(random: Generator) -> list[Solid]:
-    top, shade = random.uniform(1.5, 1.8), hsv(random, (0.08, 0.17), (0.2, 0.6), (0.85, 0.98))
+    top = random.uniform(1.5, 1.8)
+    shade = hsv(random, (0.08, 0.17), (0.2, 0.6), (0.85, 0.98))
     return [
         cone((0, 0.2), (0, top - 0.3), (0.1, 0.03), (0.3, 0.3, 0.3)),
         cone((0, 0.2), (top - 0.3, top), (0.2, 0.1), shade),
@@ -173,14 +181,13 @@ def crate(random: Generator) -> list[Solid]:
 
 
 def picture(random: Generator) -> list[Solid]:
-    half, top = random.uniform(0.2, 0.45), random.uniform(1.7, 1.95)
+    half = random.uniform(0.2, 0.45)
+    top = random.uniform(1.7, 1.95)
     return [
         box((-half, half), (1.3, top), (0, 0.02), _wood(random)),
         box((0.04 - half, half - 0.04), (1.34, top - 0.04), (0.02, 0.03), _fabric(random)),
     ]
 
-
-Builder = Callable[[Generator], list[Solid]]
 
 FURNISHINGS: dict[str, list[tuple[Builder, float]]] = {
     "living room": [
@@ -203,4 +210,4 @@ FURNISHINGS: dict[str, list[tuple[Builder, float]]] = {
     "hall": [(cabinet, 0.7), (plant, 0.4), (shelf, 0.4), (lamp, 0.4), (crate, 0.5), (picture, 1)],
     "storeroom": [(shelf, 1), (wardrobe, 0.6), (crate, 1), (crate, 0.7), (cabinet, 0.5)],
 }  # fmt: skip
-"""For each kind of room, its pieces and the chance of each."""
+"""Each kind of room has these pieces, each with its chance."""

@@ -1,19 +1,18 @@
-"""From a floor plan to a furnished house."""
+"""The walls and the furniture of one floor of a box house."""
 
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from onav.scenes.furniture import FURNISHINGS, Builder
+from onav.scenes.furniture import FURNISHINGS
 from onav.scenes.layout import Door, Layout, Rectangle, across
-from onav.scenes.shapes import Colour, Solid, box, hsv, placed, underside
+from onav.scenes.shapes import Builder, Colour, Solid, Span, hsv, placed, underside
 
 WALL = 0.06  # Each of two neighbouring rooms has its own half of the wall.
 CEILING = 2.6
 LINTEL = 2.1
-STOREY_HEIGHT = (
-    2.8  # A whole number of the navmesh's voxels, so that it floats alike on each floor.
-)
+STOREY_HEIGHT = 2.8  # It is a whole number of voxels, so the navmesh floats alike on each floor.
 SLAB = 0.1  # With this thickness Habitat's navmesh floats least: 0.1 m.
 _DOORWAY_DEPTH = 1.0
 _PLACEMENT_TRIES = 30
@@ -21,15 +20,21 @@ _STRUCTURE = ("floor", "wall", "ceiling", "stairs")
 
 
 class Thing(NamedTuple):
+    """One annotated instance of a house, such as a chair or the walls of a room."""
+
     category: str
     room: int
     solids: list[Solid]
 
     @property
     def bounds(self) -> np.ndarray:
-        """[2, 3]: the lower and the upper corner."""
+        """Return the lower and the upper corner [2, 3]."""
         corners = np.concatenate([solid.triangles for solid in self.solids])
         return np.array([corners.min(axis=(0, 1)), corners.max(axis=(0, 1))])
+
+    @property
+    def centre(self) -> np.ndarray:
+        return np.asarray(self.bounds.mean(axis=0))
 
     @property
     def footprint(self) -> Rectangle:
@@ -43,23 +48,22 @@ class Thing(NamedTuple):
 
 
 def furniture_of(things: list[Thing]) -> dict[int, Thing]:
-    """By instance id."""
+    """Return the pieces of furniture by their instance ids."""
     numbered = enumerate(things, start=1)
-    return {n: thing for n, thing in numbered if thing.category not in _STRUCTURE}
+    return {number: thing for number, thing in numbered if thing.category not in _STRUCTURE}
 
 
 def furnish(random: np.random.Generator, layout: Layout) -> list[Thing]:
-    """Everything in the house. A thing's instance id is its position in the list, plus 1."""
-    doorways = [
-        across(door.axis, (door.wall - _DOORWAY_DEPTH, door.wall + _DOORWAY_DEPTH), door.span)
-        for door in layout.doors
-    ]
+    """Return everything on a floor. A thing's instance id is its position in the list, plus 1."""
     things = []
     for number, (kind, room) in enumerate(layout.rooms):
         things += _shell(random, number, room, layout.doors)
-        taken = list(doorways)
+        taken = [door.surroundings(_DOORWAY_DEPTH) for door in layout.doors]
         for builder, chance in FURNISHINGS[kind]:
-            if random.random() < chance and (thing := _place(random, builder, number, room, taken)):
+            if random.random() >= chance:
+                continue
+            thing = _place(random, builder, number, room, taken)
+            if thing is not None:
                 things.append(thing)
                 taken.append(thing.footprint)
     return things
@@ -68,43 +72,31 @@ def furnish(random: np.random.Generator, layout: Layout) -> list[Thing]:
 def _shell(
     random: np.random.Generator, number: int, room: Rectangle, doors: list[Door]
 ) -> list[Thing]:
-    x, z = room.span(0), room.span(1)
     paint = hsv(random, (0, 1), (0.04, 0.25), (0.7, 0.92))
-    floor = box(x, (-SLAB, 0), z, hsv(random, (0.03, 0.15), (0.05, 0.5), (0.35, 0.7)))
-    slab = box(x, (CEILING, CEILING + SLAB), z, (0.97, 0.97, 0.95))
-    walls = [
-        solid
-        for axis in (0, 1)
-        for side, inward in zip(room.span(axis), (WALL, -WALL), strict=True)
-        for solid in _wall(axis, side, inward, room.span(1 - axis), doors, paint)
-    ]
+    flooring = hsv(random, (0.03, 0.15), (0.05, 0.5), (0.35, 0.7))
+    walls = []
+    for axis in (0, 1):
+        low, high = room.span(axis)
+        length = room.span(1 - axis)
+        for side, thickness in ((low, (low, low + WALL)), (high, (high - WALL, high))):
+            spans = [door.span for door in doors if door.axis == axis and door.wall == side]
+            openings = sorted(span for span in spans if length[0] < span[0] < length[1])
+            walls += _wall(axis, thickness, length, openings, paint)
+    ceiling = underside(room.block((CEILING, CEILING + SLAB), (0.97, 0.97, 0.95)))
     return [
-        Thing("floor", number, [floor]),
+        Thing("floor", number, [room.block((-SLAB, 0), flooring)]),
         Thing("wall", number, walls),
-        Thing("ceiling", number, [underside(slab)]),
+        Thing("ceiling", number, [ceiling]),
     ]
 
 
 def _wall(
-    axis: int,
-    side: float,
-    inward: float,
-    length: tuple[float, float],
-    doors: list[Door],
-    paint: Colour,
+    axis: int, thickness: Span, length: Span, openings: list[Span], paint: Colour
 ) -> list[Solid]:
-    thickness = (min(side, side + inward), max(side, side + inward))
-    openings = sorted(
-        door.span
-        for door in doors
-        if (door.axis, door.wall) == (axis, side) and length[0] < door.span[0] < length[1]
-    )
-    edges = [length[0], *(edge for opening in openings for edge in opening), length[1]]
     solids = []
-    for index in range(len(edges) - 1):
-        piece = across(axis, thickness, (edges[index], edges[index + 1]))
-        bottom = LINTEL if index % 2 else 0
-        solids.append(box(piece.span(0), (bottom, CEILING), piece.span(1), paint))
+    for span in pairwise([length[0], *chain(*openings), length[1]]):
+        bottom = LINTEL if span in openings else 0
+        solids.append(across(axis, thickness, span).block((bottom, CEILING), paint))
     return solids
 
 
@@ -116,17 +108,19 @@ def _place(
     taken: list[Rectangle],
 ) -> Thing | None:
     """Stand a piece with its back to a wall, or a chair or table anywhere, if there is space."""
-    category, solids = builder.__name__, builder(random)
+    category = builder.__name__
+    solids = builder(random)
     inner = room.grown(-WALL - 0.02)
     for _ in range(_PLACEMENT_TRIES):
-        x, z = random.uniform(*inner.span(0)), random.uniform(*inner.span(1))
+        x = random.uniform(*inner.span(0))
+        z = random.uniform(*inner.span(1))
         facing = int(random.integers(4))
         if category not in ("chair", "table") or random.random() < 0.5:
-            x, z = ((x, inner.z0), (inner.x0, z), (x, inner.z1), (inner.x1, z))[facing]
+            at_walls = [(x, inner.z0), (inner.x0, z), (x, inner.z1), (inner.x1, z)]
+            x, z = at_walls[facing]
         thing = Thing(category, number, placed(solids, x, z, facing))
         footprint = thing.footprint
-        if room.grown(-WALL).holds(footprint) and not any(
-            map(footprint.grown(0.1).overlaps, taken)
-        ):
+        is_clear = not any(map(footprint.grown(0.1).overlaps, taken))
+        if is_clear and room.grown(-WALL).holds(footprint):
             return thing
     return None

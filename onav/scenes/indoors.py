@@ -1,4 +1,4 @@
-"""Which places on a navmesh are on a floor indoors.
+"""Telling which places on a navmesh are on a floor indoors.
 
 A navmesh covers all that is level and wide enough: roofs, gardens, tables, beds, and the insides of
 closed solids. Each place is judged from what a wide depth camera sees there, so every kind of scene
@@ -26,15 +26,15 @@ SURVEY_DEPTH = "survey_depth"
 _CAMERA = SURVEY_CAMERAS["survey"]
 _MIDDLE = slice(_CAMERA.width // 2 - 1, _CAMERA.width // 2 + 1)
 _QUARTER = slice(_CAMERA.width // 2 - 12, _CAMERA.width // 2 + 12)
-"""The columns within 45 degrees of the axis."""
+"""These columns are within 45 degrees of the axis."""
 _HORIZON = slice(_CAMERA.height // 2 - 3, _CAMERA.height // 2)
-"""The rows up to 15 degrees above it."""
+"""These rows are up to 15 degrees above it."""
 _YAWS = (0.0, math.pi / 2, math.pi, -math.pi / 2)
 _UP = math.pi / 2
 
 _KNEE = 0.3
 _EYE = 1.6
-"""Metres above the navmesh. A parapet or a fence is lower."""
+"""These are metres above the navmesh. A parapet or a fence is lower."""
 _WALLED_UNDER_A_CEILING = 0.6
 _WALLED_UNDER_THE_SKY = 0.8
 """The outer corner between two wings has walls on three quarters of its sides."""
@@ -58,13 +58,17 @@ _FAR_BELOW = 30.0
 
 
 class Indoors:
+    """Judges places in the scene that the simulator has loaded.
+
+    Attributes:
+        candidates: A mask [N] of the navmesh's triangles that belong to more than a scrap of it.
+    """
+
     def __init__(self, simulator: Simulator, navmesh: Navmesh) -> None:
-        """For the scene that is loaded now."""
         self._simulator = simulator
         self._navmesh = navmesh
         islands = navmesh.island_areas
         self.candidates = islands >= min(_SMALLEST_ISLAND, islands.max())
-        """bool [N]: the navmesh's triangles that belong to more than a scrap of it."""
 
     def has(self, place: Vector, triangle: int) -> bool:
         """Return True if `place`, in that triangle of the navmesh, is on a floor indoors.
@@ -79,7 +83,7 @@ class Indoors:
 
     @cached_property
     def _has_rooms(self) -> bool:
-        """Triangles are drawn alike, whatever their size, so a wide garden hides no house."""
+        """Survey some triangles. Large ones are no likelier, so a wide garden hides no house."""
         navmesh = self._navmesh
         triangles = np.random.default_rng(0).permutation(np.flatnonzero(self.candidates))
         weight = max(1.0, len(triangles) / _SURVEYED_TRIANGLES)
@@ -98,9 +102,8 @@ class Indoors:
         eye = min(_EYE, headroom - _SKIN)
         around = [self._look(place, eye, yaw, 0.0) for yaw in _YAWS]
         walled = np.mean([np.isfinite(view[_HORIZON, _QUARTER]).any(axis=0) for view in around])
-        if walled < (_WALLED_UNDER_A_CEILING if headroom < math.inf else _WALLED_UNDER_THE_SKY):
-            return False
-        return self._is_open_floor(place, triangle, eye, around)
+        enough = _WALLED_UNDER_A_CEILING if headroom < math.inf else _WALLED_UNDER_THE_SKY
+        return bool(walled >= enough) and self._is_open_floor(place, triangle, eye, around)
 
     def _is_on_the_ground(self, place: Vector, triangle: int) -> bool:
         if self._navmesh.has_floor_beneath(place):
@@ -143,7 +146,7 @@ class Indoors:
         return _KNEE + float(self._look(place, _KNEE, 0.0, _UP)[_MIDDLE, _MIDDLE].min())
 
     def _look(self, place: Vector, height: float, yaw: float, tilt: float) -> np.ndarray:
-        """[H, W]: metres along the axis, from `height` above the place. A void is infinite."""
+        """Return the metres [H, W] along the axis, from `height` above. A void is infinite."""
         still_working()
         x, y, z = place
         pose = Pose((x, y + height - _CAMERA.elevation, z), yaw_rotation(yaw), tilt)

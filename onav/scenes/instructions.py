@@ -3,15 +3,15 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import pairwise, permutations
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from onav.scenes.episodes import draw_start
-from onav.scenes.house import furniture_of
-from onav.scenes.house_tasks import Entry, House
+from onav.scenes.episodes import Entry, draw_start
+from onav.scenes.house import Thing, furniture_of
+from onav.scenes.house_tasks import House
 from onav.scenes.layout import Layout
 from onav.sim.builtin.simulator import BuiltinSimulator
 from onav.sim.experts.paths import ReferencePath
@@ -27,37 +27,104 @@ from onav.tasks.task import in_words, task_of
 _BESIDE_DOOR = 0.6
 _STOP_RANGE = (0.5, 0.7)
 _MOST_DOORS = 3
-_AHEAD, _BEHIND = math.radians(40), math.radians(135)
+_AHEAD = math.radians(40)
+_BEHIND = math.radians(135)
 _ENTERING = ("go into the {}", "walk through the door into the {}", "enter the {}")
 _STOPPING = ("stop at the {}", "wait by the {}", "stop next to the {}")
 
 
 class _Passage(NamedTuple):
+    """A way through a door into `room`, with the places just before and just after it."""
+
     room: int
-    """That it leads into."""
     before: np.ndarray
     after: np.ndarray
 
 
+def draw_vln(random: np.random.Generator, house: House) -> Entry | None:
+    """Draw a route to a piece that is the only one of its kind in its room."""
+    (floor,) = house.storeys.floors
+    pieces = furniture_of(house.storeys.things)
+    counts = Counter((each.room, each.category) for each in pieces.values())
+    unique = [number for number, each in pieces.items() if counts[each.room, each.category] == 1]
+    number = int(random.choice(unique))
+    thing = pieces[number]
+    stops = floor.places_by(thing, *_STOP_RANGE)
+    if not len(stops):
+        return None
+    starts = floor.starts_far_from(stops)
+    if not len(starts):
+        return None
+    episode = draw_start(random, starts)
+    start = np.array(episode["start_position"][::2])
+    first_room = _room_of(floor.layout, start)
+    routes = list(_routes(floor.layout, [first_room], thing.room))
+    if first_room == thing.room or not routes:
+        return None
+    route = min(routes, key=lambda each: _length(_points_along(start, each, stops)))
+    pose = Pose(episode["start_position"], episode["start_rotation"])
+    path = [(float(x), floor.height, float(z)) for x, z in _points_along(start, route, stops)]
+    return episode | {
+        "info": {"goal_object_id": number, "instruction_source": "templated"},
+        "goals": [{"position": path[-1], "radius": 1.0}],
+        "instruction": {"instruction_text": _describe(random, floor.layout, pose, route, thing)},
+        "reference_path": path,
+    }
+
+
 def _room_of(layout: Layout, place: np.ndarray) -> int:
-    rooms = (room for _, room in layout.rooms)
-    return next(
-        n for n, r in enumerate(rooms) if r.x0 <= place[0] <= r.x1 and r.z0 <= place[1] <= r.z1
-    )
+    x, z = place
+    holds = [room.x0 <= x <= room.x1 and room.z0 <= z <= room.z1 for _, room in layout.rooms]
+    return holds.index(True)
+
+
+def _passages_from(layout: Layout, room: int) -> Iterator[_Passage]:
+    for door in layout.doors:
+        sides = np.full((2, 2), sum(door.span) / 2)
+        sides[:, door.axis] = (door.wall + _BESIDE_DOOR, door.wall - _BESIDE_DOOR)
+        for before, after in permutations(sides.round(3)):
+            if _room_of(layout, before) == room:
+                yield _Passage(_room_of(layout, after), before, after)
 
 
 def _routes(layout: Layout, visited: list[int], target: int) -> Iterator[list[_Passage]]:
+    """Yield each way from the last of the `visited` rooms to `target` that enters none twice."""
     if visited[-1] == target:
         yield []
     elif len(visited) <= _MOST_DOORS:
-        for door in layout.doors:
-            for side in (-_BESIDE_DOOR, _BESIDE_DOOR):
-                ends = [(door.wall + way, sum(door.span) / 2) for way in (-side, side)]
-                before, after = np.array(ends)[:, :: 1 - 2 * door.axis].round(3)
-                here, there = _room_of(layout, before), _room_of(layout, after)
-                if here == visited[-1] and there not in visited:
-                    for rest in _routes(layout, [*visited, there], target):
-                        yield [_Passage(there, before, after), *rest]
+        for passage in _passages_from(layout, visited[-1]):
+            if passage.room not in visited:
+                for rest in _routes(layout, [*visited, passage.room], target):
+                    yield [passage, *rest]
+
+
+def _points_along(start: np.ndarray, route: list[_Passage], stops: np.ndarray) -> list[np.ndarray]:
+    points = [start]
+    for passage in route:
+        points += [passage.before, passage.after]
+    nearest = np.linalg.norm(stops - points[-1], axis=1).argmin()
+    return [*points, stops[nearest]]
+
+
+def _length(points: list[np.ndarray]) -> float:
+    return sum(math.dist(*leg) for leg in pairwise(points))
+
+
+def _describe(
+    random: np.random.Generator, layout: Layout, start: Pose, route: list[_Passage], goal: Thing
+) -> str:
+    here = np.array(start.position[::2])
+    yaw = start.yaw
+    sentences = []
+    for room, before, after in route:
+        turn = _yaw_towards(here, (before + after) / 2) - yaw
+        kind, _ = layout.rooms[room]
+        sentences.append(_sentence(random, turn, _ENTERING, kind))
+        here = after
+        yaw = _yaw_towards(before, after)
+    turn = _yaw_towards(here, goal.centre[::2]) - yaw
+    sentences.append(_sentence(random, turn, _STOPPING, goal.category))
+    return " ".join(sentences)
 
 
 def _yaw_towards(here: np.ndarray, there: np.ndarray) -> float:
@@ -66,62 +133,25 @@ def _yaw_towards(here: np.ndarray, there: np.ndarray) -> float:
 
 def _sentence(random: np.random.Generator, turn: float, forms: tuple[str, ...], name: str) -> str:
     turn = wrap_angle(turn)
-    side = "around" if abs(turn) > _BEHIND else "left" if turn > 0 else "right"
-    opening = "Go straight" if abs(turn) < _AHEAD else f"Turn {side}"
-    return f"{opening} and {forms[random.integers(len(forms))].format(in_words(name))}."
-
-
-def draw_vln(random: np.random.Generator, house: House, goals: dict[str, Any]) -> Entry | None:
-    (floor,) = house.storeys.floors
-    layout = floor.layout
-    pieces = furniture_of(house.storeys.things)
-    counts = Counter((each.room, each.category) for each in pieces.values())
-    number = int(random.choice([n for n, p in pieces.items() if counts[p.room, p.category] == 1]))
-    thing = pieces[number]
-    stops = floor.places_by(thing, *_STOP_RANGE)
-    starts = floor.starts_far_from(stops) if len(stops) else stops
-    if not len(starts):
-        return None
-    episode = draw_start(random, starts)
-    start = np.array(episode["start_position"][::2])
-
-    def points_along(route: list[_Passage]) -> list[np.ndarray]:
-        stop = stops[np.linalg.norm(stops - route[-1].after, axis=1).argmin()]
-        return [start, *(end for each in route for end in (each.before, each.after)), stop]
-
-    routes = filter(None, _routes(layout, [_room_of(layout, start)], thing.room))
-    route = min(
-        routes,
-        key=lambda r: sum(math.dist(*leg) for leg in pairwise(points_along(r))),
-        default=None,
-    )
-    if route is None:
-        return None
-    here, yaw = start, Pose(episode["start_position"], episode["start_rotation"]).yaw
-    sentences = []
-    for room, before, after in route:
-        turn = _yaw_towards(here, (before + after) / 2) - yaw
-        sentences.append(_sentence(random, turn, _ENTERING, layout.rooms[room][0]))
-        here, yaw = after, _yaw_towards(before, after)
-    turn = _yaw_towards(here, thing.bounds.mean(axis=0)[::2]) - yaw
-    sentences.append(_sentence(random, turn, _STOPPING, thing.category))
-    path = [(float(x), floor.height, float(z)) for x, z in points_along(route)]
-    return episode | {
-        "info": {"goal_object_id": number, "instruction_source": "templated"},
-        "goals": [{"position": path[-1], "radius": 1.0}],
-        "instruction": {"instruction_text": " ".join(sentences)},
-        "reference_path": path,
-    }
+    action = forms[random.integers(len(forms))].format(in_words(name))
+    if abs(turn) < _AHEAD:
+        return f"Go straight and {action}."
+    if abs(turn) > _BEHIND:
+        return f"Turn around and {action}."
+    if turn > 0:
+        return f"Turn left and {action}."
+    return f"Turn right and {action}."
 
 
 def ground_truth(scene: Path, episodes: Path, protocol: Protocol) -> dict[str, Any]:
-    """What VLN-CE keeps in a _gt file: the actions along each route, and where they lead."""
-    simulator, file = BuiltinSimulator(protocol), EpisodeFile(episodes, task_of(protocol))
+    """Return what VLN-CE keeps in a _gt file: the actions along each route, and where they lead."""
+    simulator = BuiltinSimulator(protocol)
     simulator.load(SceneFiles(scene, None))
-    listed, truth = [file.episode(position) for position in range(len(file))], {}
-    for _, played in rollout(
-        simulator, [ScriptActor(ReferencePath)], listed, (), 0, lambda *_: None
-    ):
+    file = EpisodeFile(episodes, task_of(protocol))
+    listed = [file.episode(position) for position in range(len(file))]
+    actors = [ScriptActor(ReferencePath)]
+    truth = {}
+    for _, played in rollout(simulator, actors, listed, (), 0, lambda *_: None):
         steps = zip([Action.MOVE_FORWARD, *played.actions], played.poses, strict=True)
         locations = [pose.position for action, pose in steps if action == Action.MOVE_FORWARD]
         truth[played.episode.episode_id] = {

@@ -48,16 +48,18 @@ _RELATED_WORDS = {
     "sofa": ("couch", "settee", "divan", "chaise"),
 }
 _MISSPELT = 0.85
-"""difflib's ratio, from which a word is taken for a slip of the pen."""
+"""A word that is this like a goal's, by difflib's ratio, is taken for a slip of the pen."""
 
 
 def _plain(label: str) -> str:
-    """HM3D adds remarks after a slash, as in `chair /w clutter`."""
+    """Return a label's words, without the remarks that HM3D adds as in `chair /w clutter`."""
     words = re.findall(r"\w+", in_words(label.partition("/")[0]))
     return " ".join(words).casefold()
 
 
 class GoalLabels:
+    """The labels that count as each of some goals."""
+
     def __init__(self, goals: Collection[str]) -> None:
         self._goals: dict[str, str] = {}
         for goal in goals:
@@ -66,7 +68,7 @@ class GoalLabels:
                 raise OnavError(f"The categories {earlier!r} and {goal!r} match the same labels.")
 
     def goal_of(self, label: str) -> str | None:
-        """A goal with the label's own name comes first, so `armchair` can be one beside `chair`."""
+        """Return a label's goal. Its own name comes first, so `armchair` may be a goal itself."""
         plain = _plain(label)
         return self._goals.get(plain) or self._goals.get(_CATEGORY_OF.get(plain, ""))
 
@@ -84,7 +86,7 @@ class GoalLabels:
         return list(absent.values())
 
     def near_misses(self, labels: Iterable[str]) -> dict[str, dict[str, int]]:
-        """For each goal, count the objects that are no goal although their labels resemble it."""
+        """Count, for each goal, the objects that are no goal although their labels resemble it."""
         left_out = Counter(label for label in labels if self.goal_of(label) is None)
         misses = {}
         for name, goal in self._goals.items():

@@ -12,29 +12,32 @@ from onav.spec.pose import Pose, Vector, wrap_angle, yaw_rotation
 _TURNS = 8
 _LOWEST = 0.05
 _HIGHEST = 1.9
-"""Metres above the navmesh. Between these two a wall has neither floor nor ceiling."""
+"""Between these heights above the navmesh, a wall has neither floor nor ceiling."""
 _BAND = 0.05
 _BLACK = 16
 _CONTRAST = 24
-"""Of 255, in any channel. Light falls more evenly than that on a bare wall."""
+"""Light on a bare wall varies by less than this, of 255, in every channel."""
 _RECESSED = 0.01
-"""As a share of the range of depths."""
+"""A door may be set back by this share of the range of depths."""
 _MOST_BLANK = 1 / 3
 _LEAST_LANDMARK = 0.05
 
 
 def telling_yaw(simulator: Simulator, place: Vector, first_yaw: float) -> float | None:
-    """Turn round from `first_yaw`, and return the yaw that shows most. None if all show little."""
+    """Turn round from `first_yaw`. Return the yaw that shows most, or None if all show little."""
     shares = {}
     for turn in range(_TURNS):
         still_working()
         yaw = round(wrap_angle(first_yaw + math.tau * turn / _TURNS), 4)
         shares[yaw] = _share_in_view(simulator, place, yaw)
     best = max(shares, key=lambda yaw: shares[yaw])
-    return best if shares[best] >= _LEAST_LANDMARK else None
+    if shares[best] < _LEAST_LANDMARK:
+        return None
+    return best
 
 
 def is_telling(simulator: Simulator, place: Vector, yaw: float) -> bool:
+    """Return True if the view from there shows enough to be a goal."""
     return _share_in_view(simulator, place, yaw) >= _LEAST_LANDMARK
 
 
@@ -50,7 +53,7 @@ def _share_in_view(simulator: Simulator, place: Vector, yaw: float) -> float:
 
 def _landmark_share(colours: np.ndarray, depth: np.ndarray, heights: np.ndarray) -> float:
     """Return the share of an image's pixels that stand out from the walls."""
-    is_blank = (depth == 0) | (colours.max(axis=2) < _BLACK)  # A void, too near, or black.
+    is_blank = (depth == 0) | (colours.max(axis=2) < _BLACK)
     if is_blank.mean() > _MOST_BLANK:
         return 0.0
     is_counted = (depth > 0) & (depth < 1) & (heights > _LOWEST) & (heights < _HIGHEST)

@@ -5,10 +5,13 @@ from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
+
+from onav.scenes.shapes import Colour, Solid, Span, box
 
 DOOR_WIDTH = 1.1
-_NARROWEST_ROOM = 2.8
 DOOR_TO_CORNER = 0.3
+_NARROWEST_ROOM = 2.8
 
 
 class _RoomUses(NamedTuple):
@@ -27,17 +30,24 @@ _UPSTAIRS = _RoomUses("bathroom", (), "bedroom", _ANY_ROOM)
 
 
 class Rectangle(NamedTuple):
+    """A rectangle on the plan. Axis 0 is x, and axis 1 is z."""
+
     x0: float
     z0: float
     x1: float
     z1: float
 
-    def span(self, axis: int) -> tuple[float, float]:
-        """Axis 0 is x and axis 1 is z."""
+    def span(self, axis: int) -> Span:
         return self[axis], self[axis + 2]
 
     def size(self, axis: int) -> float:
         return self[axis + 2] - self[axis]
+
+    def area(self) -> float:
+        return self.size(0) * self.size(1)
+
+    def longer_axis(self) -> int:
+        return int(self.size(1) > self.size(0))
 
     def grown(self, margin: float) -> "Rectangle":
         return Rectangle(self.x0 - margin, self.z0 - margin, self.x1 + margin, self.z1 + margin)
@@ -48,21 +58,32 @@ class Rectangle(NamedTuple):
     def holds(self, other: "Rectangle") -> bool:
         return all(self[i] <= other[i] and other[i + 2] <= self[i + 2] for i in (0, 1))
 
+    def block(self, heights: Span, colour: Colour) -> Solid:
+        return box(self.span(0), heights, self.span(1), colour)
 
-def across(axis: int, thickness: tuple[float, float], length: tuple[float, float]) -> Rectangle:
-    """The rectangle that spans `thickness` on `axis` and `length` on the other."""
-    x, z = (thickness, length) if axis == 0 else (length, thickness)
-    return Rectangle(x[0], z[0], x[1], z[1])
+
+def across(axis: int, thickness: Span, length: Span) -> Rectangle:
+    """Return the rectangle that spans `thickness` on `axis` and `length` on the other."""
+    if axis == 0:
+        return Rectangle(thickness[0], length[0], thickness[1], length[1])
+    return Rectangle(length[0], thickness[0], length[1], thickness[1])
 
 
 class Door(NamedTuple):
+    """An opening that one walks through along `axis`. The wall is at `wall` on that axis."""
+
     axis: int
-    """The axis along which one walks through it."""
     wall: float
-    span: tuple[float, float]
+    span: Span
+
+    def surroundings(self, depth: float) -> Rectangle:
+        """Return the floor within `depth` metres of it, on both sides."""
+        return across(self.axis, (self.wall - depth, self.wall + depth), self.span)
 
 
 class Layout(NamedTuple):
+    """The plan of one floor: its rooms, each with its kind, and its doors."""
+
     rooms: list[tuple[str, Rectangle]]
     doors: list[Door]
 
@@ -84,7 +105,8 @@ def draw_storeys(
     outline = _draw_outline(random, room_count)
     layouts = []
     for level in range(floor_count):
-        layout = _draw_floor(random, outline, room_count, _UPSTAIRS if level else _DOWNSTAIRS)
+        uses = _UPSTAIRS if level else _DOWNSTAIRS
+        layout = _draw_floor(random, outline, room_count, uses)
         if layout is None:
             return None
         layouts.append(layout)
@@ -104,32 +126,39 @@ def _draw_floor(
 ) -> Layout | None:
     rooms = [outline]
     while len(rooms) < room_count:
-        rooms.sort(key=lambda room: room.size(0) * room.size(1))
         largest = rooms.pop()
-        axis = int(largest.size(1) > largest.size(0))
+        axis = largest.longer_axis()
         low, high = largest.span(axis)
         if high - low < 2 * _NARROWEST_ROOM:
             return None
         cut = random.uniform(low + _NARROWEST_ROOM, high - _NARROWEST_ROOM)
-        rooms += [across(axis, part, largest.span(1 - axis)) for part in ((low, cut), (cut, high))]
-    rooms.sort(key=lambda room: room.size(0) * room.size(1))
-    further = random.choice(uses.further, room_count - 2 - len(uses.middle))
-    middle = [*uses.middle, *map(str, further)]
-    kinds = [uses.smallest, *(middle[i] for i in random.permutation(len(middle))), uses.largest]
+        rooms.append(across(axis, (low, cut), largest.span(1 - axis)))
+        rooms.append(across(axis, (cut, high), largest.span(1 - axis)))
+        rooms.sort(key=Rectangle.area)
+    further = random.choice(uses.further, room_count - 2 - len(uses.middle)).tolist()
+    middle = random.permutation([*uses.middle, *further]).tolist()
     doors = _connect(random, rooms)
-    return None if doors is None else Layout(list(zip(kinds, rooms, strict=True)), doors)
+    if doors is None:
+        return None
+    kinds = [uses.smallest, *middle, uses.largest]
+    return Layout(list(zip(kinds, rooms, strict=True)), doors)
 
 
 def _connect(random: np.random.Generator, rooms: list[Rectangle]) -> list[Door] | None:
-    """A random spanning tree of doors, and a few more that make loops."""
+    """Draw a spanning tree of doors, and a few more that make loops. Return None if none spans."""
     pairs = list(combinations(range(len(rooms)), 2))
-    group, doors = list(range(len(rooms))), []
-    for first, second in (pairs[i] for i in random.permutation(len(pairs))):
+    groups = DisjointSet(range(len(rooms)))
+    doors = []
+    for first, second in random.permutation(pairs).tolist():
         door = _door_between(random, rooms[first], rooms[second])
-        if door and (group[first] != group[second] or random.random() < 0.3):
+        if door is None:
+            continue
+        if not groups.connected(first, second) or random.random() < 0.3:
             doors.append(door)
-            group = [group[first] if label == group[second] else label for label in group]
-    return doors if len(set(group)) == 1 else None
+            groups.merge(first, second)
+    if groups.n_subsets > 1:
+        return None
+    return doors
 
 
 def _door_between(random: np.random.Generator, a: Rectangle, b: Rectangle) -> Door | None:

@@ -22,13 +22,16 @@ _FRONTS = {
     Direction(2, 1): [0, 1, 0],
     Direction(2, -1): [0, -1, 0],
 }
-"""A front for each up. Habitat turns a mesh wrongly if that takes half a turn about its up."""
+"""Each up has this front. Habitat turns a mesh wrongly if that takes half a turn about its up."""
 _PLY_HEADER_BYTES = 1 << 14
 _VOUCHED = {"user_defined": {"upright": True}}
 
 
 def check_mesh(scene: SceneFiles) -> None:
-    """Scene instances pass. A mesh that its config tilts or vouches for is only measured."""
+    """Raise BadScene for a mesh that is too large or is not upright.
+
+    Scene instances pass. A mesh that its config tilts or vouches for is only measured.
+    """
     stage = stage_of(scene)
     if stage is None:
         return
@@ -52,7 +55,7 @@ def check_mesh(scene: SceneFiles) -> None:
         return
     fault = "is upside down" if up == assumed.opposite else "lies on its side"
     raise BadScene(
-        f"{stage.mesh} {fault}: it is {_named(up)}, and is read as {_named(assumed)}. "
+        f"{stage.mesh} {fault}: it is {up.name}-up, and is read as {assumed.name}-up. "
         f"{_cure(stage, up)} If it is upright as it is, give it a stage config with its present "
         f"axes and {_as_settings(_VOUCHED)}."
     )
@@ -76,29 +79,19 @@ def _is_vouched_for(stage: Stage) -> bool:
 
 
 def _read_triangles(mesh: Path) -> np.ndarray | None:
-    """Return [N, 3, 3], or None if trimesh finds none. The simulator then says what is wrong."""
+    """Return the triangles [N, 3, 3], or None, and then the simulator will say what is wrong."""
     try:
         scene = trimesh.load_scene(mesh, process=False, skip_materials=True)
-        parts = []
-        for node in scene.graph.nodes_geometry:
-            transform, name = scene.graph[node]
-            part = scene.geometry[name]
-            if isinstance(part, trimesh.Trimesh):
-                corners = trimesh.transform_points(part.vertices, transform)[part.faces]
-                is_mirrored = np.linalg.det(transform) < 0
-                parts.append(corners[:, ::-1] if is_mirrored else corners)
-        triangles = np.concatenate(parts)
+        parts = [part for part in scene.dump() if isinstance(part, trimesh.Trimesh)]
+        triangles = np.concatenate([part.triangles for part in parts])
     except MemoryError:
         raise
     except Exception:  # trimesh has no error type of its own.
         return None
     triangles = triangles[np.isfinite(triangles).all(axis=(1, 2))]
-    return triangles if len(triangles) else None
-
-
-def _named(up: Direction) -> str:
-    sign = "-" if up.sign < 0 else ""
-    return f"{sign}{'XYZ'[up.axis]}-up"
+    if not len(triangles):
+        return None
+    return triangles
 
 
 def _as_settings(settings: dict[str, Any]) -> str:
@@ -106,6 +99,7 @@ def _as_settings(settings: dict[str, Any]) -> str:
 
 
 def _cure(stage: Stage, up: Direction) -> str:
+    """Return a sentence that says how to make Habitat read the mesh with this `up`."""
     axes: dict[str, Any] = {"up": up.vector, "front": _FRONTS[up]}
     # Habitat's reader of annotations applies a PLY's axes, and then turns it from Z-up to Y-up.
     before_that_turn = {"up": _FRONTS[up], "front": up.opposite.vector}
@@ -129,7 +123,7 @@ def _has_colours(ply: Path) -> bool:
 
 
 def _annotations(stage: Stage) -> dict[str, Any]:
-    """Habitat finds a bare mesh's annotations by their names, but a stage config must list them."""
+    """Return the settings that name the annotations, which only a bare mesh can do without."""
     endings = {
         "semantic_asset": (".semantic.glb", "_semantic.ply"),
         "semantic_descriptor_filename": (".semantic.txt", ".house", ".scn", "_semantic.txt"),

@@ -1,17 +1,19 @@
 """The shape of a navmesh: its islands, its floors, and grids of places on it."""
 
 import numpy as np
-from scipy import sparse
+from trimesh.graph import connected_component_labels
 from trimesh.triangles import closest_point
 
 from onav.spec.pose import Vector
 
-_SAME_FLOOR = 0.5
+SAME_FLOOR = 0.5
+"""Places whose heights differ by fewer metres are on one floor."""
 
 
 class Navmesh:
+    """A navmesh's triangles [N, 3 corners, 3], with the area of each and that of its island."""
+
     def __init__(self, triangles: np.ndarray) -> None:
-        """`triangles` is [N, 3 corners, 3]. The other arrays have an entry for each."""
         self.triangles = triangles
         edges = triangles[:, 1:] - triangles[:, :1]
         self.areas = np.linalg.norm(np.cross(edges[:, 0], edges[:, 1]), axis=1) / 2
@@ -21,13 +23,13 @@ class Navmesh:
 
     def is_main_floor(self, triangle: int) -> bool:
         """Return True if no larger island has a part at this triangle's height."""
-        is_level = abs(self._heights - self._heights[triangle]) < _SAME_FLOOR
+        is_level = abs(self._heights - self._heights[triangle]) < SAME_FLOOR
         return bool(self.island_areas[triangle] == self.island_areas[is_level].max())
 
     def has_floor_beneath(self, place: Vector) -> bool:
         spot = np.array(place[::2])
         places, _ = self._places_over(spot[None], spot, spot)
-        return bool((places[:, 1] < place[1] - _SAME_FLOOR).any())
+        return bool((places[:, 1] < place[1] - SAME_FLOOR).any())
 
     def triangle_at(self, place: Vector) -> int:
         """Return the triangle that is nearest to `place`."""
@@ -45,6 +47,7 @@ class Navmesh:
     def _places_over(
         self, spots: np.ndarray, lower: np.ndarray, upper: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the places over or under `spots` [M, 2], which lie from `lower` to `upper`."""
         places = [np.empty((0, 3))]
         owners: list[int] = []
         flat = self.triangles[..., ::2]
@@ -61,10 +64,8 @@ class Navmesh:
 
 
 def _islands(triangles: np.ndarray) -> np.ndarray:
-    """[N]: a number that triangles share if a chain of common corners joins them."""
+    """Return each triangle's island [N]. A chain of common corners joins those of one island."""
     points, corners = np.unique(triangles.reshape(-1, 3).round(3), axis=0, return_inverse=True)
     corners = corners.reshape(-1, 3)
-    links = (corners[:, :2].ravel(), corners[:, 1:].ravel())
-    graph = sparse.coo_matrix((np.ones(len(links[0])), links), shape=(len(points), len(points)))
-    _, islands = sparse.csgraph.connected_components(graph, directed=False)
-    return np.asarray(islands[corners[:, 0]])
+    edges = np.concatenate([corners[:, :2], corners[:, 1:]])
+    return np.asarray(connected_component_labels(edges, len(points))[corners[:, 0]])

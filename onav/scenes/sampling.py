@@ -3,23 +3,23 @@
 import math
 from collections import defaultdict
 from collections.abc import Collection
-from typing import Any
 
 import numpy as np
 
 from onav.mapping.projection import Projector
+from onav.scenes.episodes import VIEW_RANGE, VIEW_SPACING, Entry, start_entry
 from onav.scenes.indoors import Indoors
-from onav.scenes.navmesh import Navmesh
+from onav.scenes.navmesh import SAME_FLOOR, Navmesh
 from onav.sim.jobs.workers import still_working
 from onav.sim.simulator import Simulator
 from onav.spec.pose import Pose, Vector, yaw_rotation
 from onav.spec.sensors import is_in_view
 
-_VIEW_RANGE, _VIEW_SPACING = 1.0, 0.1
-_SURVEY_SPACING, _STRAY_SHARE = 0.5, 0.002
+_SURVEY_SPACING = 0.5
+_STRAY_SHARE = 0.002
 _HIGHEST_OBJECT = 2.0
-_SAME_FLOOR = 0.5
-_STRAIGHT, _STRAIGHT_KEPT = 1.1, 0.2
+_STRAIGHT = 1.1
+_STRAIGHT_KEPT = 0.2
 """A way that is nearly a straight line is mostly drawn again, as in Habitat's datasets."""
 _TRIES = 100
 _TRIES_FOR_A_FLOOR = 1000
@@ -29,13 +29,14 @@ _JUDGED_CELL = np.array([0.3, 0.1, 0.3])
 
 
 class Sampler:
+    """Draws places in the loaded scene. Starts are within the range `distances` of their goals.
+
+    All its methods but `boxes` need a simulator that draws `indoors.SURVEY_DEPTH`.
+    """
+
     def __init__(
         self, simulator: Simulator, random: np.random.Generator, distances: tuple[float, float]
     ) -> None:
-        """For the loaded scene. Starts are within the range `distances` of their goals.
-
-        All but `boxes` need a simulator that draws `indoors.SURVEY_DEPTH`.
-        """
         self._simulator = simulator
         self._random = random
         self._distances = distances
@@ -64,7 +65,7 @@ class Sampler:
         return (x, y, z), triangle
 
     def _accepts(self, place: Vector, triangle: int) -> bool:
-        """A triangle is drawn less often while it has only failed, as a roof's or a lawn's do."""
+        """Judge a place. A triangle that has only failed, as on a roof, is drawn less often."""
         is_indoors = self._indoors.has(place, triangle)
         area = self._navmesh.areas[triangle]
         if is_indoors:
@@ -74,47 +75,48 @@ class Sampler:
             self._weights[triangle] = max(self._weights[triangle] / 2, _LEAST_WEIGHT * area)
         return is_indoors
 
-    def start_for(self, targets: np.ndarray) -> dict[str, Any] | None:
-        """An episode's start, on the floor of one of `targets` [N, 3]. None if none is found."""
+    def start_for(self, targets: np.ndarray) -> Entry | None:
+        """Draw a start on the floor of one of `targets` [N, 3], or return None if none is found."""
         self._simulator.set_goal(0, targets.astype(np.float32))
         still_working()
-        for start, triangle in (self._draw() for _ in range(_TRIES)):
-            on_floor = targets[abs(targets[:, 1] - start[1]) < _SAME_FLOOR]
-            distance = self._simulator.distance(0, start) if len(on_floor) else math.inf
+        for _ in range(_TRIES):
+            start, triangle = self._draw()
+            on_floor = targets[abs(targets[:, 1] - start[1]) < SAME_FLOOR]
+            if not len(on_floor):
+                continue
+            distance = self._simulator.distance(0, start)
             if not self._distances[0] <= distance <= self._distances[1]:
                 continue
             is_straight = distance < _STRAIGHT * np.linalg.norm(on_floor - start, axis=1).min()
             if is_straight and self._random.random() >= _STRAIGHT_KEPT:
                 continue
             if self._accepts(start, triangle):
-                return {
-                    "start_position": start,
-                    "start_rotation": yaw_rotation(self._random.uniform(-math.pi, math.pi)),
-                    "info": {"geodesic_distance": round(distance, 4)},
-                }
+                return start_entry(self._random, start, distance)
         return None
 
     def boxes(self, instance_ids: Collection[int]) -> dict[int, np.ndarray]:
-        """The corners [2, 3] around all that can be seen of each object from the navmesh.
+        """Return the corners [2, 3] around all that can be seen of each object from the navmesh.
 
         Habitat's own boxes are empty where ids are in textures, as HM3D v0.2's are.
         """
+        if not instance_ids:
+            return {}
         protocol = self._simulator.protocol
-        flat = self._navmesh.triangles[..., ::2]
         projector = Projector(protocol.camera)
-        seen = defaultdict(list)
         turns = math.ceil(360 / protocol.camera.hfov_degrees)
+        yaws = [math.tau * turn / turns for turn in range(turns)]
+        flat = self._navmesh.triangles[..., ::2]
         places, _ = self._navmesh.grid(flat.min((0, 1)), flat.max((0, 1)), _SURVEY_SPACING)
+        seen = defaultdict(list)
         for x, y, z in places.tolist():
-            for yaw in (math.tau * turn / turns for turn in range(turns)):
-                pose, names = (
-                    Pose((x, y, z), yaw_rotation(yaw)),
-                    (protocol.aligned_depth, "semantic"),
-                )
-                frames = self._simulator.observe(pose, names)
-                depth, ids = (projector.thin(frames[name]) for name in names)
+            for yaw in yaws:
+                pose = Pose((x, y, z), yaw_rotation(yaw))
+                frames = self._simulator.observe(pose, (protocol.aligned_depth, "semantic"))
+                depth = projector.thin(frames[protocol.aligned_depth])
+                ids = projector.thin(frames["semantic"])
                 forward, right, up = np.moveaxis(projector.points(depth, (-z, x), yaw, 0.0), -1, 0)
-                points, in_range = np.dstack([right, y + up, -forward]), (depth > 0) & (depth < 1)
+                points = np.dstack([right, y + up, -forward])
+                in_range = (depth > 0) & (depth < 1)
                 for number in np.intersect1d(ids[in_range], list(instance_ids)).tolist():
                     seen[number].append(points[in_range & (ids == number)])
             still_working()
@@ -122,20 +124,23 @@ class Sampler:
         return {n: np.quantile(np.concatenate(seen[n]), shares, axis=0) for n in sorted(seen)}
 
     def view_points(self, instance_id: int, box: np.ndarray) -> list[Pose]:
-        """On a floor within range of the object's box, where the camera can be turned to see it."""
+        """Return the poses on a floor, within range of the object's box, that have it in view."""
         lower, upper = box
-        centre, protocol, found = (lower + upper) / 2, self._simulator.protocol, []
+        centre = (lower + upper) / 2
+        protocol = self._simulator.protocol
         places, triangles = self._navmesh.grid(
-            lower[::2] - _VIEW_RANGE, upper[::2] + _VIEW_RANGE, _VIEW_SPACING
+            lower[::2] - VIEW_RANGE, upper[::2] + VIEW_RANGE, VIEW_SPACING
         )
         gaps = np.linalg.norm((places - places.clip(lower, upper))[:, ::2], axis=1)
         is_below = (lower[1] - _HIGHEST_OBJECT < places[:, 1]) & (places[:, 1] < upper[1] + 0.2)
         step = math.radians(protocol.tilt_degrees)
-        for index in np.flatnonzero((gaps <= _VIEW_RANGE) & is_below):
+        found = []
+        for index in np.flatnonzero((gaps <= VIEW_RANGE) & is_below):
             x, y, z = places[index].round(5).tolist()
             rise = centre[1] - y - protocol.camera.elevation
             tilt = step * round(math.atan2(rise, math.dist((x, z), centre[::2])) / step)
-            pose = Pose((x, y, z), yaw_rotation(math.atan2(x - centre[0], z - centre[2])), tilt)
+            yaw = math.atan2(x - centre[0], z - centre[2])
+            pose = Pose((x, y, z), yaw_rotation(yaw), tilt)
             seen = self._simulator.observe(pose, ["semantic"])["semantic"]
             if is_in_view(seen == instance_id) and self._is_indoors((x, y, z), triangles[index]):
                 found.append(pose)

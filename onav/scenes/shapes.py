@@ -1,6 +1,7 @@
 """Coloured solids. Y is up; a piece of furniture has its back at z = 0 and faces +z."""
 
 import colorsys
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,16 +15,23 @@ _LIGHT = np.array([0.35, 0.8, 0.5]) / np.linalg.norm([0.35, 0.8, 0.5])
 
 
 class Solid(NamedTuple):
-    triangles: np.ndarray  # [N, 3 corners, 3], wound anticlockwise from outside
+    """Triangles [N, 3 corners, 3] of one colour, wound anticlockwise as seen from outside."""
+
+    triangles: np.ndarray
     colour: Colour
 
 
+Builder = Callable[[np.random.Generator], list[Solid]]
+"""A builder draws one piece of furniture. The function's name is the piece's category."""
+
+
 def hsv(random: np.random.Generator, hue: Span, saturation: Span, value: Span) -> Colour:
+    """Draw a colour from within these ranges."""
     return colorsys.hsv_to_rgb(*(random.uniform(*span) for span in (hue, saturation, value)))
 
 
 def between_rings(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
-    """The closed solid between two rings [K, 3], which run anticlockwise seen from above."""
+    """Return the closed solid between two rings [K, 3], which run anticlockwise from above."""
     count = len(lower)
     corners = np.vstack([lower, upper])
     faces = []
@@ -37,8 +45,29 @@ def between_rings(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
 
 def box(x: Span, y: Span, z: Span, colour: Colour) -> Solid:
     outline = ((x[0], z[0]), (x[0], z[1]), (x[1], z[1]), (x[1], z[0]))
-    lower, upper = (np.array([(a, height, b) for a, b in outline]) for height in y)
+    lower = np.array([(a, y[0], b) for a, b in outline])
+    upper = np.array([(a, y[1], b) for a, b in outline])
     return Solid(between_rings(lower, upper), colour)
+
+
+def cone(centre: Span, y: Span, radii: Span, colour: Colour) -> Solid:
+    """Return a seven-sided column from `radii[0]` at the bottom to `radii[1]` at the top."""
+    angles = np.linspace(0, -2 * np.pi, 7, endpoint=False)
+    rings = []
+    for height, radius in zip(y, radii, strict=True):
+        x = centre[0] + radius * np.cos(angles)
+        z = centre[1] + radius * np.sin(angles)
+        rings.append(np.column_stack([x, np.full(7, height), z]))
+    return Solid(between_rings(*rings), colour)
+
+
+def legs(half: float, z: Span, height: float, thickness: float, colour: Colour) -> list[Solid]:
+    """Return a leg at each corner of a piece that reaches `half` metres to either side."""
+    return [
+        box((x, x + thickness), (0, height), (depth, depth + thickness), colour)
+        for x in (-half, half - thickness)
+        for depth in (z[0], z[1] - thickness)
+    ]
 
 
 def underside(slab: Solid) -> Solid:
@@ -47,29 +76,24 @@ def underside(slab: Solid) -> Solid:
     return slab._replace(triangles=slab.triangles[(heights == heights.min()).all(axis=1)])
 
 
-def cone(centre: Span, y: Span, radii: Span, colour: Colour) -> Solid:
-    """A seven-sided column from `radii[0]` at the bottom to `radii[1]` at the top."""
-    angles = np.linspace(0, -2 * np.pi, 7, endpoint=False)
-    lower, upper = (
-        np.column_stack(
-            [centre[0] + r * np.cos(angles), np.full(7, height), centre[1] + r * np.sin(angles)]
-        )
-        for height, r in zip(y, radii, strict=True)
-    )
-    return Solid(between_rings(lower, upper), colour)
-
-
 def placed(solids: list[Solid], x: float, z: float, quarter_turns: int) -> list[Solid]:
-    """Turned about the origin so that +z points to +z, +x, -z or -x, then moved."""
-    sin, cos = ((0, 1), (1, 0), (0, -1), (-1, 0))[quarter_turns]
+    """Turn solids about the origin so that +z points to +z, +x, -z or -x, and then move them."""
+    sin = (0, 1, 0, -1)[quarter_turns]
+    cos = (1, 0, -1, 0)[quarter_turns]
     rotation = np.array([[cos, 0, -sin], [0, 1, 0], [sin, 0, cos]])
     return [Solid(solid.triangles @ rotation + (x, 0, z), solid.colour) for solid in solids]
 
 
+def joined(solids: Sequence[Solid]) -> tuple[np.ndarray, np.ndarray]:
+    """Return all the triangles [N, 3, 3], and their colours [N, 3] from 0 to 1."""
+    sizes = [len(solid.triangles) for solid in solids]
+    colours = np.repeat([solid.colour for solid in solids], sizes, axis=0)
+    return np.concatenate([solid.triangles for solid in solids]), colours
+
+
 def shaded(solids: list[Solid]) -> tuple[np.ndarray, np.ndarray]:
-    """Triangles, and their colours [N, 3] with light baked in, since the scenes are unlit."""
-    triangles = np.concatenate([solid.triangles for solid in solids])
-    colours = np.repeat([s.colour for s in solids], [len(s.triangles) for s in solids], axis=0)
+    """Return the triangles, and their colours as bytes with light baked in, as scenes are unlit."""
+    triangles, colours = joined(solids)
     normals = face_normals(triangles)
     normals /= np.linalg.norm(normals, axis=1, keepdims=True)
     lit = 255 * colours * (0.82 + 0.2 * normals @ _LIGHT)[:, None]

@@ -5,13 +5,14 @@ the wall, and up from the lower floor.
 """
 
 import math
+from itertools import pairwise
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
 from onav.scenes.house import CEILING, LINTEL, SLAB, STOREY_HEIGHT, WALL, Thing
 from onav.scenes.layout import DOOR_TO_CORNER, DOOR_WIDTH, Door, Layout, Rectangle, across
-from onav.scenes.shapes import Colour, Solid, Span, box, hsv, underside
+from onav.scenes.shapes import Colour, Solid, Span, hsv, underside
 
 Kind = Literal["enclosed", "open-sided", "ramp", "switchback"]
 
@@ -24,22 +25,28 @@ _PLACEMENT_TRIES = 20
 
 
 class Stairwell(NamedTuple):
+    """The plan of one stairwell.
+
+    Attributes:
+        axis: The axis along which one walks through its doors.
+        wall: The place of the house's wall on that axis. Houses are centred on 0.
+        start: The place of its lower end on the other axis.
+        direction: The sign of the direction in which its first flight rises.
+    """
+
     kind: Kind
     tread_depth: float
     flight_width: float
     axis: int
-    """The axis along which one walks through its doors."""
     wall: float
-    """Where the house's wall is on that axis. Houses are centred on 0."""
     start: float
-    """Where its lower end is on the other axis."""
     direction: int
-    """The sign of the direction in which its first flight rises."""
 
     @property
     def flight_length(self) -> float:
-        risers = _RISERS // 2 if self.kind == "switchback" else _RISERS
-        return (risers - 1) * self.tread_depth
+        if self.kind == "switchback":
+            return (_RISERS // 2 - 1) * self.tread_depth
+        return (_RISERS - 1) * self.tread_depth
 
     @property
     def length(self) -> float:
@@ -47,12 +54,13 @@ class Stairwell(NamedTuple):
 
     @property
     def width(self) -> float:
-        has_two_lanes = self.kind in ("open-sided", "switchback")
-        return 2 * self.flight_width if has_two_lanes else self.flight_width
+        if self.kind in ("open-sided", "switchback"):
+            return 2 * self.flight_width
+        return self.flight_width
 
     @property
     def openings(self) -> tuple[Span, Span]:
-        """Where its lower and its upper door are along the wall."""
+        """Return where its lower and its upper door are along the wall."""
         near = (_LANDING - DOOR_WIDTH) / 2
         lower = (near, near + DOOR_WIDTH)
         if self.kind == "switchback":
@@ -61,22 +69,23 @@ class Stairwell(NamedTuple):
 
     @property
     def doors(self) -> list[Door]:
-        """The lower and the upper door, as the floors' plans have them."""
+        """Return the lower and the upper door, as the floors' plans have them."""
         return [Door(self.axis, self.wall, self._on_wall(opening)) for opening in self.openings]
 
     @property
     def thresholds(self) -> list[np.ndarray]:
-        """The places [1, 2] just inside the house at the lower and at the upper door."""
+        """Return the places [1, 2] just inside the house at the lower and at the upper door."""
         inside = (-_INSIDE_THE_DOOR, -_INSIDE_THE_DOOR)
         lines = [self.on_plan(opening, inside) for opening in self.openings]
         return [np.reshape(line, (2, 2)).mean(axis=0, keepdims=True) for line in lines]
 
     @property
     def walking_length(self) -> float:
-        """Roughly how many metres it is on foot from one threshold to the other."""
-        run = (_RISERS - 1) * self.tread_depth
-        turn = self.flight_width if self.kind == "switchback" else 0.0
-        return math.hypot(run, STOREY_HEIGHT) + turn + 2 * DOOR_WIDTH
+        """Return roughly how many metres it is on foot from one threshold to the other."""
+        length = math.hypot((_RISERS - 1) * self.tread_depth, STOREY_HEIGHT)
+        if self.kind == "switchback":
+            length += self.flight_width
+        return length + 2 * DOOR_WIDTH
 
     def on_plan(self, along: Span, out: Span) -> Rectangle:
         near, far = sorted(self.wall + math.copysign(1, self.wall) * metres for metres in out)
@@ -124,17 +133,12 @@ def build_stairwell(random: np.random.Generator, stairwell: Stairwell, room: int
     wood = hsv(random, (0.03, 0.15), (0.2, 0.6), (0.35, 0.7))
     paint = hsv(random, (0, 1), (0.04, 0.25), (0.7, 0.92))
     top = STOREY_HEIGHT + CEILING
-    roof = _block(stairwell, (0, stairwell.length), (0, stairwell.width), (top, top + SLAB), paint)
+    roof = stairwell.on_plan((0, stairwell.length), (0, stairwell.width))
     return [
         Thing("stairs", room, _stairs(stairwell, wood)),
         Thing("wall", room, _walls(stairwell, paint)),
-        Thing("ceiling", room, [underside(roof)]),
+        Thing("ceiling", room, [underside(roof.block((top, top + SLAB), paint))]),
     ]
-
-
-def _block(stairwell: Stairwell, along: Span, out: Span, up: Span, colour: Colour) -> Solid:
-    plan = stairwell.on_plan(along, out)
-    return box(plan.span(0), up, plan.span(1), colour)
 
 
 def _stairs(stairwell: Stairwell, colour: Colour) -> list[Solid]:
@@ -144,13 +148,11 @@ def _stairs(stairwell: Stairwell, colour: Colour) -> list[Solid]:
     inner_lane = (0.0, stairwell.flight_width)
     outer_lane = (stairwell.flight_width, stairwell.width)
     both_lanes = (0.0, stairwell.width)
-    treads = [
-        (_LANDING + number * stairwell.tread_depth, _LANDING + (number + 1) * stairwell.tread_depth)
-        for number in range(round(stairwell.flight_length / stairwell.tread_depth))
-    ]
+    tread_count = round(stairwell.flight_length / stairwell.tread_depth)
+    treads = list(pairwise(_LANDING + n * stairwell.tread_depth for n in range(tread_count + 1)))
 
     def platform(along: Span, out: Span, height: float) -> Solid:
-        return _block(stairwell, along, out, (-SLAB, height), colour)
+        return stairwell.on_plan(along, out).block((-SLAB, height), colour)
 
     solids = [platform(near_landing, both_lanes, 0.0)]
     if stairwell.kind == "ramp":
@@ -166,12 +168,12 @@ def _stairs(stairwell: Stairwell, colour: Colour) -> list[Solid]:
     for number, tread in enumerate(reversed(treads), start=1):
         solids.append(platform(tread, outer_lane, halfway + number * rise))
     upstairs = (STOREY_HEIGHT - SLAB, STOREY_HEIGHT)
-    return [*solids, _block(stairwell, near_landing, both_lanes, upstairs, colour)]
+    return [*solids, stairwell.on_plan(near_landing, both_lanes).block(upstairs, colour)]
 
 
 def _ramp(stairwell: Stairwell, colour: Colour) -> Solid:
     along = (_LANDING, stairwell.length - _LANDING)
-    block = _block(stairwell, along, (0, stairwell.width), (-SLAB, STOREY_HEIGHT), colour)
+    block = stairwell.on_plan(along, (0, stairwell.width)).block((-SLAB, STOREY_HEIGHT), colour)
     on_wall = block.triangles[..., ::2][..., 1 - stairwell.axis]
     is_lower_end = abs(on_wall - stairwell.start) < stairwell.length / 2
     heights = block.triangles[..., 1]
@@ -195,4 +197,4 @@ def _walls(stairwell: Stairwell, colour: Colour) -> list[Solid]:
         pieces.append(((0.0, opening[0]), shared, beside))
         pieces.append(((opening[1], stairwell.length), shared, beside))
         pieces.append((opening, shared, (floor + LINTEL, floor + CEILING)))
-    return [_block(stairwell, *piece, colour) for piece in pieces]
+    return [stairwell.on_plan(along, out).block(up, colour) for along, out, up in pieces]

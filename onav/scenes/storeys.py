@@ -5,8 +5,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+import shapely
 
-from onav.scenes.episodes import GOAL_TABLE, BoxFloor, far_enough, has_enough_starts
+from onav.scenes.episodes import FEWEST_STARTS, GOAL_TABLE, BoxFloor, far_enough
 from onav.scenes.house import STOREY_HEIGHT, Thing, furnish
 from onav.scenes.house_files import as_mesh
 from onav.scenes.layout import Layout, draw_layout, draw_storeys
@@ -18,14 +19,14 @@ _FEWEST_VIEW_POINTS = 20
 
 
 class Storeys(NamedTuple):
+    """A whole house. Its floors are listed from the ground up, and stairwell N leaves floor N."""
+
     things: list[Thing]
     floors: list[BoxFloor]
-    """From the ground up."""
     stairwells: list[Stairwell]
-    """Each leads from the floor of its own index to the next."""
 
     def floor_of(self, thing: Thing) -> BoxFloor:
-        return next(floor for floor in self.floors if floor.holds(thing))
+        return next(floor for floor in self.floors if thing.room in floor.rooms)
 
     def starts_far_from(self, targets: Mapping[BoxFloor, np.ndarray]) -> np.ndarray:
         """Return the starts, on any floor, that are well away from all the `targets` [N, 2]."""
@@ -48,7 +49,7 @@ class Storeys(NamedTuple):
                 views.setdefault(floor, []).append(points)
             targets = {floor: np.concatenate(points) for floor, points in views.items()}
             found[category] = self.starts_far_from(targets)
-            if not has_enough_starts(found[category]):
+            if len(found[category]) < FEWEST_STARTS:
                 return None
         return found
 
@@ -71,32 +72,20 @@ class Storeys(NamedTuple):
 
 
 def draw_house(
-    random: np.random.Generator, room_count: int, floor_count: int, body: Body
-) -> Storeys | None:
-    """Return None if this draw lacks a goal or has a room that cannot be reached."""
-    plans = _draw_plans(random, room_count, floor_count)
-    if plans is None:
-        return None
-    layouts, stairwells = plans
-    furnished = [furnish(random, layout) for layout in layouts]
-    if not {thing.category for things in furnished for thing in things} >= GOAL_TABLE.keys():
-        return None
-    house = Storeys([], [], stairwells)
-    for level, (layout, things) in enumerate(zip(layouts, furnished, strict=True)):
-        first_room = level * room_count
-        lifted = [thing.lifted(level * STOREY_HEIGHT, first_room) for thing in things]
-        floor = BoxFloor(find_walkable(as_mesh(lifted).triangles, body), layout, first_room)
-        if not floor.reaches_every_room:
-            return None
-        house.things.extend(lifted)
-        house.floors.append(floor)
-    for level, stairwell in enumerate(stairwells):
-        for floor, threshold in zip(house.floors[level:], stairwell.thresholds, strict=False):
-            if not floor.has_room_at(threshold):
-                return None
-        things = build_stairwell(random, stairwell, room=floor_count * room_count + level)
-        house.things.extend(thing.lifted(level * STOREY_HEIGHT) for thing in things)
-    return house
+    random: np.random.Generator, rooms: tuple[int, int], floor_count: int, body: Body
+) -> tuple[Storeys, dict[str, np.ndarray]]:
+    """Draw houses until one has every goal within reach. Return it, with each goal's starts."""
+    room_count = int(random.integers(*rooms, endpoint=True))
+    while True:
+        plans = _draw_plans(random, room_count, floor_count)
+        if plans is None:
+            continue
+        house = _build(random, *plans, body)
+        if house is None:
+            continue
+        starts = house.starts_by_category()
+        if starts is not None:
+            return house, starts
 
 
 def _draw_plans(
@@ -104,7 +93,9 @@ def _draw_plans(
 ) -> tuple[list[Layout], list[Stairwell]] | None:
     if floor_count == 1:
         layout = draw_layout(random, room_count)
-        return None if layout is None else ([layout], [])
+        if layout is None:
+            return None
+        return [layout], []
     layouts = draw_storeys(random, room_count, floor_count)
     if layouts is None:
         return None
@@ -120,3 +111,30 @@ def _draw_plans(
         upper.doors.append(upper_door)
         stairwells.append(stairwell)
     return layouts, stairwells
+
+
+def _build(
+    random: np.random.Generator, layouts: list[Layout], stairwells: list[Stairwell], body: Body
+) -> Storeys | None:
+    """Furnish the plans. Return None if a goal is lacking, or a room or a stair is out of reach."""
+    furnished = [furnish(random, layout) for layout in layouts]
+    categories = {thing.category for things in furnished for thing in things}
+    if not categories.issuperset(GOAL_TABLE):
+        return None
+    house = Storeys([], [], stairwells)
+    rooms_so_far = 0
+    for level, layout in enumerate(layouts):
+        lifted = [thing.lifted(level * STOREY_HEIGHT, rooms_so_far) for thing in furnished[level]]
+        floor = BoxFloor(find_walkable(as_mesh(lifted).triangles, body), layout, rooms_so_far)
+        if not floor.reaches_every_room():
+            return None
+        house.things.extend(lifted)
+        house.floors.append(floor)
+        rooms_so_far += len(layout.rooms)
+    for level, stairwell in enumerate(stairwells):
+        for floor, threshold in zip(house.floors[level:], stairwell.thresholds, strict=False):
+            if not shapely.contains_xy(floor.roomy, threshold).all():
+                return None
+        things = build_stairwell(random, stairwell, room=rooms_so_far + level)
+        house.things.extend(thing.lifted(level * STOREY_HEIGHT) for thing in things)
+    return house

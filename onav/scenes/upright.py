@@ -17,7 +17,7 @@ _PERSON = 1.8
 _USUAL_CEILINGS = (2.25, 3.55)
 _HIGHEST_CEILING = 4.5
 _SMALLEST_FLOOR = 3.0
-"""In square metres, as all areas here are."""
+"""All areas here are in square metres."""
 
 _LOWEST_TOP = 0.3
 _HIGHEST_TOP = 1.35
@@ -51,13 +51,13 @@ class _Evidence(NamedTuple):
 
     @property
     def support(self) -> float:
-        """From -1 if all furniture hangs in the air, to 1 if all of it rests on a floor."""
+        """Return from -1 if all furniture hangs in the air, to 1 if it all rests on a floor."""
         stray = max(_STRAY_AREA, _STRAY_SHARE * self.floor)
         return (self.resting - self.hanging) / (self.resting + self.hanging + stray)
 
     @property
     def room(self) -> float:
-        """The floor, with what furniture covers of it."""
+        """Return the area of the floor, with what furniture covers of it."""
         return self.floor + max(0.0, self.resting - self.hanging)
 
     @property
@@ -66,7 +66,7 @@ class _Evidence(NamedTuple):
 
     @property
     def has_usual_height(self) -> bool:
-        """A scan with no ceiling may be of any height."""
+        """Return True under a usual ceiling, or none: a scan without one may be of any height."""
         lowest, highest = _USUAL_CEILINGS
         return self.ceiling is None or lowest <= self.ceiling <= highest
 
@@ -126,7 +126,7 @@ def _measure(voxels: Voxels, up: Direction) -> _Evidence:
     clear_below = _shifted(indoors, -2) & ~_any_above(view.occupied, -step - 1, -2)
     floor, ceiling = _largest_floor(voxels, view, view.faces_up & clear_above)
     tops, levels = _patches(voxels, view.faces_up & clear_above)
-    if tops and not levels:  # The floor of a very small room.
+    if tops and not levels:  # The floor of a very small room is of furniture's size.
         levels = [min(top.height for top in tops)]
     undersides, ceilings = _patches(voxels, view.faces_down & clear_below)
     # A small room's ceiling is of furniture's size, but as high as the larger ones.
@@ -141,7 +141,7 @@ def _measure(voxels: Voxels, up: Direction) -> _Evidence:
 
 
 def _shifted(cells: np.ndarray, layers: int) -> np.ndarray:
-    """For each cell, the one that is so many layers above it."""
+    """Give each cell the value of the one that is so many layers above it."""
     shifted = np.zeros_like(cells)
     kept = max(0, len(cells) - abs(layers))
     if layers >= 0:
@@ -152,6 +152,7 @@ def _shifted(cells: np.ndarray, layers: int) -> np.ndarray:
 
 
 def _any_above(cells: np.ndarray, first: int, last: int) -> np.ndarray:
+    """Mark the cells that have a marked one from `first` to `last` layers above them."""
     found = np.zeros_like(cells)
     for layers in range(first, last + 1):
         found |= _shifted(cells, layers)
@@ -159,7 +160,7 @@ def _any_above(cells: np.ndarray, first: int, last: int) -> np.ndarray:
 
 
 def _enclosed(occupied: np.ndarray) -> np.ndarray:
-    """The cells that have a surface on most of their four sides and above them."""
+    """Mark the cells that have a surface on most of their four sides and above them."""
     sides = np.zeros(occupied.shape, np.uint8)
     for axis in range(3):
         sides += np.flip(np.logical_or.accumulate(np.flip(occupied, axis), axis), axis)
@@ -169,7 +170,7 @@ def _enclosed(occupied: np.ndarray) -> np.ndarray:
 
 
 def _largest_floor(voxels: Voxels, view: View, surfaces: np.ndarray) -> tuple[float, float | None]:
-    """Return its area, and the height of its ceiling."""
+    """Return the area of the largest floor among `surfaces`, and the height of its ceiling."""
     step = voxels.cells(_STEP)
     standing = surfaces & ~_any_above(view.occupied, step, voxels.cells(_PERSON))
     if not standing.any():
@@ -187,6 +188,8 @@ def _largest_floor(voxels: Voxels, view: View, surfaces: np.ndarray) -> tuple[fl
 
 
 class _Patch(NamedTuple):
+    """A level surface."""
+
     height: float
     area: float
 

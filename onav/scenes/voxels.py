@@ -11,11 +11,11 @@ _MOST_CELLS = 12_000_000
 _LEVEL = math.cos(math.radians(30))
 _SURFACE = 1
 _MARGIN = 1.37
-"""In cells. It is no whole number, since a model's walls often lie at round coordinates."""
+"""The margin is no whole number of cells, since walls often lie at round coordinates."""
 
 
 class Direction(NamedTuple):
-    """One of the six along a mesh's axes."""
+    """One of the six directions along a mesh's axes."""
 
     axis: int
     sign: int
@@ -26,7 +26,14 @@ class Direction(NamedTuple):
 
     @property
     def vector(self) -> list[int]:
-        return [self.sign if axis == self.axis else 0 for axis in range(3)]
+        vector = [0, 0, 0]
+        vector[self.axis] = self.sign
+        return vector
+
+    @property
+    def name(self) -> str:
+        letter = "XYZ"[self.axis]
+        return f"-{letter}" if self.sign < 0 else letter
 
 
 class View(NamedTuple):
@@ -38,8 +45,9 @@ class View(NamedTuple):
 
 
 class Voxels:
+    """The cubes that triangles [N, 3 corners, 3] pass through. A cube's side is `cell` metres."""
+
     def __init__(self, triangles: np.ndarray) -> None:
-        """`triangles` is [N, 3 corners, 3], in metres."""
         lower = triangles.min(axis=(0, 1))
         size = triangles.max(axis=(0, 1)) - lower
         self.cell = _FINEST_CELL
@@ -63,7 +71,7 @@ class Voxels:
 
 @numba.njit(cache=True)
 def _facing(axis: int, is_positive: bool) -> int:
-    """The mark of a surface that faces along an axis."""
+    """Return the mark of a surface that faces along an axis."""
     return 2 << (2 * axis + int(is_positive))
 
 

@@ -92,7 +92,9 @@ def test_each_split_has_models_of_its_own_and_all_are_credited(homes):
 
 @needs_debian
 def test_every_home_has_hm3ds_six_goals_and_their_ids_are_right(homes):
-    for path in homes.glob("*_hm3d/content/*"):
+    paths = list(homes.glob("*_hm3d/content/*"))
+    assert len(paths) == 8
+    for path in paths:
         content = read_gz(path)
         assert {episode["object_category"] for episode in content["episodes"]} == set(GOAL_TABLE)
         mesh = homes / "scenes" / content["episodes"][0]["scene_id"]

@@ -6,6 +6,7 @@ from onav.scenes.episodes import GOAL_TABLE
 from onav.scenes.house import furnish
 from onav.scenes.layout import draw_layout
 from tests.helpers import HERE, json_lines, read_gz
+from tests.scenes.furniture import one_chair
 
 
 def contents(folder):
@@ -28,6 +29,15 @@ def test_worker_processes_write_the_same_houses(houses, tmp_path, monkeypatch):
     monkeypatch.setattr("onav.scenes.generate.usable_cores", lambda: 2)
     onav.make_houses(tmp_path, train=6, val=3, episodes_per_house=6)
     assert contents(tmp_path) == contents(houses)
+
+
+def test_only_homes_need_the_name_furniture(tmp_path):
+    models = one_chair(tmp_path / "out" / "furniture")
+    with pytest.raises(onav.OnavError, match="would overwrite or add to"):
+        onav.make_houses(tmp_path / "out", train=1, val=0, furniture=one_chair(tmp_path / "f"))
+    before = contents(models)
+    onav.make_houses(tmp_path / "out", train=1, val=0, episodes_per_house=1)
+    assert contents(models) == before and (tmp_path / "out/train/train.json.gz").exists()
 
 
 def test_each_house_has_four_rooms_all_six_goals_and_one_split(houses):

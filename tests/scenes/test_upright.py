@@ -3,6 +3,7 @@
 import json
 import re
 
+import numpy as np
 import pytest
 import trimesh
 
@@ -72,6 +73,15 @@ def test_a_turned_mesh_is_refused_with_its_true_up(parts, file, up, fault, tmp_p
     follow(complaint(path), tmp_path)
     assert stage_of(SceneFiles(path, None)).rotation[1].tolist() == up
     assert complaint(path) is None
+
+
+@pytest.mark.parametrize(("scale", "is_upright"), [((-1, 1, 1), True), ((1, 1, -1), False)])
+def test_a_mesh_is_judged_as_its_node_places_it(scale, is_upright, tmp_path):
+    scene = trimesh.Scene()
+    scene.add_geometry(b.with_up(FURNISHED, Z), transform=np.diag([*scale, 1.0]))
+    scene.export(tmp_path / "lab.glb")
+    said = complaint(tmp_path / "lab.glb")
+    assert said is None if is_upright else "upside down" in said
 
 
 def test_a_wrong_stage_config_is_refused_unless_it_vouches_for_the_mesh(tmp_path):

@@ -4,11 +4,9 @@ People's models have open sheets, faces wound either way, hidden insides and tho
 all of which defeat simplification. So a closed skin is wrapped round the model first.
 """
 
-import fast_simplification
 import numba
 import numpy as np
 from scipy import ndimage, spatial
-from skimage.measure import marching_cubes
 
 from onav.contrib.furnished.homes.model_files import Surface, UnusableModel
 from onav.sim.builtin.raster import face_normals
@@ -17,17 +15,17 @@ _VOXELS_ON_THE_SURFACE = (9_000, 3_500, 1_200, 400)
 """A coarser skin has fewer holes, and is tried when a fine one cannot be simplified enough."""
 _MOST_VOXELS_A_SIDE = 110
 _POINTS_PER_VOXEL = 5
-_SKIN = 0.9  # In voxels. Under 0.5, a sheet could slip between the grid's points.
+_SKIN = 0.9  # It is in voxels. Under 0.5, a sheet could slip between the grid's points.
 _MARGIN = 3
 _SHARE_FOR_COLOUR = 0.2
 _HASTE = 3.5  # With more, simplification is quicker and chairs lose their legs.
 _WEIGHTS = np.array([(4, 1, 1), (1, 4, 1), (1, 1, 4), (2, 2, 2), (0.6, 2.7, 2.7), (2.7, 0.6, 2.7),
                      (2.7, 2.7, 0.6)]) / 6  # fmt: skip
-"""The places in a triangle at which its colour is read."""
+"""A triangle's colour is read at these places in it."""
 
 
 def bake(surface: Surface, most_triangles: int) -> tuple[np.ndarray, np.ndarray]:
-    """Triangles [N, 3, 3] that fill the same box, and their colours [N, 3] from 0 to 1."""
+    """Return triangles [N, 3, 3] that fill the same box, and their colours [N, 3] from 0 to 1."""
     size = surface.triangles.max(axis=(0, 1))
     area = np.linalg.norm(face_normals(surface.triangles), axis=1).sum() / 2
     # Leaves and insides add area that the skin does not have.
@@ -46,17 +44,13 @@ def bake(surface: Surface, most_triangles: int) -> tuple[np.ndarray, np.ndarray]
     painted *= _ambient_light(triangles, field < _SKIN)[:, None]
     triangles -= triangles.min(axis=(0, 1))
     triangles *= size.clip(0.01) / triangles.max(axis=(0, 1))
-    order = _neighbours_together(triangles.mean(axis=1))
+    # Neighbours are put together, since the built-in simulator culls triangles in runs.
+    order = spatial.cKDTree(triangles.mean(axis=1), leafsize=4).indices
     return triangles[order].round(4), painted[order]
 
 
-def _neighbours_together(centres: np.ndarray) -> np.ndarray:
-    """An order for the triangles. The built-in simulator culls them in runs."""
-    return np.asarray(spatial.cKDTree(centres, leafsize=4).indices)
-
-
 def spread_over(triangles: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Evenly spread points, as their triangles [K] and the weights [K, 3] of the corners."""
+    """Spread points evenly. Return their triangles [K] and the weights [K, 3] of the corners."""
     areas = np.cumsum(np.linalg.norm(face_normals(triangles), axis=1))
     # The R2 sequence, folded into a triangle, so that no random generator decides it.
     spread = np.arange(count)[:, None] * np.array([0.7548776662, 0.5698402910]) % 1
@@ -66,19 +60,20 @@ def spread_over(triangles: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarr
 
 
 def _sample(surface: Surface, area: float, voxel: float) -> tuple[np.ndarray, np.ndarray]:
-    """Points [K, 3] in voxels, with their colours [K, 3]. What a texture cuts out has none."""
+    """Return points [K, 3] in voxels and their colours [K, 3], but none that a texture cuts out."""
     count = int(np.clip(_POINTS_PER_VOXEL * area / voxel**2, 20_000, 400_000))
     chosen, weights = spread_over(surface.triangles, count)
     points = np.einsum("kc,kcd->kd", weights, surface.triangles[chosen]) / voxel + _MARGIN
     colours = surface.paint(chosen, weights) / 255
-    if not (is_solid := colours[:, 3] > 0.5).any():
+    is_solid = colours[:, 3] > 0.5
+    if not is_solid.any():
         raise UnusableModel("all of it is transparent")
     return points[is_solid], colours[is_solid, :3]
 
 
 @numba.njit(cache=True, nogil=True)
 def _lower_to_squared_distances(field: np.ndarray, points: np.ndarray) -> None:
-    """In the 4 x 4 x 4 voxels round each point [K, 3], which the margin keeps in the field."""
+    """Lower the 4 x 4 x 4 voxels round each point [K, 3], which the margin keeps in the field."""
     for x, y, z in points:
         for i in range(int(x) - 1, int(x) + 3):
             for j in range(int(y) - 1, int(y) + 3):
@@ -88,8 +83,9 @@ def _lower_to_squared_distances(field: np.ndarray, points: np.ndarray) -> None:
 
 
 def _outside_distances(points: np.ndarray, shape: np.ndarray) -> np.ndarray:
-    """[X, Y, Z]: voxels from the surface, up to 2. What is enclosed is 0."""
-    is_near, squares = np.zeros(shape, bool), np.full(shape, 4.0)
+    """Return each voxel's distance from the surface, up to 2. What is enclosed has 0."""
+    is_near = np.zeros(shape, bool)
+    squares = np.full(shape, 4.0)
     is_near[tuple(points.round().astype(int).T)] = True
     _lower_to_squared_distances(squares, points)
     field = np.where(ndimage.maximum_filter(is_near, 3), np.sqrt(squares), 2).astype(np.float32)
@@ -98,8 +94,12 @@ def _outside_distances(points: np.ndarray, shape: np.ndarray) -> np.ndarray:
 
 
 def _simplified_skin(field: np.ndarray, target: int) -> np.ndarray:
+    # These two come with the extra.
+    import fast_simplification
+    from skimage.measure import marching_cubes
+
     vertices, faces, _, _ = marching_cubes(field, _SKIN, allow_degenerate=False)
-    # Rounded, since one last bit would change the order of collapses, and so the whole result.
+    # One last bit would change the order of collapses, and so the whole result.
     vertices = (vertices.astype(float) * 64).round() / 64
     if len(faces) > target:
         vertices, faces = fast_simplification.simplify(
@@ -119,10 +119,12 @@ def _split_by_colour(
         return np.asarray(colours[nearest.query(_WEIGHTS @ some, k=3)[1]].mean(axis=2))
 
     seen = read(triangles)
-    while room := min(most - len(triangles), most // 20):
+    while len(triangles) < most:
+        room = min(most - len(triangles), most // 20)
         errors = seen.var(axis=1).sum(axis=1) * np.linalg.norm(face_normals(triangles), axis=1)
         worst = np.argsort(-errors, kind="stable")[:room]
-        if not len(worst := worst[errors[worst] > 0.05]):
+        worst = worst[errors[worst] > 0.05]
+        if not len(worst):
             break
         halves = _halved(triangles[worst])
         triangles = np.concatenate([np.delete(triangles, worst, 0), halves])
@@ -131,7 +133,7 @@ def _split_by_colour(
 
 
 def _halved(triangles: np.ndarray) -> np.ndarray:
-    """Each is cut across its longest edge."""
+    """Cut each triangle across its longest edge."""
     longest = np.linalg.norm(triangles - np.roll(triangles, -1, 1), axis=2).argmax(axis=1)
     a, b, c = (triangles[np.arange(len(triangles)), (longest + k) % 3] for k in range(3))
     middle = (a + b) / 2
@@ -139,8 +141,9 @@ def _halved(triangles: np.ndarray) -> np.ndarray:
 
 
 def _ambient_light(triangles: np.ndarray, solid: np.ndarray) -> np.ndarray:
-    """[N]: less in hollows. Scenes are unlit, so without it a shelf looks like a block."""
-    reach, normals = max(solid.shape) / 16, face_normals(triangles)
+    """Return the light [N], which is less in hollows. Without it, shelves look like a block."""
+    reach = max(solid.shape) / 16
+    normals = face_normals(triangles)
     normals /= np.linalg.norm(normals, axis=1, keepdims=True)
     crowding = ndimage.gaussian_filter(solid.astype(np.float32), reach, mode="constant")
     before = triangles.mean(axis=1) + 2 * reach * normals

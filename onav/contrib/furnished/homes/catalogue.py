@@ -1,14 +1,13 @@
 """Listing the models of Sweet Home 3D libraries, and of folders with a table of categories."""
 
 import zipfile
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import javaproperties
-
-from onav.contrib.furnished.homes.archives import read_member
 from onav.contrib.furnished.homes.categories import category_of, plain_name
 from onav.contrib.furnished.homes.entry import UPRIGHT, Entry, as_length
+from onav.contrib.furnished.homes.model_limits import read_member
 from onav.contrib.furnished.homes.table import TABLE, read_table
 from onav.support import limits
 from onav.support.errors import OnavError
@@ -19,13 +18,13 @@ _LIBRARIES = "[!.]*.sh3f"
 
 
 def read_catalogues(sources: Sequence[Path]) -> list[Entry]:
-    """In an order that depends on neither that of `sources` nor their names."""
+    """List the models once each. Their order depends on neither the sources' order nor names."""
     listed = [entry for source in sources for entry in _read_source(source, sources)]
     entries: dict[tuple[str, ...], Entry] = {}
     for entry in _spelt_one_way(listed):
         key = (entry.category, entry.file, entry.name, entry.creator, str(entry.size))
         earlier = entries.setdefault(key, entry)
-        if entry.size is not None:
+        if not entry.is_from_table:
             continue
         if not earlier.source.samefile(entry.source):
             entries[(*key, str(entry.source))] = entry  # Two folders may use one file name.
@@ -56,7 +55,7 @@ def _read_source(source: Path, all_sources: Sequence[Path]) -> list[Entry]:
 
 
 def _spelt_one_way(entries: Sequence[Entry]) -> list[Entry]:
-    """Of a category's spellings the last in sort order is used, which favours small letters."""
+    """Give each category its last spelling in sort order, which favours small letters."""
     categories = sorted(entry.category for entry in entries)
     spellings = {plain_name(category): category for category in categories}
     return [entry._replace(category=spellings[plain_name(entry.category)]) for entry in entries]
@@ -73,7 +72,8 @@ def _refuse_unnamed_libraries(folder: Path, sources: Sequence[Path]) -> None:
 
 
 def _libraries_in(folder: Path) -> list[Path]:
-    if not (found := sorted(folder.glob(_LIBRARIES))):
+    found = sorted(folder.glob(_LIBRARIES))
+    if not found:
         raise OnavError(
             f"{folder} holds no .sh3f library, and no {TABLE}. For models of your own, write that "
             "table, with the columns file and category."
@@ -82,15 +82,30 @@ def _libraries_in(folder: Path) -> list[Path]:
 
 
 def _read_library(path: Path) -> list[Entry]:
+    """Read a catalogue. Its key `width#3` is the third piece's, and a bare key is the library's."""
+    pieces: dict[str, dict[str, str]] = defaultdict(dict)
+    for key, value in _read_properties(path).items():
+        name, _, number = key.partition("#")
+        pieces[number][name] = value.strip()
+    library = pieces.pop("", {})
+    listed = (piece for piece in pieces.values() if piece.get("ignored", "").lower() != "true")
+    entries = (_library_entry(path, library, piece) for piece in listed)
+    return [entry for entry in entries if entry is not None]
+
+
+def _read_properties(path: Path) -> dict[str, str]:
+    import javaproperties  # It comes with the extra.
+
     try:
         with zipfile.ZipFile(path) as archive:
             if _CATALOGUE not in archive.namelist():
-                held = any(name.endswith(".sh3f") for name in archive.namelist())
-                cure = "Unzip it, and name the .sh3f file inside" if held else "Name a .sh3f file"
+                cure = "Name a .sh3f file"
+                if any(name.endswith(".sh3f") for name in archive.namelist()):
+                    cure = "Unzip it, and name the .sh3f file inside"
                 raise OnavError(f"{path} has no {_CATALOGUE}, so it is not a library. {cure}.")
             what = f"Unpacked, the catalogue of {path}"
             text = read_member(archive, _CATALOGUE, limits.CATALOGUE_SIZE, what)
-        properties = javaproperties.loads(text)
+        return javaproperties.loads(text)
     except limits.PastLimit:
         raise
     except (zipfile.BadZipFile, ValueError) as error:
@@ -98,18 +113,13 @@ def _read_library(path: Path) -> list[Entry]:
             f"{path} is not a whole Sweet Home 3D library ({error}). --furniture takes .sh3f "
             f"files, and folders of models with a {TABLE}."
         ) from None
-    pieces: dict[str, dict[str, str]] = {}
-    for key, value in properties.items():
-        name, _, number = key.partition("#")
-        pieces.setdefault(number, {})[name] = value.strip()
-    whole = pieces.pop("", {})
-    listed = (piece for piece in pieces.values() if piece.get("ignored", "").lower() != "true")
-    return list(filter(None, (_library_entry(path, whole, piece) for piece in listed)))
 
 
-def _library_entry(path: Path, whole: Mapping[str, str], piece: Mapping[str, str]) -> Entry | None:
-    """Sizes in a catalogue are in centimetres."""
-    problem, rotation = None, tuple[float, ...]()
+def _library_entry(
+    path: Path, library: Mapping[str, str], piece: Mapping[str, str]
+) -> Entry | None:
+    """Return None for a piece of no known category. A catalogue's sizes are in centimetres."""
+    problem = None
     try:
         sides = (float(piece[name]) for name in ("width", "height", "depth"))
         width, height, depth = (as_length(side) / 100 for side in sides)
@@ -118,13 +128,18 @@ def _library_entry(path: Path, whole: Mapping[str, str], piece: Mapping[str, str
     except (KeyError, ValueError):
         problem = "its size or rotation in the catalogue is missing or wrong"
         width = height = depth = elevation = 0.0
+        rotation = UPRIGHT
     name = piece.get("name", "")
-    if not (category := category_of(name, piece.get("category", ""), height, elevation)):
+    category = category_of(name, piece.get("category", ""), height, elevation)
+    if category is None:
         return None
     return Entry(
-        *(path, piece.get("model", "").lstrip("/"), name, category),
-        creator=piece.get("creator") or whole.get("provider", ""),
-        license=piece.get("license") or whole.get("license", ""),
+        source=path,
+        file=piece.get("model", "").lstrip("/"),
+        name=name,
+        category=category,
+        creator=piece.get("creator") or library.get("provider", ""),
+        license=piece.get("license") or library.get("license", ""),
         rotation=rotation if len(rotation) == 9 else UPRIGHT,
         size=(width, height, depth),
         problem=problem,

@@ -53,11 +53,13 @@ _MISLEADING = (
     "opened convertible sofa bz, outdoor lamp, pool table, propane stove, ryokan chair, "
     "street lamp, technical table"
 )
-"""They end like a category's name, but people would not agree that they are one."""
+"""These names end like a category's name, but people would not agree that they are one."""
 _OUTDOORS = ("exterior", "vehicles", "characters", "doors and windows", "staircases")
-_TALLEST_BOX, _OVERHEAD = 0.8, 1.4
+_TALLEST_BOX = 0.8
+_OVERHEAD = 1.4
 
-GOALS, SCENERY = tuple(_GOALS), tuple(_SCENERY)
+GOALS = tuple(_GOALS)
+SCENERY = tuple(_SCENERY)
 _BY_NAME: dict[str, str | None] = {
     name: category for category, names in (_GOALS | _SCENERY).items() for name in names.split(", ")
 } | dict.fromkeys(_MISLEADING.split(", "))
@@ -69,11 +71,15 @@ def plain_name(category: str) -> str:
 
 
 def category_of(name: str, section: str, height: float, elevation: float) -> str | None:
-    """By the longest known ending of a piece's name, so an "Oak chair" is a chair."""
+    """Go by the longest known ending of a piece's name, so that an "Oak chair" is a chair."""
+    if section.casefold() in _OUTDOORS:
+        return None
     words = name.casefold().split()
-    endings = (" ".join(words[first:]) for first in range(len(words)))
-    known = next((ending for ending in endings if ending in _BY_NAME), None)
-    category = _BY_NAME[known] if known and section.casefold() not in _OUTDOORS else None
+    while words and " ".join(words) not in _BY_NAME:
+        del words[0]
+    category = _BY_NAME.get(" ".join(words))
     if category == "box" and height > _TALLEST_BOX:  # Some cupboards go by that name.
         return None
-    return "ceiling_lamp" if category == "lamp" and elevation > _OVERHEAD else category
+    if category == "lamp" and elevation > _OVERHEAD:
+        return "ceiling_lamp"
+    return category

@@ -1,7 +1,8 @@
-"""What `onav houses --furniture` adds to the job: models to bake, and a stock for each split."""
+"""`onav houses --furniture`: the models are baked, and then each split's homes get their share."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
 
 from onav.contrib.furnished.homes.catalogue import read_catalogues
@@ -11,84 +12,140 @@ from onav.contrib.furnished.homes.library import Library, bake_to_file
 from onav.contrib.furnished.homes.model_files import FORMATS
 from onav.contrib.furnished.homes.models import Stock
 from onav.scenes.episodes import GOAL_TABLE
-from onav.spec.protocol import Body
+from onav.scenes.house_kind import HouseId, HouseKind, HouseRequest
 from onav.support.digests import file_digests
 from onav.support.errors import OnavError, log
+from onav.support.extras import require_extra
 from onav.support.fingerprints import fingerprint
 
 _VERSION = 1
+_CREDITS = "furniture/credits.csv"
+_EXTRA_MODULES = ("fast_simplification", "javaproperties", "skimage")
 _PARTS_OF_MODELS = (*FORMATS, ".mtl", ".bin", ".png", ".jpg", ".jpeg", ".bmp", ".tga", ".webp")
 _MOST_NAMED = 20
 
 
-class Furniture:
-    credits, scene_ending = "furniture/credits.csv", MODELS_ENDING
+class FurnishedHomes(HouseKind):
+    """Homes of one floor with real models in them, and ObjectNav episodes."""
 
-    def __init__(self, sources: Sequence[Path], out: Path, splits: Sequence[str]) -> None:
-        entries, self._out, self._splits = read_catalogues(sources), out, splits
-        self._entries = {f"model-{number:04d}": entry for number, entry in enumerate(entries)}
-        self.files = {name: [f"furniture/{name}.npy"] for name in self._entries}
-        """Of each piece of the job that bakes a model."""
-        self.fingerprint = fingerprint([_VERSION, *(entry[1:] for entry in entries)])
-        goals = {entry.category for entry in entries} - {*SCENERY}
-        names = [*(name for name in GOAL_TABLE if name in goals), *sorted(goals - {*GOAL_TABLE})]
-        self.goal_tables = {"": {name: number for number, name in enumerate(names)}}
-        """By the ending of the folders that have episodes for them."""
-        self.goal_tables |= {"_hm3d": GOAL_TABLE} if goals >= GOAL_TABLE.keys() else {}
+    scene_endings = (*HouseKind.scene_endings, MODELS_ENDING)
 
-    @property
-    def sources(self) -> dict[str, str]:
-        """A digest for each library, and for each folder's models."""
+    def __init__(self, request: HouseRequest) -> None:
+        super().__init__(request)
+        if request.floors > 1:
+            raise OnavError("Homes with --furniture have one floor. Leave out that or --floors.")
+        if request.task != "objectnav":
+            raise OnavError(
+                "--furniture makes ObjectNav episodes. For PointNav or ImageNav in those homes, "
+                "run `onav episodes` on their scenes."
+            )
+        require_extra("furniture", "--furniture", *_EXTRA_MODULES)
+        self._furniture = Furniture(request.furniture, request.out, request.splits)
+        self._entries = self._furniture.entries
+        but_for_sources = (entry[1:] for entry in self._entries.values())
+        self.settings = {"furniture": fingerprint([_VERSION, *but_for_sources])}
+        self.assets = {key: [_baked_file(key)] for key in self._entries}
+        self.final_files = [_CREDITS]
+
+    def goal_tables(self, split: str) -> dict[str, dict[str, int]]:
+        goals = self._furniture.goals
+        tables = {split: {name: number for number, name in enumerate(goals)}}
+        if set(goals).issuperset(GOAL_TABLE):
+            tables[f"{split}_hm3d"] = GOAL_TABLE
+        return tables
+
+    def asset_writer(self, name: str) -> Callable[[], None]:
+        return partial(bake_to_file, self._entries[name], self.request.out / _baked_file(name))
+
+    def house_writer(self, house: HouseId) -> Callable[[], None]:
+        stock = self._furniture.stocks[house.split]
+        return partial(write_home, self.request, house, stock, self.goal_tables(house.split))
+
+    def write_final_files(self) -> None:
+        self._furniture.library.write_credits(self.request.out / _CREDITS)
+
+    def input_digests(self) -> dict[str, str]:
+        """Return a digest of each library, and of each folder's models."""
         found: dict[str, list[str]] = {}
         for source in dict.fromkeys(entry.source for entry in self._entries.values()):
-            files = [source] if source.is_file() else self._model_files_in(source)
-            digests = file_digests(files, "the furniture")
+            digests = file_digests(self._files_in(source), "the furniture")
             found.setdefault(f"furniture: {source.resolve().name}", []).extend(digests.values())
         return {name: fingerprint(digests) for name, digests in found.items()}
 
-    def _model_files_in(self, folder: Path) -> list[Path]:
-        named = (path for path in folder.rglob("[!.]*") if path.suffix.lower() in _PARTS_OF_MODELS)
-        out = self._out.resolve()
+    def _files_in(self, source: Path) -> list[Path]:
+        if source.is_file():
+            return [source]
+        named = (path for path in source.rglob("[!.]*") if path.suffix.lower() in _PARTS_OF_MODELS)
+        out = self.request.out.resolve()
         return sorted(p for p in named if p.is_file() and not p.resolve().is_relative_to(out))
 
-    def refuse_absent_files(self) -> None:
+    def check_inputs(self) -> None:
         """Check the files that tables name. A library is not the user's own to mend."""
-        paths = [e.source / e.file for e in self._entries.values() if e.source.is_dir()]
-        faults = [f"{path} is not there" for path in paths if not path.is_file()]
-        faults += [
-            f"{path} is not one of {', '.join(FORMATS)}"
-            for path in paths
-            if path.is_file() and path.suffix.lower() not in FORMATS
-        ]
+        faults = []
+        for entry in self._entries.values():
+            if not entry.is_from_table:
+                continue
+            path = entry.source / entry.file
+            if not path.is_file():
+                faults.append(f"{path} is not there")
+            elif path.suffix.lower() not in FORMATS:
+                faults.append(f"{path} is not one of {', '.join(FORMATS)}")
         if faults:
-            lines = "".join(f"\n  {fault}" for fault in faults[:_MOST_NAMED])
-            raise OnavError(f"Mend or take out {len(faults):,} line(s) of the table:{lines}")
+            raise OnavError(
+                f"Mend or take out {len(faults):,} line(s) of the table:{_first_lines(faults)}"
+            )
 
-    def baker(self, name: str) -> Callable[[], None]:
-        return partial(bake_to_file, self._entries[name], self._out / self.files[name][0])
+
+class Furniture:
+    """The models of some libraries and folders. `library` and `stocks` need them baked in `out`.
+
+    Attributes:
+        entries: The models by their keys.
+        goals: The categories that episodes may ask for, with HM3D's first.
+    """
+
+    def __init__(self, sources: Sequence[Path], out: Path, splits: Sequence[str]) -> None:
+        self._out = out
+        self._splits = splits
+        numbered = enumerate(read_catalogues(sources))
+        self.entries = {f"model-{number:04d}": entry for number, entry in numbered}
+        goals = {entry.category for entry in self.entries.values()}.difference(SCENERY)
+        self.goals = [name for name in GOAL_TABLE if name in goals]
+        self.goals += sorted(goals.difference(GOAL_TABLE))
 
     @cached_property
-    def _library(self) -> Library:
-        library = Library({self._out / self.files[n][0]: e for n, e in self._entries.items()})
-        left_out = [key for key in library.notes if key not in library.models]
-        # Libraries lack a few textures, which Sweet Home 3D passes over too.
-        plain = [key for key in library.notes if key in library.models]
-        plain = [key for key in plain if self._entries[key].source.is_dir()]
-        for keys, fault in ((left_out, "are left out"), (plain, "lack a file")):
-            lines = "".join(f"\n  {library.described(key)}" for key in keys[:_MOST_NAMED])
-            more = f"\n  {self._out / self.credits} will list them all." * (len(keys) > _MOST_NAMED)
-            if keys:
-                log.warning(f"{len(keys):,} model(s) {fault}:{lines}{more}")
+    def library(self) -> Library:
+        library = Library({self._out / _baked_file(key): e for key, e in self.entries.items()})
+        left_out = []
+        plain = []
+        for key in library.notes:
+            if key not in library.models:
+                left_out.append(library.describe(key))
+            elif self.entries[key].is_from_table:
+                # Libraries lack a few textures, which Sweet Home 3D passes over too.
+                plain.append(library.describe(key))
+        self._warn(left_out, "are left out")
+        self._warn(plain, "lack a file")
         return library
+
+    def _warn(self, models: list[str], fault: str) -> None:
+        if not models:
+            return
+        lines = _first_lines(models)
+        if len(models) > _MOST_NAMED:
+            lines += f"\n  {self._out / _CREDITS} will list them all."
+        log.warning(f"{len(models):,} model(s) {fault}:{lines}")
 
     @cached_property
     def stocks(self) -> dict[str, Stock]:
-        stocks = {split: self._library.stock_of(split) for split in self._splits}
-        usable = {model.category for model in self._library.models.values()}
+        """Return the models that each split's homes may have."""
+        usable = {model.category for model in self.library.models.values()}
         self._refuse_lost_categories(usable)
+        goals = [name for name in self.goals if name in usable]
+        stocks = {split: self.library.stock_of(split) for split in self._splits}
         for split, stock in stocks.items():
-            goals = [name for name in self.goal_tables[""] if name in usable]
-            if len(lacking := [n for n in goals if n not in stock.categories]) == len(goals):
+            lacking = [name for name in goals if name not in stock.categories]
+            if lacking == goals:
                 raise OnavError(
                     f"No usable model of a goal is in the {split} split. A category needs two "
                     "models of different shapes before test gets one. Add models, or choose with "
@@ -98,34 +155,25 @@ class Furniture:
                 log.warning(f"Too few models for the {split} homes to have: {', '.join(lacking)}.")
         return stocks
 
-    def _refuse_lost_categories(self, usable: Collection[str]) -> None:
-        """A category that the user wrote in a table would be in no home at all."""
-        lost = [
-            key
-            for key, entry in self._entries.items()
-            if entry.source.is_dir() and entry.category not in usable
-        ]
-        if lost and not (self._out / "scenes").exists():  # An earlier release's homes continue.
-            lines = "".join(f"\n  {self._library.described(key)}" for key in lost[:_MOST_NAMED])
-            categories = sorted({self._entries[key].category for key in lost})
+    def _refuse_lost_categories(self, usable: set[str]) -> None:
+        """Refuse a category of the user's table that no home could have, unless homes are begun."""
+        lost = {
+            key: entry.category
+            for key, entry in self.entries.items()
+            if entry.is_from_table and entry.category not in usable
+        }
+        if lost and not (self._out / "scenes").exists():
+            categories = ", ".join(sorted(set(lost.values())))
+            lines = _first_lines(map(self.library.describe, lost))
             raise OnavError(
-                f"No model of {', '.join(categories)} can be used. Mend these, or take their lines "
+                f"No model of {categories} can be used. Mend these, or take their lines "
                 f"out; then choose another --out, or delete it.{lines}"
             )
 
-    def home_writer(
-        self,
-        split: str,
-        body: Body,
-        rooms: tuple[int, int],
-        episode_count: int,
-        scene_id: str,
-        contents: Sequence[Path],
-    ) -> Callable[[], None]:
-        """Once the models are baked."""
-        tables = dict(zip(contents, self.goal_tables.values(), strict=True))
-        stock, scenes = self.stocks[split], self._out / "scenes"
-        return partial(write_home, stock, body, rooms, episode_count, scenes, scene_id, tables)
 
-    def write_credits(self) -> None:
-        self._library.write_credits(self._out / self.credits)
+def _baked_file(key: str) -> str:
+    return f"furniture/{key}.npy"
+
+
+def _first_lines(items: Iterable[str]) -> str:
+    return "".join(f"\n  {item}" for item in islice(items, _MOST_NAMED))

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import trimesh
 
-from onav.contrib.furnished.homes.archives import read_member
 from onav.contrib.furnished.homes.entry import Entry
 from onav.contrib.furnished.homes.model_limits import (
     check_file,
     check_instances,
     check_texture,
+    read_member,
     shrink_textures,
 )
 from onav.sim.builtin.mesh import to_srgb
@@ -24,68 +24,81 @@ from onav.sim.builtin.raster import face_normals
 from onav.support import limits
 
 FORMATS = (".obj", ".glb", ".gltf", ".ply", ".stl")
-_WIDEST, _TALLEST, _SMALLEST = 3.6, 2.4, 0.08
+_WIDEST = 3.6
+_TALLEST = 2.4
+_SMALLEST = 0.08
 _GREY = (200, 200, 200, 255)
+_WHITE = (255, 255, 255, 255)
+
+Painter = Callable[[np.ndarray, np.ndarray], np.ndarray]
+"""A painter takes triangles [K] and their corners' weights [K, 3], and gives RGBA [K, 4] to 255."""
 
 
 class UnusableModel(Exception):
-    """Its text says why, as a clause."""
+    """A model cannot be used. The text says why, as a clause."""
 
 
 class Surface(NamedTuple):
-    triangles: np.ndarray  # [N, 3 corners, 3] in metres, with the box's corner at the origin
-    paint: Callable[[np.ndarray, np.ndarray], np.ndarray]
-    """From triangles [K] and their corners' weights [K, 3] to RGBA [K, 4], from 0 to 255."""
+    """A model's triangles [N, 3 corners, 3] in metres, with their box's corner at the origin."""
+
+    triangles: np.ndarray
+    paint: Painter
 
 
 class _Files(trimesh.resolvers.Resolver):
-    """A model's own files, and nothing outside its library or folder."""
+    """A model's own files, and nothing outside its library or folder.
+
+    trimesh passes over any error in a material or a texture, so the names that are `missing` and
+    the `refusal` of a file that is past a limit are kept here.
+    """
 
     def __init__(self, entry: Entry, stack: ExitStack) -> None:
-        self._root, self._folder = entry.source, posixpath.dirname(entry.file)
-        is_library = entry.source.is_file()
-        self._archive = stack.enter_context(zipfile.ZipFile(entry.source)) if is_library else None
+        self._root = entry.source
+        self._folder = posixpath.dirname(entry.file)
+        self._archive = None
+        if not entry.is_from_table:
+            self._archive = stack.enter_context(zipfile.ZipFile(entry.source))
         self._contents: dict[str, bytes] = {}
         self.missing: list[str] = []
         self.refusal: limits.PastLimit | None = None
-        """It is kept here, since trimesh passes over any error in a material or texture."""
 
     def get(self, name: str) -> bytes:
-        """Exporters leave their own machines' paths in files, so the bare name is tried too."""
+        """Read a file. Exporters leave their own machines' paths, so its bare name is tried too."""
+        if self.refusal:
+            raise self.refusal
         for each in (name.strip().replace("\\", "/"), PureWindowsPath(name.strip()).name):
             inner = posixpath.normpath(posixpath.join(self._folder, each))
-            if not inner.startswith(("/", "../")) and (data := self._read(inner)) is not None:
-                return data
+            if not self._holds(inner):
+                continue
+            try:
+                if inner not in self._contents:
+                    self._load_within_limits(inner)
+            except limits.PastLimit as error:
+                self.refusal = error
+                raise
+            return self._contents[inner]
         self.missing.append(name)
         raise FileNotFoundError(name)
 
-    def _read(self, name: str) -> bytes | None:
-        if name in self._contents:
-            return self._contents[name]
-        if self.refusal:
-            raise self.refusal
-        exists = (
-            name in self._archive.namelist() if self._archive else (self._root / name).is_file()
-        )
-        if not exists:
-            return None
-        try:
-            self._contents[name] = self._read_within_limit(name)
-            if not name.lower().endswith((*FORMATS, ".bin", ".mtl")):
-                check_texture(self._contents[name])
-            total = sum(map(len, self._contents.values()))
-            limits.MODEL_SIZE.check(total / limits.MEBIBYTE, "the size of its files together")
-        except limits.PastLimit as error:
-            self.refusal = error
-            raise
-        return self._contents[name]
-
-    def _read_within_limit(self, name: str) -> bytes:
+    def _holds(self, name: str) -> bool:
+        if name.startswith(("/", "../")):
+            return False
         if self._archive:
-            return read_member(self._archive, name, limits.MODEL_FILE_SIZE, name)
-        path = self._root / name
-        limits.MODEL_FILE_SIZE.check(path.stat().st_size / limits.MEBIBYTE, name)
-        return path.read_bytes()
+            return name in self._archive.namelist()
+        return (self._root / name).is_file()
+
+    def _load_within_limits(self, name: str) -> None:
+        if self._archive:
+            data = read_member(self._archive, name, limits.MODEL_FILE_SIZE, name)
+        else:
+            path = self._root / name
+            limits.MODEL_FILE_SIZE.check(path.stat().st_size / limits.MEBIBYTE, name)
+            data = path.read_bytes()
+        if not name.lower().endswith((*FORMATS, ".bin", ".mtl")):
+            check_texture(data)
+        self._contents[name] = data
+        total = sum(map(len, self._contents.values()))
+        limits.MODEL_SIZE.check(total / limits.MEBIBYTE, "the size of its files together")
 
     def keys(self) -> list[str]:
         return []
@@ -109,7 +122,7 @@ def _load_scene(files: _Files, name: str, kind: str) -> trimesh.Scene:
 
 
 def read_surface(entry: Entry) -> tuple[Surface, list[str]]:
-    """With the names of the materials and textures that were not found."""
+    """Return a model's surface, and the names of the materials and textures that are missing."""
     kind = Path(entry.file).suffix.lower()
     if entry.problem or kind not in FORMATS:
         raise UnusableModel(entry.problem or f"onav reads only {', '.join(FORMATS)}")
@@ -119,7 +132,7 @@ def read_surface(entry: Entry) -> tuple[Surface, list[str]]:
             scene = _load_scene(files, posixpath.basename(entry.file), kind)
             parts: list[Any] = [part for part in scene.dump() if len(getattr(part, "faces", ()))]
             triangles = [part.vertices[part.faces] for part in parts]
-            painters = [_painter(part, is_linear=kind.startswith(".gl")) for part in parts]
+            painters = [_painter(part, is_gltf=kind.startswith(".gl")) for part in parts]
         except limits.PastLimit as error:
             raise UnusableModel(str(error).rstrip(".")) from None
         except FileNotFoundError as error:
@@ -131,7 +144,8 @@ def read_surface(entry: Entry) -> tuple[Surface, list[str]]:
         raise UnusableModel("it has no triangles")
 
     def paint(chosen: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        colours, owners = np.empty((len(chosen), 4)), firsts.searchsorted(chosen, "right") - 1
+        colours = np.empty((len(chosen), 4))
+        owners = firsts.searchsorted(chosen, "right") - 1
         for number, painter in enumerate(painters):
             own = owners == number
             colours[own] = painter(chosen[own] - firsts[number], weights[own])
@@ -146,34 +160,47 @@ def _in_metres(triangles: np.ndarray, entry: Entry) -> np.ndarray:
     triangles = triangles @ np.reshape(entry.rotation, (3, 3)).T
     triangles -= triangles.min(axis=(0, 1))
     extent = triangles.max(axis=(0, 1)).clip(1e-9)
-    size = np.array(entry.size) if entry.size else extent * (entry.height or extent[1]) / extent[1]
-    if max(size[::2]) > _WIDEST or size[1] > _TALLEST or max(size) < _SMALLEST:
-        hint = "" if entry.size or entry.height else ". If it is not in metres, give its height"
-        raise UnusableModel(
-            "it is {:.3g} m wide, {:.3g} m high and {:.3g} m deep, ".format(*size)
-            + f"which is too {'small' if max(size) < _SMALLEST else 'large'} for a home{hint}"
+    size = np.array(entry.size or extent * (entry.height or extent[1]) / extent[1])
+    width, height, depth = size
+    is_small = size.max() < _SMALLEST
+    if is_small or max(width, depth) > _WIDEST or height > _TALLEST:
+        problem = (
+            f"it is {width:.3g} m wide, {height:.3g} m high and {depth:.3g} m deep, "
+            f"which is too {'small' if is_small else 'large'} for a home"
         )
+        if not (entry.size or entry.height):
+            problem += ". If it is not in metres, give its height"
+        raise UnusableModel(problem)
     return np.asarray(triangles * size / extent)
 
 
-def _painter(part: Any, is_linear: bool) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
-    """glTF's factors and vertex colours are linear, and all textures are sRGB."""
-    visual, material = part.visual, getattr(part.visual, "material", None)
-    image = getattr(material, "image", None) or getattr(material, "baseColorTexture", None)
+def _corner_colours(part: Any, has_texture: bool, is_gltf: bool) -> np.ndarray:
+    """Return the sRGB colours [N, 3 corners, 4] by which a part's texture is multiplied."""
+    visual = part.visual
+    material = getattr(visual, "material", None)
     if material is None and visual.defined:
-        corners = visual.vertex_colors[part.faces].astype(float)  # [N, 3, 4]
+        corners = visual.vertex_colors[part.faces].astype(float)
     else:
-        # An OBJ's texture takes the place of its colour, and a glTF's is multiplied by it.
-        plain = getattr(material, "baseColorFactor" if is_linear else "diffuse", _GREY)
-        plain = (255,) * 4 if plain is None or (image and not is_linear) else plain
+        plain = getattr(material, "baseColorFactor" if is_gltf else "diffuse", _GREY)
+        # An OBJ's texture takes the place of its colour.
+        if plain is None or (has_texture and not is_gltf):
+            plain = _WHITE
         corners = np.tile(np.array(plain, float), (len(part.faces), 3, 1))
-        if (tints := getattr(visual, "vertex_attributes", {}).get("color")) is not None:
+        tints = getattr(visual, "vertex_attributes", {}).get("color")
+        if tints is not None:
             corners *= trimesh.visual.color.to_rgba(tints)[part.faces] / 255
-    if is_linear:
+    if is_gltf:  # Its factors and vertex colours are linear.
         corners[..., :3] = to_srgb(corners[..., :3])
     corners[..., 3] = 255  # Glass is in the way like anything else.
-    texture = np.asarray(image) if image else np.full((1, 1, 4), 255)
-    uv = getattr(visual, "uv", None)
+    return np.asarray(corners)
+
+
+def _painter(part: Any, is_gltf: bool) -> Painter:
+    material = getattr(part.visual, "material", None)
+    image = getattr(material, "image", None) or getattr(material, "baseColorTexture", None)
+    corners = _corner_colours(part, image is not None, is_gltf)
+    texture = np.asarray(image or [[_WHITE]])
+    uv = getattr(part.visual, "uv", None)
 
     def paint(chosen: np.ndarray, weights: np.ndarray) -> np.ndarray:
         texels = np.append(texture[..., :3].mean(axis=(0, 1)), 255)

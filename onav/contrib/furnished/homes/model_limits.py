@@ -2,6 +2,8 @@
 
 import io
 import re
+import zipfile
+import zlib
 from typing import Any
 
 import msgspec
@@ -19,6 +21,8 @@ _UNUSED_TEXTURES = (
     "occlusionTexture",
 )
 _GLB_HEADER_BYTES = 20
+_ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+"""Sweet Home 3D knows no others, and Python would unpack those without bound."""
 
 
 class _Accessor(msgspec.Struct):
@@ -35,9 +39,24 @@ class _Mesh(msgspec.Struct):
 
 
 class _Gltf(msgspec.Struct):
+    """The parts of a glTF's header that say how much it holds."""
+
     accessors: list[_Accessor] = []
     meshes: list[_Mesh] = []
     nodes: list[msgspec.Raw] = []
+
+
+def read_member(archive: zipfile.ZipFile, name: str, limit: limits.Limit, what: object) -> bytes:
+    """Unpack a file within a `limit` in MiB, and no more of it than the archive says there is."""
+    member = archive.getinfo(name)
+    limit.check(member.file_size / limits.MEBIBYTE, what)
+    if member.compress_type not in _ZIP_METHODS:
+        raise zipfile.BadZipFile(f"{name} is not packed with Deflate")
+    try:
+        with archive.open(member) as stream:
+            return stream.read(member.file_size + 1)
+    except (zlib.error, EOFError, RuntimeError) as error:
+        raise zipfile.BadZipFile(error) from None
 
 
 def _check_counts(triangles: int, vertices: int, parts: int) -> None:
@@ -62,7 +81,7 @@ def check_file(data: bytes, suffix: str) -> None:
 
 
 def check_texture(data: bytes) -> None:
-    """trimesh passes over an image that Pillow finds too large to open, and leaves it grey."""
+    """Refuse an image that Pillow finds too large to open, which trimesh would leave grey."""
     try:
         Image.open(io.BytesIO(data))
     except Image.DecompressionBombError:
@@ -100,7 +119,7 @@ def _check_gltf(text: bytes) -> None:
 
 
 def check_instances(scene: trimesh.Scene) -> None:
-    """A file may place one mesh many times over, and each of those is about to be copied."""
+    """Count a mesh as often as the file places it, since each of those is about to be copied."""
     placed = [scene.geometry[scene.graph[node][1]] for node in scene.graph.nodes_geometry]
     triangles = sum(len(getattr(part, "faces", ())) for part in placed)
     _check_counts(triangles, sum(len(part.vertices) for part in placed), len(placed))
@@ -115,7 +134,8 @@ def shrink_textures(scene: trimesh.Scene) -> None:
             if hasattr(material, name):
                 setattr(material, name, None)
         for name in ("image", "baseColorTexture"):
-            if image := getattr(material, name, None):
+            image = getattr(material, name, None)
+            if image:
                 users.append((material, name, image))
     images = {id(image): image for _, _, image in users}
     areas = [image.width * image.height for image in images.values()]

@@ -1,41 +1,50 @@
 """Models, as they are drawn from a split's stock, and pieces, as they stand in a home."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import shapely
 
-from onav.scenes.shapes import Colour, Solid, Span, hsv
+from onav.scenes.shapes import Builder, Colour, Solid, Span, hsv, joined
 from onav.sim.builtin.raster import face_normals
 
 _OWN_COLOURS = ("plant", "tv_monitor")
 _MOSTLY_OWN_COLOURS = ("toilet", "sink", "bathtub", "stove", "washing_machine", "refrigerator")
 _ANY: Span = (0, math.inf)
-_VARIANTS_WORTH, _MOST_VARIANTS = 12, 2 / 3
+_VARIANTS_WORTH = 12
+_MOST_VARIANTS = 2 / 3
 """onav's own shapes of a category are drawn as often as so many models, up to that share."""
-
-Builder = Callable[[np.random.Generator], list[Solid]]
+_PALETTES = (
+    ((0.04, 0.12), (0.25, 0.75), (0.2, 0.85)),
+    ((0, 1), (0, 0.1), (0.08, 0.98)),
+    ((0, 1), (0.15, 0.85), (0.25, 0.95)),
+)
+"""These are the ranges of hue, saturation and value of woods, of greys, and of all the rest."""
 
 
 class Model(NamedTuple):
-    """Y is up. Furniture is centred on x = 0, stands on y = 0, and has its back at z = 0."""
+    """A shape with Y up. Furniture is centred on x = 0, stands on y = 0, and backs on z = 0.
+
+    Attributes:
+        triangles: The corners [N, 3, 3], in metres.
+        colours: The triangles' colours [N, 3], from 0 to 1.
+        key: The name of its row in credits.csv. onav's own shapes have none.
+    """
 
     category: str
-    triangles: np.ndarray  # [N, 3 corners, 3]
-    colours: np.ndarray  # [N, 3], from 0 to 1
+    triangles: np.ndarray
+    colours: np.ndarray
     key: str = ""
-    """Of its row in the table of models. Empty for onav's own shapes."""
 
     @classmethod
     def of_solids(cls, category: str, solids: Sequence[Solid]) -> "Model":
-        colours = np.repeat([s.colour for s in solids], [len(s.triangles) for s in solids], axis=0)
-        return cls(category, np.concatenate([solid.triangles for solid in solids]), colours)
+        return cls(category, *joined(solids))
 
     @property
     def size(self) -> np.ndarray:
-        """Width, height and depth."""
+        """Return its width, height and depth."""
         return np.asarray(np.ptp(self.triangles.reshape(-1, 3), axis=0))
 
     def scaled(self, factors: float | np.ndarray) -> "Model":
@@ -51,14 +60,15 @@ class Frame(NamedTuple):
 
     @property
     def axes(self) -> np.ndarray:
-        """[2, 2]: its own x and z, on the plan."""
-        sin, cos = round(math.sin(self.yaw), 12), round(math.cos(self.yaw), 12)
+        """Return its own x and z [2, 2], on the plan."""
+        sin = round(math.sin(self.yaw), 12)
+        cos = round(math.cos(self.yaw), 12)
         return np.array([[cos, -sin], [sin, cos]])
 
     def on_plan(self, points: np.ndarray) -> np.ndarray:
         return np.asarray(points @ self.axes + (self.x, self.z))
 
-    def own(self, points: np.ndarray) -> np.ndarray:
+    def from_plan(self, points: np.ndarray) -> np.ndarray:
         return np.asarray((points - (self.x, self.z)) @ self.axes.T)
 
     def moved(self, x: float, z: float, turn: float = 0.0) -> "Frame":
@@ -71,6 +81,8 @@ class Frame(NamedTuple):
 
 
 class Piece(NamedTuple):
+    """A model in its place in a home."""
+
     model: Model
     room: int
     frame: Frame = Frame()
@@ -88,14 +100,14 @@ class Piece(NamedTuple):
 
 
 def any_colour(random: np.random.Generator) -> Colour:
-    """Woods and greys are as common as in homes, and every other colour occurs."""
-    wood, grey = ((0.04, 0.12), (0.25, 0.75), (0.2, 0.85)), ((0, 1), (0, 0.1), (0.08, 0.98))
-    return hsv(random, *(wood, grey, ((0, 1), (0.15, 0.85), (0.25, 0.95)))[random.integers(3)])
+    """Draw a colour. Woods and greys are as common as in homes, and every other one occurs."""
+    return hsv(random, *_PALETTES[random.integers(len(_PALETTES))])
 
 
 class Stock:
+    """The models of one split. `variants` add to the categories that have a model."""
+
     def __init__(self, models: Sequence[Model], variants: Mapping[str, Builder]) -> None:
-        """`variants` add to the categories that have a model."""
         self._variants = variants
         self._models: dict[str, list[tuple[Model, np.ndarray]]] = {}
         for model in models:
@@ -110,7 +122,7 @@ class Stock:
         height: Span = _ANY,
         depth: Span = _ANY,
     ) -> Model | None:
-        """One of about these sizes: stretched a little, maybe mirrored, and in other colours."""
+        """Draw a model of about these sizes, and stretch, mirror and recolour it at random."""
         lower, upper = np.transpose([width, height, depth])
         offered = self._models.get(category, [])
         build = self._variants.get(category)
@@ -131,7 +143,7 @@ class Stock:
 
 
 def _recoloured(random: np.random.Generator, model: Model) -> np.ndarray:
-    """The main colour is replaced. Its shades stay, and so do parts of other colours."""
+    """Tint a model, and maybe replace its main colour. Its shades and other colours stay."""
     colours = model.colours * random.uniform(0.85, 1.15) * random.uniform(0.95, 1.05, 3)
     chance = 0.2 if model.category in _MOSTLY_OWN_COLOURS else 0.65
     if model.category not in _OWN_COLOURS and random.random() < chance:

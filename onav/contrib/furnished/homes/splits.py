@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import permutations
 
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
@@ -19,8 +20,9 @@ Splits = tuple[str, ...]
 
 
 class Dealer:
+    """Deals each category by itself into `splits`. Models keep any splits that the user chose."""
+
     def __init__(self, models: Mapping[str, Model], entries: Mapping[str, Entry]) -> None:
-        """Deal each category by itself. Models whose splits the user chose keep those."""
         self._entries = entries
         self.splits: dict[str, Splits] = {key: entries[key].splits for key in models}
         self._kin = DisjointSet(models)
@@ -33,21 +35,23 @@ class Dealer:
             self._deal(families)
 
     def _deal(self, families: Sequence[Sequence[Model]]) -> None:
-        """Each split gets one, and then each goes to the split that is furthest below its share."""
+        """Give each family to the split that is furthest below its share."""
         counts = dict.fromkeys(_SHARES, 0)
         for number, family in enumerate(families):
             split = min(counts, key=lambda name: counts[name] / _SHARES[name])
             counts[split] += len(family)
+            splits: Splits = (split,)
             # With too few to go round, tuning shares with training. Testing never does.
-            is_shared = number == 0 and len(families) < len(_SHARES)
+            if number == 0 and len(families) < len(_SHARES):
+                splits = (split, "val")
             for model in family:
-                self.splits[model.key] = (split, "val") if is_shared else (split,)
+                self.splits[model.key] = splits
                 self._kin.merge(model.key, family[0].key)
 
     def _families_of(self, models: Sequence[Model]) -> list[list[Model]]:
-        """One creator's models of nearly one shape, such as a sofa in two lengths, stay together.
+        """Group one creator's models of nearly one shape, such as a sofa in two lengths.
 
-        They come in order of height, so that every split gets low ones and high ones.
+        The families come in order of height, so that every split gets low ones and high ones.
         """
         shapes = {model.key: _shape_of(model) for model in models}
 
@@ -60,13 +64,18 @@ class Dealer:
 
         families: list[list[Model]] = []
         for model in models:
-            kin = [f for f in families if any(are_alike(model, other) for other in f)]
-            families = [f for f in families if not any(f is each for each in kin)]
-            families.append([*(other for family in kin for other in family), model])
-        return sorted(families, key=lambda f: (-round(f[0].size[1], 2), f[0].key))
+            kin: list[Model] = []
+            others = []
+            for family in families:
+                if any(are_alike(model, other) for other in family):
+                    kin += family
+                else:
+                    others.append(family)
+            families = [*others, [*kin, model]]
+        return sorted(families, key=lambda family: (-round(family[0].size[1], 2), family[0].key))
 
-    def unite(self, twins: Sequence[Sequence[str]]) -> None:
-        """Bring each group of `twins` into one split, with their families.
+    def unite(self, twins: Sequence[Sequence[str]]) -> set[str]:
+        """Bring each group of `twins` and their families into one split. Return those that moved.
 
         No other model moves, unless its category would be left with nothing for a split.
         """
@@ -86,11 +95,12 @@ class Dealer:
             keys = [family[0].key for family in families]
             if any(self.splits[key] != before[key] for key in keys):
                 self._refill(keys)
+        return {key for key in before if self.splits[key] != before[key]}
 
     def _refuse_chosen_leak(self, keys: Sequence[str]) -> None:
         chosen = [self._entries[key] for key in keys if self._entries[key].splits]
-        for tested in (entry for entry in chosen if "test" in entry.splits):
-            for other in (entry for entry in chosen if {*entry.splits} != {*tested.splits}):
+        for tested, other in permutations(chosen, 2):
+            if "test" in tested.splits and set(other.splits) != set(tested.splits):
                 raise OnavError(
                     f"{tested.file} and {other.file} have one shape, and their splits are "
                     f"{' '.join(tested.splits)} and {' '.join(other.splits)}. Give them the same "
@@ -98,26 +108,27 @@ class Dealer:
                 )
 
     def _refill(self, keys: Sequence[str]) -> None:
-        """`keys` has one model of each family of a category."""
+        """Find test and val a model again. `keys` has one model of each family of a category."""
         if not any("test" in self.splits[key] for key in keys):
             self._move_one(keys, ("val",), ("test",))
         if not any("val" in self.splits[key] for key in keys):
             self._move_one(keys, ("train",), ("train", "val"))
 
     def _move_one(self, keys: Sequence[str], source: Splits, target: Splits) -> None:
-        for key in (key for key in keys if self.splits[key] == source):
+        """Move the first family that is in `source` and has no split of the user's choosing."""
+        for key in keys:
             kin = self._kin.subset(key)
-            if not any(self._entries[each].splits for each in kin):
+            if self.splits[key] == source and not any(self._entries[each].splits for each in kin):
                 self.splits |= dict.fromkeys(kin, target)
                 return
 
 
 def _precedence(splits: Splits) -> tuple[bool, bool]:
-    """What training or tuning has had must never become a test."""
+    """Rank splits so that what training or tuning has had never becomes a test."""
     return "train" in splits, "val" in splits
 
 
 def _shape_of(model: Model) -> cKDTree:
-    """Points on its surface, stretched to fill a unit cube."""
+    """Return points on a model's surface, stretched to fill a unit cube."""
     chosen, weights = spread_over(model.triangles, 3000)
     return cKDTree(np.einsum("kc,kcd->kd", weights, model.triangles[chosen]) / model.size)

@@ -20,14 +20,16 @@ TABLE = "furniture.csv"
 _SPLITS = ("train", "val", "test")
 _UP_AXES = {"y": UPRIGHT, "z": (1.0, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0, -1.0, 0.0)}
 _COLUMNS = ("file", "category", "creator", "license", "height", "up", "turn", "split")
+_SPELLINGS = {"licence": "license"}
 _PARTS_OF_A_HOME = ("floor", "wall", "ceiling", "door", "window")
 _KNOWN_CATEGORIES = {plain_name(category): category for category in (*GOALS, *SCENERY)}
 
 
 def read_table(path: Path) -> list[Entry]:
     text = read_text(path, limits.CATALOGUE_SIZE)
-    text = re.sub(r"\Asep=.", "", text)  # Excel's hint at the separator.
-    separator = max(",;\t", key=text.lstrip().partition("\n")[0].count)
+    text = re.sub(r"\Asep=.", "", text)  # Excel may begin with this hint at the separator.
+    first_line = text.lstrip().partition("\n")[0]
+    separator = max(",;\t", key=first_line.count)
     rows = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
     filled_rows = (row for row in rows if "".join(row).strip())
     entries: dict[str, Entry] = {}
@@ -38,19 +40,22 @@ def read_table(path: Path) -> list[Entry]:
             if "".join(row[len(header) :]).strip():
                 raise OnavError(f"{where} has too many cells. Put quotes round any with a comma.")
             entry = _entry(path, where, dict(zip(header, map(str.strip, row), strict=False)))
-            if entries.setdefault(posixpath.normpath(entry.file), entry) is not entry:
+            file = posixpath.normpath(entry.file)
+            if file in entries:
                 raise OnavError(f"{where} lists {entry.file} again.")
+            entries[file] = entry
     except csv.Error as error:
         raise OnavError(f"{path}, line {rows.line_num} is not CSV ({error}).") from None
     return list(entries.values())
 
 
 def _header(path: Path, cells: Sequence[str]) -> list[str]:
-    """Columns of the user's own are passed over, but not one that may be meant for onav's."""
+    """Name the columns. The user's own are passed over, unless they may be meant for onav's."""
     header = [cell.strip().lower() for cell in cells]
-    header = ["license" if name == "licence" else name for name in header]
+    header = [_SPELLINGS.get(name, name) for name in header]
     named = [name for name in header if _may_be_meant(name, header)]
-    if not {"file", "category"} <= set(named) <= set(_COLUMNS) or len(set(named)) < len(named):
+    has_repeats = len(set(named)) < len(named)
+    if has_repeats or not {"file", "category"} <= set(named) <= set(_COLUMNS):
         raise OnavError(
             f"The first line of {path} is {','.join(header)[:200]!r}. It must name the columns "
             f"file and category, and may name {', '.join(_COLUMNS[2:])}."
@@ -67,7 +72,7 @@ def _may_be_meant(name: str, header: Sequence[str]) -> bool:
 
 
 def _category(written: str, where: str) -> str:
-    if not written or not written.isprintable() or {*written} & {*',"'}:
+    if not written or not written.isprintable() or "," in written or '"' in written:
         raise OnavError(f"{where} needs a category, with no comma or quote in it.")
     name = plain_name(written)
     if name in _PARTS_OF_A_HOME:
@@ -76,11 +81,12 @@ def _category(written: str, where: str) -> str:
 
 
 def _number(text: str) -> float:
-    """No height or turn is in the thousands, so a comma can only be a decimal one."""
+    """Read a number. No height or turn is in the thousands, so a comma is a decimal one."""
     return float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
 
 
 def _rotation(up: str, turn_degrees: float) -> tuple[float, ...]:
+    """Return the matrix, by rows, that stands a model up and then turns it."""
     sin = round(math.sin(math.radians(turn_degrees)), 9)
     cos = round(math.cos(math.radians(turn_degrees)), 9)
     x, y, z = (_UP_AXES[up][first : first + 3] for first in (0, 3, 6))
@@ -100,7 +106,9 @@ def _entry(path: Path, where: str, row: Mapping[str, str]) -> Entry:
     if not set(splits) <= set(_SPLITS) or up not in _UP_AXES:
         raise OnavError(f"{where}: split is any of {', '.join(_SPLITS)}, and up is y or z.")
     try:
-        height = as_length(_number(row["height"])) if row.get("height") else None
+        height = None
+        if row.get("height"):
+            height = as_length(_number(row["height"]))
         turn = _number(row.get("turn") or "0")
         if not math.isfinite(turn):
             raise ValueError(turn)

@@ -20,7 +20,7 @@ _SETTLED = 1e-4
 _FLAT = 1e-9
 _NEGLIGIBLE = 1e-2
 _TERMS = list(itertools.combinations_with_replacement(range(4), 3))
-"""The monomials of 1, x, y and z up to the third degree."""
+"""These are the monomials of 1, x, y and z up to the third degree."""
 _TERM_WEIGHTS = np.sqrt([len(set(itertools.permutations(term))) for term in _TERMS])
 """With these weights, turning a shape turns its monomials rigidly too."""
 
