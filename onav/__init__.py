@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from onav.contrib.onav_rim.features import import_rim_features
     from onav.dagger import run_dagger
     from onav.data.overview import inspect
+    from onav.data.torch_transform import TorchTransform
     from onav.data.transforms import Transform
     from onav.evaluation.evaluate import evaluate
     from onav.evaluation.film import film
@@ -64,6 +65,7 @@ __all__ = [
     "State",
     "Stream",
     "Task",
+    "TorchTransform",
     "Transform",
     "encode",
     "evaluate",
@@ -101,6 +103,7 @@ _HOMES = {
     "VLN": "tasks.vln",
     "make_episodes": "scenes.any_scene",
     "Routes": "contrib.furnished.routes",
+    "TorchTransform": "data.torch_transform",
     "Transform": "data.transforms",
     "Agent": "acting.agent",
     "DemonstrationWriter": "ingest.writer",

@@ -88,7 +88,7 @@ def examine(
 
 
 def _versions() -> str:
-    packages = ", ".join(f"{p} {version(p)}" for p in ("torch", "lightning", "webdataset", "numpy"))
+    packages = ", ".join(f"{p} {version(p)}" for p in ("torch", "lightning", "numpy"))
     return f"Python {platform.python_version()}, onav {__version__}, {packages}"
 
 

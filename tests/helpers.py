@@ -129,4 +129,4 @@ def python39_with_numpy1():
 
 def python_for_exports():
     """Python 3.9 if there is one with onnxruntime, which Habitat's usually lacks. Or else this."""
-    return find_python39("onnxruntime") or sys.executable
+    return find_python39("onnxruntime", "PIL", "simplejpeg") or sys.executable

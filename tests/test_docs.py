@@ -97,7 +97,7 @@ def test_the_task_examples_run(cli, tmp_path, monkeypatch):
     (_, both), (_, recipe), (_, episodes) = blocks("tasks.md")
     run_commands(both + episodes, cli)
     (tmp_path / "text.yaml").write_text(recipe)
-    assert load_recipe("text.yaml").goal_encoders["goal_text"]["prompt"] == "a photo of a {}"
+    assert load_recipe("text.yaml").encoders["goal_text"]["prompt"] == "a photo of a {}"
 
 
 @pytest.mark.parametrize("page", ["habitat-web.md", "onav-rim.md", "clusters.md"])

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from onav.formats.migrate_preprocessing import upgraded_encoder_options, were_formerly_stored_for
+from onav.formats.migrate import upgraded_encoder_options, were_formerly_stored_for
 from onav.spec.protocol import Camera
 from onav.spec.streams import Kind, Modality
 from onav.support.components import Component, build, import_class, with_defaults

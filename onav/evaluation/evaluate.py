@@ -253,7 +253,6 @@ def evaluate(
         novel = set(trained.unseen_goals if trained else ())
         unseen = {episode.category for episode in split.episodes if episode.goal_name in novel}
         summary = stored.Summary(
-            version=rules.format_version,
             **summarise(results, sorted(unseen)),
             **conditions,
             **marks,

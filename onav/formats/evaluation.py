@@ -15,7 +15,6 @@ from onav.support.sharing import shareable
 from onav.tasks.benchmarks import Departure
 
 FORMAT, VERSION = "onav-evaluation", 2
-"""An evaluation has the version that its protocol needs."""
 SUMMARY_FILE = "summary.json"
 EPISODES_FILE = "episodes.jsonl"
 PICTURES_FILE = "paths.json"
@@ -142,7 +141,7 @@ class Group(msgspec.Struct, frozen=True):
 
 class Summary(msgspec.Struct, frozen=True, kw_only=True):
     format: str = FORMAT
-    version: int = 1
+    version: int = VERSION
     episodes: int
     success: float
     spl: float

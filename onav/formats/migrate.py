@@ -4,20 +4,28 @@ What those releases stored is never rewritten, and its fingerprints never change
 import this module, so it imports only `onav.spec` and `onav.support`.
 """
 
+import hashlib
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from onav.support.components import Component
-from onav.support.fingerprints import fingerprint
+from onav.spec.recipe import Recipe
+from onav.spec.written import Written
+from onav.support.components import Component, import_class, option_names, with_defaults
+from onav.support.errors import OnavError, log
+from onav.support.fingerprints import differences, fingerprint
 from onav.support.json_files import read_json
 
 FAILED_RULE_SOURCE = "packing.failed"
 """The name, among a job's sources, of the rule that its recipe asked for."""
 
 _EARLIER_DATASET_VERSIONS = (1, 2)
+_RELEASE_2_RUNNER = "f21a288b209790b397530aa7ea1337656a987b814a2258f2dd02aa5290f3200d"
 
 
 class _Encoder(msgspec.Struct):
@@ -103,3 +111,90 @@ def manifest_as_before(manifest: dict[str, Any], earlier_fingerprint: str | None
         if fingerprint(earlier | {"fingerprint": ""}) == earlier_fingerprint:
             return earlier
     return manifest
+
+
+def is_former_runner(content: bytes) -> bool:
+    """Return True for release 2's onav_agent.py, unedited. It cannot run today's graphs."""
+    return hashlib.sha256(content).hexdigest() == _RELEASE_2_RUNNER
+
+
+def upgraded_encoder_options(stored: Component) -> Component:
+    """Return today's options for an encoder's stored ones. Later ones come back as they are."""
+    return _as_formerly_meant(stored, stored)
+
+
+def were_formerly_stored_for(stored: Component, component: Component) -> bool:
+    """Return True if release 1 or 2 stored these options when a recipe named this very encoder."""
+    if stored["class_path"] != component["class_path"]:
+        return False
+    then = upgraded_encoder_options(stored)
+    if then == stored:
+        return False
+    now = _as_formerly_meant(component, stored)
+    changes = differences(with_defaults(then, object), with_defaults(now, object))
+    return all(name.partition(".")[0] in ("weights", "architecture") for name, _, _ in changes)
+
+
+def _as_formerly_meant(options: Component, stored: Component) -> Component:
+    """Return today's options for what releases 1 and 2 made of `options`.
+
+    `stored` gives any value that was left to a shipped recipe or to a default then.
+    """
+    cls = import_class(options["class_path"], object)
+    if issubclass(cls, import_class("onav.encoders.Text", object)):
+        # Text was always cut, and no `cut` was stored.
+        if "cut" not in options and "cut" in option_names(cls):
+            return {"max_tokens": stored["max_tokens"], **options, "cut": True}
+    elif issubclass(cls, import_class("onav.encoders.Timm", object)):
+        # `timm` was the default, and cropped the centre of every model. It stored no crop_mode.
+        is_timm = options.get("preprocessing", "timm") == "timm"
+        if "preprocessing" in stored and is_timm and not options.get("crop_mode"):
+            return options | {"preprocessing": "center"}
+    return options
+
+
+def drop_intervals_of_single_scenes(summary: Any) -> None:
+    """Take out the intervals that releases 1 and 2 gave a single scene, which are too narrow."""
+    groups = [summary.all, summary.reachable_only]
+    for breakdown in (summary.by_goal, summary.by_scene, summary.by_start_distance):
+        groups += breakdown.values()
+    for group in groups:
+        if group is not None and group.scenes < 2:
+            for name, estimate in group.metrics.items():
+                group.metrics[name] = msgspec.structs.replace(estimate, low=None, high=None)
+
+
+def lacks_placement_rule(job_file: Path) -> bool:
+    """Return True if release 2's `onav episodes` wrote this job file.
+
+    It could put episodes on roofs, walls or furniture, and recorded no rule for placing them.
+    """
+    return job_file.exists() and "placement" not in read_json(job_file, dict)
+
+
+def read_model_signature(stream: io.BufferedReader) -> np.ndarray | None:
+    """Read the last array of a baked model's file. Return None for release 2, which stored none."""
+    if not stream.peek(1):
+        return None
+    return np.asarray(np.load(stream))
+
+
+def recipe_of_earlier_run(recipe: Recipe, written: Written, run: Path) -> Recipe:
+    """Return the recipe as releases 1 and 2 read it. They learned from failed STOPs."""
+    if written.is_own("learn_failed_stops") and not recipe.learn_failed_stops:
+        raise OnavError(
+            f"{run} began with learn_failed_stops true, which its release took for "
+            "granted. Restore that, or choose another --out."
+        )
+    return msgspec.structs.replace(recipe, learn_failed_stops=True)
+
+
+@contextmanager
+def sparing_earlier_run(is_earlier_run: bool) -> Iterator[None]:
+    """Turn a refusal into a warning for a run of release 1 or 2, which it would only strand."""
+    try:
+        yield
+    except OnavError as fault:
+        if not is_earlier_run:
+            raise
+        log.warning(f"This run goes on as it began, but a new one would be refused: {fault}")

@@ -1,1 +1,1 @@
-"""Making datasets: recording, packing, a robot's recordings, and onav_rim's files."""
+"""Making datasets: recording, packing, encoding, and a robot's recordings."""

@@ -20,7 +20,7 @@ from onav.spec.effects import idle_in_packing, refuse_idle
 from onav.spec.protocol import Protocol, load_protocol
 from onav.spec.recipe import FrameFormat, Recipe, read_recipe
 from onav.spec.sensors import Sensor
-from onav.spec.streams import is_frame_name
+from onav.spec.streams import GOAL_TEXT, is_frame_name
 from onav.support.components import with_defaults
 from onav.support.errors import OnavError
 from onav.tasks.task import sensors_of
@@ -59,8 +59,9 @@ def packing_inputs(
     }
     readings = sensors_of(protocol, sensors).streams
     # Any task can give its goal as text, but does so only for a recipe that encodes it.
-    readings |= sensors_of(protocol, {}, recipe.goal_encoders.keys() - readings.keys()).streams
-    of_goals = {name: each for name, each in recipe.goal_encoders.items() if name in readings}
+    if recipe.encoders.get(GOAL_TEXT):
+        readings |= sensors_of(protocol, {}, [GOAL_TEXT]).streams
+    of_goals = recipe.goal_encoders(readings)
     if formats is None:
         formats = recipe.stored_frames
     earlier = encoders_begun_with(out) if out else {}

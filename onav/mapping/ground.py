@@ -5,8 +5,6 @@ from collections.abc import Collection
 import numpy as np
 import shapely
 import trimesh
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from onav.spec.pose import Vector
 
@@ -22,19 +20,23 @@ _STRIP_WIDTH = 0.8
 _STRIDE = 0.25
 
 
+def islands_of(triangles: np.ndarray) -> np.ndarray:
+    """Return each triangle's island [N]. A chain of common corners joins those of one island."""
+    points = triangles.reshape(-1, 3).round(_DECIMALS)
+    vertices, numbers = np.unique(points, axis=0, return_inverse=True)
+    corners = numbers.reshape(-1, 3)
+    edges = np.concatenate([corners[:, :2], corners[:, 1:]])
+    return np.asarray(trimesh.graph.connected_component_labels(edges, len(vertices))[corners[:, 0]])
+
+
 class Navmesh:
     """A navmesh by its islands. No walk leads from one to another, as from floor to table top."""
 
     def __init__(self, triangles: np.ndarray) -> None:
         self.triangles = triangles.round(_DECIMALS)
-        vertices, numbers = np.unique(self.triangles.reshape(-1, 3), axis=0, return_inverse=True)
-        corners = numbers.reshape(-1, 3)
-        edges = (corners[:, :2].ravel(), corners[:, 1:].ravel())
-        graph = coo_array((np.ones(len(edges[0])), edges), shape=(len(vertices), len(vertices)))
-        _, island_of_vertex = connected_components(graph, directed=False)
         has_area = trimesh.triangles.area(self.triangles) > 0
+        self._islands = islands_of(self.triangles)[has_area]
         self.triangles = self.triangles[has_area]
-        self._islands = island_of_vertex[corners[has_area, 0]]
 
     def island_under(self, position: np.ndarray) -> int:
         """Return the number of the island that is nearest to a position."""

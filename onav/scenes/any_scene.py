@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from onav.formats.migrate_scenes import lacks_placement_rule
+from onav.formats.migrate import lacks_placement_rule
 from onav.jobs.outputs import JOB_FILE, WORK_FOLDER, Output
 from onav.scenes.earlier_episodes import refuse_faulty_episodes
 from onav.scenes.episodes import GOAL_TABLE

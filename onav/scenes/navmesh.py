@@ -1,9 +1,9 @@
 """The shape of a navmesh: its islands, its floors, and grids of places on it."""
 
 import numpy as np
-from trimesh.graph import connected_component_labels
 from trimesh.triangles import closest_point
 
+from onav.mapping.ground import islands_of
 from onav.spec.pose import Vector
 
 SAME_FLOOR = 0.5
@@ -17,7 +17,7 @@ class Navmesh:
         self.triangles = triangles
         edges = triangles[:, 1:] - triangles[:, :1]
         self.areas = np.linalg.norm(np.cross(edges[:, 0], edges[:, 1]), axis=1) / 2
-        islands = _islands(triangles)
+        islands = islands_of(triangles)
         self.island_areas = np.bincount(islands, self.areas)[islands]
         self._heights = triangles[..., 1].mean(axis=1)
 
@@ -61,11 +61,3 @@ class Navmesh:
                 places.append(corners[0] + weights[inside] @ edges)
                 owners += [triangle] * int(inside.sum())
         return np.concatenate(places), np.array(owners, int)
-
-
-def _islands(triangles: np.ndarray) -> np.ndarray:
-    """Return each triangle's island [N]. A chain of common corners joins those of one island."""
-    points, corners = np.unique(triangles.reshape(-1, 3).round(3), axis=0, return_inverse=True)
-    corners = corners.reshape(-1, 3)
-    edges = np.concatenate([corners[:, :2], corners[:, 1:]])
-    return np.asarray(connected_component_labels(edges, len(points))[corners[:, 0]])

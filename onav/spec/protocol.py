@@ -26,7 +26,6 @@ Degrees = Annotated[float, msgspec.Meta(gt=0, lt=180)]
 
 SMALL_CAMERA_PROTOCOL = "hm3d-small"
 _RULES = ("task", "max_steps", "success_distance", "sliding", "navmesh", "furniture")
-_USUAL = ("recomputed", "static", None)
 
 
 class Body(Settings, frozen=True):
@@ -145,13 +144,6 @@ class Protocol(Settings, frozen=True, omit_defaults=True):
         settings = msgspec.structs.asdict(self)
         settings["camera"] = msgspec.structs.asdict(self.camera)
         return {name: value for name, value in settings.items() if name not in _RULES}
-
-    @property
-    def format_version(self) -> int:
-        """Return the lowest version of a stored format that can hold this protocol."""
-        added = (self.cameras, self.task, self.camera.pitch_degrees, self.camera.yaw_degrees)
-        is_usual = (self.navmesh, self.furniture, self.depth_camera) == _USUAL
-        return 1 if is_usual and not any(added) else 2
 
 
 def load_protocol(name: str | Path) -> Protocol:

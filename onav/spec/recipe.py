@@ -350,7 +350,7 @@ class Recipe(Settings, frozen=True, kw_only=True):
         inside = self.encoders_inside
         return {name: each for name, each in self._frame_encoders.items() if name not in inside}
 
-    def encoders_of_goals(self, streams: Mapping[str, Stream]) -> dict[str, Component]:
+    def goal_encoders(self, streams: Mapping[str, Stream]) -> dict[str, Component]:
         """Return the encoder of each of a task's `streams` that shows the goal and has one.
 
         By default, a colour image goes through the encoder that colour frames go through.
@@ -375,14 +375,6 @@ class Recipe(Settings, frozen=True, kw_only=True):
             if not is_frame_name(name) and name not in goals:
                 hint = did_you_mean(name, ["rgb", "depth", *goals])
                 raise OnavError(f"encoders.{name}: {_WHAT_HAS_AN_ENCODER}. {hint}")
-
-    @property
-    def goal_encoders(self) -> dict[str, Component]:
-        """Return the encoders of the goals that onav's own tasks show."""
-        streams = {
-            name: Stream("uint8", (), "color", goal=form) for name, form in KNOWN_GOALS.items()
-        }
-        return self.encoders_of_goals(streams)
 
     @property
     def stored_frames(self) -> dict[str, FrameFormat]:

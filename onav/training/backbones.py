@@ -7,7 +7,7 @@ import msgspec
 
 from onav.data.corpus import Corpus
 from onav.encoders.encoder import Encoder, SmallFrames
-from onav.encoders.perception import read_encoder_weights
+from onav.encoders.encoder_files import read_encoder_weights
 from onav.formats.inputs import Inputs
 from onav.formats.policy import PolicyCard
 from onav.policies.base import BasePolicy

@@ -22,6 +22,7 @@ from onav.support.errors import OnavError, log
 
 def require_agreement(recipe: Recipe, written: Written, corpus: Corpus) -> None:
     """Refuse a recipe that says of packing what is not true of the data."""
+    recipe.refuse_unknown_encoders(corpus.inputs.streams)
     comparison = Comparison(recipe, written, corpus.datasets)
     read = list(streams_read(recipe.policy, [*recipe.encoders, *recipe.sensors]))
     if "goal" in read:  # Text would have taken its place, had the data any.

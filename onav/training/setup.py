@@ -12,7 +12,7 @@ from onav.data.examples import Examples
 from onav.data.loader import Loader
 from onav.data.plan import PlanStart, Quota
 from onav.data.selection import select
-from onav.formats.migrate_training import recipe_of_earlier_run, sparing_earlier_run
+from onav.formats.migrate import recipe_of_earlier_run, sparing_earlier_run
 from onav.policies.building import learning_pipeline, pipeline_of, whole_pipeline
 from onav.policies.options import spelt_out, with_goal_streams
 from onav.policies.policy import WITHOUT_POSE

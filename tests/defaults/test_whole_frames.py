@@ -38,7 +38,8 @@ def as_timm_shows(frame, model, **changes):
 
 def test_by_default_the_edges_of_frames_and_of_goal_images_reach_the_model():
     recipe = load_recipe("r2r", {"encoders.rgb.name": "test_resnet"})
-    for options in (recipe.encoders["rgb"], recipe.goal_encoders["imagegoal"]):
+    image = onav.Stream("uint8", (480, 640, 3), "color", "episode", goal="image")
+    for options in (recipe.encoders["rgb"], recipe.goal_encoders({"photo": image})["photo"]):
         camera, frame = camera_and_frame(64, 48)
         encoder = build_encoder(stored_options(options), "rgb", camera)
         for edge in (np.s_[:, 0], np.s_[:, -1], np.s_[0], np.s_[-1]):

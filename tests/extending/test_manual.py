@@ -81,7 +81,7 @@ def assert_is_read(name, stream, one, another):
 
 def test_each_example_has_at_most_30_lines():
     sizes = [sum(text.count("\n") for text, _ in FILE.findall(section)) for section in SECTIONS]
-    assert max(sizes) <= 30 and np.count_nonzero(sizes) == 7
+    assert max(sizes) <= 30 and np.count_nonzero(sizes) == 8
 
 
 def test_a_camera_facing_backwards(example):

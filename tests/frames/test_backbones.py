@@ -188,9 +188,13 @@ def test_mistakes_are_named(tmp_path, monkeypatch):
 @pytest.mark.parametrize("recipe", ["hm3d-pirlnav", "hm3d-spoc"])
 def test_the_published_shapes_train_and_act(recipe, few_frames, tmp_path):
     settings = {"validation.scenes": 0, "loader_workers": 1, "precision": "float32"}
+    # Both steps see the same frames and no noise, so only learning can lower the loss.
+    settings |= {"augmentation": {"jitter": [0, 0, 0, 0], "shift": 0, "crop": 1, "blur": 0}}
+    settings |= {"policy.dropout": 0, "optimizer.learning_rate": 1e-5}
     with weights_to_be_loaded():  # An orthogonal start for so wide a GRU takes ten seconds.
-        policy = onav.train(recipe, few_frames, tmp_path, overrides=settings, steps=1, devices=1)
+        policy = onav.train(recipe, few_frames, tmp_path, overrides=settings, steps=2, devices=1)
     agent = onav.load_agent(policy)
     agent.reset(goal=agent.goals[0])
     assert agent.act({"rgb": FRAME, "gps": np.zeros(2), "compass": np.zeros(1)}) in range(6)
-    assert 1 < losses(tmp_path)[0] < 3
+    before, after = losses(tmp_path)
+    assert after < 0.99 * before

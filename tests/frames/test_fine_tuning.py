@@ -8,7 +8,6 @@ import timm
 import torch
 
 import onav
-from onav.formats.checkpoint import read_checkpoint
 from onav.policies.saved import load_policy
 from onav.spec.recipe import load_recipe
 from onav.training.request import Request
@@ -161,7 +160,6 @@ out = {str(tmp_path / "scores")!r}
 onav.evaluate({str(run)!r}, episodes, scenes, out, limit=1, lanes=1, runtime=here)
 """
     run_program(program, offline=True)
-    assert read_checkpoint(run / "checkpoints" / "step-00000002.ckpt")[0].version == 2
 
 
 def test_other_weights_or_another_backbone_do_not_continue_a_run(data, tmp_path):

@@ -136,7 +136,7 @@ def test_acting_computes_the_features_that_were_encoded(stored, houses, demos, t
         assert "frames" not in manifest["inputs"]
     else:
         recorded = {"width": 40, "height": 30, "lossless": False, "quality": 30}
-        assert (manifest["version"], manifest["inputs"]["frames"]["rgb"]) == (2, recorded)
+        assert (manifest["version"], manifest["inputs"]["frames"]["rgb"]) == (3, recorded)
 
 
 def test_a_policy_on_stored_frames_acts_on_the_same_pixels(frames, houses, demos, tmp_path):

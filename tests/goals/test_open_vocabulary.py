@@ -91,7 +91,8 @@ def test_a_synonym_is_read_and_reported_as_unseen(houses_for, policy_for, tmp_pa
 
 def test_text_noise_is_drawn_once_for_a_demonstration_and_scales_with_the_vector():
     vectors = np.broadcast_to(np.full(400, 0.5, np.float16), (3, 400))  # Of length 10.
-    noise, random = TextNoise(None, longest=2), np.random.default_rng(0)
+    spec = onav.DataSpec(None, {"goal_text": onav.Stream("float16", (400,), "vector", goal="text")})
+    noise, random = TextNoise(spec, longest=2), np.random.default_rng(0)
     drawn = np.array([noise.apply({"goal_text": vectors}, random)["goal_text"] for _ in range(200)])
     lengths = np.linalg.norm(drawn[:, 0].astype(float) - vectors[0], axis=1)
     assert (drawn == drawn[:, :1]).all()

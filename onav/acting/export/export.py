@@ -12,7 +12,7 @@ from onav.acting.export.graph_inputs import layout_of
 from onav.acting.known_goals import ANY_OTHER_GOAL
 from onav.acting.options import acting_options
 from onav.formats.hub import local_policy
-from onav.formats.migrate_preprocessing import is_former_runner
+from onav.formats.migrate import is_former_runner
 from onav.jobs.outputs import Output, code_sources
 from onav.policies.building import code_of_policy
 from onav.policies.saved import SavedPolicy, load_policy

@@ -111,13 +111,13 @@ class Routes(Transform):
             digest.update(np.ascontiguousarray(arrays[name]).data)
         made = self._kept.get(digest.digest())
         if made is None:
-            made = self._stepper(random)(arrays)
+            made = self.stepper_for_episode(random)(arrays)
             if self._kept_bytes < _MOST_BYTES_KEPT:
                 self._kept[digest.digest()] = made
                 self._kept_bytes += sum(each.nbytes for each in made.values())
         return {name: each.copy() for name, each in made.items()}
 
-    def _stepper(self, random: np.random.Generator) -> Callable[[Arrays], Arrays]:
+    def stepper_for_episode(self, random: np.random.Generator) -> Callable[[Arrays], Arrays]:
         planner = _Planner(self.spec.protocol, self._patience)
 
         def advance(arrays: Arrays) -> Arrays:

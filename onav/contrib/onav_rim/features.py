@@ -13,6 +13,7 @@ from onav.formats.manifest import (
     MANIFEST_FILE,
     WrittenShard,
     complete_dataset,
+    fingerprint_in,
     listed_digests,
     shard_name,
 )
@@ -77,8 +78,11 @@ def import_rim_features(
                 ledger.keep(name, msgspec.json.encode(shard))
                 progress.advance(len(shard.entries))
 
+    earlier = fingerprint_in(folder)
+
     def complete() -> None:
-        complete_dataset(folder, inputs, targets, categories, list(ledger.results()), made_by)
+        shards = list(ledger.results())
+        complete_dataset(folder, inputs, targets, categories, shards, made_by, earlier)
 
     labels = {file: f"features: {file.relative_to(source)}" for file in store.databases}
     digests = file_digests(store.databases, "the feature store")

@@ -11,7 +11,7 @@ import numpy as np
 
 from onav.evaluation.summary import estimate, mean_of
 from onav.formats import evaluation as stored
-from onav.formats.migrate_reports import drop_intervals_of_single_scenes
+from onav.formats.migrate import drop_intervals_of_single_scenes
 from onav.formats.run import SnapshotScores, scores_in, step_name
 from onav.jobs.outputs import command_that_wrote
 from onav.support.errors import OnavError, did_you_mean, log

@@ -16,7 +16,7 @@ from onav.contrib.furnished.homes.models import Model, Stock
 from onav.contrib.furnished.homes.splits import Dealer
 from onav.contrib.furnished.homes.twins import signature_of, twins_among
 from onav.contrib.furnished.homes.variants import VARIANTS
-from onav.formats.migrate_scenes import read_model_signature
+from onav.formats.migrate import read_model_signature
 from onav.support.errors import OnavError, as_spreadsheet_text
 from onav.support.files import atomic_file, write_bytes
 
