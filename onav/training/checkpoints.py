@@ -12,11 +12,10 @@ from torch import Tensor
 
 from onav.formats.checkpoint import (
     CHECKPOINT_FORMAT,
-    CHECKPOINT_VERSION,
     DamagedCheckpoint,
     read_checkpoint,
 )
-from onav.formats.policy import PolicyCard
+from onav.formats.policy import POLICY_VERSION, PolicyCard
 from onav.formats.run import checkpoints_of
 from onav.policies.options import spelt_out
 from onav.spec.learned import learned_by_default
@@ -45,7 +44,7 @@ class Checkpoint:
 
     def content(self) -> dict[str, Any]:
         """Return it as it is stored."""
-        header = {"format": CHECKPOINT_FORMAT, "version": CHECKPOINT_VERSION}
+        header = {"format": CHECKPOINT_FORMAT, "version": POLICY_VERSION}
         return {**header, **vars(self), "card": msgspec.to_builtins(self.card.shared())}
 
 

@@ -187,6 +187,7 @@ def test_only_the_steps_and_streams_of_a_micro_batch_are_read(frames, monkeypatc
     loader = loader_of(
         frames, window=8, step_budget=8, loader_workers=0, policy={"inputs": ["rgb"]}
     )
+    sizes.clear()  # Setting up tries one demonstration.
     dataset, own = Dataset(frames), loader.load(0)
     heads = sum(entry.size for entry in dataset.entries)
     after_one = sum(sizes) - heads
