@@ -25,10 +25,11 @@ from onav.support.trust import ONLY_IF_TRUSTED, is_trusting
 T = TypeVar("T")
 
 Component = dict[str, Any]
-"""A `class_path` beside the keyword-only arguments of that class."""
+"""A component is a `class_path` beside the keyword-only arguments of that class."""
 
 
 def import_class(class_path: str, base: type[T]) -> type[T]:
+    """Import a subclass of `base`, unless its code came with a stored folder."""
     module_name, _, class_name = class_path.rpartition(".")
     if not module_name:
         raise OnavError(f"Give the class {class_path} with its module, as package.module.Class.")
@@ -53,10 +54,10 @@ def import_class(class_path: str, base: type[T]) -> type[T]:
 
 
 def _search_working_folder_for(class_path: str) -> None:
-    """A console script, unlike `python`, does not look in the working folder.
+    """Put the working folder on the path, as `python` does and a console script does not.
 
-    That folder is searched only for a class that is in it, since a file there could pass for a
-    library's optional package. Public functions take it out of the path again when they return.
+    That is done only for a class that is in it, since a file there could pass for a library's
+    optional package. Public functions take it out of the path again when they return.
     """
     if os.getcwd() not in sys.path and is_in_working_folder(class_path):
         sys.path.append(os.getcwd())
@@ -82,12 +83,13 @@ def _options_of(cls: type, method: str = "__init__") -> type[Settings]:
         hints = typing.get_type_hints(function, include_extras=True)
         parameters = inspect.signature(function).parameters.values()
         for parameter in parameters:
-            if parameter.kind is parameter.KEYWORD_ONLY:
-                required = parameter.default is parameter.empty
-                default = msgspec.NODEFAULT if required else parameter.default
-                fields.setdefault(
-                    parameter.name, (parameter.name, hints.get(parameter.name, Any), default)
-                )
+            name = parameter.name
+            if parameter.kind is not parameter.KEYWORD_ONLY or name in fields:
+                continue
+            default = parameter.default
+            if default is parameter.empty:
+                default = msgspec.NODEFAULT
+            fields[name] = (name, hints.get(name, Any), default)
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
             break
     options = msgspec.defstruct("Options", fields.values(), bases=(Settings,), kw_only=True)
@@ -103,41 +105,39 @@ def options_of_method(owner: object, method: str, given: Mapping[str, Any]) -> d
     return msgspec.structs.asdict(convert(dict(given), options, f"--agent_options of {source}"))
 
 
-def _resolve(component: Mapping[str, Any], base: type[T]) -> tuple[type[T], Settings]:
+def resolve(component: Mapping[str, Any], base: type[T]) -> tuple[type[T], dict[str, Any]]:
+    """Return a component's class, and its checked options with their defaults."""
     given = dict(component)
     class_path = given.pop("class_path", None)
     if not isinstance(class_path, str):
         raise OnavError(f"The {base.__name__.removeprefix('Base').lower()} needs a class_path.")
     cls = import_class(class_path, base)
-    return cls, convert(given, _options_of(cls), class_path)
+    options = convert(given, _options_of(cls), class_path)
+    return cls, msgspec.structs.asdict(options)
 
 
 def with_defaults(
     component: Mapping[str, Any], base: type, beside: Collection[str] = ()
 ) -> Component:
-    """Every option spelt out, so that a later change of defaults cannot alter what is stored.
+    """Spell out every option, so that a later change of defaults cannot alter what is stored.
 
     The keys in `beside` are no options of the class, and are kept as they are.
     """
     kept = {key: component[key] for key in beside if key in component}
-    _, options = _resolve({k: v for k, v in component.items() if k not in kept}, base)
+    others = {key: value for key, value in component.items() if key not in kept}
+    _, options = resolve(others, base)
     return {"class_path": component["class_path"], **kept, **msgspec.to_builtins(options)}
 
 
 def code_of(components: Iterable[Mapping[str, Any]]) -> dict[str, str]:
-    """A digest of each module of the user's that the components are made of."""
+    """Return a digest of each module of the user's that the components are made of."""
     paths = [str(component["class_path"]) for component in components]
-    return code_digests(import_class(p, object) for p in paths if not p.startswith("onav."))
+    users = [path for path in paths if not path.startswith("onav.")]
+    return code_digests(import_class(path, object) for path in users)
 
 
 def option_names(cls: type) -> tuple[str, ...]:
     return _options_of(cls).__struct_fields__
-
-
-def resolve(component: Mapping[str, Any], base: type[T]) -> tuple[type[T], dict[str, Any]]:
-    """The class, and its checked options."""
-    cls, options = _resolve(component, base)
-    return cls, msgspec.structs.asdict(options)
 
 
 def build(component: Mapping[str, Any], base: type[T], *arguments: Any) -> T:

@@ -14,13 +14,16 @@ class OnavError(Exception):
 
 
 def one_line(text: str) -> str:
-    """With control characters spelt out, so that a name from a file cannot drive a terminal."""
+    """Spell out control characters, so that a name from a file cannot drive a terminal."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def as_spreadsheet_text(text: str) -> str:
-    """A spreadsheet would run a cell that begins like a formula."""
-    return "'" * bool(re.match(r"\s*([=+@]|-.)", one_line(text))) + one_line(text)
+    """Return text that a spreadsheet will not run, even if it begins like a formula."""
+    text = one_line(text)
+    if re.match(r"\s*([=+@]|-.)", text):
+        return f"'{text}"
+    return text
 
 
 def as_markdown_text(text: str) -> str:
@@ -28,12 +31,17 @@ def as_markdown_text(text: str) -> str:
 
 
 def printable(message: str) -> str:
-    """The same for a message. It may go on in indented lines, which cannot pass for new ones."""
+    """Spell out control characters, but keep indented lines, which cannot pass for new messages."""
     return "\n  ".join(map(one_line, message.split("\n  ")))
 
 
+def print_error(message: str) -> None:
+    print(f"error: {printable(message)}", file=sys.stderr, flush=True)
+
+
 def _make_printable(record: logging.LogRecord) -> bool:
-    record.msg, record.args = printable(record.getMessage()), ()
+    record.msg = printable(record.getMessage())
+    record.args = ()
     return True
 
 
@@ -41,19 +49,21 @@ log.addFilter(_make_printable)
 
 
 def reason_of(error: BaseException) -> str:
-    """The first line of a library's message, to go inside a sentence."""
+    """Return the first line of a library's message, to go inside a sentence."""
     return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the closest known word, or else lists them all."""
+    """Return a sentence that offers the closest known word, or else lists them all."""
     choices = sorted(known)
     close = difflib.get_close_matches(word, choices, n=1)
-    return f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(choices)}."
+    if close:
+        return f"Did you mean {close[0]}?"
+    return f"Choose from: {', '.join(choices)}."
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """On the CPU torch raises a plain RuntimeError, and this module must not import torch."""
+    """Return True for Python's error and for torch's, which on the CPU is a plain RuntimeError."""
     is_named_so = type(error).__name__ == "OutOfMemoryError"
     return isinstance(error, MemoryError) or is_named_so or "can't allocate memory" in str(error)
 

@@ -20,7 +20,7 @@ _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
 
 def draft_beside(target: Path) -> Path:
-    """A name for an unfinished `target`, which `remove_drafts` recognises."""
+    """Return a name for an unfinished `target`, which `remove_drafts` recognises."""
     return target.with_name(f".{target.name[:100]}.{uuid.uuid4().hex[:8]}{_UNFINISHED}")
 
 
@@ -34,7 +34,7 @@ def _sync_folder(folder: Path) -> None:
 
 @contextmanager
 def atomic_file(target: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `target` only once it is whole and on disk."""
+    """Yield a file that takes the place of `target` only once it is whole and on disk."""
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = draft_beside(target)
     try:
@@ -54,12 +54,13 @@ def atomic_file(target: Path) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def atomic_folder(target: Path) -> Iterator[Path]:
-    """A folder that takes the place of `target` only once it is whole.
+    """Yield a folder that takes the place of `target` only once it is whole.
 
     It begins with `target`'s files, so that any of the user's stay. Replace files in it, as
     `atomic_file` does, and never write into one: it is a link to the old file.
     """
-    draft, previous = draft_beside(target), target.with_name(f".{target.name}.previous")
+    draft = draft_beside(target)
+    previous = target.with_name(f".{target.name}.previous")
     if previous.exists() and not target.exists():  # A kill came between the two renames.
         previous.rename(target)
     shutil.rmtree(previous, ignore_errors=True)
@@ -99,14 +100,14 @@ def copy_file(source: Path, target: Path) -> None:
 
 
 def link_file(source: str | Path, target: str | Path) -> None:
-    """A second name for a file, or a copy where there are no hard links."""
-    source, target = Path(source), Path(target)
+    """Give a file a second name, or copy it where there are no hard links."""
+    target = Path(target)
     target.parent.mkdir(parents=True, exist_ok=True)
     target.unlink(missing_ok=True)
     try:
         os.link(source, target)
     except OSError:
-        copy_file(source, target)
+        copy_file(Path(source), target)
         shutil.copystat(source, target)
 
 
@@ -128,10 +129,13 @@ def write_json_lines(target: Path, rows: Iterable[Any]) -> None:
 def locked(path: Path, busy: str | None = None) -> Iterator[None]:
     """Hold a lock. If another process has it, fail with `busy`, or wait when that is None."""
     path.parent.mkdir(parents=True, exist_ok=True)
+    operation = fcntl.LOCK_EX
+    if busy:
+        operation |= fcntl.LOCK_NB
     with path.open("a") as stream:
         try:
             with waiting_for(f"another process to let go of {path}"):
-                fcntl.flock(stream, fcntl.LOCK_EX | (fcntl.LOCK_NB if busy else 0))
+                fcntl.flock(stream, operation)
         except BlockingIOError:
             raise OnavError(busy) from None
         except OSError as error:
@@ -172,14 +176,14 @@ def is_on_hub(given: object) -> bool:
 
 
 def without_credentials(text: str) -> str:
-    """With the password and the query of any URL in it hidden."""
+    """Hide the password and the query of any URL in `text`."""
     text = re.sub(r"(\w:/+)[^/\s:]*:\S*@", r"\1***@", text)
     text = re.sub(r"(https?:/+)[^/\s]*@", r"\1***@", text)  # A token may stand for the user.
     return re.sub(r"(\w:/[^\s?]*)\?\S+", r"\1?***", text)
 
 
 def local_path(given: str | Path) -> Path:
-    """Path() would turn s3://bucket into a folder named `s3:`."""
+    """Return a path, and refuse a URL, which Path() would turn into a folder such as `s3:`."""
     if given == "":
         raise OnavError("A path is empty. Write . for the working folder.")
     if is_url(given):
@@ -191,11 +195,13 @@ def local_path(given: str | Path) -> Path:
 
 
 def as_paths(given: str | Path | Sequence[str | Path]) -> tuple[Path, ...]:
-    return tuple(map(local_path, [given] if isinstance(given, str | Path) else given))
+    if isinstance(given, str | Path):
+        given = [given]
+    return tuple(map(local_path, given))
 
 
 def inside(folder: Path, name: str, source: object) -> Path:
-    """The path of `name`, which was read from `source`, under `folder`."""
+    """Return the path of `name` under `folder`. It was read from `source`, and may not lead out."""
     relative = PurePosixPath(name)
     if relative.is_absolute() or ".." in relative.parts or "\0" in name or not relative.parts:
         raise OnavError(f"{source}: {name!r} must be a relative path that stays inside {folder}.")

@@ -11,10 +11,10 @@ import msgspec
 
 
 def stored_form(value: Any) -> Any:
-    """`value` with each struct as a dictionary that lacks the fields left at their defaults.
+    """Return `value` with each struct as a dictionary of the fields that are not at their defaults.
 
     So a field that a later release adds changes no digest and no file until it is set. A struct
-    lists in `always_stored` the defaults that release 1 wrote out.
+    lists in `always_stored` the fields that are written even at their defaults.
     """
     if isinstance(value, msgspec.Struct):
         always = getattr(value, "always_stored", ())
@@ -32,12 +32,14 @@ def stored_form(value: Any) -> Any:
 
 @cache
 def _defaults(struct: type[msgspec.Struct]) -> dict[tuple[str, str], Any]:
-    return {
-        (field.name, field.encode_name): field.default
-        if field.default_factory is msgspec.NODEFAULT
-        else field.default_factory()
-        for field in msgspec.structs.fields(struct)
-    }
+    """Return each field's default, by its name and the name under which it is stored."""
+    defaults = {}
+    for field in msgspec.structs.fields(struct):
+        default = field.default
+        if field.default_factory is not msgspec.NODEFAULT:
+            default = field.default_factory()
+        defaults[field.name, field.encode_name] = default
+    return defaults
 
 
 def fingerprint(value: Any) -> str:
@@ -46,7 +48,7 @@ def fingerprint(value: Any) -> str:
 
 
 def stable_seed(*parts: Any) -> int:
-    """A 63-bit seed that is the same in every process and on every machine."""
+    """Return a 63-bit seed that is the same in every process and on every machine."""
     return int(fingerprint(parts), 16) >> 1
 
 
@@ -59,7 +61,7 @@ def file_sha256(path: Path) -> str:
 
 
 def differences(first: Any, second: Any) -> list[tuple[str, Any, Any]]:
-    """(dotted name, first value, second value) for each setting that differs."""
+    """Return the dotted name and both values of each setting that differs."""
     as_json = [msgspec.json.decode(msgspec.json.encode(value)) for value in (first, second)]
     return list(_walk("", *as_json))
 
@@ -73,7 +75,7 @@ def _walk(name: str, first: Any, second: Any) -> Iterator[tuple[str, Any, Any]]:
 
 
 def list_differences(first: Any, second: Any, first_label: str, second_label: str) -> str:
-    """One indented line for each difference, showing both values. Empty when there are none."""
+    """Return an indented line with both values for each difference, or else an empty string."""
     return "".join(
         f"\n  {name}: {_shown(left)} {first_label}, {_shown(right)} {second_label}"
         for name, left, right in differences(first, second)
@@ -81,5 +83,6 @@ def list_differences(first: Any, second: Any, first_label: str, second_label: st
 
 
 def _shown(value: Any) -> str:
-    # A section that only one side has can run to pages.
-    return shorten(repr(value), 80, placeholder=" ...}") if isinstance(value, dict) else repr(value)
+    if isinstance(value, dict):  # A section that only one side has can run to pages.
+        return shorten(repr(value), 80, placeholder=" ...}")
+    return repr(value)

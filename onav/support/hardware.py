@@ -7,6 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+_LARGEST_FROM_HEAP = 32 << 20
+"""This is glibc's limit, to which it also raises the threshold by itself."""
+
 
 def usable_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
@@ -16,23 +21,20 @@ def usable_cores() -> int:
 
 @cache
 def visible_gpus() -> int:
-    """Asks the driver, which honours CUDA_VISIBLE_DEVICES."""
+    """Count the GPUs by asking the driver, which honours CUDA_VISIBLE_DEVICES."""
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
         return 0
     count = ctypes.c_int()
-    failed = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
-    return 0 if failed else count.value
-
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_LARGEST_FROM_HEAP = 32 << 20  # glibc's limit, to which it also raises the threshold by itself.
+    if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
+        return 0
+    return count.value
 
 
 @contextmanager
 def keeping_freed_memory() -> Iterator[None]:
-    """glibc would hand each step's activations back, and fault every page in again for the next."""
+    """Stop glibc from handing back each step's activations, only to fault them in for the next."""
     if platform.libc_ver()[0] != "glibc":
         yield
         return

@@ -15,18 +15,18 @@ _owns_process = False
 
 
 def own_the_process() -> None:
-    """For onav's own programs. In a caller's process, the collector is left alone."""
+    """Mark this as one of onav's own programs. In a caller's, the collector is left alone."""
     global _owns_process
     _owns_process = True
 
 
 @contextmanager
 def importing_libraries() -> Iterator[None]:
-    """If the block imports anything, what is alive after it is never searched for cycles again."""
+    """Pause the collector. If the block imports anything, what is then alive is never searched."""
     if not (_owns_process and gc.isenabled()):
         yield
         return
-    gc.collect()  # Or earlier garbage would be kept too.
+    gc.collect()  # Otherwise earlier garbage would be kept too.
     modules = len(sys.modules)
     gc.disable()
     try:

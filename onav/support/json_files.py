@@ -1,6 +1,5 @@
 """Reading JSON as people save it, within limits, into typed values."""
 
-import codecs
 import gzip
 import io
 import json
@@ -22,24 +21,20 @@ _ALWAYS_ALLOWED_BYTES = 64 * limits.MEBIBYTE
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
 
-def as_utf8(data: bytes, path: object) -> bytes:
-    """Text without its byte-order mark, whichever Unicode encoding an editor chose."""
+def _decode(data: bytes, source: object) -> str:
+    """Return text without its byte-order mark, whichever Unicode encoding an editor chose."""
     try:
-        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            return data.decode("utf-16").encode()
-        if not data.isascii():
-            data.decode()
+        return data.decode(json.detect_encoding(data))
     except UnicodeError as error:
         if b"\0" in data:
-            raise OnavError(f"{path} holds binary data, where text is needed.") from None
-        raise OnavError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from None
-    return data.removeprefix(codecs.BOM_UTF8)
+            raise OnavError(f"{source} holds binary data, where text is needed.") from None
+        raise OnavError(f"{source} is not UTF-8 text ({error}). Save it as UTF-8.") from None
 
 
 def read_text(path: Path, limit: limits.Limit) -> str:
     """Read a file that a person wrote, if it is within a `limit` in MiB."""
     limit.check(path.stat().st_size / limits.MEBIBYTE, path)
-    return as_utf8(path.read_bytes(), path).decode()
+    return _decode(path.read_bytes(), path)
 
 
 def _read_within_limit(path: Path) -> bytes:
@@ -50,7 +45,9 @@ def _read_within_limit(path: Path) -> bytes:
     with path.open("rb") as file:
         is_zipped = file.read(2) == b"\x1f\x8b"
         file.seek(0)
-        return gunzip(file, path) if is_zipped else file.read()
+        if is_zipped:
+            return gunzip(file, path)
+        return file.read()
 
 
 def gunzip(packed: BinaryIO, source: object) -> bytes:
@@ -70,9 +67,11 @@ def gunzip(packed: BinaryIO, source: object) -> bytes:
 
 
 def _nesting(data: bytes) -> int:
+    """Return how deep the brackets outside strings go, without parsing, which would recurse."""
     if b"\\" in data:
         data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
-    marks = np.frombuffer(data.translate(None, _NOT_STRUCTURE).replace(b'""', b""), np.uint8)
+    structure = data.translate(None, _NOT_STRUCTURE).replace(b'""', b"")
+    marks = np.frombuffer(structure, np.uint8)
     outside_strings = ~np.logical_xor.accumulate(marks == ord('"'))
     opens = (marks == ord("[")) | (marks == ord("{"))
     closes = (marks == ord("]")) | (marks == ord("}"))
@@ -86,20 +85,26 @@ def read_json(path: Path, shape: type[T]) -> T:
 
 
 def parse_json(data: bytes, shape: type[T], path: object) -> T:
-    data = as_utf8(data, path)
+    if not data.isascii():  # Episode files are large and mostly ASCII, and are not copied.
+        data = _decode(data, path).encode()
     limits.NESTING.check(_nesting(data), path)
     try:
-        try:
-            return msgspec.json.decode(data, type=shape, strict=False)
-        except msgspec.ValidationError:
-            raise
-        except msgspec.DecodeError:
-            lenient = json.loads(data, parse_constant=lambda _: None)
-            return msgspec.json.decode(msgspec.json.encode(lenient), type=shape, strict=False)
+        return _parse_with_nan(data, shape)
     except msgspec.ValidationError as error:
         raise OnavError(f"{path}: {explain(error)}.") from None
     except ValueError as error:
         raise OnavError(f"{path} is not valid JSON: {error}.") from None
+
+
+def _parse_with_nan(data: bytes, shape: type[T]) -> T:
+    """Parse with msgspec. It refuses NaN and Infinity, so files with those are rewritten first."""
+    try:
+        return msgspec.json.decode(data, type=shape, strict=False)
+    except msgspec.ValidationError:
+        raise
+    except msgspec.DecodeError:
+        with_nulls = msgspec.json.encode(json.loads(data, parse_constant=lambda _: None))
+        return msgspec.json.decode(with_nulls, type=shape, strict=False)
 
 
 def read_json_lines(path: Path, shape: type[T]) -> list[T]:
@@ -133,15 +138,21 @@ def check_versioned(
 
 
 def explain(error: msgspec.ValidationError) -> str:
-    """msgspec's complaint as `field: problem`."""
+    """Return msgspec's complaint as `field: problem`."""
     problem, _, place = str(error).partition(" - at ")
     problem = problem[0].lower() + problem[1:]
-    return f"{place.strip('`').removeprefix('$').lstrip('.')}: {problem}" if place else problem
+    if not place:
+        return problem
+    field = place.strip("`").removeprefix("$").lstrip(".")
+    return f"{field}: {problem}"
 
 
 def strings_in(value: Any) -> Iterator[str]:
+    """Yield the strings among plain values, at any depth."""
+    if isinstance(value, dict):
+        value = list(value.values())
     if isinstance(value, str):
         yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
+    elif isinstance(value, list):
+        for item in value:
             yield from strings_in(item)

@@ -8,10 +8,12 @@ MEBIBYTE = 1 << 20
 
 
 class PastLimit(OnavError, ValueError):
-    """It is a ValueError too, so that msgspec adds the name of the setting that raised it."""
+    """Input is too large. As a ValueError, it gets the name of its setting from msgspec."""
 
 
 class Limit(NamedTuple):
+    """The most that is allowed of something, with the unit in which messages give it."""
+
     most: int
     unit: str
 

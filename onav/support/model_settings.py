@@ -7,7 +7,7 @@ from onav.support.errors import OnavError
 from onav.support.trust import ONLY_IF_TRUSTED, is_trusting
 
 _OWN_IMPLEMENTATIONS = ("eager", "sdpa")
-"""Others are kernels on the Hub, or fall back on one, as `flash_attention_2` does."""
+"""Any other is a kernel on the Hub, or falls back on one, as `flash_attention_2` does."""
 MODELS_WITH_KERNELS = ("mra", "rwkv", "sam3_video", "yoso")
 """transformers downloads a kernel for each of these as it builds the model."""
 _INDIRECT_SETTINGS = ("quantization_config", "backbone", "attribute_map", "sub_configs")

@@ -16,17 +16,22 @@ _PACKAGES_OF_BASES = ("onav", "lightning")
 def _top_level_spec(name: str) -> ModuleSpec | None:
     """Search as `import_class` does, which looks in the working folder last."""
     for finder in sys.meta_path:
-        path = [*sys.path, os.getcwd()] if finder is PathFinder else None  # type: ignore[comparison-overlap]
-        if spec := finder.find_spec(name, path):
+        path = None
+        if finder is PathFinder:  # type: ignore[comparison-overlap]
+            path = [*sys.path, os.getcwd()]
+        spec = finder.find_spec(name, path)
+        if spec:
             return spec
     return None
 
 
 def modules_along(class_path: str) -> list[ModuleSpec]:
     """Return the packages and the module that lead to a class, as far as they exist."""
-    top, *others = class_path.split(".")[:-1] or [""]
+    top, *others = class_path.rpartition(".")[0].split(".")
+    if not top:
+        return []
     found = []
-    spec = _top_level_spec(top) if top else None
+    spec = _top_level_spec(top)
     while spec is not None:
         found.append(spec)
         if not (others and spec.submodule_search_locations):
@@ -87,10 +92,10 @@ class _Source:
         if not modules[-1].submodule_search_locations:
             self._package = self._module.rpartition(".")[0]
         tree = _parsed(Path(str(modules[-1].origin)))
-        self._statements = list(_outside_functions(tree)) if tree else []
+        self._statements = list(_outside_functions(tree or ast.Module([], [])))
         functions = (each.name for each in self._statements if isinstance(each, ast.FunctionDef))
         self.is_opaque = tree is None or "__getattr__" in functions
-        """Whether its names cannot be read: it is compiled or broken, or makes them on demand."""
+        """Its names cannot be read if it is compiled or broken, or makes them on demand."""
 
     def origins(self) -> Iterator[str]:
         """Yield the dotted paths of the name's base classes, or of what it is imported from."""
@@ -117,7 +122,9 @@ class _Source:
     def _imported_by(self, statement: ast.Import | ast.ImportFrom) -> Iterator[str]:
         for alias in statement.names:
             if isinstance(statement, ast.Import):
-                origin = alias.name if alias.asname else alias.name.partition(".")[0]
+                origin = alias.name
+                if not alias.asname:  # `import a.b` binds the name a.
+                    origin = origin.partition(".")[0]
                 if (alias.asname or origin) == self._name and self._attributes:
                     yield origin
             elif alias.name == "*":

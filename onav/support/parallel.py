@@ -13,7 +13,7 @@ R = TypeVar("R")
 def prefetched(
     make: Callable[[T], R], items: Iterable[T], threads: int
 ) -> Generator[R, None, None]:
-    """`map(make, items)`, in order and `threads` items ahead. Errors surface in their turn."""
+    """Yield `make` of each item in order, working `threads` items ahead. Errors wait their turn."""
     if threads == 0:
         yield from map(make, items)
         return
@@ -38,7 +38,7 @@ def in_threads(calls: Sequence[Callable[[], R]], threads: int) -> list[R]:
 
 
 def balance(costs: Sequence[int], count: int) -> list[list[int]]:
-    """Indices into `costs` for each share. The dearest left goes to the lightest share."""
+    """Return each share's indices into `costs`. The dearest that is left goes to the lightest."""
     shares: list[list[int]] = [[] for _ in range(count)]
     loads = [(0, share) for share in range(count)]
     for index in sorted(range(len(costs)), key=costs.__getitem__, reverse=True):

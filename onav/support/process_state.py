@@ -15,8 +15,10 @@ R = TypeVar("R")
 
 
 def restores_process_state(function: Callable[P, R]) -> Callable[P, R]:
-    """For public functions. Afterwards the random generators, warning filters, log levels,
-    environment variables, `sys.path` and torch's number of threads are as before.
+    """Make a public function leave the process as it found it.
+
+    That covers the random generators, warning filters, log levels, environment variables,
+    `sys.path` and torch's number of threads.
     """
 
     @functools.wraps(function)
@@ -34,7 +36,8 @@ def restores_process_state(function: Callable[P, R]) -> Callable[P, R]:
 
 @contextmanager
 def _settings_restored() -> Iterator[None]:
-    path, variables = list(sys.path), dict(os.environ)
+    path = list(sys.path)
+    variables = dict(os.environ)
     loggers = [logging.root, *logging.root.manager.loggerDict.values()]
     levels = {each: each.level for each in loggers if isinstance(each, logging.Logger)}
     try:
@@ -53,28 +56,35 @@ def _settings_restored() -> Iterator[None]:
 def _generators_restored() -> Iterator[None]:
     import numpy as np
 
-    states = (random.getstate(), np.random.get_state())
+    pythons = random.getstate()
+    numpys = np.random.get_state()
     try:
         yield
     finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
+        random.setstate(pythons)
+        np.random.set_state(numpys)
 
 
 @contextmanager
 def _torch_restored() -> Iterator[None]:
-    """Without importing torch, which many commands do not need."""
-    if torch := sys.modules.get("torch"):
-        seed, state, threads = torch.initial_seed(), torch.get_rng_state(), torch.get_num_threads()
-        on_gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+    """Restore torch's state without importing torch, which many commands do not need."""
+    torch = sys.modules.get("torch")
+    if torch is None:
+        try:
+            yield
+        finally:
+            if sys.modules.get("torch"):
+                sys.modules["torch"].seed()  # A fresh import would be unseeded too.
+        return
+    seed = torch.initial_seed()
+    state = torch.get_rng_state()
+    threads = torch.get_num_threads()
+    on_gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
     try:
         yield
     finally:
-        if torch:
-            torch.manual_seed(seed)  # Also for GPUs that the caller has not used yet.
-            torch.set_rng_state(state)
-            torch.cuda.set_rng_state_all(on_gpus)
-            if torch.get_num_threads() != threads:
-                torch.set_num_threads(threads)
-        elif imported := sys.modules.get("torch"):
-            imported.seed()  # As in a fresh import.
+        torch.manual_seed(seed)  # This also seeds GPUs that the caller has not used yet.
+        torch.set_rng_state(state)
+        torch.cuda.set_rng_state_all(on_gpus)
+        if torch.get_num_threads() != threads:
+            torch.set_num_threads(threads)

@@ -6,20 +6,29 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from types import TracebackType
 
 from rich import progress as bars
 from rich.console import Console
 
 from onav.support.errors import log
 
+START_ALLOWANCE = 60.0
+"""A new process gets these seconds beyond its timeout, for imports from a shared file system."""
+FIRST_NOTICE_SECONDS = 10.0
+SECONDS_BETWEEN_NOTICES = 60.0
 _SECONDS_BETWEEN_LINES = 30.0
 
 
 class Progress:
+    """Shows how much of `total` is done, and how long the rest will take."""
+
     def __init__(self, label: str, total: int, done: int = 0) -> None:
-        self._label, self._total, self._done, self._done_before = label, total, done, done
-        self._started = self._last_line = time.monotonic()
+        self._label = label
+        self._total = total
+        self._done = done
+        self._done_before = done
+        self._started = time.monotonic()
+        self._last_line = self._started
         self._bar = bars.Progress(
             bars.TextColumn(label),
             bars.BarColumn(),
@@ -39,9 +48,7 @@ class Progress:
             self._bar.start()
         return self
 
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, *error: object) -> None:
         if self._on_terminal:
             self._bar.stop()
 
@@ -60,15 +67,11 @@ class Progress:
             )
 
 
-FIRST_NOTICE_SECONDS, SECONDS_BETWEEN_NOTICES = 10.0, 60.0
-START_ALLOWANCE = 60.0
-"""Seconds that a new process gets beyond its timeout, for imports from a shared file system."""
-
-
 @contextmanager
 def waiting_for(what: str) -> Iterator[None]:
-    """Silent unless the block is slow."""
-    over, began = threading.Event(), time.monotonic()
+    """Say from time to time what the block is waiting for, if it is slow."""
+    over = threading.Event()
+    began = time.monotonic()
 
     def give_notice() -> None:
         pause = FIRST_NOTICE_SECONDS

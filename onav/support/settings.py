@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -13,7 +13,7 @@ from onav.support.errors import OnavError, did_you_mean
 from onav.support.files import local_path
 from onav.support.json_files import explain, read_text
 from onav.support.stored_code import require_own_code_in_config
-from onav.support.yaml_text import parse_yaml as parse_yaml
+from onav.support.yaml_text import parse_yaml
 
 T = TypeVar("T")
 
@@ -25,12 +25,13 @@ Fraction = Annotated[float, msgspec.Meta(ge=0, lt=1)]
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Base of everything that users write by hand, where an unknown key is a typo."""
+    """The base of everything that users write by hand, where an unknown key is a typo."""
 
     def __post_init__(self) -> None:
         for name, value in msgspec.structs.asdict(self).items():
-            items = value if isinstance(value, tuple | list) else [value]
-            if any(isinstance(item, float) and not math.isfinite(item) for item in items):
+            if not isinstance(value, tuple | list):
+                value = [value]
+            if any(isinstance(item, float) and not math.isfinite(item) for item in value):
                 raise ValueError(f"{name} must be a finite number")
 
 
@@ -44,13 +45,15 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 
 def shipped_folder(name: str) -> Path:
-    """configs/ or slurm/: inside the package in a wheel, beside it in a checkout."""
+    """Return configs/ or slurm/, which a wheel has inside the package and a checkout beside it."""
     package = Path(__file__).resolve().parents[1]
-    return package / name if (package / name).is_dir() else package.parent / name
+    if (package / name).is_dir():
+        return package / name
+    return package.parent / name
 
 
 def find_config(kind: str, name: str | Path, beside: Path = Path()) -> Path:
-    """A shipped recipe or protocol by its name, or any other by its path from `beside`."""
+    """Find a shipped recipe or protocol by its name, or any other by its path from `beside`."""
     shipped = {path.stem: path for path in (shipped_folder("configs") / f"{kind}s").glob("*.yaml")}
     if str(name) in shipped:
         return shipped[str(name)]
@@ -62,7 +65,7 @@ def find_config(kind: str, name: str | Path, beside: Path = Path()) -> Path:
 
 
 def read_config(kind: str, name: str | Path) -> dict[str, Any]:
-    """A config's settings, laid over those of the config that it names as its `base`."""
+    """Return a config's settings, laid over those of the config that it names as its `base`."""
     content: dict[str, Any] = {}
     for settings in reversed(layers_of(kind, name).values()):
         content = _laid_over(content, settings)
@@ -82,9 +85,9 @@ def layers_of(
         settings = _nested(read_yaml(path), path)
         require_own_code_in_config(settings, path)
         layers[path] = settings
-        for key in (key for key in file_settings if isinstance(settings.get(key), str)):
-            places = (config.parent / settings[key] for config in reversed(layers))
-            settings[key] = next((str(each) for each in places if each.is_file()), settings[key])
+        for key in file_settings:
+            if isinstance(settings.get(key), str):
+                settings[key] = _beside_a_config(settings[key], reversed(layers))
         base = settings.pop("base", None)
         if base is None:
             return layers
@@ -92,8 +95,16 @@ def layers_of(
     raise OnavError(f"{path} is its own base.")
 
 
+def _beside_a_config(name: str, configs: Iterable[Path]) -> str:
+    """Return the path of a file beside the first config that has one, or else `name` as it is."""
+    for config in configs:
+        if (config.parent / name).is_file():
+            return str(config.parent / name)
+    return name
+
+
 def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """`base` with `changes`, whose keys may be dotted. Another class starts with no options.
+    """Return `base` with `changes`, whose keys may be dotted. Another class has no options yet.
 
     Of two changes to one setting the later counts, as with any option that is repeated.
     """
@@ -105,7 +116,8 @@ def _leaves(settings: Mapping[str, Any]) -> Iterator[tuple[list[str], Any]]:
     for key, value in settings.items():
         names = str(key).split(".")
         if isinstance(value, Mapping) and value and "class_path" not in settings:
-            yield from (([*names, *inner], leaf) for inner, leaf in _leaves(value))
+            for inner_names, leaf in _leaves(value):
+                yield [*names, *inner_names], leaf
         else:
             yield names, value
 
@@ -124,13 +136,15 @@ def _nested(settings: Mapping[str, Any], file: Path | None = None) -> dict[str, 
 def _add(nested: dict[str, Any], added: Mapping[str, Any], file: Path | None, prefix: str) -> None:
     for key, value in added.items():
         name = str(key)
-        is_section = isinstance(value, Mapping)
-        if not (is_section and isinstance(nested.get(name), dict)):
-            if file and name in nested:
-                raise OnavError(f"{file}: {prefix}{name} is set twice, with dots and without.")
-            nested[name] = {} if is_section else value
-        if is_section:
+        joins_section = isinstance(value, Mapping) and isinstance(nested.get(name), dict)
+        if file and name in nested and not joins_section:
+            raise OnavError(f"{file}: {prefix}{name} is set twice, with dots and without.")
+        if isinstance(value, Mapping):
+            if not joins_section:
+                nested[name] = {}
             _add(nested[name], value, file, f"{prefix}{name}.")
+        else:
+            nested[name] = value
 
 
 def _laid_over(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -140,20 +154,25 @@ def _laid_over(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str,
     for key, value in changes.items():
         if isinstance(value, Mapping):
             previous = merged.get(key)
-            value = _laid_over(previous if isinstance(previous, Mapping) else {}, value)
+            if not isinstance(previous, Mapping):
+                previous = {}
+            value = _laid_over(previous, value)
         merged[key] = value
     return merged
 
 
 def convert(content: Any, shape: type[T], source: object) -> T:
+    """Check plain values from `source` against a type, and say how to mend any that do not fit."""
     try:
         return msgspec.convert(content, shape, strict=False)
     except msgspec.ValidationError as error:
-        raise OnavError(f"{source}: {_with_choices(explain(error), shape)}") from None
+        raise OnavError(f"{source}: {_with_advice(explain(error), shape)}") from None
 
 
-def _with_choices(problem: str, shape: type) -> str:
-    place = problem.partition(": ")[0].split(".") if ": " in problem else []
+def _with_advice(problem: str, shape: type) -> str:
+    place = []
+    if ": " in problem:
+        place = problem.partition(": ")[0].split(".")
     node = msgspec.inspect.type_info(shape)
     for name in place:
         fields = {field.name: field.type for field in getattr(node, "fields", ())}
@@ -162,7 +181,8 @@ def _with_choices(problem: str, shape: type) -> str:
     if unknown and isinstance(node, msgspec.inspect.StructType):
         hint = did_you_mean(unknown[1], (field.name for field in node.fields))
         return f"there is no setting {'.'.join([*place, unknown[1]])}. {hint}"
-    if section := re.match(r"(.*)\[\.\.\.\]: expected `object", problem):
+    section = re.match(r"(.*)\[\.\.\.\]: expected `object", problem)
+    if section:
         return f"{section[1]} has settings for each name, as in {section[1]}.NAME.SETTING."
     if isinstance(node, msgspec.inspect.LiteralType):
         return f"{problem}. Choose from: {', '.join(map(str, node.values))}."

@@ -52,15 +52,18 @@ def _shared(value: Any, is_watcher: bool) -> Any:
         return _withheld(value)
     if not isinstance(value, dict):
         return value
-    if rule := _rule_for(value.get("class_path"), is_watcher):
+    rule = _rule_for(value.get("class_path"), is_watcher)
+    if rule:
         return {name: _option(name, option, rule) for name, option in value.items()}
     return {name: _shared(item, name in _WATCHERS) for name, item in value.items()}
 
 
 def _rule_for(class_path: object, is_watcher: bool) -> _Rule | None:
-    """Return None for settings that are onav's own."""
+    """Return the rule for a class's options, or None for settings that are onav's own."""
+    if is_watcher and str(class_path).startswith(_OF_LIGHTNING):
+        return _is_lightnings_setting
     if is_watcher:
-        return _is_lightnings_setting if str(class_path).startswith(_OF_LIGHTNING) else _is_unset
+        return _is_unset
     if class_path is None or str(class_path).startswith("onav."):
         return None
     return _is_plain
@@ -105,5 +108,5 @@ def _withheld(value: Any) -> str:
 
 @cache
 def _slow_digest(data: bytes) -> str:
-    """A fast digest would let a reader try every short password against it."""
+    """Hash slowly, since a fast digest would let a reader try every short password against it."""
     return hashlib.scrypt(data, salt=b"onav", n=2**14, r=8, p=1, dklen=8).hex()

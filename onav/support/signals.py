@@ -7,16 +7,17 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from onav.support.errors import log
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1)
-"""In order of precedence."""
+"""These are in order of precedence."""
 _ECHO_SECONDS = 2.0
 """Slurm signals every process of a job, and a launcher passes its own on, so one can come twice."""
 
 received: dict[int, float] = {}
-"""When each first came. Training's ranks agree on these after an optimizer step."""
+"""This holds when each first came. Training's ranks agree on these after an optimizer step."""
 
 
 class Interrupted(SystemExit):
@@ -39,8 +40,7 @@ def _note(number: int, frame: object) -> None:
 
 @contextmanager
 def requeueing_on_warning() -> Iterator[None]:
-    """For jobs whose finished work is always on disk: stop at Slurm's SIGUSR1, and requeue."""
-
+    """Stop at Slurm's SIGUSR1 and requeue. It suits jobs whose finished work is always on disk."""
     warning = Interrupted(128 + signal.SIGUSR1)
 
     def stop(number: int, frame: object) -> None:
@@ -61,13 +61,20 @@ def requeueing_on_warning() -> Iterator[None]:
         signal.signal(signal.SIGUSR1, previous)
 
 
+def start_noting() -> dict[signal.Signals, Any]:
+    """Note stop signals in `received` from now on, and return the handlers that they had."""
+    previous = {number: signal.signal(number, _note) for number in STOP_SIGNALS}
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+    return previous
+
+
 @contextmanager
 def noting_signals() -> Iterator[None]:
+    """Note stop signals in `received` during the block, instead of stopping."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    previous = {number: signal.signal(number, _note) for number in STOP_SIGNALS}
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+    previous = start_noting()
     try:
         yield
     finally:

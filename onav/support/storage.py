@@ -13,10 +13,10 @@ from onav.support.files import inside, is_on_hub, is_url, refuse_lfs_pointer, wi
 
 T = TypeVar("T")
 Place = Path | str
-"""A local folder, or a URL."""
+"""A place is a local folder, or a URL."""
 
 _PAUSES = (0.25, 1.0, 2.0, 4.0, 8.0, 16.0)
-"""Seconds before each further try."""
+"""These are the seconds before each further try."""
 
 
 def place_of(given: str | Path) -> Place:
@@ -24,7 +24,8 @@ def place_of(given: str | Path) -> Place:
         return Path(given)
     if isinstance(given, Path):
         raise OnavError(f"Give {without_credentials(str(given))} as a string: a Path spoils a URL.")
-    if (shown := without_credentials(given)) != given:
+    shown = without_credentials(given)
+    if shown != given:
         raise OnavError(
             f"{shown} holds credentials or a query. A URL is written to logs and to a run's files, "
             "so put them in the environment, such as AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL."
@@ -33,7 +34,9 @@ def place_of(given: str | Path) -> Place:
 
 
 def places_of(given: str | Path | Sequence[str | Path]) -> tuple[Place, ...]:
-    return tuple(map(place_of, [given] if isinstance(given, str | Path) else given))
+    if isinstance(given, str | Path):
+        given = [given]
+    return tuple(map(place_of, given))
 
 
 class Storage:
@@ -49,19 +52,22 @@ class Storage:
         return Path(self.path(name)).stat().st_size
 
     def whole(self, name: str) -> bytes:
-        refuse_lfs_pointer(path := Path(self.path(name)))
+        path = Path(self.path(name))
+        refuse_lfs_pointer(path)
         if not path.is_file():
             raise FileNotFoundError(path)
         return path.read_bytes()
 
     def read(self, name: str, offset: int, size: int) -> bytes:
-        """Fewer bytes if the file ends sooner."""
+        """Return `size` bytes from `offset`, or fewer if the file ends sooner."""
         with open(self.path(name), "rb") as stream:
             stream.seek(offset)
             return stream.read(size)
 
 
 class RemoteStorage(Storage):
+    """A folder at a URL. A request that fails is tried again for half a minute."""
+
     _range_options: ClassVar[dict[str, Any]] = {}
 
     def __init__(self, url: str) -> None:
@@ -92,30 +98,32 @@ class RemoteStorage(Storage):
         return bytes(self._persist(name, self._system.cat_file, **options))
 
     def _persist(self, name: str, request: Callable[..., T], **options: Any) -> T:
-        url, pauses = self.path(name), iter(_PAUSES)
+        url = self.path(name)
+        pauses = list(_PAUSES)
         while True:
             try:
                 return request(f"{self._root}/{name}", **options)
-            except FileNotFoundError as error:
-                if "bucket does not exist" in str(error):
-                    raise OnavError(
-                        f"The bucket of {url} does not exist. Check its name."
-                    ) from None
-                raise FileNotFoundError(url) from None
             except Exception as error:  # Each protocol's library has errors of its own.
+                _raise_if_lasting(error, url)
                 problem = f"Cannot read {url}: {_reason(error)}."
-                if isinstance(error, PermissionError) or "Credentials" in type(error).__name__:
-                    raise OnavError(
-                        f"{problem} Check the credentials in the environment."
-                    ) from None
-                if "range is not satisfiable" in str(error):
-                    raise OnavError(f"{url} is shorter than its manifest says.") from None
-                if (pause := next(pauses, None)) is None:
-                    raise OnavError(
-                        f"{problem} Once it answers, the same command continues."
-                    ) from None
-            log.warning(f"{problem} Trying again in {pause:g} s.")
-            time.sleep(pause)
+            if not pauses:
+                raise OnavError(f"{problem} Once it answers, the same command continues.")
+            log.warning(f"{problem} Trying again in {pauses[0]:g} s.")
+            time.sleep(pauses.pop(0))
+
+
+def _raise_if_lasting(error: Exception, url: str) -> None:
+    """Raise the error for a failure that another try would not cure."""
+    if isinstance(error, FileNotFoundError):
+        if "bucket does not exist" in str(error):
+            raise OnavError(f"The bucket of {url} does not exist. Check its name.") from None
+        raise FileNotFoundError(url) from None
+    if isinstance(error, PermissionError) or "Credentials" in type(error).__name__:
+        raise OnavError(
+            f"Cannot read {url}: {_reason(error)}. Check the credentials in the environment."
+        ) from None
+    if "range is not satisfiable" in str(error):
+        raise OnavError(f"{url} is shorter than its manifest says.") from None
 
 
 class HubStorage(RemoteStorage):
@@ -136,7 +144,7 @@ class HubStorage(RemoteStorage):
 
 
 def _reason(error: Exception) -> str:
-    """Servers and libraries quote what they were sent."""
+    """Return an error's text without secrets, since servers quote what they were sent."""
     text = without_credentials(" ".join(str(error).split())) or type(error).__name__
     for name, value in os.environ.items():
         if re.search("SECRET|TOKEN|PASSWORD|KEY", name) and len(value) > 7:
@@ -147,4 +155,6 @@ def _reason(error: Exception) -> str:
 def open_storage(place: Place) -> Storage:
     if isinstance(place, Path):
         return Storage(place)
-    return HubStorage(place) if is_on_hub(place) else RemoteStorage(place)
+    if is_on_hub(place):
+        return HubStorage(place)
+    return RemoteStorage(place)

@@ -28,7 +28,7 @@ _MARKS = {
     "summary.json": rb'"format":\s*"onav-evaluation"',
     "job.json": rb'"command":\s*"(train|dagger)"',
 }
-"""What these files say near their beginning, in a policy, a dataset, an evaluation or a run."""
+"""These files say this near their beginning, in a policy, a dataset, an evaluation or a run."""
 _BEGINNING = 256
 
 
@@ -42,12 +42,12 @@ def _says(file: Path, mark: bytes) -> bool:
 def _is_stored_folder(folder: Path) -> bool:
     if any(_says(folder / name, mark) for name, mark in _MARKS.items()):
         return True
-    # A run of release 1 has no job.json.
+    # A run may lack its job.json.
     return _says(folder / "config.yaml", b"^# Data: ") and (folder / "metrics.jsonl").exists()
 
 
 def _spellings(path: Path) -> list[Path]:
-    """A link can lead into a folder or out of it, so a path counts as written and as resolved."""
+    """Return a path as written and as resolved, since a link can lead into a folder or out."""
     return [Path(os.path.abspath(path)), path.resolve()]
 
 
@@ -56,8 +56,11 @@ def _is_within(inner: Path, outer: Path) -> bool:
 
 
 def _stored_folder_around(path: Path) -> Path | None:
-    folders = (folder for each in _spellings(path) for folder in (each, *each.parents))
-    return next(filter(_is_stored_folder, folders), None)
+    for spelling in _spellings(path):
+        for folder in (spelling, *spelling.parents):
+            if _is_stored_folder(folder):
+                return folder
+    return None
 
 
 def _is_installed(place: Path) -> bool:
@@ -78,9 +81,12 @@ def _values_of(content: Any, setting: str) -> Iterator[Any]:
 
 
 def class_paths_in(content: Any) -> list[str]:
-    experts = [each for each in _values_of(content, "expert") if isinstance(each, str)]
-    paths = [*_values_of(content, "class_path"), *(each for each in experts if "." in each)]
-    return sorted(set(map(str, paths)))
+    """Return every class that settings name, as a `class_path` or as an `expert`."""
+    paths = {str(path) for path in _values_of(content, "class_path")}
+    for expert in _values_of(content, "expert"):
+        if isinstance(expert, str) and "." in expert:
+            paths.add(expert)
+    return sorted(paths)
 
 
 def is_onavs(class_path: str) -> bool:
@@ -97,7 +103,8 @@ def _where_it_came_with(class_path: str, opened: Path | None) -> str | None:
             continue
         if opened and _is_within(place, opened):
             return f"lies inside {opened}"
-        if folder := _stored_folder_around(place):
+        folder = _stored_folder_around(place)
+        if folder:
             return f"lies inside {folder}"
         if opened and _is_within(opened, place) and is_in_working_folder(class_path):
             return f"lies in {place}, together with {opened}"
@@ -119,7 +126,8 @@ def require_outside_stored_folders(class_path: str) -> None:
     """Refuse to import from a stored folder, whoever names the class."""
     if is_trusting() or is_onavs(class_path) or class_path.rpartition(".")[0] in sys.modules:
         return
-    if where := _where_it_came_with(class_path, None):
+    where = _where_it_came_with(class_path, None)
+    if where:
         raise OnavError(f"The code of {class_path} {where}, and would run. {ONLY_IF_TRUSTED}")
 
 
@@ -139,7 +147,8 @@ def require_own_code(content: Any, source: object, opened: Path | None = None) -
     for class_path in class_paths_in(content):
         if is_onavs(class_path):
             continue
-        if where := _where_it_came_with(class_path, opened):
+        where = _where_it_came_with(class_path, opened)
+        if where:
             raise OnavError(
                 f"{source} would run {class_path}, whose code {where}. {ONLY_IF_TRUSTED}"
             )
@@ -153,7 +162,7 @@ def require_own_code(content: Any, source: object, opened: Path | None = None) -
 
 
 def _require_no_package(opened: Path) -> None:
-    """A library that looks for an optional package of the folder's name would import it."""
+    """Refuse a folder that a library would import, if it sought a package of that name."""
     for folder in filter(None, [Path(os.path.abspath(opened)), _stored_folder_around(opened)]):
         if folder.parent == Path.cwd() and any(folder.glob("__init__.*")):
             raise OnavError(

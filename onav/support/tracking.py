@@ -32,6 +32,15 @@ def _flat(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 class Tracker:
+    """A wandb run. If it cannot be started online, it is logged offline.
+
+    Args:
+        address: The run's id, name, project, entity and mode.
+        folder: The folder under which wandb keeps its files.
+        timeout: The seconds to wait for the server.
+        config: The settings to log, of which only the shareable ones leave.
+    """
+
     def __init__(
         self,
         address: Mapping[str, str | None],
@@ -39,10 +48,11 @@ class Tracker:
         timeout: float = 60.0,
         config: dict[str, Any] | None = None,
     ) -> None:
-        """`address` holds the run's id, name, project, entity and mode."""
         self._run: Any = None
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-        modes = ("online", "offline") if address["mode"] == "online" else ("offline",)
+        modes = ["offline"]
+        if address["mode"] == "online":
+            modes.insert(0, "online")
         for mode in modes:
             with self._forgiving(f"start {mode}"):
                 import wandb
@@ -90,7 +100,7 @@ class Tracker:
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        """Work that a signal stopped can continue, so only an error marks the run as failed."""
+        """Finish the run. Only an error marks it as failed, since interrupted work can continue."""
         if self._run is not None:
             with self._forgiving("finish"):
                 self._run.finish(exit_code=int(isinstance(error, Exception)))

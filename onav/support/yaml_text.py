@@ -27,6 +27,8 @@ def _mistake(node: yaml.Node, problem: str) -> yaml.MarkedYAMLError:
 
 
 class _Loader(yaml.SafeLoader):
+    """It reads numbers by `_NUMBERS`, keeps to the limits, and refuses what could be misread."""
+
     yaml_implicit_resolvers = {  # noqa: RUF012
         first: [(tag, pattern) for tag, pattern in resolvers if tag in _AS_IN_YAML_1_1]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
@@ -127,7 +129,9 @@ def parse_yaml(text: str, source: object) -> Any:
     except (yaml.YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         problem = getattr(error, "problem", error)
-        place = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
+        place = ""
+        if mark:
+            place = f" at line {mark.line + 1}, column {mark.column + 1}"
         hint = ""
         if re.search("^ *\t|\N{NO-BREAK SPACE}", text, re.MULTILINE):
             hint = " It has tabs or no-break spaces, where YAML needs plain spaces."

@@ -6,8 +6,8 @@ import yaml
 from onav import OnavError
 from onav.spec.protocol import load_protocol
 from onav.spec.recipe import load_recipe
-from onav.support.settings import merge, parse_yaml
-from onav.support.yaml_text import as_yaml
+from onav.support.settings import merge
+from onav.support.yaml_text import as_yaml, parse_yaml
 
 GRU = "onav.policies.GRU"
 LSTM = "onav.policies.LSTM"

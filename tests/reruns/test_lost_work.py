@@ -78,7 +78,7 @@ def test_a_digest_is_remembered_until_its_file_changes(tmp_path, monkeypatch):
     monkeypatch.setattr(digests, "_SETTLED_NANOSECONDS", -1)
     path.write_bytes(bytes(1 << 17))
     first, status = digests.file_digest(path), path.stat()
-    digests._memories.clear()  # As in the next process.
+    digests._caches.clear()  # As in the next process.
     assert digests.file_digest(path) == first and len(reads) == 1
     while path.stat().st_ctime_ns == status.st_ctime_ns:
         path.write_bytes(b"\1" * (1 << 17))
