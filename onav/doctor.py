@@ -10,7 +10,6 @@ from contextlib import closing
 from datetime import timedelta
 from functools import partial
 from importlib.metadata import version
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -20,7 +19,8 @@ import torch.distributed as dist
 
 from onav.encoders.devices import usable_gpus, working_gpu
 from onav.ingest.template import packing_inputs
-from onav.jobs.children import Child, portable
+from onav.jobs.children import Child
+from onav.jobs.process import Died, Stalled
 from onav.scenes.generate import make_houses
 from onav.sim.habitat import find_interpreter
 from onav.sim.jobs.runtime import Runtime, gpu_of, open_simulator
@@ -41,6 +41,8 @@ _PATIENCE = timedelta(seconds=300)
 
 
 class Finding(NamedTuple):
+    """The outcome of one check. Its detail is what was found, or else the cure."""
+
     check: str
     passed: bool
     detail: str
@@ -57,9 +59,9 @@ def examine(
 
     Args:
         sim: The simulator to try.
-        habitat_python: The interpreter that has habitat-sim. By default ONAV_HABITAT_PYTHON.
+        habitat_python: The interpreter that has habitat-sim. By default it is ONAV_HABITAT_PYTHON.
         config: Also fetch this recipe's encoders, for nodes with no network.
-        overrides: Settings of that recipe.
+        overrides: Changes to the settings of that recipe.
         gradients: Also compare the first GPU's gradients, by each fast path, with the CPU's.
     """
     if overrides and not config:
@@ -73,13 +75,15 @@ def examine(
     runtime = Runtime(sim=sim, habitat_python=habitat_python)
     if runtime.sim == "habitat":
         checks["Habitat's interpreter"] = partial(find_interpreter, habitat_python)
-    checks["test render"] = partial(_in_child, partial(_render, runtime))
+    checks["test render"] = partial(_render_in_child, runtime)
     if config:
         checks["encoders"] = partial(_encoders, config, overrides)
     if gradients:
+        device = torch.device("cuda:0")
         if not torch.cuda.is_available():
             log.warning("No GPU is in sight, so the gradients below prove nothing about one.")
-        checks |= gradient_checks(torch.device("cuda:0" if torch.cuda.is_available() else "cpu"))
+            device = torch.device("cpu")
+        checks |= gradient_checks(device)
     for name, check in checks.items():
         try:
             yield Finding(name, True, check())
@@ -100,7 +104,9 @@ def _gpus() -> str:
 
 
 def _sum_ranks(backend: str, placement: Placement) -> float:
-    device = torch.device("cuda", placement.rank) if backend == "nccl" else torch.device("cpu")
+    device = torch.device("cpu")
+    if backend == "nccl":
+        device = torch.device("cuda", placement.rank)
     address = f"tcp://{placement.address}:{placement.port}"
     dist.init_process_group(backend, address, _PATIENCE, placement.ranks, placement.rank)
     total = torch.tensor([placement.rank + 1.0], device=device)
@@ -112,7 +118,8 @@ def _sum_ranks(backend: str, placement: Placement) -> float:
 
 def _all_reduce() -> str:
     gpus = usable_gpus()
-    backend, ranks = ("nccl", gpus) if gpus else ("gloo", 2)
+    backend = "nccl" if gpus else "gloo"
+    ranks = gpus or 2
     try:
         total = launch(partial(_sum_ranks, backend), ranks)
         if total != ranks * (ranks + 1) / 2:
@@ -128,49 +135,41 @@ def _all_reduce() -> str:
 
 def _slurm() -> str:
     job = os.environ.get("SLURM_JOB_ID")
+    if job is None and shutil.which("sbatch"):
+        return "sbatch is here, and this is not a job"
     if job is None:
-        return (
-            "sbatch is here, and this is not a job" if shutil.which("sbatch") else "not installed"
-        )
+        return "not installed"
     if shutil.which("scontrol") is None:
         raise OnavError(
             "scontrol is not on PATH, so training cannot requeue itself. Add it to PATH."
         )
-    placement = given_placement(None, None) if "SLURM_STEP_ID" in os.environ else None
-    where = (
-        f", rank {placement.rank} of {placement.ranks}, meeting at {placement.address}"
-        if placement
-        else ""
-    )
-    return f"job {job} on {os.environ.get('SLURM_JOB_NUM_NODES', 1)} node(s){where}"
+    found = f"job {job} on {os.environ.get('SLURM_JOB_NUM_NODES', 1)} node(s)"
+    if "SLURM_STEP_ID" in os.environ:
+        placement = given_placement(None, None)
+        if placement:
+            found += f", rank {placement.rank} of {placement.ranks}, meeting at {placement.address}"
+    return found
 
 
-def _answer(check: Callable[[], str], connection: Connection) -> None:
-    try:
-        connection.send(check())
-    except Exception as error:
-        connection.send(portable(error))
-
-
-def _in_child(check: Callable[[], str]) -> str:
-    """A failed GL context can hang or end its process."""
-    with closing(Child(partial(_answer, check), {})) as child:
+def _render_in_child(runtime: Runtime) -> str:
+    """Render in another process, since a failed GL context can hang or end its own."""
+    with closing(Child("The test render", {})) as child:
         try:
-            if not child.connection.poll(_PATIENCE.total_seconds()):
-                raise OnavError("The simulator hangs. Check the GPU's driver with nvidia-smi.")
-            answer = child.connection.recv()
-        except EOFError:
+            return child.call(partial(_render, runtime), _PATIENCE.total_seconds())
+        except Stalled:
+            raise OnavError(
+                "The simulator hangs. Check the GPU's driver with nvidia-smi."
+            ) from None
+        except Died:
             raise OnavError(
                 "The simulator's process died. Reinstall onav's dependencies."
             ) from None
-    if isinstance(answer, Exception):
-        raise answer
-    return str(answer)
 
 
 def _render(runtime: Runtime) -> str:
     log_to_stderr(logging.WARNING)
-    protocol, gpu = load_protocol(SMALL_CAMERA_PROTOCOL), gpu_of(0)
+    protocol = load_protocol(SMALL_CAMERA_PROTOCOL)
+    gpu = gpu_of(0)
     with (
         closing(open_simulator(runtime, protocol, ("rgb", "depth", "semantic"), gpu)) as simulator,
         tempfile.TemporaryDirectory() as folder,
@@ -184,19 +183,22 @@ def _render(runtime: Runtime) -> str:
         raise OnavError(
             "The frames are black. Check the driver's EGL files: docs/troubleshooting.md."
         )
-    stepping = (
-        "its no-sliding step is broken, as in 0.3.4; onav steps around that, and 0.3.3 is exact"
-        if card.no_sliding_workaround
-        else "its no-sliding step is sound"
-    )
-    device = "the CPU" if gpu is None or card.name == "builtin" else f"GPU {gpu}"
-    untested = "" if card.tested else " (untested)"
-    return f"{card.name} {card.version}{untested} renders on {device}; {stepping}"
+    name = f"{card.name} {card.version}"
+    if not card.tested:
+        name += " (untested)"
+    device = f"GPU {gpu}"
+    if gpu is None or card.name == "builtin":
+        device = "the CPU"
+    stepping = "is sound"
+    if card.no_sliding_workaround:
+        stepping = "is broken, as in 0.3.4; onav steps around that, and 0.3.3 is exact"
+    return f"{name} renders on {device}; its no-sliding step {stepping}"
 
 
 def _encoders(config: str, overrides: Mapping[str, Any] | None) -> str:
     recipe = load_recipe(config, overrides)
-    ahead = msgspec.structs.replace(recipe, backbone=BackboneSettings())  # So that all are fetched.
+    # With no backbone inside the policy, packing fetches every encoder.
+    ahead = msgspec.structs.replace(recipe, backbone=BackboneSettings())
     streams = packing_inputs(ahead, load_protocol(recipe.protocol))[1].streams
     shapes = ", ".join(f"{sensor} {list(stream.shape)}" for sensor, stream in streams.items())
     return f"{shapes}; ready for packing and training with no network (set HF_HUB_OFFLINE=1 there)"

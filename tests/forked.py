@@ -6,6 +6,7 @@ Slurm and of what a program imports use new interpreters.
 
 import multiprocessing
 import os
+import socket
 import subprocess
 import sys
 import tempfile
@@ -17,19 +18,20 @@ import numpy as np
 import torch
 
 from onav.cli.main import main as onav_main
-from onav.jobs import children
-from onav.sim.jobs import workers
-from onav.support.errors import log
+from onav.jobs import children, pool
 from onav.training.launch import launcher
 
 _parents_ends = weakref.WeakSet()
-"""Of pipes. A child must not hold them, or it would never see its parent go."""
+"""A child must not hold these pipes and sockets, or it would never see its parent go."""
 
 
 def _begin(main, arguments, streams, variables):
     os.setsid()
     for end in _parents_ends:
-        end.close()
+        if not isinstance(end, socket.socket):
+            end.close()
+        elif end.fileno() >= 0:  # Its stream would keep it open.
+            os.close(end.detach())
     for number, stream in enumerate(streams):
         os.dup2(stream.fileno(), number)
         stream.close()
@@ -81,6 +83,9 @@ class Forked:
             each.seek(0)
         return [each.read() for each in self._outputs]
 
+    def send_signal(self, number):
+        self._process._popen._send_signal(number)  # Polling here could race with another thread's.
+
     def terminate(self):
         self._process.terminate()
 
@@ -88,24 +93,20 @@ class Forked:
         self._process.kill()
 
 
-def _serve(connection):
-    children._serve(os.dup(connection.fileno()))
+def _serve(log_level, theirs):
+    children._serve(log_level, theirs.detach())
 
 
 class ForkedChild(children.Child):
     """A rank or a worker."""
 
-    def __init__(self, main, variables):
-        self.connection, theirs = Pipe()
-        _parents_ends.add(self.connection)
-        self.process = Forked(_serve, theirs, variables=dict(variables), capture=False)
-        theirs.close()
-        self.connection.send(log.getEffectiveLevel())
-        self.connection.send(main)
+    def _start(self, command, variables, sockets, leads_group):
+        _parents_ends.add(self._socket)
+        return Forked(_serve, int(command[-1]), *sockets, variables=variables, capture=False)
 
 
 def start_children_as(kind):
-    for module in (children, launcher, workers):
+    for module in (launcher, pool):
         module.Child = kind
 
 

@@ -1,14 +1,14 @@
 """The pieces of a job that are done. A piece counts only while its files are as it wrote them."""
 
 import hashlib
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Generic, TypeVar
 
 import msgspec
 
+from onav.formats.migrate_pool import is_bare_result
 from onav.jobs.outputs import WORK_FOLDER, Output
 from onav.support.digests import file_digest
 from onav.support.errors import OnavError, log
@@ -18,12 +18,14 @@ from onav.support.progress import waiting_for
 
 T = TypeVar("T")
 _WHOLE = "whole"
+"""The final files have a receipt under this name. Its result identifies all the other receipts."""
 
 
 class _Receipt(msgspec.Struct):
+    """A piece's result as JSON, the SHA-256 of each of its files, and a checksum of both."""
+
     result: msgspec.Raw
     files: dict[str, str | None]
-    """Each file's SHA-256. Release 1 kept the result alone."""
     checksum: str | None
 
     @property
@@ -32,6 +34,18 @@ class _Receipt(msgspec.Struct):
 
 
 class Ledger(Generic[T]):
+    """Keeps a receipt for each finished piece of a job, so that a rerun does only the others.
+
+    Args:
+        output: The job's folder.
+        pieces: The name of each piece, with the files that it may write.
+        shape: The type of a piece's result.
+        final_files: The files that are written from all the results. The last of them marks the
+            folder as complete.
+        listed_digests: Reads any digests that a folder's final files hold. A folder that has no
+            receipts is checked against those.
+    """
+
     def __init__(
         self,
         output: Output,
@@ -40,25 +54,20 @@ class Ledger(Generic[T]):
         final_files: Sequence[str],
         listed_digests: Callable[[Path], Mapping[str, str]] = lambda folder: {},
     ) -> None:
-        """Each piece may write the files that `pieces` has for it, and has a result of `shape`.
-
-        The last of `final_files` marks the folder as complete. `listed_digests` reads those that
-        the final files hold, which is all there is to check a folder of release 1 against.
-        """
-        self._output, self._folder, self._shape = output, output.folder, shape
-        self._pieces, self._final_files = pieces, final_files
+        self._output = output
+        self._folder = output.folder
+        self._pieces = pieces
+        self._shape = shape
+        self._final_files = final_files
+        self._marker = self._folder / final_files[-1]
         self._listed = cache(lambda: listed_digests(self._folder))
 
     def keep(self, piece: str, result: bytes) -> None:
-        names = self._final_files if piece == _WHOLE else self._pieces[piece]
-        written = (name for name in names if (self._folder / name).is_file())
-        receipt = _Receipt(
-            msgspec.Raw(result), {n: file_digest(self._folder / n) for n in written}, None
-        )
-        receipt.checksum = receipt.expected_checksum
-        write_bytes(self._path(piece), msgspec.json.encode(receipt))
+        """Record that a piece is done, with its result as JSON."""
+        self._write_receipt(piece, result, self._pieces[piece])
 
     def results(self) -> Iterator[T]:
+        """Yield every piece's result in order. All must have been kept."""
         for piece in self._pieces:
             receipt = self._receipt(piece)
             assert receipt is not None
@@ -66,10 +75,13 @@ class Ledger(Generic[T]):
 
     def kept_result(self, piece: str) -> T | None:
         receipt = self._receipt(piece)
-        return msgspec.json.decode(receipt.result, type=self._shape) if receipt else None
+        if receipt is None:
+            return None
+        return msgspec.json.decode(receipt.result, type=self._shape)
 
     def is_begun(self, piece: str) -> bool:
-        return self._path(piece).exists() or (self._folder / self._final_files[-1]).exists()
+        """Return True if the piece was ever finished, even if its files were damaged since."""
+        return self._path(piece).exists() or self._marker.exists()
 
     def carry_out(
         self,
@@ -78,94 +90,119 @@ class Ledger(Generic[T]):
         share: Collection[str] | None = None,
         again: Collection[str] = (),
     ) -> bool:
-        """Have `do` keep the pieces of `share` that are not done. Returns whether all now are.
+        """Do what is left to do, and return True if the folder is then complete.
 
-        The pieces in `again` are done once more, although they have been kept.
+        Args:
+            do: Does the named pieces, and calls `keep` for each.
+            write_final_files: Is called once every piece is done.
+            share: The pieces that this process is to do. By default it does all.
+            again: Pieces to do once more, although they have been kept.
         """
-        worked = False
+        own = self._pieces if share is None else share
+        has_worked = False
         while True:
-            waiting = self._waiting(self._pieces if share is None else share, announce=True)
-            if not worked:
-                waiting += [piece for piece in again if piece not in waiting]
+            waiting = self._undone(own, warn=True)
+            waiting += [piece for piece in again if piece not in waiting]
+            again = ()
             if waiting:
                 do(waiting)
+                has_worked = True
             with locked(self._folder / ".lock"):
                 self._listed.cache_clear()
-                if not all(map(self.is_begun, self._pieces)) or self._waiting(self._pieces):
-                    if share is None or self._waiting(share):
+                if not all(map(self.is_begun, self._pieces)) or self._undone(self._pieces):
+                    if share is None or self._undone(share):
                         raise OnavError(f"Files in {self._folder} changed while they were written.")
                     return False
                 if self._is_complete():
-                    if not (worked or waiting):
+                    if not has_worked:
                         log.info(f"{self._folder} was already complete, so nothing is done again.")
                     self._output.remove_drafts()
                     return True
                 self._complete(write_final_files)
-                worked = True
+                has_worked = True
 
     def _complete(self, write_final_files: Callable[[], None]) -> None:
-        (self._folder / self._final_files[-1]).unlink(missing_ok=True)
+        self._marker.unlink(missing_ok=True)
         if all(map(self._receipt, self._pieces)):
             write_final_files()
-            self.keep(_WHOLE, self._state())
+            self._write_receipt(_WHOLE, self._digest_of_receipts(), self._final_files)
             self._listed.cache_clear()
         else:
             log.warning(f"{self._folder} cannot be mended piece by piece, so all is done again.")
-
-    def _path(self, piece: str) -> Path:
-        return self._folder / WORK_FOLDER / f"{piece}.json"
-
-    def _receipt(self, piece: str) -> _Receipt | None:
-        with suppress(OSError, ValueError):
-            data = self._path(piece).read_bytes()
-            with suppress(msgspec.ValidationError):
-                receipt = msgspec.json.decode(data, type=_Receipt)
-                return receipt if receipt.checksum == receipt.expected_checksum else None
-            if piece != _WHOLE and b'"checksum"' not in data and b'"files"' not in data:
-                msgspec.json.decode(data, type=self._shape)
-                return _Receipt(msgspec.Raw(data), self._as_listed(self._pieces[piece]), None)
-        return None
-
-    def _as_listed(self, names: Sequence[str]) -> dict[str, str | None]:
-        return {name: self._listed().get(name) for name in names}
-
-    def _damaged(self, files: Mapping[str, str | None]) -> list[Path]:
-        paths = {self._folder / name: digest for name, digest in files.items()}
-        return [
-            p
-            for p, was in paths.items()
-            if not p.is_file() or was not in (None, was and file_digest(p))
-        ]
-
-    @property
-    def _is_finished_without_receipts(self) -> bool:
-        """Release 1 deleted them at the end, and so does a copy that leaves out hidden files."""
-        return (self._folder / self._final_files[-1]).exists() and not self._path(_WHOLE).exists()
-
-    def _waiting(self, pieces: Collection[str], announce: bool = False) -> list[str]:
-        waiting = []
-        with waiting_for(f"checksums of the files in {self._folder}, which are then remembered"):
-            for piece in pieces:
-                receipt = self._receipt(piece)
-                if receipt or self._is_finished_without_receipts:
-                    files = receipt.files if receipt else self._as_listed(self._pieces[piece])
-                    if not (damaged := self._damaged(files)):
-                        continue
-                    if announce:
-                        log.warning(f"{damaged[0]} is missing or altered, so it is made again.")
-                waiting.append(piece)
-        return waiting
-
-    def _state(self) -> bytes:
-        receipts = map(self._receipt, self._pieces)
-        return msgspec.json.encode(fingerprint([r and r.checksum for r in receipts]))
 
     def _is_complete(self) -> bool:
         if self._is_finished_without_receipts:
             return not self._damaged(self._as_listed([*self._final_files, *self._listed()]))
         whole = self._receipt(_WHOLE)
-        if whole is None or bytes(whole.result) != self._state():
+        if whole is None or bytes(whole.result) != self._digest_of_receipts():
             return False
-        for path in (damaged := self._damaged(whole.files)):
+        damaged = self._damaged(whole.files)
+        for path in damaged:
             log.warning(f"{path} is missing or altered, so it is made again.")
         return not damaged
+
+    def _undone(self, pieces: Iterable[str], warn: bool = False) -> list[str]:
+        """Return the pieces that were never finished, or whose files are damaged."""
+        undone = []
+        with waiting_for(f"checksums of the files in {self._folder}, which are then remembered"):
+            for piece in pieces:
+                files = self._expected_files(piece)
+                damaged = self._damaged(files or {})
+                if damaged and warn:
+                    log.warning(f"{damaged[0]} is missing or altered, so it is made again.")
+                if damaged or files is None:
+                    undone.append(piece)
+        return undone
+
+    def _expected_files(self, piece: str) -> dict[str, str | None] | None:
+        """Return a finished piece's files with any known digests, or None for another piece."""
+        receipt = self._receipt(piece)
+        if receipt:
+            return receipt.files
+        if self._is_finished_without_receipts:
+            return self._as_listed(self._pieces[piece])
+        return None
+
+    @property
+    def _is_finished_without_receipts(self) -> bool:
+        """Return True for a finished folder such as a copy that left out the hidden files."""
+        return self._marker.exists() and not self._path(_WHOLE).exists()
+
+    def _as_listed(self, names: Sequence[str]) -> dict[str, str | None]:
+        return {name: self._listed().get(name) for name in names}
+
+    def _damaged(self, files: Mapping[str, str | None]) -> list[Path]:
+        damaged = []
+        for name, expected in files.items():
+            path = self._folder / name
+            if not path.is_file() or (expected is not None and file_digest(path) != expected):
+                damaged.append(path)
+        return damaged
+
+    def _path(self, piece: str) -> Path:
+        return self._folder / WORK_FOLDER / f"{piece}.json"
+
+    def _write_receipt(self, piece: str, result: bytes, names: Sequence[str]) -> None:
+        receipt = _Receipt(msgspec.Raw(result), files={}, checksum=None)
+        for name in names:
+            if (self._folder / name).is_file():
+                receipt.files[name] = file_digest(self._folder / name)
+        receipt.checksum = receipt.expected_checksum
+        write_bytes(self._path(piece), msgspec.json.encode(receipt))
+
+    def _receipt(self, piece: str) -> _Receipt | None:
+        """Return a piece's receipt, or None if that is missing or damaged."""
+        try:
+            data = self._path(piece).read_bytes()
+            if piece != _WHOLE and is_bare_result(data):
+                msgspec.json.decode(data, type=self._shape)
+                return _Receipt(msgspec.Raw(data), self._as_listed(self._pieces[piece]), None)
+            receipt = msgspec.json.decode(data, type=_Receipt)
+        except (OSError, ValueError):
+            return None
+        return receipt if receipt.checksum == receipt.expected_checksum else None
+
+    def _digest_of_receipts(self) -> bytes:
+        receipts = map(self._receipt, self._pieces)
+        checksums = [receipt.checksum if receipt else None for receipt in receipts]
+        return msgspec.json.encode(fingerprint(checksums))

@@ -1,16 +1,25 @@
 """A job over episodes: its parts, its identity, and running the units that are not done."""
 
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from onav.jobs.ledger import Ledger
 from onav.jobs.outputs import Output
-from onav.sim.jobs.black_frames import lighting_sources
+from onav.sim.jobs.lighting import lighting_sources
 from onav.sim.jobs.navmesh_survey import refuse_if_off_navmesh
 from onav.sim.jobs.runtime import Runtime, devices_of, open_simulator
-from onav.sim.jobs.units import Job, P, Piece, SimulatorJob, Unit, scene_label, share_of
+from onav.sim.jobs.units import (
+    Job,
+    P,
+    SimulatorJob,
+    Unit,
+    episodes_in,
+    scene_label,
+    share_of,
+)
 from onav.sim.jobs.workers import run_units
 from onav.sim.simulator import SimulatorCard
 from onav.spec.protocol import Protocol
@@ -51,82 +60,104 @@ def run_job(
 ) -> bool:
     """Do this part's units, and if it is the last, call `complete` with every unit's result.
 
-    Returns whether the folder is complete. See `Output.claim` for `settings` and `sources`.
+    Returns True if the folder is complete. See `Output.claim` for `settings` and `sources`.
     Raises EpisodesCrashed, after all else, if the share or the complete folder has any.
     """
-    folder, (index, count) = output.folder, runtime.part
-    pieces = {unit.name: job.files(unit) for unit in units}
+    folder = output.folder
+    files = {unit.name: job.files(unit) for unit in units}
     ledger: Ledger[Any] = Ledger(
-        output, pieces, job.result_type, job.final_files, job.listed_digests
+        output, files, job.result_type, job.final_files, job.listed_digests
     )
-    share = share_of(units, runtime.part)
-    in_scenes = [unit for unit in units if isinstance(unit, Unit)]
-    is_shipped = isinstance(job, SimulatorJob) and job.protocol.navmesh == "shipped"
-    if is_shipped and any(unit.scene.objects for unit in in_scenes):
-        log.warning("The shipped navmesh knows no inserted object, so agents walk through them.")
+    in_scenes: list[Unit] = [unit for unit in units if isinstance(unit, Unit)]
+    if isinstance(job, SimulatorJob):
+        _warn_of_shipped_navmesh(job.protocol, in_scenes)
+        if not any(map(ledger.is_begun, files)):
+            refuse_if_off_navmesh(in_scenes, job.protocol, runtime)
 
-    if isinstance(job, SimulatorJob) and not any(map(ledger.is_begun, pieces)):
-        refuse_if_off_navmesh(in_scenes, job.protocol, runtime)
-
-    def crashes_in(some: list[P]) -> dict[str, list[str]]:
-        results = ((unit.name, ledger.kept_result(unit.name)) for unit in some)
-        crashes = {name: job.crashed(result) for name, result in results if result is not None}
-        return {name: episodes for name, episodes in crashes.items() if episodes}
-
-    def do(names: list[str]) -> None:
-        undone = set(names)
-        waiting = [unit for unit in share if unit.name in undone]
-        total, left = (sum(len(unit.positions) for unit in each) for each in (share, waiting))
-        with Progress(job.label, total, total - left) as progress:
-
-            def keep(unit: Piece, result: bytes) -> None:
-                ledger.keep(unit.name, result)
-                progress.advance(len(unit.positions))
-
-            run_units(job, waiting, runtime, keep)
-
-    own, busy = (
-        f"{index}-of-{count}",
-        f"Another process is working on part {index}/{count} of {folder}.",
-    )
-    with ExitStack() as held:
-        # Looking at another part's lock takes it for a moment, so parts start one at a time.
-        with locked(folder / ".locks" / "starting"):
-            held.enter_context(locked(folder / ".locks" / own, busy))
-            others = _running_parts(folder, own, count)
+    with _holding_part(folder, *runtime.part) as is_alone:
         # A scene that stopped the job can be mended, and so can anything before the first unit.
         read = {scene_label(unit) for unit in in_scenes if ledger.is_begun(unit.name)}
         unread = set(map(scene_label, in_scenes)) - read
         if runtime.sim == "habitat" and isinstance(job, SimulatorJob):
             sources = {**sources, **lighting_sources(folder, job, in_scenes, unread)}
-        output.claim(settings, sources, unread, starts_anew=output.is_blank and not others)
+        output.claim(settings, sources, unread, starts_anew=output.is_blank and is_alone)
         if once_claimed:
             once_claimed()
-        names = [unit.name for unit in share]
-        again = crashes_in(share)
-        is_complete = ledger.carry_out(do, lambda: complete(ledger.results()), names, again)
-        crashes = crashes_in(units if is_complete else share)
+
+        share = share_of(units, runtime.part)
+        is_complete = ledger.carry_out(
+            do=partial(_do_units, job, share, runtime, ledger),
+            write_final_files=lambda: complete(ledger.results()),
+            share=[unit.name for unit in share],
+            again=_crashes(job, share, ledger),
+        )
+        crashes = _crashes(job, units if is_complete else share, ledger)
+
+    index, count = runtime.part
     if crashes:
-        raise _failure([episode for each in crashes.values() for episode in each], folder, count)
+        raise _failure(crashes, folder, count)
     if not is_complete:
         log.info(f"Part {index}/{count} is done; the last part completes {folder}.")
     return is_complete
 
 
-def _failure(crashed: list[str], folder: Path, parts: int) -> EpisodesCrashed:
-    rerun = "The same command" if parts == 1 else "Their part, or the command without --part,"
+def _warn_of_shipped_navmesh(protocol: Protocol, units: list[Unit]) -> None:
+    if protocol.navmesh == "shipped" and any(unit.scene.objects for unit in units):
+        log.warning("The shipped navmesh knows no inserted object, so agents walk through them.")
+
+
+@contextmanager
+def _holding_part(folder: Path, index: int, count: int) -> Iterator[bool]:
+    """Hold a part's lock, and yield True if no other part is running.
+
+    Parts of another partition are refused, since their shares overlap with this one.
+    """
+    locks = folder / ".locks"
+    own = locks / f"{index}-of-{count}"
+    busy = f"Another process is working on part {index}/{count} of {folder}."
+    with ExitStack() as held:
+        # Looking at another part's lock takes it for a moment, so parts start one at a time.
+        with locked(locks / "starting"):
+            held.enter_context(locked(own, busy))
+            others = [lock for lock in locks.glob("*-of-*") if lock != own and is_locked(lock)]
+        for lock in others:
+            if not lock.name.endswith(f"-of-{count}"):
+                raise OnavError(f"Part {lock.name} of {folder} is still running. Wait for it.")
+        yield not others
+
+
+def _do_units(
+    job: Job[P], share: list[P], runtime: Runtime, ledger: Ledger[Any], names: list[str]
+) -> None:
+    """Do the named units of a share, and keep each result."""
+    undone = set(names)
+    waiting = [unit for unit in share if unit.name in undone]
+    total = episodes_in(share)
+    with Progress(job.label, total, total - episodes_in(waiting)) as progress:
+
+        def keep(unit: P, result: bytes) -> None:
+            ledger.keep(unit.name, result)
+            progress.advance(len(unit.positions))
+
+        run_units(job, waiting, runtime, keep)
+
+
+def _crashes(job: Job[P], units: list[P], ledger: Ledger[Any]) -> dict[str, list[str]]:
+    """Return the episodes that crashed the simulator, by the name of their unit."""
+    crashes = {}
+    for unit in units:
+        result = ledger.kept_result(unit.name)
+        if result is not None and job.crashed(result):
+            crashes[unit.name] = job.crashed(result)
+    return crashes
+
+
+def _failure(crashes: Mapping[str, list[str]], folder: Path, parts: int) -> EpisodesCrashed:
+    crashed = [episode for episodes in crashes.values() for episode in episodes]
+    rerun = "The same command"
+    if parts > 1:
+        rerun = "Their part, or the command without --part,"
     return EpisodesCrashed(
         f"{len(crashed):,} episode(s) crashed the simulator, such as {crashed[0]}. The others are "
         f"kept in {folder}. {rerun} tries them again. If memory ran out, lower --workers."
     )
-
-
-def _running_parts(folder: Path, own: str, count: int) -> bool:
-    """Whether others run. Those of another partition are refused, since their shares overlap."""
-    running = False
-    for lock in (lock for lock in (folder / ".locks").glob("*-of-*") if lock.name != own):
-        if is_locked(lock):
-            if not lock.name.endswith(f"-of-{count}"):
-                raise OnavError(f"Part {lock.name} of {folder} is still running. Wait for it.")
-            running = True
-    return running

@@ -3,10 +3,10 @@
 from collections.abc import Generator, Sequence
 from contextlib import closing, suppress
 from functools import lru_cache, partial
-from itertools import groupby
+from itertools import groupby, islice
 
 from onav.sim.jobs.runtime import Runtime, devices_of, open_simulator
-from onav.sim.jobs.units import Unit
+from onav.sim.jobs.units import Unit, episodes_in
 from onav.sim.navmesh_check import (
     USUAL_SHARE,
     NavmeshCheck,
@@ -30,26 +30,22 @@ def refuse_if_off_navmesh(units: Sequence[Unit], protocol: Protocol, runtime: Ru
     places = {(2 * turn + 1) * len(units) // (2 * count) for turn in range(count)}
     sample = [unit for place, unit in enumerate(units) if place in places]
     others = [unit for place, unit in enumerate(units) if place not in places]
-    total = _size(units)
+    total = episodes_in(units)
     # One hopeless episode among a few is no sign of a wrong split.
     allowed = max(USUAL_SHARE * total, min(1, total - 1))
     with waiting_for("the episodes to be measured against the navmesh"):
         hopeless = list(_hopeless_in(sample, protocol, runtime))
-        if len(hopeless) <= USUAL_SHARE / 2 * _size(sample):
+        if len(hopeless) <= USUAL_SHARE / 2 * episodes_in(sample):
             return
         with closing(_hopeless_in(others, protocol, runtime)) as further:
-            while len(hopeless) <= allowed and (offsets := next(further, None)):
-                hopeless.append(offsets)
+            enough_to_refuse = int(allowed) + 1
+            hopeless += islice(further, max(0, enough_to_refuse - len(hopeless)))
     off = count_off_navmesh(hopeless)
     if off and off.episodes > allowed:
         raise OnavError(
             f"At least {off.episodes:,} of the {total:,} episodes are too far off the navmesh to "
             f"be played: {off}. {likely_cause(off)}"
         )
-
-
-def _size(units: Sequence[Unit]) -> int:
-    return sum(len(unit.positions) for unit in units)
 
 
 def _hopeless_in(

@@ -14,7 +14,7 @@ from onav.support.hardware import usable_cores, visible_gpus
 from onav.support.progress import START_ALLOWANCE
 
 USUAL_LANES = 8
-"""The environments in each worker, where a trained policy acts."""
+"""Each worker has this many environments, where a trained policy acts."""
 _MOST_DEFAULT_WORKERS = 8
 _WORKERS_PER_GPU = 2
 
@@ -25,15 +25,15 @@ class Runtime:
 
     Args:
         sim: The simulator.
-        habitat_python: The interpreter that has habitat-sim. By default ONAV_HABITAT_PYTHON, or
-            else this one.
-        workers: Processes, each with any simulator. 0 works in this one, and then notices only
-            Habitat's hangs.
+        habitat_python: The interpreter that has habitat-sim. By default it is ONAV_HABITAT_PYTHON,
+            or else this one.
+        workers: The number of processes, each with any simulator. 0 works in this one, and then
+            notices only Habitat's hangs.
         part: Do only the I-th of N shares of the work, counting from 0.
-        timeout: Seconds without a step after which a worker is restarted.
-        render_devices: Where Habitat draws, such as `cuda:0` or `cpu`. Workers take them in turn.
-            By default every GPU.
-        model_devices: Where encoders and policies compute, likewise.
+        timeout: The seconds without a step after which a worker is restarted.
+        render_devices: The devices on which Habitat draws, such as `cuda:0` or `cpu`. Workers take
+            them in turn. By default they take every GPU.
+        model_devices: The devices on which encoders and policies compute, which are taken likewise.
         cuda_graphs: Replay a policy's acting step as a CUDA graph. It has not run on a GPU yet, and
             falls back with a warning.
     """
@@ -63,7 +63,7 @@ class Runtime:
         for device in (*self.render_devices, *self.model_devices):
             if not re.fullmatch(r"cpu|cuda(:[0-9]+)?", device):
                 raise OnavError(f"A device is written as cpu or cuda:N, not {device!r}.")
-            gpu_of(0, [device])  # Refuses one that is not there.
+            _gpu_number(device)  # This refuses one that is not there.
 
 
 class Devices(NamedTuple):
@@ -77,20 +77,31 @@ class Devices(NamedTuple):
 def worker_count(runtime: Runtime) -> int:
     if runtime.workers is not None:
         return runtime.workers
-    return min(usable_cores(), _WORKERS_PER_GPU * visible_gpus() or _MOST_DEFAULT_WORKERS)
+    if visible_gpus():
+        return min(usable_cores(), _WORKERS_PER_GPU * visible_gpus())
+    return min(usable_cores(), _MOST_DEFAULT_WORKERS)
 
 
 def gpu_of(worker: int, devices: Sequence[str] = ()) -> int | None:
-    """Its turn among `devices`, or else among all GPUs."""
-    gpus = [None if each == "cpu" else int(each.partition(":")[2] or 0) for each in devices]
-    if absent := [gpu for gpu in gpus if gpu is not None and gpu >= visible_gpus()]:
-        raise OnavError(f"There is no cuda:{absent[0]}: {visible_gpus()} GPU(s) are visible.")
-    gpus = gpus or [*range(visible_gpus())] or [None]
+    """Return a worker's turn among `devices`, or else among all GPUs. None is the CPU."""
+    gpus = [_gpu_number(device) for device in devices] or list(range(visible_gpus()))
+    if not gpus:
+        return None
     return gpus[worker % len(gpus)]
 
 
+def _gpu_number(device: str) -> int | None:
+    if device == "cpu":
+        return None
+    number = int(device.partition(":")[2] or 0)
+    if number >= visible_gpus():
+        raise OnavError(f"There is no cuda:{number}: {visible_gpus()} GPU(s) are visible.")
+    return number
+
+
 def devices_of(runtime: Runtime, worker: int) -> Devices:
-    render, model = (gpu_of(worker, x) for x in (runtime.render_devices, runtime.model_devices))
+    render = gpu_of(worker, runtime.render_devices)
+    model = gpu_of(worker, runtime.model_devices)
     return Devices(render, model, runtime.cuda_graphs)
 
 

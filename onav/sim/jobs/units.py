@@ -3,6 +3,7 @@
 import zlib
 from abc import ABC, abstractmethod
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
@@ -30,7 +31,7 @@ class Piece:
     name: str
     file: Path | str
     positions: tuple[int, ...]
-    """Of its episodes or demonstrations."""
+    """These are the places in `file` of its episodes or demonstrations."""
     cost: int
 
 
@@ -41,10 +42,10 @@ class Unit(Piece):
     file: Path
     scene_id: str
     scene_name: str
-    """Unique among the job's scenes."""
+    """This is unique among the job's scenes."""
     scene: SceneFiles
     crashed: tuple[int, ...] = ()
-    """Episodes taken out of `positions` because each, alone, crashes or hangs the simulator."""
+    """These were taken out of `positions`, since each alone crashes or hangs the simulator."""
 
 
 P = TypeVar("P", bound=Piece)
@@ -56,15 +57,15 @@ class Job(ABC, Generic[P]):
     label: ClassVar[str]
     result_type: ClassVar[type]
     final_files: tuple[str, ...]
-    """What is written from all the pieces' results. The last marks the folder as complete."""
+    """These are written from all the pieces' results. The last marks the folder as complete."""
 
     @abstractmethod
     def files(self, unit: P) -> list[str]:
-        """What the piece may write, relative to the job's folder."""
+        """Return the files that the piece may write, relative to the job's folder."""
 
     @staticmethod
     def listed_digests(folder: Path) -> dict[str, str]:
-        """Any digests of files that the final files hold."""
+        """Return any digests of files that the final files hold."""
         return {}
 
     def crashed(self, result: Any) -> list[str]:
@@ -75,7 +76,7 @@ class Job(ABC, Generic[P]):
         return []
 
     def prepare(self, devices: Devices) -> None:
-        """Called once in each worker, to load models."""
+        """Load any models. Each worker calls this once."""
 
     def do(self, piece: P) -> Any:
         """Do a piece that needs no simulator, and return a result that JSON can hold."""
@@ -83,26 +84,29 @@ class Job(ABC, Generic[P]):
 
 
 class SimulatorJob(Job[Unit]):
+    """A job whose workers each open a simulator, with these sensors under this protocol."""
+
     protocol: Protocol
     sensors: frozenset[str]
 
     @abstractmethod
     def run(self, simulator: Simulator, unit: Unit, file: EpisodeFile) -> Any:
-        """In place of `do`. The unit's scene is loaded."""
+        """Do a unit, whose scene is loaded, and return a result that JSON can hold."""
 
 
 def require_objects(split: Split, objects: str | Path | None) -> None:
-    """Episodes that are played need their inserted objects. Only packing can leave them out."""
+    """Refuse episodes whose inserted objects cannot be placed. Only packing may leave them out."""
     inserting = [episode for episode in split.episodes if episode.object_templates is not None]
     for episode in inserting:
-        if objects is None or not episode.object_templates:
-            place = EpisodeFile(episode.file).name_episode(episode.position)
+        if objects is not None and episode.object_templates:
+            continue
+        place = EpisodeFile(episode.file).name_episode(episode.position)
+        if objects is None:
             raise OnavError(
                 f"{len(inserting):,} episode(s) have inserted objects, such as {place}. Name the "
                 "folder of their models in --objects."
-                if objects is None
-                else f"{place}: scene_state must give each object's id, template and position."
             )
+        raise OnavError(f"{place}: scene_state must give each object's id, template and position.")
 
 
 def refuse_unused_objects(path: Path, split: Split, objects: str | Path | None) -> None:
@@ -121,9 +125,10 @@ def refuse_unused_objects(path: Path, split: Split, objects: str | Path | None) 
 def cut_into_units(
     split: Split, scenes_folder: str | Path, objects: str | Path | None, most_episodes: int
 ) -> list[Unit]:
-    scenes = find_scenes(
-        split.episodes, Path(scenes_folder), None if objects is None else Path(objects)
-    )
+    """Cut a split into units of one file and one scene, with at most `most_episodes` in each."""
+    if objects is not None:
+        objects = Path(objects)
+    scenes = find_scenes(split.episodes, Path(scenes_folder), objects)
     names = distinct_names(scenes)
     groups: dict[tuple[Path, str, str | None], list[Listed]] = defaultdict(list)
     for episode in split.episodes:
@@ -145,12 +150,17 @@ def cut_into_units(
     return units
 
 
+def episodes_in(pieces: Iterable[Piece]) -> int:
+    return sum(len(piece.positions) for piece in pieces)
+
+
 def scene_label(unit: Unit) -> str:
+    """Return the name that a unit's scene has among a job's sources."""
     return f"scenes: {unit.scene_name} (its mesh, annotations, configs or objects)"
 
 
 def sources_of(split: Split, units: list[Unit], protocol: Protocol) -> dict[str, str]:
-    """Digests of all that the episodes and scenes bring, beyond the split's fingerprint."""
+    """Return digests of all that the episodes and scenes bring, beyond the split's fingerprint."""
     scenes = dict.fromkeys((scene_label(unit), unit.scene) for unit in units)
     digests = file_digests((part for _, scene in scenes for part in scene.parts), "the scenes")
     by_label = defaultdict(list)
@@ -166,7 +176,7 @@ def sources_of(split: Split, units: list[Unit], protocol: Protocol) -> dict[str,
 
 
 def scenes_fingerprint(units: list[Unit]) -> str:
-    """Each mesh's size and beginning: what release 1 recorded, and its folders are checked by."""
+    """Fingerprint each mesh's size and beginning. A job.json with no sources is checked by it."""
     marks = []
     for file, config, *_ in dict.fromkeys(unit.scene for unit in units):
         names_none = config is None or config.parent == IMPLIED_CONFIGS
@@ -176,5 +186,7 @@ def scenes_fingerprint(units: list[Unit]) -> str:
 
 
 def share_of(units: list[P], part: tuple[int, int]) -> list[P]:
+    """Return the units of one of several parts, which are balanced by cost."""
     index, count = part
-    return [units[i] for i in sorted(balance([unit.cost for unit in units], count)[index])]
+    shares = balance([unit.cost for unit in units], count)
+    return [units[place] for place in sorted(shares[index])]

@@ -28,7 +28,7 @@ _ADVICE = (
     *("number of training batches", "in eval mode at the start"),
 )
 _ONE_BUCKET_MIB = 2047
-_LONGEST_WAIT = 20 * 86_400  # Seconds. In milliseconds it must fit 32 bits.
+_LONGEST_WAIT_SECONDS = 20 * 86_400  # In milliseconds it must fit 32 bits.
 
 
 class _Placed(LightningEnvironment):
@@ -58,11 +58,14 @@ class _Placed(LightningEnvironment):
 
 
 def device_for(placement: Placement) -> torch.device:
-    gpus, ranks = usable_gpus(), placement.local_ranks
+    """Return a rank's own GPU, or the CPU if there is none."""
+    gpus = usable_gpus()
+    ranks = placement.local_ranks
     if gpus == 0:
         return torch.device("cpu")
     # With --gpus-per-task, Slurm shows each rank only its own GPU.
-    on_node = max(gpus, int(os.environ.get("SLURM_GPUS_ON_NODE", gpus if gpus > 1 else ranks)))
+    presumed = ranks if gpus == 1 else gpus
+    on_node = max(gpus, int(os.environ.get("SLURM_GPUS_ON_NODE", presumed)))
     if ranks > on_node:
         raise OnavError(f"This node has {ranks} ranks and {on_node} GPU(s). Give each rank one.")
     if ranks < on_node and "SLURM_JOB_ID" in os.environ:
@@ -72,7 +75,7 @@ def device_for(placement: Placement) -> torch.device:
 
 @contextmanager
 def without_lightnings_advice() -> Iterator[None]:
-    """It is about settings that onav chooses on purpose."""
+    """Silence Lightning's advice, which is about settings that onav chooses on purpose."""
     loggers = [logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric")]
     levels = [logger.level for logger in loggers]
     with warnings.catch_warnings():
@@ -87,6 +90,22 @@ def without_lightnings_advice() -> Iterator[None]:
                 logger.setLevel(level)
 
 
+def _strategy(placement: Placement, device: torch.device, timeout: float) -> Strategy:
+    if placement.ranks == 1:
+        return SingleDeviceStrategy(device)
+    # Ranks wait longer than the watchdog, which can say who is to blame.
+    patience = min(2 * timeout + 2 * START_ALLOWANCE, _LONGEST_WAIT_SECONDS)
+    return DDPStrategy(
+        parallel_devices=[device],
+        # A rank with no demonstrations uses one parameter. This also stops DDP from
+        # reordering its bucket after the first step, which would change a resumed run's bits.
+        find_unused_parameters=True,
+        bucket_cap_mb=_ONE_BUCKET_MIB,
+        broadcast_buffers=False,
+        timeout=timedelta(seconds=patience),
+    )
+
+
 def make_trainer(
     request: Request,
     placement: Placement,
@@ -96,30 +115,17 @@ def make_trainer(
     callbacks: list[Callback],
     loggers: list[Logger],
 ) -> Trainer:
-    environment = _Placed(placement)
-    strategy: Strategy = SingleDeviceStrategy(device)
-    if placement.ranks > 1:
-        strategy = DDPStrategy(
-            parallel_devices=[device],
-            # A rank with no demonstrations uses one parameter. This also stops DDP from
-            # reordering its bucket after the first step, which would change a resumed run's bits.
-            find_unused_parameters=True,
-            bucket_cap_mb=_ONE_BUCKET_MIB,
-            broadcast_buffers=False,
-            # Longer than the watchdog's, which can say who is to blame.
-            timeout=timedelta(
-                seconds=min(2 * request.timeout + 2 * START_ALLOWANCE, _LONGEST_WAIT)
-            ),
-        )
-    by_steps: dict[str, Any] = {
-        "val_check_interval": request.recipe.validation.every_steps,
-        "check_val_every_n_epoch": None,
-    }
+    validation: dict[str, Any] = {"limit_val_batches": 0}
+    if validates:
+        validation = {
+            "val_check_interval": request.recipe.validation.every_steps,
+            "check_val_every_n_epoch": None,
+        }
     trainer = Trainer(
         accelerator=device.type,
-        strategy=strategy,
+        strategy=_strategy(placement, device, request.timeout),
         num_nodes=placement.ranks,
-        plugins=[environment],
+        plugins=[_Placed(placement)],
         default_root_dir=request.out,
         callbacks=callbacks,
         logger=loggers or False,
@@ -131,7 +137,7 @@ def make_trainer(
         use_distributed_sampler=False,
         enable_progress_bar=any(isinstance(each, ProgressBar) for each in callbacks),
         enable_model_summary=False,
-        **(by_steps if validates else {"limit_val_batches": 0}),
+        **validation,
     )
     leave_signals_alone(trainer)
     return trainer

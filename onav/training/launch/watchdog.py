@@ -8,19 +8,20 @@ import os
 import select
 import signal
 import socket
-import sys
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from enum import IntEnum
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
+from onav.jobs.children import give_up
 from onav.support import signals
-from onav.support.errors import OnavError, log, printable
+from onav.support.errors import OnavError, log
 from onav.support.files import write_bytes
 from onav.support.progress import SECONDS_BETWEEN_NOTICES, START_ALLOWANCE
 from onav.training.launch.placement import Placement
@@ -29,7 +30,7 @@ _LONGEST_TICK = 15.0
 
 
 class Activity(IntEnum):
-    """In their order within a step."""
+    """What a rank can be doing, in the order in which it does them within a step."""
 
     STARTING = 0
     MEETING_THE_OTHER_RANKS = 1
@@ -42,117 +43,155 @@ class Activity(IntEnum):
     WAITING_FOR_THE_OTHER_RANKS_TO_END = 8
 
 
-_position = (0, Activity.STARTING)
+class _Position(NamedTuple):
+    """How far a rank has come. The one that is furthest behind compares as the least."""
+
+    step: int
+    activity: Activity
+
+    def __str__(self) -> str:
+        doing = self.activity.name.lower().replace("_", " ")
+        if self.step == 0:
+            return doing
+        return f"{doing} at step {self.step}"
+
+
+class _Report(NamedTuple):
+    """What a rank writes while it stands still. A new `nonce` shows that it is still alive."""
+
+    nonce: str
+    position: _Position
+
+
+_position = _Position(0, Activity.STARTING)
 _marks = 0
 
 
 def mark(activity: Activity, step: int | None = None) -> None:
-    """Training calls this whenever it gets further."""
+    """Note that training got further. Without a `step`, it is still in the same one."""
     global _position, _marks
-    _position, _marks = (_position[0] if step is None else step, activity), _marks + 1
-
-
-def _described(step: int, activity: Activity) -> str:
-    return activity.name.lower().replace("_", " ") + f" at step {step}" * (step > 0)
-
-
-def end_process(error: OnavError) -> None:
-    print(f"error: {printable(str(error))}", file=sys.stderr, flush=True)
-    os._exit(1)  # The main thread is where no exception can reach it.
-
-
-give_up: Callable[[OnavError], None] = end_process
-"""A launcher that watches this rank puts its own here."""
+    if step is None:
+        step = _position.step
+    _position = _Position(step, activity)
+    _marks += 1
 
 
 @contextmanager
 def watching(run: Path, placement: Placement, timeout: float) -> Iterator[None]:
+    """End the job if the block goes `timeout` seconds without a `mark`."""
     mark(Activity.STARTING, 0)
     listening, waking = socket.socketpair()
     waking.setblocking(False)
-    thread = threading.Thread(
-        target=_Watchdog(run, placement, timeout, listening).watch, daemon=True
-    )
+    watchdog = _Watchdog(run, placement, timeout, listening)
+    thread = threading.Thread(target=watchdog.watch, daemon=True)
     with ExitStack() as stack:
         stack.enter_context(listening)
         stack.callback(thread.join)
         stack.enter_context(waking)  # Closing it ends the thread.
         if threading.current_thread() is threading.main_thread():
             # Python runs no signal handler while a collective waits, but it does write here.
-            stack.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(waking.fileno()))
+            previous = signal.set_wakeup_fd(waking.fileno())
+            stack.callback(signal.set_wakeup_fd, previous)
         thread.start()
         yield
 
 
 class _Watchdog:
+    """The watching thread. `wakeups` brings it the number of each signal, and closes at the end."""
+
     def __init__(
         self, run: Path, placement: Placement, timeout: float, wakeups: socket.socket
     ) -> None:
-        self._folder, self._placement = run / ".locks", placement
-        self._timeout, self._wakeups = timeout, wakeups
+        self._folder = run / ".locks"
+        self._placement = placement
+        self._timeout = timeout
+        self._wakeups = wakeups
         self._tick = min(_LONGEST_TICK, timeout / 5)
         self._first_sigterm = signals.received.get(signal.SIGTERM)
 
     def watch(self) -> None:
-        seen, still = _marks, 0
         with suppress(EOFError):
-            while True:
-                self._sleep()
-                # Ticks are counted, and not seconds: a job that was suspended as a whole goes on.
-                seen, still = _marks, still + 1 if _marks == seen else 0
-                if still and self._stands_still(still * self._tick):
-                    give_up(self._verdict())
-                    return
+            self._wait_for_standstill()
+            give_up(self._verdict())
+
+    def _wait_for_standstill(self) -> None:
+        """Return once this rank has made no progress for `timeout` seconds."""
+        # Ticks are counted, and not the clock: a job that was suspended as a whole goes on.
+        still_ticks = 0
+        while True:
+            marks = _marks
+            self._sleep()
+            if _marks != marks:
+                still_ticks = 0
+                continue
+            still_ticks += 1
+            seconds = still_ticks * self._tick
+            self._write_report()
+            is_notice_due = seconds % SECONDS_BETWEEN_NOTICES < self._tick
+            if is_notice_due and seconds >= SECONDS_BETWEEN_NOTICES:
+                log.info(f"Still {_position} ({seconds:.0f} s so far).")
+            allowance = START_ALLOWANCE if _position.step == 0 else 0
+            if seconds >= self._timeout + allowance:
+                return
 
     def _sleep(self) -> None:
+        """Sleep for a tick, but end the process on a second SIGTERM."""
         until = time.monotonic() + self._tick
-        while select.select([self._wakeups], [], [], max(0, until - time.monotonic()))[0]:
-            if signal.SIGTERM in self._signals():
-                if signals.is_second_sigterm(signal.SIGTERM, self._first_sigterm):
-                    time.sleep(1)  # The main thread stops more tidily, if it can.
-                    if not select.select([self._wakeups], [], [], 0)[0] or self._signals():
-                        os._exit(128 + signal.SIGTERM)
-                self._first_sigterm = self._first_sigterm or time.monotonic()
+        while time.monotonic() < until:
+            if signal.SIGTERM not in self._signals_within(until - time.monotonic()):
+                continue
+            if signals.is_second_sigterm(signal.SIGTERM, self._first_sigterm):
+                time.sleep(1)  # The main thread stops more tidily, if it can.
+                self._signals_within(0)  # This raises if it did.
+                os._exit(128 + signal.SIGTERM)
+            if self._first_sigterm is None:
+                self._first_sigterm = time.monotonic()
 
-    def _signals(self) -> bytes:
-        if not (numbers := self._wakeups.recv(64)):
+    def _signals_within(self, seconds: float) -> bytes:
+        """Return the numbers of the next signals, if any. Raises EOFError once training is over."""
+        readable, _, _ = select.select([self._wakeups], [], [], max(0, seconds))
+        if not readable:
+            return b""
+        numbers = self._wakeups.recv(64)
+        if not numbers:
             raise EOFError
         return numbers
 
-    def _stands_still(self, seconds: float) -> bool:
-        """Whether for too long."""
-        self._answer()
-        if seconds % SECONDS_BETWEEN_NOTICES < self._tick <= SECONDS_BETWEEN_NOTICES <= seconds:
-            log.info(f"Still {_described(*_position)} ({seconds:.0f} s so far).")
-        return seconds >= self._timeout + START_ALLOWANCE * (_position[0] == 0)
-
-    def _answer(self) -> None:
+    def _write_report(self) -> None:
         if self._placement.ranks > 1:
             with suppress(OSError):
-                answer = msgspec.json.encode((uuid.uuid4().hex, *_position))
-                write_bytes(self._folder / f"rank-{self._placement.rank}", answer)
+                report = msgspec.json.encode(_Report(uuid.uuid4().hex, _position))
+                write_bytes(self._folder / f"rank-{self._placement.rank}", report)
 
-    def _answers(self) -> dict[int, tuple[str, int, Activity]]:
-        answers = {}
+    def _read_reports(self) -> dict[int, _Report]:
+        reports = {}
         for rank in range(self._placement.ranks):
             with suppress(OSError, ValueError):
                 written = (self._folder / f"rank-{rank}").read_bytes()
-                answers[rank] = msgspec.json.decode(written, type=tuple[str, int, Activity])
-        return answers
+                reports[rank] = msgspec.json.decode(written, type=_Report)
+        return reports
+
+    def _positions_of_live_ranks(self) -> dict[int, _Position]:
+        """Return where this rank is, and each that writes a new report within two ticks."""
+        positions = {self._placement.rank: _position}
+        if self._placement.ranks > 1:
+            earlier = self._read_reports()
+            for _ in range(2):
+                self._write_report()
+                self._sleep()
+            for rank, report in self._read_reports().items():
+                if report != earlier.get(rank):
+                    positions[rank] = report.position
+        return positions
 
     def _verdict(self) -> OnavError:
-        earlier, positions = self._answers(), {self._placement.rank: _position}
-        for _ in range(2 * (self._placement.ranks > 1)):
-            self._answer()
-            self._sleep()
-        positions |= {r: a[1:] for r, a in self._answers().items() if a != earlier.get(r)}
+        positions = self._positions_of_live_ranks()
         culprits = [rank for rank in range(self._placement.ranks) if rank not in positions]
         fault = "stopped answering"
         if not culprits:
-            culprits = [
-                rank for rank in sorted(positions) if positions[rank] == min(positions.values())
-            ]
-            fault = f"hung while {_described(*min(positions.values()))}"
+            hindmost = min(positions.values())
+            culprits = [rank for rank in sorted(positions) if positions[rank] == hindmost]
+            fault = f"hung while {hindmost}"
         return OnavError(
             f"Rank {', '.join(map(str, culprits))} {fault}: training stood still for "
             f"{self._timeout:g} s (--timeout). The same command continues from the last checkpoint."

@@ -1,12 +1,12 @@
-"""Keeping the black frames that release 2 drew apart from those that are drawn now."""
+"""Recording in a job's sources which of its scenes Habitat has to light."""
 
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from onav.formats.migrate_pool import black_frames_refusal
 from onav.jobs.outputs import JOB_FILE
 from onav.sim.jobs.units import SimulatorJob, Unit, scene_label
 from onav.sim.stage import has_objects, lacks_material, stage_of
-from onav.support.errors import OnavError
 from onav.support.json_files import read_json
 from onav.tasks.recognition import task_name
 
@@ -25,18 +25,19 @@ def lighting_sources(
     if not (has_colour or task_name(job.protocol) in _TASKS_WITH_IMAGES):
         return {}
     job_file = folder / JOB_FILE
-    stored = read_json(job_file, dict).get("sources", {}) if job_file.exists() else {}
+    stored = {}
+    if job_file.exists():
+        stored = read_json(job_file, dict).get("sources", {})
     sources = {}
     for scene, unit in {unit.scene: unit for unit in units}.items():
-        stage = None if has_objects(scene) else stage_of(scene)
+        if has_objects(scene):
+            continue
+        stage = stage_of(scene)
         if stage is None or stage.is_read_as_semantic or not lacks_material(stage.mesh):
             continue
         name = f"scenes: the lighting of {unit.scene_name}"
         label = scene_label(unit)
         if label in stored and label not in unread and name not in stored:
-            raise OnavError(
-                f"{folder} was made by release 2, which drew {stage.mesh} black since it has no "
-                "material. Choose another --out, or delete it."
-            )
+            raise black_frames_refusal(folder, stage.mesh)
         sources[name] = "habitat's"
     return sources
