@@ -1,7 +1,8 @@
 """`onav demo`: the whole job on generated houses. Every stage continues if it is run again."""
 
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from onav.evaluation.evaluate import evaluate
 from onav.evaluation.report.report import AS_WRITTEN, report
@@ -32,46 +33,60 @@ _STAGES = {
 }
 
 
+class _Size(NamedTuple):
+    houses: int
+    episodes_per_house: int
+    unseen_houses: int
+    overrides: dict[str, Any] | None
+
+
+_FULL = _Size(210, 10, 20, None)
+_QUICK = _Size(2, 6, 1, {"schedule": {"steps": 5, "warmup_steps": 1}})
+
+
 def demo(
     out: str | Path = "runs/demo",
     sim: Literal["habitat", "builtin"] = "builtin",
     habitat_python: str | None = None,
     quick: bool = False,
 ) -> tuple[str, Path]:
-    """Returns the table of scores and the path of the page.
+    """Run every stage, and return the table of scores and the path of the page.
 
     Args:
         out: The folder to write.
         sim: The simulator.
-        habitat_python: The interpreter that has habitat-sim. By default ONAV_HABITAT_PYTHON.
-        quick: A few houses and steps, to check the machinery. It will not navigate.
+        habitat_python: The interpreter that has habitat-sim. By default it is ONAV_HABITAT_PYTHON.
+        quick: Use a few houses and steps, to check the machinery. It will not navigate.
     """
-    out, runtime = local_path(out), Runtime(sim=sim, habitat_python=habitat_python)
+    out = local_path(out)
+    runtime = Runtime(sim=sim, habitat_python=habitat_python)
     if runtime.sim == "habitat":
         find_interpreter(runtime.habitat_python)
-    houses, unseen = out / "houses", out / "unseen"
-    scenes = houses / "scenes"
-    for name, command in _STAGES.items():  # Each would refuse its folder, but only in its turn.
+    for name, command in _STAGES.items():  # Check every output folder before starting.
         Output(out / name, command)
     page = require_own_file(out / "report.html", AS_WRITTEN[".html"])
+    size = _QUICK if quick else _FULL
+    houses = out / "houses"
+    unseen = out / "unseen"
+
     log.info("1/5 Generating houses")
-    make_houses(houses, train=2 if quick else 210, val=0, episodes_per_house=6 if quick else 10)
-    make_houses(unseen, train=0, val=0, test=1 if quick else 20, episodes_per_house=10)
+    make_houses(houses, train=size.houses, val=0, episodes_per_house=size.episodes_per_house)
+    make_houses(unseen, train=0, val=0, test=size.unseen_houses, episodes_per_house=10)
+
     log.info("2/5 Recording scripted demonstrations")
-    record(houses / "train", scenes, out / "demos", runtime=runtime)
+    record(houses / "train", houses / "scenes", out / "demos", runtime=runtime)
+
     log.info("3/5 Packing them into shards")
-    pack(out / "demos", scenes, out / "shards", config=RECIPE, runtime=runtime)
+    pack(out / "demos", houses / "scenes", out / "shards", config=RECIPE, runtime=runtime)
+
     log.info("4/5 Training")
     ranks = 1 if visible_gpus() else min(usable_cores(), _MOST_CPU_RANKS)
-    briefly = {"schedule": {"steps": 5, "warmup_steps": 1}} if quick else None
-    policy = train(RECIPE, out / "shards", out / "run", overrides=briefly, devices=ranks)
+    policy = train(RECIPE, out / "shards", out / "run", overrides=size.overrides, devices=ranks)
+
     log.info("5/5 Evaluating in houses that the policy has not seen")
-    agents: dict[str, str | Path] = {
-        "random": "random",
-        "demonstrator": "frontier",
-        "eval": policy,
-    }
-    for name, agent in agents.items():
-        options = ACTING if agent is policy else {}
-        evaluate(agent, unseen / "test", unseen / "scenes", out / name, **options, runtime=runtime)
-    return report([out / name for name in agents], page, names={"eval": "trained policy"}), page
+    score = partial(evaluate, episodes=unseen / "test", scenes=unseen / "scenes", runtime=runtime)
+    score("random", out=out / "random")
+    score("frontier", out=out / "demonstrator")
+    score(policy, out=out / "eval", **ACTING)
+    evaluations = [out / "random", out / "demonstrator", out / "eval"]
+    return report(evaluations, page, names={"eval": "trained policy"}), page

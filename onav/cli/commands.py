@@ -1,11 +1,16 @@
-"""Each command: call its function in the library, and print the result."""
+"""The commands. Each calls its function in the library, and prints the result.
 
+A command's docstring is its summary in `onav --help`.
+"""
+
+import json
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import onav
-from onav.cli.parser import Parser, print_result
+from onav.cli.parser import Parser
 from onav.support.errors import OnavError, log, one_line, printable
 from onav.support.files import copy_file, local_path
 from onav.support.settings import shipped_folder
@@ -14,7 +19,32 @@ from onav.support.storage import place_of
 from onav.training.launch.placement import given_placement
 
 
+def print_result(result: dict[str, Any], as_json: bool = False) -> None:
+    """Print a line for each entry that has a value, or else all as JSON."""
+    if as_json:
+        print(json.dumps(result, indent=2))
+        return
+    for name, value in result.items():
+        if value is not None:
+            print(one_line(f"{name.replace('_', ' ')}: {_shown(value)}"))
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    if not isinstance(value, dict):
+        return str(value)
+    entries = []
+    for name, item in value.items():
+        if isinstance(item, dict):
+            entries.append(f"{name} ({_shown(item)})")
+        else:
+            entries.append(f"{name} {_shown(item)}")
+    return ", ".join(entries) or "none"
+
+
 def demo_command(parser: Parser) -> None:
+    """Do the whole job on generated houses, with no download."""
     from onav.demo import demo
 
     parser.add_arguments_of(demo)
@@ -23,6 +53,7 @@ def demo_command(parser: Parser) -> None:
 
 
 def doctor_command(parser: Parser) -> None:
+    """Check this machine, and say how to cure what is wrong."""
     from onav.doctor import examine
 
     parser.add_arguments_of(examine)
@@ -37,6 +68,7 @@ def doctor_command(parser: Parser) -> None:
 
 
 def houses_command(parser: Parser) -> None:
+    """Generate houses and their episodes."""
     parser.add_arguments_of(onav.make_houses)
     options = parser.parse()
     onav.make_houses(**options)
@@ -44,19 +76,24 @@ def houses_command(parser: Parser) -> None:
 
 
 def episodes_command(parser: Parser) -> None:
+    """Make episodes for any scenes."""
     parser.add_arguments_of(onav.make_episodes, without=("model_devices", "cuda_graphs"))
-    if tally := onav.make_episodes(**parser.parse()):
+    tally = onav.make_episodes(**parser.parse())
+    if tally:
         print_result({**tally, "left_out": len(tally["left_out"])})
 
 
 def record_command(parser: Parser) -> None:
+    """Record scripted demonstrations, or label a policy's episodes."""
     parser.add_arguments_of(onav.record)
     parser.epilog = "With --config, any recipe setting is an option too."
-    if tally := onav.record(**parser.parse()):
+    tally = onav.record(**parser.parse())
+    if tally:
         print_result({**tally, "crashed": len(tally["crashed"])})
 
 
 def pack_command(parser: Parser) -> None:
+    """Replay demonstrations into WebDataset shards."""
     parser.add_arguments_of(onav.pack, without=["cuda_graphs"])
     parser.epilog = "Any recipe setting is an option too, such as --packing.failed leave-out."
     options = parser.parse()
@@ -64,6 +101,7 @@ def pack_command(parser: Parser) -> None:
 
 
 def encode_command(parser: Parser) -> None:
+    """Derive a recipe's dataset from stored frames, with no simulator."""
     parser.add_arguments_of(
         onav.encode, without=("sim", "habitat_python", "render_devices", "cuda_graphs")
     )
@@ -80,6 +118,7 @@ def _print_account(account: dict[str, Any] | None, out: str) -> None:
 
 
 def import_rim_command(parser: Parser) -> None:
+    """Import onav_rim's features or a checkpoint."""
     parser.add_argument("kind", choices=("features", "checkpoint"))
     parser.add_argument("source", help="The feature store's folder, or the checkpoint file.")
     parser.add_argument("--out", required=True, help="The dataset or policy folder to write.")
@@ -92,11 +131,15 @@ def import_rim_command(parser: Parser) -> None:
     for name in {"features": ("config", "goal_vectors"), "checkpoint": ("rgb",)}[kind]:
         if name in options:
             raise OnavError(f"--{name} does not apply to `onav import-rim {kind}`.")
-    (onav.import_rim_features if kind == "features" else onav.import_rim_checkpoint)(**options)
+    if kind == "features":
+        onav.import_rim_features(**options)
+    else:
+        onav.import_rim_checkpoint(**options)
     print(options["out"])
 
 
 def inspect_command(parser: Parser) -> None:
+    """Show what a dataset or an episode file holds."""
     parser.add_arguments_of(onav.inspect, positional=["path"])
     parser.add_argument("--json", action="store_true", help="Print JSON.")
     parser.add_argument(
@@ -122,6 +165,7 @@ def inspect_command(parser: Parser) -> None:
 
 
 def verify_command(parser: Parser) -> None:
+    """Check every byte of a packed dataset."""
     parser.add_argument("dataset", help="A packed dataset, or its URL.")
     dataset = parser.parse()["dataset"]
     onav.verify(dataset)
@@ -129,13 +173,14 @@ def verify_command(parser: Parser) -> None:
 
 
 def _is_first_rank(options: dict[str, Any]) -> bool:
-    """Under srun and torchrun every rank runs the command, and its result is printed once."""
+    """Return True in the one rank that prints, since under srun and torchrun all run a command."""
     placement = given_placement(options.get("devices"), options.get("nodes"))
     return placement is None or placement.rank == 0
 
 
 def train_command(parser: Parser) -> None:
-    # From before the slow imports, so that an early warning from Slurm does not kill the job.
+    """Train a policy, or continue a run."""
+    # Signals are noted from before the slow imports, so that an early one does not kill the job.
     with noting_signals():
         # On the command line, callbacks and loggers are settings of the recipe.
         parser.add_arguments_of(onav.train, without=("callbacks", "loggers"))
@@ -144,16 +189,20 @@ def train_command(parser: Parser) -> None:
             "--seed N, --policy.dropout P, --step_budget N, --precision auto, --wandb.mode online, "
             "and so on. docs/recipes.md lists them."
         )
-        policy = onav.train(**(options := parser.parse()))
+        options = parser.parse()
+        policy = onav.train(**options)
     if _is_first_rank(options):
         print(policy)
 
 
 def dagger_command(parser: Parser) -> None:
+    """Train in rounds on an expert's labels of the policy's own episodes."""
     parser.add_arguments_of(onav.run_dagger)
     parser.epilog = "Any recipe setting is an option too, such as --dagger.episodes 5000."
-    result = onav.run_dagger(**(options := parser.parse()))
-    if options.get("only") == "train" and not (options.get("dry_run") or _is_first_rank(options)):
+    options = parser.parse()
+    result = onav.run_dagger(**options)
+    has_ranks = options.get("only") == "train" and not options.get("dry_run")
+    if has_ranks and not _is_first_rank(options):
         return
     counts = ("demonstrations", "successes", "steps", "corrected_steps")
     for number, tally in enumerate(result["rounds"], start=1):
@@ -162,6 +211,7 @@ def dagger_command(parser: Parser) -> None:
 
 
 def validate_command(parser: Parser) -> None:
+    """Score a policy on packed demonstrations."""
     parser.add_arguments_of(onav.validate)
     parser.add_argument("--json", action="store_true", help="Print JSON.")
     options = parser.parse()
@@ -170,6 +220,7 @@ def validate_command(parser: Parser) -> None:
 
 
 def eval_command(parser: Parser) -> None:
+    """Score an agent on episodes in a simulator."""
     parser.add_arguments_of(onav.evaluate, several=["policy"])
     parser.add_argument(
         "--snapshots",
@@ -182,12 +233,13 @@ def eval_command(parser: Parser) -> None:
     parser.epilog = "With several policies, each gets a folder of its own in OUT."
     options = parser.parse()
     policies = options.pop("policy")
+    for_snapshots = options.keys() & {"best_by", "follow", "patience"}
     if options.pop("snapshots", False):
         if len(policies) > 1:
             raise OnavError("--snapshots takes one run in --policy.")
         _print_snapshots(onav.evaluate_snapshots(policies[0], **options), options["out"])
-    elif unread := options.keys() & {"best_by", "follow", "patience"}:
-        raise OnavError(f"--{min(unread)} goes with --snapshots.")
+    elif for_snapshots:
+        raise OnavError(f"--{min(for_snapshots)} goes with --snapshots.")
     elif len(policies) > 1:
         from onav.evaluation.several import evaluate_several
 
@@ -206,7 +258,8 @@ def _print_snapshots(lines: list[dict[str, Any]], out: str) -> None:
         if line["best"]:
             text += " (the best)"
         with suppress(OnavError):  # Other parts may still be making its evaluation again.
-            if cautions := cautions_of(*read_rows([local_path(out) / step_name(line["step"])])):
+            cautions = cautions_of(*read_rows([local_path(out) / step_name(line["step"])]))
+            if cautions:
                 text += f". Caution: {cautions}"
         print(text)
 
@@ -219,11 +272,14 @@ def _print_evaluations(summaries: dict[Path, dict[str, Any] | None]) -> None:
     if scored:
         print(onav.report(list(scored)))
     for folder, summary in scored.items():
-        causes = {folder.name: summary["causes"]} if len(summaries) > 1 else summary["causes"]
+        causes = summary["causes"]
+        if len(summaries) > 1:
+            causes = {folder.name: causes}
         print_result({"failures": causes})
 
 
 def report_command(parser: Parser) -> None:
+    """Compare evaluations in a table or on a page."""
     parser.add_arguments_of(onav.report, positional=["evaluations"])
     options = parser.parse()
     print(onav.report(**options), end="")
@@ -232,6 +288,7 @@ def report_command(parser: Parser) -> None:
 
 
 def film_command(parser: Parser) -> None:
+    """Film chosen episodes of an evaluation."""
     unread = ("sim", "part", "model_devices", "cuda_graphs")
     parser.add_arguments_of(onav.film, positional=["evaluation"], without=unread)
     for video in onav.film(**parser.parse()):
@@ -239,6 +296,7 @@ def film_command(parser: Parser) -> None:
 
 
 def export_command(parser: Parser) -> None:
+    """Write a policy as ONNX, with an agent that needs no torch."""
     parser.add_arguments_of(onav.export, without=["goal_table"])
     parser.add_argument("--goal_table", help="The episode file whose goal ids the agent will get.")
     options = parser.parse()
@@ -246,11 +304,13 @@ def export_command(parser: Parser) -> None:
 
 
 def card_command(parser: Parser) -> None:
+    """Write a policy's model card, with its scores."""
     parser.add_arguments_of(onav.write_model_card)
     print(onav.write_model_card(**parser.parse()))
 
 
 def slurm_command(parser: Parser) -> None:
+    """Copy the sbatch scripts into a folder."""
     parser.add_argument("--out", required=True, help="Where the scripts go.")
     out = local_path(parser.parse()["out"])
     scripts = sorted(shipped_folder("slurm").iterdir())
@@ -261,3 +321,26 @@ def slurm_command(parser: Parser) -> None:
     for script in scripts:
         copy_file(script, out / script.name)
         print(out / script.name)
+
+
+COMMANDS: dict[str, Callable[[Parser], None]] = {
+    "demo": demo_command,
+    "doctor": doctor_command,
+    "houses": houses_command,
+    "episodes": episodes_command,
+    "record": record_command,
+    "pack": pack_command,
+    "encode": encode_command,
+    "import-rim": import_rim_command,
+    "inspect": inspect_command,
+    "verify": verify_command,
+    "train": train_command,
+    "dagger": dagger_command,
+    "validate": validate_command,
+    "eval": eval_command,
+    "report": report_command,
+    "film": film_command,
+    "export": export_command,
+    "card": card_command,
+    "slurm": slurm_command,
+}

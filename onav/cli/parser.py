@@ -1,20 +1,21 @@
 """Options, taken from the library's signatures and docstrings.
 
-One that is not given is left out, so that the library's default applies.
+An option that is not given is left out, so that the library's default applies.
 """
 
 import argparse
 import difflib
 import inspect
-import json
 import re
 import typing
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NoReturn
 
 import docstring_parser
+import msgspec
 
-from onav.support.errors import OnavError, one_line
+from onav.support.errors import OnavError
+from onav.support.yaml_text import parse_yaml
 
 
 def _part(written: str) -> tuple[int, int]:
@@ -31,57 +32,63 @@ def _boolean(written: str) -> bool:
     return answers[written.lower()]
 
 
-def _underscored(argument: str) -> str:
-    """--batch-size means --batch_size."""
-    name, equals, value = argument.partition("=")
-    return f"--{name[2:].replace('-', '_')}{equals}{value}" if name.startswith("--") else argument
-
-
-def _nested_settings(recipe: Any) -> dict[str, str]:
-    """Such as --schedule.epochs, by --epochs."""
-    return {
-        f"--{name}": f"--{group}.{name}"
-        for group, kind in recipe.__annotations__.items()
-        for name in getattr(kind, "__struct_fields__", ())
-    }
-
-
 def _mapping(written: str) -> dict[str, Any]:
-    from onav.support.settings import parse_yaml
-
     content = parse_yaml(written, written)
     if not isinstance(content, dict):
         raise argparse.ArgumentTypeError(f"write it as '{{name: value, ...}}', not {written}")
     return content
 
 
+_FORMS: dict[type, dict[str, Any]] = {
+    bool: {"type": _boolean, "nargs": "?", "const": True, "metavar": "true|false"},
+    Sequence: {"nargs": "+", "action": "extend", "metavar": "PATH"},
+    Mapping: {"type": _mapping, "metavar": "YAML"},
+    int: {"type": int, "metavar": "N"},
+    float: {"type": float, "metavar": "X"},
+}
+"""An argument is written in the first of these forms whose type is among its own."""
+
+
 def _form_of(hint: Any) -> dict[str, Any]:
-    """How an argument of this type is written."""
-    for each in (hint, *typing.get_args(hint)):
+    """Return the options of `add_argument` for an argument of this type."""
+    alternatives = (hint, *typing.get_args(hint))
+    for each in alternatives:
         if typing.get_origin(each) is typing.Literal:
             return {"choices": typing.get_args(each)}
     if hint == tuple[int, int]:
         return {"type": _part, "metavar": "I/N"}
     if hint is bool:
         return {"action": "store_true"}
-    kinds = {typing.get_origin(each) or each for each in (hint, *typing.get_args(hint))}
-    forms: dict[Any, dict[str, Any]] = {
-        bool: {"type": _boolean, "nargs": "?", "const": True, "metavar": "true|false"},
-        Sequence: {"nargs": "+", "action": "extend", "metavar": "PATH"},
-        Mapping: {"type": _mapping, "metavar": "YAML"},
-        int: {"type": int, "metavar": "N"},
-        float: {"type": float, "metavar": "X"},
-    }
-    return next((form for kind, form in forms.items() if kind in kinds), {})
+    if hint in (Sequence[str], Sequence[str] | None):
+        return _FORMS[Sequence] | {"metavar": "NAME"}
+    kinds = {typing.get_origin(each) or each for each in alternatives}
+    for kind, form in _FORMS.items():
+        if kind in kinds:
+            return dict(form)
+    return {}
+
+
+def _help_of(parameter: inspect.Parameter, description: str) -> str:
+    default = parameter.default
+    if default is not parameter.empty and not isinstance(default, bool | tuple | None):
+        description += f" Default: {default}."
+    return description.replace("%", "%%")
+
+
+def _underscored(argument: str) -> str:
+    """Turn --batch-size into --batch_size."""
+    if not argument.startswith("--"):
+        return argument
+    name, equals, value = argument.removeprefix("--").partition("=")
+    return f"--{name.replace('-', '_')}{equals}{value}"
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, name: str, summary: str, arguments: Sequence[str]) -> None:
+    """The options of one command. A mistake in `arguments` raises OnavError."""
+
+    def __init__(self, name: str, summary: str | None, arguments: Sequence[str]) -> None:
         super().__init__(
-            name,
-            description=f"{summary[0].upper()}{summary[1:]}.",
-            argument_default=argparse.SUPPRESS,
-            allow_abbrev=False,
+            name, description=summary, argument_default=argparse.SUPPRESS, allow_abbrev=False
         )
         self.takes_settings = False
         self._runtime: type | None = None
@@ -97,13 +104,13 @@ class Parser(argparse.ArgumentParser):
         without: Collection[str] = (),
         several: Collection[str] = (),
     ) -> None:
-        """An option for each argument. `runtime` gives its own, and `overrides` a recipe's.
+        """Add an option for each argument. `runtime` gives its own, and `overrides` a recipe's.
 
         Those in `several` are parsed as a list, though the function takes one at a time.
         """
         hints = typing.get_type_hints(function)
         documented = docstring_parser.parse(inspect.getdoc(function) or "").params
-        helps = {each.arg_name: each.description or "" for each in documented}
+        descriptions = {each.arg_name: each.description or "" for each in documented}
         for name, parameter in inspect.signature(function).parameters.items():
             if name == "runtime":
                 self._runtime = hints[name]
@@ -111,73 +118,70 @@ class Parser(argparse.ArgumentParser):
             elif name == "overrides":
                 self.takes_settings = True
             elif name not in without:
-                form, default = _form_of(hints[name]), parameter.default
-                is_required = default is parameter.empty
-                if not (is_required or default is None or isinstance(default, bool | tuple)):
-                    helps[name] += f" Default: {default}."
-                if hints[name] in (Sequence[str], Sequence[str] | None):
-                    form["metavar"] = "NAME"
+                form = _form_of(hints[name])
+                form["help"] = _help_of(parameter, descriptions[name])
                 if name in several:
                     form["nargs"] = "+"
-                form["help"] = helps[name].replace("%", "%%")
                 if name in positional:
                     self.add_argument(name, **form)
                 else:
+                    is_required = parameter.default is parameter.empty
                     self.add_argument(f"--{name}", required=is_required, **form)
 
     def parse(self) -> dict[str, Any]:
-        """Keyword arguments for the library. Any recipe settings come as `overrides`."""
-        takes_settings = self.takes_settings
-        known = self._option_string_actions
-        rest = []
+        """Return keyword arguments for the library. Any recipe settings come as `overrides`."""
+        settings, others = self._take_out_settings()
+        options = vars(self.parse_args(others))
+        if self._runtime:
+            names = inspect.signature(self._runtime).parameters.keys() & options.keys()
+            options["runtime"] = self._runtime(**{name: options.pop(name) for name in names})
+        if self.takes_settings:
+            options["overrides"] = settings
+        return options
+
+    def _take_out_settings(self) -> tuple[dict[str, Any], list[str]]:
+        """Return the recipe's settings among the arguments, and the other arguments."""
         settings: dict[str, Any] = {}
+        others = []
         waiting = list(self._arguments)
         while waiting:
             argument = waiting.pop(0)
-            name, equals, value = argument.partition("=")
-            if not name.startswith("--") or name in known:
-                rest.append(argument)
+            flag, equals, written = argument.partition("=")
+            if not flag.startswith("--") or flag in self._option_string_actions:
+                others.append(argument)
                 continue
-            from onav.spec.recipe import Recipe
-            from onav.support.settings import parse_yaml
+            name = flag.removeprefix("--")
+            if name.partition(".")[0] not in self._recipe_fields():
+                raise OnavError(f"`{self.prog}` has no option {flag}. {self._hint(name)}")
+            if not equals:
+                if not waiting or waiting[0].startswith("--"):
+                    self.error(f"the setting {flag} needs a value")
+                written = waiting.pop(0)
+            value = parse_yaml(written, flag)
+            earlier = settings.pop(name, None)  # The later of two takes the later place.
+            if isinstance(earlier, dict) and isinstance(value, dict):
+                self.error(f"{flag} is given twice. Put its settings in one {{...}}")
+            settings[name] = value
+        return settings, others
 
-            fields = [f"--{field}" for field in Recipe.__struct_fields__ if takes_settings]
-            if name.partition(".")[0] not in fields:
-                nested = _nested_settings(Recipe) if takes_settings else {}
-                choices = {*fields, *known} - {"-h", "--help"}
-                close = difflib.get_close_matches(name[2:], [c[2:] for c in choices], 1, 0.7)
-                meant = nested.get(name) or (close and f"--{close[0]}")
-                hint = f"Did you mean {meant}?" if meant else f"See `{self.prog} --help`."
-                if name == "--limit" and self.prog == "onav train":
-                    hint = "To train on less, give --subset.demonstrations or --subset.fraction."
-                raise OnavError(f"`{self.prog}` has no option {name}. {hint}")
-            if not equals and (not waiting or waiting[0].startswith("--")):
-                self.error(f"the setting {name} needs a value")
-            given = parse_yaml(value if equals else waiting.pop(0), name)
-            earlier = settings.pop(name[2:], None)  # The later of two takes the later place.
-            if isinstance(earlier, dict) and isinstance(given, dict):
-                self.error(f"{name} is given twice. Put its settings in one {{...}}")
-            settings[name[2:]] = given
-        options = vars(self.parse_args(rest))
-        if self._runtime:
-            names = inspect.signature(self._runtime).parameters
-            options["runtime"] = self._runtime(**{n: options.pop(n) for n in names if n in options})
-        return {**options, "overrides": settings} if takes_settings else options
+    def _recipe_fields(self) -> dict[str, Any]:
+        """Return the type of each of a recipe's settings and sections, if the command takes any."""
+        if not self.takes_settings:
+            return {}
+        from onav.spec.recipe import Recipe
 
+        return {field.name: field.type for field in msgspec.structs.fields(Recipe)}
 
-def print_result(result: dict[str, Any], as_json: bool = False) -> None:
-    if as_json:
-        print(json.dumps(result, indent=2))
-        return
-
-    def shown(value: Any) -> str:
-        if isinstance(value, dict):
-            pairs = (
-                f"{k} ({shown(v)})" if isinstance(v, dict) else f"{k} {shown(v)}"
-                for k, v in value.items()
-            )
-            return ", ".join(pairs) or "none"
-        return f"{value:.4g}" if isinstance(value, float) else str(value)
-
-    for name, value in ((name, value) for name, value in result.items() if value is not None):
-        print(one_line(f"{name.replace('_', ' ')}: {shown(value)}"))
+    def _hint(self, name: str) -> str:
+        """Return a sentence about what an unknown option may have been meant to be."""
+        if name == "limit" and self.prog == "onav train":
+            return "To train on less, give --subset.demonstrations or --subset.fraction."
+        fields = self._recipe_fields()
+        for section, kind in reversed(fields.items()):
+            if name in getattr(kind, "__struct_fields__", ()):
+                return f"Did you mean --{section}.{name}?"
+        options = {flag.lstrip("-") for flag in self._option_string_actions} - {"h", "help"}
+        close = difflib.get_close_matches(name, [*fields, *options], n=1, cutoff=0.7)
+        if close:
+            return f"Did you mean --{close[0]}?"
+        return f"See `{self.prog} --help`."

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import onav
-from onav.cli.main import _COMMANDS
+from onav.cli.commands import COMMANDS
 from tests.helpers import FLAT_DEMOS, FLAT_EPISODES, ROOT, SCENES
 
 PACK = ["pack", "--demos", FLAT_DEMOS, "--scenes", SCENES, "--out", "out"]
@@ -20,7 +20,7 @@ def test_help_imports_no_torch():
     assert "import-rim" in subprocess.check_output([sys.executable, "-c", program], text=True)
 
 
-@pytest.mark.parametrize("command", _COMMANDS)
+@pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_has_help(command, cli, capsys):
     with pytest.raises(SystemExit, match="0"):
         cli(command, "--help")

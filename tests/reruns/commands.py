@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import onav
-from onav.cli.main import _COMMANDS
+from onav.cli import commands as cli_commands
 from tests.helpers import DATA, FLAT_DEMOS, FLAT_EPISODES, HERE, SCENES, read_gz
 from tests.ingest.test_rim_import import their_run
 from tests.releases.surface import flags_of
@@ -114,7 +114,7 @@ def arguments(command, out):
 
 
 def writing_commands():
-    return {name for name in _COMMANDS if "--out" in flags_of(name)["flags"]}
+    return {name for name in cli_commands.COMMANDS if "--out" in flags_of(name)["flags"]}
 
 
 def contents(folder):
