@@ -1,4 +1,4 @@
-"""A program that was written for any release keeps working."""
+"""A program that follows any release's manual keeps working."""
 
 import json
 
@@ -26,6 +26,14 @@ NEW_DEFAULTS = {
 }
 """Most are now None, so that a value that is given is never taken for none. The changelog has the
 upgrade step of each that means something else."""
+
+
+NEVER_SHOWN = {
+    *("answers_queries", "cell_count", "recurrent"),  # Of policies.
+    *("needs_pose", "source"),  # Of losses.
+    *("episode_type", "goal_name"),  # Of tasks.
+}
+"""The releases recorded every member without an underscore. No manual showed these."""
 
 
 def upgrade_recipes(recipes):
@@ -70,7 +78,8 @@ def test_a_public_name_takes_the_same_arguments(release, name, names):
             argument["default"] = NEW_DEFAULTS[name][argument["name"]]
     assert_accepts_the_same_calls(now.get("arguments", []), then.get("arguments", []))
     for member, arguments in then.get("members", {}).items():
-        assert_accepts_the_same_calls(now["members"][member] or [], arguments or [])
+        if member not in NEVER_SHOWN:
+            assert_accepts_the_same_calls(now["members"][member] or [], arguments or [])
 
 
 @pytest.mark.parametrize(("release", "command"), each_of("commands"))
