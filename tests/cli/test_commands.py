@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import onav
-from onav.cli.main import _COMMANDS
+from onav.cli.commands import COMMANDS
 from tests.helpers import FLAT_DEMOS, FLAT_EPISODES, ROOT, SCENES
 
 PACK = ["pack", "--demos", FLAT_DEMOS, "--scenes", SCENES, "--out", "out"]
@@ -20,7 +20,7 @@ def test_help_imports_no_torch():
     assert "import-rim" in subprocess.check_output([sys.executable, "-c", program], text=True)
 
 
-@pytest.mark.parametrize("command", _COMMANDS)
+@pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_has_help(command, cli, capsys):
     with pytest.raises(SystemExit, match="0"):
         cli(command, "--help")
@@ -42,7 +42,7 @@ def test_every_command_has_help(command, cli, capsys):
         ([*TRAIN, "--batch-size", "many"], "batch_size: expected `int`"),
         ([*TRAIN, "--policy.dropuot", 0], "no setting dropuot. Did you mean dropout?"),
         ([*TRAIN, "--policy.dropout", 1.5], "dropout: expected `float` < 1"),
-        ([*TRAIN, "--policy.class_path", "os.PathLike"], "must be a subclass of Policy"),
+        ([*TRAIN, "--policy.class_path", "os.PathLike"], "must be a subclass of BasePolicy"),
         ([*TRAIN, "--epochs", 3], "Did you mean --schedule.epochs?"),
         ([*TRAIN, "--policy.class_path", "RIM"], "RIM with its module"),
         ([*TRAIN, "--data", STORED / "evaluation"], "Make one with `onav pack`"),
