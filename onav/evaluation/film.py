@@ -11,10 +11,11 @@ from onav.evaluation.pictures import FloorPlans, from_above
 from onav.evaluation.report.comparison import Evaluation, read_evaluation
 from onav.evaluation.video import Video, for_a_talk
 from onav.formats import evaluation as stored
+from onav.jobs.children import still_working
 from onav.sim.environment import Environment
 from onav.sim.jobs.runtime import Runtime
 from onav.sim.jobs.units import SimulatorJob, Unit, cut_into_units, require_objects
-from onav.sim.jobs.workers import run_units, still_working
+from onav.sim.jobs.workers import run_units
 from onav.sim.simulator import Simulator
 from onav.spec.actions import Decision
 from onav.spec.protocol import Protocol

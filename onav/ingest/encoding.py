@@ -25,9 +25,9 @@ from onav.formats.manifest import CONTEXT
 from onav.formats.npy import as_npy
 from onav.formats.shards import Sample
 from onav.ingest.context import Context, step_row
+from onav.jobs.children import still_working
 from onav.policies.losses.chosen import targets_at
 from onav.policies.losses.loss import Loss
-from onav.sim.jobs.workers import still_working
 from onav.spec.sensors import Frames, SensorSuite, State
 from onav.spec.streams import Stream
 from onav.support.errors import OnavError

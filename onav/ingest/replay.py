@@ -9,9 +9,9 @@ import numpy as np
 from onav.formats.shards import Sample, step_arrays
 from onav.ingest.account import CRASHED, PackingOutcome
 from onav.ingest.rules import FAILED_REPLAY, LeftOut, steps_to_keep
+from onav.jobs.children import still_working
 from onav.sim.environment import GoalDistance
 from onav.sim.jobs.units import Unit
-from onav.sim.jobs.workers import still_working
 from onav.sim.navmesh_check import NavmeshCheck
 from onav.sim.simulator import Simulator
 from onav.spec.episode import Demonstration, Episode

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from onav.formats.migrate_pool import is_bare_result
+from onav.formats.migrate import is_bare_result
 from onav.jobs.outputs import WORK_FOLDER, Output
 from onav.support.digests import file_digest
 from onav.support.errors import OnavError, log

@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from onav.formats.migrate_pool import (
+from onav.formats.migrate import (
     command_of_older_job,
     is_older_run,
     warn_if_sources_are_unknown,

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
+from onav.jobs.children import still_working
 from onav.scenes.episodes import Entry, goal_entry
 from onav.scenes.indoors import SURVEY_CAMERAS, SURVEY_DEPTH
 from onav.scenes.labels import GoalLabels
@@ -19,7 +20,6 @@ from onav.scenes.sampling import Sampler
 from onav.scenes.tally import TALLY_FILE, Outcome
 from onav.sim.jobs.runtime import Devices, Runtime, open_simulator
 from onav.sim.jobs.units import Job, Piece
-from onav.sim.jobs.workers import still_working
 from onav.sim.scene_files import BadScene, SceneFiles
 from onav.sim.simulator import Simulator
 from onav.spec.episode import file_stem

@@ -5,9 +5,9 @@ from functools import partial
 from pathlib import Path
 from typing import Literal, get_args
 
-from onav.jobs.children import call_in_children
 from onav.jobs.ledger import Ledger
 from onav.jobs.outputs import Output
+from onav.jobs.pool import call_in_children
 from onav.scenes.box_house import BoxHouses
 from onav.scenes.house_files import DATASET_CONFIG, write_dataset_config
 from onav.scenes.house_kind import HouseId, HouseKind, HouseRequest

@@ -10,8 +10,8 @@ from functools import cached_property
 
 import numpy as np
 
+from onav.jobs.children import still_working
 from onav.scenes.navmesh import Navmesh
-from onav.sim.jobs.workers import still_working
 from onav.sim.simulator import Simulator
 from onav.spec.pose import Pose, Vector, yaw_rotation
 from onav.spec.protocol import Camera

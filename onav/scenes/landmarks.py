@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from onav.jobs.children import still_working
 from onav.mapping.projection import Projector
-from onav.sim.jobs.workers import still_working
 from onav.sim.simulator import Simulator
 from onav.spec.pose import Pose, Vector, wrap_angle, yaw_rotation
 

@@ -6,11 +6,11 @@ from collections.abc import Collection
 
 import numpy as np
 
+from onav.jobs.children import still_working
 from onav.mapping.projection import Projector
 from onav.scenes.episodes import VIEW_RANGE, VIEW_SPACING, Entry, start_entry
 from onav.scenes.indoors import Indoors
 from onav.scenes.navmesh import SAME_FLOOR, Navmesh
-from onav.sim.jobs.workers import still_working
 from onav.sim.simulator import Simulator
 from onav.spec.pose import Pose, Vector, yaw_rotation
 from onav.spec.sensors import is_in_view

@@ -70,7 +70,7 @@ def test_workers_do_not_outlive_a_killed_parent_which_holds_its_part(houses, tmp
 def test_a_worker_that_never_starts_says_what_it_waits_for_and_is_named(
     houses, tmp_path, monkeypatch, caplog
 ):
-    monkeypatch.setattr("onav.sim.jobs.workers.START_ALLOWANCE", 0)
+    monkeypatch.setattr("onav.jobs.pool.START_ALLOWANCE", 0)
     monkeypatch.setattr("onav.support.progress.FIRST_NOTICE_SECONDS", 0.1)
     caplog.set_level("INFO", "onav")
     others = set(psutil.Process().children())

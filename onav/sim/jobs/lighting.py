@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from onav.formats.migrate_pool import black_frames_refusal
+from onav.formats.migrate import black_frames_refusal
 from onav.jobs.outputs import JOB_FILE
 from onav.sim.jobs.units import SimulatorJob, Unit, scene_label
 from onav.sim.stage import has_objects, lacks_material, stage_of
