@@ -1,1 +1,1 @@
-"""The policy folder, and acting with it. Needs no simulator."""
+"""Acting with a trained policy or with a user's agent: in a simulator, on a robot, or exported."""

@@ -1,39 +1,57 @@
 """`onav.load_agent`: a trained policy as an agent that takes habitat-lab's observations."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
 from onav.acting.known_goals import ANY_OTHER_GOAL, KnownGoals, with_rows
+from onav.acting.observations import (
+    Observations,
+    array_in,
+    frame_in,
+    instruction_in,
+    number_in,
+    with_flat_gps,
+)
 from onav.acting.odometry import OdometryCheck
 from onav.acting.options import acting_options
 from onav.acting.runner import PolicyRunner
 from onav.encoders.devices import tf32
 from onav.encoders.perception import Perception
 from onav.formats.hub import local_policy
+from onav.policies.base import BasePolicy
 from onav.policies.saved import SavedPolicy, load_policy
 from onav.spec.acting_options import ActingOptions
 from onav.spec.goal_names import GoalNames, distinct_goals
+from onav.spec.protocol import Protocol
 from onav.spec.sensors import EXACT_ODOMETRY, Frames, Observation, Odometry
-from onav.spec.streams import GOAL_TEXT, HEIGHT, POSE_STREAMS, as_stream
+from onav.spec.streams import HEIGHT, POSE_STREAMS, as_stream, goal_streams
 from onav.support.errors import OnavError, did_you_mean
 from onav.support.fingerprints import stable_seed
 from onav.support.limits import TEXT
 from onav.support.process_state import restores_process_state
 from onav.support.trust import honours_trust_code
 from onav.tasks.split import read_split
-from onav.tasks.task import Task, in_words, task_of
+from onav.tasks.task import Task, in_words, sensors_of, task_of
 from onav.tasks.vln import VLN
 
 
 class _KnownTask(NamedTuple):
+    """A task that the policy was trained on, with those of its streams that the policy reads."""
+
     task: Task
     streams: set[str]
-    """Of its goals, as far as the policy reads them."""
+    """The streams by which the task itself shows its goals."""
+    texts: set[str]
+    """The streams that hold the goal in words. In a task without text, that is the goal's name."""
+
+    @property
+    def own_texts(self) -> set[str]:
+        return self.streams & self.texts
 
 
 class Agent:
@@ -45,19 +63,19 @@ class Agent:
 
     Args:
         saved: The loaded policy.
-        heuristics: How its logits become actions.
-        goal_table: From names to ids.
-        device: Where it computes.
-        seed: For sampled actions.
-        goal_vectors: A file with those of further goals.
-        cuda_graphs: Whether its step is replayed as a CUDA graph.
-        insist: Whether it takes goals that it does not know.
+        heuristics: The options by which it acts, or a function from the built policy to those.
+        goal_table: A table from the names of goals to their ids.
+        device: The device to compute on.
+        seed: The seed of sampled actions.
+        goal_vectors: A file with the vectors of further goals.
+        cuda_graphs: Replay the policy's step as a CUDA graph.
+        insist: Take goals that the policy does not know.
     """
 
     def __init__(
         self,
         saved: SavedPolicy,
-        heuristics: ActingOptions,
+        heuristics: ActingOptions | Callable[[BasePolicy], ActingOptions],
         goal_table: Mapping[str, int] | None,
         device: torch.device,
         seed: int,
@@ -69,55 +87,57 @@ class Agent:
         self._goal_table = goal_table
         self._seed = seed
         self._insists = insist
+        self._episodes = 0
+        self._has_begun = False
+        self._goal: str | None = None
+
         self._known = KnownGoals(saved.card, saved.new_vectors(goal_vectors))
         self.goals = tuple(filter(self._is_trained_to_find, saved.card.goals))
         policy, pipeline = with_rows(saved, self._known.further_rows(insist), self._known.vectors)
-        policy = policy.to(device)
+        self._known.look_at(policy)
         self._rows = GoalNames(policy.spec.goals)
-        self._takes_any_goal = self._known.takes_any_text
-        reads_pose = policy.reads_pose or pipeline.reads_pose
+        options = heuristics(policy) if callable(heuristics) else heuristics
         perception = Perception.stored(self._inputs, saved.folder, only=pipeline.needs).to(device)
-        observed = sorted({*pipeline.needs, *perception.frame_names} - {GOAL_TEXT})
-        self.observation_names = (*observed, *(POSE_STREAMS if reads_pose else ()))
-        if saved.card.height == "required":
-            self.observation_names += (HEIGHT,)
-        self._tasks = [
-            _KnownTask(task_of(each), self._inputs.streams_of_task(each) & set(pipeline.needs))
-            for each in self._inputs.protocols
-        ]
-        self._readings = perception.readings
-        self._sources = {
-            name: self._inputs.protocol.source_of(name) for name in perception.frame_names
-        }
         self._runner = PolicyRunner(
-            policy, perception, pipeline, heuristics, 1, OdometryCheck(), cuda_graphs
+            policy.to(device), perception, pipeline, options, 1, OdometryCheck(), cuda_graphs
         )
-        self._episodes, self._has_begun = 0, False
-        self._goal: str | None = None
+
+        self._readings = perception.readings
+        names = sorted(perception.frame_names, reverse=True)
+        self._sources = {name: self._inputs.protocol.source_of(name) for name in names}
+        self._tasks = [self._known_task(each) for each in self._inputs.protocols]
+        self._text_names = {name for each in self._tasks for name in each.texts}
+        observed = sorted({*pipeline.needs, *perception.frame_names} - self._text_names)
+        if policy.reads_pose or pipeline.reads_pose:
+            observed += POSE_STREAMS
+        if saved.card.height == "required":
+            observed.append(HEIGHT)
+        self.observation_names = tuple(observed)
 
     def reset(self, goal: str | int | None = None) -> None:
         """Begin an episode.
 
         Args:
-            goal: Its name in any spelling, its id, or an instruction. Without one, the first
-                observation gives it: as `objectgoal`, as the `text` of `instruction`, or as a point
-                or an image.
+            goal: The goal's name in any spelling, its id, or an instruction. Without one, the first
+                observation gives it: as `objectgoal`, as the `text` of `instruction`, or as the
+                task's own point, image or text.
         """
         self._episodes += 1
-        self._goal, self._has_begun = None if goal is None else self._goal_name(goal), False
+        self._goal = None if goal is None else self._goal_name(goal)
+        self._has_begun = False
 
-    def act(self, observations: Mapping[str, Any]) -> int:
-        """The action, 0 to 5.
+    def act(self, observations: Observations) -> int:
+        """Return the action, from 0 to 5.
 
         Args:
-            observations: Those in `observation_names`. Frames, `gps` and `compass` are as
-                habitat-lab gives them, and a sensor's reading is as its stream declares. Without a
-                pose, no action is masked. `gps.height` is metres above the start, and a `gps` of
+            observations: A value for each of `observation_names`. Frames, `gps` and `compass` are
+                as habitat-lab gives them, and a sensor's reading is as its stream declares. Without
+                a pose, no action is masked. `gps.height` is metres above the start, and a `gps` of
                 habitat-lab's three dimensions holds it already.
         """
         if not self._has_begun:
             self._begin(observations)
-        observations = _with_flat_gps(observations)
+        observations = with_flat_gps(observations)
         frames = self._frames(observations)
         gps, compass = self._odometry(observations)
         self._update_height(observations)
@@ -125,147 +145,138 @@ class Agent:
         with tf32(False):
             return self._runner.decide({0: observation})[0].action
 
-    def _begin(self, observations: Mapping[str, Any]) -> None:
+    def _known_task(self, protocol: Protocol) -> _KnownTask:
+        own = self._inputs.streams_of_task(protocol).intersection(self._readings)
+        shown = sensors_of(protocol, {}, self._readings).streams
+        texts = {name for name in goal_streams(shown, "text") if shown[name].kind == "text"}
+        return _KnownTask(task_of(protocol), own, texts)
+
+    def _begin(self, observations: Observations) -> None:
         goal = self._goal_in_words(observations)
-        task, shown = self._task_at_hand(observations)
-        follows_instructions = GOAL_TEXT in shown
-        if goal in (None, task.goal_name):  # A task's name will do for a point or an image.
-            goal = None if follows_instructions else task.goal_name
-        if goal is None:
-            raise OnavError("The agent has no goal. Call reset(goal=NAME) before act.")
-        unasked = {name for each in self._tasks for name in each.streams} - shown | {GOAL_TEXT}
-        self._asked = {name: s for name, s in self._readings.items() if name not in unasked}
-        self._text = {}
-        if stream := self._readings.get(GOAL_TEXT):
-            words = goal.strip() if follows_instructions else in_words(goal)
-            self._text[GOAL_TEXT] = as_stream(words, stream, (), "The goal")
+        self._task = self._task_at_hand(observations)
+        task = self._task.task
+        if goal in (None, task.goal_name):
+            goal = self._stand_in_for_goal(observations)
+
+        of_tasks = {name for each in self._tasks for name in each.streams}
+        unasked = (of_tasks - self._task.streams) | self._text_names
+        self._asked = [name for name in self._readings if name not in unasked]
+        self._texts = {}
+        for name in self._task.texts:
+            words = goal.strip() if name in self._task.own_texts else in_words(goal)
+            self._texts[name] = as_stream(words, self._readings[name], (), "The goal")
+
         if task.goal_name:  # A task that training held out is as unknown as any other goal.
             self._goal_name(task.goal_name)
-        name = self._rows.spelling(task.goal_name or goal)
-        if self._insists and name not in self._rows:
-            name = ANY_OTHER_GOAL
-        self._runner.reset(0, name, stable_seed(self._seed, self._episodes), task.actions)
+        row = self._rows.spelling(task.goal_name or goal)
+        if self._insists and row not in self._rows:
+            row = ANY_OTHER_GOAL
+        self._runner.reset(0, row, stable_seed(self._seed, self._episodes), task.actions)
         self._height = 0.0
         self._has_begun = True
 
-    def _goal_in_words(self, observations: Mapping[str, Any]) -> str | None:
-        """What `reset` was given, or else the category or the instruction in the observations."""
-        instruction = observations.get("instruction")
+    def _goal_in_words(self, observations: Observations) -> str | None:
+        """Return what `reset` was given, or else the observations' category or instruction."""
         if self._goal is None and "objectgoal" in observations:
-            self.reset(int(_array(observations, "objectgoal", (1,))[0]))
-        elif (
-            self._goal in (None, VLN.goal_name) and instruction is not None and self._takes_any_goal
-        ):
-            text = instruction.get("text") if isinstance(instruction, Mapping) else instruction
-            if not isinstance(text, str):
-                raise OnavError("Give the instruction as text: its token ids are another model's.")
-            TEXT.check(len(text), "The instruction")
-            return text or None
+            self.reset(int(number_in(observations, "objectgoal")))
+            return self._goal
+        names_a_task = any(self._goal == t.task.goal_name for t in self._tasks if t.own_texts)
+        awaits_text = self._goal in (None, VLN.goal_name) or names_a_task
+        has_text = observations.get("instruction") is not None
+        if awaits_text and has_text and self._known.takes_any_text:
+            return instruction_in(observations) or None
         return self._goal
 
-    def _task_at_hand(self, observations: Mapping[str, Any]) -> _KnownTask:
-        """The one that `reset` named, or else the one whose goal the observations show."""
+    def _stand_in_for_goal(self, observations: Observations) -> str:
+        """Return a name for a goal that only the observations show, as a point, image or text."""
+        own_texts = self._task.own_texts
+        if all(observations.get(name) is not None for name in own_texts):
+            if self._task.task.goal_name:
+                return self._task.task.goal_name
+            if own_texts and self._known.takes_any_text:
+                return ANY_OTHER_GOAL
+        raise OnavError("The agent has no goal. Call reset(goal=NAME) before act.")
 
-        def is_given(name: str) -> bool:
-            if name == GOAL_TEXT:
-                return observations.get("instruction") is not None
-            is_there = observations.get(name) is not None
-            return is_there and bool(_array(observations, name, self._readings[name].shape).any())
-
+    def _task_at_hand(self, observations: Observations) -> _KnownTask:
+        """Return the task that `reset` named, or else the one whose goal the observations show."""
         tasks = self._tasks
         if self._goal is not None:
-            worded = [t for t in tasks if t.task.goal_name is None or GOAL_TEXT in t.streams]
-            tasks = [t for t in tasks if t.task.goal_name == self._goal] or worded or tasks
-        shown = [each for each in tasks if each.streams and all(map(is_given, each.streams))]
+            named = [each for each in tasks if each.task.goal_name == self._goal]
+            worded = [each for each in tasks if each.task.goal_name is None or each.own_texts]
+            tasks = named or worded or tasks
+        shown = [each for each in tasks if self._shows_goal(observations, each)]
         if len(shown) > 1:
             cures = " or ".join(f"reset({each.task.goal_name!r})" for each in shown)
             raise OnavError(f"The observations hold several tasks' goals. Begin with {cures}.")
-        return (shown or [each for each in tasks if not each.streams] or tasks)[0]
+        without_streams = [each for each in tasks if not each.streams]
+        return (shown or without_streams or tasks)[0]
+
+    def _shows_goal(self, observations: Observations, task: _KnownTask) -> bool:
+        def is_given(name: str) -> bool:
+            if name in task.texts:
+                return any(observations.get(key) is not None for key in (name, "instruction"))
+            if observations.get(name) is None:
+                return False
+            return bool(array_in(observations, name, self._readings[name].shape).any())
+
+        return bool(task.streams) and all(map(is_given, task.streams))
 
     def _goal_name(self, goal: str | int) -> str:
+        """Return the policy's own name for a goal, or refuse one that it cannot be sent to."""
         if not isinstance(goal, str):
-            if self._goal_table is None:
-                raise OnavError(
-                    f"Goal {goal} means different things in different datasets. Give its name, or "
-                    "give load_agent a goal_table: the episode file, or its table of names to ids."
-                )
-            table = self._goal_table.items()
-            names = distinct_goals(name for name, number in table if number == goal)
-            if len(names) != 1:
-                raise OnavError(f"The goal table has {len(names)} names for the id {goal}.")
-            goal = names[0]
+            goal = self._name_of_id(goal)
         TEXT.check(len(goal), "The goal")
         if self._known.objection_to(goal) and not self._insists:
             problem = f"The policy was not trained to find {goal}."
             if not self._known.can_see(goal):
                 problem = f"The policy's segmenter has no {goal}, so Routes cannot see it."
-            hint = did_you_mean(goal, self._goals_on_offer())
+            on_offer = [*self.goals, *filter(self._known.can_see, self._known.vectors)]
+            hint = did_you_mean(goal, on_offer)
             raise OnavError(f"{problem} {hint} To go on, give load_agent insist=True.")
         return self._known.spelling(goal)
+
+    def _name_of_id(self, goal: int) -> str:
+        if self._goal_table is None:
+            raise OnavError(
+                f"Goal {goal} means different things in different datasets. Give its name, or "
+                "give load_agent a goal_table: the episode file, or its table of names to ids."
+            )
+        names = distinct_goals(name for name, number in self._goal_table.items() if number == goal)
+        if len(names) != 1:
+            raise OnavError(f"The goal table has {len(names)} names for the id {goal}.")
+        return names[0]
 
     def _is_trained_to_find(self, goal: str) -> bool:
         return self._known.was_trained_on(goal) and self._known.can_see(goal)
 
-    def _goals_on_offer(self) -> list[str]:
-        return [*self.goals, *filter(self._known.can_see, self._known.vectors)]
+    def _frames(self, observations: Observations) -> Frames:
+        for name in self._task.own_texts:
+            if observations.get(name) is not None:
+                self._texts[name] = as_stream(observations[name], self._readings[name], (), name)
+        frames = dict(self._texts)
+        for name in self._asked:
+            stream = self._readings[name]
+            frames[name] = as_stream(array_in(observations, name, stream.shape), stream, (), name)
+        for name, source in self._sources.items():
+            frames[name] = frame_in(observations, name, source)
+        return frames
 
-    def _odometry(self, observations: Mapping[str, Any]) -> Odometry:
-        is_given = all(observations.get(name) is not None for name in ("gps", "compass"))
+    def _odometry(self, observations: Observations) -> Odometry:
+        is_given = all(observations.get(name) is not None for name in POSE_STREAMS)
         if not (is_given or "gps" in self.observation_names):
             return (math.nan, math.nan), math.nan
-        forward, right = _array(observations, "gps", (2,)).tolist()
-        return (forward, right), float(_array(observations, "compass", (1,))[0])
+        forward, right = array_in(observations, "gps", (2,)).tolist()
+        return (forward, right), number_in(observations, "compass")
 
-    def _update_height(self, observations: Mapping[str, Any]) -> None:
-        """A policy that never saw stairs stays at its last height while it is told none."""
+    def _update_height(self, observations: Observations) -> None:
+        """Note the height. A policy that never saw stairs keeps its last while it is told none."""
         if observations.get(HEIGHT) is not None:
-            self._height = float(_array(observations, HEIGHT, (1,))[0])
+            self._height = number_in(observations, HEIGHT)
         elif HEIGHT in self.observation_names:
             raise OnavError(
                 f"The policy was trained on several floors, so it needs {HEIGHT}: the metres above "
                 "the start. In habitat-lab, set the GPS sensor's dimensionality to 3."
             )
-
-    def _frames(self, observations: Mapping[str, Any]) -> Frames:
-        frames = self._text | {
-            name: as_stream(_array(observations, name, stream.shape), stream, (), name)
-            for name, stream in self._asked.items()
-        }
-        for name, (_, camera, modality) in sorted(self._sources.items(), reverse=True):
-            if modality == "rgb":
-                frames[name] = _array(observations, name, (camera.height, camera.width, 3))
-                if frames[name].dtype != np.uint8:
-                    raise OnavError(f"{name} must be uint8, not {frames[name].dtype}.")
-            else:
-                depth = _array(observations, name, (camera.height, camera.width, 1))[..., 0]
-                if depth.min() < 0 or depth.max() > 1:
-                    raise OnavError(
-                        f"{name} must be clipped to {camera.min_depth} to {camera.max_depth} m and "
-                        f"scaled to 0 to 1, but it runs from {depth.min():g} to {depth.max():g}."
-                    )
-                frames[name] = depth.astype(np.float32, copy=False)
-        return frames
-
-
-def _with_flat_gps(observations: Mapping[str, Any]) -> Mapping[str, Any]:
-    """habitat-lab's GPS of three dimensions is right, up and back, and not forward and right."""
-    if np.shape(observations.get("gps", ())) != (3,):
-        return observations
-    right, up, back = _array(observations, "gps", (3,)).tolist()
-    return {**observations, "gps": [-back, right], HEIGHT: up}
-
-
-def _array(observations: Mapping[str, Any], name: str, shape: tuple[int, ...]) -> np.ndarray:
-    if observations.get(name) is None:
-        given = ", ".join(key for key, value in observations.items() if value is not None)
-        raise OnavError(f"The policy reads {name}, and the observations have only {given}.")
-    array = np.asarray(observations[name])
-    array = array[..., None] if (*array.shape, 1) == shape else array
-    if array.shape != shape:
-        raise OnavError(f"The policy was trained on {name} of shape {shape}, not {array.shape}.")
-    if array.dtype.kind not in "biu" and not np.isfinite(array).all():
-        raise OnavError(f"{name} holds values that are not finite.")
-    return array
 
 
 @restores_process_state
@@ -287,23 +298,23 @@ def load_agent(
     agent_options: Mapping[str, Any] | None = None,
     trust_code: bool = False,
 ) -> Agent:
-    """Load a policy folder, run folder or checkpoint for acting.
+    """Load a policy folder, a run or a checkpoint for acting.
 
     Args:
         path: A policy folder, a run, a checkpoint, an `hf://` name, or `furnished`, which ships
             with onav.
-        goal_table: From names to ids, or the episode file that holds it. It is needed only for
-            goals that are given as integers.
-        device: Such as `cuda`.
-        sample: Whether to sample actions, and not take the likeliest.
-        temperature: With `sample`, below 1 is nearer to greedy. By default 1.
-        seed: For sampled actions.
-        mask_blocked: Whether a blocked action is never repeated. By default, if blocked steps were
+        goal_table: A table from names to ids, or the episode file that holds it. It is needed only
+            for goals that are given as integers.
+        device: The device to compute on, such as `cuda`.
+        sample: Sample actions, and do not take the likeliest.
+        temperature: The temperature of `sample`, by default 1. Below 1 is nearer to greedy.
+        seed: The seed of sampled actions.
+        mask_blocked: Never repeat a blocked action. By default this is on if blocked steps were
             removed from the training data.
         odometry_tolerance: A step that changes the pose by at most so many metres and radians is
             blocked.
-        compress_frames: Whether frames pass through the lossy codec that the training data did.
-        goal_vectors: For a policy that was trained with such a file, one with further goals.
+        compress_frames: Pass frames through the lossy codec that the training data did.
+        goal_vectors: A file with further goals, for a policy that was trained with such a file.
         cuda_graphs: Replay the policy's step as a CUDA graph, as in `Runtime`.
         insist: Take goals that the policy never learned, or that its `Routes` cannot see.
         agent_options: The options of the policy's own `choose_actions`, as {name: value}.
@@ -311,10 +322,10 @@ def load_agent(
     """
     saved = load_policy(local_policy(path, trust_code))
     goal_table = goal_table_of(goal_table, saved)
-    heuristics = acting_options(
+    options = partial(
+        acting_options,
         saved.card,
-        saved.build(),
-        sample=sample,
+        sample=bool(sample),
         temperature=temperature,
         mask_blocked=mask_blocked,
         odometry_tolerance=odometry_tolerance,
@@ -322,13 +333,14 @@ def load_agent(
         agent_options=agent_options,
     )
     return Agent(
-        saved, heuristics, goal_table, torch.device(device), seed, goal_vectors, cuda_graphs, insist
+        saved, options, goal_table, torch.device(device), seed, goal_vectors, cuda_graphs, insist
     )
 
 
 def goal_table_of(
     given: Mapping[str, int] | str | Path | None, saved: SavedPolicy
 ) -> Mapping[str, int] | None:
+    """Return the table itself, or that of the episode file which is given."""
     if isinstance(given, str | Path):
         return read_split(Path(given), 1, None, saved.card.inputs.protocols).goal_table
     return given

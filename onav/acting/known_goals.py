@@ -1,6 +1,7 @@
 """Which goals a trained policy can be sent to. Every way of acting asks this module."""
 
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 
 import msgspec
 import torch
@@ -19,14 +20,10 @@ ANY_OTHER_GOAL = "any other goal"
 """The name of the row that stands for whatever goal the user insists on."""
 
 
-def _takes_any_text(card: PolicyCard) -> bool:
-    """Return True if the policy knows goals by their text, and not by a list of names."""
-    texts = goal_streams(card.inputs.streams, "text")
-    if not texts:
-        return False
+def blank_policy(card: PolicyCard) -> BasePolicy:
+    """Return a card's policy with meaningless weights, to see what it reads and proposes."""
     with weights_to_be_loaded(), torch.random.fork_rng(devices=[]):
-        reads = new_policy(card).reads
-    return "goal" not in reads and any(name in reads for name in texts)
+        return new_policy(card).eval()
 
 
 class KnownGoals:
@@ -38,7 +35,7 @@ class KnownGoals:
     def __init__(self, card: PolicyCard, vectors: Mapping[str, Tensor] = {}) -> None:
         self._card = card
         self.vectors = {goal: vectors[goal] for goal in distinct_goals(vectors, known=card.goals)}
-        """Those of the goals that have no row in the policy."""
+        """The vectors of the goals that have no row in the policy."""
         self._names = GoalNames((*card.goals, *self.vectors))
         self._trained = card.trained_goals
         self._in_sight: tuple[str, ...] | None = None
@@ -46,7 +43,19 @@ class KnownGoals:
             if transform.goals_in_sight is not None:
                 self._in_sight = transform.goals_in_sight
                 self._seer = type(transform).__name__
-        self.takes_any_text = _takes_any_text(card)
+        self._texts = goal_streams(card.inputs.streams, "text")
+
+    @cached_property
+    def takes_any_text(self) -> bool:
+        """Return True if the policy knows goals by their text, and not by a list of names."""
+        return bool(self._texts) and self._reads_text_alone(blank_policy(self._card))
+
+    def look_at(self, policy: BasePolicy) -> None:
+        """Learn what the policy reads from one that is built already, which saves building one."""
+        self.takes_any_text = self._reads_text_alone(policy)
+
+    def _reads_text_alone(self, policy: BasePolicy) -> bool:
+        return "goal" not in policy.reads and any(name in policy.reads for name in self._texts)
 
     def spelling(self, goal: str) -> str:
         """Return the policy's own name for a goal, or else the goal as it is."""
@@ -59,7 +68,7 @@ class KnownGoals:
         return self._in_sight is None or goal in GoalNames(self._in_sight)
 
     def has_learned(self, goal: str) -> bool:
-        """A fixed vector needs no training, whether or not its goal has a row."""
+        """Return True if the goal means something to the policy. A vector needs no training."""
         has_vector = bool(self._card.goal_vector_size) and goal in self._names
         return self.takes_any_text or has_vector or self.was_trained_on(goal)
 

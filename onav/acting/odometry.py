@@ -9,15 +9,17 @@ _OTHER_ACTIONS = [action for action in Action if action not in BODY_ACTIONS]
 
 
 class OdometryCheck:
-    """Tells a blocked robot from odometry that does not work, so that the mask never stops it."""
+    """It notices a pose that never changes, so that the mask never forces a robot to stop."""
 
     def __init__(self) -> None:
-        self._has_changed = self._is_frozen = False
+        self._has_changed = False
+        self._is_frozen = False
 
     def confirms(self, seems_blocked: bool, action: int, logits: np.ndarray) -> bool:
-        """Whether the last `action` counts as blocked. May mask more of `logits` [6] in place."""
+        """Return True if the last `action` counts as blocked. It may mask more of `logits` [6]."""
         if not seems_blocked:
-            self._has_changed, self._is_frozen = True, False
+            self._has_changed = True
+            self._is_frozen = False
         elif np.isinf(logits[list(BODY_ACTIONS)]).all():
             self._is_frozen = True
             log.warning(

@@ -1,6 +1,6 @@
 """Asking a policy what to do, in one form whichever it answers in."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,18 +14,56 @@ from onav.spec.streams import Arrays
 from onav.support.errors import OnavError
 
 
+class PolicyStep:
+    """One step of a policy in several lanes. It keeps each lane's memory between steps."""
+
+    def __init__(self, policy: BasePolicy, lanes: int, options: Mapping[str, Any]) -> None:
+        self.device = next(policy.parameters()).device
+        self._policy = policy
+        self._lanes = lanes
+        self._options = options
+        with torch.no_grad():
+            self._fresh = policy.initial_memory(1)
+            self.memory = tuple(part.repeat_interleave(lanes, dim=0) for part in self._fresh)
+
+    def clear(self, lane: int) -> None:
+        """Give a lane the memory with which an episode starts."""
+        for part, fresh in zip(self.memory, self._fresh, strict=True):
+            part[lane] = fresh[0]
+
+    def __call__(self, steps: Steps, moving: Collection[int]) -> torch.Tensor:
+        """Return logits [lanes, K, 6] or actions [lanes, K]. Only `moving` lanes change memory."""
+        if len(moving) == self._lanes:
+            return self._advance(steps, None)
+        return self._advance(steps, self._mask(moving))
+
+    def _mask(self, moving: Collection[int]) -> torch.Tensor:
+        return torch.tensor([lane in moving for lane in range(self._lanes)], device=self.device)
+
+    def _advance(self, steps: Steps, moves: torch.Tensor | None) -> torch.Tensor:
+        proposal = propose(self._policy, steps, self.memory, self._options)
+        for part, updated in zip(self.memory, proposal.memory, strict=True):
+            if updated is part:  # A cache is written in place, at a slot not yet in use.
+                continue
+            if moves is not None:
+                by_row = moves.view(-1, *[1] * (part.dim() - 1))
+                updated = torch.where(by_row, updated, part)
+            part.copy_(updated)
+        return proposed(proposal)
+
+
 def propose(
     policy: BasePolicy, steps: Steps, memory: Memory, options: Mapping[str, Any]
 ) -> Proposal:
     """Return a proposal that has either logits [B, K, 6] or actions [B, K]."""
-    if backbones := policy.backbones:
+    backbones = policy.backbones
+    if backbones:
         steps = backbones(steps)
     proposal = policy.choose_actions(steps, memory, **options)
 
     owner = f"{type(policy).__name__}.choose_actions"
-    if not isinstance(proposal, Proposal) or (proposal.logits is None) == (
-        proposal.actions is None
-    ):
+    is_proposal = isinstance(proposal, Proposal)
+    if not is_proposal or (proposal.logits is None) == (proposal.actions is None):
         raise OnavError(f"{owner} must return a Proposal with either logits or actions.")
     if len(proposal.memory) != len(memory):
         raise OnavError(

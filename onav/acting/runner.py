@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
+from onav.acting.cuda_graph import ReplayedPolicyStep
 from onav.acting.odometry import OdometryCheck
-from onav.acting.proposals import blank_step
-from onav.acting.stepping import PolicyStep, ReplayedPolicyStep
+from onav.acting.proposals import PolicyStep, blank_step
 from onav.data.batch import Steps, collate
 from onav.data.pipeline import History, Pipeline, assemble
 from onav.encoders.perception import Perception
@@ -33,9 +33,9 @@ class _Lane:
     last_odometry: Odometry | None = None
     history: History = field(default_factory=dict)
     proposed: np.ndarray = field(default_factory=lambda: np.zeros(0))
-    """What the policy proposed for this step: logits [6], or an action."""
+    """The policy's proposal for this step, which is logits [6] or an action."""
     ahead: deque[np.ndarray] = field(default_factory=deque)
-    """What it proposed for the steps that follow."""
+    """Its proposals for the steps that follow."""
 
     @property
     def has_logits(self) -> bool:
@@ -43,7 +43,11 @@ class _Lane:
 
 
 class PolicyRunner:
-    """Its batches always have `lanes` rows, so no episode's rounding depends on the others."""
+    """A runner turns observations into a policy's actions, for an actor or for an `Agent`.
+
+    Its batches always have `lanes` rows, so no episode's rounding depends on the others. An
+    `odometry_check` is for poses that do not come from onav's own simulator.
+    """
 
     def __init__(
         self,
@@ -55,7 +59,6 @@ class PolicyRunner:
         odometry_check: OdometryCheck | None = None,
         cuda_graphs: bool = False,
     ) -> None:
-        """`odometry_check` is for poses that do not come from onav's own simulator."""
         self._policy = policy
         self._perception = perception
         self._pipeline = pipeline
@@ -72,7 +75,11 @@ class PolicyRunner:
         self._goal_rows = {goal: row for row, goal in enumerate(policy.spec.goals)}
 
     def reset(
-        self, lane: int, goal: str, seed: int, actions: Collection[Action] = tuple(Action)
+        self,
+        lane: int,
+        goal: str,
+        seed: int | np.random.Generator,
+        actions: Collection[Action] = tuple(Action),
     ) -> None:
         """Begin an episode of a task that has these `actions`."""
         goal_row = self._goal_rows.get(goal, 0)  # A policy that reads text needs no row for it.

@@ -1,40 +1,45 @@
 """Evaluating a unit of episodes, in a worker."""
 
-from collections import defaultdict
+from collections.abc import Collection
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from onav.evaluation.agents import EvaluatedAgent
 from onav.evaluation.monitor import EpisodeMonitor, unplayed, with_task_scores
 from onav.evaluation.pictures import FloorPlans, trace_of
 from onav.evaluation.video import Video, in_a_strip
-from onav.formats.evaluation import (
-    CURVE_FILE,
-    EPISODES_FILE,
-    PICTURES_FILE,
-    PREDICTIONS_FILE,
-    SUMMARY_FILE,
-    EpisodeResult,
-    Pictures,
-    Trace,
-)
+from onav.formats import evaluation as stored
+from onav.formats.evaluation import EpisodeResult, Pictures, Trace
+from onav.sim.actor import Actor
 from onav.sim.environment import Environment
 from onav.sim.jobs.runtime import Devices
 from onav.sim.jobs.units import SimulatorJob, Unit
-from onav.sim.navmesh_check import NavmeshCheck
+from onav.sim.navmesh_check import NavmeshCheck, Offsets
 from onav.sim.rollout import rollout
 from onav.sim.simulator import Simulator
 from onav.spec.actions import Decision
-from onav.spec.episode import Source
+from onav.spec.episode import Episode, Source
 from onav.spec.pose import Vector
+from onav.spec.protocol import Protocol
 from onav.spec.sensors import Observation
 from onav.tasks.episode_file import EpisodeFile
+from onav.tasks.task import Task
+
+_FILMED_FRAMES = frozenset({"rgb", "depth"})
+_FILES_OF_SCORES = (
+    stored.EPISODES_FILE,
+    stored.PICTURES_FILE,
+    stored.CURVE_FILE,
+    stored.SUMMARY_FILE,
+)
 
 
 class UnitResults(msgspec.Struct):
+    """The results of one unit's episodes, in the order of their file."""
+
     results: list[EpisodeResult]
     pictures: Pictures
     predictions: dict[str, Any] | msgspec.UnsetType = msgspec.UNSET
@@ -42,93 +47,130 @@ class UnitResults(msgspec.Struct):
 
 @dataclass
 class EvaluationJob(SimulatorJob):
-    label, result_type = "eval", UnitResults
+    """The job in which an actor plays episodes, which are then scored."""
 
-    agent: EvaluatedAgent
+    label = "eval"
+    result_type = UnitResults
+
+    actor: Actor
+    protocol: Protocol
     seed: int
     source: Source | None
     out: Path
     filmed: dict[tuple[Path, int], str]
-    """The video of each episode, by its file and position, that is to have one."""
-    is_scored: bool = True
+    """The video of each episode that is to have one, by the episode's file and position."""
+    is_scored: bool
 
     def __post_init__(self) -> None:
-        self.protocol = self.agent.protocol
-        scores = (EPISODES_FILE, PICTURES_FILE, CURVE_FILE, SUMMARY_FILE)
-        self.final_files = scores if self.is_scored else (PREDICTIONS_FILE,)
-        self.sensors = self.agent.sensors | {"semantic"}
+        self.final_files = _FILES_OF_SCORES if self.is_scored else (stored.PREDICTIONS_FILE,)
+        self.actors_frames = self.actor.frames_needed(self.protocol)
+        self.sensors = self.actors_frames | {"semantic"}
         if self.filmed:
-            self.sensors |= {"rgb", "depth"}
+            self.sensors |= _FILMED_FRAMES
 
     def files(self, unit: Unit) -> list[str]:
-        return [name for p in unit.positions if (name := self.filmed.get((unit.file, p)))]
+        places = [(unit.file, position) for position in unit.positions]
+        return [self.filmed[place] for place in places if place in self.filmed]
 
     def crashed(self, result: UnitResults) -> list[str]:
         lost = (each for each in result.results if each.cause == "crashed")
         return [f"{each.scene}/{each.episode_id}" for each in lost]
 
     def prepare(self, devices: Devices) -> None:
-        self.agent.prepare(devices)
+        self.actor.prepare(devices)
 
     def run(self, simulator: Simulator, unit: Unit, file: EpisodeFile) -> UnitResults:
-        outcomes = {p: (unplayed(file.episode(p), "crashed"), Trace()) for p in unit.crashed}
-        episodes = {position: file.episode(position, self.source) for position in unit.positions}
-        for position in [
-            p for p, episode in episodes.items() if self.is_scored and not episode.goal.is_located
-        ]:
-            outcomes[position] = (unplayed(episodes.pop(position), "unreachable"), Trace())
-        positions, plans, camera = (
-            list(episodes),
-            FloorPlans(simulator, unit.scene_name),
-            self.protocol.camera,
-        )
-        houses = [plans.house_of(episode) for episode in episodes.values()]
-        offsets = list(map(NavmeshCheck(simulator).offsets, episodes.values()))
-        monitors: dict[int, EpisodeMonitor] = defaultdict(EpisodeMonitor)
-        videos: dict[int, Video] = {}
-        predictions, shortest = {}, dict[int, list[Vector]]()
+        outcomes = {at: (unplayed(file.episode(at), "crashed"), Trace()) for at in unit.crashed}
+        plans = FloorPlans(simulator, unit.scene_name)
+        check = NavmeshCheck(simulator)
+        watched = []
+        for position in unit.positions:
+            episode = file.episode(position, self.source)
+            if self.is_scored and not episode.goal.is_located:
+                outcomes[position] = (unplayed(episode, "unreachable"), Trace())
+                continue
+            film = self.filmed.get((unit.file, position))
+            watched.append(_Watched(self, position, episode, plans, check.offsets(episode), film))
 
-        def sensors(index: int) -> frozenset[str]:
-            """Instance ids serve only to find the goal's first sighting."""
-            is_filmed = (unit.file, positions[index]) in self.filmed
-            drawn = {"rgb", "depth"} if is_filmed else set()
-            is_sought = monitors[index].first_sighting is None
-            return self.agent.sensors | drawn | ({"semantic"} if is_sought else set())
+        self._play(simulator, watched, file.task)
+        for each in watched:
+            outcomes[each.position] = (each.result, each.trace)
+        ordered = [outcomes[position] for position in sorted(outcomes)]
+        results = [msgspec.structs.replace(each, scene=unit.scene_name) for each, _ in ordered]
+        pictures = Pictures([trace for _, trace in ordered], plans.drawn)
+        if self.is_scored or not watched:
+            return UnitResults(results, pictures)
+        predictions = {each.episode.episode_id: each.prediction for each in watched}
+        return UnitResults(results, pictures, predictions)
+
+    def _play(self, simulator: Simulator, watched: list["_Watched"], task: Task) -> None:
+        def frames(index: int) -> Collection[str]:
+            return watched[index].frames_needed()
 
         def watch(index: int, played: Environment, seen: Observation, decision: Decision) -> None:
-            monitors[index].see(played, seen)
-            if index not in shortest:  # Later, its goal's slot may be another episode's.
-                shortest[index] = played.goal.shortest_path(played.episode.start.position)
-            if path := self.filmed.get((unit.file, positions[index])):
-                if index not in videos:
-                    videos[index] = Video(
-                        self.out / path, houses[index], in_a_strip(camera.width / camera.height)
-                    )
-                videos[index].add(played, seen, decision)
+            watched[index].see(played, seen, decision)
 
-        try:
-            with self.agent.acting():
-                actors = self.agent.actors(overlap=simulator.runs_elsewhere)
-                for index, played in rollout(
-                    simulator, actors, list(episodes.values()), sensors, self.seed, watch
-                ):
-                    result = monitors[index].result(played, offsets[index])
-                    result = with_task_scores(result, file.task, played)
-                    film = (
-                        self.filmed.get((unit.file, positions[index])) if index in videos else None
-                    )
-                    trace = trace_of(played, houses[index], shortest.get(index, []), film)
-                    outcomes[positions[index]] = (result, trace)
-                    if not self.is_scored:
-                        prediction = file.task.prediction(played.poses, played.stopped)
-                        predictions[index] = (played.episode.episode_id, prediction)
-                    if index in videos:
-                        videos.pop(index).close(keep=True)
-        finally:
-            for video in videos.values():
-                video.close(keep=False)
-        ordered = [outcomes[position] for position in sorted(outcomes)]
-        results = [msgspec.structs.replace(r, scene=unit.scene_name) for r, _ in ordered]
-        pictures = Pictures([trace for _, trace in ordered], plans.drawn)
-        by_id = dict(predictions[index] for index in sorted(predictions))
-        return UnitResults(results, pictures, by_id or msgspec.UNSET)
+        episodes = [each.episode for each in watched]
+        with ExitStack() as stack:
+            for each in watched:
+                stack.callback(each.close_video, keep=False)  # A finished one is closed by then.
+            actors = stack.enter_context(self.actor.playing(overlap=simulator.runs_elsewhere))
+            for index, played in rollout(simulator, actors, episodes, frames, self.seed, watch):
+                watched[index].finish(played, task)
+
+
+class _Watched:
+    """One episode, which is followed while it is played: for its scores, its map and any video."""
+
+    def __init__(
+        self,
+        job: EvaluationJob,
+        position: int,
+        episode: Episode,
+        plans: FloorPlans,
+        offsets: Offsets | None,
+        film: str | None,
+    ) -> None:
+        self.position = position
+        self.episode = episode
+        self._job = job
+        self._house = plans.house_of(episode)
+        self._offsets = offsets
+        self._film = film
+        self._monitor = EpisodeMonitor()
+        self._shortest: list[Vector] | None = None
+        self._video: Video | None = None
+
+    def frames_needed(self) -> Collection[str]:
+        frames = self._job.actors_frames
+        if self._film:
+            frames |= _FILMED_FRAMES
+        if self._monitor.first_sighting is None:  # Instance ids serve only to find that.
+            frames |= {"semantic"}
+        return frames
+
+    def see(self, played: Environment, seen: Observation, decision: Decision) -> None:
+        self._monitor.see(played, seen)
+        if self._shortest is None:  # Later, its goal's slot may be another episode's.
+            self._shortest = played.goal.shortest_path(self.episode.start.position)
+        if self._film:
+            if self._video is None:
+                camera = self._job.protocol.camera
+                layout = in_a_strip(camera.width / camera.height)
+                self._video = Video(self._job.out / self._film, self._house, layout)
+            self._video.add(played, seen, decision)
+
+    def finish(self, played: Environment, task: Task) -> None:
+        """Set its `result`, its `trace` and any `prediction`."""
+        self.result = with_task_scores(self._monitor.result(played, self._offsets), task, played)
+        film = self._film if self._video else None
+        self.trace = trace_of(played, self._house, self._shortest or [], film)
+        if not self._job.is_scored:
+            self.prediction = task.prediction(played.poses, played.stopped)
+        self.close_video(keep=True)
+
+    def close_video(self, keep: bool) -> None:
+        video = self._video
+        self._video = None
+        if video:
+            video.close(keep=keep)

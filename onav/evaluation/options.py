@@ -1,43 +1,28 @@
-"""Which of `onav eval`'s options an agent takes. One that would have no effect is refused."""
+"""The options of `onav eval` that each kind of agent takes. One without effect is refused."""
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any
 
-from onav.evaluation.agents import looks_like_class_path
-from onav.sim.experts.baselines import SCRIPTS
+from onav.evaluation.agents import Kind
 from onav.sim.jobs.runtime import Runtime
 from onav.support.errors import OnavError
 from onav.support.limits import LANES, VIDEOS
 
-if TYPE_CHECKING:
-    from onav.acting.acting_policy import ActingPolicy
-
-Kind = Literal["scripted", "class", "trained"]
-
 HEURISTICS = ("sample", "temperature", "mask_blocked", "odometry_tolerance", "compress_frames")
-_SWITCHES = ("insist", "wandb", "cuda_graphs", "model_devices")
-"""These count as given only if they are true or hold something. The others do unless None."""
-_OF_RUNTIME = ("cuda_graphs", "model_devices")
+_OF_POLICIES = (*HEURISTICS, "lanes", "goal_vectors", "insist", "wandb", "cuda_graphs")
 _TAKEN_BY: dict[str, tuple[Kind, ...]] = {
-    **dict.fromkeys((*HEURISTICS, "lanes", "goal_vectors"), ("trained",)),
-    **dict.fromkeys(("insist", "wandb", "cuda_graphs"), ("trained",)),
+    **dict.fromkeys(_OF_POLICIES, ("trained",)),
     "agent_options": ("trained", "class"),
     "model_devices": ("trained", "class"),
 }
+_OF_RUNTIME = ("cuda_graphs", "model_devices")
+_SWITCHES = ("insist", "wandb", *_OF_RUNTIME)
+"""These count as given only if they are true or hold something. The others do unless None."""
 _DESCRIPTIONS = {
     "trained": "a policy trained with onav",
     "class": "an agent given by its class path",
 }
-
-
-def kind_of(policy: object) -> Kind:
-    """Only a text can name a scripted agent or a class."""
-    if not isinstance(policy, str):
-        return "trained"
-    if policy in SCRIPTS:
-        return "scripted"
-    return "class" if looks_like_class_path(policy) else "trained"
 
 
 def check_options(options: Mapping[str, Any], *kinds: Kind) -> None:
@@ -72,12 +57,3 @@ def _given(options: Mapping[str, Any]) -> list[str]:
     values = {**options, **{name: getattr(runtime, name) for name in _OF_RUNTIME}}
     given = [name for name in _TAKEN_BY if values.get(name) is not None]
     return [name for name in given if values[name] or name not in _SWITCHES]
-
-
-def refuse_idle_heuristics(policy: "ActingPolicy", asked: Mapping[str, Any]) -> None:
-    """Refuse those of `asked` that this policy, as it now acts, would never read."""
-    if "odometry_tolerance" in asked and not policy.heuristics.mask_blocked:
-        raise OnavError("--odometry_tolerance tells blocked steps only for --mask_blocked. Add it.")
-    formats = policy.card.inputs.frames.values()
-    if "compress_frames" in asked and all(each.lossless for each in formats):
-        raise OnavError("--compress_frames has no effect: the training data had no lossy codec.")

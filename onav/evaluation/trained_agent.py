@@ -1,62 +1,129 @@
 """A trained policy as an agent to evaluate, with what its results record of it."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from onav.acting.acting_policy import ActingPolicy
-from onav.evaluation.agents import EvaluatedAgent
+from onav.acting.policy_actor import PolicyActor
+from onav.evaluation.agents import Provenance
+from onav.evaluation.options import HEURISTICS
 from onav.formats.evaluation import PolicyRecord
-from onav.formats.run import SCORES_FOLDER, run_of, scores_in, step_reached
+from onav.formats.run import SCORES_FOLDER, Choice, run_of, scores_in, step_reached
 from onav.policies.building import chosen_settings
-from onav.policies.saved import load_policy
-from onav.support.errors import OnavError
+from onav.policies.saved import SavedPolicy, load_policy
+from onav.sim.jobs.runtime import USUAL_LANES
+from onav.sim.jobs.units import Unit
+from onav.spec.episode import file_stem
+from onav.support.errors import OnavError, log
 from onav.support.fingerprints import fingerprint
-from onav.tasks.split import Listed
+from onav.tasks.split import Split
 
 
-class TrainedAgent(ActingPolicy, EvaluatedAgent):
-    @property
-    def record(self) -> PolicyRecord:  # type: ignore[override]
-        training = self.card.training
-        # Each seed peaks at another step.
-        stage = training.chosen.by if training.chosen else self._is_best or training.step
-        return PolicyRecord(
-            name=self.card.policy["class_path"].rpartition(".")[2],
-            fingerprint=self.fingerprint,
-            family=fingerprint((chosen_settings(self.card), stage)),
-            step=training.step,
-            seed=training.seed,
-            untrained_for=self.untrained_for,
+def trained_agent(
+    path: Path,
+    saved: SavedPolicy,
+    options: Mapping[str, Any],
+    split: Split,
+    units: list[Unit],
+    out: Path,
+) -> tuple[PolicyActor, Provenance]:
+    """Return the agent of the evaluation in `out`, for these `options` of `evaluate`."""
+    acting = (*HEURISTICS, "agent_options")
+    asked = {name: options[name] for name in acting if options[name] is not None}
+    actor = PolicyActor(
+        path,
+        saved,
+        split,
+        options["lanes"] or USUAL_LANES,
+        asked,
+        insist=options["insist"],
+        goal_vectors=options["goal_vectors"],
+    )
+    _refuse_idle_heuristics(actor, asked)
+    training = saved.card.training
+    if options["wandb"] and not training.wandb:
+        raise OnavError(f"{path} was not trained with wandb, so there is no run to add scores to.")
+
+    scenes = {name for unit in units for name in (unit.scene_name, file_stem(unit.scene_id))}
+    familiar = sorted(scenes.intersection(training.scenes))
+    if familiar:
+        log.warning(
+            f"{len(familiar)} of these scenes were in the training data, such as {familiar[0]}."
         )
+    chosen_on = _episodes_that_chose(_choice_of(saved, actor.identity, out), split)
+    if chosen_on:
+        log.warning(
+            f"{path} was chosen among its run's snapshots on {chosen_on:,} of these "
+            f"{len(split.episodes):,} episodes, so its score on them is optimistic. Report others."
+        )
+    return actor, Provenance(
+        record=_record_of(saved, actor),
+        heuristics=actor.options.shared(),
+        training=training,
+        folder=saved.folder,
+        conditions=_conditions_of(saved),
+        unseen_goals=actor.unseen_goals,
+        familiar_scenes=familiar,
+        chosen_on=chosen_on,
+    )
 
-    @property
-    def _is_best(self) -> bool:
-        return self.folder.name == "best"
 
-    @property
-    def training(self) -> dict[str, str]:
-        """What else must be equal in policies that differ only in their seed."""
-        training = self.card.training
-        conditions = {"precision": training.precision}
-        if self.card.height:
-            conditions["trail"] = "by floor"
-        if training.chosen:
-            conditions["chosen among steps"] = fingerprint(training.chosen.among)
-            conditions["chosen on episodes"] = fingerprint(training.chosen.episodes)
-        elif self._is_best:
-            conditions["chosen among steps up to"] = str(step_reached(self.folder.parent))
-        return conditions
+def _refuse_idle_heuristics(actor: PolicyActor, asked: Mapping[str, Any]) -> None:
+    """Refuse an option that this policy, as it now acts, would never read."""
+    if "odometry_tolerance" in asked and not actor.options.mask_blocked:
+        raise OnavError("--odometry_tolerance tells blocked steps only for --mask_blocked. Add it.")
+    formats = actor.card.inputs.frames.values()
+    if "compress_frames" in asked and all(each.lossless for each in formats):
+        raise OnavError("--compress_frames has no effect: the training data had no lossy codec.")
 
-    def chosen_on(self, episodes: Iterable[Listed], out: Path) -> int:
-        """How many of the episodes of the evaluation in `out` it was chosen on.
 
-        It is the copy in best/, or else may be the snapshot that won in its run's scores/.
-        """
-        choice, scores = self.card.training.chosen, run_of(self.folder) / SCORES_FOLDER
-        has_won = any(line.best and line.policy == self.fingerprint for line in scores_in(scores))
-        if not choice and has_won and out.resolve().parent != scores.resolve():
-            with suppress(OnavError):
-                choice = load_policy(scores / "best").card.training.chosen
-        played = set(choice.episodes if choice and len(choice.among) > 1 else ())
-        return sum(episode.identity in played for episode in episodes)
+def _record_of(saved: SavedPolicy, actor: PolicyActor) -> PolicyRecord:
+    training = saved.card.training
+    stage: object = training.step
+    # Each seed peaks at another step, so the best of several runs are one family.
+    if training.chosen:
+        stage = training.chosen.by
+    elif saved.folder.name == "best":
+        stage = True
+    return PolicyRecord(
+        name=saved.card.policy["class_path"].rpartition(".")[2],
+        fingerprint=actor.identity,
+        family=fingerprint((chosen_settings(saved.card), stage)),
+        step=training.step,
+        seed=training.seed,
+        untrained_for=actor.untrained_for,
+    )
+
+
+def _conditions_of(saved: SavedPolicy) -> dict[str, str]:
+    training = saved.card.training
+    conditions = {"precision": training.precision}
+    if saved.card.height:
+        conditions["trail"] = "by floor"
+    if training.chosen:
+        conditions["chosen among steps"] = fingerprint(training.chosen.among)
+        conditions["chosen on episodes"] = fingerprint(training.chosen.episodes)
+    elif saved.folder.name == "best":
+        conditions["chosen among steps up to"] = str(step_reached(saved.folder.parent))
+    return conditions
+
+
+def _choice_of(saved: SavedPolicy, digest: str, out: Path) -> Choice | None:
+    """Return how a policy was chosen: as the copy in best/, or as the snapshot that won."""
+    if saved.card.training.chosen:
+        return saved.card.training.chosen
+    scores = run_of(saved.folder) / SCORES_FOLDER
+    has_won = any(line.best and line.policy == digest for line in scores_in(scores))
+    is_choosing = out.resolve().parent == scores.resolve()
+    if has_won and not is_choosing:
+        with suppress(OnavError):
+            return load_policy(scores / "best").card.training.chosen or None
+    return None
+
+
+def _episodes_that_chose(choice: Choice | None, split: Split) -> int:
+    if choice is None or len(choice.among) <= 1:
+        return 0
+    played = set(choice.episodes)
+    return sum(episode.identity in played for episode in split.episodes)

@@ -14,8 +14,8 @@ from onav.spec.protocol import Protocol
 from onav.support.sharing import shareable
 from onav.tasks.benchmarks import Departure
 
-FORMAT, VERSION = "onav-evaluation", 2
-"""An evaluation has the version that its protocol needs."""
+FORMAT = "onav-evaluation"
+VERSION = 2
 SUMMARY_FILE = "summary.json"
 EPISODES_FILE = "episodes.jsonl"
 PICTURES_FILE = "paths.json"
@@ -47,7 +47,7 @@ def actions_in(text: str) -> list[int]:
 
 
 def film_name(line: int, height: int) -> str:
-    """Of what `onav film` makes of a line of episodes.jsonl, counting from 0."""
+    """Return the file that `onav film` makes of a line of episodes.jsonl, counting from 0."""
     return f"{VIDEOS_FOLDER}/episode-{line:05d}-{height}p.mp4"
 
 
@@ -58,17 +58,19 @@ def line_of_film(file_name: str) -> int | None:
 
 
 class PolicyRecord(msgspec.Struct, frozen=True, kw_only=True):
+    """The agent that was evaluated."""
+
     name: str
     fingerprint: str
     family: str
-    """Equal for policies that differ only in their training seed."""
+    """This is equal for policies that differ only in their training seed."""
     step: int | None = None
     seed: int | None = None
     untrained_for: list[str] = []
 
 
 class EpisodeResult(msgspec.Struct, frozen=True, kw_only=True):
-    """None stands where a metric is undefined."""
+    """One line of episodes.jsonl. None stands where a metric is undefined."""
 
     scene: str
     episode_id: str
@@ -93,7 +95,7 @@ class Floor(msgspec.Struct, frozen=True):
     """What an episode has on one floor. Its path and shortest path are each a list of stretches."""
 
     number: int
-    """Counting from 1 at the lowest floor that can be reached."""
+    """Floors count from 1 at the lowest that can be reached."""
     plan: str
     path: list[list[tuple[float, float]]]
     goals: list[tuple[float, float]]
@@ -110,39 +112,48 @@ class Trace(msgspec.Struct, frozen=True):
     goals: list[tuple[float, float]] = []
     shortest: list[tuple[float, float]] | msgspec.UnsetType = msgspec.UNSET
     actions: str | msgspec.UnsetType = msgspec.UNSET
-    """A digit for each, or in a replay b for a step backward and n for no motion."""
+    """Each action is a digit. A replay also has b for a step backward and n for no motion."""
     video: str | msgspec.UnsetType = msgspec.UNSET
     floors: list[Floor] | msgspec.UnsetType = msgspec.UNSET
-    """Those that its path or its shortest path visits, if there are several."""
+    """The floors that its path or its shortest path visits, if there are several."""
 
 
 class Plan(msgspec.Struct, frozen=True):
+    """A picture of one floor from above."""
+
     png: bytes
     bounds: tuple[float, float, float, float]
-    """x, z, width and height in metres."""
+    """The bounds are x, z, width and height, in metres."""
 
 
 class Pictures(msgspec.Struct):
+    """The content of paths.json. Its traces are in the order of episodes.jsonl."""
+
     traces: list[Trace]
-    """In the order of episodes.jsonl."""
     plans: dict[str, Plan]
 
 
 class Estimate(msgspec.Struct, frozen=True):
+    """A mean, with its 95% interval if it has one."""
+
     mean: float | None
     low: float | None = None
     high: float | None = None
 
 
 class Group(msgspec.Struct, frozen=True):
+    """The scores of some episodes."""
+
     episodes: int
     scenes: int
     metrics: dict[str, Estimate]
 
 
 class Summary(msgspec.Struct, frozen=True, kw_only=True):
+    """The content of summary.json."""
+
     format: str = FORMAT
-    version: int = 1
+    version: int = VERSION
     episodes: int
     success: float
     spl: float
@@ -155,15 +166,15 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     causes: dict[str, int]
     by_goal: dict[str, Group]
     unseen_goals: list[str] | msgspec.UnsetType = msgspec.UNSET
-    """Those that the policy was not trained on, if there are any."""
+    """The goals that the policy was not trained on, if there are any."""
     by_novelty: dict[str, Group] | msgspec.UnsetType = msgspec.UNSET
     by_scene: dict[str, Group]
     by_start_distance: dict[str, Group]
     scenes_seen_in_training: list[str]
     chosen_on_episodes: int | msgspec.UnsetType = msgspec.UNSET
-    """How many of these episodes served to choose the policy among its run's snapshots."""
+    """The number of these episodes that chose the policy among its run's snapshots."""
     episodes_in_split: int | msgspec.UnsetType = msgspec.UNSET
-    """It is set if only a part was played. Releases 1 and 2 did not record it, nor the next."""
+    """The size of the whole split, if it is known that only a part was played."""
     unlike_benchmark: Departure | msgspec.UnsetType = msgspec.UNSET
     """It is set if a benchmark's episodes were played under another protocol than theirs."""
     policy: PolicyRecord
@@ -173,11 +184,11 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     simulator: SimulatorCard
     fingerprints: dict[str, str]
     conditions: dict[str, str] | None = None
-    """What else must be equal in evaluations that share a row. Release 1 did not record it."""
+    """The rest of what must be equal in evaluations that share a row. None means unknown."""
     training: dict[str, Any] | msgspec.UnsetType = msgspec.UNSET
     """The settings that the policy was trained with."""
 
     def __post_init__(self) -> None:
-        """A policy or a summary of release 2 may hold private settings."""
+        """Withhold private settings, which a stored policy or summary may hold."""
         if self.training:
             msgspec.structs.force_setattr(self, "training", shareable(self.training))

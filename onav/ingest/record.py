@@ -1,23 +1,22 @@
 """`onav record`: an expert's demonstrations, or a policy's episodes with an expert's labels."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from onav.formats.hub import local_policy
 from onav.formats.manifest import DEMONSTRATIONS_PER_SHARD
-from onav.ingest.demonstrator import Demonstrator, LabelledPolicy
 from onav.ingest.recording import RENDERED, Packing, record_units
 from onav.ingest.rules import protocol_asked_by, rules_as_begun, rules_with_objects
 from onav.jobs.outputs import Output
-from onav.sim.experts.baselines import DEMONSTRATORS
+from onav.sim.actor import Actor
+from onav.sim.experts.baselines import DEMONSTRATORS, expert_named
+from onav.sim.experts.labelling import Labelled
+from onav.sim.experts.noise import Noisy
 from onav.sim.jobs.runtime import USUAL_LANES, Runtime
-from onav.sim.jobs.units import (
-    cut_into_units,
-    refuse_unused_objects,
-    require_objects,
-)
+from onav.sim.jobs.units import cut_into_units, refuse_unused_objects, require_objects
 from onav.spec.effects import (
     READ_BY_PACKING,
     Idle,
@@ -26,7 +25,7 @@ from onav.spec.effects import (
     refuse_idle,
     refuse_options_but,
 )
-from onav.spec.protocol import load_protocol, protocol_file
+from onav.spec.protocol import Protocol, load_protocol, protocol_file
 from onav.spec.recipe import Recipe, read_recipe
 from onav.spec.written import Written
 from onav.support.errors import OnavError
@@ -71,28 +70,28 @@ def record(
 ) -> dict[str, Any] | None:
     """Record a scripted demonstration of each episode, or label what a policy does in it.
 
-    Returns counts of what was recorded, or None while other parts are unfinished.
+    It returns counts of what was recorded, or None while other parts are unfinished.
 
     Args:
         episodes: A Habitat split file, its folder, or one content file.
         scenes: The folder that scene ids are relative to.
         out: The folder to write. The same call continues in it.
-        demonstrator: `frontier` searches, or follows an instruction's route. `shortest-path` and
-            `reference-path` know the way. Or the class path of an `onav.Expert`.
+        demonstrator: An expert's name, or the class path of an `onav.Expert`. `frontier` searches,
+            or follows an instruction's route. `shortest-path` and `reference-path` know the way.
         demonstrator_options: Keyword arguments for that class, as {name: value}.
         noise: About this share of the actions is random, each labelled with what the demonstrator
             would have done. By default 0.15. There is none with a `policy`.
         policy: A policy folder, run or checkpoint that acts, while the demonstrator labels.
         expert_probability: The chance, at each step, that the demonstrator acts in its place.
             By default 0.
-        greedy: The policy takes its likeliest action. By default it samples.
-        temperature: Of its sampling, by default 1. Below 1 is nearer to greedy.
+        greedy: The policy takes its likeliest action. By default it samples, if it gives logits.
+        temperature: The temperature of its sampling, by default 1. Below 1 is nearer to greedy.
         insist: Go on with a camera, body or goal that the policy was not trained for.
         lanes: The number of environments in each worker, with a policy. By default 8.
         protocol: The body, cameras and rules: a shipped name or a file. By default the policy's,
             the recipe's, or that of the episodes.
         seed: Each episode's randomness follows from it.
-        limit: Only so many episodes, from the first.
+        limit: Record only so many episodes, from the first.
         spread: Take the `limit` from all the scenes instead. A larger sample holds a smaller one.
         objects: The folder of the models that Habitat-Web's episodes insert.
         config: A recipe, such as `frames`, whose dataset is written to OUT/rendered on the way.
@@ -100,76 +99,107 @@ def record(
         trust_code: Let code that came with a folder, or that the Hub holds, run.
         runtime: The simulator and its workers.
     """
-    if noise is not None and not 0 <= noise < 1:
-        raise OnavError(f"--noise is a share of the actions, from 0 to below 1, not {noise}.")
-    if not 0 <= (expert_probability or 0) <= 1 or (lanes is not None and lanes < 1):
-        raise OnavError("--expert_probability is from 0 to 1, and --lanes is at least 1.")
-    LANES.check(lanes or 0, "--lanes")
-    of_policy = {
-        "expert_probability": expert_probability,
-        "greedy": greedy or None,
-        "temperature": temperature,
-        "insist": insist or None,
-        "lanes": lanes,
-    }
-    for option, value in of_policy.items():
-        if policy is None and value is not None:
-            raise OnavError(f"--{option} has no effect without --policy.")
-    if policy is not None and noise:
-        raise OnavError("--noise is for a demonstrator that acts alone, and not with --policy.")
-    if greedy and temperature is not None:
-        raise OnavError("--temperature has no effect with --greedy.")
-    if demonstrator_options and demonstrator in DEMONSTRATORS:
-        raise OnavError("--demonstrator_options applies only to an expert given by its class path.")
-    if overrides and not config:
-        raise OnavError(
-            f"--{next(iter(overrides))} is a setting of a recipe. Name one in --config."
-        )
-    recipe, written = _recipe(config, overrides) if config else (None, Written())
-    named = protocol or (protocol_asked_by(recipe, written) if recipe else None)
+    learner = _Learner(policy, expert_probability, greedy, temperature, insist, lanes)
+    _check_demonstrator(demonstrator, demonstrator_options, noise, policy is not None)
+    learner.check()
+    recipe, written = _read_recipe(config, overrides)
+    named = protocol
+    if recipe and not protocol:
+        named = protocol_asked_by(recipe, written)
     offered = None if named is None else [load_protocol(named)]
-    saved = None
     if policy is not None:
-        from onav.acting.acting_policy import ActingPolicy  # An expert alone needs no torch.
-        from onav.policies.saved import load_policy
+        trained_under = learner.load()
+        if protocol is None:
+            offered = trained_under
 
-        saved = load_policy(policy := local_policy(policy))
-        offered = saved.card.inputs.protocols if protocol is None else offered
     split = read_split(local_path(episodes), limit, None, offered, spread)
     split.require_goals()
     if policy is not None and protocol is None:
         refuse_rules_of_houses(split.protocol, split.benchmarks)
-    expert: str | Mapping[str, Any] = demonstrator
-    if demonstrator_options:
-        expert = {**demonstrator_options, "class_path": demonstrator}
-    if policy is None or saved is None:
-        acting = Demonstrator(expert, split.protocol, _USUAL_NOISE if noise is None else noise)
+    component = {**(demonstrator_options or {}), "class_path": demonstrator}
+    expert = expert_named(component if demonstrator_options else demonstrator, split.protocol)
+    if policy is None:
+        actor: Actor = Noisy(expert, _USUAL_NOISE if noise is None else noise)
     else:
-        goals = {episode.goal_name for episode in split.episodes}
-        learner = ActingPolicy(
-            Path(policy),
-            saved,
-            split.protocol,
-            goals,
-            insist,
-            lanes or USUAL_LANES,
-            texts=split.texts,
-            asked={"sample": not greedy, "temperature": temperature},
-        )
-        acting = LabelledPolicy(expert, learner, expert_probability or 0.0)
-    configs = [protocol_file(named), config and find_config("recipe", config)]
-    read, unused = [*split.places, scenes, objects, policy, *configs], [] if config else [RENDERED]
-    output = Output(out, "record", read, unused)
+        actor = learner.labelled_by(expert, split)
+
+    read = [*split.places, scenes, objects, learner.policy, protocol_file(named)]
+    if config:
+        output = Output(out, "record", [*read, find_config("recipe", config)])
+        most_episodes = DEMONSTRATIONS_PER_SHARD
+    else:
+        output = Output(out, "record", read, [RENDERED])
+        most_episodes = _EPISODES_PER_UNIT
     require_objects(split, objects)
     refuse_unused_objects(local_path(episodes), split, objects)
-    units = cut_into_units(
-        split, scenes, objects, DEMONSTRATIONS_PER_SHARD if config else _EPISODES_PER_UNIT
-    )
+    units = cut_into_units(split, scenes, objects, most_episodes)
     packing = _packing(recipe, written, split, output.folder) if recipe else None
-    return record_units(output, split, units, acting, seed, runtime, packing)
+    return record_units(output, split, units, actor, seed, runtime, packing)
 
 
-def _recipe(config: str | Path, overrides: Mapping[str, Any] | None) -> tuple[Recipe, Written]:
+@dataclass
+class _Learner:
+    """The options of `record` that are about a policy. Only with one is torch imported."""
+
+    policy: str | Path | None
+    expert_probability: float | None
+    greedy: bool
+    temperature: float | None
+    insist: bool
+    lanes: int | None
+
+    def check(self) -> None:
+        has_no_lane = self.lanes is not None and self.lanes < 1
+        if has_no_lane or not 0 <= (self.expert_probability or 0) <= 1:
+            raise OnavError("--expert_probability is from 0 to 1, and --lanes is at least 1.")
+        LANES.check(self.lanes or 0, "--lanes")
+        for option, value in vars(self).items():
+            if self.policy is None and value is not None and value is not False:
+                raise OnavError(f"--{option} has no effect without --policy.")
+        if self.greedy and self.temperature is not None:
+            raise OnavError("--temperature has no effect with --greedy.")
+
+    def load(self) -> list[Protocol]:
+        """Load the policy, and return the protocols that it was trained under."""
+        from onav.policies.saved import load_policy
+
+        assert self.policy is not None
+        self.policy = self._path = local_policy(self.policy)
+        self._saved = load_policy(self._path)
+        return self._saved.card.inputs.protocols
+
+    def labelled_by(self, expert: Actor, split: Split) -> Labelled:
+        from onav.acting.policy_actor import PolicyActor
+
+        sample = None  # It is sampled if it can be.
+        if self.greedy or self.temperature is not None:
+            sample = not self.greedy
+        asked = {"sample": sample, "temperature": self.temperature}
+        lanes = self.lanes or USUAL_LANES
+        learner = PolicyActor(self._path, self._saved, split, lanes, asked, insist=self.insist)
+        return Labelled(learner, expert, self.expert_probability or 0.0)
+
+
+def _check_demonstrator(
+    name: str, options: Mapping[str, Any] | None, noise: float | None, is_labelling: bool
+) -> None:
+    if noise is not None and not 0 <= noise < 1:
+        raise OnavError(f"--noise is a share of the actions, from 0 to below 1, not {noise}.")
+    if noise and is_labelling:
+        raise OnavError("--noise is for a demonstrator that acts alone, and not with --policy.")
+    if options and name in DEMONSTRATORS:
+        raise OnavError("--demonstrator_options applies only to an expert given by its class path.")
+
+
+def _read_recipe(
+    config: str | Path | None, overrides: Mapping[str, Any] | None
+) -> tuple[Recipe | None, Written]:
+    """Read any recipe, and refuse those of its settings that recording would ignore."""
+    if not config:
+        if overrides:
+            setting = next(iter(overrides))
+            raise OnavError(f"--{setting} is a setting of a recipe. Name one in --config.")
+        return None, Written()
     recipe, written = read_recipe(config, overrides)
     refuse_options_but(written, READ_BY_PACKING, "record")
     of_files = [
@@ -185,12 +215,14 @@ def _packing(recipe: Recipe, written: Written, split: Split, out: Path) -> Packi
     from onav.ingest.template import packing_inputs
 
     protocol = split.protocol
-    asked = load_protocol(recipe.protocol) if protocol_asked_by(recipe, written) else protocol
-    if changes := list_differences(asked, protocol, "in the recipe", "in this recording"):
-        raise OnavError(
-            f"The recipe is for another protocol. Add --protocol {recipe.protocol}, or change the "
-            f"recipe's.{changes}"
-        )
+    if protocol_asked_by(recipe, written):
+        asked = load_protocol(recipe.protocol)
+        changes = list_differences(asked, protocol, "in the recipe", "in this recording")
+        if changes:
+            raise OnavError(
+                f"The recipe is for another protocol. Add --protocol {recipe.protocol}, or change "
+                f"the recipe's.{changes}"
+            )
     rules = rules_as_begun(recipe.packing, out)
     # Without --objects, episodes that have any have been refused.
     if any(episode.object_templates for episode in split.episodes):

@@ -1,11 +1,11 @@
 """The job that plays episodes, and writes them as demonstrations in Habitat-Web's format."""
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -13,19 +13,15 @@ import numpy as np
 from onav.formats.codecs import CompressedFrames
 from onav.formats.manifest import shard_name
 from onav.ingest.account import FINAL_FILES, Packed
-from onav.ingest.demonstrator import Demonstrator
 from onav.jobs.outputs import Output, command_that_wrote
+from onav.sim.actor import Actor
 from onav.sim.environment import Environment
+from onav.sim.experts.labelling import Labelled
 from onav.sim.jobs.job import identify_simulator, run_job
 from onav.sim.jobs.runtime import Devices, Runtime
-from onav.sim.jobs.units import (
-    SimulatorJob,
-    Unit,
-    scenes_fingerprint,
-    sources_of,
-)
+from onav.sim.jobs.units import SimulatorJob, Unit, scenes_fingerprint, sources_of
 from onav.sim.navmesh_check import NavmeshCheck, Offsets, count_off_navmesh, warn_off_navmesh
-from onav.sim.rollout import Actor, rollout
+from onav.sim.rollout import rollout
 from onav.sim.simulator import Simulator
 from onav.spec.actions import Action, Decision
 from onav.spec.episode import Demonstration, Episode, Source, file_stem
@@ -54,22 +50,34 @@ Packing = tuple["Packer", Callable[[], None]]
 
 
 class Tally(msgspec.Struct):
+    """The counts of what a unit, or a whole recording, holds."""
+
     demonstrations: int = 0
     successes: int = 0
     steps: int = 0
     crashed: list[str] = []
     off_navmesh: list[Offsets] = []
     corrected_steps: int | msgspec.UnsetType = msgspec.UNSET
-    """Where a policy acted: the steps whose label is not their action."""
+    """The number of steps whose label is not their action. It is set where a policy acted."""
     packed: Packed | msgspec.UnsetType = msgspec.UNSET
+
+
+class _Played(NamedTuple):
+    """An episode that has ended. A label is None where the action that was taken is right."""
+
+    position: int
+    environment: Environment
+    labels: list[int | None]
+    frames: dict[str, CompressedFrames]
 
 
 @dataclass
 class _RecordingJob(SimulatorJob):
-    label, result_type = "record", Tally
+    label = "record"
+    result_type = Tally
 
     protocol: Protocol
-    demonstrator: Demonstrator
+    actor: Actor
     seed: int
     goal_table: dict[str, int]
     out: Path
@@ -78,74 +86,99 @@ class _RecordingJob(SimulatorJob):
     """A round of DAgger loses nothing by a crash, and must stay as it was trained on."""
 
     def __post_init__(self) -> None:
+        self._is_relabelling = isinstance(self.actor, Labelled)
         self._codecs = self.packer.inputs.stored_codecs() if self.packer else {}
-        self._observed = self.demonstrator.frames.union(self._codecs)
-        self.sensors = self._observed.union(self.packer.needs if self.packer else ())
-        of_dataset = [f"{RENDERED}/{name}" for name in FINAL_FILES if self.packer]
-        self.final_files = (*of_dataset, _TALLY_FILE, _SPLIT_FILE)
+        self._observed = self.actor.frames_needed(self.protocol).union(self._codecs)
+        self.sensors = self._observed
+        self.final_files = (_TALLY_FILE, _SPLIT_FILE)
+        if self.packer:
+            self.sensors = self._observed.union(self.packer.needs)
+            of_dataset = [f"{RENDERED}/{name}" for name in FINAL_FILES]
+            self.final_files = (*of_dataset, *self.final_files)
 
     def files(self, unit: Unit) -> list[str]:
-        content = f"content/{unit.name}-{file_stem(unit.scene_id)}.json.gz"
-        return [content, *([f"{RENDERED}/{shard_name(unit.name)}"] if self.packer else [])]
+        names = [f"content/{unit.name}-{file_stem(unit.scene_id)}.json.gz"]
+        if self.packer:
+            names.append(f"{RENDERED}/{shard_name(unit.name)}")
+        return names
 
     def crashed(self, result: Tally) -> list[str]:
         return [] if self.is_sample else result.crashed
 
     def prepare(self, devices: Devices) -> None:
-        self.demonstrator.prepare(devices)
+        self.actor.prepare(devices)
         if self.packer:
             self.packer.prepare(devices)
 
     def run(self, simulator: Simulator, unit: Unit, file: EpisodeFile) -> Tally:
         episodes = {position: file.episode(position) for position in unit.positions}
-        tally = Tally(crashed=[file.name_episode(position) for position in unit.crashed])
         offsets = map(NavmeshCheck(simulator).offsets, episodes.values())
-        tally.off_navmesh, written = list(filter(None, offsets)), []
+        tally = Tally(
+            crashed=[file.name_episode(position) for position in unit.crashed],
+            off_navmesh=list(filter(None, offsets)),
+        )
+        entries = []
 
-        actor, is_relabelled = self.demonstrator.actor(), self.demonstrator.is_relabelling
+        def recorded(actors: Sequence[Actor]) -> Iterator[_Played]:
+            for group in self._groups(unit.positions):
+                ended = self._play(simulator, actors, {at: episodes[at] for at in group})
+                for played in ended:
+                    entries.append(self._entry(file, played))
+                    self._count(played, tally)
+                yield from ended
 
-        def play(positions: Sequence[int]) -> Iterator["Shown"]:
-            chosen = [episodes[position] for position in positions]
-            for index, played, labels, frames in self._play(simulator, actor, chosen):
-                entry: dict[str, Any] = file.as_written(positions[index])
-                entry.pop(_RELABELLED, None)
-                entry.pop(_SCRIPTED, None)
-                entry["reference_replay"] = _reference_replay(played, labels)
-                if is_relabelled:
-                    entry[_RELABELLED] = True
-                    corrected = sum(label is not None for label in labels)
-                    tally.corrected_steps = (tally.corrected_steps or 0) + corrected
-                else:
-                    entry[_SCRIPTED] = True
-                written.append(entry)
-                tally.demonstrations += 1
-                tally.successes += int(played.scores().success)
-                tally.steps += len(played.actions)
-                shown = _demonstration(played, labels, is_relabelled)
-                yield positions[index], replace(played.episode, demonstration=shown), frames
+        with self.actor.playing() as actors:
+            if self.packer:
+                shown = map(self._as_shown, recorded(actors))
+                tally.packed = self.packer.replay_unit(
+                    simulator, unit, file, shown, inserts_objects=True, is_scripted=lambda _: True
+                )
+            else:
+                list(recorded(actors))
 
-        if self.packer:
-            # Packing uses the simulator between groups, and a group's frames are held until then.
-            # With no frames to hold, one group keeps all the lanes busy.
-            is_one_group = actor.lanes > 1 and not self._codecs
-            size = max(len(episodes), 1) if is_one_group else actor.lanes
-            groups = (unit.positions[at : at + size] for at in range(0, len(episodes), size))
-            shown = (each for group in groups for each in list(play(group)))
-            tally.packed = self.packer.replay_unit(
-                simulator, unit, file, shown, inserts_objects=True, is_scripted=lambda _: True
-            )
-        else:
-            deque(play(unit.positions), maxlen=0)
         path = self.out / self.files(unit)[0]
-        goals, annotations = file.goals_as_written(unit.scene_id), file.annotation_table
+        goals = file.goals_as_written(unit.scene_id)
         tables = file.tables_read | to_state(self.protocol)
-        write_episode_file(path, self.goal_table, written, goals, annotations, tables)
+        write_episode_file(path, self.goal_table, entries, goals, file.annotation_table, tables)
         return tally
 
+    def complete(self, results: Iterable[Tally], settings: dict[str, Any]) -> None:
+        """Write the files that mark the recording as complete."""
+        tallies = list(results)
+        if self.packer:
+            origin = {"recorded_by": settings, "rules": self.packer.rules}
+            self.packer.complete([tally.packed for tally in tallies if tally.packed], origin)
+        total = Tally()
+        for tally in tallies:
+            total.demonstrations += tally.demonstrations
+            total.successes += tally.successes
+            total.steps += tally.steps
+            total.crashed += tally.crashed
+            total.off_navmesh += tally.off_navmesh
+        if self._is_relabelling:
+            total.corrected_steps = sum(tally.corrected_steps or 0 for tally in tallies)
+        for episode in total.crashed:
+            log.warning(f"Not recorded, because it crashes the simulator: {episode}")
+
+        off_navmesh = {"off_navmesh": count_off_navmesh(total.off_navmesh)}
+        write_json(self.out / _TALLY_FILE, msgspec.to_builtins(total) | off_navmesh)
+        tables = {"recorded_by": shareable(settings)} | to_state(self.protocol)
+        write_episode_file(self.out / _SPLIT_FILE, self.goal_table, [], {}, None, tables)
+
+    def _groups(self, positions: Sequence[int]) -> list[Sequence[int]]:
+        """Cut a unit into the groups of episodes that are played together.
+
+        Packing uses the simulator between groups, and a group's frames are held until then. With
+        no frames to hold, one group keeps all the lanes busy.
+        """
+        lanes = self.actor.lanes
+        if self.packer and (self._codecs or lanes == 1):
+            return [positions[start : start + lanes] for start in range(0, len(positions), lanes)]
+        return [positions]
+
     def _play(
-        self, simulator: Simulator, actor: Actor, episodes: Sequence[Episode]
-    ) -> Iterator[tuple[int, Environment, list[int | None], dict[str, CompressedFrames]]]:
-        """Each episode with its index, its labels and its compressed frames."""
+        self, simulator: Simulator, actors: Sequence[Actor], episodes: dict[int, Episode]
+    ) -> list[_Played]:
         labels: dict[int, list[int | None]] = defaultdict(list)
         files: dict[tuple[int, str], list[bytes]] = defaultdict(list)
 
@@ -154,46 +187,73 @@ class _RecordingJob(SimulatorJob):
             for name, codec in self._codecs.items():
                 files[index, name].append(codec.compress(seen.frames[name]))
 
-        with self.demonstrator.acting():
-            ended = list(rollout(simulator, [actor], episodes, self._observed, self.seed, watch))
-        for index, played in sorted(ended) if actor.lanes > 1 else ended:
+        positions = list(episodes)
+        ended = rollout(
+            simulator, actors, list(episodes.values()), self._observed, self.seed, watch
+        )
+        played = []
+        for index, environment in ended:
             frames = {
-                n: CompressedFrames(c, files.pop((index, n), [])) for n, c in self._codecs.items()
+                name: CompressedFrames(codec, files[index, name])
+                for name, codec in self._codecs.items()
             }
-            yield index, played, labels.pop(index, []), frames
+            played.append(_Played(positions[index], environment, labels[index], frames))
+        if self.actor.lanes > 1:
+            played.sort(key=lambda each: positions.index(each.position))
+        return played
 
+    def _entry(self, file: EpisodeFile, played: _Played) -> dict[str, Any]:
+        """Return the episode as it was written, with what was done in it."""
+        entry = file.as_written(played.position)
+        entry.pop(_RELABELLED, None)
+        entry.pop(_SCRIPTED, None)
+        entry["reference_replay"] = _reference_replay(played.environment, played.labels)
+        mark = _RELABELLED if self._is_relabelling else _SCRIPTED
+        return entry | {mark: True}
 
-def _demonstration(
-    played: Environment, labels: list[int | None], is_relabelled: bool
-) -> Demonstration:
-    """As it would be read from the file."""
-    to_learn = [
-        a if label is None else label for a, label in zip(played.actions, labels, strict=True)
-    ]
-    poses = np.array([(*pose.position, *pose.rotation) for pose in played.poses[1:]])
-    actions = np.array(played.actions, np.int8)
-    return Demonstration(actions, np.array(to_learn, np.int8), poses, is_relabelled=is_relabelled)
+    def _count(self, played: _Played, tally: Tally) -> None:
+        tally.demonstrations += 1
+        tally.successes += int(played.environment.scores().success)
+        tally.steps += len(played.labels)
+        if self._is_relabelling:
+            corrected = sum(label is not None for label in played.labels)
+            tally.corrected_steps = (tally.corrected_steps or 0) + corrected
+
+    def _as_shown(self, played: _Played) -> "Shown":
+        """Return the episode with its demonstration, as that would be read from the file."""
+        environment = played.environment
+        actions = np.array(environment.actions, np.int8)
+        labels = actions.copy()
+        for step, label in enumerate(played.labels):
+            if label is not None:
+                labels[step] = label
+        poses = np.array([(*pose.position, *pose.rotation) for pose in environment.poses[1:]])
+        shown = Demonstration(actions, labels, poses, is_relabelled=self._is_relabelling)
+        return played.position, replace(environment.episode, demonstration=shown), played.frames
 
 
 def _reference_replay(played: Environment, labels: list[int | None]) -> msgspec.Raw:
+    """Return the steps in Habitat-Web's format, which begins with a dummy STOP."""
     steps = []
-    for action, label, pose in zip(
-        [Action.STOP, *played.actions], [None, *labels], played.poses, strict=True
-    ):
+    actions = [Action.STOP, *played.actions]
+    for action, label, pose in zip(actions, [None, *labels], played.poses, strict=True):
         state = {"position": pose.position, "rotation": pose.rotation}
         step = {"action": Action(action).name, "agent_state": state}
-        steps.append(step if label is None else {**step, "label": Action(label).name})
+        if label is not None:
+            step["label"] = Action(label).name
+        steps.append(step)
     return msgspec.Raw(msgspec.json.encode(steps))
 
 
 def _copied_digest(units: list[Unit]) -> str:
-    """A recording copies its episodes whole, with the fields that onav does not read."""
-    digests, open_file = [], lru_cache(maxsize=1)(EpisodeFile)
+    """Return a digest of all that a recording copies, with the fields that onav does not read."""
+    open_file = lru_cache(maxsize=1)(EpisodeFile)
+    digests = []
     for unit in units:
         file = open_file(unit.file)
-        episodes = [file.as_written(p) | {"reference_replay": None} for p in unit.positions]
+        episodes = [file.as_written(at) | {"reference_replay": None} for at in unit.positions]
         copied = msgspec.json.encode([episodes, file.goals_as_written(unit.scene_id)])
-        # Encoded again, so that neither spacing nor the order of keys counts.
+        # It is encoded again, so that neither spacing nor the order of keys counts.
         canonical = msgspec.json.encode(msgspec.json.decode(copied), order="sorted")
         digests.append(fingerprint([msgspec.Raw(canonical), file.annotation_table]))
     return fingerprint(digests)
@@ -203,55 +263,36 @@ def record_units(
     output: Output,
     split: Split,
     units: list[Unit],
-    demonstrator: Demonstrator,
+    actor: Actor,
     seed: int,
     runtime: Runtime,
     packing: Packing | None,
     is_sample: bool = False,
 ) -> dict[str, Any] | None:
-    """Returns the tally, or None while other parts are unfinished."""
-    folder, rules = output.folder, split.protocol
+    """Record an actor's episodes. Return the tally, or None while other parts are unfinished."""
+    protocol = split.protocol
     packer, save_weights = packing or (None, None)
-    job = _RecordingJob(rules, demonstrator, seed, split.goal_table, folder, packer, is_sample)
+    job = _RecordingJob(protocol, actor, seed, split.goal_table, output.folder, packer, is_sample)
     settings: dict[str, Any] = {
         "episodes": split.fingerprint,
         "scenes": scenes_fingerprint(units),
-        **demonstrator.settings,
+        **actor.settings,
         "seed": seed,
-        "protocol": job.protocol,
-        "simulator": identify_simulator(runtime, rules),
+        "protocol": protocol,
+        "simulator": identify_simulator(runtime, protocol),
         "units": len(units),
     }
-    sources = sources_of(split, units, rules) | demonstrator.sources
+    sources = {**sources_of(split, units, protocol), **actor.sources}
     sources["episodes: their other fields"] = _copied_digest(units)
-    origin = {"recorded_by": settings, "rules": packer and packer.rules}
-
-    def complete(results: Iterable[Tally]) -> None:
-        total, tallies = Tally(), list(results)
-        if packer:
-            packer.complete([tally.packed for tally in tallies if tally.packed], origin)
-        for tally in tallies:
-            total.demonstrations += tally.demonstrations
-            total.successes += tally.successes
-            total.steps += tally.steps
-            total.crashed += tally.crashed
-            total.off_navmesh += tally.off_navmesh
-        if demonstrator.is_relabelling:
-            total.corrected_steps = sum(tally.corrected_steps or 0 for tally in tallies)
-        for episode in total.crashed:
-            log.warning(f"Not recorded, because it crashes the simulator: {episode}")
-        off_navmesh = {"off_navmesh": count_off_navmesh(total.off_navmesh)}
-        write_json(folder / _TALLY_FILE, msgspec.to_builtins(total) | off_navmesh)
-        tables = {"recorded_by": shareable(settings)} | to_state(rules)
-        write_episode_file(folder / _SPLIT_FILE, split.goal_table, [], {}, None, tables)
-
-    claimed = settings
+    claimed = dict(settings)
     if packer:
-        claimed = settings | {RENDERED: packer.settings({"rules": packer.rules})}
+        claimed[RENDERED] = packer.settings({"rules": packer.rules})
         sources |= packer.sources
+
+    complete = partial(job.complete, settings=settings)
     if not run_job(output, job, units, runtime, claimed, sources, complete, save_weights):
         return None
-    tally = read_tally(folder)
+    tally = read_tally(output.folder)
     warn_off_navmesh(tally.get("off_navmesh"), tally["demonstrations"])
     return tally
 
@@ -260,12 +301,12 @@ def is_recorded(folder: Path) -> bool:
     return (folder / _SPLIT_FILE).exists()
 
 
+def read_tally(folder: Path) -> dict[str, Any]:
+    return read_json(folder / _TALLY_FILE, dict)
+
+
 def was_scripted(file: EpisodeFile, source: Source, position: int) -> bool:
-    """Return True if a script made this demonstration. Release 2 marked only its folder."""
+    """Return True if a script made this demonstration, by its own mark or else by its folder's."""
     if source == "shortest_paths" or _SCRIPTED in file.as_written(position):
         return True
     return command_that_wrote(file.path.absolute().parent.parent) == "record"
-
-
-def read_tally(folder: Path) -> dict[str, Any]:
-    return read_json(folder / _TALLY_FILE, dict)

@@ -1,13 +1,14 @@
-"""`onav.Expert`: a demonstrator of the user's own."""
+"""`onav.Expert`, which is a demonstrator of the user's own, and the actor that asks one."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
+from onav.jobs.outputs import code_sources
+from onav.sim.actor import Actor, Decisions, Randomness
 from onav.sim.environment import Environment
-from onav.sim.experts.script import Script
-from onav.spec.actions import Action, action_code
+from onav.spec.actions import Action, Decision, action_code
 from onav.spec.protocol import Protocol
 from onav.spec.sensors import Observation, State, explained
 from onav.support.components import build, code_of, with_defaults
@@ -16,7 +17,7 @@ from onav.tasks.task import task_of
 
 
 class Expert:
-    """Says what to do at each step. It demonstrates, or labels what a policy does.
+    """An expert says what to do at each step. It demonstrates, or labels what a policy does.
 
     A subclass lists in `needs` the frames that it reads, and defines `act`. One is made for each
     episode. Its options are keyword-only arguments.
@@ -29,57 +30,63 @@ class Expert:
     needs: tuple[str, ...] = ()
 
     def __init__(self, protocol: Protocol, random: np.random.Generator) -> None:
-        self.protocol, self.random = protocol, random
+        self.protocol = protocol
+        self.random = random
 
     def act(self, state: State, previous_action: int | None) -> int | str:
-        """The best action now, by its name or number.
+        """Return the best action now, by its name or its number.
 
         Args:
             state: What is known before this step.
-            previous_action: What the agent last did, which need not be what this returned.
+            previous_action: The action that was last taken, which need not be the expert's.
         """
         raise NotImplementedError
 
 
-class CustomExpert:
-    """Makes the script of each episode from an Expert's class path and options."""
+class ExpertActor(Actor):
+    """An actor that makes an `Expert` for each episode, from its class path and options."""
 
-    def __init__(self, component: Mapping[str, Any]) -> None:
-        self.component = with_defaults(component, Expert)
-        self.code = code_of([self.component])
+    takes_any_lanes = True
+
+    def __init__(self, component: Mapping[str, Any], protocol: Protocol) -> None:
+        self.identity = with_defaults(component, Expert)
+        self.sources = code_sources(code_of([self.identity]))
+        self._actions = task_of(protocol).actions
+        self._episodes: dict[int, tuple[Expert, Environment]] = {}
+        self._frames = build(self.identity, Expert, protocol, np.random.default_rng(0)).needs
+        for frame in self._frames:
+            protocol.source_of(frame)  # It refuses a frame that no camera gives.
 
     def frames_needed(self, protocol: Protocol) -> frozenset[str]:
-        needs = build(self.component, Expert, protocol, np.random.default_rng(0)).needs
-        for frame in needs:
-            protocol.source_of(frame)
-        return frozenset(needs)
+        return frozenset(self._frames)
 
-    def __call__(self, environment: Environment, random: np.random.Generator) -> Script:
-        expert = build(self.component, Expert, environment.simulator.protocol, random)
-        return ExpertScript(environment, random, expert)
+    def begin(self, lane: int, environment: Environment, randomness: Randomness) -> None:
+        protocol = environment.simulator.protocol
+        expert = build(self.identity, Expert, protocol, randomness.generator)
+        self._episodes[lane] = (expert, environment)
 
+    def decide(self, observations: dict[int, Observation]) -> Decisions:
+        return {lane: Decision(self._ask(lane, seen)) for lane, seen in observations.items()}
 
-class ExpertScript(Script):
-    def __init__(
-        self, environment: Environment, random: np.random.Generator, expert: Expert
-    ) -> None:
-        super().__init__(environment, random)
-        self._expert, self._actions = expert, task_of(self.protocol).actions
-
-    def act(self, observation: Observation) -> int:
-        state, taken = self.environment.state(observation), self.environment.actions
+    def _ask(self, lane: int, observation: Observation) -> int:
+        expert, environment = self._episodes[lane]
+        state = environment.state(observation)
+        previous_action = environment.actions[-1] if environment.actions else None
         try:
-            answer = self._expert.act(state, taken[-1] if taken else None)
-            return self._checked(answer)
+            answer = expert.act(state, previous_action)
+            action = action_among(self._actions, answer)
+            if action is None:
+                names = ", ".join(Action(each).name for each in self._actions)
+                raise OnavError(f"act returned {answer!r}. Return one of {names}, or its number")
         except OnavError as error:
-            raise OnavError(explained(type(self._expert).__name__, state, error)) from None
+            raise OnavError(explained(type(expert).__name__, state, error)) from None
+        return action
 
-    def _checked(self, answer: Any) -> int:
-        try:
-            code = action_code(answer)
-        except (ValueError, TypeError):
-            code = -1
-        if code not in self._actions:
-            names = ", ".join(Action(action).name for action in self._actions)
-            raise OnavError(f"act returned {answer!r}. Return one of {names}, or its number")
-        return code
+
+def action_among(actions: Collection[Action], answer: Any) -> int | None:
+    """Return the one of `actions` that a user's code means by `answer`, or else None."""
+    try:
+        code = action_code(answer)
+    except (ValueError, TypeError):
+        return None
+    return code if code in actions else None

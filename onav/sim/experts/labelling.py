@@ -1,69 +1,83 @@
 """A learner acts, and an expert says at each step what it would have done."""
 
-from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
+from onav.sim.actor import Actor, Decisions, Randomness
 from onav.sim.environment import Environment
-from onav.sim.experts.custom import ExpertScript
-from onav.sim.experts.script import Script, ScriptMaker
-from onav.sim.rollout import Actor
-from onav.spec.actions import Action, Decision
-from onav.spec.pose import wrap_angle
-from onav.spec.sensors import Observation
-from onav.support.fingerprints import stable_seed
+from onav.sim.jobs.runtime import Devices
+from onav.spec.actions import Decision
+from onav.spec.protocol import Protocol
+from onav.spec.sensors import Observation, SensorSuite
 
 
-class Learner(Actor):
-    @abstractmethod
-    def overrule(self, lane: int, action: int) -> None:
-        """This action is taken in place of the one that it last decided on."""
+class Labelled(Actor):
+    """Any actor as the learner, with any other as the expert that labels its steps.
 
+    At each step, the expert acts in the learner's place with the chance `expert_probability`.
+    """
 
-class Recovering(Script):
-    """One of onav's demonstrators, in states that it would never have got into alone."""
+    def __init__(self, learner: Actor, expert: Actor, expert_probability: float) -> None:
+        self.lanes = learner.lanes
+        if not expert.takes_any_lanes:
+            self.lanes = min(learner.lanes, expert.lanes)
+        self.sources = {**expert.sources, **learner.sources}
+        self.settings = {
+            "scripted_demonstrator": expert.identity,
+            "noise": 0.0,
+            "policy": learner.identity,
+            "expert_probability": expert_probability,
+            **learner.settings,
+        }
+        self._learner = learner
+        self._expert = expert
+        self._expert_probability = expert_probability
+        self._coins: dict[int, np.random.Generator] = {}
 
-    def __init__(self, script: Script) -> None:
-        super().__init__(script.environment, script.random)
-        self._script = script
+    def frames_needed(self, protocol: Protocol) -> frozenset[str]:
+        return self._learner.frames_needed(protocol) | self._expert.frames_needed(protocol)
 
-    def act(self, observation: Observation) -> int | None:
-        action = self._script.act(observation)
-        pose = self.environment.poses[-1]
-        if action is None or action == Action.STOP or pose.is_level:
-            return action
-        self._script.overruled()
-        return Action.LOOK_DOWN if wrap_angle(pose.tilt) > 0 else Action.LOOK_UP
+    def prepare(self, devices: Devices) -> None:
+        sensors = {}
+        for actor in (self._expert, self._learner):
+            actor.prepare(devices)
+            if actor.suite:
+                sensors.update(actor.suite.sensors)
+        self.suite = SensorSuite(sensors)
 
-    def overruled(self) -> None:
-        self._script.overruled()
+    @contextmanager
+    def playing(self, overlap: bool = False) -> Iterator[Sequence[Actor]]:
+        # Experts use the simulator while they decide, so it cannot step other lanes meanwhile.
+        with self._learner.playing(), self._expert.playing():
+            yield [self]
 
+    def begin(self, lane: int, environment: Environment, randomness: Randomness) -> None:
+        self._learner.begin(lane, environment, randomness.apart("learner"))
+        self._expert.begin(lane, environment, randomness)
+        self._coins[lane] = randomness.apart("who acts").generator
 
-class LabellingActor(Actor):
-    def __init__(self, learner: Learner, expert: ScriptMaker, expert_probability: float) -> None:
-        """At each step, the expert acts in the learner's place with `expert_probability`."""
-        self._learner, self._make_expert, self._probability = learner, expert, expert_probability
-        self.lanes, self.suite = learner.lanes, learner.suite
-        self._experts: dict[int, tuple[Script, np.random.Generator]] = {}
+    def decide(self, observations: dict[int, Observation]) -> Decisions:
+        proposals = self._learner.decide(observations)
+        advice = self._expert.decide(observations)
+        return {lane: self._settle(lane, proposals[lane], advice[lane]) for lane in observations}
 
-    def begin(self, lane: int, environment: Environment, seed: int) -> None:
-        self._learner.begin(lane, environment, stable_seed(seed, "learner"))
-        expert = self._make_expert(environment, np.random.default_rng(seed))
-        expert = expert if isinstance(expert, ExpertScript) else Recovering(expert)
-        self._experts[lane] = (expert, np.random.default_rng(stable_seed(seed, "who acts")))
+    def overrule(self, lane: int, action: int, by_noise: bool = False) -> None:
+        self._learner.overrule(lane, action, by_noise)
+        self._expert.overrule(lane, action, by_noise)
 
-    def decide(self, observations: dict[int, Observation]) -> dict[int, Decision | None]:
-        decisions: dict[int, Decision | None] = {}
-        for lane, proposed in self._learner.decide(observations).items():
-            expert, coin = self._experts[lane]
-            label = expert.act(observations[lane])
-            assert proposed is not None
-            if label is None:  # The goal cannot be reached, so no action is right.
-                decisions[lane] = None
-            elif coin.random() < self._probability or proposed.action == label:
-                self._learner.overrule(lane, label)
-                decisions[lane] = Decision(label)
-            else:
-                expert.overruled()
-                decisions[lane] = Decision(proposed.action, label)
-        return decisions
+    def _settle(
+        self, lane: int, proposal: Decision | None, advice: Decision | None
+    ) -> Decision | None:
+        """Choose whose action is taken, and tell the other."""
+        if proposal is None or advice is None:  # An expert gives up if no action is right.
+            return None
+        is_experts_turn = self._coins[lane].random() < self._expert_probability
+        if np.array_equal(proposal.action, advice.action):
+            return Decision(advice.action)
+        if is_experts_turn:
+            self._learner.overrule(lane, advice.action)
+            return Decision(advice.action)
+        self._expert.overrule(lane, proposal.action)
+        return Decision(proposal.action, label=advice.action)

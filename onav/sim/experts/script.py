@@ -1,85 +1,75 @@
-"""Scripted agents, and playing one with or without noise."""
-
-import math
-import typing
+"""Scripts, which are onav's own rules for acting, and the actor that follows one."""
 
 import numpy as np
 
+from onav.sim.actor import Actor, Decisions, Randomness
 from onav.sim.environment import Environment
-from onav.sim.rollout import Actor
-from onav.spec.actions import BODY_ACTIONS, Action, Decision
+from onav.spec.actions import Action, Decision
+from onav.spec.pose import wrap_angle
 from onav.spec.protocol import Protocol
-from onav.spec.sensors import EXACT_ODOMETRY, Observation
+from onav.spec.sensors import Observation
 
 
 class Script:
-    """A scripted agent's state for one episode."""
+    """A rule for acting, with what it remembers of one episode."""
 
     @staticmethod
     def frames_needed(protocol: Protocol) -> frozenset[str]:
+        """Return the names of the frames that `act` reads."""
         return frozenset()
 
     def __init__(self, environment: Environment, random: np.random.Generator) -> None:
-        self.environment, self.random = environment, random
+        self.environment = environment
+        self.random = random
         self.protocol = environment.simulator.protocol
 
     def act(self, observation: Observation) -> int | None:
+        """Return the next action, or None to give the episode up."""
         raise NotImplementedError
 
     def overruled(self) -> None:
-        """A learner did something else than `act` last returned."""
-
-
-class ScriptMaker(typing.Protocol):
-    """A subclass of Script is one."""
-
-    def frames_needed(self, protocol: Protocol) -> frozenset[str]: ...
-
-    def __call__(self, environment: Environment, random: np.random.Generator) -> Script: ...
-
-
-_LINGERING = 0.65
-"""With noise, how often STOP is put off. Otherwise a demonstration shows one place to stop."""
-_PERSISTENCE = 0.75
-"""How often a random move is repeated. Such runs end at walls, where a learner also ends up."""
-_MEAN_RUN = (2 + 1 / (1 - _PERSISTENCE)) / 3
+        """Note that a learner did something else than `act` last returned."""
 
 
 class ScriptActor(Actor):
-    def __init__(self, script: ScriptMaker, noise: float = 0.0) -> None:
-        """Random moves and turns replace about a share `noise` of the actions."""
-        self._make_script = script
-        self._chance = noise / (noise + (1 - noise) * _MEAN_RUN)  # Of starting a run.
+    """An actor that starts a script for each episode.
 
-    def begin(self, lane: int, environment: Environment, seed: int) -> None:
-        self._random, self._environment = np.random.default_rng(seed), environment
-        self._script = self._make_script(environment, self._random)
-        self._is_running = False
+    No script expects a camera that someone else has tilted, so this actor levels that first.
+    """
 
-    def decide(self, observations: dict[int, Observation]) -> dict[int, Decision | None]:
-        intended = self._script.act(observations[0])
-        if intended is None:
-            return {0: None}
-        taken = self._disturbed(intended) if self._chance else intended
-        return {0: Decision(taken, label=None if taken == intended else intended)}
+    takes_any_lanes = True
 
-    def _disturbed(self, intended: int) -> int:
-        was_running, self._is_running = self._is_running, False
-        draw = self._random.random
-        if intended == Action.STOP:
-            return self._any_motion() if draw() < _LINGERING else intended
-        if was_running and self._has_moved() and draw() < _PERSISTENCE:
-            taken: int = Action.MOVE_FORWARD
-        elif draw() < self._chance:
-            taken = self._any_motion()
-        else:
-            return intended
-        self._is_running = taken == Action.MOVE_FORWARD
-        return taken
+    def __init__(self, script: type[Script], name: str = "") -> None:
+        self.identity = name
+        self._script_class = script
+        self._scripts: dict[int, Script] = {}
+        self._overruled_lanes: set[int] = set()
 
-    def _any_motion(self) -> int:
-        return BODY_ACTIONS[self._random.integers(len(BODY_ACTIONS))]
+    def frames_needed(self, protocol: Protocol) -> frozenset[str]:
+        return self._script_class.frames_needed(protocol)
 
-    def _has_moved(self) -> bool:
-        before, now = self._environment.poses[-2:]
-        return math.dist(before.position, now.position) > EXACT_ODOMETRY
+    def begin(self, lane: int, environment: Environment, randomness: Randomness) -> None:
+        self._scripts[lane] = self._script_class(environment, randomness.generator)
+        self._overruled_lanes.discard(lane)
+
+    def decide(self, observations: dict[int, Observation]) -> Decisions:
+        return {lane: self._decide(lane, seen) for lane, seen in observations.items()}
+
+    def overrule(self, lane: int, action: int, by_noise: bool = False) -> None:
+        """Tell the script of a learner's action. Through noise, it keeps to its plan."""
+        if not by_noise:
+            self._scripts[lane].overruled()
+            self._overruled_lanes.add(lane)
+
+    def _decide(self, lane: int, observation: Observation) -> Decision | None:
+        script = self._scripts[lane]
+        action = script.act(observation)
+        if action is None:
+            return None
+        pose = script.environment.poses[-1]
+        if lane not in self._overruled_lanes or action == Action.STOP or pose.is_level:
+            return Decision(action)
+        script.overruled()
+        if wrap_angle(pose.tilt) > 0:
+            return Decision(Action.LOOK_DOWN)
+        return Decision(Action.LOOK_UP)

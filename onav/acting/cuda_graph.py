@@ -1,0 +1,75 @@
+"""A policy's acting step, replayed as a CUDA graph."""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from onav.acting.proposals import PolicyStep
+from onav.data.batch import Steps
+from onav.policies.base import BasePolicy
+from onav.policies.kernels.replay import captured
+from onav.support.errors import OnavError, log, reason_of
+
+_STEPS_COMPARED = 8
+_TOLERANCE = 1e-3
+
+
+class ReplayedPolicyStep(PolicyStep):
+    """A step that reads and writes the same tensors every time, so that it can be replayed.
+
+    A plain step, with a memory of its own, also takes the first few. If the graph fails or differs
+    from it, the plain step takes all the rest.
+    """
+
+    def __init__(self, policy: BasePolicy, lanes: int, options: Mapping[str, Any]) -> None:
+        super().__init__(policy, lanes, options)
+        self._plain = PolicyStep(policy, lanes, options)
+        self._graph: Callable[[], None] | None = None
+        self._compared = 0
+        self._has_failed = False
+
+    def clear(self, lane: int) -> None:
+        super().clear(lane)
+        self._plain.clear(lane)
+
+    def __call__(self, steps: Steps, moving: Collection[int]) -> Tensor:
+        if self._compared == _STEPS_COMPARED:
+            return self._replay(steps, moving)
+        plain = self._plain(steps, moving)
+        if not self._has_failed:
+            try:
+                self._compare(steps, moving, plain)
+            except (OnavError, RuntimeError) as error:
+                log.warning(f"Acting goes on without cuda_graphs: {reason_of(error)}.")
+                self._graph = None
+                self._has_failed = True
+        return plain
+
+    def _compare(self, steps: Steps, moving: Collection[int], plain: Tensor) -> None:
+        if self._graph is None:
+            self._capture(steps)
+        rows = list(moving)
+        replayed = self._replay(steps, moving)
+        if not torch.allclose(replayed[rows], plain[rows], _TOLERANCE, _TOLERANCE, equal_nan=True):
+            raise OnavError("its logits differ from the plain ones")
+        self._compared += 1
+
+    def _capture(self, example: Steps) -> None:
+        self._steps = example.map(Tensor.clone, example.lengths)
+        self._moves = self._mask(())
+        self._proposed = self._advance(self._steps, self._moves).clone()
+        self._graph = captured(self._work, self.device, None)
+
+    def _work(self) -> None:
+        self._proposed.copy_(self._advance(self._steps, self._moves))
+
+    def _replay(self, steps: Steps, moving: Collection[int]) -> Tensor:
+        assert self._graph is not None
+        given = steps.tensors()
+        for name, buffer in self._steps.tensors().items():
+            buffer.copy_(given[name])
+        self._moves.copy_(self._mask(moving))
+        self._graph()
+        return self._proposed.clone()
