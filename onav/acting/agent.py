@@ -96,10 +96,11 @@ class Agent:
         policy, pipeline = with_rows(saved, self._known.further_rows(insist), self._known.vectors)
         self._known.look_at(policy)
         self._rows = GoalNames(policy.spec.goals)
-        options = heuristics(policy) if callable(heuristics) else heuristics
+        if callable(heuristics):
+            heuristics = heuristics(policy)
         perception = Perception.stored(self._inputs, saved.folder, only=pipeline.needs).to(device)
         self._runner = PolicyRunner(
-            policy.to(device), perception, pipeline, options, 1, OdometryCheck(), cuda_graphs
+            policy.to(device), perception, pipeline, heuristics, 1, OdometryCheck(), cuda_graphs
         )
 
         self._readings = perception.readings

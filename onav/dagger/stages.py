@@ -62,7 +62,9 @@ def sampling(run: Run) -> dict[str, Any]:
     origins = run.request.written.under("dagger.temperature")
     # A run's own config.yaml spells out the default, which nobody chose.
     is_asked = any(each.is_option or (each.is_own and temperature != 1) for each in origins)
-    return {"sample": True if is_asked else None, "temperature": temperature}
+    if is_asked:
+        return {"sample": True, "temperature": temperature}
+    return {"sample": None, "temperature": temperature}  # It is sampled if it can be.
 
 
 def _packing(run: Run, split: Split, recording: Path) -> Packing:

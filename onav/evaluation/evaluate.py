@@ -102,7 +102,9 @@ def evaluate(
     check_options(options, kind_of(policy))
     if is_on_hub(policy):
         policy = local_policy(policy, trust_code)
-    saved = stored_policy(Path(policy)) if kind_of(policy) == "trained" else None
+    saved = None
+    if kind_of(policy) == "trained":
+        saved = stored_policy(Path(policy))
 
     # Read the episodes, and check them and the output folder.
     path = local_path(episodes)

@@ -72,7 +72,9 @@ def film(
     require_own_code(protocol.task, done.folder / stored.SUMMARY_FILE, done.folder)
     traces = read_json(done.folder / stored.PICTURES_FILE, stored.Pictures).traces
 
-    lines = _chosen_lines(done, outcome, [only] if isinstance(only, str) else only, limit)
+    if isinstance(only, str):
+        only = [only]
+    lines = _chosen_lines(done, outcome, only, limit)
     if not all(traces[line].actions for line in lines):
         raise OnavError(
             f"{evaluation} is from an earlier release, which stored no actions. Evaluate again "

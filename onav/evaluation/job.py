@@ -62,7 +62,9 @@ class EvaluationJob(SimulatorJob):
     is_scored: bool
 
     def __post_init__(self) -> None:
-        self.final_files = _FILES_OF_SCORES if self.is_scored else (stored.PREDICTIONS_FILE,)
+        self.final_files = _FILES_OF_SCORES
+        if not self.is_scored:
+            self.final_files = (stored.PREDICTIONS_FILE,)
         self.actors_frames = self.actor.frames_needed(self.protocol)
         self.sensors = self.actors_frames | {"semantic"}
         if self.filmed:

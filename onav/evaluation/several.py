@@ -88,8 +88,8 @@ def _share_agent_options(
     known = {name for names in taken for name in names}
     for name in given:
         if name not in known:
-            hint = did_you_mean(name, known) if known else ""
-            raise OnavError(f"No agent in --policy takes {name} in --agent_options. {hint}".strip())
+            hint = did_you_mean(name, known)
+            raise OnavError(f"No agent in --policy takes {name} in --agent_options. {hint}")
     return [{name: given[name] for name in given if name in names} for names in taken]
 
 
@@ -100,8 +100,9 @@ def _options_taken(policy: str, given: Collection[str], trusts_code: bool) -> Co
         return ()
     if kind == "class":
         parameters = inspect.signature(agent_class(policy)).parameters
-        takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-        return given if takes_any else parameters.keys()
+        if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+            return given
+        return parameters.keys()
     built = stored_policy(local_policy(policy, trusts_code)).build()
     try:
         return built.acting_options({})

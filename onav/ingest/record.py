@@ -116,8 +116,10 @@ def record(
     split.require_goals()
     if policy is not None and protocol is None:
         refuse_rules_of_houses(split.protocol, split.benchmarks)
-    component = {**(demonstrator_options or {}), "class_path": demonstrator}
-    expert = expert_named(component if demonstrator_options else demonstrator, split.protocol)
+    if demonstrator_options:
+        expert = expert_named({**demonstrator_options, "class_path": demonstrator}, split.protocol)
+    else:
+        expert = expert_named(demonstrator, split.protocol)
     if policy is None:
         actor: Actor = Noisy(expert, _USUAL_NOISE if noise is None else noise)
     else:
@@ -164,7 +166,8 @@ class _Learner:
         from onav.policies.saved import load_policy
 
         assert self.policy is not None
-        self.policy = self._path = local_policy(self.policy)
+        self._path = local_policy(self.policy)
+        self.policy = self._path
         self._saved = load_policy(self._path)
         return self._saved.card.inputs.protocols
 

@@ -87,7 +87,9 @@ class _RecordingJob(SimulatorJob):
 
     def __post_init__(self) -> None:
         self._is_relabelling = isinstance(self.actor, Labelled)
-        self._codecs = self.packer.inputs.stored_codecs() if self.packer else {}
+        self._codecs = {}
+        if self.packer:
+            self._codecs = self.packer.inputs.stored_codecs()
         self._observed = self.actor.frames_needed(self.protocol).union(self._codecs)
         self.sensors = self._observed
         self.final_files = (_TALLY_FILE, _SPLIT_FILE)

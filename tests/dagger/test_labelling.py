@@ -12,8 +12,9 @@ import onav
 from onav.acting.runner import PolicyRunner
 from onav.formats.dataset import Dataset
 from onav.policies.saved import load_policy
+from onav.sim.actor import Actor
 from onav.sim.experts.baselines import script_named
-from onav.sim.experts.labelling import LabellingActor, Learner
+from onav.sim.experts.labelling import Labelled
 from onav.sim.jobs.runtime import open_simulator
 from onav.sim.jobs.units import cut_into_units
 from onav.sim.rollout import rollout
@@ -30,15 +31,12 @@ from tests.reruns.commands import results
 _, FORWARD, LEFT, RIGHT, UP, DOWN = Action
 
 
-class Puppet(Learner):
-    def begin(self, lane, environment, seed):
+class Puppet(Actor):
+    def begin(self, lane, environment, randomness):
         self.environment = environment
 
     def decide(self, observations):
         return {0: Decision(self.action)}
-
-    def overrule(self, lane, action):
-        pass
 
 
 def play(episodes, scenes, choose, expert="frontier", runtime=HERE, limit=6):
@@ -49,10 +47,10 @@ def play(episodes, scenes, choose, expert="frontier", runtime=HERE, limit=6):
     split = read_split(episodes, limit, spread=True)
     script, labels, played = script_named(expert, split.protocol), {}, []
 
-    class Meddling(LabellingActor):
+    class Meddling(Labelled):
         def decide(self, observations):
             forced = choose(self._learner.environment)
-            self._probability = float(forced is None)
+            self._expert_probability = float(forced is None)
             self._learner.action = forced
             return super().decide(observations)
 
@@ -172,7 +170,7 @@ def test_the_policy_is_fed_what_training_on_the_recording_feeds_it(record, short
     small, seen, choose = {"width": 16, "height": 12}, [], PolicyRunner._choose
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
-            PolicyRunner, "_choose", lambda s, x: (seen.append(x.logits), choose(s, x))[1]
+            PolicyRunner, "_choose", lambda s, x: (seen.append(x.proposed), choose(s, x))[1]
         )
         overrides = {"encoders": {"rgb": small, "depth": small}}
         options = {"config": "tiny-gru", "overrides": overrides, "greedy": True}

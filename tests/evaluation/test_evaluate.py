@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import onav
+from onav.formats.evaluation import VERSION
+from onav.tasks.episode_file import EpisodeFile
 from tests.helpers import (
     FLAT_DEMOS,
     FLAT_EPISODES,
@@ -74,7 +76,9 @@ def test_the_summary_says_what_produced_it(evaluate, run, caplog):
         "odometry_tolerance": 1e-4,
         "temperature": 1,
         "compress_frames": True,
+        "agent_options": {},
     }
+    assert summary["version"] == VERSION
     assert set(summary["fingerprints"]) == {"policy", "episodes", "scenes", "protocol", "simulator"}
     assert summary["scenes_seen_in_training"] and "were in the training data" in caplog.text
     for breakdown in ("by_goal", "by_scene", "by_start_distance"):
@@ -84,6 +88,18 @@ def test_the_summary_says_what_produced_it(evaluate, run, caplog):
     assert (
         not checkpoint["heuristics"]["mask_blocked"] and not checkpoint["scenes_seen_in_training"]
     )
+
+
+def test_a_whole_split_is_listed_and_counted_in_one_pass(houses, tmp_path, monkeypatch):
+    opened, open_file = [], EpisodeFile.__init__
+
+    def counted(self, path, *arguments, **options):
+        opened.append(path.name)
+        open_file(self, path, *arguments, **options)
+
+    monkeypatch.setattr(EpisodeFile, "__init__", counted)
+    summary = onav.evaluate("random", houses / "val", houses / "scenes", tmp_path, runtime=HERE)
+    assert opened.count("val.json.gz") == 1 and "episodes_in_split" not in summary
 
 
 def test_a_folder_with_other_results_is_refused(evaluate, run, tmp_path):

@@ -147,6 +147,10 @@ def test_deleting_the_best_snapshot_loses_neither_its_score_nor_its_weights(
     before, winner = score(scored), load_policy(policy_at(scored, 4)).fingerprint
     for step in (2, 4):
         shutil.rmtree(policy_at(scored, step))
+        path = scored / "scores" / f"step-{step:08d}" / "job.json"
+        job = json.loads(path.read_text())
+        del job["heuristics"]["agent_options"]  # It was scored before there were any.
+        path.write_text(json.dumps(job))
     assert score(scored) == before
     assert load_policy(scored / "scores" / "best").fingerprint == winner
 

@@ -1,8 +1,9 @@
 import pytest
 import torch
 
-from onav.acting import stepping
-from onav.acting.stepping import PolicyStep, ReplayedPolicyStep
+from onav.acting import cuda_graph
+from onav.acting.cuda_graph import ReplayedPolicyStep
+from onav.acting.proposals import PolicyStep
 from tests.policies.test_policies import random_steps
 from tests.policies.variants import KINDS, make_policy
 
@@ -41,7 +42,7 @@ def cannot_capture(*_):
     ("captured", "reason"), [(cannot_capture, "not permitted"), (lambda *_: int, "logits differ")]
 )
 def test_a_graph_that_fails_or_differs_is_dropped(captured, reason, monkeypatch, caplog):
-    monkeypatch.setattr(stepping, "captured", captured)
+    monkeypatch.setattr(cuda_graph, "captured", captured)
     policy = make_policy("rim").eval()
     assert torch.equal(play(policy, ReplayedPolicyStep)[0], play(policy, PolicyStep)[0])
     assert caplog.text.count("without cuda_graphs") == 1 and reason in caplog.text

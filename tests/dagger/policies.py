@@ -1,0 +1,65 @@
+"""Policies, and a task, as a user would write them."""
+
+import numpy as np
+import torch
+
+import onav
+from onav.policies import BasePolicy, Losses, Proposal
+
+ZIGZAG = {"policy.class_path": "tests.dagger.policies.Zigzag"}
+
+
+class Zigzag(BasePolicy):
+    """It proposes three actions and no logits: a turn, and then two moves."""
+
+    builds = 0
+
+    def __init__(self, spec):
+        super().__init__(spec)
+        self.weight = torch.nn.Parameter(torch.ones(()))
+        Zigzag.builds += 1
+
+    def compute_loss(self, batch, memory):
+        return Losses((self.weight - batch.targets["labels"]).square())
+
+    def choose_actions(self, steps, memory, *, turn: int = 2, prompt: str = ""):
+        return Proposal(actions=torch.tensor([turn, 1, 1]).repeat(len(steps.lengths), 1))
+
+
+class Caption(onav.Sensor):
+    stream = onav.Stream("uint8", (32,), "text", "episode", goal="text")
+
+    def read(self, state):
+        return f"find the {state.episode.goal.name}"
+
+
+class Captioned(onav.ObjectNav):
+    def sensors(self, protocol):
+        return {"caption": Caption(protocol)}
+
+
+class Speller(Zigzag):
+    """It spells its caption out, with a move or a turn for each letter."""
+
+    reads = ("caption",)
+
+    def choose_actions(self, steps, memory):
+        letters = steps.streams["caption"][:, 0].long()
+        return Proposal(actions=1 + letters.gather(1, steps.index % 32)[:, 0] % 3)
+
+
+def spelt(text, steps):
+    return (1 + np.frombuffer(text.encode().ljust(32, b"\0"), np.uint8)[:steps] % 3).tolist()
+
+
+class Loaded:
+    """It is an agent around `load_agent`, which it tells nothing but the observations."""
+
+    def __init__(self, *, policy: str):
+        self._agent = onav.load_agent(policy)
+
+    def reset(self, goal):
+        self._agent.reset()
+
+    def act(self, observations):
+        return self._agent.act({k: v for k, v in observations.items() if k != "objectgoal"})
