@@ -88,8 +88,10 @@ def _share_agent_options(
     known = {name for names in taken for name in names}
     for name in given:
         if name not in known:
-            hint = did_you_mean(name, known)
-            raise OnavError(f"No agent in --policy takes {name} in --agent_options. {hint}")
+            message = f"No agent in --policy takes {name} in --agent_options."
+            if known:
+                message += f" {did_you_mean(name, known)}"
+            raise OnavError(message)
     return [{name: given[name] for name in given if name in names} for names in taken]
 
 
