@@ -20,7 +20,6 @@ from benchmarks.measure import hardware, on_one_core, training_done
 from onav.demo import ACTING
 from onav.spec.protocol import Protocol, load_protocol
 from onav.spec.recipe import load_recipe
-from onav.spec.streams import POINT_GOAL
 from onav.support.hardware import usable_cores
 from onav.tasks.episode_file import EpisodeFile
 from onav.tasks.pointnav import PointEntry, PointGoal
@@ -65,7 +64,8 @@ class WrongGoal(onav.Task):
 
     def sensors(self, protocol: Protocol) -> dict[str, onav.Sensor]:
         sensors = self._task.sensors(protocol)
-        return {POINT_GOAL: _WrongPoint(protocol)} if POINT_GOAL in sensors else sensors
+        points = [name for name, sensor in sensors.items() if sensor.stream.goal == "point"]
+        return sensors | {name: _WrongPoint(protocol) for name in points}
 
 
 class AnyYaw(onav.ImageNav):

@@ -10,7 +10,8 @@ import torch
 from onav.acting.cuda_graph import ReplayedPolicyStep
 from onav.acting.odometry import OdometryCheck
 from onav.acting.proposals import PolicyStep, blank_step
-from onav.data.batch import Steps, collate
+from onav.data.batch import Steps
+from onav.data.collator import collate
 from onav.data.pipeline import History, Pipeline, assemble
 from onav.encoders.perception import Perception
 from onav.policies.base import BasePolicy

@@ -5,9 +5,9 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
+from onav.jobs.children import still_working
 from onav.sim.actor import Actor, Decisions, Randomness
 from onav.sim.environment import Environment
-from onav.sim.jobs.workers import still_working
 from onav.sim.simulator import Simulator
 from onav.spec.actions import Decision
 from onav.spec.episode import Episode

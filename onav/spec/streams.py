@@ -82,10 +82,6 @@ A navmesh's heights come in steps of 0.05 or 0.2 m. This is none of them, so rou
 GOAL_TEXT = "goal_text"
 """This stream shows any goal as text: an instruction, or else the goal's name."""
 
-POINT_GOAL = "pointgoal_with_gps_compass"
-GOAL_IMAGES = ("imagegoal", "instance_imagegoal")
-GOAL_STREAMS = (POINT_GOAL, *GOAL_IMAGES, GOAL_TEXT)
-
 KNOWN_GOALS: dict[str, GoalForm] = {
     "pointgoal_with_gps_compass": "point",
     "imagegoal": "image",

@@ -8,6 +8,7 @@ import pytest
 import onav
 from onav.sim.builtin.simulator import BuiltinSimulator
 from onav.sim.experts.frontier import Frontier, ObjectSearch
+from onav.sim.experts.noise import Noisy
 from onav.sim.experts.script import ScriptActor
 from onav.sim.rollout import rollout
 from onav.sim.scene_files import find_scenes
@@ -30,15 +31,16 @@ def play_with_few_view_points(script, houses):
         episodes.append(replace(episode, goal=replace(episode.goal, view_points=kept)))
     stops = []
 
-    class Watched(ScriptActor):
-        def decide(self, observations):
-            decisions = super().decide(observations)
-            if Action.STOP in (decisions[0].action, decisions[0].label):
-                stops.append(self._environment.distance() < simulator.protocol.success_distance)
-            return decisions
+    class Watched(script):
+        def act(self, observation):
+            action = super().act(observation)
+            if action == Action.STOP:
+                stops.append(self.environment.distance() < simulator.protocol.success_distance)
+            return action
 
     frames = script.frames_needed(simulator.protocol)
-    played = rollout(simulator, [Watched(script, 0.15)], episodes, frames, 0, lambda *_: None)
+    actor = Noisy(ScriptActor(Watched), 0.15)
+    played = rollout(simulator, [actor], episodes, frames, 0, lambda *_: None)
     successes = [environment.scores().success for _, environment in played]
     return stops, successes
 

@@ -19,7 +19,6 @@ from onav.sim.scene_files import find_scenes
 from onav.spec.actions import Action
 from onav.spec.protocol import load_protocol
 from onav.spec.recipe import load_recipe
-from onav.spec.streams import GOAL_STREAMS, POINT_GOAL
 from onav.tasks.episode_file import EpisodeFile
 from onav.tasks.split import read_split
 from onav.tasks.task import sensors_of, task_of
@@ -27,6 +26,8 @@ from tests.forked import run_offline_command
 from tests.goals.conftest import SMALL, TASKS, evaluate, pack, train
 from tests.helpers import HERE, json_lines, losses, read_gz, write_gz
 
+POINT_GOAL = "pointgoal_with_gps_compass"
+GOAL_STREAMS = (POINT_GOAL, "imagegoal", "instance_imagegoal", "goal_text")
 STREAMS = dict(zip(TASKS, (*GOAL_STREAMS, "goal_text"), strict=True))
 MOST_STEPS = 80
 

@@ -354,6 +354,7 @@ COVERED_ELSEWHERE = {
     "--trust_code",  # It only lets a policy load: tests/export/test_hub.py.
     "--compress_frames",  # It needs a lossy codec: tests/defaults/test_eval_options.py.
     "--dry_run",  # It writes nothing: tests/dagger/test_rounds.py.
+    "--init_parts",  # It needs two kinds of policy: tests/extending/test_own_policies.py.
     "--wandb",  # It changes nothing in the folder: tests/training/test_wandb.py.
 }
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 import onav
-from onav.acting.stepping import _Graph
+from onav.acting.cuda_graph import ReplayedPolicyStep
 from onav.sim.jobs import runtime
 from onav.sim.jobs.runtime import devices_of
 from tests.helpers import HERE, json_lines
@@ -34,8 +34,8 @@ def test_the_command_line_takes_several_devices(run, houses, tmp_path, cli):
 
 
 def test_cuda_graphs_leave_an_evaluation_as_it_is(run, houses, tmp_path, monkeypatch):
-    calls, work = [], _Graph._work
-    monkeypatch.setattr(_Graph, "_work", lambda self: calls.append(work(self)))
+    calls, work = [], ReplayedPolicyStep._work
+    monkeypatch.setattr(ReplayedPolicyStep, "_work", lambda self: calls.append(work(self)))
     for name, chosen in (("plain", HERE), ("replayed", replace(HERE, cuda_graphs=True))):
         options = {"limit": 4, "lanes": 2, "sample": True, "runtime": chosen}
         onav.evaluate(run, houses / "val", houses / "scenes", tmp_path / name, **options)

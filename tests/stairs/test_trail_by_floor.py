@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import onav
-from onav.acting.agent import _with_flat_gps
+from onav.acting.observations import with_flat_gps
 from onav.acting.runner import PolicyRunner
 from onav.data.corpus import Corpus
 from onav.data.examples import Examples
@@ -211,7 +211,7 @@ def test_habitat_labs_gps_of_three_dimensions_is_the_pose_of_training(house, pac
     (tmp_path / "data" / "scene_datasets").symlink_to(house / "scenes")
     arguments = (write_gz(tmp_path / "up.json.gz", content), -1 if gpu_of(0) is None else 0, *UP)
     run_with_habitat_lab("../stairs/habitat_lab_gps.py", *arguments, cwd=tmp_path)
-    seen = [_with_flat_gps({"gps": x}) for x in json.loads((tmp_path / "gps.json").read_text())]
+    seen = [with_flat_gps({"gps": x}) for x in json.loads((tmp_path / "gps.json").read_text())]
     runtime = onav.Runtime(workers=0)
     dataset = Dataset(pack_walks("maps in habitat", runtime, overrides=WITH_MAP))
     packed = dataset.read(dataset.entries[0])
