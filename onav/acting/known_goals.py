@@ -75,7 +75,7 @@ class KnownGoals:
     def objection_to(self, goal: str) -> str | None:
         """Return why the policy cannot be sent to a goal, or None if it can."""
         if not self.can_see(goal):
-            return f"the goal {goal} is no category of the encoder, so {self._seer} cannot see it"
+            return f"the goal {goal} is no category of the segmenter, so {self._seer} cannot see it"
         if not self.has_learned(goal):
             return f"the goal {goal} was not in training"
         return None

@@ -3,10 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from onav.acting.proposals import first_proposal
 from onav.formats.policy import PolicyCard
 from onav.policies.base import BasePolicy
-from onav.policies.building import pipeline_of
 from onav.spec.acting_options import ActingOptions
 from onav.spec.sensors import EXACT_ODOMETRY
 from onav.support.errors import OnavError
@@ -31,7 +29,7 @@ def acting_options(
         raise OnavError("A temperature applies to sampled actions only: add --sample.")
 
     own_options = policy.acting_options(agent_options or {})
-    gives_logits = first_proposal(policy, pipeline_of(card, policy), own_options).logits is not None
+    gives_logits = not policy.proposes_actions
     if not gives_logits and (sample or mask_blocked):
         raise OnavError(
             f"{type(policy).__name__} proposes actions and no logits, so onav can neither sample "

@@ -43,14 +43,20 @@ class PolicyStep:
 
     def _advance(self, steps: Steps, moves: torch.Tensor | None) -> torch.Tensor:
         proposal = propose(self._policy, steps, self.memory, self._options)
+        # What the policy returns may be views of its memory, so all is copied before that changes.
+        chosen = proposed(proposal).clone()
+        updates = []
         for part, updated in zip(self.memory, proposal.memory, strict=True):
             if updated is part:  # A cache is written in place, at a slot not yet in use.
                 continue
-            if moves is not None:
+            if moves is None:
+                updates.append((part, updated.clone()))
+            else:
                 by_row = moves.view(-1, *[1] * (part.dim() - 1))
-                updated = torch.where(by_row, updated, part)
+                updates.append((part, torch.where(by_row, updated, part)))
+        for part, updated in updates:
             part.copy_(updated)
-        return proposed(proposal)
+        return chosen
 
 
 def propose(
@@ -66,10 +72,16 @@ def propose(
     is_proposal = isinstance(proposal, Proposal)
     if not is_proposal or (proposal.logits is None) == (proposal.actions is None):
         raise OnavError(f"{owner} must return a Proposal with either logits or actions.")
-    if len(proposal.memory) != len(memory):
+    if policy.proposes_actions != (proposal.logits is None):
         raise OnavError(
-            f"{owner} was given a memory of {len(memory)} tensor(s), and returned "
-            f"{len(proposal.memory)}. Return the memory after the step."
+            f"Set proposes_actions to {not policy.proposes_actions} in the class that defines "
+            f"{owner}, or in its head. It says whether proposals hold actions and not logits."
+        )
+    if _shapes_of(proposal.memory) != _shapes_of(memory):
+        raise OnavError(
+            f"{owner} must return the memory after the step, as a tuple of tensors whose shapes "
+            f"never change. It was given {_shapes_of(memory)}, and gave "
+            f"{_shapes_of(proposal.memory)}."
         )
     rows = len(steps.lengths)
     if proposal.logits is not None:
@@ -80,6 +92,12 @@ def propose(
         raise OnavError(f"The actions of {owner} must be integers. Give scores as its logits.")
     actions = _with_steps(proposal.actions, rows, (), f"The actions of {owner}")
     return proposal._replace(actions=actions.long())
+
+
+def _shapes_of(memory: Memory) -> list[list[int]] | str:
+    if isinstance(memory, tuple | list):
+        return [list(part.shape) for part in memory]
+    return f"a {type(memory).__name__}"
 
 
 def proposed(proposal: Proposal) -> torch.Tensor:

@@ -1,7 +1,9 @@
 """Stepping a policy through several episodes at once. It needs no simulator."""
 
+import copy
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,6 +17,7 @@ from onav.data.collator import collate
 from onav.data.pipeline import History, Pipeline, assemble
 from onav.encoders.perception import Perception
 from onav.policies.base import BasePolicy
+from onav.policies.kernels.replay import generator_of
 from onav.spec.acting_options import ActingOptions
 from onav.spec.actions import BODY_ACTIONS, Action, Decision
 from onav.spec.sensors import Observation, Odometry, was_blocked
@@ -28,6 +31,7 @@ class _Lane:
 
     goal: int
     random: np.random.Generator
+    torch_seed: int
     forbidden: list[Action]
     index: int = 0
     last_action: int = -1
@@ -85,7 +89,9 @@ class PolicyRunner:
         """Begin an episode of a task that has these `actions`."""
         goal_row = self._goal_rows.get(goal, 0)  # A policy that reads text needs no row for it.
         forbidden = [action for action in Action if action not in actions]
-        self._lanes[lane] = _Lane(goal_row, np.random.default_rng(seed), forbidden)
+        random = np.random.default_rng(seed)
+        torch_seed = int(copy.deepcopy(random).integers(2**31))  # It draws nothing from `random`.
+        self._lanes[lane] = _Lane(goal_row, random, torch_seed, forbidden)
         self._to_clear.add(lane)
 
     def decide(self, observations: dict[int, Observation]) -> dict[int, Decision]:
@@ -133,7 +139,9 @@ class PolicyRunner:
         for number in self._to_clear:
             self._advance.clear(number)
         self._to_clear.clear()
-        proposals = self._advance(self._batch(moving), moving).cpu()
+        steps = self._batch(moving)
+        with self._seeded(moving):
+            proposals = self._advance(steps, moving).cpu()
         if proposals.is_floating_point():
             proposals = proposals.double()
         for number, observation in moving.items():
@@ -142,6 +150,19 @@ class PolicyRunner:
                 lane.ahead.extend(_allowed(proposals[number].numpy(), lane.forbidden, observation))
             lane.proposed = lane.ahead.popleft()
             lane.index += 1
+
+    @contextmanager
+    def _seeded(self, moving: Collection[int]) -> Iterator[None]:
+        """Let whatever the policy draws from torch follow from its episodes' seeds and steps."""
+        lanes = [self._lanes[number] for number in moving]
+        seed = sum(lane.torch_seed + lane.index for lane in lanes)
+        generator = generator_of(self._advance.device)
+        callers_state = generator.get_state()
+        generator.manual_seed(seed)
+        try:
+            yield
+        finally:
+            generator.set_state(callers_state)
 
     def _batch(self, moving: dict[int, Observation]) -> Steps:
         limit = self._policy.spec.max_steps

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -109,6 +110,8 @@ class Pipeline:
             stream = declared_stream(written, owner)
             if name not in self.streams:
                 check_stream_name(name, owner)
+            elif not stream.goal:  # A goal's stream that is rewritten still shows the goal.
+                stream = msgspec.structs.replace(stream, goal=self.streams[name].goal)
             is_fixed = transform.training_only or name in STEP_STREAMS
             if is_fixed and self.streams.get(name, stream) != stream:
                 raise OnavError(f"{owner} cannot change the shape or type of {name}.")

@@ -47,6 +47,13 @@ class TorchTransform(Transform):
     def remembers(self) -> bool:  # type: ignore[override]
         return len(self.initial_memory()) > 0
 
+    def check_for_training(self) -> None:
+        if self.training_only:
+            raise OnavError(
+                f"{type(self).__name__} is an augmentation, and a TorchTransform is given no "
+                "random generator. Make it an onav.Transform, and draw from `random` in `apply`."
+            )
+
     def apply(self, arrays: Arrays, random: np.random.Generator) -> Arrays:
         return _Episode(self)(arrays)
 

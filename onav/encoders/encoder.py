@@ -85,6 +85,7 @@ class Encoder(nn.Module):
         """
         return batch
 
+    @torch.no_grad()
     def encode(self, frames: list[np.ndarray], device: torch.device) -> np.ndarray:
         """Return what is stored. Features are rounded to float16, so acting sees what training saw.
 
@@ -95,8 +96,7 @@ class Encoder(nn.Module):
         batch = preprocessed(self, frames)
         if batch.dtype == np.uint8 and not overrides(self, "forward"):
             return batch
-        with torch.no_grad():
-            return stored_output(self, torch.from_numpy(batch).to(device)).cpu().numpy()
+        return stored_output(self, torch.from_numpy(batch).to(device)).cpu().numpy()
 
     def check_texts(self, texts: Collection[str]) -> None:
         """Raise an OnavError if an encoder of text cannot read one of these, before work begins.

@@ -110,12 +110,6 @@ def _sound_manifest(folder: Path) -> Manifest | None:
     return manifest
 
 
-def fingerprint_in(folder: Path) -> str | None:
-    """Return the fingerprint of the dataset in a folder, if it holds a complete one."""
-    manifest = _sound_manifest(folder)
-    return manifest.fingerprint if manifest else None
-
-
 def listed_digests(folder: Path) -> dict[str, str]:
     """Return the SHA-256 that a dataset's manifest gives each file. A damaged one fits no file."""
     if not (folder / MANIFEST_FILE).exists():
@@ -134,12 +128,8 @@ def complete_dataset(
     categories: list[str],
     shards: list[WrittenShard],
     made_by: dict[str, Any],
-    earlier_fingerprint: str | None = None,
 ) -> None:
-    """Write the index and then the manifest, which makes the folder a dataset.
-
-    A mended dataset keeps `earlier_fingerprint`, which is `fingerprint_in(folder)` before its job.
-    """
+    """Write the index and then the manifest, which makes the folder a dataset."""
     entries = [entry for shard in shards for entry in shard.entries]
     write_json_lines(folder / INDEX_FILE, map(stored_form, entries))
     manifest = Manifest(
@@ -150,5 +140,5 @@ def complete_dataset(
         index_sha256=file_sha256(folder / INDEX_FILE),
         made_by=shareable(stored_form(made_by)),
     )
-    content = manifest_as_before(stored_form(manifest), earlier_fingerprint)
+    content = manifest_as_before(stored_form(manifest), folder)
     write_json(folder / MANIFEST_FILE, {**content, "fingerprint": fingerprint_of(content)})

@@ -1,5 +1,6 @@
-"""All that onav knows of what its earlier releases stored. No other module speaks of them.
+"""What onav knows of the folders that its earlier releases stored.
 
+Only the check of release 2's episodes is elsewhere, since it needs a simulator.
 What those releases stored is never rewritten, and its fingerprints never change. Every package may
 import this module, so it imports only `onav.spec` and `onav.support`.
 """
@@ -18,6 +19,7 @@ from onav.spec.recipe import Recipe
 from onav.spec.written import Written
 from onav.support.components import Component, import_class, option_names, with_defaults
 from onav.support.errors import OnavError, log
+from onav.support.files import pretty_json
 from onav.support.fingerprints import differences, fingerprint
 from onav.support.json_files import read_json
 from onav.support.settings import merge
@@ -108,15 +110,19 @@ def encoder_options_like(options: Component, other: Component) -> Component:
     return options
 
 
-def manifest_as_before(manifest: dict[str, Any], earlier_fingerprint: str | None) -> dict[str, Any]:
+def manifest_as_before(manifest: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Return a new manifest with its folder's earlier version, if nothing else has changed.
 
     The version counts in the fingerprint, by which runs and encoded datasets know their data. So a
-    dataset of release 1 or 2 must keep it when a damaged shard is packed again.
+    dataset of release 1 or 2 must keep it when it is mended. The ledger's last receipt has the
+    digest of the earlier manifest, and a recording keeps that receipt one folder up.
     """
+    paths = [each / ".work" / "whole.json" for each in (folder, folder.parent)]
+    receipts = b"".join(path.read_bytes() for path in paths if path.is_file())
     for version in _EARLIER_DATASET_VERSIONS:
         earlier = manifest | {"version": version}
-        if fingerprint(earlier | {"fingerprint": ""}) == earlier_fingerprint:
+        earlier["fingerprint"] = fingerprint(earlier | {"fingerprint": ""})
+        if hashlib.sha256(pretty_json(earlier)).hexdigest().encode() in receipts:
             return earlier
     return manifest
 

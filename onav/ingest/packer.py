@@ -8,7 +8,7 @@ from onav.encoders.devices import device_of
 from onav.encoders.perception import Perception
 from onav.formats.codecs import CompressedFrames
 from onav.formats.inputs import Inputs
-from onav.formats.manifest import complete_dataset, fingerprint_in
+from onav.formats.manifest import complete_dataset
 from onav.formats.migrate import FAILED_RULE_SOURCE
 from onav.formats.shards import open_shard
 from onav.ingest.account import ACCOUNT_FILE, Packed, PackingOutcome, draw_up, warn_about
@@ -57,7 +57,6 @@ class Packer:
         self._recipe = recipe
         self._categories = tuple(categories)
         self._own_losses, self._loss_code = recorded_losses(recipe)
-        self._earlier_fingerprint = fingerprint_in(out)
 
         encoding = self._encoding_with(perception)
         self.needs = encoding.needs
@@ -154,5 +153,4 @@ class Packer:
             list(self._categories),
             shards,
             made_by,
-            self._earlier_fingerprint,
         )

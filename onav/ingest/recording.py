@@ -128,6 +128,7 @@ class _RecordingJob(SimulatorJob):
                     entries.append(self._entry(file, played))
                     self._count(played, tally)
                 yield from ended
+                del ended  # Its frames are freed before the next group is played.
 
         with self.actor.playing() as actors:
             if self.packer:

@@ -93,8 +93,8 @@ class Ledger(Generic[T]):
         """Do what is left to do, and return True if the folder is then complete.
 
         Args:
-            do: Does the named pieces, and calls `keep` for each.
-            write_final_files: Is called once every piece is done.
+            do: It does the named pieces, and calls `keep` for each.
+            write_final_files: It is called once every piece is done.
             share: The pieces that this process is to do. By default it does all.
             again: Pieces to do once more, although they have been kept.
         """
@@ -122,6 +122,9 @@ class Ledger(Generic[T]):
                 has_worked = True
 
     def _complete(self, write_final_files: Callable[[], None]) -> None:
+        if self._is_finished_without_receipts:
+            # This completes nothing, and only keeps the digests of the files that are replaced.
+            self._write_receipt(_WHOLE, b"null", self._final_files)
         self._marker.unlink(missing_ok=True)
         if all(map(self._receipt, self._pieces)):
             write_final_files()

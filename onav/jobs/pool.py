@@ -111,7 +111,9 @@ def _share_out(
             stack.callback(worker.cancel)
             employ(worker)
         while running:
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
+            done = wait(running, return_when=FIRST_COMPLETED).done
+            # Finished work is handed over before a failure is raised.
+            for future in sorted(done, key=lambda each: each.exception() is not None):
                 freed, task = running.pop(future)
                 yield task, future.result()
                 employ(freed)

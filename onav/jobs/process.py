@@ -152,6 +152,12 @@ class WatchedProcess:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, signal.SIGKILL)
         self.send_signal(signal.SIGKILL)
+        self.hang_up()  # A descendant that has left the group may hold the socket open.
+
+    def hang_up(self) -> None:
+        """End the conversation. A thread that waits for an answer wakes, and a Child exits."""
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
         """Kill the process if it still runs, wait for it, and close its files."""

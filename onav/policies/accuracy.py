@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from onav.spec.actions import Action
+from onav.support.errors import OnavError
 
 
 class Accuracy:
@@ -18,6 +19,8 @@ class Accuracy:
 
     def tally(self, guesses: Tensor, targets: Mapping[str, Tensor]) -> Tensor:
         """Count each pair of a label and a guess among N steps."""
+        if guesses.is_floating_point():
+            raise OnavError("A loss's `guesses` must be the numbers of actions, as from argmax.")
         pairs = targets["labels"] * len(Action) + guesses
         counts = torch.zeros(self.size, device=pairs.device)
         # bincount would wait for the GPU.

@@ -25,8 +25,8 @@ class Losses(NamedTuple):
         values: The loss at each step, as [B, T] or as [N] for the real steps alone. For several
             losses, give a dictionary with the keys in `loss_names`. Their sum is minimised.
         memory: The memory after the last step. Only rows that are T steps long need to be right.
-        guesses: The action that would be chosen at each step, shaped like the values. With them,
-            onav logs the accuracy.
+        guesses: The number of the action that would be chosen at each step, shaped like the
+            values. With them, onav logs the accuracy.
         output: What a `Policy` hands to its auxiliary losses.
     """
 
@@ -39,13 +39,14 @@ class Losses(NamedTuple):
 class Proposal(NamedTuple):
     """What `choose_actions` returns: either `logits` or `actions`.
 
-    A proposal for K steps is followed to its end, unless an action is blocked or an expert takes
-    over. The policy still sees each of those steps, so its memory misses none.
+    A proposal for K steps is followed to its end, unless `mask_blocked` finds an action blocked or
+    an expert takes over. The policy still sees each of those steps, so its memory misses none.
 
     Args:
         logits: [B, 6], or [B, K, 6] for K steps. onav takes the likeliest action or samples one,
             and avoids those that are blocked or that the task lacks.
-        actions: [B], or [B, K] for K steps. They are taken as they are.
+        actions: [B], or [B, K] for K steps. They are taken as they are. A class that gives them
+            sets `proposes_actions`.
         memory: The memory after this step.
     """
 
@@ -63,7 +64,8 @@ class BasePolicy(nn.Module):
     `learns_from` names the streams that its targets are made from. `loss_names` names its losses,
     of which the first is `action`. `recurrent` is false if a step reads earlier steps other than
     through the memory, so that a pass cannot be cut in time. `goal_weights` names the weights that
-    have a row for each goal, so that further goals can be added.
+    have a row for each goal, so that further goals can be added. `proposes_actions` is true if its
+    proposals hold actions and not logits.
 
     Args:
         spec: What the policy takes from its data.
@@ -74,6 +76,7 @@ class BasePolicy(nn.Module):
     loss_names: tuple[str, ...] = ("action",)
     recurrent: ClassVar[bool] = True
     goal_weights: tuple[str, ...] = ()
+    proposes_actions = False
 
     def __init__(self, spec: PolicySpec) -> None:
         super().__init__()

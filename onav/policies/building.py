@@ -11,9 +11,11 @@ from onav.data.pipeline import Pipeline
 from onav.encoders.encoder import stored_options
 from onav.formats.policy import PolicyCard
 from onav.policies.base import BasePolicy
+from onav.policies.heads import Head
 from onav.policies.inputs.backbones import Backbones
 from onav.policies.inputs.module import PolicySpec
 from onav.policies.options import components_of, streams_read
+from onav.policies.policy import Policy
 from onav.spec.data_spec import DataSpec
 from onav.spec.learned import learned_by_default
 from onav.spec.recipe import Recipe
@@ -88,11 +90,38 @@ def new_policy(card: PolicyCard, sources: Mapping[str, Component] | None = None)
         streams, card.goals, card.inputs.max_steps, card.goal_vector_size, protocol.forward_step
     )
     policy = build(card.policy, BasePolicy, spec)
-    for name in policy.reads:
-        spec.stream(name)  # It refuses a stream that the data lacks.
+    _require_sound(policy, spec)
     if backbones:
         policy.attach_backbones(backbones)
     return policy
+
+
+def _require_sound(policy: BasePolicy, spec: PolicySpec) -> None:
+    """Refuse a user's class whose declarations could not work."""
+    owner = type(policy).__name__
+    if not hasattr(policy, "step_metric"):
+        raise OnavError(f"{owner}.__init__ must begin with super().__init__(spec).")
+    for name, _ in policy.named_children():
+        if hasattr(BasePolicy, name):
+            raise OnavError(f"{owner} has a submodule {name}, a name that onav uses. Rename it.")
+    for name in ("reads", "learns_from", "loss_names", "goal_weights"):
+        names = getattr(policy, name)
+        if not isinstance(names, tuple | list):
+            raise OnavError(f'{owner}.{name} must be a tuple of names, such as ("{names}",).')
+    for name in policy.reads:
+        spec.stream(name)  # It refuses a stream that the data lacks.
+    for name in set(policy.goal_weights) - policy.state_dict().keys():
+        raise OnavError(f"{owner}.goal_weights has {name}, which is none of its weights.")
+
+    deciders: list[tuple[object, type]] = [(policy, BasePolicy)]
+    if isinstance(policy, Policy):
+        if not isinstance(policy.head, Head):
+            raise OnavError(f"{owner}.head must be an onav.policies.Head, which has its own loss.")
+        deciders.append((policy.head, Head))
+    for decider, base in deciders:
+        for method in ("compute_loss", "choose_actions"):
+            if getattr(type(decider), method) is getattr(base, method):
+                raise OnavError(f"{type(decider).__name__} must define {method}.")
 
 
 def backbones_of(recipe: Recipe, earlier: PolicyCard | None = None) -> dict[str, Component]:

@@ -16,8 +16,9 @@ from onav.spec.streams import Arrays
 class Head(nn.Module):
     """The last part of a `Policy`, which decides what it predicts and how that becomes actions.
 
-    A subclass defines `forward`, `compute_loss` and `choose_actions`. It may set `learns_from` and
-    `loss_names`, as a `BasePolicy` does. Its options are keyword-only arguments.
+    A subclass defines `forward`, `compute_loss` and `choose_actions`. It may set `learns_from`,
+    `loss_names` and `proposes_actions`, as a `BasePolicy` does. Its options are keyword-only
+    arguments.
 
     Args:
         spec: What the policy takes from its data.
@@ -26,6 +27,7 @@ class Head(nn.Module):
 
     learns_from: tuple[str, ...] = ("labels",)
     loss_names: tuple[str, ...] = ("action",)
+    proposes_actions = False
 
     def __init__(self, spec: PolicySpec, width: int) -> None:
         super().__init__()
@@ -33,7 +35,7 @@ class Head(nn.Module):
         self.width = width
 
     def forward(self, features: Tensor) -> Tensor:
-        """Return its predictions [N, ...]. By default they are the features themselves.
+        """Return its predictions as one tensor [N, ...]. By default that is the features.
 
         Args:
             features: [N, width], for N steps.

@@ -126,8 +126,9 @@ class Policy(BasePolicy):
             self.head = classifier(spec, width, dropout, has_hidden_layer=action_head == "mlp")
         else:
             self.head = build(action_head, Head, spec, width)
-        self.learns_from = self.head.learns_from
-        self.loss_names = self.head.loss_names
+        for name in ("learns_from", "loss_names", "proposes_actions"):
+            if getattr(type(self), name) is getattr(BasePolicy, name):  # A subclass has the say.
+                setattr(self, name, getattr(self.head, name))
 
     def initial_memory(self, rows: int) -> Memory:
         raise NotImplementedError
@@ -158,7 +159,13 @@ class Policy(BasePolicy):
             steps = replace(steps, gps=gps, compass=torch.zeros_like(steps.compass))
         tokens, parts = self.tokens(steps)
         recall = self.recall(steps.unpack(tokens), steps, memory or ())
-        predictions = self.head(steps.pack(recall.features))
+        features = steps.pack(recall.features)
+        predictions = self.head(features)
+        if not isinstance(predictions, Tensor) or predictions.shape[:1] != features.shape[:1]:
+            raise OnavError(
+                f"{type(self.head).__name__}.forward must return one tensor with a row for each "
+                "step. Join several along their last axis."
+            )
         return Output(steps.unpack(predictions), recall, parts)
 
     def compute_loss(self, batch: Batch, memory: Memory) -> Losses:
@@ -179,6 +186,8 @@ class Policy(BasePolicy):
         return self.head.make_targets(arrays)
 
     def acting_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        if type(self).choose_actions is not Policy.choose_actions:
+            return super().acting_options(given)
         return options_of_method(self.head, "choose_actions", given)
 
     def parameter_groups(self) -> Mapping[str, Iterable[nn.Parameter]]:

@@ -35,10 +35,10 @@ def resize(frames: np.ndarray, width: int, height: int, method: str) -> np.ndarr
         return frames
     if method == "nearest":
         return frames.take(_nearest(old_height, height), 1).take(_nearest(old_width, width), 2)
-    if method != "box":
+    if method != "box" or old_height % height:
         return np.array([_resized_picture(frame, width, height, method) for frame in frames])
 
-    # A box never reaches from one frame into the next, so they are resized as one tall picture.
+    # Each box covers whole rows of one frame, so all are resized as one tall picture.
     tall = frames.reshape(count * old_height, old_width, *channels)
     if (old_width, old_height) == (2 * width, 2 * height):
         small = _halved_picture(tall)
@@ -48,7 +48,7 @@ def resize(frames: np.ndarray, width: int, height: int, method: str) -> np.ndarr
 
 
 def _resized_picture(picture: np.ndarray, width: int, height: int, method: str) -> np.ndarray:
-    """The width comes first. From release 13 on, Pillow would choose the order by the sizes."""
+    """Resize the width and then the height. Pillow 13 would choose that order by the sizes."""
     from PIL import Image
 
     resampling = Image.Resampling[method.upper()]
@@ -88,7 +88,7 @@ def pad(
 
 
 def as_jpeg(frame: np.ndarray, quality: int) -> bytes:
-    """Pillow cannot do this, since it has no switch for the fast transform that is used here."""
+    """Compress a frame with libjpeg's fast transform, for which Pillow has no switch."""
     import simplejpeg
 
     return bytes(simplejpeg.encode_jpeg(np.ascontiguousarray(frame), quality, "RGB", "420"))

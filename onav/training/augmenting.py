@@ -35,6 +35,8 @@ def training_pipeline(
     if settings.changes_images:
         augmentations.append(_image_augmentation(recipe, card.inputs, needs))
     whole = whole_pipeline(card, [*augmentations, *recipe.transforms], mirrors)
+    for transform in whole.transforms:
+        transform.check_for_training()
     return learning_pipeline(whole, policy)
 
 

@@ -149,13 +149,20 @@ class ImitationModule(LightningModule):
     def _join_without_gradient(self) -> None:
         """Join DDP's all-reduce as a rank that has no demonstration in this step.
 
-        DDP waits for a backward pass, so one weight gets a gradient of zero. It is a bias or a
-        gain if there is one. A matrix that no other rank uses would begin to decay.
+        DDP waits for a backward pass, so one weight gets a gradient of zero. That would count as a
+        step of the optimizer for a weight that no other rank uses. So it is the head's, if there
+        is one, and never a backbone's, which may still be frozen.
         """
         mark(Activity.EXCHANGING_GRADIENTS)
-        trained = [weight for weight in self.policy.parameters() if weight.requires_grad]
-        undecayed = [weight for weight in trained if weight.ndim <= 1]
-        self.manual_backward(0 * (undecayed or trained)[-1].sum())
+        backbones = self.policy.backbones
+        in_backbones = set(backbones.parameters()) if backbones else set()
+        candidates = [
+            *self.policy.parameter_groups().get("head", ()),
+            *(weight for weight in self.objective.parameters() if weight not in in_backbones),
+            *self.objective.parameters(),
+        ]
+        trained = next(weight for weight in candidates if weight.requires_grad)
+        self.manual_backward(0 * trained.sum())
 
     def _add_up_ranks(self, sums: Sums) -> _Totals:
         """Clip the gradient, and share the sums and any signal in one small all-reduce."""

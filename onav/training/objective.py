@@ -86,6 +86,8 @@ class Objective(nn.Module):
         sums = []
         for values in _in_order_of_names(own, self.policy):
             sums.append((_at_real_steps(values, steps, owner) * targets["weights"]).sum())
+        if self.auxiliary and own.output is None:
+            raise OnavError(f"{owner}.compute_loss must pass on the `output` for auxiliary losses.")
         for loss in self.auxiliary:
             values = loss(*loss.forward_arguments(own.output, span, whole))
             values = _at_real_steps(values, steps, type(loss).__name__)
@@ -96,10 +98,11 @@ class Objective(nn.Module):
             tally = torch.zeros(metric.size, device=steps.gps.device)
         else:
             tally = metric.tally(_at_real_steps(own.guesses, steps, owner), targets)
-        if self.policy.recurrent and len(own.memory) != len(memory):
+        is_whole_memory = isinstance(own.memory, tuple | list) and len(own.memory) == len(memory)
+        if self.policy.recurrent and not is_whole_memory:
             raise OnavError(
-                f"{owner} was given a memory of {len(memory)} tensor(s), and its loss returned "
-                f"{len(own.memory)}. Return the memory after the last step."
+                f"{owner}.compute_loss must return the memory after the last step, as a tuple of "
+                f"{len(memory)} tensor(s) like that of initial_memory."
             )
         return Sums(torch.stack(sums), tally), own.memory
 

@@ -18,7 +18,7 @@ from onav.formats.dataset import Dataset
 from onav.formats.policy import PolicyCard, Training
 from onav.formats.spare_vectors import SpareVectors
 from onav.policies.base import BasePolicy
-from onav.policies.building import backbones_of, new_policy, whole_pipeline
+from onav.policies.building import backbones_of, new_policy
 from onav.policies.inputs.goals import GOAL_VECTORS, GoalVectors
 from onav.policies.losses.chosen import recorded_losses
 from onav.policies.options import components_of
@@ -74,8 +74,6 @@ def start_policy(
         backbones=stored_backbones or msgspec.UNSET,
         training=_training(request, settings, goals, selection.training, earlier, resumed),
     )
-    for transform in whole_pipeline(card).transforms:
-        transform.check_for_training()
     torch.manual_seed(recipe.seed)
     policy = new_policy(card, sources)
     if "trail" in policy.reads:

@@ -12,6 +12,7 @@ ZIGZAG = {"policy.class_path": "tests.dagger.policies.Zigzag"}
 class Zigzag(BasePolicy):
     """It proposes three actions and no logits: a turn, and then two moves."""
 
+    proposes_actions = True
     builds = 0
 
     def __init__(self, spec):

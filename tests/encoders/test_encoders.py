@@ -155,6 +155,6 @@ def test_acting_computes_the_packed_features_with_no_network_or_source_file(tmp_
         lambda self, t, steps, m: seen.append(steps) or recall(self, t, steps, m),
     )
     onav.evaluate(policy, demos, SCENES, tmp_path / "eval", lanes=1, runtime=HERE)
-    for name in ("rgb", "depth"):  # The policy is first tried on a blank step.
-        acted = np.concatenate([steps.streams[name][0] for steps in seen[1:]])
+    for name in ("rgb", "depth"):
+        acted = np.concatenate([steps.streams[name][0] for steps in seen])
         np.testing.assert_allclose(acted, packed[name], rtol=2e-3, atol=2e-3)

@@ -154,6 +154,7 @@ class Spinning(BasePolicy):
 
     reads = ("gps",)
     loss_names = ("action", "size")
+    proposes_actions = True
 
     def __init__(self, spec):
         super().__init__(spec)

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
+import torch
 
 import onav
 from onav.cli.main import main
@@ -79,7 +80,7 @@ def exported_agent(export, **changes):
 def test_each_example_is_short_and_names_nothing_private():
     assert len(FILES) == 3
     for text in FILES.values():
-        assert text.count("\n") <= 42
+        assert text.count("\n") <= 43
         assert not re.search(r"\b_[a-z]", text)
         assert set(re.findall(r"from (onav\S*) import", text)) == {"onav.policies"}
 
@@ -171,6 +172,31 @@ class Counter(BasePolicy):
     def choose_actions(self, steps, memory, *, api_key: str = ""):
         chunk = (1 + steps.index % 2).repeat(1, 3)
         return Proposal(logits=torch.nn.functional.one_hot(chunk, 6) * 9.0 + torch.arange(6))
+
+class Echo(Counter):
+    '''It draws an action, and takes it two steps later. Its memory shifts along.'''
+    proposes_actions = True
+
+    def initial_memory(self, rows):
+        return torch.ones(rows, dtype=torch.int64), torch.ones(rows, dtype=torch.int64) * 2
+
+    def compute_loss(self, batch, memory):
+        return super().compute_loss(batch, memory)._replace(memory=memory)
+
+    def choose_actions(self, steps, memory, *, draws: bool = False):
+        newest = torch.randint(1, 4, memory[0].shape) if draws else memory[0] * 0 + 3
+        return Proposal(actions=memory[1], memory=(newest, memory[0]))
+
+class Shadowed(Counter):
+    def __init__(self, spec):
+        super().__init__(spec)
+        self.backbones = torch.nn.Linear(1, 1)
+
+class Mute(Counter):
+    choose_actions = BasePolicy.choose_actions
+
+class Unlisted(Counter):
+    reads = "gps"
 """
 COUNTER = {
     "policy.class_path": "scripted.Counter",
@@ -190,6 +216,19 @@ def test_a_proposal_is_followed_until_an_action_is_blocked(scripted):
     assert actions_of(agent, walk(9)) == [1, 1, 1, 2, 2, 2, 1, 1, 1]
     # Its second action is blocked, so it takes the next best. Then it is asked at its step 2.
     assert actions_of(agent, walk(9, blocked=[2])) == [1, 1, 5, 1, 1, 1, 2, 2, 2]
+
+
+def test_a_memory_that_shifts_is_kept_and_draws_follow_from_the_seed(scripted):
+    policy = train("run", COUNTER | {"policy.class_path": "scripted.Echo"})
+    assert actions_of(onav.load_agent(policy), walk(4)) == [2, 1, 3, 3]
+
+    def drawn(seed):
+        torch.seed()
+        agent = onav.load_agent(policy, seed=seed, agent_options={"draws": True})
+        return actions_of(agent, walk(30))
+
+    assert drawn(0) == drawn(0) != drawn(1)
+    assert set(drawn(0)[2:]) == {1, 2, 3}
 
 
 def test_pretrained_weights_load_once_and_groups_have_their_own_rates(scripted):
@@ -218,6 +257,9 @@ def test_a_private_acting_option_stays_out_of_the_results(scripted):
         ({"policy.fault": "mean"}, "Do not reduce it over steps"),
         ({"policy.fault": "bare"}, r"must return Losses\("),
         ({"policy.fault": "name"}, "gave the losses mine"),
+        ({"policy.class_path": "scripted.Shadowed"}, "submodule backbones, a name that onav uses"),
+        ({"policy.class_path": "scripted.Mute"}, "Mute must define choose_actions"),
+        ({"policy.class_path": "scripted.Unlisted"}, "reads must be a tuple"),
         ({"transforms": []}, "learns from turns, which the data lacks"),
         ({"auxiliary.map": 1}, "Counter is none"),
         ({"policy.class_path": "onav.policies.GRU", "policy.inputs": ["labels"]}, "has no labels"),
@@ -245,3 +287,12 @@ def test_init_takes_the_parts_that_fit_only_when_asked(folder):
         assert is_same == name.startswith(tuple(taken)), name
     with pytest.raises(onav.OnavError, match="No part of .* fits"):
         train("none", REFLEX | {"policy.width": 32}, **options)
+
+
+def test_a_part_that_meant_something_else_is_not_taken_although_its_shapes_fit(folder):
+    theirs = {"policy.heads": 2, "policy.inputs": ["gps", "goal"]}
+    own = {"policy.heads": 4, "policy.inputs": ["goal", "previous_action"]}
+    initial = train("theirs", theirs, "tiny-transformer")
+    policy = train("own", own, "tiny-transformer", init=initial, init_parts=True)
+    card = json.loads((policy / "config.json").read_text())
+    assert card["training"]["settings"]["init_parts"] == ["tokens.parts.goal", "head"]

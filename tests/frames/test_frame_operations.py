@@ -48,6 +48,12 @@ def test_a_codecs_operations_give_the_pixels_of_its_files(height, width, quality
         np.testing.assert_array_equal(found, codec.decompress(codec.compress(frame)), strict=True)
 
 
+def test_a_frames_pixels_do_not_depend_on_its_place_among_frames_of_an_awkward_height():
+    frames = noise((8, 120, 16, 3), np.uint8)
+    alone = [resize(frame[None], 16, 112, "box")[0] for frame in frames]
+    np.testing.assert_array_equal(resize(frames, 16, 112, "box"), alone)
+
+
 def test_an_unknown_operation_is_named():
     with pytest.raises(ValueError, match="one of resize, crop.* not blur"):
         prepare(np.zeros((1, 2, 2)), [{"do": "blur"}])

@@ -78,10 +78,16 @@ def test_a_job_ends_with_the_same_results(name, state):
         assert_as_then(uses.JOBS[name](out), "jobs", name)
 
 
-def test_a_dataset_that_is_mended_keeps_its_version_and_so_its_fingerprint():
-    out = shutil.copytree(Path("finished/map-target"), Path("mended"))
+@pytest.mark.parametrize(
+    ("lost", "has_receipts"),
+    [("index.jsonl", True), ("index.jsonl", False), ("manifest.json", True)],
+)
+def test_a_mended_dataset_keeps_its_version_and_so_its_fingerprint(lost, has_receipts, tmp_path):
+    out = shutil.copytree(Path("finished/map-target"), tmp_path / "mended")
+    if not has_receipts:
+        shutil.rmtree(out / ".work")
     manifest = (out / "manifest.json").read_bytes()
-    (out / "index.jsonl").unlink()
+    (out / lost).unlink()
     uses.JOBS["map-target"](out)
     assert (out / "manifest.json").read_bytes() == manifest
 

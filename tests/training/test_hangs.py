@@ -68,6 +68,16 @@ def test_a_second_sigterm_does_not_wait(devices, training, tmp_path):
     assert job.returncode == 128 + signal.SIGTERM
 
 
+def test_a_rank_that_is_ended_alone_takes_the_job_with_it(training):
+    job, ranks = training("--devices", 2, *HANGING)
+    deadline = time.monotonic() + 60
+    while job.poll() is None and time.monotonic() < deadline:
+        if not has_ended(ranks[1]):
+            ranks[1].send_signal(signal.SIGTERM)
+        time.sleep(0.5)
+    assert job.poll() not in (None, 0)
+
+
 def test_a_stopped_rank_does_not_outlive_a_killed_launcher(training):
     job, ranks = training("--devices", 2, start=start)
     ranks[1].suspend()

@@ -13,7 +13,6 @@ from onav.formats.manifest import (
     MANIFEST_FILE,
     WrittenShard,
     complete_dataset,
-    fingerprint_in,
     listed_digests,
     shard_name,
 )
@@ -78,11 +77,9 @@ def import_rim_features(
                 ledger.keep(name, msgspec.json.encode(shard))
                 progress.advance(len(shard.entries))
 
-    earlier = fingerprint_in(folder)
-
     def complete() -> None:
         shards = list(ledger.results())
-        complete_dataset(folder, inputs, targets, categories, shards, made_by, earlier)
+        complete_dataset(folder, inputs, targets, categories, shards, made_by)
 
     labels = {file: f"features: {file.relative_to(source)}" for file in store.databases}
     digests = file_digests(store.databases, "the feature store")

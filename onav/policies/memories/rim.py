@@ -145,7 +145,7 @@ class RIM(Policy):
             poses = order.split(embedded)
 
         linear = plain_linear if self._compiled else recurrent_linear()
-        (cells,) = memory
+        cells = memory[0]
         maps = []
         replies = []
         for time, own_tokens in enumerate(order.split(step_tokens)):  # [live, 1 or 2, D]

@@ -75,10 +75,12 @@ def _call_rank(child: Child, pickled: bytes, placement: Placement) -> Any:
             f"{child.name} died with status {child.status}. If memory ran out, lower step_budget. "
             "The same command continues from the last checkpoint."
         ) from None
+    finally:
+        child.hang_up()  # The rank exits, so that no peer goes on waiting for it.
 
 
 def _run_rank(pickled: bytes, placement: Placement) -> Any:
-    """Be a rank. Signals are noted from before the slow imports, which unpickling brings."""
+    """Run one rank. It notes signals from before the slow imports that unpickling brings."""
     signals.start_noting()
     with importing_libraries():
         run_rank = pickle.loads(pickled)

@@ -118,10 +118,11 @@ class _Watchdog:
         """Return once this rank has made no progress for `timeout` seconds."""
         # Ticks are counted, and not the clock: a job that was suspended as a whole goes on.
         still_ticks = 0
+        marks = _marks
         while True:
-            marks = _marks
             self._sleep()
             if _marks != marks:
+                marks = _marks
                 still_ticks = 0
                 continue
             still_ticks += 1
