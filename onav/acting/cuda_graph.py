@@ -34,42 +34,41 @@ class ReplayedPolicyStep(PolicyStep):
         super().clear(lane)
         self._plain.clear(lane)
 
-    def __call__(self, steps: Steps, moving: Collection[int]) -> Tensor:
+    def __call__(self, steps: Steps, waiting: Collection[int] = ()) -> Tensor:
         if self._compared == _STEPS_COMPARED:
-            return self._replay(steps, moving)
-        plain = self._plain(steps, moving)
+            return self._replay(steps, waiting)
+        plain = self._plain(steps, waiting)
         if not self._has_failed:
             try:
-                self._compare(steps, moving, plain)
+                self._compare(steps, waiting, plain)
             except (OnavError, RuntimeError) as error:
                 log.warning(f"Acting goes on without cuda_graphs: {reason_of(error)}.")
                 self._graph = None
                 self._has_failed = True
         return plain
 
-    def _compare(self, steps: Steps, moving: Collection[int], plain: Tensor) -> None:
+    def _compare(self, steps: Steps, waiting: Collection[int], plain: Tensor) -> None:
         if self._graph is None:
             self._capture(steps)
-        rows = list(moving)
-        replayed = self._replay(steps, moving)
-        if not torch.allclose(replayed[rows], plain[rows], _TOLERANCE, _TOLERANCE, equal_nan=True):
+        replayed = self._replay(steps, waiting)
+        if not torch.allclose(replayed, plain, _TOLERANCE, _TOLERANCE, equal_nan=True):
             raise OnavError("its logits differ from the plain ones")
         self._compared += 1
 
     def _capture(self, example: Steps) -> None:
         self._steps = example.map(Tensor.clone, example.lengths)
-        self._moves = self._mask(())
-        self._proposed = self._advance(self._steps, self._moves).clone()
-        self._graph = captured(self._work, self.device, None)
+        with self._keeping(range(self._lanes)):
+            self._proposed = self._advance(self._steps)
+            self._graph = captured(self._work, self.device, None)
 
     def _work(self) -> None:
-        self._proposed.copy_(self._advance(self._steps, self._moves))
+        self._proposed.copy_(self._advance(self._steps))
 
-    def _replay(self, steps: Steps, moving: Collection[int]) -> Tensor:
+    def _replay(self, steps: Steps, waiting: Collection[int]) -> Tensor:
         assert self._graph is not None
         given = steps.tensors()
         for name, buffer in self._steps.tensors().items():
             buffer.copy_(given[name])
-        self._moves.copy_(self._mask(moving))
-        self._graph()
+        with self._keeping(waiting):
+            self._graph()
         return self._proposed.clone()

@@ -1,6 +1,7 @@
 """Asking a policy what to do, in one form whichever it answers in."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 from onav.data.batch import Steps
 from onav.data.collator import collate
 from onav.data.pipeline import Pipeline
-from onav.policies.base import BasePolicy, Memory, Proposal
+from onav.policies.base import BasePolicy, Memory, Proposal, fresh_memory, is_memory
 from onav.spec.actions import Action
 from onav.spec.streams import Arrays
 from onav.support.errors import OnavError
@@ -24,7 +25,7 @@ class PolicyStep:
         self._lanes = lanes
         self._options = options
         with torch.no_grad():
-            self._fresh = policy.initial_memory(1)
+            self._fresh = fresh_memory(policy, 1)
             self.memory = tuple(part.repeat_interleave(lanes, dim=0) for part in self._fresh)
 
     def clear(self, lane: int) -> None:
@@ -32,28 +33,25 @@ class PolicyStep:
         for part, fresh in zip(self.memory, self._fresh, strict=True):
             part[lane] = fresh[0]
 
-    def __call__(self, steps: Steps, moving: Collection[int]) -> torch.Tensor:
-        """Return logits [lanes, K, 6] or actions [lanes, K]. Only `moving` lanes change memory."""
-        if len(moving) == self._lanes:
-            return self._advance(steps, None)
-        return self._advance(steps, self._mask(moving))
+    def __call__(self, steps: Steps, waiting: Collection[int] = ()) -> torch.Tensor:
+        """Return logits [lanes, K, 6] or actions [lanes, K]. `waiting` lanes keep their memory."""
+        with self._keeping(waiting):
+            return self._advance(steps)
 
-    def _mask(self, moving: Collection[int]) -> torch.Tensor:
-        return torch.tensor([lane in moving for lane in range(self._lanes)], device=self.device)
+    @contextmanager
+    def _keeping(self, lanes: Collection[int]) -> Iterator[None]:
+        """Put back the memory of some lanes afterwards, since a policy may write it in place."""
+        kept = [(part[lane], part[lane].clone()) for part in self.memory for lane in lanes]
+        yield
+        for row, before in kept:
+            row.copy_(before)
 
-    def _advance(self, steps: Steps, moves: torch.Tensor | None) -> torch.Tensor:
+    def _advance(self, steps: Steps) -> torch.Tensor:
         proposal = propose(self._policy, steps, self.memory, self._options)
         # What the policy returns may be views of its memory, so all is copied before that changes.
         chosen = proposed(proposal).clone()
-        updates = []
-        for part, updated in zip(self.memory, proposal.memory, strict=True):
-            if updated is part:  # A cache is written in place, at a slot not yet in use.
-                continue
-            if moves is None:
-                updates.append((part, updated.clone()))
-            else:
-                by_row = moves.view(-1, *[1] * (part.dim() - 1))
-                updates.append((part, torch.where(by_row, updated, part)))
+        pairs = zip(self.memory, proposal.memory, strict=True)
+        updates = [(part, updated.clone()) for part, updated in pairs if updated is not part]
         for part, updated in updates:
             part.copy_(updated)
         return chosen
@@ -72,16 +70,18 @@ def propose(
     is_proposal = isinstance(proposal, Proposal)
     if not is_proposal or (proposal.logits is None) == (proposal.actions is None):
         raise OnavError(f"{owner} must return a Proposal with either logits or actions.")
+    if not isinstance(proposed(proposal), torch.Tensor):
+        raise OnavError(f"{owner} must propose a tensor, not {type(proposed(proposal)).__name__}.")
     if policy.proposes_actions != (proposal.logits is None):
         raise OnavError(
             f"Set proposes_actions to {not policy.proposes_actions} in the class that defines "
             f"{owner}, or in its head. It says whether proposals hold actions and not logits."
         )
-    if _shapes_of(proposal.memory) != _shapes_of(memory):
+    if _layout_of(proposal.memory) != _layout_of(memory):
         raise OnavError(
             f"{owner} must return the memory after the step, as a tuple of tensors whose shapes "
-            f"never change. It was given {_shapes_of(memory)}, and gave "
-            f"{_shapes_of(proposal.memory)}."
+            f"and kinds never change. It was given {_layout_of(memory)}, and gave "
+            f"{_layout_of(proposal.memory)}."
         )
     rows = len(steps.lengths)
     if proposal.logits is not None:
@@ -94,10 +94,12 @@ def propose(
     return proposal._replace(actions=actions.long())
 
 
-def _shapes_of(memory: Memory) -> list[list[int]] | str:
-    if isinstance(memory, tuple | list):
-        return [list(part.shape) for part in memory]
-    return f"a {type(memory).__name__}"
+def _layout_of(memory: Memory) -> str:
+    if not is_memory(memory):
+        return "something else"
+    kinds = {True: "floats", False: "integers"}
+    parts = [f"{list(part.shape)} {kinds[part.is_floating_point()]}" for part in memory]
+    return f"({', '.join(parts)})"
 
 
 def proposed(proposal: Proposal) -> torch.Tensor:
@@ -117,7 +119,7 @@ def _with_steps(values: torch.Tensor, rows: int, one: tuple[int, ...], owner: st
     ending = "".join(f", {size}" for size in one)
     raise OnavError(
         f"{owner} must be [B{ending}] or [B, K{ending}]. For B = {rows}, they are "
-        f"{list(values.shape)}."
+        f"{list(values.shape)}. K must be at least 1."
     )
 
 
@@ -133,4 +135,4 @@ def first_proposal(policy: BasePolicy, pipeline: Pipeline, options: Mapping[str,
     """Try a policy on a blank step, which shows the form of its proposals and any fault in it."""
     device = next(policy.parameters()).device
     steps = collate([blank_step(pipeline)], [""]).to(device).steps
-    return propose(policy, steps, policy.initial_memory(1), options)
+    return propose(policy, steps, fresh_memory(policy, 1), options)

@@ -95,7 +95,7 @@ class PolicyRunner:
         self._to_clear.add(lane)
 
     def decide(self, observations: dict[int, Observation]) -> dict[int, Decision]:
-        """Return the next action of each lane that has an observation."""
+        """Return the next action of each lane. One without an observation has ended its episode."""
         moving = {}
         for number, observation in observations.items():
             lane = self._lanes[number]
@@ -105,7 +105,7 @@ class PolicyRunner:
                 moving[number] = observation
             lane.last_odometry = odometry
         if moving:
-            self._step(moving)
+            self._step(moving, waiting=observations.keys() - moving.keys())
         return {number: self._choose(self._lanes[number]) for number in observations}
 
     def proposed(self, lane: int) -> np.ndarray:
@@ -134,14 +134,14 @@ class PolicyRunner:
         return self._odometry_check.confirms(is_blocked, action, lane.proposed)
 
     @torch.no_grad()
-    def _step(self, moving: dict[int, Observation]) -> None:
+    def _step(self, moving: dict[int, Observation], waiting: Collection[int]) -> None:
         """Show the policy one step of the lanes that have moved, and note what it proposes."""
         for number in self._to_clear:
             self._advance.clear(number)
         self._to_clear.clear()
         steps = self._batch(moving)
         with self._seeded(moving):
-            proposals = self._advance(steps, moving).cpu()
+            proposals = self._advance(steps, waiting).cpu()
         if proposals.is_floating_point():
             proposals = proposals.double()
         for number, observation in moving.items():

@@ -102,8 +102,11 @@ class Examples:
         if self.policy is None:
             return {}
         given = {name: np.asarray(arrays[name]) for name in self.policy.learns_from}
+        made = self.policy.make_targets(given)
+        if not isinstance(made, Mapping):
+            raise OnavError("make_targets must return a dictionary from names to arrays.")
         targets = {}
-        for name, values in self.policy.make_targets(given).items():
+        for name, values in made.items():
             target = np.asarray(values)
             if name in ("weights", "shares"):
                 raise OnavError(f"make_targets returned {name}, a name that onav uses. Rename it.")

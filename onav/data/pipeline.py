@@ -1,7 +1,7 @@
 """From stored or observed streams to a policy's inputs. The loader and the agent both use it."""
 
 import copy
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import msgspec
@@ -27,8 +27,7 @@ from onav.support.errors import OnavError, did_you_mean
 History = dict[int, Stepper]
 """An acting agent keeps this for each episode. It has the transforms that remember, by position."""
 
-_STEPS_COMPARED = 8
-_STEPS_READ = 64
+_STEPS_COMPARED = 64
 
 
 def assemble(
@@ -92,6 +91,8 @@ class Pipeline:
     def _append(self, transform: Transform) -> None:
         """Add a transform and its streams, unless what it declares cannot be."""
         owner = name_of(transform)
+        if isinstance(transform.reads, str) or not isinstance(transform.writes, Mapping):
+            raise OnavError(f"{owner} needs a tuple as `reads`, and a dictionary as `writes`.")
         known = self.streams | self.label_streams
         for name in transform.reads:
             if name not in known:
@@ -204,9 +205,9 @@ class Pipeline:
     def require_same_when_acting(self, arrays: Arrays) -> None:
         """Refuse transforms that give a demonstration other inputs than an agent would get."""
         history: History = {}
-        arrays = {name: np.asarray(array[:_STEPS_READ]) for name, array in arrays.items()}
+        arrays = {name: np.asarray(array[:_STEPS_COMPARED]) for name, array in arrays.items()}
         whole = self.whole(arrays, np.random.default_rng(1))
-        for t in range(min(_STEPS_COMPARED, len(arrays["goal"]))):
+        for t in range(len(arrays["goal"])):
             stepped = self.step({name: x[t : t + 1] for name, x in arrays.items()}, history)
             for name in self.inputs:
                 if not np.allclose(stepped[name][0], whole[name][t], 1e-2, 1e-3, equal_nan=True):

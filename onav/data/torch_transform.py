@@ -41,7 +41,7 @@ class TorchTransform(Transform):
                 it is a whole demonstration, or one window as for `apply`.
             memory: The memory before the first of these steps.
         """
-        raise NotImplementedError
+        raise OnavError(f"{type(self).__name__} must define forward.")
 
     @cached_property
     def remembers(self) -> bool:  # type: ignore[override]

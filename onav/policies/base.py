@@ -106,6 +106,8 @@ class BasePolicy(nn.Module):
     def initial_memory(self, rows: int) -> Memory:
         """Return the memory at the start of an episode: tensors that each have their rows first.
 
+        Their shapes never change. When acting, a policy may write into them in place.
+
         Args:
             rows: The number of episodes.
         """
@@ -168,3 +170,18 @@ class BasePolicy(nn.Module):
             backbones: The encoders.
         """
         self.add_module("encoders_inside", backbones)
+
+
+def is_memory(memory: object) -> bool:
+    return isinstance(memory, tuple | list) and all(isinstance(part, Tensor) for part in memory)
+
+
+def fresh_memory(policy: BasePolicy, rows: int) -> Memory:
+    """Return a policy's `initial_memory`, after checking its form."""
+    memory = policy.initial_memory(rows)
+    if not is_memory(memory) or any(part.shape[:1] != (rows,) for part in memory):
+        raise OnavError(
+            f"{type(policy).__name__}.initial_memory must return a tuple of tensors, each with a "
+            "row for each episode first. The tuple may be empty."
+        )
+    return tuple(memory)

@@ -42,6 +42,9 @@ class Head(nn.Module):
         """
         return features
 
+    def load_pretrained(self) -> None:
+        """Fetch pretrained weights. A run calls this once, at its first start."""
+
     def make_targets(self, arrays: Arrays) -> Mapping[str, ArrayLike]:
         """Return a demonstration's targets, [T, ...] each. By default they are `arrays` itself.
 

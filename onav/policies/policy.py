@@ -131,7 +131,7 @@ class Policy(BasePolicy):
                 setattr(self, name, getattr(self.head, name))
 
     def initial_memory(self, rows: int) -> Memory:
-        raise NotImplementedError
+        raise OnavError(f"{type(self).__name__} must define initial_memory. It may return ().")
 
     def recall(self, tokens: Tensor, steps: Steps, memory: Memory) -> Recall:
         """Read the tokens in order. No step's features may depend on a later step.
@@ -141,7 +141,7 @@ class Policy(BasePolicy):
             steps: What the tokens were made from, with the rows' `lengths`.
             memory: The memory before the first token.
         """
-        raise NotImplementedError
+        raise OnavError(f"{type(self).__name__} must define recall.")
 
     def forward(self, steps: Steps, memory: Memory | None = None) -> Output:
         """Return the head's `logits` [B, T, 6], which are 0 at padding, and what `recall` gave.
@@ -159,6 +159,11 @@ class Policy(BasePolicy):
             steps = replace(steps, gps=gps, compass=torch.zeros_like(steps.compass))
         tokens, parts = self.tokens(steps)
         recall = self.recall(steps.unpack(tokens), steps, memory or ())
+        if not isinstance(recall, Recall) or recall.features.ndim != 3:
+            raise OnavError(
+                f"{type(self).__name__}.recall must return Recall(features, memory), with features "
+                "for every step: [B, T, D]."
+            )
         features = steps.pack(recall.features)
         predictions = self.head(features)
         if not isinstance(predictions, Tensor) or predictions.shape[:1] != features.shape[:1]:
@@ -181,6 +186,9 @@ class Policy(BasePolicy):
         if not isinstance(proposal, Proposal):
             raise OnavError(f"{type(self.head).__name__}.choose_actions must return a Proposal.")
         return proposal._replace(memory=output.recall.memory)
+
+    def load_pretrained(self) -> None:
+        self.head.load_pretrained()
 
     def make_targets(self, arrays: Arrays) -> Mapping[str, ArrayLike]:
         return self.head.make_targets(arrays)

@@ -59,6 +59,8 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     close = difflib.get_close_matches(word, choices, n=1)
     if close:
         return f"Did you mean {close[0]}?"
+    if not choices:
+        return "There is none to choose from."
     return f"Choose from: {', '.join(choices)}."
 
 

@@ -14,10 +14,12 @@ from lightning.pytorch.strategies import DDPStrategy
 from onav.data.batch import Batch
 from onav.data.loader import RankBatch
 from onav.policies.base import BasePolicy
+from onav.policies.policy import Policy
 from onav.spec.recipe import Recipe
 from onav.support import signals
 from onav.support.errors import OnavError
 from onav.support.fingerprints import stable_seed
+from onav.training.causality import require_causal
 from onav.training.launch.watchdog import Activity, mark
 from onav.training.objective import Objective, Sums
 from onav.training.optimizer import learning_rate, make_optimizer
@@ -52,6 +54,7 @@ class ImitationModule(LightningModule):
         self._schedule_steps = schedule_steps
         self._bf16 = precision == "bf16"
         self._optimizer_state = optimizer_state
+        self._must_try_policy = not isinstance(objective.policy, Policy)
         self.is_watched = False
         """Whether any logger or callback of the user's reads what `self.log` is given."""
         self.validation_scores: dict[str, Any] = {}
@@ -71,6 +74,9 @@ class ImitationModule(LightningModule):
         return optimizer
 
     def training_step(self, own: RankBatch) -> dict[str, Any]:
+        if self._must_try_policy and own.micro_batches:
+            self._must_try_policy = False
+            require_causal(self.objective, own.micro_batches[0].row(0).to(self.device))
         self._begin_step(own.step)
         totals = self._add_up_ranks(self._backpropagate(own))
 
@@ -125,6 +131,10 @@ class ImitationModule(LightningModule):
             is_last = number == len(own.micro_batches)
             with self._exchanging_gradients(is_last):
                 sums = self._forward(batch)
+                if not sums.losses.requires_grad:
+                    raise OnavError(
+                        "The loss depends on no weight that is trained. Is it detached?"
+                    )
                 if is_last and self.trainer.world_size > 1:
                     mark(Activity.EXCHANGING_GRADIENTS)
                 self.manual_backward(self.objective.weighted(sums.losses) * scale)

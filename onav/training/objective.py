@@ -1,6 +1,6 @@
 """What training minimises: a policy's own losses and any auxiliary ones, weighted and summed."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 from onav.data.batch import Batch, Steps
 from onav.data.plan import time_chunks
-from onav.policies.base import BasePolicy, Losses, Memory
+from onav.policies.base import BasePolicy, Losses, Memory, fresh_memory, is_memory
 from onav.policies.losses.loss import Loss
 from onav.support.errors import OnavError
 
@@ -54,7 +54,7 @@ class Objective(nn.Module):
             return sums
 
         lengths = batch.steps.lengths
-        memory = self.policy.initial_memory(len(lengths))
+        memory = fresh_memory(self.policy, len(lengths))
         spans = []
         for rows, start, stop in time_chunks(lengths, self.budget):
             span = batch.chunk(rows, start, stop)
@@ -74,6 +74,36 @@ class Objective(nn.Module):
         pairs = zip(losses, self.loss_weights.values(), strict=True)
         return torch.stack([loss * weight for loss, weight in pairs]).sum()
 
+    def losses_at_steps(self, spans: Sequence[Batch]) -> Tensor:
+        """Return the policy's own losses [L, T] over consecutive spans of one demonstration."""
+        owner = type(self.policy).__name__
+        backbones = self.policy.backbones
+        memory = fresh_memory(self.policy, 1) if self.policy.recurrent else ()
+        losses = []
+        for span in spans:
+            if backbones:
+                span = replace(span, steps=backbones(span.steps))
+            own = self._own_losses(span, memory)
+            values = _in_order_of_names(own, self.policy)
+            losses.append(torch.stack([_at_real_steps(each, span.steps, owner) for each in values]))
+            memory = own.memory if self.policy.recurrent else ()
+        return torch.cat(losses, dim=1)
+
+    def _own_losses(self, span: Batch, memory: Memory) -> Losses:
+        """Call the policy's `compute_loss`, and refuse a result of another form."""
+        own = self.policy.compute_loss(span, memory)
+        owner = type(self.policy).__name__
+        if not isinstance(own, Losses):
+            raise OnavError(f"{owner}.compute_loss must return Losses(values, memory).")
+        is_whole_memory = is_memory(own.memory) and len(own.memory) == len(memory)
+        if self.policy.recurrent and not is_whole_memory:
+            raise OnavError(
+                f"{owner}.compute_loss must return the memory after the last step, as a tuple of "
+                f"{len(memory)} tensor(s) like that of initial_memory. A policy that attends to "
+                "earlier steps sets `recurrent = False` instead."
+            )
+        return own
+
     def _sum_span(self, span: Batch, whole: Batch, memory: Memory) -> tuple[Sums, Memory]:
         """Return the sums over one span of time of `whole`, and the memory after it."""
         for loss in self.auxiliary:
@@ -82,7 +112,7 @@ class Objective(nn.Module):
         targets = span.packed_targets
         owner = type(self.policy).__name__
 
-        own = self.policy.compute_loss(span, memory)
+        own = self._own_losses(span, memory)
         sums = []
         for values in _in_order_of_names(own, self.policy):
             sums.append((_at_real_steps(values, steps, owner) * targets["weights"]).sum())
@@ -98,12 +128,6 @@ class Objective(nn.Module):
             tally = torch.zeros(metric.size, device=steps.gps.device)
         else:
             tally = metric.tally(_at_real_steps(own.guesses, steps, owner), targets)
-        is_whole_memory = isinstance(own.memory, tuple | list) and len(own.memory) == len(memory)
-        if self.policy.recurrent and not is_whole_memory:
-            raise OnavError(
-                f"{owner}.compute_loss must return the memory after the last step, as a tuple of "
-                f"{len(memory)} tensor(s) like that of initial_memory."
-            )
         return Sums(torch.stack(sums), tally), own.memory
 
 
@@ -116,11 +140,9 @@ def _require_loss_names(policy: BasePolicy, auxiliary: Mapping[str, object]) -> 
         )
 
 
-def _in_order_of_names(losses: object, policy: BasePolicy) -> list[Tensor]:
+def _in_order_of_names(losses: Losses, policy: BasePolicy) -> list[Tensor]:
     """Return the values of what `compute_loss` gave, after checking that they are as declared."""
     owner = type(policy).__name__
-    if not isinstance(losses, Losses):
-        raise OnavError(f"{owner}.compute_loss must return Losses(values, memory).")
     values = losses.values
     if not isinstance(values, Mapping):
         values = {"action": values}

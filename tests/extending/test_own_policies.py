@@ -187,6 +187,27 @@ class Echo(Counter):
         newest = torch.randint(1, 4, memory[0].shape) if draws else memory[0] * 0 + 3
         return Proposal(actions=memory[1], memory=(newest, memory[0]))
 
+class Ticker(Counter):
+    '''It counts its steps in place, and walks into walls.'''
+
+    def initial_memory(self, rows):
+        return (torch.zeros(rows, dtype=torch.int64),)
+
+    def compute_loss(self, batch, memory):
+        return super().compute_loss(batch, memory)._replace(memory=memory)
+
+    def choose_actions(self, steps, memory):
+        memory[0].add_(1)
+        assert all((memory[0] == steps.index[:, 0] + 1)[steps.compass[:, 0] != 0])
+        logits = torch.tensor([[0.0, 9, 8, 7, 0, 0]] * len(steps.lengths))
+        return Proposal(logits=logits, memory=memory)
+
+class Summing(Counter):
+    def compute_loss(self, batch, memory):
+        gps = batch.steps.gps.abs().sum(-1) + batch.steps.compass.abs() + 1
+        seen = gps.sum(1, keepdim=True).expand_as(gps) if self.fault else gps.cumsum(1)
+        return Losses(self.other(seen[..., None])[..., 0].square())
+
 class Shadowed(Counter):
     def __init__(self, spec):
         super().__init__(spec)
@@ -231,6 +252,13 @@ def test_a_memory_that_shifts_is_kept_and_draws_follow_from_the_seed(scripted):
     assert set(drawn(0)[2:]) == {1, 2, 3}
 
 
+def test_a_blocked_lane_keeps_a_memory_that_is_written_in_place(scripted):
+    policy = train("run", COUNTER | {"policy.class_path": "scripted.Ticker"})
+    options = {"limit": 3, "lanes": 3, "mask_blocked": True, "runtime": HERE}
+    onav.evaluate(policy, "houses/val", "houses/scenes", "scores", **options)
+    assert all(line["collisions"] for line in json_lines("scores/episodes.jsonl"))
+
+
 def test_pretrained_weights_load_once_and_groups_have_their_own_rates(scripted):
     settings = COUNTER | {"optimizer.learning_rate": 1e-6, "optimizer.learning_rates.other": 0.1}
     before = weights_of(train("run", settings, steps=1))
@@ -260,6 +288,8 @@ def test_a_private_acting_option_stays_out_of_the_results(scripted):
         ({"policy.class_path": "scripted.Shadowed"}, "submodule backbones, a name that onav uses"),
         ({"policy.class_path": "scripted.Mute"}, "Mute must define choose_actions"),
         ({"policy.class_path": "scripted.Unlisted"}, "reads must be a tuple"),
+        ({"policy.class_path": "scripted.Summing"}, "set `recurrent = False`"),
+        ({"policy.class_path": "scripted.Summing", "policy.fault": "all"}, "on later steps"),
         ({"transforms": []}, "learns from turns, which the data lacks"),
         ({"auxiliary.map": 1}, "Counter is none"),
         ({"policy.class_path": "onav.policies.GRU", "policy.inputs": ["labels"]}, "has no labels"),

@@ -20,7 +20,7 @@ def play(policy, kind, device="cpu"):
         moving = [lane for lane in range(3) if (time + lane) % 4]
         step = steps.map(lambda x: x[:, time : time + 1].to(device, copy=True), (1, 1, 1))  # noqa: B023
         step.index.copy_(counts)
-        logits.append(advance(step, moving)[moving])
+        logits.append(advance(step, {0, 1, 2} - set(moving))[moving])
         counts[moving] += 1
     return torch.cat(logits), advance
 

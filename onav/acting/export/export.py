@@ -105,9 +105,10 @@ def export(
             files[_CARD] = pretty_json(_card(saved, step, acting, table))
         measured = check_export(files, saved, step, acting)
     except OnavError as error:
+        reason = str(error).rstrip(".")
         if is_finished:
-            raise OnavError(f"{out} is damaged: {error}. Delete it, and export again.") from None
-        raise OnavError(f"{policy} cannot be exported: {error}. Use onav.load_agent.") from None
+            raise OnavError(f"{out} is damaged: {reason}. Delete it, and export again.") from None
+        raise OnavError(f"{policy} cannot be exported: {reason}. Use onav.load_agent.") from None
 
     if files == found:
         log.info(f"{out} is already complete.")
