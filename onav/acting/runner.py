@@ -40,7 +40,7 @@ class _Lane:
     proposed: np.ndarray = field(default_factory=lambda: np.zeros(0))
     """The policy's proposal for this step, which is logits [6] or an action."""
     ahead: deque[np.ndarray] = field(default_factory=deque)
-    """Its proposals for the steps that follow."""
+    """These are its proposals for the steps that follow."""
 
     @property
     def has_logits(self) -> bool:

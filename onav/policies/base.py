@@ -154,7 +154,7 @@ class BasePolicy(nn.Module):
         """Return the options of `choose_actions`, checked and with their defaults.
 
         Args:
-            given: Those that the user set.
+            given: The options that the user set.
         """
         return options_of_method(self, "choose_actions", given)
 

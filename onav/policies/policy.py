@@ -80,9 +80,9 @@ class Policy(BasePolicy):
     cell_count = 0
     """The number of `cells` that `recall` gives. Without any, the map loss reads the features."""
     answers_queries: ClassVar[bool] = False
-    """Whether `recall` gives `answers`. Without them, the view loss reads the features."""
+    """This is True if `recall` gives `answers`. If not, the view loss reads the features."""
     recalls_pose = False
-    """Whether `recall` reads GPS and compass by itself, apart from the tokens."""
+    """This is True if `recall` reads GPS and compass by itself, apart from the tokens."""
 
     def __init__(
         self,

@@ -26,7 +26,7 @@ class Preemption(Callback):
         self._is_monitored = is_monitored
         self.signal: int | None = None
         self.validates = False
-        """Whether validation follows the step that has just ended."""
+        """This is True if validation follows the step that has just ended."""
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         steps = [trainer.global_step] * trainer.world_size

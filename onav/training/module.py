@@ -56,7 +56,7 @@ class ImitationModule(LightningModule):
         self._optimizer_state = optimizer_state
         self._must_try_policy = not isinstance(objective.policy, Policy)
         self.is_watched = False
-        """Whether any logger or callback of the user's reads what `self.log` is given."""
+        """This is True if a logger or a callback of the user's reads what `self.log` is given."""
         self.validation_scores: dict[str, Any] = {}
 
     @property

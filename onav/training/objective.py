@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 class Sums(NamedTuple):
-    """Those of any partition of a global batch add up to those of the whole."""
+    """The sums over any partition of a global batch add up to those of the whole."""
 
     losses: Tensor
     """Each loss, summed over demonstrations, in the order of `Objective.loss_weights`."""

@@ -46,9 +46,9 @@ class Request:
     written: Written = field(default_factory=Written)
     """Who wrote each of the recipe's settings."""
     takes_parts: bool = False
-    """Whether `init` may be another kind of policy, of which the parts that fit are taken."""
+    """With this, `init` may be another kind of policy, and the parts that fit are taken."""
     allows_edits: bool = False
-    """Whether the user vouches that edits of their classes alter no stored target or result."""
+    """With this, the user vouches that edits of their classes alter no stored target or result."""
 
     @property
     def command(self) -> str:

@@ -29,7 +29,7 @@ class Loss(nn.Module):
     stream: Stream
     needs: tuple[str, ...] = ()
     needs_pose: ClassVar[bool] = False
-    """Whether a demonstration without poses is of no use to it."""
+    """This is True if a demonstration without poses is of no use to it."""
     key: str
     """The name of its target in a batch and in a dataset."""
     source: str | None = None
