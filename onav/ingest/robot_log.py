@@ -29,7 +29,7 @@ class RobotLog:
     actions: np.ndarray
     labels: np.ndarray
     planar_poses: np.ndarray
-    """Each row has x, y and yaw, with z up as in ROS. They are all NaN if the robot has no odometry."""
+    """Each row has x, y and yaw, with z up as in ROS. Without odometry, they are all NaN."""
     heights: np.ndarray
     frames: Arrays
     """The cameras' frames, with depth in metres."""

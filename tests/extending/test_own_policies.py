@@ -102,6 +102,9 @@ def test_a_head_that_predicts_four_actions(folder, capfd):
             "runs/four", "houses/val", "houses/scenes", "results/four", limit=4, runtime=HERE
         )
 
+    with pytest.raises(onav.OnavError, match="execute"):
+        onav.export("runs/four", "exports/four", agent_options={"execute": 3})
+
     how = {"sample": True, "mask_blocked": True}
     agent = onav.load_agent("runs/four", agent_options={"execute": 2}, **how)
     actions = actions_of(agent, walk(30, blocked=(5, 12, 13)))

@@ -91,7 +91,8 @@ def test_an_option_gives_the_same_logits(kind, changes, tmp_path, monkeypatch):
     vectors = {goal: np.random.rand(5) for goal in GOALS}
     np.save("goals.npy", vectors)
     np.savez("goals.npz", **vectors)
-    theirs, ours = both(kind, changes, tmp_path, goal_vectors="goals.npz")
+    file = "goals.npz" if "obj_embed_file" in changes else None
+    theirs, ours = both(kind, changes, tmp_path, goal_vectors=file)
     arrays = next(random_samples([12], 2048)).arrays
     expected = theirs(collate_fn([peer.as_item(arrays, 6, "bed")]))
     given = {name: torch.tensor(array)[None] for name, array in arrays.items()}

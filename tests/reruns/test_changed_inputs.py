@@ -355,6 +355,7 @@ COVERED_ELSEWHERE = {
     "--compress_frames",  # It needs a lossy codec: tests/defaults/test_eval_options.py.
     "--dry_run",  # It writes nothing: tests/dagger/test_rounds.py.
     "--init_parts",  # It needs two kinds of policy: tests/extending/test_own_policies.py.
+    "--agent_options",  # In export it needs a user's head, which that file has too.
     "--wandb",  # It changes nothing in the folder: tests/training/test_wandb.py.
 }
 
