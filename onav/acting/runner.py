@@ -133,7 +133,7 @@ class PolicyRunner:
             return is_blocked
         return self._odometry_check.confirms(is_blocked, action, lane.proposed)
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def _step(self, moving: dict[int, Observation], waiting: Collection[int]) -> None:
         """Show the policy one step of the lanes that have moved, and note what it proposes."""
         for number in self._to_clear:

@@ -14,7 +14,6 @@ from onav.mapping.grid import (
     STEP_OVER,
     Grid,
     Place,
-    allocating,
     cell_of,
     centre_of,
     compiled,
@@ -34,6 +33,7 @@ _OF_EVERY_MAP = {
     "seen": np.False_,  # It was in view since the map last forgot its sight.
     "ever_seen": np.False_,
     "is_suspect": np.False_,  # There may be a wall that the camera cannot measure.
+    "is_dear": np.False_,  # On a flat map, a way through it costs more, but is never closed.
 }
 _OF_A_MAP_WITH_FLOORS = {
     "top": np.float32(-np.inf),  # The height of the highest point that was seen in it.
@@ -86,6 +86,24 @@ def add_level_obstacles(grid: Grid, points: np.ndarray, is_obstacle: np.ndarray)
         point = (points[i, j, 0], points[i, j, 1], points[i, j, 2])
         if is_obstacle[i, j] and clearance[cell_of(grid, point[0], point[1])] >= _HALF_A_DIAGONAL:
             stamp(grid, clearance, point, COMFORT, 0.0)
+
+
+@compiled
+def add_level_frame(
+    grid: Grid, points: np.ndarray, depth: np.ndarray, feet: float, body_height: float
+) -> None:
+    """Add the floor and the obstacles among `points` [h, w, 3] to a flat map that has `top`."""
+    clearance = grid.voxels["clearance"][:, :, 0]
+    for i in range(depth.shape[0]):
+        for j in range(depth.shape[1]):
+            point = (points[i, j, 0], points[i, j, 1], points[i, j, 2])
+            if not 0 < depth[i, j] < 1 or point[2] >= feet + body_height + HEADROOM:
+                continue
+            row, column = cell_of(grid, point[0], point[1])
+            voxel = grid.voxels[row, column, 0]
+            voxel.top = max(voxel.top, point[2])
+            if point[2] > feet + STEP_OVER and voxel.clearance >= _HALF_A_DIAGONAL:
+                stamp(grid, clearance, point, COMFORT, 0.0)
 
 
 @compiled
@@ -201,12 +219,15 @@ def add_footsteps(grid: Grid, before: Place, here: Place) -> None:
                 grid.voxels[row, column, layer].feet = feet
 
 
-@allocating
+@compiled
 def extent(points: np.ndarray) -> tuple[Place, Place]:
     """Return the lower and the upper corner of the box around `points` [h, w, 3]."""
-    lower = points[0, 0].copy()
-    upper = points[0, 0].copy()
-    for row, column, axis in np.ndindex(points.shape):
-        lower[axis] = min(lower[axis], points[row, column, axis])
-        upper[axis] = max(upper[axis], points[row, column, axis])
-    return (lower[0], lower[1], lower[2]), (upper[0], upper[1], upper[2])
+    lower = upper = (points[0, 0, 0], points[0, 0, 1], points[0, 0, 2])
+    for row in range(points.shape[0]):
+        for column in range(points.shape[1]):
+            forward = points[row, column, 0]
+            right = points[row, column, 1]
+            height = points[row, column, 2]
+            lower = (min(lower[0], forward), min(lower[1], right), min(lower[2], height))
+            upper = (max(upper[0], forward), max(upper[1], right), max(upper[2], height))
+    return lower, upper

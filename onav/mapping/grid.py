@@ -54,6 +54,8 @@ class Grid(NamedTuple):
     """This is the side of a cell, in metres."""
     border: int = 0
     """No point is put within so many cells of a side. One that lies farther out is moved in."""
+    is_flat: bool = False
+    """A flat grid has one layer, which every height falls into."""
 
 
 def record_of(fields: Mapping[str, np.generic]) -> np.ndarray:
@@ -70,7 +72,7 @@ def filled_with(blank: np.ndarray, shape: Index) -> np.ndarray:
 
 def grown_to_hold(grid: Grid, lower: Place, upper: Place, blank: np.ndarray) -> Grid:
     """Return the grid itself if the box fits inside its rim, and otherwise a larger copy."""
-    if _holds(grid, lower) and _holds(grid, upper):
+    if _holds(grid, lower, upper):
         return grid
     shape = np.array(grid.voxels.shape)
     before = np.subtract(_RIM, _unbounded_index_of(grid, lower))
@@ -89,10 +91,11 @@ def _as_bytes(records: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def _holds(grid: Grid, place: Place) -> bool:
-    index = _unbounded_index_of(grid, place)
+def _holds(grid: Grid, lower: Place, upper: Place) -> bool:
+    first = _unbounded_index_of(grid, lower)
+    last = _unbounded_index_of(grid, upper)
     for axis in range(3):
-        if not _RIM[axis] <= index[axis] < grid.voxels.shape[axis] - _RIM[axis]:
+        if first[axis] < _RIM[axis] or last[axis] >= grid.voxels.shape[axis] - _RIM[axis]:
             return False
     return True
 
@@ -116,6 +119,8 @@ def cell_of(grid: Grid, forward: float, right: float) -> tuple[int, int]:
 
 @register_jitable
 def layer_of(grid: Grid, height: float) -> int:
+    if grid.is_flat:
+        return 0
     return math.ceil((height - STEP_OVER) / LAYER) + grid.origin[2]
 
 

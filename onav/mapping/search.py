@@ -66,7 +66,7 @@ _EDGE = 7
 _WIDEST_GAP = 4
 """On a stair, a path crosses so many cells of unknown ground, as the treads hide each other."""
 _COST_OF_A_TIGHT_PLACE = 40
-_COST_OF_A_FELT_OBSTACLE = 120
+_COST_OF_A_DEAR_PLACE = 120
 _COST_PER_OPEN_SIDE = 15
 _COST_OF_OPEN_AIR = 60
 """A stair that cannot be seen is likelier to run along a wall than through the middle of a hole."""
@@ -239,9 +239,12 @@ def _set_foot(search: Search, before: Step, step: Step, climb: float | None) -> 
     step.blind = terrain.blind_after(step.footing, before.blind)
     if climb is None:
         step.layer = 0
-        # On a flat map, what was only felt makes a way dear, and never closes it.
-        was_felt = grid.voxels[step.row, step.column, 0].felt_clearance == 0
-        return _COST_OF_A_FELT_OBSTACLE if was_felt else 0
+        voxel = grid.voxels[step.row, step.column, 0]
+        if voxel.is_dear:
+            return _COST_OF_A_DEAR_PLACE
+        if search.is_wary and voxel.is_suspect:
+            return _COST_OF_A_SUSPECTED_WALL
+        return 0
     step.layer = layer_of(grid, step.ground)
     if step.footing == BLOCKED or not 0 <= step.layer < grid.voxels.shape[2] - 1:
         return UNREACHED

@@ -38,9 +38,10 @@ class SeenMap:
     """An occupancy map of every floor, with the goal and the demonstrator's own way on it.
 
     Call `move_to` at each step. Every other method is from that place's point of view.
+    In a world that `is_flat`, the map has one layer, and nothing is taken for a stair or a hole.
     """
 
-    def __init__(self, protocol: Protocol) -> None:
+    def __init__(self, protocol: Protocol, is_flat: bool = False) -> None:
         self._body = protocol.body
         self._eye_height = protocol.camera.elevation
         self._reach = protocol.forward_step + self._body.radius
@@ -50,8 +51,9 @@ class SeenMap:
             self._radius = _SHIPPED_NAVMESH_RADIUS
             # View points lie where the protocol's own body fits.
             self._room_to_stop = self._body.radius + _STOPPING_MARGIN
-        self._gait = Gait(self._body.max_climb + _CLIMB_SLACK, self._radius + _USUAL_MARGIN)
-        self._map = OccupancyMap.growing()
+        self._climb = self._body.max_climb + _CLIMB_SLACK
+        self._gait = Gait(None if is_flat else self._climb, self._radius + _USUAL_MARGIN)
+        self._map = OccupancyMap.growing(is_flat)
         self._storeys = Storeys()
         self._here: Place = (0.0, 0.0, 0.0)
         self._felt_obstacles = 0
@@ -78,7 +80,10 @@ class SeenMap:
         self._make_room(*evidence.extent(points))
         forward, right, feet = self._here
         eye = (forward, right, feet + self._eye_height)
-        evidence.add_frame(self._map.grid, points, depth, feet, eye, self._body.height)
+        if self._map.grid.is_flat:
+            evidence.add_level_frame(self._map.grid, points, depth, feet, self._body.height)
+        else:
+            evidence.add_frame(self._map.grid, points, depth, feet, eye, self._body.height)
         if is_level:
             self._map.add_sight(self._here, points, depth)
 
@@ -144,6 +149,8 @@ class SeenMap:
         return not self._room_to_stop or self._room() >= self._room_to_stop
 
     def is_by_goal(self) -> bool:
+        if self._goal_box is None:
+            return False
         grid = self._map.grid
         row, column = cell_of(grid, *self._here[:2])
         voxel = grid.voxels[row, column, layer_of(grid, self._ground())]
@@ -208,7 +215,7 @@ class SeenMap:
     def _is_solid(self, point: Point) -> bool:
         grid = self._map.grid
         row, column = cell_of(grid, *point)
-        found, _ = terrain.footing(grid, row, column, self._ground(), self._gait.climb, 0)
+        found, _ = terrain.footing(grid, row, column, self._ground(), self._climb, 0)
         return found == terrain.SOLID
 
     def _add_felt(self, point: Point, leeway: float) -> None:
@@ -216,7 +223,7 @@ class SeenMap:
         grid = self._map.grid
         self._felt_obstacles += 1
         own_layer = layer_of(grid, self._ground())
-        for layer in range(own_layer - 1, own_layer + 2):
+        for layer in range(max(0, own_layer - 1), min(own_layer + 2, grid.voxels.shape[2])):
             felt = grid.voxels["felt_clearance"][..., layer]
             evidence.stamp(grid, felt, (*point, 0.0), COMFORT, leeway)
 

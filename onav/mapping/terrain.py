@@ -7,7 +7,7 @@ flat map, whose ground is taken to be everywhere, and Numba then compiles none o
 import math
 
 from onav.mapping.evidence import FLOAT
-from onav.mapping.grid import CELL, Grid, Place, Point, cell_of, compiled, layer_of
+from onav.mapping.grid import CELL, Grid, Place, Point, cell_of, compiled, inlined, layer_of
 
 SOLID, HOLE, UNKNOWN, OVER_GROUND, BLOCKED = range(5)
 """These are the footings that a cell can give.
@@ -35,7 +35,7 @@ _CELLS_OF_A_TREAD = 6
 _SIDES = ((1, 0), (0, 1), (-1, 0), (0, -1))
 
 
-@compiled
+@inlined
 def footing(
     grid: Grid, row: int, column: int, ground: float, climb: float | None, blind: int
 ) -> tuple[int, float]:
@@ -77,12 +77,13 @@ def footing(
     return OVER_GROUND, ground
 
 
-@compiled
+@inlined
 def room_at(grid: Grid, row: int, column: int, ground: float, climb: float | None) -> float:
     """Return the distance to the nearest obstacle. The next steps of a stair are none."""
     voxels = grid.voxels
     if climb is None:
-        return float(voxels[row, column, 0].clearance)
+        voxel = voxels[row, column, 0]
+        return float(min(voxel.clearance, voxel.felt_clearance))
     layer = min(max(0, layer_of(grid, ground)), voxels.shape[2] - 2)
     voxel = voxels[row, column, layer]
     clearance = voxel.clearance
@@ -131,7 +132,7 @@ def _leads_up(grid: Grid, start_row: int, start_column: int, ground: float, clim
     return False
 
 
-@compiled
+@inlined
 def blind_after(found: int, blind: int) -> int:
     """Return for how many cells a walk has met no solid ground, after one more with `found`."""
     return 0 if found == SOLID else blind + 1

@@ -62,6 +62,8 @@ class Simulator(ABC):
 
     runs_elsewhere = False
     """If True, calls wait for another process, so that this one can work meanwhile."""
+    is_flat = False
+    """If True, each of its scenes is one level floor."""
 
     def __init__(self, protocol: Protocol) -> None:
         self.protocol = protocol

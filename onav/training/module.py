@@ -21,6 +21,7 @@ from onav.support.errors import OnavError
 from onav.support.fingerprints import stable_seed
 from onav.training.causality import require_causal
 from onav.training.launch.watchdog import Activity, mark
+from onav.training.muon import MuonAdamW
 from onav.training.objective import Objective, Sums
 from onav.training.optimizer import learning_rate, make_optimizer
 from onav.training.validation_scores import ValidationScores
@@ -65,6 +66,8 @@ class ImitationModule(LightningModule):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         optimizer = make_optimizer(self.objective, self._recipe, self.device)
+        if isinstance(optimizer, MuonAdamW):
+            optimizer.is_shared = self.trainer.world_size > 1
         if self._optimizer_state is not None:
             # The groups stay this run's: whether AdamW is fused depends on the hardware.
             groups = optimizer.state_dict()["param_groups"]

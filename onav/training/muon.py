@@ -5,10 +5,14 @@ torch's own takes no convolutions, and computes in bf16, which most CPUs emulate
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import Tensor, nn
+
+from onav.support.parallel import balance
 
 _NARROWEST = 16
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
@@ -38,8 +42,25 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     return x
 
 
+def orthogonalised_by_all_ranks(matrices: Sequence[Tensor]) -> list[Tensor]:
+    """Return `orthogonalised` of each. Every rank has them all, and computes only its share."""
+    sizes = [matrix.numel() for matrix in matrices]
+    flat = matrices[0].new_zeros(sum(sizes))
+    results = [part.view_as(each) for part, each in zip(flat.split(sizes), matrices, strict=True)]
+    costs = [min(each.shape) ** 2 * (min(each.shape) + 2 * max(each.shape)) for each in matrices]
+    for number in balance(costs, dist.get_world_size())[dist.get_rank()]:
+        results[number].copy_(orthogonalised(matrices[number]))
+    dist.all_reduce(flat)  # The other ranks add zeros, which changes no bit.
+    return results
+
+
 class MuonAdamW(torch.optim.AdamW):
-    """Muon for the groups that are marked `muon`, and AdamW for the others."""
+    """Muon for the groups that are marked `muon`, and AdamW for the others.
+
+    If it `is_shared`, every rank must step it together, with the same gradients.
+    """
+
+    is_shared = False
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -47,22 +68,29 @@ class MuonAdamW(torch.optim.AdamW):
             loss = closure and closure()  # Lightning's hooks run in it, and must see the gradients.
         for group in self.param_groups:
             if group.get("muon"):
-                for weight in group["params"]:
-                    self._update_by_muon(weight, group)
+                self._update_by_muon(group)
         super().step()
         return loss
 
-    def _update_by_muon(self, weight: Tensor, group: dict[str, Any]) -> None:
-        """Update one matrix, and clear its gradient so that AdamW passes over it."""
-        if weight.grad is None:
-            return
+    def _update_by_muon(self, group: dict[str, Any]) -> None:
+        """Update a group's matrices, and clear their gradients so that AdamW passes over them."""
+        weights = [weight for weight in group["params"] if weight.grad is not None]
+        directions = [self._direction(weight, group["betas"][0]) for weight in weights]
+        if self.is_shared and directions:
+            updates = orthogonalised_by_all_ranks(directions)
+        else:
+            updates = [orthogonalised(direction) for direction in directions]
+        for weight, update in zip(weights, updates, strict=True):
+            size = group["lr"] * _UPDATE_RMS * math.sqrt(max(update.shape))
+            weight.mul_(1 - group["lr"] * group["weight_decay"])
+            weight.sub_(update.reshape_as(weight), alpha=size)
+            weight.grad = None
+
+    def _direction(self, weight: Tensor, beta: float) -> Tensor:
+        """Add a weight's gradient to its momentum, and return Nesterov's direction as a matrix."""
+        assert weight.grad is not None
         state = self.state[weight]
         if not state:  # AdamW looks for a step in every state that it loads.
             state.update(step=torch.zeros(()), momentum=torch.zeros_like(weight))
-        beta = group["betas"][0]
         momentum = state["momentum"].mul_(beta).add_(weight.grad)
-        update = orthogonalised(weight.grad.add(momentum, alpha=beta).flatten(1))
-        size = group["lr"] * _UPDATE_RMS * math.sqrt(max(update.shape))
-        weight.mul_(1 - group["lr"] * group["weight_decay"])
-        weight.sub_(update.reshape_as(weight), alpha=size)
-        weight.grad = None
+        return weight.grad.add(momentum, alpha=beta).flatten(1)

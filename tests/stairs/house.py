@@ -68,6 +68,8 @@ def _height_of_stairs(x):
 class ClimbingSimulator(BuiltinSimulator):
     """The built-in renderer on this house's navmesh, written out. Nothing blocks its moves."""
 
+    is_flat = False
+
     def load(self, scene):
         self._mesh = read_mesh(scene)
         self._spheres = block_spheres(self._mesh.triangles)

@@ -196,7 +196,7 @@ class _Planner:
         is_explained = (clearance < self._gait.preferred_margin + CELL).all()
         if len(self._blocked_headings) > 2 or not is_explained:
             obstacle = ahead(self._here, self._compass, 2 * CELL)
-            self._map.around((*obstacle, 0.0), 1)["felt_clearance"] = 0
+            self._map.around((*obstacle, 0.0), 1)["is_dear"] = True
 
     def look(self, depth: np.ndarray, marks: np.ndarray, goal: int) -> np.ndarray:
         """Map a frame. Return how much of the goal it shows within each range, [IN_VIEW]."""

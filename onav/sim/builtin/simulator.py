@@ -31,6 +31,8 @@ _MOST_REMEMBERED_GOALS = 1024
 class BuiltinSimulator(Simulator):
     """A simulator of one flat floor, which runs in this process and needs no GPU."""
 
+    is_flat = True
+
     def card(self) -> SimulatorCard:
         return SimulatorCard("builtin", _BEHAVIOUR_VERSION)
 

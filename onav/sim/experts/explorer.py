@@ -38,7 +38,7 @@ class Explorer(Script):
         super().__init__(environment, random)
         self._own_actions = environment.actions
         self._projector = Projector(self.protocol.camera)
-        self._map = SeenMap(self.protocol)
+        self._map = SeenMap(self.protocol, environment.simulator.is_flat)
         self._here: Point = (0.0, 0.0)
         self._feet = 0.0
         self._compass = 0.0
@@ -66,7 +66,8 @@ class Explorer(Script):
         tilt = wrap_angle(looks * math.radians(self.protocol.tilt_degrees))
         points = self._projector.points(depth, self._here, self._compass, tilt)
         self._feet = observation.height
-        points[..., 2] += self._feet
+        if self._feet:
+            points[..., 2] += self._feet
         self._map.move_to((*self._here, self._feet))
         self._feel(moved)
         self._map.add_view(points, depth, is_level=abs(tilt) < 1e-6)

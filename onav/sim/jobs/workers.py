@@ -16,6 +16,7 @@ from onav.sim.jobs.units import Job, P, Piece, SimulatorJob, Unit
 from onav.sim.scene_files import SceneFiles
 from onav.sim.simulator import Simulator, SimulatorCrash
 from onav.support.errors import OnavError, is_out_of_memory, log
+from onav.support.hardware import keeping_freed_memory
 from onav.tasks.episode_file import EpisodeFile
 from onav.tasks.task import task_of
 
@@ -58,7 +59,7 @@ class _JobWorker:
             job.prepare(self._devices)
 
     def run(self, task: Piece) -> bytes:
-        with self._explaining_errors():
+        with self._explaining_errors(), keeping_freed_memory():
             if isinstance(self._job, SimulatorJob) and isinstance(task, Unit):
                 return msgspec.json.encode(self._play(self._job, task))
             return msgspec.json.encode(self._job.do(task))
