@@ -3,8 +3,8 @@
 It is computed from GPS, compass, height and actions. A small policy is slow to learn this much
 geometry.
 
-`Trail.forward` defines it in torch. That takes about ten times as long for one step as a compiled
-loop does, so the loader and the agent use `_compiled_trail`. Both call the same geometry.
+`Trail.forward` defines it in torch. That takes several times as long for one step as a compiled
+loop does, so the loader and the agent use `trail`. Both call the same geometry.
 """
 
 import math
@@ -48,25 +48,25 @@ def short_moves(gps: Any, actions: Any, forward_step: float) -> Any:
     return is_move & (strides < _FULL_STRIDE * forward_step)
 
 
-@register_jitable(inline="always")
+@register_jitable
 def _turned(ahead: Any, left: Any, cos: Any, sin: Any) -> tuple[Any, Any]:
     """Return a vector of the start's frame in the frame of an agent with this heading."""
     return ahead * cos + left * sin, left * cos - ahead * sin
 
 
-@register_jitable(inline="always")
+@register_jitable
 def _squared(x: Any, y: Any) -> Any:
     return x * x + y * y
 
 
-@register_jitable(inline="always")
+@register_jitable
 def _faced(cosine: Any, x: Any, y: Any) -> Any:
     """Return how much a step at (x, y) counts as having faced a way, from their angle's cosine."""
     closeness = _ONE / (_HALF * (_ONE + x * x + y * y))
     return (cosine - _HALF) * closeness
 
 
-@register_jitable(inline="always")
+@register_jitable
 def _blocked(cosine: Any, x: Any, y: Any) -> Any:
     """Return how much a collision at (x, y) counts against a way. It is narrower than `_faced`."""
     return (4 * cosine - 3) / (1 + 8 * _squared(x, y))
@@ -171,24 +171,30 @@ def trail(
     up = np.zeros_like(compass)
     if heights is not None:
         up[:] = heights
-    return _compiled_trail(forward, right, up, np.cos(compass), np.sin(compass), collided, first)
+    steps = len(compass) - first
+    gaps = np.tile(_REACH * _REACH, (steps, 1))
+    faced = np.zeros((steps, _DIRECTIONS), np.float32)
+    blocked = np.zeros((steps, _DIRECTIONS), np.float32)
+    path = (forward, right, up, np.cos(compass), np.sin(compass))
+    _look_back(path, collided, first, gaps, faced, blocked)
+    return np.hstack([_ONE - np.sqrt(gaps) / _REACH, faced, blocked])
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)
-def _compiled_trail(
-    forward: np.ndarray,
-    right: np.ndarray,
-    up: np.ndarray,
-    cos: np.ndarray,
-    sin: np.ndarray,
+def _look_back(
+    path: tuple[np.ndarray, ...],
     collided: np.ndarray,
     first: int,
-) -> np.ndarray:
-    out = np.empty((len(forward) - first, TRAIL_WIDTH), np.float32)
+    gaps: np.ndarray,
+    faced: np.ndarray,
+    blocked: np.ndarray,
+) -> None:
+    """Lower each step's squared `gaps`, and raise the other two, by every step before it."""
+    forward, right, up, cos, sin = path
     for now in range(first, len(forward)):
-        nearest = _REACH * _REACH
-        faced = np.zeros(_DIRECTIONS, np.float32)
-        blocked = np.zeros(_DIRECTIONS, np.float32)
+        nearest = gaps[now - first]
+        most_faced = faced[now - first]
+        most_blocked = blocked[now - first]
         for then in range(max(0, now - _REMEMBERED_STEPS), now):
             if abs(up[then] - up[now]) > FLOOR_GAP:
                 continue
@@ -197,17 +203,13 @@ def _compiled_trail(
             x, y = _turned(ahead, left, cos[now], sin[now])
             facing_x, facing_y = _turned(cos[then], sin[then], cos[now], sin[now])
             # Conditional expressions become vector instructions here, which min and max do not.
-            for probe in range(len(nearest)):
+            for probe in range(len(_REACH)):
                 gap = _squared(_PROBE_X[probe] - x, _PROBE_Y[probe] - y)
                 nearest[probe] = gap if gap < nearest[probe] else nearest[probe]
             for way in range(_DIRECTIONS):
                 value = _faced(facing_x * _WAY_X[way] + facing_y * _WAY_Y[way], x, y)
-                faced[way] = value if value > faced[way] else faced[way]
+                most_faced[way] = value if value > most_faced[way] else most_faced[way]
             if collided[then]:
                 for way in range(_DIRECTIONS):
                     value = _blocked(facing_x * _WAY_X[way] + facing_y * _WAY_Y[way], x, y)
-                    blocked[way] = max(blocked[way], value)
-        out[now - first, : len(nearest)] = _ONE - np.sqrt(nearest) / _REACH
-        out[now - first, len(nearest) : -_DIRECTIONS] = faced
-        out[now - first, -_DIRECTIONS:] = blocked
-    return out
+                    most_blocked[way] = max(most_blocked[way], value)

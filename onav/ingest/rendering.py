@@ -7,7 +7,7 @@ import numpy as np
 
 from onav.ingest.encoding import Encoding
 from onav.ingest.replay import Replayed
-from onav.mapping.ground import Navmesh
+from onav.mapping.ground import Navmesh, ground_along
 from onav.sim.environment import GoalDistance
 from onav.sim.simulator import Simulator
 from onav.spec.episode import Episode, Goal
@@ -33,7 +33,7 @@ class Renderer:
         self._encoding = encoding
         self._categories = categories
         simulator.insert(())
-        self._navmesh = Navmesh(simulator.navmesh_triangles())
+        self._navmesh = None if simulator.is_flat else Navmesh(simulator.navmesh_triangles())
 
     def states(
         self, episode: Episode, replayed: Replayed, compressed: Collection[str]
@@ -43,7 +43,7 @@ class Renderer:
         names = self._encoding.needs.difference(compressed) | self._encoding.needs_beyond_encoders
         goal_ids = simulator.instance_ids(episode.goal)
         category_ids = self._category_ids(episode)
-        ground = self._navmesh.ground_under(np.array([pose.position for pose in replayed.poses]))
+        ground = self._ground_under(replayed)
         crop = self._encoding.perception.crop()
         measure = self._measure_to(episode.goal)
         memory: dict[object, object] = {}
@@ -65,6 +65,13 @@ class Renderer:
                 measure=measure,
                 photograph=simulator.photograph,
             )
+
+    def _ground_under(self, replayed: Replayed) -> np.ndarray | None:
+        """Return the triangles that the walk could reach, or None if they are level."""
+        positions = np.array([pose.position for pose in replayed.poses])
+        if self._navmesh is None:
+            return ground_along(positions)
+        return self._navmesh.ground_under(positions)
 
     def _measure_to(self, goal: Goal) -> Callable[[Vector], float] | None:
         """Return a function from a position to its distance, which is prepared on first use."""

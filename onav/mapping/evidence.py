@@ -6,7 +6,6 @@ A voxel says what a body would meet if it stood on a surface within that voxel's
 import math
 
 import numpy as np
-from numba.extending import register_jitable
 
 from onav.mapping.grid import (
     CELL,
@@ -16,11 +15,11 @@ from onav.mapping.grid import (
     Place,
     cell_of,
     centre_of,
-    compiled,
     layer_of,
     record_of,
 )
 from onav.mapping.projection import HEADROOM
+from onav.support.compiling import compiled, inlined
 
 COMFORT = 0.5
 """An obstacle that is farther than so many metres from a cell does not matter there."""
@@ -57,7 +56,7 @@ _HALF_A_DIAGONAL = 0.71 * CELL
 _CELLS_SUSPECTED = 3
 
 
-@register_jitable
+@inlined
 def layers_underfoot(grid: Grid, feet: float) -> tuple[int, int]:
     """Return the first and the last layer that the floor under feet at this height may be in."""
     return layer_of(grid, feet - 2.4 * FLOAT), layer_of(grid, feet + 0.5 * FLOAT)

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from onav.mapping.grid import CELL, Grid, compiled, inlined
+from onav.mapping.grid import CELL, Grid
 from onav.mapping.search import (
     FLIGHT,
     NEAREST_FRONTIER,
@@ -19,6 +19,7 @@ from onav.mapping.search import (
     pop,
 )
 from onav.mapping.terrain import HOLE, OPEN, UNKNOWN
+from onav.support.compiling import compiled, inlined
 
 _COST_PER_RADIAN = 60
 """An unseen place ahead may be this much farther, and still win over one to the side."""

@@ -5,27 +5,12 @@ the left of the start's.
 """
 
 import math
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeVar, cast
+from collections.abc import Mapping
+from typing import NamedTuple
 
-import numba
 import numpy as np
-from numba.extending import register_jitable
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-
-def _compiler(**options: Any) -> Callable[[Function], Function]:
-    compiler = numba.njit(cache=True, nogil=True, error_model="numpy", **options)
-    return cast(Callable[[Function], Function], compiler)
-
-
-allocating = _compiler(forceinline=False, _nrt=True)
-"""This compiles a function that makes new arrays or lists."""
-compiled = _compiler(forceinline=False, _nrt=False)
-"""This compiles any other. Counting references to arrays would take much of a search's time."""
-inlined = _compiler(forceinline=True, _nrt=False)
-"""This compiles such a function into each of its callers."""
+from onav.support.compiling import compiled, inlined
 
 Point = tuple[float, float]
 Place = tuple[float, float, float]
@@ -117,7 +102,7 @@ def cell_of(grid: Grid, forward: float, right: float) -> tuple[int, int]:
     return row, column
 
 
-@register_jitable
+@inlined
 def layer_of(grid: Grid, height: float) -> int:
     if grid.is_flat:
         return 0
@@ -129,7 +114,7 @@ def centre_of(grid: Grid, row: int, column: int) -> Point:
     return (row - grid.origin[0] + 0.5) * grid.cell, (column - grid.origin[1] + 0.5) * grid.cell
 
 
-@register_jitable
+@inlined
 def ahead(here: Point | Place, heading: float, metres: float) -> Point:
     """Return the point that lies so many metres from `here` along a heading."""
     return here[0] + metres * math.cos(heading), here[1] - metres * math.sin(heading)

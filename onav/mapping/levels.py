@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 import trimesh
 
-from onav.mapping.grid import CELL, allocating, inlined
+from onav.mapping.grid import CELL
+from onav.support.compiling import allocating, inlined
 
 _MOST_LEVELS = 8
 SAME_LEVEL = 0.45

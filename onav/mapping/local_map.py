@@ -9,12 +9,13 @@ import math
 
 import numpy as np
 
-from onav.mapping.grid import Grid, Place, allocating, cell_of, centre_of, compiled, inlined
+from onav.mapping.grid import Grid, Place, cell_of, centre_of
 from onav.mapping.levels import FLAT, SAME_LEVEL, level_under, levels_of, nearest_level
 from onav.mapping.projection import HEADROOM, Projector, obstacles_among
 from onav.spec.protocol import Protocol
 from onav.spec.sensors import State
 from onav.spec.streams import FLOOR_GAP
+from onav.support.compiling import allocating, compiled, inlined
 
 MAP_SIZE = 48
 MAP_CELL = 0.25

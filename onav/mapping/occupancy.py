@@ -12,6 +12,7 @@ from onav.mapping.search import STAIRS, STOREY, UNDERFOOT, Gait, Search, empty_q
 
 _BORDER = 8
 """A map that does not grow keeps so many cells around the points that it holds."""
+_ONE_STOREY = np.array([STOREY])
 
 
 class OccupancyMap:
@@ -66,6 +67,8 @@ class OccupancyMap:
         self, here: Place, gait: Gait, storeys: Sequence[float] = (0.0,), is_wary: bool = False
     ) -> Search:
         """Return a search that is yet to `begin`. `storeys` are the heights of the known floors."""
+        if self.grid.is_flat:
+            return Search(self.grid, self._queue, here, gait, _ONE_STOREY, is_wary)
         layer_kinds = np.full(self.grid.voxels.shape[2], STAIRS)
         layer_kinds[self._layers_at(here[2])] = UNDERFOOT
         for height in storeys:

@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
-from onav.mapping.grid import STEP_OVER, Place, Point, allocating
+from onav.mapping.grid import STEP_OVER, Place, Point
 from onav.spec.protocol import Camera
+from onav.support.compiling import allocating
 
 HEADROOM = 0.1
 """A body passes under whatever is more than this above its top."""

@@ -20,13 +20,12 @@ from onav.mapping.grid import (
     bearing_of,
     cell_of,
     centre_of,
-    compiled,
     filled_with,
-    inlined,
     layer_of,
     record_of,
 )
 from onav.mapping.terrain import BLOCKED, HOLE, OVER_GROUND, SOLID, UNKNOWN
+from onav.support.compiling import compiled, inlined
 
 STEP = np.dtype(
     [

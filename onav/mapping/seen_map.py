@@ -165,7 +165,9 @@ class SeenMap:
             return None
         for place in self._walled_off:
             self._map.around(place, _CELLS_WALLED_OFF)["goal_distance"] = np.inf
-        straight = math.dist(self._here, np.clip(self._here, *self._goal_box))
+        lower, upper = self._goal_box
+        nearest = [min(max(self._here[axis], lower[axis]), upper[axis]) for axis in range(3)]
+        straight = math.dist(self._here, nearest)
         metres = max(_LONGEST_WAY_TO_GOAL, _LONGEST_DETOUR * straight)
         if len(self._storeys.heights) > 1:
             metres = math.inf  # A way by the stairs may be any number of times a straight line.
@@ -213,10 +215,7 @@ class SeenMap:
         return room
 
     def _is_solid(self, point: Point) -> bool:
-        grid = self._map.grid
-        row, column = cell_of(grid, *point)
-        found, _ = terrain.footing(grid, row, column, self._ground(), self._climb, 0)
-        return found == terrain.SOLID
+        return terrain.is_solid(self._map.grid, point, self._ground(), self._climb)
 
     def _add_felt(self, point: Point, leeway: float) -> None:
         """Add an obstacle that may be approached by `leeway` metres more than the margin allows."""

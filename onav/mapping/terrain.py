@@ -7,7 +7,8 @@ flat map, whose ground is taken to be everywhere, and Numba then compiles none o
 import math
 
 from onav.mapping.evidence import FLOAT
-from onav.mapping.grid import CELL, Grid, Place, Point, cell_of, compiled, inlined, layer_of
+from onav.mapping.grid import CELL, Grid, Place, Point, cell_of, layer_of
+from onav.support.compiling import compiled, inlined
 
 SOLID, HOLE, UNKNOWN, OVER_GROUND, BLOCKED = range(5)
 """These are the footings that a cell can give.
@@ -168,6 +169,14 @@ def standing_at(grid: Grid, here: Place, climb: float | None) -> tuple[float, fl
     row, column = cell_of(grid, here[0], here[1])
     _, ground = footing(grid, row, column, here[2] - FLOAT, climb, 0)
     return ground, room_at(grid, row, column, ground, climb)
+
+
+@compiled
+def is_solid(grid: Grid, point: Point, ground: float, climb: float) -> bool:
+    """Return True if a point has been seen or walked, within a step of this height."""
+    row, column = cell_of(grid, point[0], point[1])
+    found, _ = footing(grid, row, column, ground, climb, 0)
+    return found == SOLID
 
 
 @compiled

@@ -1,5 +1,6 @@
 """The occupancy map that the demonstrators and `Routes` share."""
 
+import numba
 import numpy as np
 import pytest
 
@@ -21,11 +22,16 @@ def room_with_a_wall(half_length):
     return room
 
 
-def cost_of_reaching(room, point):
-    search = room.search(START, GAIT)
+@numba.njit
+def search_everywhere(search):
     begin(search)
     while (number := pop(search.queue)) != NO_STEP:
         expand(search, number)
+
+
+def cost_of_reaching(room, point):
+    search = room.search(START, GAIT)
+    search_everywhere(search)
     return search.queue.step_at[cell_of(room.grid, *point)]["cost"].item()
 
 

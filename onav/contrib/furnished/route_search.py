@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from onav.mapping.grid import CELL, allocating, bearing_of, cell_of, compiled, inlined
+from onav.mapping.grid import CELL, bearing_of, cell_of
 from onav.mapping.search import (
     NEAREST_FRONTIER,
     NO_STEP,
@@ -18,6 +18,7 @@ from onav.mapping.search import (
     waypoint_to,
 )
 from onav.mapping.terrain import OPEN
+from onav.support.compiling import allocating, compiled, inlined
 
 DIRECTIONS = 12
 _MOST_QUEUED = 2**17 - 8

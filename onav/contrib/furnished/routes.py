@@ -19,7 +19,7 @@ from onav.contrib.furnished.route_search import DIRECTIONS, approach, direction_
 from onav.contrib.furnished.sightings import IN_VIEW, Sightings
 from onav.data.transforms import Transform
 from onav.mapping import evidence, terrain
-from onav.mapping.grid import CELL, Point, ahead, bearing_of, cell_of, compiled
+from onav.mapping.grid import CELL, Point, ahead, bearing_of, cell_of
 from onav.mapping.occupancy import OccupancyMap
 from onav.mapping.projection import Projector, obstacles_among
 from onav.mapping.search import NO_STEP, UNREACHED, Gait, Search
@@ -29,6 +29,7 @@ from onav.spec.goal_names import GoalNames, goal_key
 from onav.spec.pose import tilt_change, wrap_angle
 from onav.spec.protocol import Protocol
 from onav.spec.streams import Arrays, Stream
+from onav.support.compiling import compiled
 from onav.support.errors import OnavError
 from onav.support.settings import NonNegative
 

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onav.mapping.grid import CELL, Grid, Point, allocating, cell_of, inlined
+from onav.mapping.grid import CELL, Grid, Point, cell_of
 from onav.spec.protocol import Camera
+from onav.support.compiling import allocating, inlined
 
 _LAYER = 0.25
 _LAYERS = 10

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import numba
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
@@ -18,6 +17,7 @@ from onav.spec.data_spec import DataSpec
 from onav.spec.goal_names import GoalNames
 from onav.spec.sensors import State
 from onav.spec.streams import Arrays, Stream, flipped, goal_streams, has_few_categories
+from onav.support.compiling import compiled
 from onav.support.errors import OnavError
 
 _GRID = (6, 8)
@@ -161,21 +161,24 @@ def category_shares(
         in_range = [each for each in ids or () if 0 <= each <= highest]
         category_of[in_range] = category
     counts = np.zeros((len(instances), *(grid or (1, 1)), len(object_ids) + 1), np.float32)
-    _count(instances, category_of, counts)
+    width = instances.shape[2]
+    cell_of_column = np.arange(width) * counts.shape[2] // width
+    _count(instances, category_of, cell_of_column, counts)
     shares = counts[..., :-1] / counts.sum(-1, keepdims=True).clip(min=1)
     shares[..., [ids is None for ids in object_ids]] = -1
     return shares.astype(np.float16).reshape(len(instances), *grid, -1)
 
 
-@numba.njit(cache=True, nogil=True)
-def _count(instances: np.ndarray, category_of: np.ndarray, counts: np.ndarray) -> None:
+@compiled
+def _count(
+    instances: np.ndarray, category_of: np.ndarray, cell_of_column: np.ndarray, counts: np.ndarray
+) -> None:
     """Count each cell's pixels by category. The last count is of those that have none."""
     frames, height, width = instances.shape
-    across = np.arange(width) * counts.shape[2] // width
     for frame in range(frames):
         for row in range(height):
             cells = counts[frame, row * counts.shape[1] // height]
             for column in range(width):
                 instance = instances[frame, row, column]
                 category = category_of[instance] if 0 <= instance < len(category_of) else -1
-                cells[across[column], category] += 1
+                cells[cell_of_column[column], category] += 1

@@ -2,10 +2,11 @@
 
 import math
 
-import numba
 import numpy as np
 import shapely
 from scipy.sparse.csgraph import shortest_path
+
+from onav.support.compiling import allocating, compiled, inlined
 
 Point = tuple[float, float]
 
@@ -111,7 +112,7 @@ def _jutting(loop: np.ndarray) -> np.ndarray:
     return np.asarray(loop[before[:, 0] * after[:, 1] < before[:, 1] * after[:, 0]])
 
 
-@numba.njit(cache=True, inline="always", error_model="numpy")
+@inlined
 def _exit_share(wall: np.ndarray, x0: float, z0: float, x1: float, z1: float) -> float:
     """Return how far along a segment it leaves the floor through `wall`, or 1 if it does not."""
     along_x = wall[2] - wall[0]
@@ -129,7 +130,7 @@ def _exit_share(wall: np.ndarray, x0: float, z0: float, x1: float, z1: float) ->
     return 1.0
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@compiled
 def _free_share(walls: np.ndarray, x0: float, z0: float, x1: float, z1: float) -> float:
     share = 1.0
     for wall in walls:
@@ -137,7 +138,7 @@ def _free_share(walls: np.ndarray, x0: float, z0: float, x1: float, z1: float) -
     return share
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@compiled
 def _blocker(walls: np.ndarray, x0: float, z0: float, x1: float, z1: float, likely: int) -> int:
     """Return a wall between two points, or -1. The `likely` one is tried first."""
     if _exit_share(walls[likely], x0, z0, x1, z1) < 1:
@@ -148,12 +149,12 @@ def _blocker(walls: np.ndarray, x0: float, z0: float, x1: float, z1: float, like
     return -1
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _sees(walls: np.ndarray, x0: float, z0: float, x1: float, z1: float) -> bool:
     return _blocker(walls, x0, z0, x1, z1, 0) < 0
 
 
-@numba.njit(cache=True)
+@allocating
 def _sight_lines(walls: np.ndarray, corners: np.ndarray) -> np.ndarray:
     """Return [C, C], with the distance between corners that see each other, and else 0."""
     lengths = np.zeros((len(corners), len(corners)))
@@ -164,7 +165,7 @@ def _sight_lines(walls: np.ndarray, corners: np.ndarray) -> np.ndarray:
     return lengths
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _distance(walls: np.ndarray, waypoints: np.ndarray, x: float, z: float) -> float:
     """Return the length of the shortest way through any waypoint that is in sight."""
     best = np.inf

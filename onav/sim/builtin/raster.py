@@ -6,10 +6,10 @@ eye and each edge. That test is linear along a row, and needs no clipping at the
 
 import math
 
-import numba
 import numpy as np
 
 from onav.spec.pose import Vector
+from onav.support.compiling import allocating, inlined
 
 _NEAR = 0.01
 _BLOCK = 12
@@ -29,7 +29,7 @@ def block_spheres(triangles: np.ndarray) -> np.ndarray:
     return np.column_stack([(lower + upper) / 2, np.linalg.norm(upper - lower, axis=1) / 2])
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@allocating
 def rasterise(
     triangles: np.ndarray,
     colours: np.ndarray,
@@ -83,7 +83,7 @@ def rasterise(
     return _shade(colours, instances, weights, nearness, winner)
 
 
-@numba.njit(cache=True, inline="always")
+@inlined
 def _camera_axes(yaw: float, tilt: float) -> tuple[Vector, Vector, Vector]:
     """Return the directions that are right, down and ahead for a camera."""
     sin = math.sin(yaw)
@@ -93,7 +93,7 @@ def _camera_axes(yaw: float, tilt: float) -> tuple[Vector, Vector, Vector]:
     return (cos, 0.0, -sin), (-sin * rise, -level, -cos * rise), (-sin * level, rise, -cos * level)
 
 
-@numba.njit(cache=True, inline="always", error_model="numpy")
+@inlined
 def _is_hidden(
     nearness: np.ndarray, right: float, down: float, depth: float, radius: float, focal: float
 ) -> bool:
@@ -111,7 +111,7 @@ def _is_hidden(
     return True
 
 
-@numba.njit(cache=True, inline="always")
+@inlined
 def _pixels_between(
     low: float, high: float, nearest: float, farthest: float, focal: float, size: int
 ) -> tuple[int, int]:
@@ -121,17 +121,17 @@ def _pixels_between(
     return math.ceil(max(0.0, first)), math.floor(min(size - 1.0, last))
 
 
-@numba.njit(cache=True, inline="always")
+@inlined
 def _minus(points: np.ndarray, row: int, eye: Vector) -> Vector:
     return points[row, 0] - eye[0], points[row, 1] - eye[1], points[row, 2] - eye[2]
 
 
-@numba.njit(cache=True, inline="always")
+@inlined
 def _dot(a: Vector, b: Vector) -> float:
     return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
 
 
-@numba.njit(cache=True, inline="always", error_model="numpy")
+@inlined
 def _draw(
     index: int, corners: np.ndarray, weights: np.ndarray, nearness: np.ndarray, winner: np.ndarray
 ) -> None:
@@ -169,7 +169,7 @@ def _draw(
     _fill_rows(index, math.ceil(top), math.floor(bottom), weights, nearness, winner)
 
 
-@numba.njit(cache=True, inline="always", error_model="numpy")
+@inlined
 def _fill_rows(
     index: int, top: int, bottom: int, weights: np.ndarray, nearness: np.ndarray, winner: np.ndarray
 ) -> None:
@@ -206,7 +206,7 @@ def _fill_rows(
             winner[y, x] = np.int32(index) if wins else winner[y, x]
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@allocating
 def _shade(
     colours: np.ndarray,
     instances: np.ndarray,

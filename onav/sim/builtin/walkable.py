@@ -4,13 +4,13 @@ import math
 from functools import lru_cache
 from typing import NamedTuple
 
-import numba
 import numpy as np
 import shapely
 from scipy import ndimage
 
 from onav.sim.builtin.raster import face_normals
 from onav.spec.protocol import Body
+from onav.support.compiling import allocating
 from onav.support.limits import SCENE_AREA
 
 _CELL = 0.05
@@ -78,13 +78,13 @@ def _largest_patch(cells: np.ndarray) -> float:
     return float(np.bincount(labels[cells]).max(initial=0) * _CELL**2)
 
 
-@numba.njit(cache=True)
+@allocating
 def _covered(plan: np.ndarray, rows: int, columns: int) -> np.ndarray:
     """Return bool [rows, columns] for the cells that any triangle [N, 3, 2] touches."""
     cells = np.zeros((rows, columns), np.bool_)
     for corners in plan:
-        zs = corners[:, 1]
-        for row in range(max(0, int(zs.min())), min(rows, int(zs.max()) + 1)):
+        zs = (corners[0, 1], corners[1, 1], corners[2, 1])
+        for row in range(max(0, int(min(zs))), min(rows, int(max(zs)) + 1)):
             left = np.inf
             right = -np.inf
             for i in range(3):

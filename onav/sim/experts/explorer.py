@@ -37,6 +37,8 @@ class Explorer(Script):
     def __init__(self, environment: Environment, random: np.random.Generator) -> None:
         super().__init__(environment, random)
         self._own_actions = environment.actions
+        self._actions_followed = 0
+        self._looks = 0
         self._projector = Projector(self.protocol.camera)
         self._map = SeenMap(self.protocol, environment.simulator.is_flat)
         self._here: Point = (0.0, 0.0)
@@ -62,8 +64,7 @@ class Explorer(Script):
         self._here = observation.gps
         self._compass = observation.compass
         depth = self._projector.thin(observation.frames[self.protocol.aligned_depth])
-        looks = self._own_actions.count(Action.LOOK_UP) - self._own_actions.count(Action.LOOK_DOWN)
-        tilt = wrap_angle(looks * math.radians(self.protocol.tilt_degrees))
+        tilt = self._follow_tilt()
         points = self._projector.points(depth, self._here, self._compass, tilt)
         self._feet = observation.height
         if self._feet:
@@ -72,6 +73,13 @@ class Explorer(Script):
         self._feel(moved)
         self._map.add_view(points, depth, is_level=abs(tilt) < 1e-6)
         return points, depth
+
+    def _follow_tilt(self) -> float:
+        """Return the cameras' tilt, after the actions that were taken since the last call."""
+        new_actions = self._own_actions[self._actions_followed :]
+        self._actions_followed = len(self._own_actions)
+        self._looks += new_actions.count(Action.LOOK_UP) - new_actions.count(Action.LOOK_DOWN)
+        return wrap_angle(self._looks * math.radians(self.protocol.tilt_degrees))
 
     def _feel(self, moved: float) -> None:
         """Map an obstacle that the camera missed, if a step forward was blocked."""

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from onav.mapping.grid import bearing_of
+from onav.mapping.grid import Place, bearing_of
 from onav.sim.environment import Environment
 from onav.sim.experts.explorer import Explorer
 from onav.sim.experts.paths import ShortestPath, turn_by, would_succeed
@@ -38,7 +38,7 @@ class ObjectSearch(Explorer):
         self._goal_ids = environment.goal_ids
         if not self._goal_ids:
             raise _without_annotations(environment)
-        self._nearest_goal_point: np.ndarray | None = None
+        self._nearest_goal_point: Place | None = None
         self._steps_by_goal = 0
         self._steps_for_room = 0
 
@@ -56,11 +56,11 @@ class ObjectSearch(Explorer):
         if is_in_range:
             return Action.STOP
         goal = self._nearest_goal_point
-        if goal is not None and self._gaps(goal) < _STOP_RANGE - 0.1:
+        if goal is not None and self._gap_to(goal) < _STOP_RANGE - 0.1:
             bearing = bearing_of((goal[0], goal[1]), self._here, self._compass)
             if abs(bearing) >= math.radians(self.protocol.turn_degrees):
                 return turn_by(bearing)
-            if not self._is_walled_off(observation, bearing, float(self._gaps(goal))):
+            if not self._is_walled_off(observation, bearing, self._gap_to(goal)):
                 return Action.STOP  # It is straight ahead, below the frame.
             self._map.wall_off()
             self._nearest_goal_point = None
@@ -89,18 +89,27 @@ class ObjectSearch(Explorer):
             return math.inf
         goal_points = points[goal_pixels]
         self._map.add_goal(goal_points)
-        gaps = self._gaps(goal_points)
+        nearest = self._nearest_of(goal_points)
+        gap = self._gap_to(nearest)
         known = self._nearest_goal_point
-        if known is None or gaps.min() < self._gaps(known):
-            self._nearest_goal_point = goal_points[gaps.argmin()]
-        return float(gaps.min())
+        if known is None or gap < self._gap_to(known):
+            self._nearest_goal_point = nearest
+        return gap
 
-    def _gaps(self, points: np.ndarray) -> np.ndarray:
-        """Return how far `points` [..., 3] are on the plan. It is inf for those of other floors."""
-        forward, right, height = (points - (*self._here, 0.0)).T
+    def _nearest_of(self, points: np.ndarray) -> Place:
+        """Return the nearest of `points` [N, 3] on the plan. Those of this floor come first."""
+        forward, right, height = points.T
         lowest, highest = self._map.heights_of_this_floor()
-        is_on_this_floor = (lowest < height) & (height < highest)
-        return np.where(is_on_this_floor, np.hypot(forward, right), math.inf)
+        gaps = np.hypot(forward - self._here[0], right - self._here[1])
+        gaps[(height <= lowest) | (height >= highest)] = math.inf
+        return tuple(points[gaps.argmin()].tolist())
+
+    def _gap_to(self, point: Place) -> float:
+        """Return how far a point is on the plan, or inf if it is on another floor."""
+        lowest, highest = self._map.heights_of_this_floor()
+        if not lowest < point[2] < highest:
+            return math.inf
+        return math.dist(point[:2], self._here)
 
 
 def _without_annotations(environment: Environment) -> OnavError:
