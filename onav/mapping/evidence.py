@@ -191,12 +191,12 @@ def add_sight(grid: Grid, here: Place, horizon: np.ndarray, depth: np.ndarray) -
         samples = 1 + int(math.sqrt(forward**2 + right**2) / (0.7 * CELL))
         forward /= samples
         right /= samples
-        for sample in range(samples):
-            row, column = cell_of(grid, here[0] + forward * sample, here[1] + right * sample)
-            may_be_a_wall = depth[number] == 0 and sample >= samples - _CELLS_SUSPECTED
-            for layer in range(first, last + 1):
+        first_suspected = samples - _CELLS_SUSPECTED if depth[number] == 0 else samples
+        for layer in range(first, last + 1):
+            for sample in range(samples):
+                row, column = cell_of(grid, here[0] + forward * sample, here[1] + right * sample)
                 voxel = voxels[row, column, layer]
-                if may_be_a_wall and not voxel.seen:
+                if sample >= first_suspected and not voxel.seen:
                     voxel.is_suspect = True
                 voxel.seen = True
                 voxel.ever_seen = True

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from onav.mapping.grid import CELL, Grid
+from onav.mapping.grid import CELL, Grid, Point
 from onav.mapping.search import (
     FLIGHT,
     NEAREST_FRONTIER,
@@ -17,6 +17,7 @@ from onav.mapping.search import (
     first_turn,
     is_unseen,
     pop,
+    waypoint_to,
 )
 from onav.mapping.terrain import HOLE, OPEN, UNKNOWN
 from onav.support.compiling import compiled, inlined
@@ -60,7 +61,21 @@ class Outlook(NamedTuple):
 
 
 @compiled
-def find_goal(search: Search, approach: Approach) -> int:
+def waypoint_to_goal(search: Search, approach: Approach) -> Point | None:
+    """Return a point in plain reach on the cheapest path to the goal, if there is a path."""
+    end = _find_goal(search, approach)
+    return None if end == NO_STEP else waypoint_to(search, end)
+
+
+@compiled
+def waypoint_to_unseen(search: Search, outlook: Outlook) -> Point | None:
+    """Return a point in plain reach on the path to the best unseen place, if there is one."""
+    end = _find_unseen(search, outlook)
+    return None if end == NO_STEP else waypoint_to(search, end)
+
+
+@inlined
+def _find_goal(search: Search, approach: Approach) -> int:
     """Return the cheapest step that is in reach of the goal, or NO_STEP."""
     begin(search)
     best = NO_STEP
@@ -80,8 +95,8 @@ def find_goal(search: Search, approach: Approach) -> int:
         expand(search, number)
 
 
-@compiled
-def find_unseen(search: Search, outlook: Outlook) -> int:
+@inlined
+def _find_unseen(search: Search, outlook: Outlook) -> int:
     """Return the step to the best place that has not been seen, or NO_STEP."""
     begin(search)
     best = NO_STEP

@@ -26,6 +26,7 @@ _RIM = (14, 14, 0)
 """So many voxels are kept around all that is known, so that few loops need to check bounds."""
 _SPARE = (35, 35, 0)
 """A grid grows by so many voxels more than it must, so that it seldom has to."""
+_ROUNDING = 1e-6
 
 
 class Grid(NamedTuple):
@@ -55,15 +56,27 @@ def filled_with(blank: np.ndarray, shape: Index) -> np.ndarray:
     return one_row.repeat(shape[0], axis=0).view(blank.dtype)
 
 
+def inner_box(grid: Grid) -> tuple[Place, Place]:
+    """Return the corners of a box that fits inside the grid's rim, whatever the rounding."""
+    first = np.subtract(_RIM, grid.origin) + _ROUNDING
+    last = np.subtract(grid.voxels.shape, _RIM) - grid.origin - _ROUNDING
+    corners = np.array([first, last]) * (grid.cell, grid.cell, LAYER)
+    corners[:, 2] += STEP_OVER - LAYER
+    if grid.is_flat:
+        corners[:, 2] = (-math.inf, math.inf)
+    lower, upper = corners.tolist()
+    return tuple(lower), tuple(upper)
+
+
 def grown_to_hold(grid: Grid, lower: Place, upper: Place, blank: np.ndarray) -> Grid:
     """Return the grid itself if the box fits inside its rim, and otherwise a larger copy."""
-    if _holds(grid, lower, upper):
-        return grid
     shape = np.array(grid.voxels.shape)
     before = np.subtract(_RIM, _unbounded_index_of(grid, lower))
     after = np.add(_RIM, _unbounded_index_of(grid, upper)) + 1 - shape
     before = np.where(before > 0, before + _SPARE, 0)
     after = np.where(after > 0, after + _SPARE, 0)
+    if not (before.any() or after.any()):
+        return grid
     voxels = filled_with(blank, tuple(shape + before + after))
     old_part = tuple(map(slice, before, before + shape))
     _as_bytes(voxels)[old_part] = _as_bytes(grid.voxels)
@@ -73,16 +86,6 @@ def grown_to_hold(grid: Grid, lower: Place, upper: Place, blank: np.ndarray) -> 
 def _as_bytes(records: np.ndarray) -> np.ndarray:
     """View records as plain bytes, which NumPy copies many times as fast."""
     return records.view((np.void, records.itemsize))
-
-
-@compiled
-def _holds(grid: Grid, lower: Place, upper: Place) -> bool:
-    first = _unbounded_index_of(grid, lower)
-    last = _unbounded_index_of(grid, upper)
-    for axis in range(3):
-        if first[axis] < _RIM[axis] or last[axis] >= grid.voxels.shape[axis] - _RIM[axis]:
-            return False
-    return True
 
 
 @inlined

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from operator import le
 
 import numpy as np
 
 from onav.mapping import evidence, terrain
 from onav.mapping.evidence import BLANK_FLAT_VOXEL, BLANK_VOXEL, layers_underfoot
-from onav.mapping.grid import Grid, Place, Point, cell_of, filled_with, grown_to_hold
+from onav.mapping.grid import Grid, Place, Point, cell_of, filled_with, grown_to_hold, inner_box
 from onav.mapping.search import STAIRS, STOREY, UNDERFOOT, Gait, Search, empty_queue
 
 _BORDER = 8
@@ -21,6 +22,7 @@ class OccupancyMap:
     def __init__(self, grid: Grid) -> None:
         self.grid = grid
         self._queue = empty_queue(grid.voxels.shape)
+        self._lowest, self._highest = inner_box(grid)
 
     @classmethod
     def growing(cls, is_flat: bool = False) -> "OccupancyMap":
@@ -38,10 +40,13 @@ class OccupancyMap:
 
     def make_room(self, lower: Place, upper: Place) -> None:
         """Grow, if need be, to hold the box between two corners."""
+        if all(map(le, self._lowest, lower)) and all(map(le, upper, self._highest)):
+            return
         grown = grown_to_hold(self.grid, lower, upper, BLANK_VOXEL)
         if grown is not self.grid:
             self.grid = grown
             self._queue = empty_queue(grown.voxels.shape)
+            self._lowest, self._highest = inner_box(grown)
 
     def add_sight(self, here: Place, points: np.ndarray, depth: np.ndarray) -> None:
         """Mark the floor as seen as far as the middle row of a level frame shows it to be free."""

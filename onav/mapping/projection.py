@@ -30,16 +30,16 @@ class Projector:
         return np.ascontiguousarray(frame[self._kept, self._kept])
 
     def points(
-        self, thinned_depth: np.ndarray, gps: Point, compass: float, tilt: float
+        self, thinned_depth: np.ndarray, gps: Point, compass: float, tilt: float, feet: float = 0.0
     ) -> np.ndarray:
-        """Return each pixel's forward, right, and height above the agent's feet, [h, w, 3]."""
+        """Return each pixel's forward, right, and height, [h, w, 3]. The feet are at `feet`."""
         camera = self._camera
         return _project(
             thinned_depth,
             self._right,
             self._up,
             (camera.min_depth, camera.max_depth),
-            (gps[0], gps[1], camera.elevation),
+            (gps[0], gps[1], feet + camera.elevation),
             compass + math.radians(camera.yaw_degrees),
             tilt + math.radians(camera.pitch_degrees),
         )

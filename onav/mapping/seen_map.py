@@ -6,10 +6,10 @@ import numpy as np
 
 from onav.mapping import evidence, terrain
 from onav.mapping.evidence import COMFORT
-from onav.mapping.frontiers import Approach, Outlook, find_goal, find_unseen
+from onav.mapping.frontiers import Approach, Outlook, waypoint_to_goal, waypoint_to_unseen
 from onav.mapping.grid import CELL, Place, Point, ahead, cell_of, layer_of
 from onav.mapping.occupancy import OccupancyMap
-from onav.mapping.search import NO_STEP, Gait, Search, waypoint_to
+from onav.mapping.search import Gait, Search
 from onav.mapping.storeys import Storeys
 from onav.spec.protocol import Protocol
 
@@ -175,8 +175,7 @@ class SeenMap:
         if self._room_to_stop:  # The room is wanted with some to spare, and is scarce close by.
             room = self._room_to_stop + CELL / 3
             approach = approach._replace(best_reach=_LEAST_REACH, room=room)
-        search = self._search()
-        return _waypoint(search, find_goal(search, approach))
+        return waypoint_to_goal(self._search(), approach)
 
     def way_to_unseen(self, compass: float) -> Point | None:
         """Return a point in plain reach on the way to the best place that has not been seen."""
@@ -187,8 +186,7 @@ class SeenMap:
             lowest_storey=min(self._storeys.heights),
             highest_storey=max(self._storeys.heights),
         )
-        search = self._search()
-        return _waypoint(search, find_unseen(search, outlook))
+        return waypoint_to_unseen(self._search(), outlook)
 
     def _search(self) -> Search:
         is_wary = self._felt_obstacles > 1
@@ -232,9 +230,3 @@ class SeenMap:
         lowest = feet - evidence.MAPPED_BELOW
         highest = feet + max(evidence.MAPPED_ABOVE, self._eye_height)
         self._map.make_room((*lower[:2], lowest), (*upper[:2], highest))
-
-
-def _waypoint(search: Search, end: int) -> Point | None:
-    if end == NO_STEP:
-        return None
-    return waypoint_to(search, end)

@@ -63,8 +63,10 @@ def was_blocked(
 
 def pixels_of(object_ids: tuple[int, ...], semantic: np.ndarray) -> np.ndarray:
     """Return the objects' mask [H, W]. For a few ids this is several times faster than np.isin."""
-    mask = np.zeros(semantic.shape, bool)
-    for object_id in object_ids:
+    if not object_ids:
+        return np.zeros(semantic.shape, bool)
+    mask: np.ndarray = semantic == object_ids[0]
+    for object_id in object_ids[1:]:
         mask |= semantic == object_id
     return mask
 

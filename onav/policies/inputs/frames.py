@@ -138,7 +138,7 @@ class FrameEncoder(InputModule):
             # Height tells furniture from the floor, and one piece from another.
             depth = planes[self._depth_index] + 2.5
             planes.append(depth * self.get_buffer("upward") * 0.5)
-        x = F.relu(self.patches(torch.cat(planes, dim=-1)) + self.places)
+        x = F.relu(self.patches(torch.cat(planes, dim=-1)) + self.places, inplace=True)
         x = x.permute(0, 3, 1, 2)  # Channels stay last in memory, where oneDNN wants them.
         for halving in self.halvings:
             x = F.relu(halving(x), inplace=True)

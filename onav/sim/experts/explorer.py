@@ -50,8 +50,7 @@ class Explorer(Script):
         self._steps_on_spot = 0
         turn = math.radians(self.protocol.turn_degrees)
         most_turns = round(math.pi / turn)
-        self._turns = turn * np.arange(1 - most_turns, most_turns + 1)
-        self._reluctance = _TURN_RELUCTANCE * np.abs(self._turns)
+        self._turns = [turn * count for count in range(1 - most_turns, most_turns + 1)]
 
     def overruled(self) -> None:
         """Forget having gone in circles, so that a learner that did still gets the best advice."""
@@ -65,10 +64,8 @@ class Explorer(Script):
         self._compass = observation.compass
         depth = self._projector.thin(observation.frames[self.protocol.aligned_depth])
         tilt = self._follow_tilt()
-        points = self._projector.points(depth, self._here, self._compass, tilt)
         self._feet = observation.height
-        if self._feet:
-            points[..., 2] += self._feet
+        points = self._projector.points(depth, self._here, self._compass, tilt, self._feet)
         self._map.move_to((*self._here, self._feet))
         self._feel(moved)
         self._map.add_view(points, depth, is_level=abs(tilt) < 1e-6)
@@ -132,8 +129,11 @@ class Explorer(Script):
 
     def _steer(self, bearing: float) -> int:
         """Return the first action towards the clear heading that is nearest to `bearing`."""
-        regrets = np.arccos(np.cos(bearing - self._turns)) + self._reluctance
-        for turn in self._turns[regrets.argsort()].tolist():
+
+        def regret(turn: float) -> float:
+            return abs(math.remainder(bearing - turn, math.tau)) + _TURN_RELUCTANCE * abs(turn)
+
+        for turn in sorted(self._turns, key=regret):
             heading = self._compass + turn
             tried = any(abs(wrap_angle(heading - other)) < 0.01 for other in self._blocked_headings)
             step = ahead(self._here, heading, self.protocol.forward_step)
