@@ -76,6 +76,8 @@ def run_everything(root, packed):
     mixed = "uneven and short last batch"
     for each in cases(1, loader_workers=0):
         run_rank(each, Placement())
+    with_muon = request(root, mixed, "muon on 1", {"optimizer.muon": True})
+    run_rank(with_muon, Placement())
     first_half = request(root, mixed, "moved to 3", CASES[mixed][1], steps=2)
     counted = request(
         root, mixed, "counted", {"step_budget": 30, "policy.feedforward": 20_000}, steps=2
@@ -90,7 +92,8 @@ def run_everything(root, packed):
     # One is a new interpreter, so that its strings have other hashes than its peers'.
     kinds = iter([ForkedChild, Child, ForkedChild])
     start_children_as(lambda *arguments: next(kinds)(*arguments))
-    run_on_ranks([*cases(3, loader_workers=2), replace(first_half, steps=4), *resumes], 3)
+    moved = [replace(first_half, steps=4), replace(with_muon, out=root / "muon on 3")]
+    run_on_ranks([*cases(3, loader_workers=2), *moved, *resumes], 3)
 
 
 @pytest.fixture(scope="module")
@@ -174,3 +177,9 @@ def test_data_parallel_is_refused_with_the_reason(name, tmp_path):
         onav.OnavError, match="splits a batch's tensors between devices and not its lists"
     ):
         onav.train("tiny-gru", tmp_path, tmp_path, strategy=name)
+
+
+def test_ranks_that_share_muons_work_make_one_ranks_update(runs):
+    alone = load_policy(runs / "muon on 1").weights
+    shared = load_policy(runs / "muon on 3").weights
+    torch.testing.assert_close(shared, alone, rtol=0, atol=1e-5)
