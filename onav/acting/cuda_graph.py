@@ -57,9 +57,9 @@ class ReplayedPolicyStep(PolicyStep):
 
     def _capture(self, example: Steps) -> None:
         self._steps = example.map(Tensor.clone, example.lengths)
-        with self._keeping(range(self._lanes)):
-            self._proposed = self._advance(self._steps)
-            self._graph = captured(self._work, self.device, None)
+        self._protect(range(self._lanes))
+        self._proposed = self._advance(self._steps)
+        self._graph = captured(self._work, self.device, None)
 
     def _work(self) -> None:
         self._proposed.copy_(self._advance(self._steps))
@@ -69,6 +69,6 @@ class ReplayedPolicyStep(PolicyStep):
         given = steps.tensors()
         for name, buffer in self._steps.tensors().items():
             buffer.copy_(given[name])
-        with self._keeping(waiting):
-            self._graph()
+        self._protect(waiting)
+        self._graph()
         return self._proposed.clone()

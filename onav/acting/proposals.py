@@ -1,7 +1,6 @@
 """Asking a policy what to do, in one form whichever it answers in."""
 
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -24,27 +23,33 @@ class PolicyStep:
         self._policy = policy
         self._lanes = lanes
         self._options = options
+        self._set_aside: dict[int, Memory] = {}
         with torch.no_grad():
             self._fresh = fresh_memory(policy, 1)
             self.memory = tuple(part.repeat_interleave(lanes, dim=0) for part in self._fresh)
 
     def clear(self, lane: int) -> None:
         """Give a lane the memory with which an episode starts."""
+        self._set_aside.pop(lane, None)
         for part, fresh in zip(self.memory, self._fresh, strict=True):
             part[lane] = fresh[0]
 
     def __call__(self, steps: Steps, waiting: Collection[int] = ()) -> torch.Tensor:
         """Return logits [lanes, K, 6] or actions [lanes, K]. `waiting` lanes keep their memory."""
-        with self._keeping(waiting):
-            return self._advance(steps)
+        self._protect(waiting)
+        return self._advance(steps)
 
-    @contextmanager
-    def _keeping(self, lanes: Collection[int]) -> Iterator[None]:
-        """Put back the memory of some lanes afterwards, since a policy may write it in place."""
-        kept = [(part[lane], part[lane].clone()) for part in self.memory for lane in lanes]
-        yield
-        for row, before in kept:
-            row.copy_(before)
+    def _protect(self, waiting: Collection[int]) -> None:
+        """Set a lane's memory aside when it begins to wait, and put it back when it goes on.
+
+        A policy steps every row, and may write its memory in place.
+        """
+        for lane in range(self._lanes):
+            if lane in waiting and lane not in self._set_aside:
+                self._set_aside[lane] = tuple(part[lane].clone() for part in self.memory)
+            elif lane not in waiting and lane in self._set_aside:
+                for part, kept in zip(self.memory, self._set_aside.pop(lane), strict=True):
+                    part[lane] = kept
 
     def _advance(self, steps: Steps) -> torch.Tensor:
         proposal = propose(self._policy, steps, self.memory, self._options)

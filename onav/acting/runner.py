@@ -95,7 +95,7 @@ class PolicyRunner:
         self._to_clear.add(lane)
 
     def decide(self, observations: dict[int, Observation]) -> dict[int, Decision]:
-        """Return the next action of each lane. One without an observation has ended its episode."""
+        """Return the next action of each lane that has an observation. The others wait."""
         moving = {}
         for number, observation in observations.items():
             lane = self._lanes[number]
@@ -105,7 +105,7 @@ class PolicyRunner:
                 moving[number] = observation
             lane.last_odometry = odometry
         if moving:
-            self._step(moving, waiting=observations.keys() - moving.keys())
+            self._step(moving)
         return {number: self._choose(self._lanes[number]) for number in observations}
 
     def proposed(self, lane: int) -> np.ndarray:
@@ -134,12 +134,13 @@ class PolicyRunner:
         return self._odometry_check.confirms(is_blocked, action, lane.proposed)
 
     @torch.inference_mode()
-    def _step(self, moving: dict[int, Observation], waiting: Collection[int]) -> None:
+    def _step(self, moving: dict[int, Observation]) -> None:
         """Show the policy one step of the lanes that have moved, and note what it proposes."""
         for number in self._to_clear:
             self._advance.clear(number)
         self._to_clear.clear()
         steps = self._batch(moving)
+        waiting = self._lanes.keys() - moving.keys()
         with self._seeded(moving):
             proposals = self._advance(steps, waiting).cpu()
         if proposals.is_floating_point():
@@ -182,7 +183,7 @@ class PolicyRunner:
                 streams = {name: array[number : number + 1] for name, array in encoded.items()}
                 rows.append(self._inputs(lane, observation, streams))
             else:
-                # An idle lane writes into a transformer's cache too, at the slot that comes next.
+                # A waiting lane is stepped too, at the index that comes next for it.
                 slot = min(lane.index, limit - 1)
                 rows.append(self._idle_inputs | {"index": np.array([slot], np.int64)})
         return collate(rows, [""] * len(rows)).to(self._advance.device).steps

@@ -60,7 +60,7 @@ def test_the_frontier_demonstrator_needs_nothing_but_its_observations(houses):
     simulator.load(*find_scenes([listed], houses / "scenes").values())
     real = Environment(simulator, episode)
     blindfolded = SimpleNamespace(
-        simulator=SimpleNamespace(protocol=simulator.protocol),
+        simulator=SimpleNamespace(protocol=simulator.protocol, is_flat=simulator.is_flat),
         episode=None,
         goal_ids=real.goal_ids,
         actions=real.actions,

@@ -43,7 +43,7 @@ def test_it_finds_goals_up_and_down_stairs_from_its_observations_alone(kind, tmp
     for episode in by_floor.values():
         real = Environment(simulator, episode)
         blindfolded = SimpleNamespace(
-            simulator=SimpleNamespace(protocol=simulator.protocol),
+            simulator=SimpleNamespace(protocol=simulator.protocol, is_flat=simulator.is_flat),
             episode=None,
             goal_ids=real.goal_ids,
             actions=real.actions,

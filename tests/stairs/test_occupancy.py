@@ -25,7 +25,10 @@ def room_with_a_wall(half_length):
 @numba.njit
 def search_everywhere(search):
     begin(search)
-    while (number := pop(search.queue)) != NO_STEP:
+    while True:
+        number = pop(search.queue)
+        if number == NO_STEP:
+            return
         expand(search, number)
 
 

@@ -33,10 +33,13 @@ def training(tmp_path):
         return job, ranks
 
     yield begin
-    left = [process for process in started if not has_ended(process)]
-    for process in left:
-        process.kill()
-    assert not left
+    try:
+        # A process closes its pipes a moment before it has ended.
+        wait_until(lambda: all(map(has_ended, started)), seconds=10)
+    finally:
+        for process in started:
+            if not has_ended(process):
+                process.kill()
 
 
 @pytest.mark.parametrize("rank", [0, 1])
