@@ -50,8 +50,9 @@ class ReplayedPolicyStep(PolicyStep):
     def _compare(self, steps: Steps, waiting: Collection[int], plain: Tensor) -> None:
         if self._graph is None:
             self._capture(steps)
-        replayed = self._replay(steps, waiting)
-        if not torch.allclose(replayed, plain, _TOLERANCE, _TOLERANCE, equal_nan=True):
+        moving = [lane for lane in range(self._lanes) if lane not in waiting]
+        replayed = self._replay(steps, waiting)[moving]
+        if not torch.allclose(replayed, plain[moving], _TOLERANCE, _TOLERANCE, equal_nan=True):
             raise OnavError("its logits differ from the plain ones")
         self._compared += 1
 

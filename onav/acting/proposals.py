@@ -35,7 +35,10 @@ class PolicyStep:
             part[lane] = fresh[0]
 
     def __call__(self, steps: Steps, waiting: Collection[int] = ()) -> torch.Tensor:
-        """Return logits [lanes, K, 6] or actions [lanes, K]. `waiting` lanes keep their memory."""
+        """Return logits [lanes, K, 6] or actions [lanes, K].
+
+        The `waiting` lanes keep their memory, and their rows of the result mean nothing.
+        """
         self._protect(waiting)
         return self._advance(steps)
 
