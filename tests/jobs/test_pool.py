@@ -49,7 +49,7 @@ def test_a_child_raises_what_its_call_raised_and_goes_on(child):
 
 def test_a_death_is_named_with_its_status(child):
     with pytest.raises(Died, match="The child ended with status 3"):
-        child.call(partial(sys.exit, 3))
+        child.call(partial(workers.exit_with, 3))
 
 
 def test_only_silence_counts_towards_the_timeout(child):

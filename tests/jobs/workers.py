@@ -55,3 +55,7 @@ def work_slowly(seconds):
         time.sleep(0.02)
         still_working()
     return "done"
+
+
+def exit_with(status):
+    raise SystemExit(status)
