@@ -56,26 +56,28 @@ _BACKBONES = {
 }
 
 
-def _pan(photograph: Path, steps: int) -> np.ndarray:
+def _pan(photograph: Path, steps: int, side: int = SIDE) -> np.ndarray:
     """A window of three quarters of each side moves from one corner to the other."""
     picture = (
         Image.open(photograph)
         .convert("RGB")
-        .resize((SIDE * 4 // 3,) * 2, Image.Resampling.BILINEAR)
+        .resize((side * 4 // 3,) * 2, Image.Resampling.BILINEAR)
     )
-    pixels, places = np.asarray(picture), np.linspace(0, SIDE // 3, steps, dtype=int)
-    return np.stack([pixels[at : at + SIDE, at : at + SIDE] for at in places])
+    pixels, places = np.asarray(picture), np.linspace(0, side // 3, steps, dtype=int)
+    return np.stack([pixels[at : at + side, at : at + side] for at in places])
 
 
-def write_photographs(folder: Path, photographs: list[Path], lengths: list[int]) -> Path:
+def write_photographs(
+    folder: Path, photographs: list[Path], lengths: list[int], side: int = SIDE
+) -> Path:
     folder.mkdir()
     (folder / "square.yaml").write_text(
-        f"base: hm3d-2022\ncamera: {{width: {SIDE}, height: {SIDE}}}"
+        f"base: hm3d-2022\ncamera: {{width: {side}, height: {side}}}"
     )
     (folder / "recipe.yaml").write_text(_RECIPE)
     with onav.DemonstrationWriter(folder / "data", like=folder / "recipe.yaml") as writer:
         for number, steps in enumerate(lengths):
-            rgb = _pan(photographs[number % len(photographs)], steps)
+            rgb = _pan(photographs[number % len(photographs)], steps, side)
             writer.add(goal="bed", actions=[1] * steps, rgb=rgb)
     return folder / "data"
 

@@ -1,58 +1,31 @@
 """Proves and times this machine's GPUs, and writes a report: python -m benchmarks.gpu [FILE]
 
-It needs no network and no Habitat. Each stage is stopped when its share of 8 minutes is over.
+It needs no network and no Habitat. Each stage is stopped when its share of 10 minutes is over.
 """
 
-import json
 import os
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
 import torch
 
-import onav
 from benchmarks.measure import hardware
-from benchmarks.synthetic import log_normal_lengths, random_samples, write_dataset
-from onav.spec.recipe import load_recipe
 
+_TESTS = [
+    "tests/training/test_gpu.py",
+    "tests/policies/test_replayed_acting.py",
+    "tests/frames/test_on_device.py",
+]
 _STAGES = {
     "Checks": (90, ["onav", "doctor", "--sim=builtin", "--gradients"]),
-    "Training speed": (210, ["benchmarks.gpu", "--speed"]),
-    "Tests": (470, ["pytest", "-m", "gpu", "-v", "--tb=short", "tests/training/test_gpu.py"]),
+    "Tests": (300, ["pytest", "-m", "gpu", "-n", "4", "-v", "--tb=short", *_TESTS]),
+    "Speed": (595, ["benchmarks.gpu_speed"]),
 }
 """The second by which each must end, and the module that it runs."""
-_WAYS = {
-    "gru": [{}],
-    "transformer": [{}, {"packed_attention": True}],
-    "rim": [{}, {"cuda_graphs": True}],
-}
-_STEPS, _WARM_UPS, _WIDTH, _MOST_LINES = 6, 2, 2048, 150
-
-
-def print_speeds(scratch: Path) -> None:
-    """At the published sizes, on the data of benchmarks.training."""
-    for kind, ways in _WAYS.items():
-        recipe = load_recipe(f"mp3d-{kind}")
-        lengths = log_normal_lengths(recipe.batch_size, recipe.window)
-        data = write_dataset(scratch / kind, random_samples(lengths, _WIDTH))
-        for number, way in enumerate(ways):
-            out, settings = scratch / f"{kind}-{number}", {"schedule.steps": 9999} | way
-            onav.train(f"mp3d-{kind}", data, out, steps=_STEPS, overrides=settings, devices=1)
-            lines = list(map(json.loads, (out / "metrics.jsonl").read_text().splitlines()))
-            done, seconds = (
-                sum(x[k] for x in lines[_WARM_UPS:]) for k in ("demo_steps", "seconds")
-            )
-            memory = ""
-            if torch.cuda.is_available():
-                memory = f", {torch.cuda.max_memory_allocated() / 2**30:.1f} GiB"
-                torch.cuda.reset_peak_memory_stats()
-            print(
-                f"{' with '.join([kind, *way])}: {done / seconds:,.0f} steps/s{memory}", flush=True
-            )
+_MOST_LINES = 150
 
 
 def run_stage(module: list[str], seconds: float) -> tuple[str, str]:
@@ -90,10 +63,7 @@ def write_report(path: Path) -> bool:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:] == ["--speed"]:
-        with tempfile.TemporaryDirectory() as folder:
-            print_speeds(Path(folder))
-    elif not torch.cuda.is_available():
+    if not torch.cuda.is_available():
         sys.exit("torch sees no GPU, so there is nothing to report. `onav doctor` says why.")
     else:
         report = Path(sys.argv[1] if sys.argv[1:] else "runs/gpu-report.md")

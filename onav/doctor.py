@@ -17,13 +17,13 @@ import msgspec
 import torch
 import torch.distributed as dist
 
-from onav.encoders.devices import usable_gpus, working_gpu
+from onav.encoders.devices import device_of, usable_gpus, working_gpu
 from onav.ingest.template import packing_inputs
 from onav.jobs.children import Child
 from onav.jobs.process import Died, Stalled
 from onav.scenes.generate import make_houses
 from onav.sim.habitat import find_interpreter
-from onav.sim.jobs.runtime import Runtime, gpu_of, open_simulator
+from onav.sim.jobs.runtime import Runtime, devices_of, open_simulator
 from onav.sim.scene_files import find_scenes
 from onav.spec.protocol import SMALL_CAMERA_PROTOCOL, load_protocol
 from onav.spec.recipe import BackboneSettings, load_recipe
@@ -62,7 +62,7 @@ def examine(
         habitat_python: The interpreter that has habitat-sim. By default it is ONAV_HABITAT_PYTHON.
         config: Also fetch this recipe's encoders, for nodes with no network.
         overrides: Changes to the settings of that recipe.
-        gradients: Also compare the first GPU's gradients, by each fast path, with the CPU's.
+        gradients: Also train on the first GPU in each way, and check its gradients.
     """
     if overrides and not config:
         raise OnavError(f"--{next(iter(overrides))} is a recipe setting, so it needs --config.")
@@ -78,17 +78,29 @@ def examine(
     checks["test render"] = partial(_render_in_child, runtime)
     if config:
         checks["encoders"] = partial(_encoders, config, overrides)
-    if gradients:
-        device = torch.device("cuda:0")
-        if not torch.cuda.is_available():
-            log.warning("No GPU is in sight, so the gradients below prove nothing about one.")
-            device = torch.device("cpu")
-        checks |= gradient_checks(device)
     for name, check in checks.items():
-        try:
-            yield Finding(name, True, check())
-        except OnavError as error:
-            yield Finding(name, False, str(error))
+        yield _finding(name, check)
+    if gradients:
+        yield from _gradients()
+
+
+def _finding(name: str, check: Callable[[], str]) -> Finding:
+    try:
+        return Finding(name, True, check())
+    except OnavError as error:
+        return Finding(name, False, str(error))
+
+
+def _gradients() -> Iterator[Finding]:
+    try:
+        device = device_of(0)
+    except OnavError:
+        yield Finding("gradients", False, "They need a GPU that works. See the check of the GPUs.")
+        return
+    if device.type == "cpu":
+        log.warning("No GPU is in sight, so the gradients below prove nothing about one.")
+    for name, check in gradient_checks(device):
+        yield _finding(name, check)
 
 
 def _versions() -> str:
@@ -169,7 +181,7 @@ def _render_in_child(runtime: Runtime) -> str:
 def _render(runtime: Runtime) -> str:
     log_to_stderr(logging.WARNING)
     protocol = load_protocol(SMALL_CAMERA_PROTOCOL)
-    gpu = gpu_of(0)
+    gpu = devices_of(runtime, 0).render
     with (
         closing(open_simulator(runtime, protocol, ("rgb", "depth", "semantic"), gpu)) as simulator,
         tempfile.TemporaryDirectory() as folder,
@@ -187,7 +199,7 @@ def _render(runtime: Runtime) -> str:
     if not card.tested:
         name += " (untested)"
     device = f"GPU {gpu}"
-    if gpu is None or card.name == "builtin":
+    if gpu is None:
         device = "the CPU"
     stepping = "is sound"
     if card.no_sliding_workaround:

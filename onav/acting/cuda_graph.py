@@ -9,7 +9,6 @@ from torch import Tensor
 from onav.acting.proposals import PolicyStep
 from onav.data.batch import Steps
 from onav.policies.base import BasePolicy
-from onav.policies.kernels.replay import captured
 from onav.support.errors import OnavError, log, reason_of
 
 _STEPS_COMPARED = 8
@@ -17,7 +16,7 @@ _TOLERANCE = 1e-3
 
 
 class ReplayedPolicyStep(PolicyStep):
-    """A step that reads and writes the same tensors every time, so that it can be replayed.
+    """A step that torch captures as a graph, which keeps its memory in the same tensors.
 
     A plain step, with a memory of its own, also takes the first few. If the graph fails or differs
     from it, the plain step takes all the rest.
@@ -26,7 +25,7 @@ class ReplayedPolicyStep(PolicyStep):
     def __init__(self, policy: BasePolicy, lanes: int, options: Mapping[str, Any]) -> None:
         super().__init__(policy, lanes, options)
         self._plain = PolicyStep(policy, lanes, options)
-        self._graph: Callable[[], None] | None = None
+        self._graph: Callable[..., Tensor] | None = None
         self._compared = 0
         self._has_failed = False
 
@@ -49,27 +48,24 @@ class ReplayedPolicyStep(PolicyStep):
 
     def _compare(self, steps: Steps, waiting: Collection[int], plain: Tensor) -> None:
         if self._graph is None:
-            self._capture(steps)
+            self._graph = self._capture(steps)
         moving = [lane for lane in range(self._lanes) if lane not in waiting]
         replayed = self._replay(steps, waiting)[moving]
         if not torch.allclose(replayed, plain[moving], _TOLERANCE, _TOLERANCE, equal_nan=True):
             raise OnavError("its logits differ from the plain ones")
         self._compared += 1
 
-    def _capture(self, example: Steps) -> None:
-        self._steps = example.map(Tensor.clone, example.lengths)
+    def _capture(self, example: Steps) -> Callable[..., Any]:
+        """Return the step as a function of its tensors. Warming up moves no lane's memory."""
         self._protect(range(self._lanes))
-        self._proposed = self._advance(self._steps)
-        self._graph = captured(self._work, self.device, None)
-
-    def _work(self) -> None:
-        self._proposed.copy_(self._advance(self._steps))
+        steps = example.map(Tensor.clone, example.lengths)
+        # torch makes these the graph's inputs, and copies each call's tensors into them.
+        buffers = tuple(steps.tensors().values())
+        with torch.cuda.device(self.device):
+            return torch.cuda.make_graphed_callables(lambda *_: self._advance(steps), buffers)
 
     def _replay(self, steps: Steps, waiting: Collection[int]) -> Tensor:
         assert self._graph is not None
-        given = steps.tensors()
-        for name, buffer in self._steps.tensors().items():
-            buffer.copy_(given[name])
         self._protect(waiting)
-        self._graph()
-        return self._proposed.clone()
+        with torch.cuda.device(self.device):
+            return self._graph(*steps.tensors().values()).clone()

@@ -15,9 +15,9 @@ from onav.acting.proposals import PolicyStep, blank_step
 from onav.data.batch import Steps
 from onav.data.collator import collate
 from onav.data.pipeline import History, Pipeline, assemble
+from onav.encoders.devices import generator_of
 from onav.encoders.perception import Perception
 from onav.policies.base import BasePolicy
-from onav.policies.kernels.replay import generator_of
 from onav.spec.acting_options import ActingOptions
 from onav.spec.actions import BODY_ACTIONS, Action, Decision
 from onav.spec.sensors import Observation, Odometry, was_blocked
@@ -69,7 +69,8 @@ class PolicyRunner:
         self._pipeline = pipeline
         self._options = options
         self._odometry_check = odometry_check
-        stepper = ReplayedPolicyStep if cuda_graphs else PolicyStep
+        is_on_gpu = next(policy.parameters()).is_cuda
+        stepper = ReplayedPolicyStep if cuda_graphs and is_on_gpu else PolicyStep
         self._advance = stepper(policy, lanes, options.agent_options)
 
         self._lane_count = lanes

@@ -1,11 +1,12 @@
 """The loader. One item is one rank's whole part of one optimizer step."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from onav.data.batch import Batch
 from onav.data.collator import Workspace, collate
@@ -17,6 +18,7 @@ from onav.support.parallel import in_threads, prefetched
 
 _CONNECTIONS = 8
 """A remote dataset gets so many requests at a time, since each mostly waits."""
+_CPU = torch.device("cpu")
 
 
 class RankBatch(NamedTuple):
@@ -25,11 +27,13 @@ class RankBatch(NamedTuple):
     step: int
     """It counts from 0."""
     micro_batches: Sequence[Batch]
-    """There are none if there are more ranks than windows."""
+    """They are as the host made them. There are none if there are more ranks than windows."""
     demonstrations: int
     """The number of demonstrations in the whole global batch."""
     demo_steps: int
     """The number of their steps."""
+    finish: Callable[[Batch], Batch]
+    """This puts a micro-batch on the model's device, and there augments and resizes its frames."""
 
 
 class _MadeInTurn(Sequence[Batch]):
@@ -71,7 +75,7 @@ class Loader:
     rank: int = 0
     ranks: int = 1
     workers: int = 0
-    pin: bool = False
+    device: torch.device = _CPU
     steps: range | None = None
     """The optimizer steps to load. By default they are one epoch."""
 
@@ -79,6 +83,11 @@ class Loader:
         lengths = [stored.entry.steps for stored in self.demonstrations]
         self.plan = Plan(lengths, self.batch_size, self.seed, self.window, self.quotas, self.start)
         self._steps = range(self.plan.steps_per_epoch) if self.steps is None else self.steps
+
+        pipeline = self.examples.pipeline.leaving_frames_to_device()
+        self._examples = replace(self.examples, pipeline=pipeline)
+        self._device_work = pipeline.device_work
+        self._copying = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
 
         datasets = {stored.dataset for stored in self.demonstrations}
         is_remote = any(dataset.is_remote for dataset in datasets)
@@ -105,7 +114,7 @@ class Loader:
         members = self.plan.members(step)
         places = sorted({window.demonstration for window in share})
         stored = {place: self.demonstrations[members[place]] for place in places}
-        making = [partial(self.examples.make, stored[place], random(place)) for place in places]
+        making = [partial(self._examples.make, stored[place], random(place)) for place in places]
         examples = dict(zip(places, in_threads(making, self._connections), strict=True))
 
         def micro_batch(number: int) -> Batch:
@@ -117,18 +126,36 @@ class Loader:
                 [row.inputs for row in rows],
                 [stored[window.demonstration].name for window in windows],
                 [row.targets for row in rows],
-                self.pin,
+                self.device.type == "cuda",
                 self._workspace,
             )
 
         batches: Sequence[Batch]
         if self._is_large:
-            batches = _MadeInTurn(micro_batch, len(groups), self.ahead)
+            batches = _MadeInTurn(
+                lambda n: self._sent_ahead(micro_batch(n)), len(groups), self.ahead
+            )
         else:
             batches = [micro_batch(number) for number in range(len(groups))]
         demonstrations = len({window.demonstration for window in global_batch})
         demo_steps = sum(window.steps for window in global_batch)
-        return RankBatch(step, batches, demonstrations, demo_steps)
+        return RankBatch(step, batches, demonstrations, demo_steps, self._finish)
+
+    def _sent_ahead(self, batch: Batch) -> Batch:
+        """Copy a micro-batch to a GPU while that computes. Only the loader's thread waits."""
+        if self._copying is None:
+            return batch
+        torch.cuda.set_device(self.device)  # A new thread would start a context on the first GPU.
+        with torch.cuda.stream(self._copying):
+            batch = batch.to(self.device)
+        self._copying.synchronize()
+        # Without this, the next copy could reuse their memory while the model still reads them.
+        for tensor in (*batch.steps.tensors().values(), *batch.targets.values()):
+            tensor.record_stream(torch.cuda.default_stream(self.device))
+        return batch
+
+    def _finish(self, batch: Batch) -> Batch:
+        return self._device_work(batch.to(self.device))
 
     def _cut(self, example: Example, window: Window, random: np.random.Generator) -> Example:
         """Return a window of an example. Previous actions and weights stay those of the whole."""

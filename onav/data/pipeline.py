@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
+from onav.data.batched import BatchedTransform, DeviceWork
 from onav.data.trail import Trail
 from onav.data.transform_calls import apply_to_demonstration, changed_by, checked_results, name_of
 from onav.data.transforms import Stepper, Transform
@@ -65,6 +66,7 @@ class Pipeline:
         needed_labels: The names of the stored labels that it starts from.
         inputs: The names of the streams that it gives a policy to read.
         targets: The names of the streams that it gives a policy to learn from.
+        device_work: What `whole` leaves undone, after `leaving_frames_to_device`.
     """
 
     def __init__(
@@ -86,6 +88,7 @@ class Pipeline:
         self.needed_labels: tuple[str, ...] = ()
         self.inputs = tuple(self.streams)
         self.targets: tuple[str, ...] = ()
+        self.device_work = DeviceWork()
         self._random = np.random.default_rng(0)
 
     def _append(self, transform: Transform) -> None:
@@ -159,6 +162,30 @@ class Pipeline:
         pruned.needed_labels = tuple(name for name in LABEL_STREAMS if name in wanted)
         return pruned
 
+    def leaving_frames_to_device(self) -> "Pipeline":
+        """Return a copy for the loader, whose batched transforms only draw their random numbers.
+
+        Those stay on the host whose streams are targets, or are touched by a later one that stays.
+        """
+        on_host = set(self.targets)
+        waiting: list[BatchedTransform] = []
+        for transform in reversed(self._transforms):
+            touched = {*(transform.reads or self.streams), *transform.writes}
+            is_free = touched.isdisjoint(on_host)
+            if isinstance(transform, BatchedTransform) and transform.can_wait and is_free:
+                waiting.insert(0, transform)
+            else:
+                on_host |= touched
+
+        made = {name for each in waiting for name in each.writes}
+        given = [name for each in waiting for name in (*each.reads, *each.draws)]
+        copied = copy.copy(self)
+        copied.device_work = DeviceWork(waiting, kept=self.inputs)
+        copied.inputs = tuple(
+            name for name in dict.fromkeys((*self.inputs, *given)) if name not in made
+        )
+        return copied
+
     @property
     def transforms(self) -> Sequence[Transform]:
         return self._transforms
@@ -182,7 +209,10 @@ class Pipeline:
     def whole(self, arrays: Arrays, random: np.random.Generator) -> Arrays:
         """Return a demonstration's inputs and targets. Arrays that are no streams pass through."""
         for transform in self._transforms:
-            arrays = apply_to_demonstration(transform, arrays, random)
+            if isinstance(transform, BatchedTransform) and transform in self.device_work.transforms:
+                arrays = arrays | transform.draw(len(arrays["goal"]), random)
+            else:
+                arrays = apply_to_demonstration(transform, arrays, random)
         return self._without_unread(arrays)
 
     def step(self, arrays: Arrays, history: History) -> Arrays:

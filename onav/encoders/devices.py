@@ -1,8 +1,9 @@
 """Where torch computes, and how exactly."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 
@@ -14,15 +15,19 @@ _OLDEST_FOR_CUDA_13 = (7, 5)  # A V100 is 7.0.
 
 def usable_gpus() -> int:
     """Count the GPUs. Refuse any that torch cannot use, since the CPU would take over unnoticed."""
-    if visible_gpus() and not torch.cuda.is_available():
-        raise OnavError(
-            f"The driver shows {visible_gpus()} GPU(s), but torch {torch.__version__} cannot use "
-            "them. Install a CUDA build of torch that this driver supports, or set "
-            "CUDA_VISIBLE_DEVICES= to work on the CPU."
-        )
-    if not torch.cuda.is_available():
+    gpus = visible_gpus()
+    if not gpus:
         return 0
-    return torch.cuda.device_count()
+    try:
+        # Once Lightning is imported, is_available() is true even with a driver that is too old.
+        torch.cuda.init()
+    except (RuntimeError, AssertionError) as error:  # A build without CUDA raises the second.
+        raise OnavError(
+            f"The driver shows {gpus} GPU(s), but torch {torch.__version__} cannot use them "
+            f"({reason_of(error)}). Install a CUDA build of torch that this driver supports, or "
+            "set CUDA_VISIBLE_DEVICES= to work on the CPU."
+        ) from None
+    return gpus
 
 
 def working_gpu(number: int) -> torch.device:
@@ -51,31 +56,57 @@ def device_of(gpu: int | None) -> torch.device:
     return torch.device("cpu")
 
 
+def generator_of(device: torch.device) -> torch.Generator:
+    if device.type != "cuda":
+        return torch.default_generator
+    return torch.cuda.default_generators[device.index]
+
+
+class _Switch(NamedTuple):
+    """One of torch's settings of float32's precision, and the value that it is to have."""
+
+    read: Callable[[], Any]
+    write: Callable[[Any], None]
+    value: bool | str
+
+
+def _attribute(backend: Any, name: str, value: bool | str) -> _Switch:
+    return _Switch(partial(getattr, backend, name), partial(setattr, backend, name), value)
+
+
+def _tf32_switches(enabled: bool) -> list[_Switch]:
+    """Return torch's old switches, and then its new ones, which the old ones overwrite.
+
+    Lightning reads an old one, and torch raises if that contradicts the new.
+    """
+    backends: Any = torch.backends
+    products = "high" if enabled else "highest"
+    switches = [
+        _Switch(torch.get_float32_matmul_precision, torch.set_float32_matmul_precision, products),
+        _attribute(backends.cudnn, "allow_tf32", enabled),
+    ]
+    if hasattr(backends, "fp32_precision"):  # From torch 2.9.
+        for operators in (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn):
+            switches.append(_attribute(operators, "fp32_precision", "tf32" if enabled else "ieee"))
+        switches.append(_attribute(backends.mkldnn.matmul, "fp32_precision", "ieee"))
+    return switches
+
+
 @contextmanager
 def tf32(enabled: bool) -> Iterator[None]:
-    """Allow or forbid TF32 everywhere. torch's defaults allow it in convolutions alone."""
-    matmul: Any = torch.backends.cuda.matmul
-    cudnn: Any = torch.backends.cudnn
-    switches: list[tuple[Any, str, bool | str]] = [(cudnn, "allow_tf32", enabled)]
-    if hasattr(torch.backends, "fp32_precision"):  # From torch 2.9.
-        precision = "tf32" if enabled else "ieee"
-        for backend in (matmul, cudnn.conv, cudnn.rnn):
-            switches.append((backend, "fp32_precision", precision))
-    else:
-        switches.append((matmul, "allow_tf32", enabled))
-    before = {}
-    for backend, name, _ in switches:
-        # allow_tf32 cannot be read once fp32_precision contradicts it.
-        with suppress(RuntimeError):
-            before[backend, name] = getattr(backend, name)
-    for backend, name, value in switches:
-        if (backend, name) in before:
-            setattr(backend, name, value)
+    """Allow or forbid TF32 on GPUs. torch's defaults allow it in convolutions alone."""
+    switches = _tf32_switches(enabled)
+    before = []
+    for switch in switches:
+        with suppress(RuntimeError):  # The user has made an old one contradict the new.
+            before.append((switch, switch.read()))
+    for switch in switches:
+        switch.write(switch.value)
     try:
         yield
     finally:
-        for (backend, name), value in before.items():
-            setattr(backend, name, value)
+        for switch, value in before:
+            switch.write(value)
 
 
 @contextmanager

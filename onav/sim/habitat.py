@@ -43,7 +43,7 @@ _INSTALL = (
 _GL_CURE = (
     "Habitat could not render. On a GPU node the driver needs its EGL files; if conda's Mesa hides "
     "them, set __EGL_VENDOR_LIBRARY_FILENAMES=/usr/share/glvnd/egl_vendor.d/10_nvidia.json. "
-    "Without a GPU, install Mesa (libegl1 and libgl1-mesa-dri) and habitat-sim 0.3.2 or later."
+    "On the CPU, install Mesa (libegl1 and libgl1-mesa-dri) and habitat-sim 0.3.2 or later."
 )
 _NO_BULLET = (
     "has articulated furniture, which needs a habitat-sim with Bullet: add `withbullet` to its "
@@ -92,6 +92,7 @@ class HabitatSimulator(Simulator):
         """Start Habitat on the CUDA device `gpu`, or with -1 on Mesa."""
         super().__init__(protocol)
         self._timeout = timeout
+        self._is_on_mesa = gpu < 0
         self._interpreter = find_interpreter(interpreter)
         names = set(sensors) or {"depth"}
         modalities = {self.frame_sources[name].modality for name in names}
@@ -109,7 +110,7 @@ class HabitatSimulator(Simulator):
         self._start()
 
     def _start(self) -> None:
-        self._process = HabitatProcess(self._interpreter, self._timeout)
+        self._process = HabitatProcess(self._interpreter, self._timeout, self._is_on_mesa)
         self._scenes_loaded = 0
         try:
             with waiting_for(f"Habitat to start under {self._interpreter} and prepare its shaders"):

@@ -36,12 +36,16 @@ class HabitatFailure(SimulatorCrash):
 class HabitatProcess:
     """Runs habitat_worker/ under `interpreter`, and waits `timeout` seconds for each answer."""
 
-    def __init__(self, interpreter: str, timeout: float) -> None:
+    def __init__(self, interpreter: str, timeout: float, on_mesa: bool = False) -> None:
         self._timeout = timeout
+        folder = Path(wire.__file__).parent
+        variables = {"MAGNUM_LOG": "quiet", "HABITAT_SIM_LOG": "quiet", **os.environ}
+        if on_mesa:  # Habitat takes EGL's first device, which on a GPU node is NVIDIA's.
+            variables["__EGL_VENDOR_LIBRARY_FILENAMES"] = str(folder / "mesa.json")
         self._process = WatchedProcess(
             "Habitat",
-            [interpreter, str(Path(wire.__file__).with_name("main.py"))],
-            {"MAGNUM_LOG": "quiet", "HABITAT_SIM_LOG": "quiet", **os.environ},
+            [interpreter, str(folder / "main.py")],
+            variables,
             log=tempfile.TemporaryFile(),  # noqa: SIM115
             leads_group=False,  # So a worker that is killed takes its Habitat along.
         )

@@ -14,7 +14,7 @@ _FREE_TO_CHANGE = (
     "learn_failed_stops",
     *("step_budget", "loader_workers", "compile", "gpu_fused_adamw", "checkpoints", "wandb"),
     *("cache", "kernels", "callbacks", "loggers", "log_every_n_steps", "scoring"),
-    *("cuda_graphs", "packed_attention"),
+    *("cuda_graphs", "packed_attention", "profile_steps"),
     "dagger",  # `onav dagger` adds these itself.
 )
 

@@ -290,15 +290,16 @@ class Recipe(Settings, frozen=True, kw_only=True):
     cache: Cache = Cache()
     kernels: Literal["fast", "plain"] = "fast"
     compile: bool = False
-    gpu_fused_adamw: bool = False
-    cuda_graphs: bool = False
-    packed_attention: bool = False
+    gpu_fused_adamw: bool = True
+    cuda_graphs: bool | Literal["auto"] = "auto"
+    packed_attention: bool | Literal["auto"] = "auto"
     checkpoints: Checkpoints = Checkpoints()
     scoring: Scoring | None = None
     wandb: Wandb = Wandb()
     callbacks: list[Component] = []
     loggers: list[Component] = []
     log_every_n_steps: PositiveInt = 1
+    profile_steps: Annotated[int, msgspec.Meta(ge=0, le=100)] = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -7,6 +7,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
+from onav.support.errors import OnavError
+
+_NO_DEVICE = 100
+_DRIVER_FAULTS = {
+    34: "The libcuda.so.1 that was found is the toolkit's stub, so mend LD_LIBRARY_PATH",
+    802: "The node is not ready, as when its fabric manager is not running",
+    803: "Its library and its kernel module are of different versions, as before a reboot",
+    804: "A compatibility library was found that this GPU does not support",
+    999: "The module nvidia-uvm may not be loaded, or a GPU needs a reset",
+}
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3
 _LARGEST_FROM_HEAP = 32 << 20
@@ -21,14 +31,23 @@ def usable_cores() -> int:
 
 @cache
 def visible_gpus() -> int:
-    """Count the GPUs by asking the driver, which honours CUDA_VISIBLE_DEVICES."""
+    """Count the GPUs by asking the driver. Refuse a broken one, or the CPU would take over."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return 0
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
         return 0
     count = ctypes.c_int()
-    if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
+    status = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
+    if status == _NO_DEVICE:
         return 0
+    if status:
+        cause = _DRIVER_FAULTS.get(status, "See what nvidia-smi says")
+        raise OnavError(
+            f"NVIDIA's driver does not start on {platform.node()} (CUDA error {status}). {cause}. "
+            "Use another node, or set CUDA_VISIBLE_DEVICES= to work on the CPU."
+        )
     return count.value
 
 

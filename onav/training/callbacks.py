@@ -15,6 +15,10 @@ from onav.training.extensions import saved_states
 from onav.training.launch.watchdog import Activity, mark
 from onav.training.run_folder import RunFolder
 from onav.training.setup import Setup
+from onav.training.step_costs import Costs, Phase
+
+_STEPS_BEFORE_COSTS = 100
+"""After so many steps, and at its end, a run says what a step costs."""
 
 
 class Preemption(Callback):
@@ -87,6 +91,7 @@ class Metrics(AfterStep):
     def __init__(self, preemption: Preemption, folder: RunFolder) -> None:
         super().__init__(preemption)
         self._folder = folder
+        self._costs = Costs()
         self._began = self._last_ended = time.perf_counter()
 
     def restart_clock(self) -> None:
@@ -102,11 +107,14 @@ class Metrics(AfterStep):
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any, **__: Any
     ) -> None:
         seconds = time.perf_counter() - self._last_ended
-        self._line = outputs["metrics"] | {
+        self._line = {
+            **outputs["metrics"],
             "seconds": seconds,
             "steps_per_second": outputs["metrics"]["demo_steps"] / seconds,
-            "waiting_seconds": self._began - self._last_ended,
+            **outputs["costs"],
         }
+        self._line[Phase.WAITING.key] += self._began - self._last_ended
+        self._costs.add(self._line)
         super().on_train_batch_end(trainer)
 
     def after_step(self, trainer: Trainer) -> None:
@@ -119,6 +127,12 @@ class Metrics(AfterStep):
                 summary += f", accuracy {scores['accuracy']:.3f}"
             log.info(f"Validation at step {trainer.global_step}: {summary}")
         self._folder.add_metrics(self._line)
+        if self._costs.steps == _STEPS_BEFORE_COSTS:
+            log.info(self._costs.describe())
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._costs.steps not in (0, _STEPS_BEFORE_COSTS):
+            log.info(self._costs.describe())
 
 
 class Checkpoints(AfterStep):

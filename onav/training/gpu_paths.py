@@ -1,6 +1,7 @@
-"""Faster ways to train on a GPU, applied from outside the model.
+"""Faster ways to train on a GPU, applied from outside the model after Lightning's set-up.
 
-Each is first compared with the plain way, on this device. If it fails or differs, it is not used.
+Each is first compared with the plain way, in the run's own process and precision, and with dropout.
+If it fails or differs, it is not used.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -9,21 +10,25 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from lightning.pytorch import Callback, LightningModule, Trainer
+from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from onav.policies.base import BasePolicy
-from onav.policies.kernels.attention import attention, jagged_attention
-from onav.policies.kernels.replay import ReplayedStep, generator_of
+from onav.policies.kernels.attention import attention, variable_length_attention
 from onav.policies.kernels.switch import packed_attention
 from onav.policies.memories.rim import RIM
 from onav.policies.memories.transformer import Transformer
 from onav.spec.recipe import Recipe
 from onav.support.errors import OnavError, log, reason_of
+from onav.training.graphs import SPAN, GraphedRecurrence, Unrolling
 
 _TOLERANCES = {False: 5e-3, True: 5e-2}
 """The key says whether it is bf16. Float32's tolerance leaves room for TF32."""
-_PROBE_LENGTHS = (70, 33, 2, 1)
+_PROBE_LENGTHS = (150, 70, 33, 2, 1)
+_PROBE_DROPOUT = 0.5
+_WINDOWS_A_DEMONSTRATION = 2
+"""Graphs have rows for so many. A span with more rows than that runs plainly."""
 
 
 def attention_without_plans() -> AbstractContextManager[Any]:
@@ -39,129 +44,160 @@ def relative_error(found: Sequence[Tensor], expected: Sequence[Tensor]) -> float
 
 
 def _as_vector(tensors: Sequence[Tensor]) -> Tensor:
-    return torch.cat([each.detach().flatten().float().cpu() for each in tensors])
-
-
-def can_replay_steps(policy: BasePolicy, recipe: Recipe) -> bool:
-    return isinstance(policy, RIM) and not recipe.compile
+    return torch.cat([each.detach().flatten().float() for each in tensors])
 
 
 def can_pack_attention(policy: BasePolicy) -> bool:
     return isinstance(policy, Transformer) and policy.slopes is None
 
 
+def _fits_flash_attention(policy: Transformer, bf16: bool) -> bool:
+    """In float32, torch's variable-length kernel may draw other dropout masks backwards."""
+    head_width = policy.width // policy.head_count
+    return bf16 and head_width % 8 == 0 and head_width <= 256
+
+
+def can_replay_steps(policy: BasePolicy) -> bool:
+    return isinstance(policy, RIM) and type(policy).read is RIM.read
+
+
+def _results(way: Callable[..., Tensor], arguments: Sequence[Tensor]) -> list[Tensor]:
+    """Return the output and each argument's gradient, with the same random numbers every time."""
+    torch.manual_seed(0)
+    output = way(*arguments)
+    output.backward(torch.randn_like(output))
+    gradients = [each.grad for each in arguments if each.grad is not None]
+    for argument in arguments:
+        argument.grad = None
+    return [output, *gradients]
+
+
+def _require_small(error: float, bf16: bool, fault: str) -> None:
+    if not error <= _TOLERANCES[bf16]:
+        raise OnavError(f"{fault} by {error:.1%}")
+
+
 def _require_same(
     fast: Callable[..., Tensor],
     plain: Callable[..., Tensor],
-    inputs: Sequence[Tensor],
-    weights: Sequence[Tensor],
+    arguments: Sequence[Tensor],
+    inputs: int,
     bf16: bool,
 ) -> None:
-    """Require the same outputs and gradients, when both draw the same random numbers."""
-    device = inputs[0].device
-    upstream = torch.randn_like(inputs[0])
-    state = generator_of(device).get_state()
-    results = []
-    for way in (fast, plain):
-        generator_of(device).set_state(state)
-        with torch.autocast(device.type, torch.bfloat16, enabled=bf16):
-            output = way(*inputs)
-        found = torch.autograd.grad(output, [*inputs, *weights], upstream.to(output.dtype))
-        of_inputs = found[: len(inputs)]
-        of_weights = found[len(inputs) :] or [output]
-        results.append([[output], of_inputs, of_weights])
-    error = max(map(relative_error, *results))
-    if error > _TOLERANCES[bf16]:
-        raise OnavError(f"its results differ from the plain ones by {error:.1%}")
-
-
-class _Read(nn.Module):
-    """RIM's time step as a module, whatever has been put in its place on the policy."""
-
-    def __init__(self, policy: RIM) -> None:
-        super().__init__()
-        self.policy = policy
-
-    def forward(self, x: Tensor, position: Tensor | None = None) -> Tensor:
-        return type(self.policy).read(self.policy, x, position)
+    """Require the same output and gradients. The arguments after the first `inputs` are weights."""
+    found = _results(fast, arguments)
+    expected = _results(plain, arguments)
+    parts = [slice(place, place + 1) for place in range(1 + inputs)]
+    if len(arguments) > inputs:
+        parts.append(slice(1 + inputs, None))
+    error = max(relative_error(found[part], expected[part]) for part in parts)
+    _require_small(error, bf16, "its results differ from the plain ones")
 
 
 @contextmanager
 def replaying_steps(policy: BasePolicy, recipe: Recipe, bf16: bool) -> Iterator[None]:
-    """Run RIM's time step as CUDA graphs in training."""
-    if not can_replay_steps(policy, recipe):
-        raise OnavError("it is for RIM, without compile")
+    """Run RIM's recurrence as CUDA graphs in training."""
     assert isinstance(policy, RIM)
-    like = next(policy.parameters())
-    plain = _Read(policy)
-    queries = 1 if recipe.auxiliary.view else 0
-    shape = (policy.cell_count + 1 + queries, policy.width)
+    tokens_a_step = 2 if recipe.auxiliary.view else 1
+    within_budget = max(1, recipe.step_budget // SPAN)
+    most_rows = min(_WINDOWS_A_DEMONSTRATION * recipe.batch_size, within_budget)
+    graphed = GraphedRecurrence(policy, tokens_a_step, most_rows, bf16)
 
-    def examples(rows: int) -> list[Tensor]:
-        count = 2 if policy.recalls_pose else 1
-        return [like.new_empty(rows, *shape).normal_().requires_grad_() for _ in range(count)]
+    # In two spans, the second would show any result of the first that it overwrites.
+    arguments = graphed.example(graphed.row_counts[0], 2 * SPAN)
+    fast, plain = (Unrolling(policy, way, bf16).with_weights for way in (graphed, policy.unroll))
+    inputs = len(arguments) - len(list(policy.blocks.parameters()))
+    _require_same(fast, plain, arguments, inputs, bf16)
 
-    replayed = ReplayedStep(plain, examples(1), recipe.batch_size, bf16)
-    for rows in replayed.sizes:
-        _require_same(replayed.begin(), plain, examples(rows), replayed.weights, bf16)
-    step = None
-
-    def begin_pass(*_: Any) -> None:
-        nonlocal step
-        step = replayed.begin() if policy.training and torch.is_grad_enabled() else None
-
-    def read(x: Tensor, position: Tensor | None, *options: Any) -> Tensor:
-        if step is None or x.shape[1:] != shape or len(x) > replayed.sizes[-1]:
-            return type(policy).read(policy, x, position, *options)
-        return step(x) if position is None else step(x, position)
-
-    with policy.register_forward_pre_hook(begin_pass):
-        vars(policy)["read"] = read
-        try:
-            yield
-        finally:
-            del vars(policy)["read"]
+    vars(policy)["unroll"] = graphed
+    try:
+        yield
+    finally:
+        del vars(policy)["unroll"]
 
 
 @contextmanager
 def packing_attention(policy: BasePolicy, recipe: Recipe, bf16: bool) -> Iterator[None]:
     """Let a transformer attend within episodes that are packed end to end, with no padding."""
-    like = next(policy.parameters())
-    if not (can_pack_attention(policy) and like.is_cuda):
-        raise OnavError("it is for a Transformer without recency, on a GPU")
     assert isinstance(policy, Transformer)
+    if not _fits_flash_attention(policy, bf16):
+        raise OnavError("it needs bf16, and heads whose width is a multiple of 8, up to 256")
     heads = policy.head_count
+    like = next(policy.parameters()).bfloat16()
     shape = (sum(_PROBE_LENGTHS), policy.width)
+    query, key, value = (like.new_empty(shape).normal_().requires_grad_() for _ in range(3))
 
     def plain(*packed: Tensor) -> Tensor:
         episodes = zip(*(x[None].split(_PROBE_LENGTHS, dim=1) for x in packed), strict=True)
         return torch.cat([attention(q, k, v, heads, 0, causal=True)[0] for q, k, v in episodes])
 
-    inputs = [like.new_empty(shape).normal_().requires_grad_() for _ in range(3)]
-    fast = partial(jagged_attention, _PROBE_LENGTHS, heads=heads, dropout=0)
-    _require_same(fast, plain, inputs, [], bf16)
+    fast = partial(variable_length_attention, _PROBE_LENGTHS, heads=heads, dropout=0)
+    _require_same(fast, plain, (query, key, value), inputs=3, bf16=bf16)
+    if policy.dropout:
+        # What is read is linear in the values, so these sums are equal if the masks are.
+        read = fast(query, key, value, dropout=_PROBE_DROPOUT)
+        (gradient,) = torch.autograd.grad(read, value, read.detach())
+        ratio = (gradient.float() * value.detach()).sum() / read.detach().float().square().sum()
+        fault = f"torch {torch.__version__} draws other dropout masks backwards, and so is off"
+        _require_small(abs(float(ratio) - 1), bf16, fault)
     with packed_attention():
         yield
 
 
-PATHS: dict[str, Callable[[BasePolicy, Recipe, bool], AbstractContextManager[None]]] = {
-    "cuda_graphs": replaying_steps,
-    "packed_attention": packing_attention,
-}
-"""Each is named by the recipe's setting that asks for it."""
+class FasterPaths(Callback):
+    """Compiles the policy, and puts it on the GPU's faster paths that the recipe asks for.
+
+    Lightning's set-up frees cuBLAS's workspaces, so a graph from before it would use freed memory.
+    """
+
+    def __init__(
+        self, policy: BasePolicy, recipe: Recipe, bf16: bool, has_callbacks: bool, stack: ExitStack
+    ) -> None:
+        """`has_callbacks` says that the user gave some. `stack` takes the paths off again."""
+        self._policy = policy
+        self._recipe = recipe
+        self._bf16 = bf16
+        self._has_callbacks = has_callbacks
+        self._stack = stack
+        self.left_out: dict[str, str] = {}
+        """The reason for each path that failed its comparison."""
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._recipe.compile:
+            self._policy.compile_for_training()
+        if not is_gpu(pl_module.device):
+            return
+        if self._wants_graphs():
+            self._try("cuda_graphs", replaying_steps)
+        if self._wants_packing():
+            self._try("packed_attention", packing_attention)
+
+    def _wants_graphs(self) -> bool:
+        """A graph repeats what it first saw, so by default it takes none of the user's code."""
+        if self._recipe.cuda_graphs != "auto":
+            return bool(self._recipe.cuda_graphs) and can_replay_steps(self._policy)
+        if type(self._policy) is not RIM or self._recipe.kernels == "plain":
+            return False
+        if self._has_callbacks:
+            log.info("If no callback changes RIM's layers, `cuda_graphs: true` will train faster.")
+        return not self._has_callbacks
+
+    def _wants_packing(self) -> bool:
+        asked = self._recipe.packed_attention
+        if not (asked and can_pack_attention(self._policy)):
+            return False
+        assert isinstance(self._policy, Transformer)
+        return asked != "auto" or _fits_flash_attention(self._policy, self._bf16)
+
+    def _try(
+        self, name: str, path: Callable[[BasePolicy, Recipe, bool], AbstractContextManager[None]]
+    ) -> None:
+        try:
+            self._stack.enter_context(path(self._policy, self._recipe, self._bf16))
+        except (OnavError, RuntimeError) as error:
+            self.left_out[name] = reason_of(error)
+            log.warning(f"Training goes on without {name}: {reason_of(error)}.")
 
 
-@contextmanager
-def gpu_paths(
-    policy: BasePolicy, recipe: Recipe, device: torch.device, bf16: bool
-) -> Iterator[None]:
-    with ExitStack() as stack:
-        stack.enter_context(attention_without_plans())
-        for name, path in PATHS.items():
-            if not getattr(recipe, name):
-                continue
-            try:
-                stack.enter_context(path(policy.to(device), recipe, bf16))
-            except (OnavError, RuntimeError) as error:
-                log.warning(f"Training goes on without {name}: {reason_of(error)}.")
-        yield
+def is_gpu(device: torch.device) -> bool:
+    return device.type == "cuda"

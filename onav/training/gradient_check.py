@@ -1,110 +1,129 @@
-"""Comparing a device's gradients with the CPU's plain ones, by every path of training."""
+"""Comparing a device's gradients with the CPU's plain ones, by every way of training.
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
-from functools import partial
-from typing import Any
+Each way is tried by real runs in a new process, since torch and Lightning keep state that would
+hide one way's fault behind another's start.
+"""
+
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from onav.data.batch import Batch
-from onav.data.collator import collate
-from onav.data.pipeline import assemble
-from onav.encoders.devices import tf32
-from onav.policies.base import BasePolicy
-from onav.policies.inputs.module import PolicySpec
-from onav.policies.kernels.switch import plain_kernels
-from onav.spec.action_space import DiscreteActions
-from onav.spec.recipe import load_recipe
-from onav.spec.streams import Arrays, Stream
-from onav.support.components import build
-from onav.support.errors import OnavError, reason_of
-from onav.training.gpu_paths import PATHS, attention_without_plans, relative_error
-from onav.training.objective import Objective
+from onav.jobs.pool import Worker, run_tasks
+from onav.support.errors import OnavError
+from onav.support.hardware import usable_cores
 from onav.training.optimizer import has_bf16
+from onav.training.trials import LENGTHS, Trial, run_trial, write_trial_data
 
-_LENGTHS = (24, 17, 9, 2, 1)
-_GOALS = ("bed", "chair", "sofa")
-_STREAMS = {"rgb": Stream("uint8", (48, 64, 3)), "depth": Stream("uint8", (48, 64, 1))}
-_OWN_PATHS = {"gru": (), "transformer": ("packed_attention",), "rim": ("cuda_graphs",)}
-_LIMITS = {False: 2e-3, True: 0.15}
-"""The key says whether it is bf16."""
-_WHOLE = 4096
-_IN_CHUNKS = 16
+_POLICIES = ("gru", "transformer", "rim")
+_MOST_PROCESSES = 8
+_PATIENCE_SECONDS = 600
 
 
-def _random_batch() -> Batch:
-    random = np.random.default_rng(0)
-    action_count = DiscreteActions.stream.classes
-    inputs = []
-    targets: list[Arrays] = []
-    for steps in _LENGTHS:
-        frames = {
-            name: random.integers(256, size=(steps, *stream.shape)).astype(np.uint8)
-            for name, stream in _STREAMS.items()
+class Way(NamedTuple):
+    """Settings to train with, and how far their results may be off."""
+
+    name: str
+    settings: Mapping[str, Any]
+    gradient_limit: float = 2e-3
+    slope_limit: float = 0.03
+    on_cpu: bool = False
+
+
+_PLAIN = {"kernels": "plain", "cuda_graphs": False}
+_REFERENCE = Way("the CPU's plain kernels", _PLAIN, on_cpu=True)
+
+
+def ways_on(device: torch.device) -> list[Way]:
+    # The trials' own callback would otherwise keep RIM off its graphs.
+    usual = {"cuda_graphs": True}
+    ways = [
+        Way("float32", usual),
+        Way("chunks", usual | {"step_budget": max(LENGTHS)}),
+    ]
+    if has_bf16(device):
+        ways.append(Way("bf16", usual | {"precision": "bf16"}, 0.15, 0.1))
+    if device.type == "cuda":
+        ways += [Way("tf32", usual | {"tf32": True}, 0.05), Way("plain kernels", _PLAIN)]
+    return ways
+
+
+class _TrialWorker:
+    """Tries one way on each policy."""
+
+    def __init__(self, data: Path, number: int) -> None:
+        self._data = data
+
+    def run(self, way: Way) -> dict[str, Trial]:
+        return {
+            policy: run_trial(f"tiny-{policy}", way.settings, self._data, way.on_cpu)
+            for policy in _POLICIES
         }
-        gps = random.normal(size=(steps, 2))
-        compass = random.uniform(-3, 3, steps)
-        actions = random.integers(0, action_count, size=steps)
-        inputs.append(assemble(frames, gps, compass, 0, actions) | {"index": np.arange(steps)})
-        shares = np.full(steps, 1 / steps, np.float32)
-        targets.append({"labels": actions[::-1], "weights": shares, "shares": shares})
-    return collate(inputs, [""] * len(inputs), targets)
+
+    def close(self) -> None:
+        pass
 
 
-def _gradients(
-    kind: str, device: torch.device, path: str = "", budget: int = _WHOLE, bf16: bool = False
-) -> list[Tensor]:
-    recipe = load_recipe(f"tiny-{kind}", {"policy.dropout": 0, "batch_size": len(_LENGTHS)})
-    torch.manual_seed(0)
-    policy = build(recipe.policy, BasePolicy, PolicySpec(_STREAMS, _GOALS, max(_LENGTHS))).to(
-        device
-    )
-    objective = Objective(policy, budget)
-    with tf32(False), attention_without_plans(), ExitStack() as stack:
-        stack.enter_context(plain_kernels(path == "plain"))
-        if path in PATHS:
-            stack.enter_context(PATHS[path](policy, recipe, bf16))
-        with torch.autocast(device.type, torch.bfloat16, enabled=bf16):
-            losses, _ = objective(_random_batch().to(device))
-        losses.sum().backward()
-    return [weight.grad for weight in policy.parameters() if weight.grad is not None]
+def _attempt(worker: Worker, way: Way) -> dict[str, Trial] | Exception:
+    try:
+        trials: dict[str, Trial] = worker.run(way)
+    except (OnavError, RuntimeError) as error:
+        return error
+    return trials
 
 
-def _compare(kind: str, device: torch.device, ways: dict[str, dict[str, Any]]) -> str:
-    expected = _gradients(kind, torch.device("cpu"), "plain")
-    errors = []
-    for name, way in ways.items():
-        try:
-            error = relative_error(_gradients(kind, device, **way), expected)
-        except (OnavError, RuntimeError) as failure:
+def _try_all(ways: list[Way]) -> dict[str, dict[str, Trial] | Exception]:
+    with tempfile.TemporaryDirectory() as folder:
+        write_trial_data(Path(folder))
+        outcomes = run_tasks(
+            [_REFERENCE, *ways],
+            partial(_TrialWorker, Path(folder)),
+            min(usable_cores(), _MOST_PROCESSES),
+            _PATIENCE_SECONDS,
+            attempt=_attempt,
+            tasks_per_process=1,
+        )
+        return {way.name: outcome for way, outcome in outcomes}
+
+
+def _judge(way: Way, tried: Callable[[], Mapping[str, dict[str, Trial] | Exception]]) -> str:
+    """Describe how near a way came to the reference, or refuse it."""
+
+    def trials_of(name: str) -> dict[str, Trial]:
+        outcome = tried()[name]
+        if isinstance(outcome, Exception):
+            reason = str(outcome).strip().splitlines()[-1].rstrip(".")
+            raise OnavError(f"Training with {name} fails: {reason}. Report this.")
+        return outcome
+
+    references = trials_of(_REFERENCE.name)
+    found = []
+    for policy, trial in trials_of(way.name).items():
+        expected = references[policy].gradient
+        error = float(np.linalg.norm(trial.gradient - expected) / np.linalg.norm(expected))
+        if not error <= way.gradient_limit:
             raise OnavError(
-                f"{name} fails: {reason_of(failure)}. Do without it, and report this."
-            ) from None
-        if error > _LIMITS[way.get("bf16", False)]:
-            raise OnavError(
-                f"With {name}, the gradients differ from the CPU's plain ones by {error:.1%}. "
-                "Do without it, and report this."
+                f"The {policy}'s gradients differ from the CPU's plain ones by {error:.1%}. "
+                "Train in another way, and report this."
             )
-        errors.append(f"{name} {error:.0e}")
-    return f"relative to the CPU's plain ones, {', '.join(errors)}"
+        if not trial.slope_error <= way.slope_limit:
+            raise OnavError(
+                f"With dropout, the {policy}'s gradients miss the slope of its loss by "
+                f"{trial.slope_error:.0%}. Train in another way, and report this."
+            )
+        found.append(f"{policy} {error:.0e} and {trial.slope_error:.0e}")
+    return f"off the CPU's plain ones, and with dropout off the loss's slope: {', '.join(found)}"
 
 
-def gradient_checks(device: torch.device) -> Iterator[tuple[str, Callable[[], str]]]:
+def gradient_checks(
+    device: torch.device, ways: list[Way] | None = None
+) -> Iterator[tuple[str, Callable[[], str]]]:
     """Yield each check with its name. A check describes what it found, or raises an OnavError."""
-    for kind, paths in _OWN_PATHS.items():
-        ways: dict[str, dict[str, Any]] = {"plain kernels": {"path": "plain"}, "fast kernels": {}}
-        if kind != "transformer":
-            ways["chunks"] = {"budget": _IN_CHUNKS}
-        if has_bf16(device):
-            ways["bf16"] = {"bf16": True}
-        yield f"{kind} gradients on {device}", partial(_compare, kind, device, ways)
-        if device.type != "cuda":
-            continue
-        for path in paths:
-            own: dict[str, dict[str, Any]] = {path: {"path": path}}
-            if has_bf16(device):
-                own[f"{path} in bf16"] = {"path": path, "bf16": True}
-            yield f"{path} on {device}", partial(_compare, kind, device, own)
+    ways = ways or ways_on(device)
+    tried = cache(partial(_try_all, ways))
+    for way in ways:
+        yield f"gradients on {device}, {way.name}", partial(_judge, way, tried)

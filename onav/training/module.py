@@ -1,7 +1,7 @@
 """One training step, from top to bottom, as a Lightning module."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
@@ -24,6 +24,7 @@ from onav.training.launch.watchdog import Activity, mark
 from onav.training.muon import MuonAdamW
 from onav.training.objective import Objective, Sums
 from onav.training.optimizer import learning_rate, make_optimizer
+from onav.training.step_costs import Phase, StepClock
 from onav.training.validation_scores import ValidationScores
 
 
@@ -79,9 +80,10 @@ class ImitationModule(LightningModule):
     def training_step(self, own: RankBatch) -> dict[str, Any]:
         if self._must_try_policy and own.micro_batches:
             self._must_try_policy = False
-            require_causal(self.objective, own.micro_batches[0].row(0).to(self.device))
+            require_causal(self.objective, own.finish(own.micro_batches[0].row(0)))
         self._begin_step(own.step)
-        totals = self._add_up_ranks(self._backpropagate(own))
+        clock = StepClock(self.device)
+        totals = self._add_up_ranks(self._backpropagate(own, clock), clock)
 
         weights = self.objective.loss_weights
         means = [total / own.demonstrations for total in totals.losses]
@@ -92,8 +94,9 @@ class ImitationModule(LightningModule):
 
         optimizer: Any = self.optimizers()
         rate = optimizer.param_groups[0]["lr"]
-        optimizer.step()
-        optimizer.zero_grad()
+        with clock.phase(Phase.OPTIMIZER):
+            optimizer.step()
+            optimizer.zero_grad()
         self._set_learning_rate(optimizer)
 
         scores = {
@@ -109,7 +112,12 @@ class ImitationModule(LightningModule):
             "learning_rate": rate,
             "demo_steps": own.demo_steps,
         }
-        return {"loss": torch.tensor(loss), "signal": totals.signal, "metrics": metrics}
+        return {
+            "loss": torch.tensor(loss),
+            "signal": totals.signal,
+            "metrics": metrics,
+            "costs": clock.costs(),
+        }
 
     def _begin_step(self, step: int) -> None:
         """Seed the step, so that checkpoints need no generator's state, and thaw any backbones."""
@@ -123,33 +131,36 @@ class ImitationModule(LightningModule):
         if settings.mode == "tuned" and (backbones := self.policy.backbones):
             backbones.is_learning = step >= settings.frozen_steps
 
-    def _backpropagate(self, own: RankBatch) -> Sums:
+    def _backpropagate(self, own: RankBatch, clock: StepClock) -> Sums:
         """Leave the global batch's gradient on every rank, and return this rank's sums."""
         losses = torch.zeros(len(self.objective.loss_weights), device=self.device)
         tally = torch.zeros(self.policy.step_metric.size, device=self.device)
         # DDP averages over ranks, and the loss is a mean over the global batch.
         scale = self.trainer.world_size / own.demonstrations
-        for number, batch in enumerate(own.micro_batches, start=1):
+        for number, batch in enumerate(_finished(own, clock), start=1):
             mark(Activity.COMPUTING)
             is_last = number == len(own.micro_batches)
-            with self._exchanging_gradients(is_last):
+            with clock.phase(Phase.FORWARD_BACKWARD), self._exchanging_gradients(is_last):
                 sums = self._forward(batch)
                 if not sums.losses.requires_grad:
                     raise OnavError(
                         "The loss depends on no weight that is trained. Is it detached?"
                     )
+                loss = self.objective.weighted(sums.losses) * scale
                 if is_last and self.trainer.world_size > 1:
                     mark(Activity.EXCHANGING_GRADIENTS)
-                self.manual_backward(self.objective.weighted(sums.losses) * scale)
+                    clock.begin_after_backward(loss, Phase.EXCHANGE)
+                self.manual_backward(loss)
             losses += sums.losses.detach()
             tally += sums.tally
         if not own.micro_batches:
-            self._join_without_gradient()
+            with clock.phase(Phase.EXCHANGE):
+                self._join_without_gradient()
         return Sums(losses, tally)
 
     def _forward(self, batch: Batch) -> Sums:
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self._bf16):
-            sums: Sums = self.objective(batch.to(self.device))
+            sums: Sums = self.objective(batch)
         return sums
 
     def _exchanging_gradients(self, is_last: bool) -> AbstractContextManager[Any]:
@@ -177,17 +188,19 @@ class ImitationModule(LightningModule):
         trained = next(weight for weight in candidates if weight.requires_grad)
         self.manual_backward(0 * trained.sum())
 
-    def _add_up_ranks(self, sums: Sums) -> _Totals:
+    def _add_up_ranks(self, sums: Sums, clock: StepClock) -> _Totals:
         """Clip the gradient, and share the sums and any signal in one small all-reduce."""
         votes = torch.tensor([float(each in signals.received) for each in signals.STOP_SIGNALS])
         parts = [sums.losses, sums.tally, votes.to(self.device, non_blocking=True)]
         shared = torch.cat(parts)
         if self.trainer.world_size > 1:
-            dist.all_reduce(shared)
-        limit = self._recipe.optimizer.clip_norm or math.inf
-        norm = torch.nn.utils.clip_grad_norm_(self.objective.parameters(), limit)
+            with clock.phase(Phase.EXCHANGE):
+                dist.all_reduce(shared)
+        with clock.phase(Phase.OPTIMIZER):
+            limit = self._recipe.optimizer.clip_norm or math.inf
+            norm = torch.nn.utils.clip_grad_norm_(self.objective.parameters(), limit)
 
-        on_host = torch.cat([shared, norm[None]]).cpu()  # This is the step's one wait for a GPU.
+        on_host = torch.cat([shared, norm[None]]).cpu()  # This is the step's first wait for a GPU.
         losses, tally, votes, norm = on_host.split([*map(len, parts), 1])
         voted = [each for each, count in zip(signals.STOP_SIGNALS, votes, strict=True) if count]
         return _Totals(losses.tolist(), tally.tolist(), next(iter(voted), None), norm.item())
@@ -203,7 +216,7 @@ class ImitationModule(LightningModule):
     def _blame(self, own: RankBatch) -> OnavError:
         """Find the demonstrations whose loss is not finite. Every rank comes here together."""
         is_finite: dict[str, bool] = {}
-        for batch in own.micro_batches:
+        for batch in map(own.finish, own.micro_batches):
             for row, name in enumerate(batch.names):
                 finite = bool(self._forward(batch.row(row)).losses.isfinite().all())
                 is_finite[name] = is_finite.get(name, True) and finite
@@ -239,6 +252,17 @@ class ImitationModule(LightningModule):
         numbers = _numbers_among(scores)
         logged = {f"{stage}_{renamed.get(name, name)}": numbers[name] for name in numbers}
         self.log_dict(logged, batch_size=1, logger=bool(self.loggers))
+
+
+def _finished(own: RankBatch, clock: StepClock) -> Iterator[Batch]:
+    """Yield the micro-batches as the policy reads them. Large ones may have to be waited for."""
+    loaded = iter(own.micro_batches)
+    for _ in range(len(own.micro_batches)):
+        with clock.phase(Phase.WAITING):
+            batch = next(loaded)
+        with clock.phase(Phase.PREPARING):
+            batch = own.finish(batch)
+        yield batch
 
 
 def _numbers_among(scores: Mapping[str, Any]) -> dict[str, float]:

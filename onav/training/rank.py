@@ -25,7 +25,7 @@ from onav.training.callbacks import Checkpoints, Metrics, Preemption, StopOnSign
 from onav.training.checking import warn_of_batch_norm
 from onav.training.data_module import ImitationData
 from onav.training.extensions import RestoreStates, users_callbacks, users_loggers
-from onav.training.gpu_paths import gpu_paths
+from onav.training.gpu_paths import FasterPaths, attention_without_plans
 from onav.training.launch.placement import Placement
 from onav.training.launch.trainer import device_for, make_trainer, without_lightnings_advice
 from onav.training.launch.watchdog import Activity, mark, watching
@@ -35,6 +35,7 @@ from onav.training.request import Request
 from onav.training.run_folder import RunFolder
 from onav.training.scorer import Scorer
 from onav.training.setup import Setup
+from onav.training.tracing import Tracing
 
 
 def run_rank(request: Request, placement: Placement) -> None:
@@ -90,16 +91,18 @@ def _start_and_train(setup: Setup, placement: Placement, stack: ExitStack) -> _E
             folder.export_result(first_step, stays_stopped)
         return None
 
-    if recipe.compile:
-        setup.policy.compile_for_training()
     moments = start.optimizer if start else None
     module = ImitationModule(setup.objective, recipe, setup.schedule_steps, precision, moments)
     module.is_watched = bool(users or loggers)
-    loader = setup.loader(first_step, placement.rank, placement.ranks, device.type == "cuda")
+    loader = setup.loader(first_step, placement.rank, placement.ranks, device)
     validation = setup.validation_loader(loader) if setup.validation else None
     data = stack.enter_context(closing(ImitationData(loader, validation, setup.last_step)))
     preemption = Preemption(setup, is_monitored=bool(users))
-    callbacks = _with_own_callbacks(users, preemption, setup, start, folder)
+    faster_paths = FasterPaths(setup.policy, recipe, precision == "bf16", bool(users), stack)
+    callbacks = [faster_paths, *_with_own_callbacks(users, preemption, setup, start, folder)]
+    if recipe.profile_steps:
+        tracing = stack.enter_context(closing(Tracing(preemption, setup, placement.rank)))
+        callbacks.insert(-1, tracing)  # The last one restarts the clock.
     del start, moments  # They are as large as the model and its optimizer.
 
     with (
@@ -107,7 +110,7 @@ def _start_and_train(setup: Setup, placement: Placement, stack: ExitStack) -> _E
         tf32(recipe.tf32),
         plain_kernels(recipe.kernels == "plain"),
         keeping_freed_memory(),
-        gpu_paths(setup.policy, recipe, device, precision == "bf16"),
+        attention_without_plans(),
     ):
         mark(Activity.MEETING_THE_OTHER_RANKS if placement.ranks > 1 else Activity.STARTING)
         trainer = make_trainer(

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+import torch
 
 from onav.data.corpus import Corpus
 from onav.data.examples import Examples
@@ -155,7 +156,9 @@ class Setup:
         if corrections.get("failed_stops") == "dropped":
             log.info("The STOPs of failed demonstrations are left out of training.")
 
-    def loader(self, first_step: int, rank: int = 0, ranks: int = 1, pin: bool = False) -> Loader:
+    def loader(
+        self, first_step: int, rank: int = 0, ranks: int = 1, device: torch.device | str = "cpu"
+    ) -> Loader:
         return Loader(
             demonstrations=self.training,
             examples=self._examples,
@@ -170,7 +173,7 @@ class Setup:
             rank=rank,
             ranks=ranks,
             workers=self.recipe.loader_workers,
-            pin=pin,
+            device=torch.device(device),
             steps=range(first_step, self.last_step),
         )
 

@@ -82,6 +82,7 @@ def validate(
     )
     budget = max(_BUDGET, model.spec.max_steps)
     window = window_for(model, card.training.settings.get("window"), corpus.demonstrations, budget)
+    device = device_of(0)
     loader = Loader(
         demonstrations=corpus.demonstrations,
         examples=examples,
@@ -92,6 +93,6 @@ def validate(
         budget=budget,
         recurrent=model.recurrent,
         workers=1,
+        device=device,
     )
-    device = device_of(0)
     return score(Objective(model.to(device), budget), loader, device)

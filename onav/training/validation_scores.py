@@ -29,7 +29,7 @@ class ValidationScores:
         for batch in own.micro_batches:
             mark(Activity.VALIDATING)
             with tf32(False):
-                self._sums += torch.cat(self._objective(batch.to(self._device)))
+                self._sums += torch.cat(self._objective(own.finish(batch)))
 
     def scores(self, ranks: int = 1) -> dict[str, Any]:
         if ranks > 1:

@@ -1,14 +1,21 @@
+from contextlib import nullcontext
+
 import pytest
 import torch
 
-from onav.acting import cuda_graph
 from onav.acting.cuda_graph import ReplayedPolicyStep
 from onav.acting.proposals import PolicyStep
+from tests import graph_stand_in
 from tests.policies.test_policies import random_steps
 from tests.policies.variants import KINDS, make_policy
 
 
-@torch.no_grad()
+def capture_with(function, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "make_graphed_callables", function)
+    monkeypatch.setattr(torch.cuda, "device", nullcontext)
+
+
+@torch.inference_mode()
 def play(policy, kind, device="cpu"):
     """Three lanes that pause and begin again. Returns the moving lanes' logits."""
     advance, logits = kind(policy.to(device), 3, {}), []
@@ -27,7 +34,9 @@ def play(policy, kind, device="cpu"):
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("variant", [f"{kind} {x}" for kind in KINDS for x in ("frames", "trail")])
-def test_the_replayed_step_equals_the_plain_one(variant, device):
+def test_the_replayed_step_equals_the_plain_one(variant, device, monkeypatch):
+    if device == "cpu":
+        capture_with(graph_stand_in.make_graphed_callables, monkeypatch)
     policy = make_policy(variant).eval()
     found, advance = play(policy, ReplayedPolicyStep, device)
     assert advance._graph is not None
@@ -38,11 +47,16 @@ def cannot_capture(*_):
     raise RuntimeError("operation not permitted when stream is capturing")
 
 
+def stale_graph(function, samples):
+    first = function(*samples)
+    return lambda *_: first
+
+
 @pytest.mark.parametrize(
-    ("captured", "reason"), [(cannot_capture, "not permitted"), (lambda *_: int, "logits differ")]
+    ("captured", "reason"), [(cannot_capture, "not permitted"), (stale_graph, "logits differ")]
 )
 def test_a_graph_that_fails_or_differs_is_dropped(captured, reason, monkeypatch, caplog):
-    monkeypatch.setattr(cuda_graph, "captured", captured)
+    capture_with(captured, monkeypatch)
     policy = make_policy("rim").eval()
     assert torch.equal(play(policy, ReplayedPolicyStep)[0], play(policy, PolicyStep)[0])
     assert caplog.text.count("without cuda_graphs") == 1 and reason in caplog.text

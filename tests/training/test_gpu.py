@@ -1,7 +1,10 @@
-"""The CUDA paths against the CPU's."""
+"""The CUDA paths against the CPU's. Each run is a command in a new process, as a user's is."""
 
+import gzip
+import json
 import os
-import warnings
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -9,51 +12,58 @@ import torch
 
 import onav
 from onav.formats.dataset import Dataset
-from onav.training.gpu_paths import relative_error
-from onav.training.gradient_check import gradient_checks
-from tests.helpers import ALL_TASKS, HERE, features, json_lines, losses, run_command
-from tests.policies.test_objective import set_up
+from tests.helpers import ALL_TASKS, HERE, ROOT, features, json_lines, losses, run_command, start
 from tests.training.test_runs import assert_learns_alike
 
 pytestmark = pytest.mark.gpu
-DEVICE = torch.device("cuda", 0)
-SETTINGS = {"policy.dropout": 0, "step_budget": 40, **ALL_TASKS}
+NO_GPU = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+LENGTHS = [45, 9, 3, 12, 37, 30, 1, 18]
+SETTINGS = {"policy.dropout": 0, "step_budget": 160, **ALL_TASKS}
 
 
-def on_the_cpu(*arguments):
-    run_command(*arguments, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
+def as_options(settings):
+    return [f"--{name}={json.dumps(value)}" for name, value in settings.items()]
+
+
+def run_together(*commands):
+    """Each is its arguments and its environment. Returns what each said, which is no warning."""
+    processes = [start(*arguments, env=variables) for arguments, variables in commands]
+    said = [process.communicate(timeout=900)[1] for process in processes]
+    for process, text in zip(processes, said, strict=True):
+        assert process.returncode == 0, text
+        assert "goes on without" not in text and "Warning" not in text, text
+    return said
 
 
 @pytest.fixture
-def train(tmp_path):
-    data = features(tmp_path / "data", [25, 9, 3, 12, 7, 30])
+def training(tmp_path):
+    data = features(tmp_path / "data", LENGTHS)
 
-    def call(recipe, out, devices=1, steps=4, **settings):
-        onav.train(
-            recipe,
-            data,
-            tmp_path / out,
-            steps=steps,
-            overrides=SETTINGS | settings,
-            devices=devices,
-        )
-        return losses(tmp_path / out)
+    def command(recipe, out, on_cpu=False, steps=4, devices=1, **settings):
+        arguments = ["train", "--config", recipe, "--data", data, "--out", tmp_path / out]
+        arguments += ["--steps", steps, "--devices", devices, *as_options(SETTINGS | settings)]
+        return arguments, NO_GPU if on_cpu else None
 
-    return call
+    return command
+
+
+def traced(run):
+    trace = json.loads(gzip.decompress((run / "traces" / "rank-0.json.gz").read_bytes()))
+    return [event.get("name") for event in trace["traceEvents"]]
 
 
 @pytest.mark.parametrize("recipe", ["tiny-gru", "tiny-transformer", "tiny-rim"])
-def test_each_gpu_path_gives_the_cpus_losses(recipe, train, tmp_path):
-    plain = train(recipe, "plain")
-    assert train(recipe, "fused", gpu_fused_adamw=True) == pytest.approx(plain, abs=1e-4)
-    assert train(recipe, "tf32", tf32=True) == pytest.approx(plain, abs=0.02)
-    train(recipe, "auto", precision="auto")
-    assert_learns_alike(tmp_path / "auto", tmp_path / "plain", "loss")
-    options = [
-        "--config", tmp_path / "plain" / "config.yaml", "--data", tmp_path / "data", "--steps", 4,
-    ]  # fmt: skip
-    on_the_cpu("train", *options, "--out", tmp_path / "cpu")
-    assert losses(tmp_path / "cpu") == pytest.approx(plain, abs=1e-3)
+def test_each_precision_gives_the_cpus_losses(recipe, training, tmp_path):
+    run_together(
+        training(recipe, "cpu", on_cpu=True),
+        training(recipe, "float32"),
+        training(recipe, "tf32", tf32=True),
+        training(recipe, "auto", precision="auto"),
+    )
+    expected = losses(tmp_path / "cpu")
+    assert losses(tmp_path / "float32") == pytest.approx(expected, abs=1e-3)
+    assert losses(tmp_path / "tf32") == pytest.approx(expected, abs=0.02)
+    assert_learns_alike(tmp_path / "auto", tmp_path / "cpu", "loss")
 
 
 def test_the_demos_policy_gives_the_cpus_losses(packed, tmp_path):
@@ -61,46 +71,65 @@ def test_the_demos_policy_gives_the_cpus_losses(packed, tmp_path):
     common += ["--schedule.steps=50", "--schedule.warmup_steps=0", "--batch_size=36"]  # All of it.
     common += ["--encoders.rgb.width=16", "--encoders.rgb.height=12"]
     common += ["--encoders.depth.width=16", "--encoders.depth.height=12"]
-    for precision in ("float32", "auto"):
-        run_command(*common, "--precision", precision, "--out", tmp_path / precision)
-    on_the_cpu(*common, "--out", tmp_path / "cpu")
+    run_together(
+        ([*common, "--precision=float32", "--out", tmp_path / "float32"], None),
+        ([*common, "--precision=auto", "--out", tmp_path / "auto"], None),
+        ([*common, "--precision=float32", "--out", tmp_path / "cpu"], NO_GPU),
+    )
     assert losses(tmp_path / "float32") == pytest.approx(losses(tmp_path / "cpu"), abs=5e-3)
     assert_learns_alike(tmp_path / "auto", tmp_path / "cpu", "loss")
 
 
-def test_the_doctors_checks_of_gradients_pass():
-    assert all(check() for _, check in gradient_checks(DEVICE))
+def test_rim_is_on_graphs_by_default_and_learns_what_it_does_without(training, tmp_path):
+    validating = {"validation": {"demonstrations": 2, "every_steps": 2}, "profile_steps": 1}
+    plainly = {"cuda_graphs": False, "gpu_fused_adamw": False}
+    run_together(
+        training("tiny-rim", "usual", **validating),
+        training("tiny-rim", "plain", **validating, **plainly),
+    )
+    assert losses(tmp_path / "usual") == pytest.approx(losses(tmp_path / "plain"), abs=1e-4)
+    assert "cudaGraphLaunch" in traced(tmp_path / "usual")
+    assert "cudaGraphLaunch" not in traced(tmp_path / "plain")
 
 
-@pytest.mark.parametrize("variant", ["rim", "gru"])
-def test_a_chunk_is_recomputed_with_the_same_dropout(variant, tmp_path, monkeypatch):
-    data, results = features(tmp_path, [12, 7]), []
-    for recomputes in (True, False):
-        if not recomputes:
-            monkeypatch.setattr("onav.training.objective.checkpoint", lambda f, *x, **_: f(*x))
-        setup = set_up(data, variant, step_budget=6, **{"policy.dropout": 0.3})
-        objective = setup.objective.to(DEVICE)
-        torch.manual_seed(1)
-        for batch in setup.loader(0).load(0).micro_batches:
-            objective(batch.to(DEVICE))[0].sum().backward()
-        results.append([p.grad for p in objective.parameters() if p.grad is not None])
-    assert relative_error(*results) < 1e-4
+def test_a_resumed_run_with_dropout_equals_an_uninterrupted_one(training, tmp_path):
+    dropping = {"policy.dropout": 0.2}
+    run_together(
+        training("tiny-rim", "resumed", steps=2, **dropping),
+        training("tiny-rim", "calm", **dropping),
+    )
+    run_together(training("tiny-rim", "resumed", **dropping))
+    assert losses(tmp_path / "resumed") == pytest.approx(losses(tmp_path / "calm"), abs=1e-4)
 
 
-@pytest.mark.parametrize("graphs", [False, True])
-def test_a_resumed_run_with_dropout_equals_an_uninterrupted_one(graphs, train):
-    settings = {"policy.dropout": 0.2, "cuda_graphs": graphs}
-    train("tiny-rim", "resumed", steps=2, **settings)
-    resumed = train("tiny-rim", "resumed", **settings)
-    assert resumed == pytest.approx(train("tiny-rim", "calm", **settings), abs=1e-4)
+def test_attention_is_packed_by_default_and_gives_the_plain_losses(training, tmp_path):
+    if not torch.cuda.is_bf16_supported(including_emulation=False):
+        pytest.skip("this GPU has no bf16")
+    settings = {"precision": "bf16", "profile_steps": 1}
+    run_together(
+        training("tiny-transformer", "usual", **settings),
+        training("tiny-transformer", "plain", packed_attention=False, **settings),
+    )
+    assert losses(tmp_path / "usual") == pytest.approx(losses(tmp_path / "plain"), abs=0.02)
+    padded = "aten::scaled_dot_product_attention"
+    assert padded in traced(tmp_path / "plain") and padded not in traced(tmp_path / "usual")
 
 
-@pytest.mark.parametrize(
-    ("recipe", "path"), [("tiny-rim", "cuda_graphs"), ("tiny-transformer", "packed_attention")]
-)
-def test_each_fast_path_is_taken_and_gives_the_plain_losses(recipe, path, train, caplog):
-    assert train(recipe, "fast", **{path: True}) == pytest.approx(train(recipe, "plain"), abs=1e-3)
-    assert f"without {path}" not in caplog.text
+def test_compiled_rim_equals_the_plain_one(training, tmp_path):
+    run_together(
+        training("tiny-rim", "compiled", compile=True),
+        training("tiny-rim", "plain", cuda_graphs=False),
+    )
+    assert losses(tmp_path / "compiled") == pytest.approx(losses(tmp_path / "plain"), abs=1e-3)
+
+
+def test_the_host_waits_twice_in_each_step(training, tmp_path):
+    run_together(training("tiny-rim", "run", steps=6, profile_steps=2))
+    names = traced(tmp_path / "run")
+    assert names.count("cudaStreamSynchronize") == names.count("cudaEventSynchronize") == 2
+    for line in json_lines(tmp_path / "run" / "metrics.jsonl"):
+        assert 0 < line["forward_backward_seconds"] < line["seconds"]
+        assert line["peak_gpu_memory_gib"] > 0
 
 
 @pytest.fixture
@@ -113,59 +142,70 @@ def resnet(tmp_path):
     return f"--encoders.rgb.weights={tmp_path / 'resnet.pth'}"
 
 
-def test_fine_tuning_gives_the_cpus_losses(frames, resnet, tmp_path, cli):
+def test_fine_tuning_on_augmented_frames_gives_the_cpus_losses(frames, resnet, tmp_path):
     common = ["train", "--config=tiny-finetune", resnet, "--data", frames, "--steps=3"]
-    assert cli(*common, "--devices=1", "--out", tmp_path / "gpu")[0] == 0
-    on_the_cpu(*common, "--out", tmp_path / "cpu")
-    assert losses(tmp_path / "gpu") == pytest.approx(losses(tmp_path / "cpu"), abs=5e-3)
+    common += ["--devices=1", "--step_budget=64", "--augmentation.draw_per=step"]
+    run_together(
+        ([*common, "--loader_workers=4", "--out", tmp_path / "gpu"], None),
+        ([*common, "--out", tmp_path / "cpu"], NO_GPU),
+    )
+    assert losses(tmp_path / "gpu") == pytest.approx(losses(tmp_path / "cpu"), abs=1e-3)
+    validating = ["validate", "--policy", tmp_path / "gpu", "--data", frames, "--json"]
+    expected = json.loads(run_command(*validating, env=NO_GPU))["loss"]
+    assert onav.validate(tmp_path / "gpu", frames)["loss"] == pytest.approx(expected, abs=1e-4)
 
 
-def test_packing_stores_the_cpus_features(houses, demos, resnet, tmp_path, cli):
+def test_packing_stores_the_cpus_features(houses, demos, resnet, tmp_path):
     common = ["pack", "--config=tiny-finetune", "--backbone.mode=ahead", resnet, "--demos", demos]
-    common += ["--scenes", houses / "scenes", "--limit=1", "--sim=builtin", "--workers=0"]
-    assert cli(*common, "--out", tmp_path / "gpu")[0] == 0
-    on_the_cpu(*common, "--out", tmp_path / "cpu")
+    common += ["--scenes", houses / "scenes", "--limit=1", "--sim=builtin"]
+    run_together(
+        ([*common, "--out", tmp_path / "gpu"], None), ([*common, "--out", tmp_path / "cpu"], NO_GPU)
+    )
     datasets = (Dataset(tmp_path / name) for name in ("gpu", "cpu"))
     found, expected = (each.read(each.entries[0])["rgb"] for each in datasets)
     np.testing.assert_allclose(found, expected, rtol=1e-2, atol=1e-3)
 
 
 def test_evaluation_gives_the_cpus_results(run, houses, tmp_path):
+    common = ["eval", "--policy", run, "--episodes", houses / "val", "--scenes", houses / "scenes"]
+    common += ["--limit=4", "--sample", "--sim=builtin", "--workers=0"]
+    run_together(
+        ([*common, "--cuda_graphs", "--out", tmp_path / "graphs"], None),
+        ([*common, "--out", tmp_path / "cpu"], NO_GPU),
+    )
     where = (houses / "val", houses / "scenes")
     onav.evaluate(run, *where, tmp_path / "gpu", limit=4, sample=True, runtime=HERE)
-    on_the_cpu(
-        *("eval", "--policy", run, "--episodes", where[0], "--scenes", where[1], "--limit=4"),
-        *("--sample", "--sim=builtin", "--workers=0", "--out", tmp_path / "cpu"),
+    expected = json_lines(tmp_path / "cpu" / "episodes.jsonl")
+    for name in ("gpu", "graphs"):
+        found = json_lines(tmp_path / name / "episodes.jsonl")
+        # Rounding can turn one sampled action into another.
+        assert sum(a == b for a, b in zip(found, expected, strict=True)) >= 3
+
+
+def test_two_ranks_that_share_a_gpu_equal_one(training, tmp_path):
+    """NCCL refuses to share a GPU, so these ranks meet over gloo. The rest of DDP is as it is."""
+    (tmp_path / "rank.py").write_text(
+        "import sys\n"
+        "from lightning.pytorch.strategies import DDPStrategy\n"
+        "from onav.cli.main import main\n"
+        "DDPStrategy._get_process_group_backend = lambda _: 'gloo'\n"
+        "sys.exit(main(sys.argv[1:]))\n"
     )
-    found, expected = (json_lines(tmp_path / name / "episodes.jsonl") for name in ("gpu", "cpu"))
-    # Rounding can turn one sampled action into another.
-    assert sum(a == b for a, b in zip(found, expected, strict=True)) >= 3
+    arguments, _ = training("tiny-rim", "two", devices=2, profile_steps=1)
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
+    command = list(map(str, [*torchrun, tmp_path / "rank.py", *arguments]))
+    first_gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+    variables = os.environ | {"CUDA_VISIBLE_DEVICES": first_gpu}
+    with subprocess.Popen(command, cwd=ROOT, env=variables) as ranks:
+        run_together(training("tiny-rim", "one"))
+    assert ranks.returncode == 0
+    assert losses(tmp_path / "two") == pytest.approx(losses(tmp_path / "one"), abs=1e-4)
+    assert "cudaGraphLaunch" in traced(tmp_path / "two")
+    assert all(line["exchange_seconds"] for line in json_lines(tmp_path / "two" / "metrics.jsonl"))
 
 
-def test_compiled_rim_equals_the_plain_one(train):
-    assert train("tiny-rim", "compiled", compile=True) == pytest.approx(
-        train("tiny-rim", "plain"), abs=1e-3
-    )
-
-
-def test_the_host_waits_once_in_each_step(train):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        torch.cuda.set_sync_debug_mode("warn")
-        try:
-            train("tiny-rim", "run", gpu_fused_adamw=True)
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
-    stepping = ("onav/policies/", "onav/data/", "onav/training/module.py")
-    waits = [
-        w
-        for w in caught
-        if "synchroniz" in str(w.message) and any(p in w.filename for p in stepping)
-    ]
-    assert len([w for w in waits if "folder.py" not in w.filename]) == 4
-
-
-def test_two_gpus_over_nccl_equal_one(train):
+def test_two_gpus_over_nccl_equal_one(training, tmp_path):
     if torch.cuda.device_count() < 2:
         pytest.skip("there is only one GPU")
-    assert train("tiny-rim", "two", devices=2) == pytest.approx(train("tiny-rim", "one"), abs=1e-4)
+    run_together(training("tiny-rim", "two", devices=2), training("tiny-rim", "one"))
+    assert losses(tmp_path / "two") == pytest.approx(losses(tmp_path / "one"), abs=1e-4)

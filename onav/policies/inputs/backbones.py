@@ -11,8 +11,10 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from onav.data.batch import Steps
+from onav.data.batched import BatchedTransform
 from onav.data.transforms import Transform
-from onav.encoders.encoder import Encoder, build_encoder, preprocessed
+from onav.encoders.device_operations import can_run_on_device, prepare_on_device
+from onav.encoders.encoder import Encoder, build_encoder, overrides, preprocessed
 from onav.spec.data_spec import DataSpec
 from onav.spec.streams import Arrays, Stream
 from onav.support.components import Component
@@ -25,10 +27,8 @@ def pixels_of(name: str) -> str:
     return f"{name}_pixels"
 
 
-class Preprocess(Transform):
-    """An encoder's `preprocess`, which needs no gradient and so is the loader's work."""
-
-    reads_lazily = True
+class Preprocess(BatchedTransform):
+    """An encoder's `preprocess`, which needs no gradient and so comes before the policy."""
 
     def __init__(self, spec: DataSpec, name: str, encoder: Encoder) -> None:
         super().__init__(spec)
@@ -41,6 +41,12 @@ class Preprocess(Transform):
         written = Stream(self.blank.dtype.name, self.blank.shape[1:], "vector")  # type: ignore[arg-type]
         self.reads = (name,)
         self.writes = {pixels_of(name): written}
+        self._operations = [*self.unpacking, *encoder.frame_operations()]
+        self.can_wait = can_run_on_device(self._operations) and not overrides(encoder, "preprocess")
+
+    def on_device(self, streams: dict[str, Tensor]) -> dict[str, Tensor]:
+        ((name, frames),) = streams.items()
+        return {pixels_of(name): prepare_on_device(frames, self._operations)}
 
     def apply(self, arrays: Arrays, random: np.random.Generator) -> Arrays:
         (frames,) = arrays.values()

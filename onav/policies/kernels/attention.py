@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import Any
 
 import torch
 from einops import rearrange
@@ -47,22 +46,22 @@ def attention(
     return merge_heads(F.scaled_dot_product_attention(query, key, value, bias, dropout, causal))
 
 
-def jagged_attention(
+def variable_length_attention(
     lengths: Sequence[int], query: Tensor, key: Tensor, value: Tensor, heads: int, dropout: float
 ) -> Tensor:
-    """Attend causally within each episode of packed [N, D]. Only GPUs have kernels for it."""
-    offsets = torch.tensor([0, *accumulate(lengths)]).to(query.device, non_blocking=True)
-    # Without these, torch would wait for the GPU to find them.
-    bounds: dict[str, Any] = {"min_seqlen": min(lengths), "max_seqlen": max(lengths)}
+    """Attend causally within each episode of packed [N, D], with FlashAttention on a GPU.
 
-    def nested(packed: Tensor) -> Tensor:
-        by_head = packed.unflatten(1, (heads, -1)).contiguous()
-        episodes = torch.nested.nested_tensor_from_jagged(by_head, offsets, **bounds)
-        return episodes.transpose(1, 2)  # [B, heads, lengths, D / heads]
-
-    query, key, value = map(nested, (query, key, value))
-    read = F.scaled_dot_product_attention(query, key, value, dropout_p=dropout, is_causal=True)
-    return read.transpose(1, 2).values().flatten(1)
+    torch's public ways to this kernel do not serve: `varlen_attn` has no dropout, and nested
+    tensors take longer on the host than padding does.
+    """
+    starts = torch.tensor([0, *accumulate(lengths)], dtype=torch.int32)
+    starts = starts.to(query.device, non_blocking=True)
+    longest = max(lengths)
+    by_head = (x.unflatten(1, (heads, -1)) for x in (query, key, value))
+    read, *_ = torch.ops.aten._flash_attention_forward(
+        *by_head, starts, starts, longest, longest, dropout, is_causal=True, return_debug_mask=False
+    )
+    return read.flatten(1)
 
 
 def causal_attention(
@@ -82,8 +81,8 @@ def causal_attention(
         length = query.shape[1]
         return attention(query, key, value, heads, dropout, bias[..., :length, :length])
 
-    if query.is_cuda and bias is None and use_packed_attention():
-        return jagged_attention(steps.lengths, query, key, value, heads, dropout)
+    if use_packed_attention() and bias is None and query.dtype == torch.bfloat16:
+        return variable_length_attention(steps.lengths, query, key, value, heads, dropout)
     if not (query.is_cpu and use_fast_kernels()):
         return steps.pack(attend(*map(steps.unpack, (query, key, value))))
     # On a CPU a call for each episode is cheaper than attending to padding.

@@ -15,16 +15,20 @@ T = TypeVar("T")
 
 
 class TimeMajor:
-    """The real steps of a batch [B, T, ...], ordered by time."""
+    """The real steps of a batch [B, T, ...], ordered by time.
+
+    Attributes:
+        live: The number of episodes that have not ended, at each time.
+    """
 
     def __init__(self, lengths: Sequence[int], device: torch.device) -> None:
         self._shape = (len(lengths), lengths[0])
         if lengths[0] == 1:  # This is acting, where a CUDA graph could not copy from the host.
-            self._live = [len(lengths)]
+            self.live = [len(lengths)]
             self._places = torch.arange(len(lengths), device=device)
             return
         times, rows = np.nonzero(np.arange(lengths[0])[:, None] < np.array(lengths))
-        self._live = np.bincount(times).tolist()
+        self.live = np.bincount(times).tolist()
         self._places = torch.from_numpy(rows * lengths[0] + times).to(device, non_blocking=True)
 
     def pack(self, padded: Tensor) -> Tensor:
@@ -32,7 +36,7 @@ class TimeMajor:
 
     def split(self, packed: Tensor) -> Sequence[Tensor]:
         """Return, for each time, the rows [live, ...] of the episodes that have not ended."""
-        return packed.split(self._live)
+        return packed.split(self.live)
 
     def unpack(self, packed: Tensor) -> Tensor:
         zeros = packed.new_zeros(self._shape[0] * self._shape[1], *packed.shape[1:])

@@ -5,6 +5,7 @@ step's token; its outputs are the next map and the features of the action.
 """
 
 import math
+from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial
 from typing import Any, Literal
@@ -138,29 +139,47 @@ class RIM(Policy):
         gps = order.pack(torch.stack([each.gps for each in asked], dim=2))
         compass = order.pack(torch.stack([each.compass for each in asked], dim=2))
 
-        cell_positions = self._cell_positions()
-        poses = None
+        placing = []
         if self.recalls_pose:
-            embedded = self.gps_position(gps) + self.compass_position(as_direction(compass))
-            poses = order.split(embedded)
+            poses = self.gps_position(gps) + self.compass_position(as_direction(compass))
+            placing = [poses, self._cell_positions()]
+        outputs = self.unroll(order.live, memory[0], step_tokens, *placing)
 
+        maps, replies = outputs.split([self.cell_count, len(asked)], dim=1)
+        features, *answers = order.unpack(replies).unbind(2)
+        every_map = order.unpack(maps) if steps.wants_cells else None
+        return Recall(features, (maps[-order.live[-1] :],), every_map, *answers)
+
+    def unroll(
+        self,
+        live: Sequence[int],
+        cells: Tensor,
+        tokens: Tensor,
+        poses: Tensor | None = None,
+        cell_positions: Tensor | None = None,
+    ) -> Tensor:
+        """Run the transformer at each time, and return all its outputs, [N, K + 1 or 2, D].
+
+        Args:
+            live: The number of episodes that have not ended, at each time.
+            cells: [B, K, D], the map before the first step.
+            tokens: [N, 1 or 2, D], each step's own token and any query, ordered by time.
+            poses: Their embedded poses, in the same shape.
+            cell_positions: [K, D], the cells' embedded places, which go with `poses`.
+        """
         linear = plain_linear if self._compiled else recurrent_linear()
-        cells = memory[0]
-        maps = []
-        replies = []
-        for time, own_tokens in enumerate(order.split(step_tokens)):  # [live, 1 or 2, D]
-            live = len(own_tokens)
+        poses_by_time = () if poses is None else poses.split(list(live))
+        outputs = []
+        for time, own_tokens in enumerate(tokens.split(list(live))):
+            rows = len(own_tokens)
             position = None
-            if poses is not None and cell_positions is not None:
-                position = torch.cat([cell_positions.expand(live, -1, -1), poses[time]], dim=1)
-            x = self.read(torch.cat([cells[:live], own_tokens], dim=1), position, linear)
-            cells, reply = x.split([self.cell_count, len(asked)], dim=1)
-            maps.append(cells)
-            replies.append(reply)
-
-        features, *answers = order.unpack(torch.cat(replies)).unbind(2)
-        every_map = order.unpack(torch.cat(maps)) if steps.wants_cells else None
-        return Recall(features, (cells,), every_map, *answers)
+            if cell_positions is not None:
+                places = cell_positions.expand(rows, -1, -1)
+                position = torch.cat([places, poses_by_time[time]], dim=1)
+            output = self.read(torch.cat([cells[:rows], own_tokens], dim=1), position, linear)
+            cells = output[:, : self.cell_count]
+            outputs.append(output)
+        return torch.cat(outputs)
 
     def compile_for_training(self) -> None:
         """Compile the body that the loop repeats, since the loop is bound by kernel launches."""

@@ -15,7 +15,7 @@ from onav.support.progress import START_ALLOWANCE
 
 USUAL_LANES = 8
 """Each worker has this many environments, where a trained policy acts."""
-_MOST_DEFAULT_WORKERS = 8
+_USUAL_WORKERS = 8
 _WORKERS_PER_GPU = 2
 
 
@@ -34,8 +34,8 @@ class Runtime:
         render_devices: The devices on which Habitat draws, such as `cuda:0` or `cpu`. Workers take
             them in turn. By default they take every GPU.
         model_devices: The devices on which encoders and policies compute, which are taken likewise.
-        cuda_graphs: Replay a policy's acting step as a CUDA graph. It has not run on a GPU yet, and
-            falls back with a warning.
+        cuda_graphs: Replay a policy's acting step as a CUDA graph. If the graph fails, or differs
+            in the first steps, acting goes on without it and warns.
     """
 
     sim: Literal["habitat", "builtin"] = "habitat"
@@ -75,18 +75,26 @@ class Devices(NamedTuple):
 
 
 def worker_count(runtime: Runtime) -> int:
+    """Count the workers. Habitat holds a scene on its GPU for each, so a GPU takes only a few."""
     if runtime.workers is not None:
         return runtime.workers
-    if visible_gpus():
-        return min(usable_cores(), _WORKERS_PER_GPU * visible_gpus())
-    return min(usable_cores(), _MOST_DEFAULT_WORKERS)
+    if runtime.sim == "habitat":
+        rendering = set(_gpus_among(runtime.render_devices)) - {None}
+        if rendering:
+            return min(usable_cores(), _WORKERS_PER_GPU * len(rendering))
+    computing = set(_gpus_among(runtime.model_devices)) - {None}
+    return min(usable_cores(), max(_USUAL_WORKERS, _WORKERS_PER_GPU * len(computing)))
+
+
+def _gpus_among(devices: Sequence[str]) -> list[int | None]:
+    """Return the numbers of these devices, or else of all GPUs. None is the CPU."""
+    named = [_gpu_number(device) for device in devices]
+    return named or [*range(visible_gpus())] or [None]
 
 
 def gpu_of(worker: int, devices: Sequence[str] = ()) -> int | None:
     """Return a worker's turn among `devices`, or else among all GPUs. None is the CPU."""
-    gpus = [_gpu_number(device) for device in devices] or list(range(visible_gpus()))
-    if not gpus:
-        return None
+    gpus = _gpus_among(devices)
     return gpus[worker % len(gpus)]
 
 
@@ -100,7 +108,9 @@ def _gpu_number(device: str) -> int | None:
 
 
 def devices_of(runtime: Runtime, worker: int) -> Devices:
-    render = gpu_of(worker, runtime.render_devices)
+    render = None
+    if runtime.sim == "habitat":
+        render = gpu_of(worker, runtime.render_devices)
     model = gpu_of(worker, runtime.model_devices)
     return Devices(render, model, runtime.cuda_graphs)
 

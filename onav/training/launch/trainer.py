@@ -26,6 +26,8 @@ _ADVICE = (
     *("srun", "broadcast_buffers", "LeafSpec", "GPU available but", "sync_dist=True"),
     *("ModelCheckpoint with manual optimization", "Checkpoint directory .* is not empty"),
     *("number of training batches", "in eval mode at the start"),
+    # torch says the first when it captures a graph, and when Lightning builds DDP.
+    *("AccumulateGrad node's stream", "TensorFloat32 tensor cores", "Profiler clears events"),
 )
 _ONE_BUCKET_MIB = 2047
 _LONGEST_WAIT_SECONDS = 20 * 86_400  # In milliseconds it must fit 32 bits.
@@ -75,7 +77,7 @@ def device_for(placement: Placement) -> torch.device:
 
 @contextmanager
 def without_lightnings_advice() -> Iterator[None]:
-    """Silence Lightning's advice, which is about settings that onav chooses on purpose."""
+    """Silence Lightning's and torch's advice about what onav chooses on purpose."""
     loggers = [logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric")]
     levels = [logger.level for logger in loggers]
     with warnings.catch_warnings():
