@@ -108,13 +108,16 @@ def size(scratch: Path, photographs: list[Path]) -> None:
         )
 
 
-def _load(data: Path, epochs: int, **settings: object) -> float:
-    """Frames a second."""
+def _load(data: Path, epochs: int, finishes: bool = False, **settings: object) -> float:
+    """Frames a second of the host's share, or with `finishes` of the device's share too."""
     recipe = load_recipe(data.parent / "recipe.yaml", {"schedule.epochs": epochs, **settings})
     loader = Setup(Request(recipe, (data,), data.parent / "run")).loader(0)
+    frames = 0
     with keeping_freed_memory():
         started = time.perf_counter()
-        frames = sum(sum(batch.steps.lengths) for own in loader for batch in own.micro_batches)
+        for own in loader:
+            for batch in map(own.finish, own.micro_batches) if finishes else own.micro_batches:
+                frames += sum(batch.steps.lengths)
         return frames / (time.perf_counter() - started)
 
 
@@ -136,19 +139,20 @@ def loader(scratch: Path, photographs: list[Path]) -> None:
         return sum(map(len, files)) / (time.perf_counter() - started)
 
     settings = {"window": 200, "step_budget": 1024, "batch_size": 8}
-    for workers in (0, 2):
-        rounds = [
-            (bare(workers or 1), _load(data, 3, **settings, loader_workers=workers))
-            for _ in range(3)
-        ]
-        theirs, ours = np.median(rounds, axis=0)
-        print(
-            f"{workers or 1} core(s): {ours:,.0f} frames/s, "
-            f"{ours / theirs:.0%} of the decoder's {theirs:,.0f}"
-        )
-    jitter = load_recipe("hm3d-pirlnav").augmentation
-    rate = _load(data, 1, **settings, loader_workers=2, augmentation=jitter)
-    print(f"2 cores, with hm3d-pirlnav's augmentation: {rate:,.0f} frames/s")
+    augmented = settings | {"augmentation": load_recipe("hm3d-pirlnav").augmentation}
+    for name, own in (("plain", settings), ("hm3d-pirlnav's augmentation", augmented)):
+        for workers in (0, 2):
+            rounds = [
+                (bare(workers or 1), _load(data, 3, **own, loader_workers=workers))
+                for _ in range(3)
+            ]
+            theirs, ours = np.median(rounds, axis=0)
+            print(
+                f"{name}, {workers or 1} core(s): {ours:,.0f} frames/s, "
+                f"{ours / theirs:.0%} of the decoder's {theirs:,.0f}"
+            )
+    rate = _load(data, 1, finishes=True, **augmented, loader_workers=2)
+    print(f"With the CPU as the device that augments: {rate:,.0f} frames/s")
 
 
 def memory(scratch: Path, photographs: list[Path]) -> None:

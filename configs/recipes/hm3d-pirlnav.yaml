@@ -31,4 +31,4 @@ schedule: {epochs: 25, decay: linear}
 precision: auto
 validation: {scenes: 4, every_steps: 2500}
 step_budget: 1024
-loader_workers: 8
+loader_workers: 6

@@ -33,4 +33,4 @@ schedule: {epochs: 25, decay: none}
 precision: auto
 validation: {scenes: 4, every_steps: 2500}
 step_budget: 512
-loader_workers: 8
+loader_workers: 6

@@ -15,7 +15,7 @@ from onav.acting.proposals import PolicyStep, blank_step
 from onav.data.batch import Steps
 from onav.data.collator import collate
 from onav.data.pipeline import History, Pipeline, assemble
-from onav.encoders.devices import generator_of
+from onav.encoders.devices import generator_of, is_gpu
 from onav.encoders.perception import Perception
 from onav.policies.base import BasePolicy
 from onav.spec.acting_options import ActingOptions
@@ -69,7 +69,7 @@ class PolicyRunner:
         self._pipeline = pipeline
         self._options = options
         self._odometry_check = odometry_check
-        is_on_gpu = next(policy.parameters()).is_cuda
+        is_on_gpu = is_gpu(next(policy.parameters()).device)
         stepper = ReplayedPolicyStep if cuda_graphs and is_on_gpu else PolicyStep
         self._advance = stepper(policy, lanes, options.agent_options)
 

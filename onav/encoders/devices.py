@@ -56,8 +56,12 @@ def device_of(gpu: int | None) -> torch.device:
     return torch.device("cpu")
 
 
+def is_gpu(device: torch.device) -> bool:
+    return device.type == "cuda"
+
+
 def generator_of(device: torch.device) -> torch.Generator:
-    if device.type != "cuda":
+    if not is_gpu(device):
         return torch.default_generator
     return torch.cuda.default_generators[device.index]
 

@@ -14,6 +14,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from onav.encoders.devices import is_gpu
 from onav.policies.base import BasePolicy
 from onav.policies.kernels.attention import attention, variable_length_attention
 from onav.policies.kernels.switch import packed_attention
@@ -197,7 +198,3 @@ class FasterPaths(Callback):
         except (OnavError, RuntimeError) as error:
             self.left_out[name] = reason_of(error)
             log.warning(f"Training goes on without {name}: {reason_of(error)}.")
-
-
-def is_gpu(device: torch.device) -> bool:
-    return device.type == "cuda"

@@ -44,6 +44,7 @@ def run_rank(request: Request, placement: Placement) -> None:
         if placement.rank != 0:
             log.setLevel(logging.ERROR)
         _share_cores(placement)
+        _warn_of_few_cores(request.recipe.loader_workers)
         setup = Setup(request)
         warn_of_batch_norm(setup.objective)
         with ExitStack() as stack:
@@ -68,6 +69,16 @@ def _share_cores(placement: Placement) -> None:
     # Without the variable, Lightning would set the threads again, as if for one rank.
     os.environ["OMP_NUM_THREADS"] = str(threads)
     torch.set_num_threads(threads)
+
+
+def _warn_of_few_cores(loader_workers: int) -> None:
+    """Warn a Slurm job whose loader's threads would take turns with the one that trains."""
+    cores = os.environ.get("SLURM_CPUS_PER_TASK")
+    if cores and loader_workers > int(cores):
+        log.warning(
+            f"loader_workers is {loader_workers}, and Slurm gave each rank {cores} core(s). Give "
+            f"sbatch --cpus-per-task={loader_workers + 2}."
+        )
 
 
 def _start_and_train(setup: Setup, placement: Placement, stack: ExitStack) -> _Ending | None:

@@ -1,8 +1,9 @@
 """A trace of a few training steps, by torch's profiler."""
 
-import torch
 from lightning.pytorch import LightningModule, Trainer
+from torch.profiler import ProfilerActivity, profile
 
+from onav.encoders.devices import is_gpu
 from onav.support.errors import log
 from onav.training.callbacks import AfterStep, Preemption
 from onav.training.setup import Setup
@@ -19,7 +20,7 @@ class Tracing(AfterStep):
         self._steps = setup.recipe.profile_steps
         self._last_step = setup.last_step
         self._traced = range(0)
-        self._profiler: torch.profiler.profile | None = None
+        self._profiler: profile | None = None
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # A short run's warm-up is cut, and not its trace.
@@ -30,7 +31,10 @@ class Tracing(AfterStep):
 
     def after_step(self, trainer: Trainer) -> None:
         if trainer.global_step == self._traced.start:
-            self._profiler = torch.profiler.profile()
+            activities = [ProfilerActivity.CPU]
+            if is_gpu(trainer.strategy.root_device):
+                activities.append(ProfilerActivity.CUDA)
+            self._profiler = profile(activities=activities)
             self._profiler.start()
         elif trainer.global_step == self._traced.stop:
             self.close()

@@ -23,7 +23,7 @@ NEVER_AFFECT_RESULTS = (
     *("step_budget", "loader_workers", "cache", "kernels", "compile", "cuda_graphs"),
     *("packed_attention", "gpu_fused_adamw", "checkpoints", "scoring", "wandb", "callbacks"),
     *("loggers", "log_every_n_steps", "validation.every_steps", "backbone.frames_at_once"),
-    *("tf32", "dagger.lanes"),
+    *("tf32", "dagger.lanes", "profile_steps"),
 )
 """But for rounding and the random numbers that are drawn. The manual lists each as such."""
 

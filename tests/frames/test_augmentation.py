@@ -25,16 +25,37 @@ def augmented(seed=0, steps=1, picture=PICTURE, **settings):
     return transform.apply(repeated, np.random.default_rng(seed))
 
 
-@pytest.mark.parametrize("place", range(4))
-def test_jitter_is_torchvisions(place):
-    drawn = 0.4 * np.random.default_rng(3).uniform(-1, 1, 10)[place]
-    names = ("brightness", "contrast", "saturation", "hue")
-    adjust = getattr(reference, f"adjust_{names[place]}")
-    expected = adjust(torch.from_numpy(PICTURE).movedim(2, 0), drawn + (place < 3)).movedim(0, 2)
-    result = augmented(3, jitter=tuple(0.4 * np.eye(4)[place]))
-    errors = np.abs(result["rgb"][0] - expected.numpy().astype(int))
-    assert errors.mean() < 2 < np.abs(result["rgb"][0] - PICTURE.astype(int)).mean()
-    assert np.array_equal(result["depth"][0], PICTURE[::2, ::2, :1])
+NOISE = np.random.default_rng(0).integers(256, size=(48, 64, 3), dtype=np.uint8)
+DRAWS = np.random.default_rng(3).uniform(-1, 1, (6, 10))
+
+
+def assert_each_step_is(change, **settings):
+    """`change` is given a float picture [3, H, W] and one step's draws."""
+    result = augmented(3, len(DRAWS), NOISE, draw_per="step", **settings)
+    for frame, draws in zip(result["rgb"], DRAWS, strict=True):
+        expected = 255 * change(torch.from_numpy(NOISE).movedim(2, 0) / 255, draws).movedim(0, 2)
+        assert np.abs(frame - expected.numpy()).max() < 0.51
+    assert (result["depth"] == NOISE[::2, ::2, :1]).all()
+
+
+@pytest.mark.parametrize("jitter", [*(0.4 * np.eye(4)), (0.4, 0.4, 0.4, 0.5)])
+def test_each_steps_jitter_is_torchvisions(jitter):
+    def jittered(picture, draws):
+        brightness, contrast, saturation, hue = np.multiply(jitter, draws[:4])
+        picture = reference.adjust_brightness(picture, 1 + brightness)
+        picture = reference.adjust_contrast(picture, 1 + contrast)
+        picture = reference.adjust_saturation(picture, 1 + saturation)
+        return reference.adjust_hue(picture, hue)
+
+    assert_each_step_is(jittered, jitter=tuple(jitter))
+
+
+def test_each_steps_blur_is_torchvisions_with_the_edge_repeated():
+    def blurred(picture, draws):
+        framed = reference.pad(picture, [6], padding_mode="edge")
+        return reference.gaussian_blur(framed, 13, float(draws[4] + 1))[:, 6:-6, 6:-6]
+
+    assert_each_step_is(blurred, blur=2)
 
 
 def test_shifts_reach_their_limit_and_no_further():
@@ -53,13 +74,6 @@ def test_depth_moves_with_colour_and_is_never_blended():
     result = augmented(steps=20, crop=0.5, shift=0.2, draw_per="step")
     assert np.abs(result["rgb"][:, ::2, ::2, :1].astype(int) - result["depth"]).max() <= 12
     assert np.isin(result["depth"], PICTURE[::2, ::2, 0]).all()
-
-
-def test_blur_softens_colour_alone():
-    checks = np.dstack([255 * ((ROWS // 2 + COLUMNS // 2) % 2)] * 3).astype(np.uint8)
-    result = augmented(picture=checks, blur=3)
-    assert result["rgb"].std() < checks.std() / 2
-    assert np.array_equal(result["depth"][0], checks[::2, ::2, :1])
 
 
 @pytest.mark.parametrize("draw_per", ["demonstration", "step"])

@@ -141,8 +141,9 @@ def test_activation_checkpointing_holds_one_chunk_of_frames(data):
             held[tensor.data_ptr()] = tensor
             return tensor
 
+        own = setup.loader(0).load(0)
         with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-            setup.objective(setup.loader(0).load(0).micro_batches[0])
+            setup.objective(own.finish(own.micro_batches[0]))
         return sum(tensor.nbytes for place, tensor in held.items() if place not in weights)
 
     assert bytes_held(7) < bytes_held(56) / 5

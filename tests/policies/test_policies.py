@@ -229,8 +229,8 @@ def assert_each_is_close(found, expected, share):
     [
         ("rim", False, "_Step"),
         ("rim", True, "_Step"),
-        ("gru", False, "_Step"),
-        ("gru", True, "_Step"),
+        ("gru", False, "_Layer"),
+        ("gru", True, "_Layer"),
         ("transformer", False, "aten::scaled_dot_product_attention"),
     ],
 )

@@ -41,6 +41,9 @@ def upgrade_recipes(recipes):
     for name, recipe in recipes.items():
         if recipe["packing"]["failed"] == "keep":
             recipe["packing"]["failed"] = "auto"
+        recipe |= {"gpu_fused_adamw": True, "cuda_graphs": "auto", "packed_attention": "auto"}
+        if name in ("hm3d-pirlnav", "hm3d-spoc"):
+            recipe["loader_workers"] = 6
         if name == "r2r":
             recipe["encoders"]["goal_text"].pop("max_tokens")
 

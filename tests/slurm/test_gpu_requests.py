@@ -2,6 +2,7 @@
 
 import pytest
 
+from onav.spec.recipe import load_recipe
 from tests.helpers import ROOT, wait_until
 from tests.slurm.cluster import MISSING, private_cluster
 
@@ -34,6 +35,16 @@ def test_each_way_is_what_the_job_asks_for(script, slurm, tmp_path):
         asked += [w.replace("gres:", "").replace("gres/", "") for w in words if "TresPer" in w]
         slurm("scancel", job)
     assert asked == ["TresPerNode=gpu:2", "TresPerJob=gpu:2", "TresPerTask=gpu:1", asked[0]]
+
+
+@pytest.mark.parametrize("script", [name for name in SCRIPTS if "train" in name])
+def test_a_rank_gets_a_core_for_each_thread_of_any_shipped_recipe(script, slurm, tmp_path):
+    workers = max(load_recipe(path).loader_workers for path in ROOT.glob("configs/recipes/*.yaml"))
+    job = sbatch(slurm, script, "--hold", "-N1", "--ntasks-per-node=1", folder=tmp_path)
+    words = slurm("scontrol", "show", "job", job).split()
+    slurm("scancel", job)
+    # One more thread collates, and one trains.
+    assert f"CPUs/Task={workers + 2}" in words
 
 
 @pytest.mark.parametrize("script", [name for name in SCRIPTS if "train" in name])

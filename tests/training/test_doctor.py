@@ -1,47 +1,46 @@
-"""The doctor's checks of GPUs and gradients."""
+"""The doctor's checks of gradients, and the report."""
 
-from unittest import mock
+from functools import partial
 
 import pytest
 import torch
 
 import onav
 from benchmarks import gpu
-from onav.encoders.devices import working_gpu
-from onav.policies.kernels import recurrence
-from onav.training.gradient_check import gradient_checks
+from onav.policies.kernels import gru
+from onav.training import gradient_check, objective
+from onav.training.gradient_check import gradient_checks, ways_on
 
 CPU = torch.device("cpu")
 
 
-def test_every_way_gives_the_plain_gradients():
-    found = [check() for _, check in gradient_checks(CPU)]
-    assert len(found) == 3 and all("fast kernels" in each for each in found)
+def test_every_way_gives_the_plain_gradients_in_a_real_run():
+    found = {name: check() for name, check in gradient_checks(CPU)}
+    assert {"gradients on cpu, float32", "gradients on cpu, chunks"} <= found.keys()
+    assert all("gru" in each and "rim" in each for each in found.values())
 
 
-def test_a_wrong_kernel_is_named(monkeypatch):
-    cell = recurrence._gru_cell
-    monkeypatch.setattr(recurrence, "_gru_cell", lambda *given: 0.98 * cell(*given))
-    with pytest.raises(onav.OnavError, match="With fast kernels, the gradients differ"):
-        dict(gradient_checks(CPU))["gru gradients on cpu"]()
+class FaultyWorker(gradient_check._TrialWorker):
+    """In its own process, one way gets a wrong kernel and the other forgets its dropout masks."""
+
+    def run(self, way):
+        gradient_check._POLICIES = ("gru",) if way.name == "float32" else ("gru", "rim")
+        if way.name == "float32":
+            product = gru.repeated_linear
+            gru.repeated_linear = lambda weight, *bias: product(0.98 * weight, *bias)
+        if way.name == "chunks":
+            objective.checkpoint = partial(objective.checkpoint, preserve_rng_state=False)
+            way = way._replace(settings={"step_budget": 8})
+        return super().run(way)
 
 
-@pytest.mark.parametrize(
-    ("complaint", "capability", "advice"),
-    [
-        ("no kernel image is available for execution on the device", (7, 0), "old GPU.*/cu126"),
-        ("no kernel image is available for execution on the device", (12, 0), "/cu130"),
-        ("uncorrectable ECC error encountered", (8, 0), "GPU 1 does not work: .*ECC"),
-    ],
-)
-def test_a_gpu_that_runs_no_kernel_gets_its_cure(complaint, capability, advice, monkeypatch):
-    monkeypatch.setattr(
-        torch, "ones", mock.Mock(side_effect=RuntimeError(f"CUDA error: {complaint}"))
-    )
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
-    monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "an old GPU")
-    with pytest.raises(onav.OnavError, match=advice):
-        working_gpu(1)
+def test_a_wrong_kernel_and_wrong_masks_are_each_named(monkeypatch):
+    monkeypatch.setattr(gradient_check, "_TrialWorker", FaultyWorker)
+    (_, kernel), (_, masks) = gradient_checks(CPU, ways_on(CPU)[:2])
+    with pytest.raises(onav.OnavError, match="gru's gradients differ from the CPU's plain ones"):
+        kernel()
+    with pytest.raises(onav.OnavError, match="With dropout, the .* miss the slope of its loss"):
+        masks()
 
 
 def test_the_report_says_how_each_stage_ended(tmp_path, monkeypatch):

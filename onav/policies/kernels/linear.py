@@ -41,7 +41,14 @@ def can_pack(dtype: torch.dtype) -> bool:
     return _CAN_PACK and dtype == torch.float32
 
 
-def _repeated_linear(weight: Tensor, bias: Tensor | None = None) -> _Product:
+def product_dtype(x: Tensor) -> torch.dtype:
+    """Return the type in which a linear layer would compute on `x`."""
+    if not x.is_meta and torch.is_autocast_enabled(x.device.type):
+        return torch.get_autocast_dtype(x.device.type)
+    return x.dtype
+
+
+def repeated_linear(weight: Tensor, bias: Tensor | None = None) -> _Product:
     """Return `F.linear` with these weights, for use outside autograd."""
     if not (weight.is_cpu and weight.numel() >= _FEWEST_WORTH_IT and can_pack(weight.dtype)):
         return partial(F.linear, weight=weight, bias=bias)
@@ -67,7 +74,7 @@ class _GradientAccumulator:
     def step(self, x: Tensor, gradient: Tensor) -> Tensor:
         """Take one step's input and the gradient of its output, and return that of its input."""
         if self._to_input is None:
-            self._to_input = _repeated_linear(self._weight.to(self.dtype).T)
+            self._to_input = repeated_linear(self._weight.to(self.dtype).T)
         self._inputs.append(x)  # [rows, in]
         self._gradients.append(gradient)  # [rows, out]
         self._rows += len(x)
@@ -147,11 +154,9 @@ class _OpenLayer(NamedTuple):
 
 
 def _open_layer(weight: Tensor, bias: Tensor, x: Tensor) -> _OpenLayer:
-    dtype = x.dtype
-    if not x.is_meta and torch.is_autocast_enabled(x.device.type):
-        dtype = torch.get_autocast_dtype(x.device.type)
+    dtype = product_dtype(x)
     accumulator = _GradientAccumulator(weight, bias, dtype)
-    product = _repeated_linear(weight.detach().to(dtype), bias.detach().to(dtype))
+    product = repeated_linear(weight.detach().to(dtype), bias.detach().to(dtype))
     return _OpenLayer(_Collect.apply(weight, bias, accumulator), accumulator, product)
 
 
@@ -162,9 +167,8 @@ class SharedWeights:
         self._opened: dict[int, _OpenLayer] = {}
 
     def __call__(self, layer: nn.Linear, x: Tensor) -> Tensor:
-        return self.linear(x, layer.weight, layer.bias)
-
-    def linear(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        weight = layer.weight
+        bias = layer.bias
         # A computed weight, as under a parametrization, is another tensor at every step.
         is_trained = all(isinstance(p, nn.Parameter) and p.requires_grad for p in (weight, bias))
         if not (is_trained and torch.is_grad_enabled()):

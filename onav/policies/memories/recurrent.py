@@ -9,7 +9,8 @@ from onav.encoders.weights import weights_will_be_loaded
 from onav.policies.base import Memory
 from onav.policies.inputs.module import PolicySpec
 from onav.policies.inputs.tokens import StepEmbedding
-from onav.policies.kernels.recurrence import GRULayers, in_float32
+from onav.policies.kernels.gru import GRULayers
+from onav.policies.kernels.recurrence import in_float32
 from onav.policies.policy import Policy, Recall
 from onav.support import limits
 from onav.support.settings import PositiveInt
