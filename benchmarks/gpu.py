@@ -1,6 +1,6 @@
 """Proves and times this machine's GPUs, and writes a report: python -m benchmarks.gpu [FILE]
 
-It needs no network and no Habitat. Each stage is stopped when its share of 10 minutes is over.
+It needs no network, and tries Habitat only if that is there. Each stage is stopped when its share of 10 minutes is over.
 """
 
 import os
@@ -18,6 +18,7 @@ _TESTS = [
     "tests/training/test_gpu.py",
     "tests/policies/test_replayed_acting.py",
     "tests/frames/test_on_device.py",
+    "tests/sim/test_conformance.py",
 ]
 _STAGES = {
     "Checks": (90, ["onav", "doctor", "--sim=builtin", "--gradients"]),

@@ -4,6 +4,7 @@ import math
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any
@@ -15,7 +16,6 @@ from torch import Tensor
 from onav.data.batch import STEP_FIELDS, Batch, Steps
 from onav.formats.deferred import Deferred
 from onav.spec.streams import Arrays
-from onav.support.parallel import in_threads
 
 
 class Workspace:
@@ -25,8 +25,15 @@ class Workspace:
     """
 
     def __init__(self, threads: int) -> None:
-        self.threads = threads
+        # Micro-batches that are made at the same time share these, so no more decode than asked.
+        self._pool = ThreadPoolExecutor(threads) if threads > 1 else None
         self._spare = deque[np.ndarray](maxlen=4)
+
+    def run(self, calls: Sequence[Callable[[], None]]) -> None:
+        """Make the calls, and return once all are over."""
+        each_of = map if self._pool is None else self._pool.map
+        for _ in each_of(lambda call: call(), calls):
+            pass
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
         """Return an array whose memory comes back here once nothing refers to it."""
@@ -35,7 +42,8 @@ class Workspace:
         with suppress(IndexError):
             memory = self._spare.pop()
         if len(memory) < count * dtype.itemsize:
-            memory = np.empty(count * dtype.itemsize, np.uint8)
+            # Pages cost nothing until they are touched, and the room may fit a later micro-batch.
+            memory = np.empty(2 * count * dtype.itemsize, np.uint8)
         flat = np.frombuffer(memory.data, dtype, count)  # Its views keep it alive.
         weakref.finalize(flat, self._spare.append, memory)
         return flat.reshape(shape)
@@ -97,5 +105,5 @@ def _pad(rows: list[np.ndarray], pin: bool, workspace: Workspace) -> Tensor:
         else:
             slot[: len(row)] = row
             slot[len(row) :] = 0
-    in_threads(unread, workspace.threads)
+    workspace.run(unread)
     return padded

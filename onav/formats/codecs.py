@@ -102,7 +102,7 @@ class FrameCodec:
     def decompress(self, data: bytes) -> np.ndarray:
         """Return a file's frame, in the type that a camera gives."""
         if self.extension == "jpg":
-            return self._decode_jpeg(data)
+            return self._decode_jpeg(data, np.empty((self.height, self.width, 3), np.uint8))
         if self.extension == "npy.gz":
             return self._decode_npy(data)
         pixels = self._decode_png(data)  # [h, w, 3]
@@ -120,10 +120,12 @@ class FrameCodec:
         else:
             out[...] = prepare(self.decompress(data)[None], self.streaming())[0]
 
-    def _decode_jpeg(self, data: bytes, out: np.ndarray | None = None) -> np.ndarray:
+    def _decode_jpeg(self, data: bytes, out: np.ndarray) -> np.ndarray:
         with self._noticing_damage():
-            self._require_own_size(simplejpeg.decode_jpeg_header(data)[:2])
-            return np.asarray(simplejpeg.decode_jpeg(data, buffer=out))
+            # The decoder refuses a frame that overflows `out`, so no header need be read first.
+            frame = np.asarray(simplejpeg.decode_jpeg(data, buffer=out))
+            self._require_own_size(frame.shape[:2])
+            return frame
 
     def _decode_npy(self, data: bytes) -> np.ndarray:
         most = _NPY_HEADER_BYTES + self.width * self.height * np.dtype(float).itemsize

@@ -29,9 +29,17 @@ PROTOCOL = msgspec.structs.replace(
 
 
 @pytest.fixture(
-    scope="module", params=["builtin", pytest.param("habitat", marks=pytest.mark.habitat)]
+    scope="module",
+    params=[
+        "builtin",
+        pytest.param("habitat", marks=pytest.mark.habitat),
+        pytest.param(
+            "habitat", marks=[pytest.mark.habitat, pytest.mark.gpu], id="habitat on a GPU"
+        ),
+    ],
 )
 def simulator(request):
+    """Only the tests that are run with `-m gpu` see a GPU."""
     with closing(
         open_simulator(Runtime(sim=request.param), PROTOCOL, SENSORS, gpu_of(0))
     ) as opened:
