@@ -1,6 +1,7 @@
 """Proves and times this machine's GPUs, and writes a report: python -m benchmarks.gpu [FILE]
 
-It needs no network, and tries Habitat only if that is there. Each stage is stopped when its share of 10 minutes is over.
+It needs no network, and tries Habitat only if that is there. Each stage is stopped when its share
+of 10 minutes is over.
 """
 
 import os
