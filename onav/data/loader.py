@@ -87,7 +87,10 @@ class Loader:
         pipeline = self.examples.pipeline.leaving_frames_to_device()
         self._examples = replace(self.examples, pipeline=pipeline)
         self._device_work = pipeline.device_work
-        self._copying = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
+        self._copying = None
+        if self.device.type == "cuda":
+            self._copying = torch.cuda.Stream(self.device)
+            self._computing = torch.cuda.current_stream(self.device)
 
         datasets = {stored.dataset for stored in self.demonstrations}
         is_remote = any(dataset.is_remote for dataset in datasets)
@@ -151,7 +154,7 @@ class Loader:
         self._copying.synchronize()
         # Without this, the next copy could reuse their memory while the model still reads them.
         for tensor in (*batch.steps.tensors().values(), *batch.targets.values()):
-            tensor.record_stream(torch.cuda.default_stream(self.device))
+            tensor.record_stream(self._computing)
         return batch
 
     def _finish(self, batch: Batch) -> Batch:
