@@ -23,7 +23,7 @@ from onav.jobs.children import Child
 from onav.jobs.process import Died, Stalled
 from onav.scenes.generate import make_houses
 from onav.sim.habitat import find_interpreter
-from onav.sim.jobs.runtime import Runtime, devices_of, open_simulator
+from onav.sim.jobs.runtime import Runtime, open_simulator, rendering_gpu
 from onav.sim.scene_files import find_scenes
 from onav.spec.protocol import SMALL_CAMERA_PROTOCOL, load_protocol
 from onav.spec.recipe import BackboneSettings, load_recipe
@@ -181,7 +181,7 @@ def _render_in_child(runtime: Runtime) -> str:
 def _render(runtime: Runtime) -> str:
     log_to_stderr(logging.WARNING)
     protocol = load_protocol(SMALL_CAMERA_PROTOCOL)
-    gpu = devices_of(runtime, 0).render
+    gpu = rendering_gpu(runtime)
     with (
         closing(open_simulator(runtime, protocol, ("rgb", "depth", "semantic"), gpu)) as simulator,
         tempfile.TemporaryDirectory() as folder,

@@ -95,7 +95,9 @@ class AgentActor(Actor):
         cls: Any = import_class(self._class_path, object)
         torch = sys.modules.get("torch")
         if devices.model is not None and torch and torch.cuda.is_available():
-            torch.cuda.set_device(devices.model)
+            from onav.encoders.devices import device_of
+
+            torch.cuda.set_device(device_of(devices.model))
         self._agent = cls(**self._options)
         self.suite = sensors_of(self._protocol, {})
         # The goal's own text is given as habitat-lab gives it, which is as `instruction`.

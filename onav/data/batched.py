@@ -1,13 +1,13 @@
 """Transforms of frames that wait until a micro-batch is on the model's device."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from onav.data.batch import Batch
+from onav.data.batch import Batch, Steps
 from onav.data.transforms import Transform
 from onav.spec.streams import Arrays
 
@@ -24,6 +24,7 @@ class BatchedTransform(Transform):
 
     reads_lazily = True
     can_wait = True
+    """An instance sets this to false if `on_device` cannot do its work."""
     draws: tuple[str, ...] = ()
     """The names of the arrays that `draw` returns."""
 
@@ -48,22 +49,32 @@ class DeviceWork:
         if not self.transforms:
             return batch
         steps = batch.steps
-        read = {name for each in self.transforms for name in (*each.reads, *each.draws)}
-        packed = {name: steps.packed(name) for name in read}
-        for transform in self.transforms:
-            packed |= _in_chunks(transform, packed)
+        changed: dict[str, Tensor] = {}
+        for rows, times in self._chunks_of(steps):
+            for name, frames in self._changed(steps, rows, times).items():
+                if name not in changed:
+                    changed[name] = frames.new_zeros(*steps.index.shape, *frames.shape[1:])
+                changed[name][rows, times] = frames
         streams = {name: stream for name, stream in steps.streams.items() if name in self.kept}
-        streams |= {name: steps.unpack(x) for name, x in packed.items() if name in self.kept}
-        return replace(batch, steps=replace(steps, streams=streams))
+        return replace(batch, steps=replace(steps, streams=streams | changed))
 
+    def _chunks_of(self, steps: Steps) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield the rows and times of a few real steps, since transforms work in wide types."""
+        device = steps.index.device
+        largest = max(stream[0, 0].numel() for stream in steps.streams.values())
+        size = max(1, _VALUES_AT_ONCE[device.type] // largest)
+        rows, length = steps.index.shape
+        places = steps.pack(torch.arange(rows * length, device=device).view(rows, length))
+        for chunk in places.split(size):
+            yield chunk // length, chunk % length
 
-def _in_chunks(transform: BatchedTransform, streams: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Call `on_device` on a few frames at a time, since it works in wider types than bytes."""
-    largest = max((streams[name] for name in transform.reads), key=Tensor.numel)
-    size = max(1, _VALUES_AT_ONCE[largest.device.type] // largest[0].numel())
-    names = (*transform.reads, *transform.draws)
-    chunks = []
-    for first in range(0, len(largest), size):
-        given = {name: streams[name][first : first + size] for name in names}
-        chunks.append(transform.on_device(given))
-    return {name: torch.cat([chunk[name] for chunk in chunks]) for name in chunks[0]}
+    def _changed(self, steps: Steps, rows: Tensor, times: Tensor) -> dict[str, Tensor]:
+        """Return what the transforms make of some steps, as far as the policy reads it."""
+        made: dict[str, Tensor] = {}
+        for transform in self.transforms:
+            given = {
+                name: made[name] if name in made else steps.streams[name][rows, times]
+                for name in (*transform.reads, *transform.draws)
+            }
+            made |= transform.on_device(given)
+        return {name: frames for name, frames in made.items() if name in self.kept}

@@ -29,6 +29,9 @@ class AuxiliaryLoss(Protocol):
 
     key: str
 
+    @property
+    def may_draw_from_frames(self) -> bool: ...
+
     def stored_target(self, stored: Arrays, categories: Sequence[str], goal: str) -> np.ndarray: ...
 
     def draw_for_window(self, window: Arrays, random: np.random.Generator) -> Arrays: ...

@@ -27,7 +27,7 @@ class RankBatch(NamedTuple):
     step: int
     """It counts from 0."""
     micro_batches: Sequence[Batch]
-    """They are as the host made them. There are none if there are more ranks than windows."""
+    """Each still needs `finish`. There are none if there are more ranks than windows."""
     demonstrations: int
     """The number of demonstrations in the whole global batch."""
     demo_steps: int
@@ -84,7 +84,9 @@ class Loader:
         self.plan = Plan(lengths, self.batch_size, self.seed, self.window, self.quotas, self.start)
         self._steps = range(self.plan.steps_per_epoch) if self.steps is None else self.steps
 
-        pipeline = self.examples.pipeline.leaving_frames_to_device()
+        pipeline = self.examples.pipeline
+        if not any(loss.may_draw_from_frames for loss in self.examples.losses):
+            pipeline = pipeline.leaving_frames_to_device()
         self._examples = replace(self.examples, pipeline=pipeline)
         self._device_work = pipeline.device_work
         self._copying = None

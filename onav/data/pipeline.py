@@ -165,7 +165,8 @@ class Pipeline:
     def leaving_frames_to_device(self) -> "Pipeline":
         """Return a copy for the loader, whose batched transforms only draw their random numbers.
 
-        Those stay on the host whose streams are targets, or are touched by a later one that stays.
+        A batched transform stays on the host if a target, or a later transform there, needs one of
+        its streams.
         """
         on_host = set(self.targets)
         waiting: list[BatchedTransform] = []

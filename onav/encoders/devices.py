@@ -16,7 +16,7 @@ _OLDEST_FOR_CUDA_13 = (7, 5)  # A V100 is 7.0.
 def usable_gpus() -> int:
     """Count the GPUs. Refuse any that torch cannot use, since the CPU would take over unnoticed."""
     gpus = visible_gpus()
-    if not gpus:
+    if not (gpus or torch.cuda.is_available()):
         return 0
     try:
         # Once Lightning is imported, is_available() is true even with a driver that is too old.
@@ -27,7 +27,7 @@ def usable_gpus() -> int:
             f"({reason_of(error)}). Install a CUDA build of torch that this driver supports, or "
             "set CUDA_VISIBLE_DEVICES= to work on the CPU."
         ) from None
-    return gpus
+    return torch.cuda.device_count()
 
 
 def working_gpu(number: int) -> torch.device:

@@ -141,7 +141,7 @@ class FrameCodec:
             return np.array(image)
 
     def _require_own_size(self, shape: Sequence[int]) -> None:
-        """A file's header says how much memory it takes, so it is checked before decoding."""
+        """A file's header says how much memory it takes, so check it before taking any."""
         if tuple(shape) != (self.height, self.width):
             raise ValueError(f"its shape is {tuple(shape)}, and not {(self.height, self.width)}")
 

@@ -41,7 +41,7 @@ class _Epoch:
 
 
 class ImitationData(LightningDataModule):
-    """Gives Lightning this rank's loaders, and leaves their batches on the host."""
+    """Gives Lightning this rank's loaders, which move their batches by themselves."""
 
     def __init__(self, training: Loader, validation: Loader | None, last_step: int) -> None:
         super().__init__()
@@ -61,7 +61,7 @@ class ImitationData(LightningDataModule):
     def transfer_batch_to_device(
         self, batch: Any, device: torch.device, dataloader_idx: int
     ) -> Any:
-        """Leave it where it is. Micro-batches move one at a time, in `training_step`."""
+        """Leave it where it is. `RankBatch.finish` puts one micro-batch at a time on the device."""
         return batch
 
     def close(self) -> None:

@@ -139,7 +139,7 @@ def packing_attention(policy: BasePolicy, recipe: Recipe, bf16: bool) -> Iterato
         read = fast(query, key, value, dropout=_PROBE_DROPOUT)
         (gradient,) = torch.autograd.grad(read, value, read.detach())
         ratio = (gradient.float() * value.detach()).sum() / read.detach().float().square().sum()
-        fault = f"torch {torch.__version__} draws other dropout masks backwards, and so is off"
+        fault = "its backward pass draws other dropout masks, which changes a gradient"
         _require_small(abs(float(ratio) - 1), bf16, fault)
     with packed_attention():
         yield
@@ -193,8 +193,11 @@ class FasterPaths(Callback):
     def _try(
         self, name: str, path: Callable[[BasePolicy, Recipe, bool], AbstractContextManager[None]]
     ) -> None:
+        weight = next(self._policy.parameters())
         try:
-            self._stack.enter_context(path(self._policy, self._recipe, self._bf16))
+            # The comparison seeds the generators, and callbacks must find them as they were.
+            with torch.random.fork_rng([weight.device] if weight.is_cuda else []):
+                self._stack.enter_context(path(self._policy, self._recipe, self._bf16))
         except (OnavError, RuntimeError) as error:
             self.left_out[name] = reason_of(error)
             log.warning(f"Training goes on without {name}: {reason_of(error)}.")

@@ -96,7 +96,8 @@ def _judge(way: Way, tried: Callable[[], Mapping[str, dict[str, Trial] | Excepti
     def trials_of(name: str) -> dict[str, Trial]:
         outcome = tried()[name]
         if isinstance(outcome, Exception):
-            reason = str(outcome).strip().splitlines()[-1].rstrip(".")
+            # A child's traceback has its cause at the end.
+            reason = str(outcome).strip().rpartition("\n")[2].rstrip(".")
             raise OnavError(f"Training with {name} fails: {reason}. Report this.")
         return outcome
 

@@ -1,5 +1,7 @@
 """Frames that are augmented and resized on the model's device, against the same on the host."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -93,3 +95,23 @@ def test_a_later_transform_still_reads_the_augmented_frames(frames):
     plain = set_up(frames, **{"policy.inputs": ["rgb"]}).loader(0).load(0).micro_batches[0]
     assert not torch.equal(steps.packed("rgb"), plain.row(0).steps.packed("rgb"))
     assert own.finish(own.micro_batches[0]).steps.streams.keys() == {"rgb_pixels", "brightest"}
+
+
+class Reconstruction(onav.policies.Loss):
+    key = "frames"
+
+    def stored_target(self, stored, categories, goal):
+        return stored["actions"]
+
+    def draw_for_window(self, window, random):
+        return {"pixels": np.asarray(window["rgb_pixels"])}
+
+
+def test_a_loss_that_draws_for_a_window_gets_the_frames_that_the_policy_reads(frames):
+    loader = set_up(frames, batch_size=1, **{"augmentation.mirror": False}).loader(0)
+    examples = replace(loader.examples, losses=[Reconstruction(None)])
+    usual, drawing = loader.load(0), replace(loader, examples=examples).load(0)
+    expected = usual.finish(usual.micro_batches[0]).steps.streams["rgb_pixels"]
+    found = drawing.finish(drawing.micro_batches[0])
+    assert torch.equal(found.targets["pixels"], found.steps.streams["rgb_pixels"])
+    assert (found.targets["pixels"] != expected).float().mean() < 0.01

@@ -65,7 +65,7 @@ def test_the_doctor_names_a_bad_driver_and_goes_on(fault, driver, monkeypatch):
         driver.cuInit.return_value = 803
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)  # As NVML answers.
     monkeypatch.setattr(torch.cuda, "init", mock.Mock(side_effect=RuntimeError(fault)))
-    monkeypatch.setattr(doctor, "_render_in_child", lambda _: "")
+    monkeypatch.setattr(doctor, "_render_in_child", doctor._render)  # The driver is this one's.
     findings = {each.check: each for each in doctor.examine(sim="builtin", gradients=True)}
     assert fault in findings["GPUs"].detail and "CUDA_VISIBLE_DEVICES=" in findings["GPUs"].detail
     assert [name for name in findings if not findings[name].passed] == ["GPUs", "DDP", "gradients"]

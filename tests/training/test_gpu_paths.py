@@ -6,6 +6,7 @@ import pytest
 import torch
 from lightning.pytorch import Callback
 from lightning.pytorch.accelerators import CPUAccelerator
+from lightning.pytorch.callbacks import LambdaCallback
 from torch.nn import functional as F
 
 import onav
@@ -145,6 +146,14 @@ def test_attention_is_packed_by_default_in_bf16(flash_attention, tmp_path):
     flash_attention.reset_mock()
     plain = train(tmp_path, "plain", "tiny-transformer", precision="bf16", packed_attention=False)
     assert packed == pytest.approx(plain, abs=0.01) and not flash_attention.called
+
+
+def test_the_comparison_at_the_start_leaves_the_runs_seed_to_callbacks(flash_attention, tmp_path):
+    drawn = []
+    drawing = [LambdaCallback(on_train_start=lambda *_: drawn.append(torch.rand(())))]
+    for name, packs in (("packed", True), ("plain", False)):
+        train(tmp_path, name, "tiny-transformer", drawing, precision="bf16", packed_attention=packs)
+    assert flash_attention.called and drawn[0] == drawn[1]
 
 
 def test_attention_is_never_packed_in_float32(flash_attention, tmp_path, caplog):

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 
 from onav.policies.kernels.linear import product_dtype, repeated_linear
@@ -69,10 +70,11 @@ class _Layer(torch.autograd.Function):
         return states
 
     @staticmethod
+    @once_differentiable
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        """Each `of_x` is the loss's gradient by x. Each `by_x` is a state's slope by x's sum."""
         weight, before, gates, candidates, recollections = ctx.saved_tensors
         resets, keeps = gates.chunk(2, dim=1)
-        # These are a state's slopes by the sums that go into its three activations.
         by_candidate = (1 - keeps).mul_(1 - candidates.square())
         by_recollection = by_candidate * resets
         by_reset = (1 - resets).mul_(by_recollection).mul_(recollections)

@@ -90,6 +90,11 @@ class Loss(nn.Module):
         """
         return {}
 
+    @property
+    def may_draw_from_frames(self) -> bool:
+        """Return True if `draw_for_window` may read frames, which the host must then prepare."""
+        return type(self).draw_for_window is not Loss.draw_for_window
+
     def prepare_steps(self, batch: Batch) -> Steps:
         """Return the steps with anything that the policy must be asked. By default that is nothing.
 

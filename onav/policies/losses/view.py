@@ -57,6 +57,10 @@ class ViewLoss(Loss):
         small = Image.fromarray(state.frames["rgb"]).resize(_THUMBNAIL[::-1], Image.Resampling.BOX)
         return np.asarray(small) / 255 - 0.5
 
+    @property
+    def may_draw_from_frames(self) -> bool:
+        return type(self).draw_for_window is not ViewLoss.draw_for_window
+
     def draw_for_window(self, window: Arrays, random: np.random.Generator) -> Arrays:
         steps = len(window["gps"])
         ends = np.minimum(np.arange(steps) + _QUERY_HORIZON, steps)

@@ -148,7 +148,8 @@ class RIM(Policy):
         maps, replies = outputs.split([self.cell_count, len(asked)], dim=1)
         features, *answers = order.unpack(replies).unbind(2)
         every_map = order.unpack(maps) if steps.wants_cells else None
-        return Recall(features, (maps[-order.live[-1] :],), every_map, *answers)
+        last_map = maps[-order.live[-1] :].clone()  # A view would keep every step's outputs alive.
+        return Recall(features, (last_map,), every_map, *answers)
 
     def unroll(
         self,

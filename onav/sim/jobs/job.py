@@ -10,7 +10,7 @@ from onav.jobs.ledger import Ledger
 from onav.jobs.outputs import Output
 from onav.sim.jobs.lighting import lighting_sources
 from onav.sim.jobs.navmesh_survey import refuse_if_off_navmesh
-from onav.sim.jobs.runtime import Runtime, devices_of, open_simulator
+from onav.sim.jobs.runtime import Runtime, open_simulator, rendering_gpu
 from onav.sim.jobs.units import (
     Job,
     P,
@@ -34,7 +34,7 @@ class EpisodesCrashed(OnavError):
 
 def identify_simulator(runtime: Runtime, protocol: Protocol) -> SimulatorCard:
     """Start the simulator once, so that a broken one is reported before any work."""
-    with closing(open_simulator(runtime, protocol, (), devices_of(runtime, 0).render)) as simulator:
+    with closing(open_simulator(runtime, protocol, (), rendering_gpu(runtime))) as simulator:
         card = simulator.card()
     if not card.tested:
         log.warning(

@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 from functools import lru_cache, partial
 from itertools import groupby, islice
 
-from onav.sim.jobs.runtime import Runtime, devices_of, open_simulator
+from onav.sim.jobs.runtime import Runtime, open_simulator, rendering_gpu
 from onav.sim.jobs.units import Unit, episodes_in
 from onav.sim.navmesh_check import (
     USUAL_SHARE,
@@ -58,7 +58,7 @@ def _hopeless_in(
     if not units:
         return
     open_file = lru_cache(maxsize=1)(partial(EpisodeFile, task=task_of(protocol)))
-    simulator = open_simulator(runtime, protocol, (), devices_of(runtime, 0).render)
+    simulator = open_simulator(runtime, protocol, (), rendering_gpu(runtime))
     with closing(simulator), suppress(OnavError):
         for scene, together in groupby(units, lambda unit: unit.scene):
             simulator.load(scene)

@@ -107,10 +107,14 @@ def _gpu_number(device: str) -> int | None:
     return number
 
 
+def rendering_gpu(runtime: Runtime, worker: int = 0) -> int | None:
+    if runtime.sim == "builtin":
+        return None
+    return gpu_of(worker, runtime.render_devices)
+
+
 def devices_of(runtime: Runtime, worker: int) -> Devices:
-    render = None
-    if runtime.sim == "habitat":
-        render = gpu_of(worker, runtime.render_devices)
+    render = rendering_gpu(runtime, worker)
     model = gpu_of(worker, runtime.model_devices)
     return Devices(render, model, runtime.cuda_graphs)
 
