@@ -15,6 +15,7 @@ from torch import Tensor
 
 _MAXRSS_BYTES = 1 if sys.platform == "darwin" else 1024
 _NOTABLE_SHARE = 0.2
+_FEWEST_STEPS_TO_ADVISE = 50
 
 
 class Phase(Enum):
@@ -105,6 +106,6 @@ class Costs:
         if on_gpu := self._latest.get("peak_gpu_memory_gib"):
             memory += f", and {on_gpu:.1f} GiB on the GPU"
         text = f"A step takes {total / self.steps:.3g} s: {parts}. Peak memory is {memory}."
-        if shares[Phase.WAITING] > _NOTABLE_SHARE:
+        if shares[Phase.WAITING] > _NOTABLE_SHARE and self.steps >= _FEWEST_STEPS_TO_ADVISE:
             text += " More loader_workers, with cores for them, would speed it up."
         return text

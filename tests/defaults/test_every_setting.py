@@ -56,6 +56,7 @@ OTHER_VALUES = {
     "backbone.learning_rate": [0.03, 0.1],
     "backbone.keep_frozen": [["first.*"]],
     "augmentation.jitter": [[0.5, 0, 0, 0], [0, 0, 0.5, 0.1]],
+    "augmentation.blur": [2],
     "optimizer.betas": [[0.5, 0.98], [0.9, 0.5]],
     "optimizer.clip_norm": [0.001],
     "optimizer.learning_rates": [{"head": 0.1}],

@@ -152,7 +152,7 @@ def jpeg_claiming(width, height):
 @pytest.mark.parametrize(
     ("modality", "lossless", "data", "complaint"),
     [
-        ("rgb", False, jpeg_claiming(9000, 8000), r"shape is \(8000, 9000\)"),
+        ("rgb", False, jpeg_claiming(9000, 8000), r"damaged: .*\(8000, 9000"),
         ("rgb", True, png_claiming(9000, 8000), r"shape is \(8000, 9000\)"),
         ("depth", True, gzip.compress(as_npy(np.zeros((900, 900), np.float32))), "too short"),
         ("rgb", False, jpeg_claiming(4, 4), r"shape is \(4, 4\)"),

@@ -79,7 +79,8 @@ def test_the_summary_leaves_the_first_step_out_and_advises_on_loading():
     costs = Costs()
     idle = dict.fromkeys(PARTS, 0.0) | {"peak_memory_gib": 2.0, "peak_gpu_memory_gib": 5.0}
     costs.add(idle | {"seconds": 60.0, "optimizer_seconds": 60.0})
-    costs.add(idle | {"seconds": 2.0, "waiting_seconds": 0.5, "forward_backward_seconds": 1.5})
+    for _ in range(50):
+        costs.add(idle | {"seconds": 2.0, "waiting_seconds": 0.5, "forward_backward_seconds": 1.5})
     assert costs.describe() == (
         "A step takes 2 s: 25% loading, 75% forward and backward. Peak memory is 2.0 GiB, and "
         "5.0 GiB on the GPU. More loader_workers, with cores for them, would speed it up."
