@@ -31,7 +31,7 @@ from onav.spec.recipe import load_recipe
 from onav.training.step_costs import Phase
 
 _WAYS = {
-    "mp3d-gru": [{}, {"gpu_fused_adamw": False}],
+    "mp3d-gru": [{}],
     "mp3d-transformer": [{}, {"packed_attention": False}],
     "mp3d-rim": [{}, {"cuda_graphs": False}],
     "hm3d-pirlnav": [{}],
@@ -49,7 +49,7 @@ def write_data(recipe_name: str, folder: Path) -> tuple[Path, int, dict]:
     folder.mkdir()
     if not recipe.encoders_inside:
         lengths = log_normal_lengths(recipe.batch_size, recipe.window)
-        return write_dataset(folder / "data", random_samples(lengths, _WIDTH)), 20, {}
+        return write_dataset(folder / "data", random_samples(lengths, _WIDTH)), 10, {}
     Image.fromarray(skimage.data.astronaut()).save(folder / "photograph.png")
     lengths = log_normal_lengths(recipe.batch_size // 4, recipe.window)
     side = recipe.frames["rgb"].width

@@ -27,7 +27,7 @@ class Unrolling(nn.Module):
     It is given aliases of the weights, so that neither DDP nor the optimizer notices it.
     """
 
-    def __init__(self, policy: RIM, unroll: Callable[..., Tensor], bf16: bool) -> None:
+    def __init__(self, policy: RIM, unroll: Callable[..., list[Tensor]], bf16: bool) -> None:
         super().__init__()
         self.blocks = policy.blocks
         self._unroll = unroll
@@ -36,7 +36,7 @@ class Unrolling(nn.Module):
     def forward(self, cells: Tensor, tokens: Tensor, *placing: Tensor) -> Tensor:
         live = [len(cells)] * (len(tokens) // len(cells))
         with torch.autocast(cells.device.type, torch.bfloat16, self._bf16, cache_enabled=False):
-            return self._unroll(live, cells, tokens, *placing)
+            return torch.cat(self._unroll(live, cells, tokens, *placing))
 
     def with_weights(self, *arguments: Tensor) -> Tensor:
         names = [name for name, _ in self.named_parameters()]
@@ -81,7 +81,7 @@ class GraphedRecurrence:
         tokens: Tensor,
         poses: Tensor | None = None,
         cell_positions: Tensor | None = None,
-    ) -> Tensor:
+    ) -> list[Tensor]:
         is_training = self._policy.training and torch.is_grad_enabled()
         if not is_training or tokens.shape[1] != self._tokens_a_step:
             return self._plain(live, cells, tokens, poses, cell_positions)
@@ -90,15 +90,14 @@ class GraphedRecurrence:
         sizes = [sum(span) for span in spans]
         of_steps = [each.split(sizes) for each in (tokens, poses) if each is not None]
         constants = [] if cell_positions is None else [cell_positions]
-        outputs = []
+        outputs: list[Tensor] = []
         for span, *inputs in zip(spans, *of_steps, strict=True):
             if span[0] > self.row_counts[-1]:
-                output = self._plain(span, cells, *inputs, *constants)
+                outputs += self._plain(span, cells, *inputs, *constants)
             else:
-                output = self._replayed(span, cells[: span[0]], inputs, constants)
-            cells = output[-span[-1] :, : self._policy.cell_count]
-            outputs.append(output)
-        return torch.cat(outputs)
+                outputs.append(self._replayed(span, cells[: span[0]], inputs, constants))
+            cells = outputs[-1][-span[-1] :, : self._policy.cell_count]
+        return outputs
 
     def _replayed(
         self, live: Sequence[int], cells: Tensor, inputs: list[Tensor], constants: list[Tensor]

@@ -145,10 +145,11 @@ class RIM(Policy):
             placing = [poses, self._cell_positions()]
         outputs = self.unroll(order.live, memory[0], step_tokens, *placing)
 
-        maps, replies = outputs.split([self.cell_count, len(asked)], dim=1)
-        features, *answers = order.unpack(replies).unbind(2)
-        every_map = order.unpack(maps) if steps.wants_cells else None
-        last_map = maps[-order.live[-1] :].clone()  # A view would keep every step's outputs alive.
+        sizes = [self.cell_count, len(asked)]
+        maps, replies = zip(*(piece.split(sizes, dim=1) for piece in outputs), strict=True)
+        features, *answers = order.unpack(torch.cat(replies)).unbind(2)
+        every_map = order.unpack(torch.cat(maps)) if steps.wants_cells else None
+        last_map = maps[-1][-order.live[-1] :].clone()  # A view would keep its whole piece alive.
         return Recall(features, (last_map,), every_map, *answers)
 
     def unroll(
@@ -158,8 +159,8 @@ class RIM(Policy):
         tokens: Tensor,
         poses: Tensor | None = None,
         cell_positions: Tensor | None = None,
-    ) -> Tensor:
-        """Run the transformer at each time, and return all its outputs, [N, K + 1 or 2, D].
+    ) -> list[Tensor]:
+        """Run the transformer at each time. Return its outputs [N, K + 1 or 2, D], in pieces.
 
         Args:
             live: The number of episodes that have not ended, at each time.
@@ -180,7 +181,7 @@ class RIM(Policy):
             output = self.read(torch.cat([cells[:rows], own_tokens], dim=1), position, linear)
             cells = output[:, : self.cell_count]
             outputs.append(output)
-        return torch.cat(outputs)
+        return outputs
 
     def compile_for_training(self) -> None:
         """Compile the body that the loop repeats, since the loop is bound by kernel launches."""
