@@ -32,7 +32,7 @@ from onav.training.step_costs import Phase
 
 _WAYS = {
     "mp3d-gru": [{}],
-    "mp3d-transformer": [{}, {"packed_attention": False}],
+    "mp3d-transformer": [{}, {"packed_attention": True}],
     "mp3d-rim": [{}, {"cuda_graphs": False}],
     "hm3d-pirlnav": [{}],
 }

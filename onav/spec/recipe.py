@@ -292,7 +292,7 @@ class Recipe(Settings, frozen=True, kw_only=True):
     compile: bool = False
     gpu_fused_adamw: bool = True
     cuda_graphs: bool | Literal["auto"] = "auto"
-    packed_attention: bool | Literal["auto"] = "auto"
+    packed_attention: bool = False
     checkpoints: Checkpoints = Checkpoints()
     scoring: Scoring | None = None
     wandb: Wandb = Wandb()

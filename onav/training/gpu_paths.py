@@ -52,12 +52,6 @@ def can_pack_attention(policy: BasePolicy) -> bool:
     return isinstance(policy, Transformer) and policy.slopes is None
 
 
-def _fits_flash_attention(policy: Transformer, bf16: bool) -> bool:
-    """In float32, torch's variable-length kernel may draw other dropout masks backwards."""
-    head_width = policy.width // policy.head_count
-    return bf16 and head_width % 8 == 0 and head_width <= 256
-
-
 def can_replay_steps(policy: BasePolicy) -> bool:
     return isinstance(policy, RIM) and type(policy).read is RIM.read
 
@@ -121,8 +115,8 @@ def replaying_steps(policy: BasePolicy, recipe: Recipe, bf16: bool) -> Iterator[
 def packing_attention(policy: BasePolicy, recipe: Recipe, bf16: bool) -> Iterator[None]:
     """Let a transformer attend within episodes that are packed end to end, with no padding."""
     assert isinstance(policy, Transformer)
-    if not _fits_flash_attention(policy, bf16):
-        raise OnavError("it needs bf16, and heads whose width is a multiple of 8, up to 256")
+    if not bf16:  # In float32, torch's kernel may draw other dropout masks backwards.
+        raise OnavError("it needs bf16")
     heads = policy.head_count
     like = next(policy.parameters()).bfloat16()
     shape = (sum(_PROBE_LENGTHS), policy.width)
@@ -170,7 +164,7 @@ class FasterPaths(Callback):
             return
         if self._wants_graphs():
             self._try("cuda_graphs", replaying_steps)
-        if self._wants_packing():
+        if self._recipe.packed_attention and can_pack_attention(self._policy):
             self._try("packed_attention", packing_attention)
 
     def _wants_graphs(self) -> bool:
@@ -182,13 +176,6 @@ class FasterPaths(Callback):
         if self._has_callbacks:
             log.info("If no callback changes RIM's layers, `cuda_graphs: true` will train faster.")
         return not self._has_callbacks
-
-    def _wants_packing(self) -> bool:
-        asked = self._recipe.packed_attention
-        if not (asked and can_pack_attention(self._policy)):
-            return False
-        assert isinstance(self._policy, Transformer)
-        return asked != "auto" or _fits_flash_attention(self._policy, self._bf16)
 
     def _try(
         self, name: str, path: Callable[[BasePolicy, Recipe, bool], AbstractContextManager[None]]

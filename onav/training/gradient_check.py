@@ -46,7 +46,11 @@ def ways_on(device: torch.device) -> list[Way]:
         Way("chunks", usual | {"step_budget": max(LENGTHS)}),
     ]
     if has_bf16(device):
-        ways.append(Way("bf16", usual | {"precision": "bf16"}, 0.15, 0.1))
+        bf16 = Way("bf16", usual | {"precision": "bf16"}, 0.15, 0.1)
+        ways.append(bf16)
+        if device.type == "cuda":
+            packed = {**bf16.settings, "packed_attention": True}
+            ways.append(bf16._replace(name="packed_attention", settings=packed))
     if device.type == "cuda":
         ways += [Way("tf32", usual | {"tf32": True}, 0.05), Way("plain kernels", _PLAIN)]
     return ways

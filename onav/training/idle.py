@@ -44,7 +44,7 @@ def _idle_with_policy(recipe: Recipe, policy: BasePolicy) -> Iterator[Idle]:
         yield from idle_options(policy, spelt_out(recipe.policy))
     if recipe.cuda_graphs is True and not can_replay_steps(policy):
         yield Idle("cuda_graphs", "but on RIM", is_harmless=True)
-    if recipe.packed_attention is True and not can_pack_attention(policy):
+    if recipe.packed_attention and not can_pack_attention(policy):
         yield Idle("packed_attention", "but on a Transformer without recency", is_harmless=True)
 
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import onav
+from onav.data import batched
 from onav.encoders.device_operations import can_run_on_device, prepare_on_device
 from onav.encoders.views import View
 from onav.spec.recipe import load_recipe
@@ -115,3 +116,12 @@ def test_a_loss_that_draws_for_a_window_gets_the_frames_that_the_policy_reads(fr
     found = drawing.finish(drawing.micro_batches[0])
     assert torch.equal(found.targets["pixels"], found.steps.streams["rgb_pixels"])
     assert (found.targets["pixels"] != expected).float().mean() < 0.01
+
+
+def test_no_tensor_of_the_devices_work_is_left_on_the_host(frames, monkeypatch):
+    own = set_up(frames, batch_size=2).loader(0).load(0)
+    monkeypatch.setattr(batched, "_VALUES_AT_ONCE", {"meta": 2**19})
+    finish = own.finish.__self__._device_work
+    finished = finish(own.micro_batches[0].to(torch.device("meta")))
+    pixels = finished.steps.streams["rgb_pixels"]
+    assert pixels.is_meta and pixels.shape[2:] == (40, 72, 3)

@@ -41,7 +41,7 @@ def upgrade_recipes(recipes):
     for name, recipe in recipes.items():
         if recipe["packing"]["failed"] == "keep":
             recipe["packing"]["failed"] = "auto"
-        recipe |= {"gpu_fused_adamw": True, "cuda_graphs": "auto", "packed_attention": "auto"}
+        recipe |= {"gpu_fused_adamw": True, "cuda_graphs": "auto"}
         if name in ("hm3d-pirlnav", "hm3d-spoc"):
             recipe["loader_workers"] = 6
         if name == "r2r":

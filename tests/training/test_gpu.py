@@ -102,17 +102,17 @@ def test_a_resumed_run_with_dropout_equals_an_uninterrupted_one(training, tmp_pa
     assert losses(tmp_path / "resumed") == pytest.approx(losses(tmp_path / "calm"), abs=1e-4)
 
 
-def test_attention_is_packed_by_default_and_gives_the_plain_losses(training, tmp_path):
+def test_packed_attention_gives_the_plain_losses(training, tmp_path):
     if not torch.cuda.is_bf16_supported(including_emulation=False):
         pytest.skip("this GPU has no bf16")
     settings = {"precision": "bf16", "profile_steps": 1}
     run_together(
-        training("tiny-transformer", "usual", **settings),
-        training("tiny-transformer", "plain", packed_attention=False, **settings),
+        training("tiny-transformer", "packed", packed_attention=True, **settings),
+        training("tiny-transformer", "plain", **settings),
     )
-    assert losses(tmp_path / "usual") == pytest.approx(losses(tmp_path / "plain"), abs=0.02)
+    assert losses(tmp_path / "packed") == pytest.approx(losses(tmp_path / "plain"), abs=0.02)
     padded = "aten::scaled_dot_product_attention"
-    assert padded in traced(tmp_path / "plain") and padded not in traced(tmp_path / "usual")
+    assert padded in traced(tmp_path / "plain") and padded not in traced(tmp_path / "packed")
 
 
 def test_compiled_rim_equals_the_plain_one(training, tmp_path):

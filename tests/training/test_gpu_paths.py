@@ -18,6 +18,7 @@ from tests.helpers import ALL_TASKS, features, losses
 from tests.policies.test_objective import gradients, set_up
 
 LENGTHS = [20, 17, 9, 9, 2, 1]
+PACKED = {"precision": "bf16", "packed_attention": True}
 
 
 @pytest.fixture
@@ -140,11 +141,11 @@ def flash_attention(monkeypatch):
     return spy
 
 
-def test_attention_is_packed_by_default_in_bf16(flash_attention, tmp_path):
-    packed = train(tmp_path, "packed", "tiny-transformer", precision="bf16")
+def test_packed_attention_gives_the_plain_losses(flash_attention, tmp_path):
+    packed = train(tmp_path, "packed", "tiny-transformer", **PACKED)
     assert flash_attention.call_count > 1  # The comparison at the start takes one.
     flash_attention.reset_mock()
-    plain = train(tmp_path, "plain", "tiny-transformer", precision="bf16", packed_attention=False)
+    plain = train(tmp_path, "plain", "tiny-transformer", precision="bf16")
     assert packed == pytest.approx(plain, abs=0.01) and not flash_attention.called
 
 
@@ -157,8 +158,6 @@ def test_the_comparison_at_the_start_leaves_the_runs_seed_to_callbacks(flash_att
 
 
 def test_attention_is_never_packed_in_float32(flash_attention, tmp_path, caplog):
-    train(tmp_path, "usual", "tiny-transformer")
-    assert "packed_attention" not in caplog.text
     train(tmp_path, "asked", "tiny-transformer", packed_attention=True)
     assert "without packed_attention: it needs bf16" in caplog.text and not flash_attention.called
 
@@ -168,7 +167,7 @@ def test_a_kernel_that_draws_other_masks_backwards_is_left_out(
     redraws, flash_attention, tmp_path, caplog
 ):
     flash_attention.redraws = redraws
-    train(tmp_path, "run", "tiny-transformer", precision="bf16", **{"policy.dropout": 0.1})
+    train(tmp_path, "run", "tiny-transformer", **PACKED, **{"policy.dropout": 0.1})
     assert ("other dropout masks" in caplog.text) == redraws
     assert (flash_attention.call_count == 2) == redraws  # Those are the comparisons at the start.
 

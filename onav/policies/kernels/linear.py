@@ -175,8 +175,8 @@ class SharedWeights:
             return F.linear(x, weight, bias)
         if id(weight) not in self._opened:
             self._opened[id(weight)] = _open_layer(weight, bias, x)
-        layer = self._opened[id(weight)]
-        return _Step.apply(x.to(layer.accumulator.dtype), *layer)
+        opened = self._opened[id(weight)]
+        return _Step.apply(x.to(opened.accumulator.dtype), *opened)
 
 
 def plain_linear(layer: nn.Linear, x: Tensor) -> Tensor:
