@@ -33,5 +33,13 @@ def make_graphed_callables(function, samples, **_):
     return Graphed.apply
 
 
+def capture_with(function, monkeypatch):
+    """Lets onav capture graphs with this function, and asks no GPU about its waits."""
+    monkeypatch.setattr(torch.cuda, "make_graphed_callables", function)
+    monkeypatch.setattr(torch.cuda, "graph_pool_handle", lambda: None)
+    monkeypatch.setattr(torch.cuda, "get_sync_debug_mode", lambda: 0)
+    monkeypatch.setattr(torch.cuda, "set_sync_debug_mode", lambda _: None)
+
+
 def _keeping_its_own_activations():
     return torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda saved: saved)

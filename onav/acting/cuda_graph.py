@@ -9,6 +9,7 @@ from torch import Tensor
 from onav.acting.proposals import PolicyStep
 from onav.data.batch import Steps
 from onav.policies.base import BasePolicy
+from onav.policies.kernels.capture import graph_of
 from onav.support.errors import OnavError, log, reason_of
 
 _STEPS_COMPARED = 8
@@ -55,14 +56,14 @@ class ReplayedPolicyStep(PolicyStep):
             raise OnavError("its logits differ from the plain ones")
         self._compared += 1
 
-    def _capture(self, example: Steps) -> Callable[..., Any]:
+    def _capture(self, example: Steps) -> Callable[..., Tensor]:
         """Return the step as a function of its tensors. Warming up moves no lane's memory."""
         self._protect(range(self._lanes))
         steps = example.map(Tensor.clone, example.lengths)
         # torch makes these the graph's inputs, and copies each call's tensors into them.
         buffers = tuple(steps.tensors().values())
         with torch.cuda.device(self.device):
-            return torch.cuda.make_graphed_callables(lambda *_: self._advance(steps), buffers)
+            return graph_of(lambda *_: self._advance(steps), buffers)
 
     def _replay(self, steps: Steps, waiting: Collection[int]) -> Tensor:
         assert self._graph is not None

@@ -7,13 +7,13 @@ span's rows are padded to one of a few counts, and each span is computed again i
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from onav.policies.kernels.capture import graph_of
 from onav.policies.memories.rim import RIM
 
 SPAN = 16
@@ -56,8 +56,8 @@ class GraphedRecurrence:
         span = Unrolling(policy, self._plain, bf16).with_weights
         # Results leave a graph before the next one runs, so all can share the largest's memory.
         pool = torch.cuda.graph_pool_handle()
-        self._graphs: dict[int, Any] = {
-            rows: torch.cuda.make_graphed_callables(span, self.example(rows, SPAN), pool=pool)
+        self._graphs = {
+            rows: graph_of(span, self.example(rows, SPAN), pool=pool)
             for rows in reversed(self.row_counts)
         }
 

@@ -11,7 +11,7 @@ from tests.policies.variants import KINDS, make_policy
 
 
 def capture_with(function, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "make_graphed_callables", function)
+    graph_stand_in.capture_with(function, monkeypatch)
     monkeypatch.setattr(torch.cuda, "device", nullcontext)
 
 
@@ -60,3 +60,13 @@ def test_a_graph_that_fails_or_differs_is_dropped(captured, reason, monkeypatch,
     policy = make_policy("rim").eval()
     assert torch.equal(play(policy, ReplayedPolicyStep)[0], play(policy, PolicyStep)[0])
     assert caplog.text.count("without cuda_graphs") == 1 and reason in caplog.text
+
+
+@pytest.mark.gpu
+def test_a_policy_that_waits_for_the_gpu_acts_plainly_and_leaves_the_gpu_usable(caplog):
+    policy = make_policy("rim").eval()
+    policy.blocks[0].register_forward_hook(lambda _, __, output: output / output.max().item())
+    found, _ = play(policy, ReplayedPolicyStep, "cuda")
+    assert torch.equal(found, play(policy, PolicyStep, "cuda")[0])
+    assert caplog.text.count("without cuda_graphs") == 1 and "synchronizing" in caplog.text
+    assert torch.randn(9, device="cuda").std() > 0

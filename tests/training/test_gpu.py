@@ -12,6 +12,7 @@ import torch
 
 import onav
 from onav.formats.dataset import Dataset
+from onav.policies import RIM
 from tests.helpers import ALL_TASKS, HERE, ROOT, features, json_lines, losses, run_command, start
 from tests.training.test_runs import assert_learns_alike
 
@@ -100,6 +101,22 @@ def test_a_resumed_run_with_dropout_equals_an_uninterrupted_one(training, tmp_pa
     )
     run_together(training("tiny-rim", "resumed", **dropping))
     assert losses(tmp_path / "resumed") == pytest.approx(losses(tmp_path / "calm"), abs=1e-4)
+
+
+class WaitingRIM(RIM):
+    def __init__(self, spec, **options):
+        super().__init__(spec, **options)
+        self.blocks[0].register_forward_hook(lambda _, __, output: output / output.max().item())
+
+
+def test_a_rim_that_waits_for_the_gpu_trains_without_graphs(training, tmp_path):
+    settings = {"policy.class_path": "tests.training.test_gpu.WaitingRIM", "policy.dropout": 0.2}
+    arguments, _ = training("tiny-rim", "asked", cuda_graphs=True, **settings)
+    with start(*arguments) as asked:
+        run_together(training("tiny-rim", "plain", **settings))
+        said = asked.communicate(timeout=900)[1]
+    assert asked.returncode == 0 and "goes on without cuda_graphs" in said, said
+    assert losses(tmp_path / "asked") == pytest.approx(losses(tmp_path / "plain"), abs=1e-4)
 
 
 def test_packed_attention_gives_the_plain_losses(training, tmp_path):

@@ -11,6 +11,7 @@ from torch.nn import functional as F
 
 import onav
 from onav.policies import plain_kernels
+from onav.policies.kernels.capture import graph_of
 from onav.training import gpu_paths, graphs
 from onav.training.gpu_paths import relative_error, replaying_steps
 from tests import graph_stand_in
@@ -25,8 +26,7 @@ PACKED = {"precision": "bf16", "packed_attention": True}
 def replays(monkeypatch):
     """Lets the CPU take the path of graphs, in short spans. Returns a spy on their replays."""
     capture = mock.Mock(side_effect=graph_stand_in.make_graphed_callables)
-    monkeypatch.setattr(torch.cuda, "make_graphed_callables", capture)
-    monkeypatch.setattr(torch.cuda, "graph_pool_handle", lambda: None)
+    graph_stand_in.capture_with(capture, monkeypatch)
     monkeypatch.setattr(gpu_paths, "is_gpu", lambda _: True)
     for module in (graphs, gpu_paths):
         monkeypatch.setattr(module, "SPAN", 4)
@@ -115,6 +115,21 @@ def test_a_path_that_differs_is_left_out_and_one_that_cannot_apply_is_refused(
         onav.OnavError, match="--packed_attention has no effect but on a Transformer"
     ):
         train(tmp_path, "refused", packed_attention=True)
+
+
+def test_a_function_that_waits_for_the_gpu_is_refused_before_its_capture(replays, monkeypatch):
+    modes = ["default"]
+    monkeypatch.setattr(torch.cuda, "get_sync_debug_mode", lambda: modes[-1])
+    monkeypatch.setattr(torch.cuda, "set_sync_debug_mode", modes.append)
+
+    def waiting(_):
+        if modes[-1] == "error":
+            raise RuntimeError("called a synchronizing CUDA operation")
+
+    with pytest.raises(RuntimeError, match="synchronizing"):
+        graph_of(waiting, (torch.ones(1),))
+    assert modes[-1] == "default"
+    torch.cuda.make_graphed_callables.assert_not_called()
 
 
 @pytest.fixture
