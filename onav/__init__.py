@@ -12,6 +12,7 @@ from onav.support.version import __version__ as __version__
 if TYPE_CHECKING:
     from onav.acting.agent import Agent, load_agent
     from onav.acting.export.export import export
+    from onav.acting.export.merge import merge
     from onav.contrib.furnished.routes import Routes
     from onav.contrib.onav_rim.checkpoint import import_rim_checkpoint
     from onav.contrib.onav_rim.features import import_rim_features
@@ -78,6 +79,7 @@ __all__ = [
     "load_agent",
     "make_episodes",
     "make_houses",
+    "merge",
     "pack",
     "record",
     "report",
@@ -122,6 +124,7 @@ _HOMES = {
     "inspect": "data.overview",
     "load_agent": "acting.agent",
     "make_houses": "scenes.generate",
+    "merge": "acting.export.merge",
     "pack": "ingest.pack",
     "record": "ingest.record",
     "report": "evaluation.report.report",

@@ -21,6 +21,7 @@ from onav.encoders.devices import device_of, usable_gpus, working_gpu
 from onav.ingest.template import packing_inputs
 from onav.jobs.children import Child
 from onav.jobs.process import Died, Stalled
+from onav.policies.options import as_stored
 from onav.scenes.generate import make_houses
 from onav.sim.habitat import find_interpreter
 from onav.sim.jobs.runtime import Runtime, open_simulator, rendering_gpu
@@ -60,7 +61,7 @@ def examine(
     Args:
         sim: The simulator to try.
         habitat_python: The interpreter that has habitat-sim. By default it is ONAV_HABITAT_PYTHON.
-        config: Also fetch this recipe's encoders, for nodes with no network.
+        config: Also fetch this recipe's encoders and any base model, for nodes with no network.
         overrides: Changes to the settings of that recipe.
         gradients: Also train on the first GPU in each way, and check its gradients.
     """
@@ -212,5 +213,6 @@ def _encoders(config: str, overrides: Mapping[str, Any] | None) -> str:
     # With no backbone inside the policy, packing fetches every encoder.
     ahead = msgspec.structs.replace(recipe, backbone=BackboneSettings())
     streams = packing_inputs(ahead, load_protocol(recipe.protocol))[1].streams
+    as_stored(recipe.policy, {})  # This fetches any base model.
     shapes = ", ".join(f"{sensor} {list(stream.shape)}" for sensor, stream in streams.items())
     return f"{shapes}; ready for packing and training with no network (set HF_HUB_OFFLINE=1 there)"

@@ -15,6 +15,7 @@ from onav.jobs.children import Child
 from onav.support.files import locked
 from tests.forked import ForkedChild, start_children_as
 from tests.helpers import ALL_TASKS, HERE, habitat_python
+from tests.vlm.models import FAMILIES, save_model
 
 settings.register_profile(
     "seeded",
@@ -75,6 +76,17 @@ def houses(once):
 
 
 @pytest.fixture(scope="session")
+def houses_for(once):
+    """A task's houses, with demonstrations under demos/."""
+
+    def make(task, out):
+        onav.make_houses(out, train=2, val=1, episodes_per_house=6, task=task)
+        onav.record(out / "train", out / "scenes", out / "demos", runtime=HERE)
+
+    return lambda task: once(f"houses for {task}", lambda out: make(task, out))
+
+
+@pytest.fixture(scope="session")
 def demos(once, houses):
     return once(
         "demos", lambda out: onav.record(houses / "train", houses / "scenes", out, runtime=HERE)
@@ -100,6 +112,12 @@ def packed(once, houses, demos):
 def frames(once, houses, demos):
     options = {"config": "frames", "limit": 8, "runtime": HERE}
     return once("frames", lambda out: onav.pack(demos, houses / "scenes", out, **options))
+
+
+@pytest.fixture(scope="session")
+def models(once):
+    """A folder that holds a small vision-language model of each family."""
+    return once("vlms", lambda root: [save_model(root / family, family) for family in FAMILIES])
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,6 @@ gc.set_threshold(100_000)
 with importing_libraries():
     for name in ("training.rank", "dagger", "evaluation.evaluate", "sim.builtin.simulator"):
         import_module(f"onav.{name}")
-    for name in ("s3fs", "timm", "transformers.modeling_utils", "tests.forked"):
+    for name in ("s3fs", "timm", "transformers.modeling_utils", "peft", "tests.forked"):
         import_module(name)
     import_module("numba").njit(lambda: 0)()  # Its first call in a process takes most of a second.

@@ -81,6 +81,7 @@ class PolicyActor(Actor):
         self._streams = pipeline_of(saved.card, policy).needs
         perception = Perception.stored(saved.card.inputs, saved.folder, only=self._streams)
         perception.require_readable(split.texts)
+        policy.check_texts(split.texts)
         trained = self._protocol_in_training()
         sensors = saved.card.inputs.sensor_suite(self._streams, trained)
         self._frames = perception.frame_names | sensors.needs

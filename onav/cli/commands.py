@@ -303,6 +303,12 @@ def export_command(parser: Parser) -> None:
     print_result(onav.export(**options) | {"folder": options["out"]})
 
 
+def merge_command(parser: Parser) -> None:
+    """Write a vision-language policy as a model that transformers loads."""
+    parser.add_arguments_of(onav.merge)
+    print(onav.merge(**parser.parse()))
+
+
 def card_command(parser: Parser) -> None:
     """Write a policy's model card, with its scores."""
     parser.add_arguments_of(onav.write_model_card)
@@ -341,6 +347,7 @@ COMMANDS: dict[str, Callable[[Parser], None]] = {
     "report": report_command,
     "film": film_command,
     "export": export_command,
+    "merge": merge_command,
     "card": card_command,
     "slurm": slurm_command,
 }

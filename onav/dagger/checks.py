@@ -48,7 +48,8 @@ def prepare_collection(run: Run, runtime: Runtime) -> None:
 
 
 def _require_readable_texts(run: Run) -> None:
-    """Refuse a goal's text that the data's text encoder cannot read whole."""
+    """Refuse a goal's text that the policy, or the data's text encoder, cannot read whole."""
+    run.cloning.policy.check_texts(run.pool.texts)
     for dataset in run.cloning.corpus.datasets:
         inputs = dataset.manifest.inputs
         encoded = [name for name in goal_streams(inputs.streams, "text") if name in inputs.encoders]

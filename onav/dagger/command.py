@@ -20,7 +20,7 @@ from onav.support.trust import honours_trust_code
 from onav.training.launch.placement import given_placement
 from onav.training.request import Request
 from onav.training.setup import Setup
-from onav.training.train import require_counts
+from onav.training.train import require_counts, strategy_named
 
 
 @restores_process_state
@@ -39,6 +39,7 @@ def run_dagger(
     init_parts: bool = False,
     devices: int | None = None,
     nodes: int | None = None,
+    strategy: str = "ddp",
     only: Literal["train", "collect"] | None = None,
     dry_run: bool = False,
     allow_edits: bool = False,
@@ -65,6 +66,7 @@ def run_dagger(
         init_parts: Take only the parts of `init` that fit, so it may be another kind of policy.
         devices: The number of ranks on each node. By default the GPUs in sight, or 1.
         nodes: The number of nodes, which is checked against what srun or torchrun started.
+        strategy: How ranks share the model in training: `ddp` or `fsdp`.
         only: Do the next stage if it is of this kind, and no other. It is for chains of jobs.
         dry_run: Check the inputs and list the stages that are left, but do none.
         allow_edits: Go on although modules of yours have been edited. Finished rounds are kept.
@@ -102,6 +104,7 @@ def run_dagger(
         written=written,
         takes_parts=init_parts,
         allows_edits=allow_edits,
+        strategy=strategy_named(strategy),
     )
     cloning = Setup(request)
     run = Run(request, cloning, EpisodePool(local_path(episodes), scenes, objects, cloning))

@@ -8,9 +8,11 @@ from onav.formats.inputs import Inputs, require_same_inputs
 from onav.formats.manifest import Entry
 from onav.spec.goal_names import distinct_goals
 from onav.spec.recipe import Cache
+from onav.spec.streams import as_text
 from onav.support.errors import OnavError, log
 from onav.support.fingerprints import list_differences
 from onav.support.storage import Place
+from onav.tasks.task import in_words
 
 
 class Stored(NamedTuple):
@@ -23,6 +25,13 @@ class Stored(NamedTuple):
     def name(self) -> str:
         entry = self.entry
         return f"{entry.scene}/{entry.episode_id} (sample {entry.key} of {self.dataset.folder})"
+
+    def goal_text(self, name: str) -> str:
+        """Return what a stream of the goal's text holds, or else the goal's name."""
+        stream = self.dataset.manifest.inputs.streams.get(name)
+        if stream and stream.kind == "text":
+            return as_text(self.dataset.read(self.entry)[name][0])
+        return in_words(self.entry.goal)
 
 
 class Corpus:

@@ -12,8 +12,9 @@ from onav.data.corpus import Stored
 from onav.data.pipeline import Pipeline, assemble
 from onav.formats.heights import heights_of
 from onav.spec.goal_names import GoalNames
-from onav.spec.streams import HEIGHT, Arrays
+from onav.spec.streams import GOAL_TEXT, HEIGHT, Arrays, as_stream
 from onav.support.errors import OnavError
+from onav.tasks.task import in_words
 
 
 class TargetMaker(Protocol):
@@ -82,15 +83,17 @@ class Examples:
         return Example(inputs, targets)
 
     def before_transforms(self, stored: Stored, read: Arrays) -> Arrays:
-        """Return a demonstration's streams. Those of another task's goals are zeros."""
+        """Return a demonstration's streams. It may lack those of another task's goals."""
         streams = {}
         for name in self.pipeline.needs:
             if name in read:
                 streams[name] = read[name]
             else:
                 stream = self.pipeline.sources[name]
-                blank = np.zeros(stream.shape, stream.dtype)
-                streams[name] = np.broadcast_to(blank, (stored.entry.steps, *stream.shape))
+                step = np.zeros(stream.shape, stream.dtype)
+                if name == GOAL_TEXT and stream.kind == "text":
+                    step = as_stream(in_words(stored.entry.goal), stream, (), "A goal's name")
+                streams[name] = np.broadcast_to(step, (stored.entry.steps, *stream.shape))
         if self.pipeline.reads_height:
             streams[HEIGHT] = heights_of(read)
         goal = self._goal_names.row(stored.entry.goal) or 0  # One that reads text may not know it.

@@ -34,6 +34,13 @@ class RankBatch(NamedTuple):
     """The number of their steps."""
     finish: Callable[[Batch], Batch]
     """This puts a micro-batch on the model's device, and there augments and resizes its frames."""
+    fillers: int = 0
+    """So many of the last micro-batches count for nothing. They only keep the ranks in step."""
+
+    @property
+    def counted(self) -> int:
+        """Return the number of micro-batches that are no fillers."""
+        return len(self.micro_batches) - self.fillers
 
 
 class _MadeInTurn(Sequence[Batch]):
@@ -74,6 +81,8 @@ class Loader:
     start: PlanStart = PlanStart()
     rank: int = 0
     ranks: int = 1
+    in_step: bool = False
+    """With this, every rank gets equally many micro-batches."""
     workers: int = 0
     device: torch.device = _CPU
     steps: range | None = None
@@ -110,14 +119,34 @@ class Loader:
 
     def load(self, step: int) -> RankBatch:
         global_batch = self.plan.global_batch(step)
-        share = rank_share(global_batch, self.rank, self.ranks)
-        groups = micro_batches(share, self.budget, self.recurrent and not self._is_large)
+        groups = self._groups_of(global_batch, self.rank)
+        fillers = 0
+        if self.in_step:
+            most = max(len(self._groups_of(global_batch, rank)) for rank in range(self.ranks))
+            fillers = most - len(groups)
+            window = groups[-1][-1] if groups else global_batch[0]
+            groups += [[window._replace(stop=window.start + 1)]] * fillers
+        demonstrations = len({window.demonstration for window in global_batch})
+        demo_steps = sum(window.steps for window in global_batch)
+        batches = self._micro_batches(step, groups)
+        return RankBatch(step, batches, demonstrations, demo_steps, self._finish, fillers)
 
+    def sample(self, step: int, most_steps: int) -> Batch:
+        """Return the start of a step's longest window, finished. It is the same on every rank."""
+        window = max(self.plan.global_batch(step), key=lambda each: each.steps)
+        start = window._replace(stop=min(window.stop, window.start + most_steps))
+        return self._finish(self._micro_batches(step, [[start]])[0])
+
+    def _groups_of(self, global_batch: Sequence[Window], rank: int) -> list[list[Window]]:
+        share = rank_share(global_batch, rank, self.ranks)
+        return micro_batches(share, self.budget, self.recurrent and not self._is_large)
+
+    def _micro_batches(self, step: int, groups: Sequence[Sequence[Window]]) -> Sequence[Batch]:
         def random(*parts: int) -> np.random.Generator:
             return np.random.default_rng((self.seed, self.plan.epoch_of(step), *parts))
 
         members = self.plan.members(step)
-        places = sorted({window.demonstration for window in share})
+        places = sorted({window.demonstration for group in groups for window in group})
         stored = {place: self.demonstrations[members[place]] for place in places}
         making = [partial(self._examples.make, stored[place], random(place)) for place in places]
         examples = dict(zip(places, in_threads(making, self._connections), strict=True))
@@ -135,16 +164,9 @@ class Loader:
                 self._workspace,
             )
 
-        batches: Sequence[Batch]
         if self._is_large:
-            batches = _MadeInTurn(
-                lambda n: self._sent_ahead(micro_batch(n)), len(groups), self.ahead
-            )
-        else:
-            batches = [micro_batch(number) for number in range(len(groups))]
-        demonstrations = len({window.demonstration for window in global_batch})
-        demo_steps = sum(window.steps for window in global_batch)
-        return RankBatch(step, batches, demonstrations, demo_steps, self._finish)
+            return _MadeInTurn(lambda n: self._sent_ahead(micro_batch(n)), len(groups), self.ahead)
+        return [micro_batch(number) for number in range(len(groups))]
 
     def _sent_ahead(self, batch: Batch) -> Batch:
         """Copy a micro-batch to a GPU while that computes. Only the loader's thread waits."""

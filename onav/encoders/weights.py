@@ -46,7 +46,7 @@ def load_weights(module: nn.Module, tensors: Mapping[str, Tensor], complaint: st
     if misfits:
         raise OnavError(f"{complaint}. {len(misfits)} weights do not fit:{''.join(misfits[:5])}")
     for name, _ in module.named_parameters():
-        if not _is_finite(tensors[name]):
+        if name in tensors and not _is_finite(tensors[name]):
             raise OnavError(f"{complaint}: {name} holds values that are not finite.")
     module.load_state_dict(tensors)
 

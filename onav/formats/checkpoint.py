@@ -7,6 +7,12 @@ from typing import Any
 import msgspec
 import torch
 
+from onav.formats.checkpoint_shards import (
+    blanks_for,
+    damaged_shard,
+    read_shards_into,
+    shards_beside,
+)
 from onav.formats.policy import POLICY_VERSION, PolicyCard
 from onav.support.errors import OnavError, is_out_of_memory
 from onav.support.files import refuse_lfs_pointer
@@ -14,6 +20,8 @@ from onav.support.json_files import check_versioned
 
 CHECKPOINT_FORMAT = "onav-checkpoint"
 """A checkpoint has the version of the policies' format."""
+MODEL_PREFIX = "model."
+"""In a distributed checkpoint, the names of weights begin with this."""
 _FOLDER_FLAG = 0x10
 
 
@@ -24,14 +32,39 @@ class DamagedCheckpoint(OnavError):
 class _Header(msgspec.Struct):
     card: PolicyCard
     step: int
+    shards: dict[str, str] = {}
+    """The digests of the files that hold the weights and the optimizer, if ranks shared them."""
 
 
-def read_checkpoint(path: Path) -> tuple[PolicyCard, dict[str, Any]]:
-    """Check every byte of a checkpoint, and return its card and its whole content."""
+def read_checkpoint(path: Path, mapped: bool = False) -> tuple[PolicyCard, dict[str, Any]]:
+    """Check every byte of a checkpoint, and return its card and its whole content.
+
+    If it is distributed, its `optimizer` is the folder to read that from. If `mapped`, the tensors
+    in its own file take no memory until they are read.
+    """
+    header, content = _read_file(path, mapped)
+    if header.shards:
+        folder = shards_beside(path)
+        if damaged := damaged_shard(folder, header.shards):
+            raise DamagedCheckpoint(f"{path} is damaged: {damaged} is missing or is not its own.")
+        blanks = blanks_for(folder, MODEL_PREFIX)
+        weights = {name: torch.empty_like(blank, device="cpu") for name, blank in blanks.items()}
+        read_shards_into(folder, weights)
+        content["model"] = {name.removeprefix(MODEL_PREFIX): weights[name] for name in weights}
+        content["optimizer"] = folder
+    return header.card, content
+
+
+def card_of_checkpoint(path: Path) -> PolicyCard:
+    header, _ = _read_file(path, mapped=True)
+    return header.card
+
+
+def _read_file(path: Path, mapped: bool) -> tuple[_Header, dict[str, Any]]:
     refuse_lfs_pointer(path)
     try:
         _check_archive(path)
-        content = torch.load(path, map_location="cpu", weights_only=True)
+        content = torch.load(path, map_location="cpu", weights_only=True, mmap=mapped)
     except Exception as error:  # A damaged archive can raise nearly anything.
         if isinstance(error, PermissionError | FileNotFoundError) or is_out_of_memory(error):
             raise
@@ -39,9 +72,9 @@ def read_checkpoint(path: Path) -> tuple[PolicyCard, dict[str, Any]]:
         raise DamagedCheckpoint(f"{path} is damaged or is not a checkpoint ({reason}).") from None
     if not isinstance(content, dict) or "format" not in content:
         raise OnavError(f"{path} is not onav's. If it is onav_rim's, use `onav import-rim`.")
-    card = check_versioned(content, _Header, CHECKPOINT_FORMAT, POLICY_VERSION, path).card
-    card.require_own_code(path, path)
-    return card, content
+    header = check_versioned(content, _Header, CHECKPOINT_FORMAT, POLICY_VERSION, path)
+    header.card.require_own_code(path, path)
+    return header, content
 
 
 def _check_archive(path: Path) -> None:

@@ -11,13 +11,20 @@ from onav.formats.migrate import encoder_options_like
 from onav.spec.protocol import Protocol
 from onav.spec.recipe import FrameFormat
 from onav.spec.sensors import SensorSuite
-from onav.spec.streams import Stream, goal_streams, is_frame_name, with_kinds, without_implied
+from onav.spec.streams import (
+    GOAL_TEXT,
+    Stream,
+    goal_streams,
+    is_frame_name,
+    with_kinds,
+    without_implied,
+)
 from onav.support.components import Component, code_of
 from onav.support.digests import file_digest
 from onav.support.errors import OnavError, log
 from onav.support.files import copy_file, inside, link_file
 from onav.support.fingerprints import list_differences
-from onav.tasks.task import sensors_of
+from onav.tasks.task import GoalText, sensors_of
 
 
 class EncoderCard(msgspec.Struct, frozen=True):
@@ -73,6 +80,17 @@ class Inputs(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def max_steps(self) -> int:
         return max(protocol.max_steps for protocol in self.protocols)
+
+    @property
+    def encoder_options(self) -> dict[str, Component]:
+        return {name: card.options for name, card in self.encoders.items()}
+
+    def with_goal_text(self) -> "Inputs":
+        """Return this record with the goal as text. Any task can give that, by the goal's name."""
+        if goal_streams(self.streams, "text"):
+            return self
+        streams = self.stored_streams | {GOAL_TEXT: GoalText.stream}
+        return msgspec.structs.replace(self, stored_streams=streams)
 
     def stored_codecs(self) -> dict[str, FrameCodec]:
         """Return the codecs of the frames that are stored without being encoded."""
@@ -162,6 +180,9 @@ def copy_encoder_weights(inputs: Inputs, source: Path, target: Path) -> None:
 
 def require_same_inputs(first: Inputs, second: Inputs, names: tuple[object, object]) -> None:
     """Refuse features that do not mean the same, even when their sizes agree."""
+    if GoalText.stream in (first.streams.get(GOAL_TEXT), second.streams.get(GOAL_TEXT)):
+        first = first.with_goal_text()
+        second = second.with_goal_text()
     if [each.task for each in first.protocols] != [each.task for each in second.protocols]:
         of_first = _without_unshared_goals(first, second)
         second = _without_unshared_goals(second, first)

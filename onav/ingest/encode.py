@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 
 from onav.data.agreement import Comparison, refuse_disagreements, rules_of
+from onav.data.corpus import Stored
 from onav.formats.codecs import CompressedFrames, resized
 from onav.formats.dataset import Dataset, verify_sizes
 from onav.formats.inputs import Inputs
@@ -38,7 +39,7 @@ from onav.spec.effects import (
 )
 from onav.spec.recipe import Cache, FrameFormat, PackingRules, Recipe, read_recipe
 from onav.spec.sensors import Frames, Sensor, SensorSuite
-from onav.spec.streams import LABEL_STREAMS, POSE_STREAMS, Arrays, as_text, goal_streams
+from onav.spec.streams import LABEL_STREAMS, POSE_STREAMS, Arrays, goal_streams
 from onav.spec.written import Written
 from onav.support.errors import OnavError
 from onav.support.fingerprints import differences, fingerprint
@@ -47,7 +48,6 @@ from onav.support.process_state import restores_process_state
 from onav.support.settings import find_config
 from onav.support.storage import Place, place_of
 from onav.support.trust import honours_trust_code
-from onav.tasks.task import in_words
 
 _LATER_RULES = ("failed", "blocked_steps", "overlong")
 """These rules can still leave out what the frames kept."""
@@ -220,16 +220,6 @@ def _formats(dataset: Dataset, recipe: Recipe) -> dict[str, FrameFormat]:
     return formats
 
 
-def _texts(dataset: Dataset, name: str) -> Iterator[str]:
-    """Give what the encoder of a goal's text stream will read of each demonstration."""
-    stream = dataset.manifest.inputs.streams.get(name)
-    for entry in dataset.entries:
-        if stream and stream.kind == "text":
-            yield as_text(dataset.read(entry)[name][0])
-        else:
-            yield in_words(entry.goal)
-
-
 def _copied_sensors(dataset: Dataset, inputs: Inputs) -> tuple[str, ...]:
     """Return the names of the sensors whose very readings the dataset holds."""
     theirs = dataset.manifest.inputs
@@ -310,7 +300,8 @@ def encode(
     perception, inputs = packing_inputs(recipe, manifest.inputs.protocol, formats, output.folder)
     for name in goal_streams(inputs.streams, "text"):
         if name in inputs.encoders:
-            perception.require_readable(_texts(dataset, name))
+            texts = (Stored(dataset, entry).goal_text(name) for entry in dataset.entries)
+            perception.require_readable(texts)
     refuse_idle(written, idle_for_task(inputs.streams))
     packer = Packer(recipe, rules, perception, inputs, manifest.categories, output.folder)
     copied = _copied_sensors(dataset, inputs)

@@ -50,6 +50,10 @@ _WRITES = {
         "predictions.json",
     ),
     "export": ("policy.onnx", "agent.json", "onav_agent.py"),
+    "merge": (
+        *("config.json", "generation_config.json", "model.safetensors", "chat_template.jinja"),
+        *("processor_config.json", "tokenizer.json", "tokenizer_config.json"),
+    ),
     "eval --snapshots": ("scores.jsonl", "best", "superseded"),  # And an `eval` for each.
     "eval of several policies": (),
 }

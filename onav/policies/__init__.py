@@ -15,6 +15,7 @@ from onav.policies.memories.recurrent import GRU, LSTM
 from onav.policies.memories.rim import RIM
 from onav.policies.memories.transformer import Transformer
 from onav.policies.policy import Policy, Recall
+from onav.policies.vlm.policy import VLM
 from onav.support.imports import imported_on_first_use
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ __all__ = [
     "GRU",
     "LSTM",
     "RIM",
+    "VLM",
     "BasePolicy",
     "Batch",
     "FeatureMap",

@@ -1,6 +1,6 @@
 """All that training, acting and export know of a policy."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from numpy.typing import ArrayLike
@@ -132,6 +132,22 @@ class BasePolicy(nn.Module):
         """
         return {name: module.parameters() for name, module in self.named_children()}
 
+    def separable_layers(self) -> Sequence[nn.Module]:
+        """Return the large submodules at which training may cut it. By default there are none.
+
+        `--strategy fsdp` gathers the weights of one at a time, and a demonstration that is longer
+        than `step_budget` has them computed again for the gradient. Each must be called equally
+        often for any batch, and its weights must be used in every such call and nowhere else.
+        """
+        return ()
+
+    def check_texts(self, texts: Collection[str]) -> None:
+        """Raise an OnavError if it cannot read one of these, before training or evaluation begins.
+
+        Args:
+            texts: The texts of all goals that it will meet, if it reads a stream of text.
+        """
+
     @property
     def reads_pose(self) -> bool:
         """Return True if it needs GPS and compass. If not, they may be missing, and are NaN."""
@@ -149,6 +165,16 @@ class BasePolicy(nn.Module):
             options: Its options, with their defaults.
         """
         return set(cls.reads) or None
+
+    @classmethod
+    def options_to_store(cls, options: Component, earlier: Component) -> Component:
+        """Return its options as a run stores them, so that they mean the same for ever.
+
+        Args:
+            options: The recipe's options, with their defaults.
+            earlier: The options of the policy that is being continued, or else {}.
+        """
+        return options
 
     def acting_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Return the options of `choose_actions`, checked and with their defaults.

@@ -15,7 +15,7 @@ from onav.policies.heads import Head
 from onav.policies.inputs.backbones import Backbones
 from onav.policies.inputs.module import PolicySpec
 from onav.policies.options import components_of, streams_read
-from onav.policies.policy import Policy
+from onav.policies.with_head import PolicyWithHead
 from onav.spec.data_spec import DataSpec
 from onav.spec.learned import learned_by_default
 from onav.spec.recipe import Recipe
@@ -48,8 +48,7 @@ def whole_pipeline(
 ) -> Pipeline:
     """Return a pipeline that makes all it can, by the card's transforms or else by training's."""
     inputs = card.inputs
-    encoders = {name: encoder.options for name, encoder in inputs.encoders.items()}
-    spec = DataSpec(inputs.protocol, inputs.streams, card.goals, mirrors, encoders)
+    spec = DataSpec(inputs.protocol, inputs.streams, card.goals, mirrors, inputs.encoder_options)
     if transforms is None:
         transforms = card.transforms or ()
     return Pipeline(spec, transforms, trail_by_floor=bool(card.height))
@@ -87,7 +86,12 @@ def new_policy(card: PolicyCard, sources: Mapping[str, Component] | None = None)
             backbones = Backbones(DataSpec(protocol, dict(streams)), sources or card.backbones)
         streams |= backbones.streams
     spec = PolicySpec(
-        streams, card.goals, card.inputs.max_steps, card.goal_vector_size, protocol.forward_step
+        streams,
+        card.goals,
+        card.inputs.max_steps,
+        card.goal_vector_size,
+        protocol.forward_step,
+        card.inputs.encoder_options,
     )
     policy = build(card.policy, BasePolicy, spec)
     _require_sound(policy, spec)
@@ -114,7 +118,7 @@ def _require_sound(policy: BasePolicy, spec: PolicySpec) -> None:
         raise OnavError(f"{owner}.goal_weights has {name}, which is none of its weights.")
 
     deciders: list[tuple[object, type]] = [(policy, BasePolicy)]
-    if isinstance(policy, Policy):
+    if isinstance(policy, PolicyWithHead):
         if not isinstance(policy.head, Head):
             raise OnavError(f"{owner}.head must be an onav.policies.Head, which has its own loss.")
         deciders.append((policy.head, Head))
@@ -133,8 +137,7 @@ def backbones_of(recipe: Recipe, earlier: PolicyCard | None = None) -> dict[str,
         return {}
     known: dict[str, Component] = {}
     if earlier:
-        known = {name: encoder.options for name, encoder in earlier.inputs.encoders.items()}
-        known |= earlier.backbones or {}
+        known = earlier.inputs.encoder_options | (earlier.backbones or {})
     read = streams_read(recipe.policy, recipe.encoders_inside)
     return {
         name: stored_options(each, known.get(name))

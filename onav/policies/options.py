@@ -2,11 +2,13 @@
 
 from collections.abc import Collection, Mapping
 
+from onav.formats.inputs import Inputs
 from onav.policies.base import BasePolicy
 from onav.policies.heads import Head
 from onav.policies.inputs.module import InputModule
 from onav.policies.policy import Policy
-from onav.spec.streams import Stream, goal_streams
+from onav.policies.with_head import PolicyWithHead
+from onav.spec.streams import GOAL_TEXT, Stream, goal_streams
 from onav.support.components import Component, resolve, with_defaults
 
 
@@ -19,7 +21,8 @@ def _makes_tokens(policy: Component) -> bool:
 def spelt_out(policy: Component) -> Component:
     """Add every default, also of its input modules and head, so that no later default alters it."""
     options = with_defaults(policy, BasePolicy)
-    if not _makes_tokens(policy):
+    cls, _ = resolve(policy, BasePolicy)
+    if not issubclass(cls, PolicyWithHead):
         return options
     if any(isinstance(each, dict) for each in options.get("inputs", ())):
         options["inputs"] = [
@@ -29,6 +32,12 @@ def spelt_out(policy: Component) -> Component:
     if isinstance(options.get("action_head"), dict):
         options["action_head"] = with_defaults(options["action_head"], Head)
     return options
+
+
+def as_stored(policy: Component, earlier: Component) -> Component:
+    """Return a policy's options as a run stores them. `earlier` are those that it continues."""
+    cls, _ = resolve(policy, BasePolicy)
+    return cls.options_to_store(spelt_out(policy), earlier)
 
 
 def components_of(policy: Component) -> list[Component]:
@@ -44,6 +53,13 @@ def streams_read(policy: Component, on_offer: Collection[str]) -> set[str]:
     cls, _ = resolve(policy, BasePolicy)
     named = cls.streams_named(spelt_out(policy))
     return set(on_offer) if named is None else named
+
+
+def inputs_for(policy: Component, inputs: Inputs) -> Inputs:
+    """Return the data's inputs, with the goal's name as text for a policy that reads raw text."""
+    if _makes_tokens(policy) or GOAL_TEXT not in streams_read(policy, ()):
+        return inputs
+    return inputs.with_goal_text()
 
 
 def with_goal_streams(policy: Component, streams: Mapping[str, Stream]) -> Component:

@@ -5,18 +5,24 @@ from dataclasses import replace
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from onav.data.batch import Batch, Steps
-from onav.policies.base import BasePolicy, Losses, Memory, Proposal
+from onav.policies.base import Losses, Memory, Proposal
 from onav.policies.heads import Head, classifier
 from onav.policies.inputs.backbones import Backbones
 from onav.policies.inputs.frames import Channels
 from onav.policies.inputs.goals import GoalInput
 from onav.policies.inputs.module import PolicySpec, Shared
-from onav.policies.inputs.tokens import USUAL_INPUTS, Input, Join, StepEmbedding, Tokens
-from onav.spec.streams import Arrays
+from onav.policies.inputs.tokens import (
+    USUAL_INPUTS,
+    Input,
+    Join,
+    StepEmbedding,
+    Tokens,
+    streams_among,
+)
+from onav.policies.with_head import PolicyWithHead
 from onav.support import limits
 from onav.support.components import Component, build, options_of_method
 from onav.support.errors import OnavError
@@ -55,7 +61,7 @@ class Output(NamedTuple):
     """The parts of the tokens, and what their modules offer. Each is [N, ...]."""
 
 
-class Policy(BasePolicy):
+class Policy(PolicyWithHead):
     """Turns each step into a token, and features into actions. Subclasses do the remembering.
 
     A subclass defines `initial_memory` and `recall`. Options are keyword-only arguments, and it
@@ -121,14 +127,10 @@ class Policy(BasePolicy):
             if isinstance(part, GoalInput)
         )
 
-        self.head: Head
         if isinstance(action_head, str):
-            self.head = classifier(spec, width, dropout, has_hidden_layer=action_head == "mlp")
+            self._set_head(classifier(spec, width, dropout, has_hidden_layer=action_head == "mlp"))
         else:
-            self.head = build(action_head, Head, spec, width)
-        for name in ("learns_from", "loss_names", "proposes_actions"):
-            if getattr(type(self), name) is getattr(BasePolicy, name):  # A subclass has the say.
-                setattr(self, name, getattr(self.head, name))
+            self._set_head(build(action_head, Head, spec, width))
 
     def initial_memory(self, rows: int) -> Memory:
         raise OnavError(f"{type(self).__name__} must define initial_memory. It may return ().")
@@ -164,34 +166,18 @@ class Policy(BasePolicy):
                 f"{type(self).__name__}.recall must return Recall(features, memory), with features "
                 "for every step: [B, T, D]."
             )
-        features = steps.pack(recall.features)
-        predictions = self.head(features)
-        if not isinstance(predictions, Tensor) or predictions.shape[:1] != features.shape[:1]:
-            raise OnavError(
-                f"{type(self.head).__name__}.forward must return one tensor with a row for each "
-                "step. Join several along their last axis."
-            )
+        predictions = self._predictions_of_head(steps.pack(recall.features))
         return Output(steps.unpack(predictions), recall, parts)
 
     def compute_loss(self, batch: Batch, memory: Memory) -> Losses:
         output = self(batch.steps, memory)
-        losses = self.head.compute_loss(batch.steps.pack(output.logits), batch.packed_targets)
-        if not isinstance(losses, Losses):
-            raise OnavError(f"{type(self.head).__name__}.compute_loss must return Losses(values).")
+        losses = self._losses_of_head(batch.steps.pack(output.logits), batch)
         return losses._replace(memory=output.recall.memory, output=output)
 
     def choose_actions(self, steps: Steps, memory: Memory, **options: Any) -> Proposal:
         output = self(steps, memory)
-        proposal = self.head.choose_actions(output.logits[:, -1], **options)
-        if not isinstance(proposal, Proposal):
-            raise OnavError(f"{type(self.head).__name__}.choose_actions must return a Proposal.")
+        proposal = self._proposal_of_head(output.logits[:, -1], options)
         return proposal._replace(memory=output.recall.memory)
-
-    def load_pretrained(self) -> None:
-        self.head.load_pretrained()
-
-    def make_targets(self, arrays: Arrays) -> Mapping[str, ArrayLike]:
-        return self.head.make_targets(arrays)
 
     def acting_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
         if type(self).choose_actions is not Policy.choose_actions:
@@ -212,13 +198,7 @@ class Policy(BasePolicy):
 
     @classmethod
     def streams_named(cls, options: Component) -> set[str]:
-        named = set()
-        for each in options.get("inputs", USUAL_INPUTS):
-            if isinstance(each, str):
-                named.add(each)
-            else:
-                named.update(each.get("streams", ()))
-        return named
+        return streams_among(options.get("inputs", USUAL_INPUTS))
 
     @property
     def backbones(self) -> Backbones | None:

@@ -48,10 +48,14 @@ def _stamp(path: Path) -> _Stamp:
     return _Stamp(path.name, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
+def cache_folder() -> Path:
+    """Return onav's folder in the user's cache."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "onav")
+
+
 def _cache_file(path: Path) -> Path:
     """Return the cache of a file's folder. Lines are only appended, so it needs no lock."""
-    root = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(root, "onav", "digests", hashlib.sha256(bytes(path.parent)).hexdigest()[:32])
+    return cache_folder() / "digests" / hashlib.sha256(bytes(path.parent)).hexdigest()[:32]
 
 
 def _recall(path: Path, stamp: _Stamp) -> str | None:

@@ -1,17 +1,13 @@
-"""onav's own callbacks: preemption on every rank, and metrics and checkpoints on rank 0."""
+"""onav's own callbacks: preemption on every rank, and metrics on rank 0."""
 
 import time
-from collections.abc import Sequence
 from typing import Any
 
 import torch.distributed as dist
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
-from onav.formats.run import snapshot_name
 from onav.support.errors import OnavError, log
-from onav.training import checkpoints
-from onav.training.extensions import saved_states
 from onav.training.launch.watchdog import Activity, mark
 from onav.training.run_folder import RunFolder
 from onav.training.setup import Setup
@@ -133,67 +129,6 @@ class Metrics(AfterStep):
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._costs.steps not in (0, _STEPS_BEFORE_COSTS):
             log.info(self._costs.describe())
-
-
-class Checkpoints(AfterStep):
-    """Writes checkpoints, and the policies that a run exports: best/, snapshots/ and policy/."""
-
-    def __init__(
-        self,
-        preemption: Preemption,
-        folder: RunFolder,
-        setup: Setup,
-        best_loss: float | None,
-        others: Sequence[Callback],
-    ) -> None:
-        super().__init__(preemption)
-        self._folder = folder
-        self._setup = setup
-        self._others = others
-        self._best_loss = best_loss
-        self._last_saved = time.monotonic()
-        self._is_stopped = False
-
-    def _checkpoint(self, trainer: Trainer, **more: Any) -> checkpoints.Checkpoint:
-        step = trainer.global_step
-        moments = trainer.optimizers[0].state_dict()["state"]
-        model = self._setup.objective.state_dict()
-        return checkpoints.Checkpoint(
-            self._folder.card(step), step, model, moments, self._best_loss, **more
-        )
-
-    def on_save_checkpoint(
-        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
-    ) -> None:
-        """Add onav's own content, so a ModelCheckpoint's file serves as --policy and --resume."""
-        checkpoint |= self._checkpoint(trainer).content()
-
-    def after_step(self, trainer: Trainer) -> None:
-        step = trainer.global_step
-        settings = self._setup.recipe.checkpoints
-        if self._preemption.validates:
-            loss = trainer.lightning_module.validation_scores["action_loss"]  # type: ignore[index]
-            if self._best_loss is None or loss < self._best_loss:
-                self._best_loss = float(loss)
-                self._folder.export(step, "best")
-        every = self._setup.recipe.snapshot_every_steps
-        if every and step % every == 0:
-            self._folder.export(step, snapshot_name(step))
-        self._is_stopped = trainer.should_stop
-        is_last = step == self._setup.last_step or self._is_stopped or self._preemption.signal
-        overdue = time.monotonic() - self._last_saved >= 60 * settings.every_minutes
-        if is_last or overdue or step % settings.every_steps == 0:
-            self._folder.sync_metrics()
-            states, added = saved_states(self._others, trainer)
-            checkpoint = self._checkpoint(
-                trainer, callbacks=states, from_callbacks=added, stopped_early=self._is_stopped
-            )
-            checkpoints.save(self._folder.path, checkpoint, settings.keep)
-            self._last_saved = time.monotonic()
-
-    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if not self._preemption.signal:  # An interrupted run must not look finished.
-            self._folder.export_result(trainer.global_step, self._is_stopped)
 
 
 class StopOnSignal(AfterStep):

@@ -8,7 +8,7 @@ from onav.encoders.devices import tf32
 from onav.support.errors import OnavError
 from onav.training.objective import Objective
 
-_STEPS_TRIED = 12
+STEPS_TRIED = 12
 _TOLERANCE = 1e-3
 
 
@@ -20,7 +20,7 @@ def require_causal(objective: Objective, batch: Batch) -> None:
     compared, and is let through.
     """
     policy = objective.policy
-    length = min(_STEPS_TRIED, batch.steps.lengths[0])
+    length = min(STEPS_TRIED, batch.steps.lengths[0])
     if length < 2 or any(weight.itemsize < 4 for weight in policy.parameters()):
         return
     half = length // 2

@@ -18,6 +18,7 @@ from onav.spec.streams import GOAL_TEXT, goal_streams
 from onav.spec.written import Written
 from onav.support.components import Component
 from onav.support.errors import OnavError, log
+from onav.support.progress import waiting_for
 
 
 def require_agreement(recipe: Recipe, written: Written, corpus: Corpus) -> None:
@@ -97,6 +98,15 @@ def require_scorers_inputs(recipe: Recipe) -> None:
             raise OnavError(f"scoring.{name} names {path}, which is not there. Check the path.")
 
 
+def require_readable_texts(policy: BasePolicy, demonstrations: Sequence[Stored]) -> None:
+    """Show a policy that checks texts every goal's, so that none fails in the middle of a run."""
+    if type(policy).check_texts is BasePolicy.check_texts:
+        return
+    for name in goal_streams(policy.spec.streams, "text"):
+        with waiting_for("the goals' texts"):
+            policy.check_texts(sorted({stored.goal_text(name) for stored in demonstrations}))
+
+
 def window_for(
     policy: BasePolicy, asked: int | None, demonstrations: Sequence[Stored], budget: int
 ) -> int | None:
@@ -110,7 +120,7 @@ def window_for(
             f"{policy.spec.max_steps}, which is all that this policy can attend to. Lower window."
         )
     longest = min(window, max(stored.entry.steps for stored in demonstrations))
-    if longest > budget:
+    if longest > budget and not policy.separable_layers():
         raise OnavError(
             f"With a window of {window} steps, {type(policy).__name__} must hold {longest} steps "
             f"at once, but step_budget is {budget}. Raise step_budget or lower window."

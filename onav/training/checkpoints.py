@@ -1,6 +1,7 @@
 """Checkpoints. Data order and randomness follow from the step, so neither is stored."""
 
 import io
+import shutil
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -8,15 +9,19 @@ from typing import Any
 
 import msgspec
 import torch
+import torch.distributed as dist
 from torch import Tensor
 
 from onav.formats.checkpoint import (
     CHECKPOINT_FORMAT,
+    MODEL_PREFIX,
     DamagedCheckpoint,
+    card_of_checkpoint,
     read_checkpoint,
 )
+from onav.formats.checkpoint_shards import shards_beside, write_shards
 from onav.formats.policy import POLICY_VERSION, PolicyCard
-from onav.formats.run import checkpoints_of
+from onav.formats.run import checkpoints_of, step_name
 from onav.policies.options import spelt_out
 from onav.spec.learned import learned_by_default
 from onav.support.errors import OnavError, log
@@ -24,6 +29,7 @@ from onav.support.files import write_bytes
 from onav.support.fingerprints import list_differences
 from onav.support.settings import merge
 from onav.support.sharing import shareable
+from onav.training.moments import State, named_moments
 from onav.training.request import Request
 
 
@@ -34,7 +40,8 @@ class Checkpoint:
     card: PolicyCard
     step: int
     model: dict[str, Tensor]
-    optimizer: dict[int, Any]
+    optimizer: State | Path
+    """In a distributed checkpoint that has been read, this is the folder that holds it."""
     best_loss: float | None
     callbacks: dict[str, Any] = field(default_factory=dict)
     """The states of the user's callbacks, as Lightning stores them."""
@@ -49,14 +56,47 @@ class Checkpoint:
 
 
 def save(run: Path, checkpoint: Checkpoint, keep: int) -> None:
+    _write_file(run, checkpoint.step, checkpoint.content(), keep)
+
+
+def save_shards(run: Path, step: int, model: dict[str, Tensor], optimizer: State) -> dict[str, str]:
+    """Write every rank's slices, and return the files' digests. All ranks call this together."""
+    path = _path_of(run, step)
+    if dist.get_rank() == 0:  # What is there was cut short, or found damaged.
+        _remove(path)
+    dist.barrier()
+    weights = {MODEL_PREFIX + name: weight for name, weight in model.items()}
+    return write_shards(shards_beside(path), weights | named_moments(optimizer))
+
+
+def complete_shards(run: Path, checkpoint: Checkpoint, shards: dict[str, str], keep: int) -> None:
+    """Write the file without which the shards of a step count for nothing."""
+    content = checkpoint.content() | {"model": {}, "optimizer": {}, "shards": shards}
+    _write_file(run, checkpoint.step, content, keep)
+
+
+def _path_of(run: Path, step: int) -> Path:
+    return run / "checkpoints" / f"{step_name(step)}.ckpt"
+
+
+def _write_file(run: Path, step: int, content: dict[str, Any], keep: int) -> None:
     # torch.save reports a full disk as an obscure RuntimeError, so it only writes to memory.
     buffer = io.BytesIO()
-    torch.save(checkpoint.content(), buffer)
-    write_bytes(run / "checkpoints" / f"step-{checkpoint.step:08d}.ckpt", buffer.getvalue())
+    torch.save(content, buffer)
+    write_bytes(_path_of(run, step), buffer.getvalue())
     # Any file of a later step was found damaged. It does not count among those that are kept.
-    sound = [path for step, path in checkpoints_of(run) if step <= checkpoint.step]
+    sound = [path for each, path in checkpoints_of(run) if each <= step]
     for path in sound[keep:]:
-        path.unlink()
+        _remove(path)
+    for folder in (run / "checkpoints").glob(f"step-{'[0-9]' * 8}.shards"):
+        if not folder.with_suffix(".ckpt").exists():  # A kill left it.
+            shutil.rmtree(folder)
+
+
+def _remove(checkpoint: Path) -> None:
+    checkpoint.unlink(missing_ok=True)
+    if shards_beside(checkpoint).exists():
+        shutil.rmtree(shards_beside(checkpoint))
 
 
 def _settings(card: PolicyCard) -> dict[str, Any]:
@@ -72,7 +112,7 @@ def _settings(card: PolicyCard) -> dict[str, Any]:
 
 def _read(path: Path, wanted: PolicyCard, request: Request) -> Checkpoint:
     """Read a checkpoint, and refuse it if the run that is `wanted` would not have written it."""
-    card, content = read_checkpoint(path)
+    card, content = read_checkpoint(path, mapped=request.strategy == "fsdp")
     then = _settings(card)
     now = _settings(wanted)
     code_then = then.pop("code", {})
@@ -107,8 +147,7 @@ def earlier_card(run: Path, named: Path | None) -> PolicyCard | None:
         paths.insert(0, named)
     for path in paths:
         with suppress(OnavError, FileNotFoundError):
-            card, _ = read_checkpoint(path)
-            return card
+            return card_of_checkpoint(path)
     return None
 
 

@@ -82,6 +82,17 @@ def _overriding(callbacks: Iterable[Callback], hook: str) -> list[Callback]:
     return [each for each in callbacks if getattr(type(each), hook) is not getattr(Callback, hook)]
 
 
+def require_fit_for_sharding(callbacks: Sequence[Callback]) -> None:
+    """Refuse callbacks that would be handed, or would write, the whole model on one rank."""
+    writers = [each for each in callbacks if isinstance(each, ModelCheckpoint)]
+    for callback in (*writers, *_overriding(callbacks, "on_save_checkpoint")):
+        raise OnavError(
+            f"{type(callback).__name__} needs whole checkpoints, and under --strategy fsdp no rank "
+            "has one. Use --strategy ddp, or take it out: the recipe's `checkpoints` settings "
+            "keep checkpoints and snapshots, and a callback's `state_dict` is stored in them."
+        )
+
+
 def saved_states(
     callbacks: Sequence[Callback], trainer: Trainer
 ) -> tuple[dict[str, Any], dict[str, Any]]:

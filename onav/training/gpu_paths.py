@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.strategies import ModelParallelStrategy
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -162,7 +163,8 @@ class FasterPaths(Callback):
             self._policy.compile_for_training()
         if not is_gpu(pl_module.device):
             return
-        if self._wants_graphs():
+        # A graph would keep the addresses of weights that sharding gathers anew for each pass.
+        if not isinstance(trainer.strategy, ModelParallelStrategy) and self._wants_graphs():
             self._try("cuda_graphs", replaying_steps)
         if self._recipe.packed_attention and can_pack_attention(self._policy):
             self._try("packed_attention", packing_attention)

@@ -8,6 +8,8 @@ from onav.policies.base import BasePolicy
 from onav.policies.idle_options import WHAT_IS_READ, idle_options
 from onav.policies.options import spelt_out
 from onav.policies.policy import Policy
+from onav.policies.vlm.idle_options import idle_vlm_options
+from onav.policies.vlm.policy import VLM
 from onav.spec.effects import Idle, idle_in_training
 from onav.spec.recipe import Recipe
 from onav.support.components import import_class
@@ -42,6 +44,8 @@ def _idle_in_schedule(recipe: Recipe, steps: int) -> Iterator[Idle]:
 def _idle_with_policy(recipe: Recipe, policy: BasePolicy) -> Iterator[Idle]:
     if isinstance(policy, Policy):
         yield from idle_options(policy, spelt_out(recipe.policy))
+    if isinstance(policy, VLM):
+        yield from idle_vlm_options(spelt_out(recipe.policy))
     if recipe.cuda_graphs is True and not can_replay_steps(policy):
         yield Idle("cuda_graphs", "but on RIM", is_harmless=True)
     if recipe.packed_attention and not can_pack_attention(policy):

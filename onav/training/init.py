@@ -39,7 +39,8 @@ def start_from(
     complaint = f"The recipe's policy is not built like the one in {initial.folder}"
     refusal = OnavError(f"{complaint}. {_HOW_TO_FIT}{changes}")
     # The weights fit any number of attention heads, and mean something else with each.
-    if initial.card.policy.get("heads") != card.policy.get("heads"):
+    # So do adapters with each base model, which its digest stands for.
+    if any(initial.card.policy.get(name) != card.policy.get(name) for name in ("heads", "digest")):
         raise refusal
     weights = with_goals(initial.weights, policy.goal_weights, initial.card.goals, card.goals)
     try:

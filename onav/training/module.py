@@ -1,15 +1,16 @@
 """One training step, from top to bottom, as a Lightning module."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 import torch
 import torch.distributed as dist
 from lightning.pytorch import LightningModule
-from lightning.pytorch.strategies import DDPStrategy
+from lightning.pytorch.strategies import DDPStrategy, ModelParallelStrategy
 
 from onav.data.batch import Batch
 from onav.data.loader import RankBatch
@@ -19,11 +20,13 @@ from onav.spec.recipe import Recipe
 from onav.support import signals
 from onav.support.errors import OnavError
 from onav.support.fingerprints import stable_seed
-from onav.training.causality import require_causal
-from onav.training.launch.watchdog import Activity, mark
+from onav.training.causality import STEPS_TRIED, require_causal
+from onav.training.launch.watchdog import Activity, mark, mark_meeting
+from onav.training.moments import State, moments_for
 from onav.training.muon import MuonAdamW
 from onav.training.objective import Objective, Sums
 from onav.training.optimizer import learning_rate, make_optimizer
+from onav.training.sharding import Sharding, clip_gradients, most_on_any_rank
 from onav.training.step_costs import Phase, StepClock
 from onav.training.validation_scores import ValidationScores
 
@@ -46,8 +49,10 @@ class ImitationModule(LightningModule):
         recipe: Recipe,
         schedule_steps: int,
         precision: str,
-        optimizer_state: dict[int, Any] | None = None,
+        sample: Callable[[int, int], Batch],
+        optimizer_state: State | Path | None = None,
     ) -> None:
+        """`sample` is the loader's method of that name."""
         super().__init__()
         self.automatic_optimization = False
         self.save_hyperparameters(msgspec.json.decode(msgspec.json.encode(recipe)))
@@ -56,6 +61,8 @@ class ImitationModule(LightningModule):
         self._schedule_steps = schedule_steps
         self._bf16 = precision == "bf16"
         self._optimizer_state = optimizer_state
+        self._sample = sample
+        self._sharding: Sharding | None = None
         self._must_try_policy = not isinstance(objective.policy, Policy)
         self.is_watched = False
         """This is True if a logger or a callback of the user's reads what `self.log` is given."""
@@ -65,22 +72,30 @@ class ImitationModule(LightningModule):
     def policy(self) -> BasePolicy:
         return self.objective.policy
 
+    def configure_model(self) -> None:
+        strategy = self.trainer.strategy
+        if isinstance(strategy, ModelParallelStrategy):
+            mesh = strategy.device_mesh["data_parallel"]
+            self._sharding = Sharding(self.objective, mesh, strategy.root_device)
+
     def configure_optimizers(self) -> torch.optim.Optimizer:
         optimizer = make_optimizer(self.objective, self._recipe, self.device)
         if isinstance(optimizer, MuonAdamW):
-            optimizer.is_shared = self.trainer.world_size > 1
+            optimizer.is_shared = isinstance(self.trainer.strategy, DDPStrategy)
         if self._optimizer_state is not None:
             # The groups stay this run's: whether AdamW is fused depends on the hardware.
             groups = optimizer.state_dict()["param_groups"]
-            optimizer.load_state_dict({"state": self._optimizer_state, "param_groups": groups})
+            weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+            state = moments_for(weights, self._optimizer_state)
+            optimizer.load_state_dict({"state": state, "param_groups": groups})
             self._optimizer_state = None
         self._set_learning_rate(optimizer)
         return optimizer
 
     def training_step(self, own: RankBatch) -> dict[str, Any]:
-        if self._must_try_policy and own.micro_batches:
+        if self._must_try_policy:
             self._must_try_policy = False
-            require_causal(self.objective, own.finish(own.micro_batches[0].row(0)))
+            require_causal(self.objective, self._sample(own.step, STEPS_TRIED))
         self._begin_step(own.step)
         clock = StepClock(self.device)
         totals = self._add_up_ranks(self._backpropagate(own, clock), clock)
@@ -132,28 +147,34 @@ class ImitationModule(LightningModule):
             backbones.is_learning = step >= settings.frozen_steps
 
     def _backpropagate(self, own: RankBatch, clock: StepClock) -> Sums:
-        """Leave the global batch's gradient on every rank, and return this rank's sums."""
+        """Leave the global batch's gradient on the ranks, and return this rank's sums."""
         losses = torch.zeros(len(self.objective.loss_weights), device=self.device)
         tally = torch.zeros(self.policy.step_metric.size, device=self.device)
-        # DDP averages over ranks, and the loss is a mean over the global batch.
+        # Gradients are averaged over ranks, and the loss is a mean over the global batch.
         scale = self.trainer.world_size / own.demonstrations
         for number, batch in enumerate(_finished(own, clock), start=1):
             mark(Activity.COMPUTING)
             is_last = number == len(own.micro_batches)
+            counts = number <= own.counted
             with clock.phase(Phase.FORWARD_BACKWARD), self._exchanging_gradients(is_last):
                 sums = self._forward(batch)
                 if not sums.losses.requires_grad:
                     raise OnavError(
                         "The loss depends on no weight that is trained. Is it detached?"
                     )
-                loss = self.objective.weighted(sums.losses) * scale
+                loss = self.objective.weighted(sums.losses) * (scale if counts else 0)
+                if self._sharding:
+                    mark_meeting()
                 if is_last and self.trainer.world_size > 1:
                     mark(Activity.EXCHANGING_GRADIENTS)
                     clock.begin_after_backward(loss, Phase.EXCHANGE)
                 self.manual_backward(loss)
-            losses += sums.losses.detach()
-            tally += sums.tally
-        if not own.micro_batches:
+            if counts:
+                losses += sums.losses.detach()
+                tally += sums.tally
+        if self._sharding:
+            self._sharding.finish_gradients()
+        elif not own.micro_batches:
             with clock.phase(Phase.EXCHANGE):
                 self._join_without_gradient()
         return Sums(losses, tally)
@@ -198,7 +219,7 @@ class ImitationModule(LightningModule):
                 dist.all_reduce(shared)
         with clock.phase(Phase.OPTIMIZER):
             limit = self._recipe.optimizer.clip_norm or math.inf
-            norm = torch.nn.utils.clip_grad_norm_(self.objective.parameters(), limit)
+            norm = clip_gradients(self.objective.parameters(), limit)
 
         on_host = torch.cat([shared, norm[None]]).cpu()  # This is the step's first wait for a GPU.
         losses, tally, votes, norm = on_host.split([*map(len, parts), 1])
@@ -216,10 +237,16 @@ class ImitationModule(LightningModule):
     def _blame(self, own: RankBatch) -> OnavError:
         """Find the demonstrations whose loss is not finite. Every rank comes here together."""
         is_finite: dict[str, bool] = {}
+        further_passes = 0
+        if self._sharding:
+            rows = sum(len(batch.names) for batch in own.micro_batches)
+            further_passes = most_on_any_rank(rows, self.device) - rows
         for batch in map(own.finish, own.micro_batches):
             for row, name in enumerate(batch.names):
                 finite = bool(self._forward(batch.row(row)).losses.isfinite().all())
                 is_finite[name] = is_finite.get(name, True) and finite
+        for _ in range(further_passes):  # Other ranks need this one's slices for their rows.
+            self._forward(batch.row(0))
         of_ranks = [is_finite] * self.trainer.world_size
         if self.trainer.world_size > 1:
             dist.all_gather_object(of_ranks, is_finite)

@@ -5,7 +5,7 @@ torch's own takes no convolutions, and computes in bf16, which most CPUs emulate
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from onav.support.parallel import balance
+from onav.training.sharding import sliced_like, whole
 
 _NARROWEST = 16
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
@@ -76,21 +77,22 @@ class MuonAdamW(torch.optim.AdamW):
         """Update a group's matrices, and clear their gradients so that AdamW passes over them."""
         weights = [weight for weight in group["params"] if weight.grad is not None]
         directions = [self._direction(weight, group["betas"][0]) for weight in weights]
+        updates: Iterable[Tensor]
         if self.is_shared and directions:
-            updates = orthogonalised_by_all_ranks(directions)
-        else:
-            updates = [orthogonalised(direction) for direction in directions]
+            updates = orthogonalised_by_all_ranks([each.flatten(1) for each in directions])
+        else:  # A rank gathers one sharded matrix at a time.
+            updates = (orthogonalised(whole(each).flatten(1)) for each in directions)
         for weight, update in zip(weights, updates, strict=True):
             size = group["lr"] * _UPDATE_RMS * math.sqrt(max(update.shape))
             weight.mul_(1 - group["lr"] * group["weight_decay"])
-            weight.sub_(update.reshape_as(weight), alpha=size)
+            weight.sub_(sliced_like(weight, update.reshape(weight.shape)), alpha=size)
             weight.grad = None
 
     def _direction(self, weight: Tensor, beta: float) -> Tensor:
-        """Add a weight's gradient to its momentum, and return Nesterov's direction as a matrix."""
+        """Add a weight's gradient to its momentum, and return Nesterov's direction."""
         assert weight.grad is not None
         state = self.state[weight]
         if not state:  # AdamW looks for a step in every state that it loads.
             state.update(step=torch.zeros(()), momentum=torch.zeros_like(weight))
         momentum = state["momentum"].mul_(beta).add_(weight.grad)
-        return weight.grad.add(momentum, alpha=beta).flatten(1)
+        return weight.grad.add(momentum, alpha=beta)

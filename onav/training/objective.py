@@ -1,7 +1,9 @@
 """What training minimises: a policy's own losses and any auxiliary ones, weighted and summed."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import torch
@@ -50,7 +52,9 @@ class Objective(nn.Module):
         if backbones := self.policy.backbones:  # They run once, however the pass is cut in time.
             batch = replace(batch, steps=backbones(batch.steps))
         if not self.policy.recurrent:
-            sums, _ = self._sum_span(batch, batch, ())
+            is_too_long = sum(batch.steps.lengths) > self.budget and torch.is_grad_enabled()
+            with _checkpointing(self.policy.separable_layers() if is_too_long else ()):
+                sums, _ = self._sum_span(batch, batch, ())
             return sums
 
         lengths = batch.steps.lengths
@@ -165,6 +169,18 @@ def _at_real_steps(values: Tensor, steps: Steps, owner: str) -> Tensor:
             f"shape {list(values.shape)}. Do not reduce it over steps."
         )
     return values
+
+
+@contextmanager
+def _checkpointing(layers: Sequence[nn.Module]) -> Iterator[None]:
+    """Let layers keep only their inputs, and compute all else again in the backward pass."""
+    for layer in layers:
+        vars(layer)["forward"] = partial(checkpoint, layer.forward, use_reentrant=False)
+    try:
+        yield
+    finally:
+        for layer in layers:
+            del vars(layer)["forward"]
 
 
 def _checkpointed(function: Callable[..., T], span: Batch, *arguments: object) -> T:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.distributed.tensor import DTensor
 
 from onav.policies.base import BasePolicy
 from onav.spec.recipe import Recipe
@@ -38,13 +39,17 @@ def make_optimizer(objective: Objective, recipe: Recipe, device: torch.device) -
 
     has_muon = any(group.get("muon") for group in groups)
     optimizer = MuonAdamW if has_muon else torch.optim.AdamW
+    # Kernels that update many weights at once cannot mix sharded ones with whole ones.
+    is_mixed = len({isinstance(weight, DTensor) for weight in objective.parameters()}) > 1
+    fused = device.type == "cpu" or recipe.gpu_fused_adamw or None
     return optimizer(
         groups,
         weight_decay=settings.weight_decay,
         lr=settings.learning_rate,
         betas=settings.betas,
         eps=settings.epsilon,
-        fused=device.type == "cpu" or recipe.gpu_fused_adamw or None,
+        fused=False if is_mixed else fused,
+        foreach=False if is_mixed else None,
     )
 
 

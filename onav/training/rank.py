@@ -21,18 +21,29 @@ from onav.support.errors import OnavError, is_out_of_memory, log
 from onav.support.files import locked
 from onav.support.hardware import keeping_freed_memory, usable_cores
 from onav.training import checkpoints, lightning_internals
-from onav.training.callbacks import Checkpoints, Metrics, Preemption, StopOnSignal
+from onav.training.callbacks import Metrics, Preemption, StopOnSignal
 from onav.training.checking import warn_of_batch_norm
 from onav.training.data_module import ImitationData
-from onav.training.extensions import RestoreStates, users_callbacks, users_loggers
+from onav.training.extensions import (
+    RestoreStates,
+    require_fit_for_sharding,
+    users_callbacks,
+    users_loggers,
+)
 from onav.training.gpu_paths import FasterPaths, attention_without_plans
 from onav.training.launch.placement import Placement
-from onav.training.launch.trainer import device_for, make_trainer, without_lightnings_advice
+from onav.training.launch.trainer import (
+    device_for,
+    is_sharded,
+    make_trainer,
+    without_lightnings_advice,
+)
 from onav.training.launch.watchdog import Activity, mark, watching
 from onav.training.module import ImitationModule
 from onav.training.optimizer import resolve_precision
 from onav.training.request import Request
 from onav.training.run_folder import RunFolder
+from onav.training.saving import Saving, ShardedSaving
 from onav.training.scorer import Scorer
 from onav.training.setup import Setup
 from onav.training.tracing import Tracing
@@ -91,6 +102,8 @@ def _start_and_train(setup: Setup, placement: Placement, stack: ExitStack) -> _E
     stack.enter_context(without_lightnings_advice())
     users = users_callbacks(request, bool(setup.validation))
     loggers = users_loggers(request)
+    if is_sharded(request, placement):
+        require_fit_for_sharding(users)
 
     start = _load_weights(setup, leads, stack)
     first_step = start.step if start else 0
@@ -99,18 +112,22 @@ def _start_and_train(setup: Setup, placement: Placement, stack: ExitStack) -> _E
     folder = RunFolder(setup, first_step, precision, stack) if leads else None
     if first_step >= setup.last_step or stays_stopped:
         if folder:  # A kill may have come before its export.
-            folder.export_result(first_step, stays_stopped)
+            folder.export_result(first_step, stays_stopped, setup.policy.state_dict())
         return None
 
     moments = start.optimizer if start else None
-    module = ImitationModule(setup.objective, recipe, setup.schedule_steps, precision, moments)
-    module.is_watched = bool(users or loggers)
     loader = setup.loader(first_step, placement.rank, placement.ranks, device)
+    module = ImitationModule(
+        setup.objective, recipe, setup.schedule_steps, precision, loader.sample, moments
+    )
+    module.is_watched = bool(users or loggers)
     validation = setup.validation_loader(loader) if setup.validation else None
     data = stack.enter_context(closing(ImitationData(loader, validation, setup.last_step)))
     preemption = Preemption(setup, is_monitored=bool(users))
     faster_paths = FasterPaths(setup.policy, recipe, precision == "bf16", bool(users), stack)
-    callbacks = [faster_paths, *_with_own_callbacks(users, preemption, setup, start, folder)]
+    saving = ShardedSaving if is_sharded(request, placement) else Saving
+    callbacks: list[Callback] = [faster_paths]
+    callbacks += _with_own_callbacks(users, preemption, saving, setup, start, folder)
     if recipe.profile_steps:
         tracing = stack.enter_context(closing(Tracing(preemption, setup, placement.rank)))
         callbacks.insert(-1, tracing)  # The last one restarts the clock.
@@ -170,6 +187,7 @@ def _end(ending: _Ending, setup: Setup, placement: Placement) -> None:
 def _with_own_callbacks(
     users: list[Callback],
     preemption: Preemption,
+    saving: type[Saving],
     setup: Setup,
     start: checkpoints.Checkpoint | None,
     folder: RunFolder | None,
@@ -181,10 +199,12 @@ def _with_own_callbacks(
     metrics = None
     if folder:
         metrics = Metrics(preemption, folder)
+        callbacks.append(metrics)
+    if folder or saving is ShardedSaving:
         best_loss = start.best_loss if start else None
-        callbacks += [metrics, Checkpoints(preemption, folder, setup, best_loss, users)]
-        if setup.recipe.scoring:
-            callbacks.append(Scorer(preemption, setup))
+        callbacks.append(saving(preemption, folder, setup, best_loss, users))
+    if folder and setup.recipe.scoring:
+        callbacks.append(Scorer(preemption, setup))
     return [*callbacks, StopOnSignal(preemption, metrics)]
 
 
@@ -219,11 +239,15 @@ def _announce(
             "so the learning rate never reaches its peak. Lower schedule.warmup_steps."
         )
     verb = "Resuming" if first_step else "Training"
-    size = sum(weight.numel() for weight in setup.policy.parameters())
+    weights = list(setup.policy.parameters())
+    size = f"{sum(weight.numel() for weight in weights):,} parameters"
+    if not all(weight.requires_grad for weight in weights):
+        size += f", of which {sum(each.numel() for each in weights if each.requires_grad):,} learn"
+    sharing = " with a sharded model" if is_sharded(setup.request, placement) else ""
     log.info(
-        f"{verb} {type(setup.policy).__name__} ({size:,} parameters) on "
+        f"{verb} {type(setup.policy).__name__} ({size}) on "
         f"{len(setup.training):,} demonstrations: steps {first_step + 1} to {setup.last_step}, "
-        f"{placement.ranks} {device.type} rank(s), {precision}."
+        f"{placement.ranks} {device.type} rank(s){sharing}, {precision}."
     )
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from onav.data.plan import PlanStart
 from onav.spec.recipe import Recipe
@@ -10,6 +10,7 @@ from onav.spec.written import Written
 from onav.support.storage import Place
 
 DEFAULT_TIMEOUT = 1800.0
+Strategy = Literal["ddp", "fsdp"]
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Request:
     """With this, `init` may be another kind of policy, and the parts that fit are taken."""
     allows_edits: bool = False
     """With this, the user vouches that edits of their classes alter no stored target or result."""
+    strategy: Strategy = "ddp"
 
     @property
     def command(self) -> str:

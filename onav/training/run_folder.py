@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 from msgspec.structs import replace
+from torch import Tensor
 
 from onav.data.agreement import common_rules
 from onav.formats.inputs import copy_encoder_weights, has_weights, weights_path
@@ -123,15 +124,13 @@ class RunFolder:
         training = replace(card.training, step=step, precision=self._precision, wandb=self._wandb)
         return replace(card, training=training)
 
-    def _policy(self, step: int) -> SavedPolicy:
-        return SavedPolicy(self.card(step), self._setup.policy.state_dict(), self.path)
+    def export(self, step: int, name: str, weights: dict[str, Tensor]) -> None:
+        SavedPolicy(self.card(step), weights, self.path).save(self.path / name)
 
-    def export(self, step: int, name: str) -> None:
-        self._policy(step).save(self.path / name)
-
-    def export_result(self, step: int, stopped_early: bool) -> None:
+    def export_result(self, step: int, stopped_early: bool, weights: dict[str, Tensor]) -> None:
         """Export the policy, unless it is there. DAgger has no policy/ before its last round."""
         request = self._setup.request
+        policy = SavedPolicy(self.card(step), weights, self.path)
         names = []
         if request.rounds:
             names.append(snapshot_name(step))
@@ -141,10 +140,9 @@ class RunFolder:
             with suppress(OnavError):
                 there = load_policy(self.path / name)
                 there.spare_vectors()  # A damaged file is refused, and the policy written again.
-                is_same = there.fingerprint == self._policy(step).fingerprint
-                if is_same and there.card.training.step == step:
+                if there.fingerprint == policy.fingerprint and there.card.training.step == step:
                     continue
-            self.export(step, name)
+            policy.save(self.path / name)
 
     def _drop_metrics_after(self, step: int) -> None:
         """Drop the lines of the steps that will be trained again, so that each has one."""

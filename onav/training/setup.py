@@ -15,7 +15,7 @@ from onav.data.plan import PlanStart, Quota
 from onav.data.selection import select
 from onav.formats.migrate import recipe_of_earlier_run, sparing_earlier_run
 from onav.policies.building import learning_pipeline, pipeline_of, whole_pipeline
-from onav.policies.options import spelt_out, with_goal_streams
+from onav.policies.options import inputs_for, spelt_out, with_goal_streams
 from onav.policies.policy import WITHOUT_POSE
 from onav.policies.saved import load_policy
 from onav.spec.effects import refuse_idle
@@ -58,6 +58,7 @@ class Setup:
         if self.initial and not request.takes_parts:
             self.corpus.inputs = inputs_with_init(self.corpus.inputs, self.initial.card)
 
+        self.corpus.inputs = inputs_for(options, self.corpus.inputs)
         options = with_goal_streams(options, self.corpus.inputs.streams)
         self.recipe = msgspec.structs.replace(request.recipe, policy=options)
         if self._is_earlier_run:
@@ -140,7 +141,8 @@ class Setup:
             pipeline_of(self.card, self.policy).require_same_when_acting(arrays)
 
     def load_pretrained(self) -> None:
-        """Do what only a run's first start does. Nothing else needs the network."""
+        """Do what only a run's first start does, such as fetching weights that it then holds."""
+        checking.require_readable_texts(self.policy, [*self.training, *self.validation])
         checking.require_same_weights(self.recipe, self.request.written, self.corpus)
         if self.initial and not self._parts:
             backbones.require_those_of(self.initial, self.recipe, self.request.written)
@@ -172,6 +174,7 @@ class Setup:
             start=self.request.rounds.start if self.request.rounds else PlanStart(),
             rank=rank,
             ranks=ranks,
+            in_step=self.request.strategy == "fsdp",
             workers=self.recipe.loader_workers,
             device=torch.device(device),
             steps=range(first_step, self.last_step),

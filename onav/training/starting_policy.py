@@ -1,5 +1,6 @@
 """The policy that a run starts with, and the card that describes it."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -21,7 +22,7 @@ from onav.policies.base import BasePolicy
 from onav.policies.building import backbones_of, new_policy
 from onav.policies.inputs.goals import GOAL_VECTORS, GoalVectors
 from onav.policies.losses.chosen import recorded_losses
-from onav.policies.options import components_of
+from onav.policies.options import as_stored, components_of
 from onav.policies.saved import SavedPolicy
 from onav.spec.goal_names import GoalNames, distinct_goals
 from onav.spec.learned import what_is_learned
@@ -53,11 +54,14 @@ def start_policy(
     resumed: PolicyCard | None,
 ) -> StartingPolicy:
     """`initial` is what --init names, and `resumed` is the card of any checkpoint of the run."""
-    recipe = request.recipe
     earlier = initial.card if initial else None
+    continued = resumed or earlier
+    options = as_stored(request.recipe.policy, continued.policy if continued else {})
+    recipe = replace(request.recipe, policy=options)
+    request = dataclasses.replace(request, recipe=recipe)
     goals = _goals(request, selection, earlier, resumed)
     vectors, spare_vectors = _goal_vectors(recipe.goal_vectors, goals)
-    sources = backbones_of(recipe, resumed or earlier)
+    sources = backbones_of(recipe, continued)
     stored_backbones = {name: without_source(each) for name, each in sources.items()}
     if initial and not request.takes_parts:
         sources = stored_backbones  # Their weights come from --init.

@@ -5,7 +5,7 @@ import pickle
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast, get_args
 
 from onav.formats.hub import local_policy
 from onav.jobs.outputs import Output
@@ -22,7 +22,7 @@ from onav.support.storage import places_of
 from onav.support.trust import honours_trust_code
 from onav.training.launch.launcher import launch
 from onav.training.launch.placement import Placement, given_placement
-from onav.training.request import DEFAULT_TIMEOUT, Request
+from onav.training.request import DEFAULT_TIMEOUT, Request, Strategy
 
 _WHY_NOT_DATA_PARALLEL = (
     "onav never uses DataParallel. It splits a batch's tensors between devices and not its lists, "
@@ -64,7 +64,8 @@ def train(
         steps: The step to stop at. By default it is the end of the schedule.
         devices: The number of ranks on each node. By default the GPUs in sight, or 1.
         nodes: The number of nodes. It is checked against what srun or torchrun started.
-        strategy: How ranks share the work. There is only `ddp`.
+        strategy: With `ddp` each rank holds the whole model. With `fsdp` it holds a slice of the
+            weights, the gradients and the optimizer. A run may change between the two.
         init: A policy whose weights to start from.
         init_parts: Take only the parts of `init` that fit, so it may be another kind of policy.
         resume: A checkpoint to continue from.
@@ -75,7 +76,7 @@ def train(
             of yours since its targets were packed.
         trust_code: Let code that came with a folder, or that the Hub holds, run.
     """
-    _require_ddp(strategy)
+    chosen = strategy_named(strategy)
     require_counts(steps=steps, devices=devices, nodes=nodes)
     limits.WORKERS.check(devices or 1, "--devices")
     if not timeout > 0:
@@ -102,16 +103,18 @@ def train(
         written=written,
         takes_parts=init_parts,
         allows_edits=allow_edits,
+        strategy=chosen,
     )
     run_ranks(request, devices, nodes)
     return request.out / "policy"
 
 
-def _require_ddp(strategy: str) -> None:
+def strategy_named(strategy: str) -> Strategy:
     if strategy.lower().replace("_", "").replace("-", "") in ("dp", "dataparallel"):
         raise OnavError(_WHY_NOT_DATA_PARALLEL)
-    if strategy != "ddp":
-        raise OnavError(f"The only strategy is ddp, not {strategy}.")
+    if strategy not in get_args(Strategy):
+        raise OnavError(f"The strategy is ddp or fsdp, not {strategy}.")
+    return cast(Strategy, strategy)
 
 
 def require_counts(**counts: int | None) -> None:

@@ -26,10 +26,12 @@ class ValidationScores:
     def add(self, own: RankBatch) -> None:
         self._demonstrations += own.demonstrations
         self._steps += own.demo_steps
-        for batch in own.micro_batches:
+        for number, batch in enumerate(own.micro_batches):
             mark(Activity.VALIDATING)
             with tf32(False):
-                self._sums += torch.cat(self._objective(own.finish(batch)))
+                sums = self._objective(own.finish(batch))
+            if number < own.counted:
+                self._sums += torch.cat(sums)
 
     def scores(self, ranks: int = 1) -> dict[str, Any]:
         if ranks > 1:

@@ -27,17 +27,6 @@ def evaluate(policy, houses, out, split="val", **options):
 
 
 @pytest.fixture(scope="session")
-def houses_for(once):
-    """A task's houses, with demonstrations under demos/."""
-
-    def make(task, out):
-        onav.make_houses(out, train=2, val=1, episodes_per_house=6, task=task)
-        onav.record(out / "train", out / "scenes", out / "demos", runtime=HERE)
-
-    return lambda task: once(f"houses for {task}", lambda out: make(task, out))
-
-
-@pytest.fixture(scope="session")
 def shards_for(once, houses_for):
     def shards(task, text=None):
         text, houses = task in ("vln", "ovon") if text is None else text, houses_for(task)

@@ -51,9 +51,9 @@ def test_a_stopped_rank_is_named_and_the_job_ends(rank, training):
     assert "10 s (--timeout)" in err and "Traceback" not in err
 
 
-@pytest.mark.parametrize("devices", [1, 2])
-def test_a_rank_that_hangs_is_named_and_not_those_that_wait_for_it(devices, training):
-    job, _ = training("--devices", devices, "--timeout", 10, *HANGING)
+@pytest.mark.parametrize(("devices", "strategy"), [(1, "ddp"), (2, "ddp"), (2, "fsdp")])
+def test_a_rank_that_hangs_is_named_and_not_those_that_wait_for_it(devices, strategy, training):
+    job, _ = training("--devices", devices, "--strategy", strategy, "--timeout", 10, *HANGING)
     _, err = job.communicate(timeout=120)
     assert job.returncode == 1 and f"Rank {devices - 1} hung while computing at step 3" in err
 

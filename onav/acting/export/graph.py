@@ -45,16 +45,17 @@ class ActingStep(nn.Module):
         self.reads_height = pipeline.reads_height
         self.is_height_optional = saved.card.height == "optional"
 
-        proposal = first_proposal(self.policy, pipeline, self._options)
-        self.output_name = "actions" if proposal.logits is None else "logits"
-        self.steps_proposed = proposed(proposal).shape[1]
-
         inputs = saved.card.inputs
         texts = goal_streams(inputs.only(pipeline.needs).streams, "text")
         if texts:
             raise OnavError(f"it reads {texts[0]}, which needs a tokenizer")
         if inputs.further_protocols:
             raise OnavError("it was trained on several tasks")
+
+        proposal = first_proposal(self.policy, pipeline, self._options)
+        self.output_name = "actions" if proposal.logits is None else "logits"
+        self.steps_proposed = proposed(proposal).shape[1]
+
         perception = Perception.stored(inputs, saved.folder, only=pipeline.needs)
         self.prepared = graph_inputs(perception, pipeline, acting.compress_frames)
         self._shapes = {name: each.prepared.shape for name, each in self.prepared.items()}

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from onav.data.batch import Steps
 from onav.data.trail import Trail
 from onav.spec.streams import LABEL_STREAMS, STEP_STREAMS, Stream, with_kinds
+from onav.support.components import Component
 from onav.support.errors import OnavError
 from onav.support.settings import PositiveInt
 
@@ -22,6 +23,7 @@ class PolicySpec(msgspec.Struct, frozen=True):
         max_steps: The protocol's step limit.
         goal_vector_size: The length of the goals' vectors, if they have no learned embeddings.
         forward_step: The length of a step in metres.
+        encoders: The options of the encoder that made each stream ahead of training.
     """
 
     streams: dict[str, Stream]
@@ -29,6 +31,7 @@ class PolicySpec(msgspec.Struct, frozen=True):
     max_steps: int
     goal_vector_size: int | None = None
     forward_step: float = 0.25
+    encoders: dict[str, Component] = msgspec.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         msgspec.structs.force_setattr(self, "streams", with_kinds(self.streams))

@@ -43,6 +43,17 @@ _FIRST_PARTS = ("frames", "depth", "rgb", "gps", "compass", "goal", "previous_ac
 """Parts are joined in this order and then by name, however `inputs` lists them."""
 
 
+def streams_among(inputs: Sequence[Input]) -> set[str]:
+    """Return the streams that inputs name, by themselves or as those of a module."""
+    named = set()
+    for each in inputs:
+        if isinstance(each, str):
+            named.add(each)
+        else:
+            named.update(each.get("streams", ()))
+    return named
+
+
 def sinusoids(index: Tensor, width: int) -> Tensor:
     """Embed step numbers [N] as [N, width], with sin and cos interleaved."""
     exponents = torch.arange(0, width, 2, device=index.device) * (-math.log(10_000) / width)

@@ -13,7 +13,12 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import LightningEnvironment
-from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy, Strategy
+from lightning.pytorch.strategies import (
+    DDPStrategy,
+    ModelParallelStrategy,
+    SingleDeviceStrategy,
+    Strategy,
+)
 
 from onav.encoders.devices import usable_gpus, working_gpu
 from onav.support.errors import OnavError, log
@@ -92,11 +97,21 @@ def without_lightnings_advice() -> Iterator[None]:
                 logger.setLevel(level)
 
 
-def _strategy(placement: Placement, device: torch.device, timeout: float) -> Strategy:
+def is_sharded(request: Request, placement: Placement) -> bool:
+    """Return True if ranks share the model out. A single rank has nobody to share it with."""
+    return request.strategy == "fsdp" and placement.ranks > 1
+
+
+def _strategy(request: Request, placement: Placement, device: torch.device) -> Strategy:
     if placement.ranks == 1:
         return SingleDeviceStrategy(device)
     # Ranks wait longer than the watchdog, which can say who is to blame.
-    patience = min(2 * timeout + 2 * START_ALLOWANCE, _LONGEST_WAIT_SECONDS)
+    seconds = min(2 * request.timeout + 2 * START_ALLOWANCE, _LONGEST_WAIT_SECONDS)
+    patience = timedelta(seconds=seconds)
+    if is_sharded(request, placement):
+        strategy = ModelParallelStrategy(placement.ranks, tensor_parallel_size=1, timeout=patience)
+        strategy.parallel_devices = [device]
+        return strategy
     return DDPStrategy(
         parallel_devices=[device],
         # A rank with no demonstrations uses one parameter. This also stops DDP from
@@ -104,7 +119,7 @@ def _strategy(placement: Placement, device: torch.device, timeout: float) -> Str
         find_unused_parameters=True,
         bucket_cap_mb=_ONE_BUCKET_MIB,
         broadcast_buffers=False,
-        timeout=timedelta(seconds=patience),
+        timeout=patience,
     )
 
 
@@ -125,7 +140,7 @@ def make_trainer(
         }
     trainer = Trainer(
         accelerator=device.type,
-        strategy=_strategy(placement, device, request.timeout),
+        strategy=_strategy(request, placement, device),
         num_nodes=placement.ranks,
         plugins=[_Placed(placement)],
         default_root_dir=request.out,

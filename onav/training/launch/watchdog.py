@@ -47,6 +47,8 @@ class _Position(NamedTuple):
     """How far a rank has come. The one that is furthest behind compares as the least."""
 
     step: int
+    meetings: int
+    """Ranks that shard the model meet many times within one activity."""
     activity: Activity
 
     def __str__(self) -> str:
@@ -63,7 +65,7 @@ class _Report(NamedTuple):
     position: _Position
 
 
-_position = _Position(0, Activity.STARTING)
+_position = _Position(0, 0, Activity.STARTING)
 _marks = 0
 
 
@@ -71,8 +73,16 @@ def mark(activity: Activity, step: int | None = None) -> None:
     """Note that training got further. Without a `step`, it is still in the same one."""
     global _position, _marks
     if step is None:
-        step = _position.step
-    _position = _Position(step, activity)
+        _position = _position._replace(activity=activity)
+    else:
+        _position = _Position(step, 0, activity)
+    _marks += 1
+
+
+def mark_meeting() -> None:
+    """Note that this rank is about to wait for the others, so it is ahead of one that is not."""
+    global _position, _marks
+    _position = _position._replace(meetings=_position.meetings + 1)
     _marks += 1
 
 

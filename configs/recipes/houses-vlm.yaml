@@ -1,0 +1,26 @@
+# The first layers of SmolVLM-256M learn to search generated houses, in two hours of two cores.
+protocol: hm3d-small
+encoders:
+  rgb:
+    class_path: onav.encoders.VisionTower
+    model: HuggingFaceTB/SmolVLM-256M-Instruct
+    frame_tokens: 1
+    vision_layers: 2
+packing: {failed: leave-out}
+policy:
+  class_path: onav.policies.VLM
+  model: HuggingFaceTB/SmolVLM-256M-Instruct
+  inputs: [rgb, trail]
+  prompt: "Find the {goal}"
+  max_prompt_tokens: 32
+  layout: compact
+  window: 16
+  layers: 2
+  action_head: mlp
+  tune: language
+  keep_frozen: ["*.embed_tokens.*"]
+inflection_weight: 1.5
+stop_weight: 0.3
+batch_size: 16
+optimizer: {learning_rate: 5e-4, weight_decay: 0.1, clip_norm: 2}
+schedule: {epochs: 4, warmup_steps: 20, decay: linear}

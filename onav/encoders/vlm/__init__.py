@@ -1,0 +1,1 @@
+"""A pretrained vision-language model: its files, its family, and its vision tower."""

@@ -1,0 +1,1 @@
+"""A vision-language model as a policy, which reads an episode as one sequence."""

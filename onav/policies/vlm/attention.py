@@ -1,0 +1,184 @@
+"""Attention within episodes that lie end to end in one sequence, with no padding.
+
+A token sees its episode's prompt, the `window` most recent blocks, and nothing that comes after it.
+The language model's layers call these through transformers' registry of attention functions.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+Attend = Callable[[int, Tensor, Tensor, Tensor, float], Tensor]
+"""Given a layer's number, its queries, keys and values [heads, L, D], and the scale."""
+
+_IMPLEMENTATION = "onav_episodes"
+_FEWEST_QUERIES = 256
+"""With a window, at least so many tokens attend at once, since fewer would leave a device idle."""
+
+
+def attend_within_episodes(language_model: Any) -> None:
+    """Make a model's layers use the `attend` that it is called with, and build no mask."""
+    from transformers import AttentionInterface
+
+    AttentionInterface.register(_IMPLEMENTATION, _attention)
+    language_model.config._attn_implementation = _IMPLEMENTATION
+
+
+def _attention(
+    layer: Any,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: None,
+    *,
+    scaling: float,
+    attend: Attend,
+    **_: Any,
+) -> tuple[Tensor, None]:
+    # Under autocast, the rotation by positions leaves queries and keys in another type.
+    query = query.to(value.dtype)
+    key = key.to(value.dtype)
+    attended = attend(layer.layer_idx, query[0], key[0], value[0], scaling)
+    return attended.transpose(0, 1)[None], None
+
+
+def _causal(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+    """Keys are repeated, since only some of torch's fast kernels let heads share them."""
+    key, value = (x.repeat_interleave(len(query) // len(key), dim=0)[None] for x in (key, value))
+    return F.scaled_dot_product_attention(query[None], key, value, is_causal=True, scale=scale)[0]
+
+
+def _masked(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float) -> Tensor:
+    """Heads that share keys are laid end to end as one, so that the keys are not copied."""
+    groups = len(query) // len(key)
+    folded = query.reshape(1, len(key), -1, query.shape[-1])
+    mask = mask.repeat(groups, 1)
+    attended = F.scaled_dot_product_attention(folded, key[None], value[None], mask, scale=scale)
+    return attended.reshape(query.shape)
+
+
+class Shape(NamedTuple):
+    """The sizes of an episode's blocks, and how many of them a token sees."""
+
+    block: int
+    lead: int
+    """The first block lacks so many tokens at its start."""
+    window: int
+
+
+class WholeEpisodes:
+    """Training's attention. With a window, its cost grows with an episode's length, not its square.
+
+    Args:
+        shape: The sizes of the blocks.
+        prompts: The number of tokens in each episode's prompt.
+        steps: The number of steps in each episode.
+    """
+
+    def __init__(self, shape: Shape, prompts: Sequence[int], steps: Sequence[int]) -> None:
+        self._shape = shape
+        self._prompts = prompts
+        self._steps = steps
+        pairs = zip(prompts, steps, strict=True)
+        self.lengths = [prompt + count * shape.block - shape.lead for prompt, count in pairs]
+
+    def __call__(
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float
+    ) -> Tensor:
+        episodes = zip(*(x.split(self.lengths, dim=1) for x in (query, key, value)), strict=True)
+        attended = []
+        for episode, prompt, steps in zip(episodes, self._prompts, self._steps, strict=True):
+            if steps <= self._shape.window:
+                attended.append(_causal(*episode, scale))
+            else:
+                attended += self._in_window(*episode, prompt, steps, scale)
+        return torch.cat(attended, dim=1)
+
+    def _in_window(
+        self, query: Tensor, key: Tensor, value: Tensor, prompt: int, steps: int, scale: float
+    ) -> list[Tensor]:
+        """Attend in chunks of steps. Each needs only the prompt, the chunk before, and itself."""
+        block, lead, window = self._shape
+        step_of = torch.arange(steps, device=query.device).repeat_interleave(block)[lead:]
+        at_once = max(window, _FEWEST_QUERIES // block)
+        sizes = [block * min(at_once, steps - start) for start in range(0, steps, at_once)]
+        sizes[0] -= lead
+        chunk_steps = step_of.split(sizes)
+        queries, keys, values = (x.split([prompt, *sizes], dim=1) for x in (query, key, value))
+
+        attended = [_causal(queries[0], keys[0], values[0], scale)]
+        for number, own_steps in enumerate(chunk_steps):
+            near = slice(max(0, number - 1), number + 1)
+            near_steps = torch.cat(chunk_steps[near])
+            is_recent = own_steps[:, None] - near_steps < window
+            mask = is_recent.tril(len(near_steps) - len(own_steps))
+            seen_keys = torch.cat([keys[0], *keys[1:][near]], dim=1)
+            seen_values = torch.cat([values[0], *values[1:][near]], dim=1)
+            mask = F.pad(mask, (prompt, 0), value=True)
+            attended.append(_masked(queries[1 + number], seen_keys, seen_values, mask, scale))
+        return attended
+
+
+class Cache:
+    """The keys and values of several episodes, [rows, layers, heads, slots, D] each.
+
+    An episode's prompt ends where a ring of `window` blocks begins. So what a step sees is one run
+    of slots, whose length depends on no other episode.
+    """
+
+    def __init__(self, shape: Shape, keys: Tensor, values: Tensor) -> None:
+        self._shape = shape
+        self._keys = keys
+        self._values = values
+        self._ring = keys.shape[3] - shape.window * shape.block
+
+    def reading_prompt(self, row: int) -> Attend:
+        """Return the attention that stores one episode's prompt."""
+
+        def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+            self._store(row, layer, self._ring - key.shape[1], key, value)
+            return _causal(query, key, value, scale)
+
+        return attend
+
+    def appending(self, prompts: Sequence[int], steps: Sequence[int]) -> Attend:
+        """Return the attention that adds one block to each episode.
+
+        Args:
+            prompts: The number of tokens in each episode's prompt.
+            steps: The number of each episode's new step.
+        """
+        block, _, window = self._shape
+        masks = [self._mask(prompt, step) for prompt, step in zip(prompts, steps, strict=True)]
+
+        def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+            attended = []
+            for row, mask in enumerate(masks):
+                own = slice(row * block, (row + 1) * block)
+                place = self._ring + steps[row] % window * block
+                self._store(row, layer, place, key[:, own], value[:, own])
+                start = self._ring - prompts[row]
+                seen = (row, layer, slice(None), slice(start, start + mask.shape[1]))
+                stored = (self._keys[seen].to(query.dtype), self._values[seen].to(query.dtype))
+                attended.append(_masked(query[:, own], *stored, mask, scale))
+            return torch.cat(attended, dim=1)
+
+        return attend
+
+    def _store(self, row: int, layer: int, start: int, key: Tensor, value: Tensor) -> None:
+        slots = slice(start, start + key.shape[1])
+        self._keys[row, layer, :, slots] = key
+        self._values[row, layer, :, slots] = value
+
+    def _mask(self, prompt: int, step: int) -> Tensor:
+        """Return what each token of a step sees, among the prompt and the filled blocks."""
+        block, lead, window = self._shape
+        mask = torch.ones(block, prompt + min(step + 1, window) * block, dtype=torch.bool)
+        own = prompt + step % window * block
+        mask[:, own : own + block] = torch.ones(block, block, dtype=torch.bool).tril()
+        if step < window:  # The first block is still there, and its lead is no part of the episode.
+            mask[:, prompt : prompt + lead] = False
+        return mask.to(self._keys.device)
