@@ -86,6 +86,19 @@ def test_the_backbone_examples_run(houses, demos, cli, tmp_path, monkeypatch):
     run_commands(commands + f"onav train --config dino.yaml --data frames --out dino {small}", cli)
 
 
+def test_the_vision_language_examples_run(houses, demos, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "houses").symlink_to(houses)
+    (tmp_path / "demos").symlink_to(demos)
+    monkeypatch.setitem(QUICKLY, "pack", ["--workers=0", "--limit=2"])
+    monkeypatch.setitem(QUICKLY, "eval", ["--workers=0", "--limit=1", "--sample", "--lanes=1"])
+    for language, text in blocks("vlm.md"):
+        if language == "python":
+            exec(text, {})
+        elif "r2r-vlm" not in text:
+            run_commands(text, cli)
+
+
 def test_the_shipped_policys_example_runs(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_commands(blocks("furnished.md")[1][1], cli)
@@ -100,7 +113,7 @@ def test_the_task_examples_run(cli, tmp_path, monkeypatch):
     assert load_recipe("text.yaml").encoders["goal_text"]["prompt"] == "a photo of a {}"
 
 
-@pytest.mark.parametrize("page", ["habitat-web.md", "onav-rim.md", "clusters.md"])
+@pytest.mark.parametrize("page", ["habitat-web.md", "onav-rim.md", "clusters.md", "vlm.md"])
 def test_commands_that_need_outside_data_name_real_options_and_recipes(page, monkeypatch):
     class Parsed(Exception):
         pass

@@ -10,10 +10,11 @@ packing: {failed: leave-out}
 policy:
   class_path: onav.policies.VLM
   model: HuggingFaceTB/SmolVLM-256M-Instruct
-  inputs: [rgb, trail]
+  inputs: [rgb, trail, previous_action]
   prompt: "Find the {goal}"
   max_prompt_tokens: 32
   layout: compact
+  past_actions: false
   window: 16
   layers: 2
   action_head: mlp
@@ -21,6 +22,6 @@ policy:
   keep_frozen: ["*.embed_tokens.*"]
 inflection_weight: 1.5
 stop_weight: 0.3
-batch_size: 16
-optimizer: {learning_rate: 5e-4, weight_decay: 0.1, clip_norm: 2}
-schedule: {epochs: 4, warmup_steps: 20, decay: linear}
+batch_size: 32
+optimizer: {muon: true, learning_rate: 2e-3, weight_decay: 0.1, clip_norm: 2}
+schedule: {epochs: 3, warmup_steps: 10, decay: linear}

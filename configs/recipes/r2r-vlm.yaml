@@ -1,4 +1,4 @@
-# Qwen2.5-VL-3B on R2R in VLN-CE, for 8 GPUs of 40 GB or more with --strategy fsdp.
+# Qwen2.5-VL-3B on R2R in VLN-CE, for 8 GPUs of 80 GB with --strategy fsdp.
 # It has not been run. docs/vlm.md works out its memory and time.
 protocol: r2r
 encoders: {}
@@ -17,7 +17,7 @@ batch_size: 8
 step_budget: 64
 precision: bf16
 loader_workers: 4
-# SimpleMemVLN's settings, which also trains on whole episodes.
+# These follow SimpleMemVLN, which also trains on whole episodes.
 optimizer: {learning_rate: 5e-6, betas: [0.9, 0.95], epsilon: 1e-8, clip_norm: 1}
 schedule: {epochs: 1, warmup_steps: 40, decay: cosine}
 checkpoints: {every_minutes: 30}

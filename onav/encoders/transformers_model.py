@@ -18,21 +18,23 @@ from onav.spec.protocol import Camera
 from onav.spec.streams import Modality
 from onav.support.components import Component
 from onav.support.errors import OnavError, reason_of
-from onav.support.extras import missing_extra
+from onav.support.extras import require_extra
 from onav.support.files import refuse_lfs_pointer
 from onav.support.imports import importing_libraries
 from onav.support.json_files import read_json
 from onav.support.model_settings import require_no_fetched_code
 
+_USUAL_CURE = (
+    "Check the name. Without a network, first run `onav doctor --config RECIPE` where there is "
+    "one, or name a local folder in the encoder's `weights`."
+)
+
 
 @contextmanager
-def loading(source: str) -> Iterator[Any]:
-    """Yield the library, which is kept from listing a text tower's weights as unused."""
-    try:
-        with importing_libraries():
-            import transformers
-    except ImportError:
-        raise missing_extra("transformers", source) from None
+def quiet_transformers() -> Iterator[Any]:
+    """Yield the library, which is kept from drawing bars and from listing weights as unused."""
+    with importing_libraries():
+        import transformers
     logging = transformers.utils.logging
     verbosity = logging.get_verbosity()
     has_bars = logging.is_progress_bar_enabled()
@@ -40,18 +42,23 @@ def loading(source: str) -> Iterator[Any]:
     logging.disable_progress_bar()
     try:
         yield transformers
-    except OnavError:
-        raise
-    except Exception as error:  # transformers and the hub raise many kinds.
-        raise OnavError(
-            f"Cannot load {source} ({reason_of(error)}). Check the name. Without a network, first "
-            "run `onav doctor --config RECIPE` where there is one, or name a local folder in the "
-            "encoder's `weights`."
-        ) from None
     finally:
         logging.set_verbosity(verbosity)
         if has_bars:
             logging.enable_progress_bar()
+
+
+@contextmanager
+def loading(source: str, cure: str = _USUAL_CURE) -> Iterator[Any]:
+    """Yield the library, and explain whatever keeps it from loading `source`."""
+    require_extra("transformers", source, "transformers")
+    with quiet_transformers() as transformers:
+        try:
+            yield transformers
+        except OnavError:
+            raise
+        except Exception as error:  # transformers and the hub raise many kinds.
+            raise OnavError(f"Cannot load {source} ({reason_of(error)}). {cure}") from None
 
 
 def model_file(name: str, weights: str | None, file: str) -> Path:

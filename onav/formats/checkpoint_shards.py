@@ -4,19 +4,36 @@ They lie in a folder beside the checkpoint's file, which lists their digests and
 The format is that of torch's distributed checkpoints with safetensors files, so no pickle is read.
 """
 
+import importlib
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.distributed as dist
-import torch.distributed.checkpoint as dcp
 from torch import Tensor
 
+from onav.support.errors import OnavError
 from onav.support.fingerprints import file_sha256
 from onav.support.parallel import prefetched
 
 _READERS = 4
+_OLDEST_TORCH = "2.9"
+
+
+def require_recent_torch() -> None:
+    if torch.__version__ < _OLDEST_TORCH:  # torch compares its version by its numbers.
+        raise OnavError(
+            f"--strategy fsdp and its checkpoints need torch {_OLDEST_TORCH} or later, and this is "
+            f"{torch.__version__}. Upgrade torch and torchvision."
+        )
+
+
+def _library() -> Any:
+    """Return torch's package, which takes a second to import, and which few commands need."""
+    require_recent_torch()
+    return importlib.import_module("torch.distributed.checkpoint")
 
 
 def shards_beside(checkpoint: Path) -> Path:
@@ -25,6 +42,7 @@ def shards_beside(checkpoint: Path) -> Path:
 
 def write_shards(folder: Path, tensors: Mapping[str, Tensor]) -> dict[str, str]:
     """Write this rank's slices, and return the digests of all ranks' files once all have."""
+    dcp = _library()
     writer = dcp.HuggingFaceStorageWriter(str(folder), save_distributed=True)
     try:
         dcp.save(dict(tensors), storage_writer=writer)
@@ -52,16 +70,18 @@ def damaged_shard(folder: Path, digests: Mapping[str, str]) -> Path | None:
 
 def blanks_for(folder: Path, prefix: str) -> dict[str, Tensor]:
     """Return a tensor without values for each stored one whose name has a prefix."""
+    dcp = _library()
     stored = dcp.HuggingFaceStorageReader(str(folder)).read_metadata().state_dict_metadata
     return {
         name: torch.empty(each.size, dtype=each.properties.dtype, device="meta")
         for name, each in stored.items()
-        if name.startswith(prefix) and isinstance(each, dcp.TensorStorageMetadata)
+        if name.startswith(prefix)
     }
 
 
 def read_shards_into(folder: Path, tensors: dict[str, Tensor]) -> None:
     """Fill tensors that are whole, or sharded in any way. Only what they hold is read."""
+    dcp = _library()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "torch.distributed is disabled")
         dcp.load(tensors, storage_reader=dcp.HuggingFaceStorageReader(str(folder)), no_dist=True)

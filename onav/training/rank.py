@@ -14,6 +14,7 @@ from lightning.pytorch import Callback
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from onav.encoders.devices import tf32
+from onav.formats.checkpoint_shards import require_recent_torch
 from onav.formats.run import LIVE_LOCK, checkpoints_of
 from onav.policies.kernels.switch import plain_kernels
 from onav.support import signals
@@ -103,6 +104,7 @@ def _start_and_train(setup: Setup, placement: Placement, stack: ExitStack) -> _E
     users = users_callbacks(request, bool(setup.validation))
     loggers = users_loggers(request)
     if is_sharded(request, placement):
+        require_recent_torch()
         require_fit_for_sharding(users)
 
     start = _load_weights(setup, leads, stack)

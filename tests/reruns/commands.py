@@ -14,6 +14,7 @@ from tests.helpers import DATA, FLAT_DEMOS, FLAT_EPISODES, HERE, SCENES, read_gz
 from tests.ingest.test_rim_import import their_run
 from tests.releases.surface import flags_of
 from tests.scenes.furniture import one_chair
+from tests.vlm.models import save_model, small_vlm
 
 SCORED = "--scenes scenes --protocol protocol.yaml --sim builtin --workers 0"
 COMMANDS = {
@@ -36,6 +37,7 @@ COMMANDS = {
     "dagger": "dagger --config recipe.yaml --data shards --episodes episodes.json --scenes scenes "
     "--rounds 1 --schedule.steps 1 --schedule.decay linear --devices 1 --sim builtin --workers 0",
     "export": "export --policy first --sample",
+    "merge": "merge --policy vlm1",
     "eval of snapshots": f"eval --snapshots --policy first --episodes episodes.json {SCORED}",
     "eval": f"eval --policy first --episodes episodes.json --sample {SCORED}",
     "eval of a class": f"eval --policy mine.Walker --episodes episodes.json {SCORED}",
@@ -107,6 +109,9 @@ def write_inputs():
     )
     for name, seed in (("first", 1), ("second", 2)):
         onav.train("recipe.yaml", "shards", name, overrides={"seed": seed}, steps=1, devices=1)
+    settings = small_vlm(save_model(Path("base"), "idefics3"))
+    for seed in (1, 2):
+        onav.train("tiny-vlm", "frames", f"vlm{seed}", overrides=settings | {"seed": seed}, steps=1)
 
 
 def arguments(command, out):

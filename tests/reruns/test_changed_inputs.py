@@ -256,6 +256,7 @@ CHANGES = {
         "nodes": ("--nodes", "1", AS_FRESH),
         "edits allowed": ("--allow_edits", "", AS_FRESH),
         "insist": ("--insist", "", AS_FRESH),
+        "strategy": ("--strategy", "fsdp", AS_FRESH),
         "one stage": ("--only", "train", AS_FRESH),
         "workers": ("--workers", "1", AS_FRESH),
         "timeout": ("--timeout", "99", AS_FRESH),
@@ -313,7 +314,7 @@ CHANGES = {
         "steps": ("--steps", "3", AS_FRESH),
         "nodes": ("--nodes", "1", AS_FRESH),
         "edits allowed": ("--allow_edits", "", AS_FRESH),
-        "strategy": ("--strategy", "ddp", AS_FRESH),
+        "strategy": ("--strategy", "fsdp", AS_FRESH),
         "timeout": ("--timeout", "99", AS_FRESH),
     },
     "eval": {
@@ -342,6 +343,7 @@ CHANGES = {
         "tolerance": ("--odometry_tolerance", "0.1", "odometry_tolerance"),
         "codec": ("--compress_frames", "false", "compress_frames"),
     },
+    "merge": {"policy": ("--policy", "vlm2", "policy")},
     "eval of a class": {
         **users_code("--policy"),
         "options": ("--agent_options", "{side: TURN_RIGHT}", "policy"),

@@ -1,5 +1,6 @@
 """The shipped scripts under the real sbatch."""
 
+import json
 import shutil
 import time
 
@@ -10,6 +11,7 @@ from onav.formats.run import scores_in
 from onav.support.files import locked
 from tests.helpers import HERE, ROOT, json_lines, same_weights, steps_logged, wait_until
 from tests.slurm.cluster import MISSING, private_cluster
+from tests.vlm.models import small_vlm
 
 pytestmark = [
     pytest.mark.slurm,
@@ -53,6 +55,25 @@ def restart(slurm, job):
     """Skip a requeued job's two minutes of waiting."""
     time.sleep(1.1)  # Slurm fails a job that starts in the second that its credential was revoked.
     slurm("scontrol", "update", f"JobId={job}", "StartTime=now")
+
+
+def test_a_sharded_vlm_on_two_nodes_saves_and_requeues(slurm, submit, models, frames, tmp_path):
+    run = tmp_path / "run"
+    settings = small_vlm(models / "qwen3_vl", tune="all") | {"batch_size": 2}
+    options = [f"--{name}={json.dumps(value)}" for name, value in settings.items()]
+    training = ["--config", "tiny-vlm", "--data", frames, "--steps", 20, "--out", run, *options]
+    job = submit("train_multi_node", ["--ntasks-per-node=1"], *training, "--strategy", "fsdp")
+    wait_for(slurm, job, "RUNNING", tmp_path)
+    wait_until(lambda: steps_logged(run) >= 2)
+    slurm("scancel", "--signal=USR1", job)
+    wait_for(slurm, job, "PENDING", tmp_path)
+    assert 2 <= steps_logged(run) < 20 and len(list(run.glob("checkpoints/*.shards/*"))) == 2
+    restart(slurm, job)
+    wait_for(slurm, job, "COMPLETED", tmp_path)
+
+    assert "Resuming VLM" in (tmp_path / f"slurm-{job}.out").read_text()
+    calm = {"overrides": settings, "steps": 20, "devices": 2, "strategy": "fsdp"}
+    assert same_weights(run, onav.train("tiny-vlm", frames, tmp_path / "calm", **calm))
 
 
 def test_pack_train_and_eval_as_a_chain_with_a_requeue(slurm, submit, houses, demos, tmp_path):

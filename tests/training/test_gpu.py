@@ -15,6 +15,7 @@ from onav.formats.dataset import Dataset
 from onav.policies import RIM
 from tests.helpers import ALL_TASKS, HERE, ROOT, features, json_lines, losses, run_command, start
 from tests.training.test_runs import assert_learns_alike
+from tests.vlm.models import small_vlm
 
 pytestmark = pytest.mark.gpu
 NO_GPU = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
@@ -226,3 +227,15 @@ def test_two_gpus_over_nccl_equal_one(training, tmp_path):
         pytest.skip("there is only one GPU")
     run_together(training("tiny-rim", "two", devices=2), training("tiny-rim", "one"))
     assert losses(tmp_path / "two") == pytest.approx(losses(tmp_path / "one"), abs=1e-4)
+
+
+@pytest.mark.parametrize("family", ["idefics3", "qwen3_vl"])
+def test_a_vlm_gives_the_cpus_losses(family, models, frames, tmp_path):
+    def command(out, variables, **options):
+        settings = small_vlm(models / family, tune="all", **options) | {"step_budget": 64}
+        arguments = ["train", "--config", "tiny-vlm", "--data", frames, "--out", tmp_path / out]
+        return [*arguments, "--devices", 1, *as_options(settings)], variables
+
+    run_together(command("cpu", NO_GPU), command("gpu", None), command("bf16", None, dtype="bf16"))
+    assert losses(tmp_path / "gpu") == pytest.approx(losses(tmp_path / "cpu"), rel=5e-3)
+    assert losses(tmp_path / "bf16") == pytest.approx(losses(tmp_path / "cpu"), rel=0.05)

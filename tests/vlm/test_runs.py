@@ -77,10 +77,10 @@ print(agent.act({{"rgb": numpy.zeros((48, 64, 3), "uint8")}}))
         ({"tune": "language"}, {"language_model", "head"}),
         ({"tune": "all"}, {"language_model", "head", "vision"}),
         ({"tune": "language", "keep_frozen": ["head.*"]}, {"language_model"}),
-        ({"tune": "lora", "action_head": "mlp", "inputs": ["rgb", "trail"]}, {"language_model", "head", "state"}),
+        ({"action_head": "mlp", "inputs": ["rgb", "trail"]}, {"language_model", "head", "state"}),
     ],
     ids=str,
-)  # fmt: skip
+)
 def test_what_is_tuned_changes_and_is_all_that_is_stored(models, frames, tmp_path, options, parts):
     model = models / "idefics3"
     before = load_policy(train(model, frames, tmp_path, 1, **options)).weights

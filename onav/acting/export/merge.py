@@ -1,14 +1,15 @@
 """`onav merge`."""
 
+import filecmp
 import os
-import tempfile
+import shutil
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from onav.encoders.transformers_model import loading
+from onav.encoders.transformers_model import quiet_transformers
 from onav.encoders.vlm.base_model import BaseModel
 from onav.formats.hub import local_policy
 from onav.jobs.outputs import WORK_FOLDER, Output
@@ -18,6 +19,7 @@ from onav.policies.vlm.tuning import merged_weights
 from onav.policies.vlm.words import ActionWords
 from onav.support.components import import_class
 from onav.support.errors import OnavError, log
+from onav.support.files import locked
 from onav.support.process_state import restores_process_state
 from onav.support.trust import honours_trust_code
 
@@ -48,16 +50,25 @@ def merge(policy: str | Path, out: str | Path, *, trust_code: bool = False) -> P
     trained = _in_float32(saved)
     _warn_of_what_is_left_out(trained)
     model, processor = _merged(trained, saved.card.policy)
-    work = output.folder / WORK_FOLDER
-    work.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=work) as draft:
-        with loading(trained.base.name):
+    draft = output.folder / WORK_FOLDER
+    with locked(output.folder / ".lock", f"Another job is writing {out}."):
+        shutil.rmtree(draft, ignore_errors=True)
+        with quiet_transformers():
             model.save_pretrained(draft, max_shard_size=_ONE_FILE)
             processor.save_pretrained(draft)
+        files = [file for file in draft.iterdir() if not _is_in(output.folder, file)]
+        if not files:
+            log.info(f"{out} is already complete.")
         # Without its configuration, a folder that a kill cut short cannot pass for a model.
-        for file in sorted(Path(draft).iterdir(), key=lambda file: file.name == _CONFIG):
+        for file in sorted(files, key=lambda file: file.name == _CONFIG):
             os.replace(file, output.folder / file.name)
+        shutil.rmtree(draft)
     return output.folder
+
+
+def _is_in(folder: Path, file: Path) -> bool:
+    there = folder / file.name
+    return there.is_file() and filecmp.cmp(file, there, shallow=False)
 
 
 def _in_float32(saved: SavedPolicy) -> VLM:

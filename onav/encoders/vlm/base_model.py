@@ -15,6 +15,8 @@ from onav.support.extras import require_extra
 from onav.support.json_files import read_json
 from onav.support.model_settings import require_no_fetched_code
 
+_CURE = "It needs its configuration, its processor, and whole weights as safetensors."
+
 
 class Parts(NamedTuple):
     """A model, taken apart."""
@@ -48,7 +50,7 @@ class BaseModel:
             raise OnavError(f"{name} holds an adapter. Merge it into its model, and name that.")
         require_no_fetched_code(read_json(self._folder / "config.json", dict), name)
         self.family = self._new_family()
-        with loading(name) as transformers:
+        with loading(name, _CURE) as transformers:
             self.processor = transformers.AutoProcessor.from_pretrained(
                 self._folder, trust_remote_code=False
             )
@@ -57,7 +59,7 @@ class BaseModel:
         self.family.set_frame_tokens(self.processor, frame_tokens)
 
     def _new_family(self) -> Family:
-        with loading(self.name) as transformers:
+        with loading(self.name, _CURE) as transformers:
             config = transformers.AutoConfig.from_pretrained(self._folder, trust_remote_code=False)
         return family_of(config, self.name)
 
@@ -67,7 +69,7 @@ class BaseModel:
         """Return the model with the first layers of its language model and of its tower."""
         family = self._new_family()
         family.keep_layers(layers, vision_layers)
-        with loading(self.name) as transformers, torch.random.fork_rng(devices=[]):
+        with loading(self.name, _CURE) as transformers, torch.random.fork_rng(devices=[]):
             model, report = transformers.AutoModelForImageTextToText.from_pretrained(
                 self._folder,
                 config=family.config,

@@ -88,9 +88,10 @@ class WholeEpisodes:
     def __call__(
         self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float
     ) -> Tensor:
-        episodes = zip(*(x.split(self.lengths, dim=1) for x in (query, key, value)), strict=True)
+        queries, keys, values = (x.split(self.lengths, dim=1) for x in (query, key, value))
         attended = []
-        for episode, prompt, steps in zip(episodes, self._prompts, self._steps, strict=True):
+        for row, (prompt, steps) in enumerate(zip(self._prompts, self._steps, strict=True)):
+            episode = (queries[row], keys[row], values[row])
             if steps <= self._shape.window:
                 attended.append(_causal(*episode, scale))
             else:

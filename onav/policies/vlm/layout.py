@@ -21,7 +21,7 @@ GOAL = "{goal}"
 
 
 class Passage(NamedTuple):
-    """A run of tokens. Those at `slots` stand for embeddings that have no id, such as images'."""
+    """A run of tokens. Those at `slots` stand for the tokens of images, which have no id."""
 
     ids: Tensor  # [L]
     slots: Tensor  # [K]
@@ -94,7 +94,6 @@ class Layout:
         max_prompt_tokens: int,
         goal_grids: Sequence[Grid],
         frame_grids: Sequence[Grid],
-        has_state: bool,
         shows_actions: bool,
     ) -> None:
         self._chat = chat
@@ -117,8 +116,6 @@ class Layout:
                 block.image(grid, chat)
             else:
                 block.slots(grid)
-        if has_state:
-            block.slots((1, 1))
         if style == "turns":
             block.text(chat.asking)
         self.block = block.passage()

@@ -27,7 +27,7 @@ from onav.spec.streams import KNOWN_GOALS, as_text
 from onav.support import limits
 from onav.support.components import Component, build, options_of_method
 from onav.support.errors import OnavError
-from onav.support.settings import Fraction, PositiveFloat, PositiveInt
+from onav.support.settings import Fraction, PositiveInt
 
 _USUAL_PROMPT = "You are a robot indoors. Answer each view with your next action. Goal: {goal}"
 _DTYPES = {"float32": torch.float32, "bf16": torch.bfloat16}
@@ -44,7 +44,7 @@ class VLM(PolicyWithHead):
         revision: Its branch, tag or commit. onav replaces this by the commit.
         digest: onav fills it in from the model's files, and refuses them if they change.
         inputs: Names of streams, or input modules. Colour frames go through the vision tower, and
-            all else becomes one more token of each step. The goal is always read.
+            an embedding of all else is added to their tokens. The goal is always read.
         prompt: The text that begins an episode. The goal takes the place of `{goal}`.
         max_prompt_tokens: The longest prompt that is taken, with its goal.
         layout: With `turns`, each step is a turn in the model's chat template. With `compact`, the
@@ -90,7 +90,7 @@ class VLM(PolicyWithHead):
         tune: Tune = "lora",
         keep_frozen: tuple[str, ...] = (),
         lora_rank: PositiveInt = 16,
-        lora_alpha: PositiveFloat = 32.0,
+        lora_alpha: PositiveInt = 32,
         dropout: Fraction = 0.0,
         dtype: Literal["float32", "bf16"] = "float32",
     ) -> None:
@@ -125,7 +125,7 @@ class VLM(PolicyWithHead):
             add_lora(self.language_model, lora_rank, lora_alpha, dropout)
 
         width = vocabulary.in_features
-        self.state = _state_token(spec, width, self.streams.state)
+        self.state = _state_embedding(spec, width, self.streams.state)
         state_reads = self.state.reads if self.state else ()
         self.reads = tuple(dict.fromkeys([*self.streams.images, *self.streams.texts, *state_reads]))
 
@@ -151,7 +151,6 @@ class VLM(PolicyWithHead):
             max_prompt_tokens=max_prompt_tokens,
             goal_grids=self.streams.grids_of(self.streams.goal_images, self.vision),
             frame_grids=self.streams.grids_of(self.streams.frames, self.vision),
-            has_state=self.state is not None,
             shows_actions=past_actions,
         )
         self._require_enough_positions()
@@ -193,7 +192,7 @@ class VLM(PolicyWithHead):
             blocks = self._blocks(steps)
             for row in (row for row, number in enumerate(numbers) if number == 0):
                 (prompt,) = self._prompts(steps, [row])
-                self._reader.begin(row, prompt, blocks.inserted.shape[-1], memory)
+                self._reader.begin(row, prompt, blocks.frames.shape[-1], memory)
             features = self._reader.append(blocks, numbers, memory)
             proposal = self._proposal_of_head(self._predictions_of_head(features), options)
         return proposal._replace(memory=memory)
@@ -201,7 +200,8 @@ class VLM(PolicyWithHead):
     def _autocast(self, steps: Steps) -> torch.autocast:
         device = steps.index.device.type
         is_on = self._dtype == torch.bfloat16 or torch.is_autocast_enabled(device)
-        return torch.autocast(device, torch.bfloat16, enabled=is_on)
+        # A cache would hold a rounded copy of every weight, each of which is used only once.
+        return torch.autocast(device, torch.bfloat16, enabled=is_on, cache_enabled=False)
 
     def _prompts(self, steps: Steps, rows: Sequence[int]) -> list[Prompt]:
         firsts = {name: steps.streams[name][list(rows), 0] for name in self.streams.goal_images}
@@ -211,15 +211,14 @@ class VLM(PolicyWithHead):
         return [Prompt(*pair) for pair in zip(goals, image_tokens, strict=True)]
 
     def _blocks(self, steps: Steps) -> Blocks:
-        inserted = self._image_tokens({name: steps.packed(name) for name in self.streams.frames})
+        frames = self._image_tokens({name: steps.packed(name) for name in self.streams.frames})
         if self.state:
-            token, _ = self.state(steps)
-            token = F.pad(token, (0, inserted.shape[-1] - token.shape[-1]))
-            inserted = torch.cat([inserted, token[:, None]], dim=1)
+            state, _ = self.state(steps)
+            frames = _with_state(frames, state)
         if not self._shows_actions:
-            return Blocks(inserted, None)
+            return Blocks(frames, None)
         # An episode's first step has no action before it, and no token sees the one put there.
-        return Blocks(inserted, self.word_tokens[steps.packed("previous_action") - 1])
+        return Blocks(frames, self.word_tokens[steps.packed("previous_action") - 1])
 
     def _image_tokens(self, images: Mapping[str, Tensor]) -> Tensor:
         """Return [N, K, F] for N images of each stream, which are frames or tokens already."""
@@ -260,9 +259,16 @@ class VLM(PolicyWithHead):
         return pinned(options, earlier)
 
 
-def _state_token(spec: PolicySpec, width: int, inputs: Sequence[Input]) -> Tokens | None:
-    """Return what makes one token of all inputs that the base model has no way to read."""
+def _state_embedding(spec: PolicySpec, width: int, inputs: Sequence[Input]) -> Tokens | None:
+    """Return what embeds all the inputs that the base model has no way to read."""
     if not inputs:
         return None
     widths = {"rgb": 256, "depth": 128}
     return Tokens(spec, width, inputs, "project", widths, (32, 64), "none", dropout=0)
+
+
+def _with_state(frames: Tensor, state: Tensor) -> Tensor:
+    """Add states [N, D] to tokens [N, K, F] at the tokens' scale, which varies with the model."""
+    width = state.shape[-1]
+    scale = frames[..., :width].detach().square().mean(-1, keepdim=True).sqrt()
+    return frames + F.pad(scale * state[:, None], (0, frames.shape[-1] - width))

@@ -24,8 +24,8 @@ class Prompt(NamedTuple):
 class Blocks(NamedTuple):
     """What the blocks of N steps are made of."""
 
-    inserted: Tensor
-    """[N, K, F], the tokens of the frames and of any state."""
+    frames: Tensor
+    """[N, K, F], the tokens of each step's frames."""
     last_actions: Tensor | None
     """[N], the token of the action before each step, if actions are shown."""
 
@@ -100,11 +100,11 @@ class Reader:
 
     def _embedded_blocks(self, blocks: Blocks) -> Tensor:
         block = self._layout.block
-        ids = block.ids.to(blocks.inserted.device).repeat(len(blocks.inserted), 1)
+        ids = block.ids.to(blocks.frames.device).repeat(len(blocks.frames), 1)
         if blocks.last_actions is not None:
             ids[:, 0] = blocks.last_actions
-        embedded = self._embedded_text(ids, blocks.inserted.shape[-1])
-        return embedded.index_copy(1, block.slots.to(ids.device), blocks.inserted.to(embedded))
+        embedded = self._embedded_text(ids, blocks.frames.shape[-1])
+        return embedded.index_copy(1, block.slots.to(ids.device), blocks.frames.to(embedded))
 
     def _embedded_prompt(self, prompt: Prompt, passage: Passage, features: int) -> Tensor:
         device = self._language_model.device

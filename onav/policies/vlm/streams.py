@@ -19,7 +19,7 @@ class Streams:
         texts: The goal's text, which goes into the prompt.
         goal_images: The goal's images, which go into the prompt.
         frames: The colour cameras, whose frames the vision tower reads at each step.
-        state: All other inputs, which become one token at each step.
+        state: All other inputs, whose embedding is added to the frames' tokens.
         encoded: The images whose tokens were computed ahead.
     """
 

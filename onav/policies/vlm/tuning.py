@@ -13,7 +13,7 @@ from onav.support.errors import OnavError
 Tune = Literal["lora", "language", "all"]
 
 
-def add_lora(language_model: Any, rank: int, alpha: float, dropout: float) -> None:
+def add_lora(language_model: Any, rank: int, alpha: int, dropout: float) -> None:
     """Freeze a language model, and give each of its linear layers an adapter."""
     from peft import LoraConfig, inject_adapter_in_model
 
