@@ -31,7 +31,7 @@ class PolicySpec(msgspec.Struct, frozen=True):
     max_steps: int
     goal_vector_size: int | None = None
     forward_step: float = 0.25
-    encoders: dict[str, Component] = {}  # noqa: RUF012  (msgspec copies it.)
+    encoders: dict[str, Component] = {}
 
     def __post_init__(self) -> None:
         msgspec.structs.force_setattr(self, "streams", with_kinds(self.streams))
