@@ -213,6 +213,8 @@ def _encoders(config: str, overrides: Mapping[str, Any] | None) -> str:
     # With no backbone inside the policy, packing fetches every encoder.
     ahead = msgspec.structs.replace(recipe, backbone=BackboneSettings())
     streams = packing_inputs(ahead, load_protocol(recipe.protocol))[1].streams
-    as_stored(recipe.policy, {})  # This fetches any base model.
+    policy = as_stored(recipe.policy, {})  # This fetches any base model.
     shapes = ", ".join(f"{sensor} {list(stream.shape)}" for sensor, stream in streams.items())
+    if policy.get("digest"):
+        shapes += f"; the base model {policy['model']}"
     return f"{shapes}; ready for packing and training with no network (set HF_HUB_OFFLINE=1 there)"

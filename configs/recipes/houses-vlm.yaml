@@ -5,12 +5,13 @@ encoders:
     class_path: onav.encoders.VisionTower
     model: HuggingFaceTB/SmolVLM-256M-Instruct
     frame_tokens: 1
-    vision_layers: 2
+    vision_layers: 1
+  depth: {class_path: onav.encoders.SmallFrames, width: 32, height: 24}
 packing: {failed: leave-out}
 policy:
   class_path: onav.policies.VLM
   model: HuggingFaceTB/SmolVLM-256M-Instruct
-  inputs: [rgb, trail, previous_action]
+  inputs: [rgb, depth, trail, previous_action]
   prompt: "Find the {goal}"
   max_prompt_tokens: 32
   layout: compact

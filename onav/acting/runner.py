@@ -178,14 +178,13 @@ class PolicyRunner:
         rows = []
         for number, observation in enumerate(seen):
             lane = self._lanes.get(number)
-            if lane is None:
-                rows.append(self._idle_inputs)
-            elif number in moving:
+            if lane is not None and number in moving:
                 streams = {name: array[number : number + 1] for name, array in encoded.items()}
                 rows.append(self._inputs(lane, observation, streams))
             else:
-                # A waiting lane is stepped too, at the index that comes next for it.
-                slot = min(lane.index, limit - 1)
+                # A waiting lane is stepped too, at the index that comes next for it. One that has
+                # had no episode is not shown a first step, at which a policy may do much more.
+                slot = min(lane.index if lane else 1, limit - 1)
                 rows.append(self._idle_inputs | {"index": np.array([slot], np.int64)})
         return collate(rows, [""] * len(rows)).to(self._advance.device).steps
 

@@ -83,6 +83,13 @@ def _underscored(argument: str) -> str:
     return f"--{name.replace('-', '_')}{equals}{value}"
 
 
+def _value_of(written: str, flag: str) -> Any:
+    """Read a setting as YAML. A prompt is plain text, with its colons and braces, unless quoted."""
+    if flag.endswith(".prompt") and not re.fullmatch(r"(['\"]).*\1", written, re.DOTALL):
+        return written
+    return parse_yaml(written, flag)
+
+
 class Parser(argparse.ArgumentParser):
     """The options of one command. A mistake in `arguments` raises OnavError."""
 
@@ -157,7 +164,7 @@ class Parser(argparse.ArgumentParser):
                 if not waiting or waiting[0].startswith("--"):
                     self.error(f"the setting {flag} needs a value")
                 written = waiting.pop(0)
-            value = parse_yaml(written, flag)
+            value = _value_of(written, flag)
             earlier = settings.pop(name, None)  # The later of two takes the later place.
             if isinstance(earlier, dict) and isinstance(value, dict):
                 self.error(f"{flag} is given twice. Put its settings in one {{...}}")

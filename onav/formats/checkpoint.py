@@ -36,22 +36,24 @@ class _Header(msgspec.Struct):
     """The digests of the files that hold the weights and the optimizer, if ranks shared them."""
 
 
-def read_checkpoint(path: Path, mapped: bool = False) -> tuple[PolicyCard, dict[str, Any]]:
+def read_checkpoint(path: Path, lazily: bool = False) -> tuple[PolicyCard, dict[str, Any]]:
     """Check every byte of a checkpoint, and return its card and its whole content.
 
-    If it is distributed, its `optimizer` is the folder to read that from. If `mapped`, the tensors
-    in its own file take no memory until they are read.
+    If it is distributed, its `optimizer` is the folder to read that from, and with `lazily` so is
+    its `model`. The tensors in its own file then take no memory until they are read.
     """
-    header, content = _read_file(path, mapped)
-    if header.shards:
-        folder = shards_beside(path)
-        if damaged := damaged_shard(folder, header.shards):
-            raise DamagedCheckpoint(f"{path} is damaged: {damaged} is missing or is not its own.")
+    header, content = _read_file(path, mapped=lazily)
+    if not header.shards:
+        return header.card, content
+    folder = shards_beside(path)
+    if damaged := damaged_shard(folder, header.shards):
+        raise DamagedCheckpoint(f"{path} is damaged: {damaged} is missing or is not its own.")
+    content["model"] = content["optimizer"] = folder
+    if not lazily:
         blanks = blanks_for(folder, MODEL_PREFIX)
         weights = {name: torch.empty_like(blank, device="cpu") for name, blank in blanks.items()}
         read_shards_into(folder, weights)
         content["model"] = {name.removeprefix(MODEL_PREFIX): weights[name] for name in weights}
-        content["optimizer"] = folder
     return header.card, content
 
 

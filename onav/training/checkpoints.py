@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 import torch
 import torch.distributed as dist
-from torch import Tensor
+from torch import Tensor, nn
 
 from onav.formats.checkpoint import (
     CHECKPOINT_FORMAT,
@@ -19,7 +19,7 @@ from onav.formats.checkpoint import (
     card_of_checkpoint,
     read_checkpoint,
 )
-from onav.formats.checkpoint_shards import shards_beside, write_shards
+from onav.formats.checkpoint_shards import read_shards_into, shards_beside, write_shards
 from onav.formats.policy import POLICY_VERSION, PolicyCard
 from onav.formats.run import checkpoints_of, step_name
 from onav.policies.options import spelt_out
@@ -39,15 +39,22 @@ class Checkpoint:
 
     card: PolicyCard
     step: int
-    model: dict[str, Tensor]
+    model: dict[str, Tensor] | Path
     optimizer: State | Path
-    """In a distributed checkpoint that has been read, this is the folder that holds it."""
+    """Of a distributed checkpoint, this and the model may be the folder that holds them."""
     best_loss: float | None
     callbacks: dict[str, Any] = field(default_factory=dict)
     """The states of the user's callbacks, as Lightning stores them."""
     from_callbacks: dict[str, Any] = field(default_factory=dict)
     """What those callbacks added in `on_save_checkpoint`."""
     stopped_early: bool = False
+
+    def load_model(self, objective: nn.Module) -> None:
+        """Load its weights. Those in shards are read straight into the module's own."""
+        if isinstance(self.model, Path):
+            read_shards_into(self.model, objective.state_dict(prefix=MODEL_PREFIX))
+        else:
+            objective.load_state_dict(self.model)
 
     def content(self) -> dict[str, Any]:
         """Return it as it is stored."""
@@ -112,7 +119,7 @@ def _settings(card: PolicyCard) -> dict[str, Any]:
 
 def _read(path: Path, wanted: PolicyCard, request: Request) -> Checkpoint:
     """Read a checkpoint, and refuse it if the run that is `wanted` would not have written it."""
-    card, content = read_checkpoint(path, mapped=request.strategy == "fsdp")
+    card, content = read_checkpoint(path, lazily=request.strategy == "fsdp")
     then = _settings(card)
     now = _settings(wanted)
     code_then = then.pop("code", {})

@@ -163,7 +163,7 @@ def _load_weights(setup: Setup, leads: bool, stack: ExitStack) -> checkpoints.Ch
         stack.enter_context(locked(run / LIVE_LOCK))
     if start:
         checkpoints.require_same_rounds(start, setup.card, run)
-        setup.objective.load_state_dict(start.model)
+        start.load_model(setup.objective)
     else:
         setup.load_pretrained()
     return start

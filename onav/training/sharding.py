@@ -30,11 +30,12 @@ class Sharding:
         self._objective = objective
         self._device = device
         layers = objective.policy.separable_layers()
-        in_layers = {weight for layer in layers for weight in layer.parameters()}
+        # Holding the weights themselves would keep each whole on the device until all are sharded.
+        in_layers = {id(weight) for layer in layers for weight in layer.parameters()}
         self._outer_names = [
             name
             for name, weight in objective.named_parameters()
-            if weight.requires_grad and (weight not in in_layers or weight.ndim == 0)
+            if weight.requires_grad and (id(weight) not in in_layers or weight.ndim == 0)
         ]
         self._used: set[str] = set()
 

@@ -229,6 +229,20 @@ def test_two_gpus_over_nccl_equal_one(training, tmp_path):
     assert losses(tmp_path / "two") == pytest.approx(losses(tmp_path / "one"), abs=1e-4)
 
 
+def test_a_vlm_sharded_over_two_gpus_equals_one_and_resumes(models, frames, tmp_path):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("there is only one GPU")
+
+    def command(out, devices, steps):
+        arguments = ["train", "--config", "tiny-vlm", "--data", frames, "--out", tmp_path / out]
+        arguments += ["--devices", devices, "--steps", steps, "--strategy", "fsdp"]
+        return [*arguments, *as_options(small_vlm(models / "qwen3_vl", tune="all"))], None
+
+    run_together(command("one", 1, 4), command("two", 2, 2))
+    run_together(command("two", 2, 4))
+    assert losses(tmp_path / "two") == pytest.approx(losses(tmp_path / "one"), rel=5e-3)
+
+
 @pytest.mark.parametrize("family", ["idefics3", "qwen3_vl"])
 def test_a_vlm_gives_the_cpus_losses(family, models, frames, tmp_path):
     def command(out, variables, **options):

@@ -7,6 +7,7 @@ import pytest
 import transformers
 
 import onav
+from onav.policies.saved import load_policy
 from onav.spec.streams import Stream
 from tests.helpers import HERE
 from tests.vlm.episodes import policy_of
@@ -109,6 +110,15 @@ def test_special_tokens_in_an_instruction_or_a_prompt_stay_text(models, model):
         each for each in plain if each in added.values()
     ]
     assert tokenizer.decode(ids).endswith("<|im_start|> {{x}} " + goal)
+
+
+@pytest.mark.parametrize("prompt", ["{goal}", "Instruction: {goal} # Hurry", '"Go" to {goal}'])
+def test_a_prompt_on_the_command_line_stays_text(models, frames, tmp_path, cli, prompt):
+    settings = small_vlm(models / "idefics3")
+    options = [f"--{name}={json.dumps(value)}" for name, value in settings.items()]
+    training = ["--config", "tiny-vlm", "--data", frames, "--steps", 1, "--out", tmp_path]
+    assert cli("train", *training, *options, "--policy.prompt", prompt)[0] == 0
+    assert load_policy(tmp_path).card.policy["prompt"] == prompt
 
 
 def test_a_long_instruction_is_refused_before_training_and_before_evaluation(

@@ -15,6 +15,7 @@ from onav.formats.dataset import Dataset
 from onav.policies.saved import load_policy
 from onav.policies.vlm.layout import Layout
 from onav.spec.streams import as_text
+from onav.training.muon import hidden_matrices
 from onav.training.objective import Objective
 from tests.forked import run_program
 from tests.helpers import HERE, json_lines, losses, same_weights
@@ -56,7 +57,7 @@ def test_tiny_vlm_stores_its_adapters_alone_and_acts_with_no_network(frames_for,
     run = tmp_path / "run"
     policy = onav.train("tiny-vlm", frames_for("vln"), run, steps=1, overrides={"batch_size": 1})
     options = json.loads((policy / "config.json").read_text())["policy"]
-    assert options["model"] == SMOLVLM and len(options["revision"]) == 40
+    assert options["model"] == SMOLVLM and len(options["commit"]) == 40
     assert all("lora_" in name for name in load_policy(policy).weights)
     assert sum(path.stat().st_size for path in run.rglob("*") if path.is_file()) < 4 * 2**20
     program = f"""
@@ -92,7 +93,7 @@ def test_what_is_tuned_changes_and_is_all_that_is_stored(models, frames, tmp_pat
 def test_a_resume_changes_no_bit(models, frames, lora, tmp_path):
     for steps in (1, 2):
         train(models / "idefics3", frames, tmp_path, steps)
-    assert same_weights(tmp_path, lora) and losses(tmp_path) == losses(lora)
+    assert same_weights(tmp_path, lora) and losses(tmp_path) == losses(lora.parent)
 
 
 @pytest.mark.parametrize(
@@ -116,7 +117,7 @@ def test_stock_transformers_gives_a_merged_policys_logits(models, frames, tmp_pa
     torch.testing.assert_close(logits_of(merged), expected, atol=1e-4, rtol=0)
     assert not torch.allclose(logits_of(models / family), expected, atol=1e-2)
     assert str(models) not in "".join(path.read_text() for path in merged.glob("*.json"))
-    assert onav.merge(trained, merged) == merged
+    assert len({path.stat().st_mode for path in merged.glob("*.*")}) == 1
 
 
 def test_only_a_vlm_is_merged_and_only_others_are_exported(run, lora, tmp_path):
@@ -237,7 +238,7 @@ def test_an_episode_beyond_the_budget_holds_less_and_gives_the_same_gradient(mod
     steps = steps_of([episode(policy, 30)])
     targets = {"labels": torch.ones(1, 30, dtype=torch.long), "weights": torch.ones(1, 30)}
     rows_of_logits = []
-    policy.head.vocabulary.register_forward_hook(lambda _, __, x: rows_of_logits.append(len(x)))
+    policy.head.register_forward_hook(lambda _, __, x: rows_of_logits.append(len(x)))
 
     def gradient_and_held(budget):
         held = []
@@ -268,6 +269,34 @@ def test_a_base_model_that_has_changed_is_refused(frames, tmp_path):
     other = shutil.copytree(model, tmp_path / "other")
     with pytest.raises(onav.OnavError, match="(?s)not built like.*digest"):
         train(other, frames, tmp_path / "from it", init=policy)
+
+
+@pytest.mark.parametrize("revision", [None, "main"])
+def test_a_run_keeps_its_commit_when_the_branch_moves(frames, tmp_path, monkeypatch, revision):
+    snapshots = [save_model(tmp_path / (name * 40), "idefics3", ord(name)) for name in "ab"]
+    commits = {folder.name: folder for folder in snapshots}
+
+    def download(model, revision, allow_patterns):
+        return commits.get(revision, snapshots[0])
+
+    def commit_after(out, steps, revision):
+        policy = train("someone/model", frames, tmp_path / out, steps, revision=revision)
+        return load_policy(policy).card.policy["commit"]
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    assert commit_after("run", 1, revision) == "a" * 40
+    snapshots.pop(0)
+    assert commit_after("run", 2, revision) == "a" * 40
+    assert commit_after("new", 1, revision) == "b" * 40
+    with pytest.raises(onav.OnavError, match="policy.commit"):
+        commit_after("run", 3, "v2")
+
+
+def test_muon_leaves_the_embeddings_and_the_vocabulary_to_adam(models):
+    policy = policy_of(models / "qwen3_vl")
+    matrices = set(hidden_matrices(policy))
+    assert policy.language_model.layers[0].mlp.up_proj.weight in matrices
+    assert policy.head.vocabulary not in matrices
 
 
 def test_a_policy_holds_no_path_and_finds_a_folder_that_has_moved(frames, tmp_path, monkeypatch):

@@ -24,6 +24,7 @@ from onav.support.process_state import restores_process_state
 from onav.support.trust import honours_trust_code
 
 _CONFIG = "config.json"
+_WEIGHTS = "model.safetensors"
 _ONE_FILE = "1000GB"
 
 
@@ -56,6 +57,7 @@ def merge(policy: str | Path, out: str | Path, *, trust_code: bool = False) -> P
         with quiet_transformers():
             model.save_pretrained(draft, max_shard_size=_ONE_FILE)
             processor.save_pretrained(draft)
+        shutil.copymode(draft / _CONFIG, draft / _WEIGHTS)  # The library makes that file private.
         files = [file for file in draft.iterdir() if not _is_in(output.folder, file)]
         if not files:
             log.info(f"{out} is already complete.")
@@ -90,7 +92,7 @@ def _warn_of_what_is_left_out(policy: VLM) -> None:
 def _merged(policy: VLM, options: dict[str, Any]) -> tuple[Any, Any]:
     """Return a whole model with the policy's weights, and its processor."""
     tower = policy.spec.encoders.get(policy.streams.frames[0], options)
-    files = (options["model"], options["revision"], options["digest"])
+    files = (options["model"], options["commit"], options["digest"])
     base = BaseModel(*files, tower["frame_tokens"])
     model = base.load(options["layers"], tower["vision_layers"])
     language_model = getattr(model.model, base.family.language_model)
@@ -98,5 +100,5 @@ def _merged(policy: VLM, options: dict[str, Any]) -> tuple[Any, Any]:
     if options["tune"] == "all" and policy.vision:
         model.model.load_state_dict(policy.vision.model.state_dict(), strict=False)
     if isinstance(policy.head, ActionWords):
-        model.lm_head.load_state_dict(policy.head.vocabulary.state_dict())
+        model.lm_head.load_state_dict({"weight": policy.head.vocabulary})
     return model, base.processor

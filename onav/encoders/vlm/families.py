@@ -30,6 +30,11 @@ class Family:
     def __init__(self, config: Any) -> None:
         self.config = config
 
+    @property
+    def pixels_a_token(self) -> int:
+        """Return the side of the square of pixels that one token stands for."""
+        raise NotImplementedError
+
     def keep_layers(self, layers: int | None, vision_layers: int | None) -> None:
         """Change the configuration to that of the model's first layers."""
         text = self.config.text_config
@@ -72,11 +77,11 @@ class SmolVLM(Family):
     language_model = "text_model"
 
     @property
-    def _pixels_a_token(self) -> int:
+    def pixels_a_token(self) -> int:
         return int(self.config.vision_config.patch_size * self.config.scale_factor)
 
     def set_frame_tokens(self, processor: Any, tokens: int | None) -> None:
-        widest = self.config.vision_config.image_size // self._pixels_a_token
+        widest = self.config.vision_config.image_size // self.pixels_a_token
         allowed = [side**2 for side in range(1, widest + 1)]
         tokens = tokens or allowed[-1]
         if tokens not in allowed:
@@ -88,10 +93,10 @@ class SmolVLM(Family):
         images = processor.image_processor
         images.do_image_splitting = False
         images.do_resize = False  # That would first enlarge the frame, in order to split it.
-        images.max_image_size = {"longest_edge": math.isqrt(tokens) * self._pixels_a_token}
+        images.max_image_size = {"longest_edge": math.isqrt(tokens) * self.pixels_a_token}
 
     def grid_for(self, image_processor: Any, height: int, width: int) -> Grid:
-        side = image_processor.max_image_size["longest_edge"] // self._pixels_a_token
+        side = image_processor.max_image_size["longest_edge"] // self.pixels_a_token
         return side, side
 
     def tokens_of(self, tower: Any, images: Any) -> Tensor:
@@ -107,10 +112,15 @@ class QwenVL(Family):
     position_axes = 3
     depth_of_tower = "depth"
 
+    @property
+    def pixels_a_token(self) -> int:
+        vision = self.config.vision_config
+        return int(vision.patch_size * vision.spatial_merge_size)
+
     def set_frame_tokens(self, processor: Any, tokens: int | None) -> None:
         if tokens:
             images = processor.image_processor
-            area = tokens * (images.patch_size * images.merge_size) ** 2
+            area = tokens * self.pixels_a_token**2
             images.size = type(images.size)(shortest_edge=area, longest_edge=area)
 
     def grid_for(self, image_processor: Any, height: int, width: int) -> Grid:

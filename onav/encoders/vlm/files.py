@@ -11,34 +11,37 @@ from onav.support.fingerprints import fingerprint
 
 _FILES = ("*.json", "*.jinja", "merges.txt", "model*.safetensors")
 """No code and no pickle is among these."""
-_PIN = ("model", "revision", "digest")
 
 
 def pinned(options: Component, earlier: Component) -> Component:
-    """Return options whose `model`, `revision` and `digest` mean the same files for ever.
+    """Return options whose `commit` and `digest` say which files `model` and `revision` meant.
 
     A folder is known by its name and its digest, since its path is private. What was begun with
-    `earlier` options goes on with their revision, even if the model's branch has moved.
+    `earlier` options goes on with their commit, even if the model's branch has moved.
     """
-    model, revision, digest = (options[name] for name in _PIN)
+    model = options["model"]
     folder = Path(model).expanduser()
     if folder.is_dir():
-        if revision:
-            raise OnavError(f"{model} is a folder, so it has no `revision`. Set that to null.")
-        name = Path(os.path.abspath(folder)).name
-        if earlier.get("model") == name:
-            digest = digest or earlier.get("digest")
-        digest = _checked_digest(folder, model, digest)
-        place = str(folder.resolve())
-        write_bytes(_notes_of(name, digest) / fingerprint(place), place.encode())
-        return options | {"model": name, "digest": digest}
+        return options | _pinned_folder(folder, options, earlier)
+    if options["digest"]:  # They have been stored before.
+        return options
+    if (earlier.get("model"), earlier.get("revision")) == (model, options["revision"]):
+        return options | {"commit": earlier["commit"], "digest": earlier["digest"]}
+    snapshot = _download(model, options["commit"] or options["revision"])
+    return options | {"commit": snapshot.name, "digest": _checked_digest(snapshot, model, None)}
 
-    if earlier.get("model") == model and revision in (None, earlier.get("revision")):
-        return options | {name: earlier.get(name) for name in _PIN}
-    if digest and not revision:
-        return options  # It is the name of a folder, as it was stored.
-    folder = _download(model, revision)
-    return options | {"revision": folder.name, "digest": _checked_digest(folder, model, digest)}
+
+def _pinned_folder(folder: Path, options: Component, earlier: Component) -> Component:
+    if options["revision"] or options["commit"]:
+        raise OnavError(f"{folder} is a folder, so it has no `revision`. Set that to null.")
+    name = Path(os.path.abspath(folder)).name
+    expected = options["digest"]
+    if earlier.get("model") == name:
+        expected = expected or earlier.get("digest")
+    digest = _checked_digest(folder, options["model"], expected)
+    place = str(folder.resolve())
+    write_bytes(_notes_of(name, digest) / fingerprint(place), place.encode())
+    return {"model": name, "digest": digest}
 
 
 def model_folder(model: str, revision: str | None, digest: str | None) -> Path:
@@ -65,8 +68,8 @@ def _download(model: str, revision: str | None) -> Path:
     except Exception as error:  # The Hub's client raises many kinds.
         raise OnavError(
             f"The model {without_credentials(model)} is no folder, and cannot be downloaded "
-            f"({reason_of(error)}). Check its name and any revision. Without a network, first run "
-            "`onav doctor --config RECIPE` where there is one."
+            f"({reason_of(error)}). Check its name and any revision. A node with no network needs "
+            "the cache that `onav doctor --config RECIPE` fills on one that has."
         ) from None
 
 

@@ -46,13 +46,19 @@ class Tower(nn.Module):
         return torch.cat([*tokens, self._tokens(last)])
 
     def _tokens(self, frames: Tensor) -> Tensor:
-        with torch.autocast(frames.device.type, enabled=False):
+        """Frames are resized on the host, since a GPU's filters would give other pixels."""
+        device = frames.device
+        size = tuple(frames.shape[1:3])
+        if size != tuple(side * self._family.pixels_a_token for side in self.grid_for(*size)):
+            frames = frames.cpu()
+        with torch.autocast(device.type, enabled=False):
             images = self._processor(
                 list(frames.movedim(3, 1)),
                 input_data_format="channels_first",
                 disable_grouping=False,
                 return_tensors="pt",
             )
+        images["pixel_values"] = images["pixel_values"].to(device)
         return self._family.tokens_of(self.model, images)
 
 
@@ -66,6 +72,7 @@ class VisionTower(Encoder):
         camera: The camera that the frames come from.
         model: The policy's `model`.
         revision: The policy's `revision`.
+        commit: onav fills in the commit that the revision was at first.
         digest: onav fills it in from the model's files, and refuses them if they change.
         frame_tokens: The number of tokens for each frame, as for the policy.
         vision_layers: How many of the tower's first layers are kept. By default all are.
@@ -81,6 +88,7 @@ class VisionTower(Encoder):
         *,
         model: str,
         revision: str | None = None,
+        commit: str | None = None,
         digest: str | None = None,
         frame_tokens: PositiveInt | None = None,
         vision_layers: PositiveInt | None = None,
@@ -88,7 +96,7 @@ class VisionTower(Encoder):
         super().__init__(sensor, camera)
         if sensor != "rgb":
             raise OnavError(f"A VisionTower reads colour frames, and not {sensor}.")
-        base = BaseModel(model, revision, digest, frame_tokens)
+        base = BaseModel(model, commit or revision, digest, frame_tokens)
         self.tower = Tower(base, base.taken_apart(base.load(1, vision_layers)).tower)
         leave_out_of_state(self, [name for name, _ in self.named_parameters()])
 

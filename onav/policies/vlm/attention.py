@@ -17,6 +17,8 @@ Attend = Callable[[int, Tensor, Tensor, Tensor, float], Tensor]
 _IMPLEMENTATION = "onav_episodes"
 _FEWEST_QUERIES = 256
 """With a window, at least so many tokens attend at once, since fewer would leave a device idle."""
+_ALIGNMENT = 16
+"""A GPU's kernel wants each row of a mask to begin at a multiple of so many values."""
 
 
 def attend_within_episodes(language_model: Any) -> None:
@@ -51,12 +53,18 @@ def _causal(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
     return F.scaled_dot_product_attention(query[None], key, value, is_causal=True, scale=scale)[0]
 
 
-def _masked(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float) -> Tensor:
-    """Heads that share keys are laid end to end as one, so that the keys are not copied."""
+def _as_bias(mask: Tensor, query: Tensor, key: Tensor) -> Tensor:
+    """Return a mask [Q, K] in the form that `_masked` needs, of which torch then makes no copy."""
+    rows, columns = mask.shape
     groups = len(query) // len(key)
+    bias = query.new_zeros(groups * rows, columns + -columns % _ALIGNMENT)[:, :columns]
+    return bias.masked_fill_(~mask.to(query.device).repeat(groups, 1), -torch.inf)
+
+
+def _masked(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, scale: float) -> Tensor:
+    """Heads that share keys are laid end to end as one, so that the keys are not copied."""
     folded = query.reshape(1, len(key), -1, query.shape[-1])
-    mask = mask.repeat(groups, 1)
-    attended = F.scaled_dot_product_attention(folded, key[None], value[None], mask, scale=scale)
+    attended = F.scaled_dot_product_attention(folded, key[None], value[None], bias, scale=scale)
     return attended.reshape(query.shape)
 
 
@@ -82,6 +90,7 @@ class WholeEpisodes:
         self._shape = shape
         self._prompts = prompts
         self._steps = steps
+        self._biases: dict[tuple[int, ...], Tensor] = {}
         pairs = zip(prompts, steps, strict=True)
         self.lengths = [prompt + count * shape.block - shape.lead for prompt, count in pairs]
 
@@ -103,24 +112,31 @@ class WholeEpisodes:
     ) -> list[Tensor]:
         """Attend in chunks of steps. Each needs only the prompt, the chunk before, and itself."""
         block, lead, window = self._shape
-        step_of = torch.arange(steps, device=query.device).repeat_interleave(block)[lead:]
         at_once = max(window, _FEWEST_QUERIES // block)
         sizes = [block * min(at_once, steps - start) for start in range(0, steps, at_once)]
         sizes[0] -= lead
-        chunk_steps = step_of.split(sizes)
         queries, keys, values = (x.split([prompt, *sizes], dim=1) for x in (query, key, value))
 
         attended = [_causal(queries[0], keys[0], values[0], scale)]
-        for number, own_steps in enumerate(chunk_steps):
+        for number, own_queries in enumerate(queries[1:]):
             near = slice(max(0, number - 1), number + 1)
-            near_steps = torch.cat(chunk_steps[near])
-            is_recent = own_steps[:, None] - near_steps < window
-            mask = is_recent.tril(len(near_steps) - len(own_steps))
             seen_keys = torch.cat([keys[0], *keys[1:][near]], dim=1)
             seen_values = torch.cat([values[0], *values[1:][near]], dim=1)
-            mask = F.pad(mask, (prompt, 0), value=True)
-            attended.append(_masked(queries[1 + number], seen_keys, seen_values, mask, scale))
+            bias = self._bias(prompt, own_queries, seen_keys)
+            attended.append(_masked(own_queries, seen_keys, seen_values, bias, scale))
         return attended
+
+    def _bias(self, prompt: int, query: Tensor, key: Tensor) -> Tensor:
+        """Return the mask of a chunk's queries. All layers, and most chunks, share one."""
+        own = query.shape[1]
+        near = key.shape[1] - prompt
+        if (prompt, own, near) not in self._biases:
+            # A chunk ends with a whole block, so steps are counted back from there.
+            steps_back = torch.arange(near, device=query.device).flip(0) // self._shape.block
+            is_recent = steps_back - steps_back[-own:, None] < self._shape.window
+            mask = F.pad(is_recent.tril(near - own), (prompt, 0), value=True)
+            self._biases[prompt, own, near] = _as_bias(mask, query, key)
+        return self._biases[prompt, own, near]
 
 
 class Cache:
@@ -154,17 +170,20 @@ class Cache:
         """
         block, _, window = self._shape
         masks = [self._mask(prompt, step) for prompt, step in zip(prompts, steps, strict=True)]
+        biases: list[Tensor] = []
 
         def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+            if not biases:
+                biases.extend(_as_bias(mask, query, key) for mask in masks)
             attended = []
-            for row, mask in enumerate(masks):
+            for row, bias in enumerate(biases):
                 own = slice(row * block, (row + 1) * block)
                 place = self._ring + steps[row] % window * block
                 self._store(row, layer, place, key[:, own], value[:, own])
                 start = self._ring - prompts[row]
-                seen = (row, layer, slice(None), slice(start, start + mask.shape[1]))
+                seen = (row, layer, slice(None), slice(start, start + bias.shape[1]))
                 stored = (self._keys[seen].to(query.dtype), self._values[seen].to(query.dtype))
-                attended.append(_masked(query[:, own], *stored, mask, scale))
+                attended.append(_masked(query[:, own], *stored, bias, scale))
             return torch.cat(attended, dim=1)
 
         return attend
@@ -182,4 +201,4 @@ class Cache:
         mask[:, own : own + block] = torch.ones(block, block, dtype=torch.bool).tril()
         if step < window:  # The first block is still there, and its lead is no part of the episode.
             mask[:, prompt : prompt + lead] = False
-        return mask.to(self._keys.device)
+        return mask

@@ -41,7 +41,8 @@ class VLM(PolicyWithHead):
     Args:
         spec: What the policy takes from its data.
         model: The base model's name on the Hugging Face Hub, or its folder.
-        revision: Its branch, tag or commit. onav replaces this by the commit.
+        revision: Its branch, tag or commit.
+        commit: onav fills in the commit that the revision was at first.
         digest: onav fills it in from the model's files, and refuses them if they change.
         inputs: Names of streams, or input modules. Colour frames go through the vision tower, and
             an embedding of all else is added to their tokens. The goal is always read.
@@ -75,6 +76,7 @@ class VLM(PolicyWithHead):
         *,
         model: str,
         revision: str | None = None,
+        commit: str | None = None,
         digest: str | None = None,
         inputs: tuple[Input, ...] = ("rgb",),
         prompt: str = _USUAL_PROMPT,
@@ -101,7 +103,7 @@ class VLM(PolicyWithHead):
         limits.TEXT_TOKENS.check(frame_tokens or 0, "policy.frame_tokens")
         limits.LAYER_WIDTH.check(lora_rank, "policy.lora_rank")
         self.streams = Streams(spec, inputs)
-        self.base = BaseModel(model, revision, digest, frame_tokens)
+        self.base = BaseModel(model, commit or revision, digest, frame_tokens)
         self.streams.require_made_by(
             {"digest": digest, "frame_tokens": frame_tokens, "vision_layers": vision_layers}
         )

@@ -30,13 +30,14 @@ class ActionWords(Head):
 
     def __init__(self, spec: PolicySpec, vocabulary: nn.Linear, tokens: Sequence[int]) -> None:
         super().__init__(spec, vocabulary.in_features)
-        self.vocabulary = vocabulary
+        self.vocabulary = vocabulary.weight
+        """It is a table like the embeddings, to which it may be tied, and not a hidden layer."""
         self.register_buffer("tokens", torch.tensor(tokens), persistent=False)
 
     def compute_loss(self, predictions: Tensor, targets: Mapping[str, Tensor]) -> Losses:
-        logits = self.vocabulary(predictions)
+        logits = F.linear(predictions, self.vocabulary)
         errors = F.cross_entropy(logits.float(), self.tokens[targets["labels"]], reduction="none")
         return Losses(errors, guesses=logits[:, self.tokens].argmax(1))
 
     def choose_actions(self, predictions: Tensor) -> Proposal:
-        return Proposal(logits=F.linear(predictions, self.vocabulary.weight[self.tokens]))
+        return Proposal(logits=F.linear(predictions, self.vocabulary[self.tokens]))
