@@ -71,6 +71,8 @@ class FittingParts:
                 unlike.update(f"{name}.encoders.{stream}" for stream in other_streams)
         if theirs.policy.get("heads") != self._card.policy.get("heads"):
             unlike.add("blocks")  # The weights fit any number of attention heads.
+        if theirs.policy.get("digest") != self._card.policy.get("digest"):
+            unlike.add("language_model")  # Adapters fit any base model of the same sizes.
 
         if isinstance(policy, Policy):
             joined = [each.split(".")[2] for each in _within(self._initial.weights, "tokens.parts")]

@@ -80,7 +80,7 @@ print(agent.act({{"rgb": numpy.zeros((48, 64, 3), "uint8")}}))
         ({"tune": "language", "keep_frozen": ["head.*"]}, {"language_model"}),
         ({"action_head": "mlp", "inputs": ["rgb", "trail"]}, {"language_model", "head", "state"}),
     ],
-    ids=str,
+    ids=["language", "all", "frozen vocabulary", "lora with a head and a state"],
 )
 def test_what_is_tuned_changes_and_is_all_that_is_stored(models, frames, tmp_path, options, parts):
     model = models / "idefics3"
@@ -269,6 +269,9 @@ def test_a_base_model_that_has_changed_is_refused(frames, tmp_path):
     other = shutil.copytree(model, tmp_path / "other")
     with pytest.raises(onav.OnavError, match="(?s)not built like.*digest"):
         train(other, frames, tmp_path / "from it", init=policy)
+    with pytest.raises(onav.OnavError, match="No part of .* fits"):
+        options = {"overrides": small_vlm(other), "init": policy, "init_parts": True}
+        onav.train("tiny-vlm", frames, tmp_path / "from its parts", **options)
 
 
 @pytest.mark.parametrize("revision", [None, "main"])

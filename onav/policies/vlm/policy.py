@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from onav.data.batch import Batch, Steps
-from onav.encoders.vlm.base_model import BaseModel
+from onav.encoders.vlm.base_model import BaseModel, Parts
 from onav.encoders.vlm.files import pinned
 from onav.encoders.vlm.tower import Tower
 from onav.policies.base import Losses, Memory, Proposal
@@ -107,26 +107,15 @@ class VLM(PolicyWithHead):
         self.streams.require_made_by(
             {"digest": digest, "frame_tokens": frame_tokens, "vision_layers": vision_layers}
         )
-        if tune == "all" and self.streams.encoded:
-            raise OnavError(
-                "policy.tune is all, and the data holds the frozen vision tower's tokens. Train on "
-                "frames, or set policy.tune to language."
-            )
         chat = Chat(self.base)
         self._dtype = _DTYPES[dtype]
         self._shows_actions = past_actions
 
-        has_tower = len(self.streams.encoded) < len(self.streams.images)
-        loaded_as = self._dtype if tune == "lora" else torch.float32
-        loaded = self.base.load(layers, vision_layers if has_tower else 1, loaded_as)
-        tower, self.language_model, vocabulary = self.base.taken_apart(loaded)
-        attend_within_episodes(self.language_model)
-        self.vision = Tower(self.base, tower.requires_grad_(tune == "all")) if has_tower else None
+        parts = self._load_base(layers, vision_layers, tune)
         if tune == "lora":
-            vocabulary.requires_grad_(False)
             add_lora(self.language_model, lora_rank, lora_alpha, dropout)
 
-        width = vocabulary.in_features
+        width = parts.vocabulary.in_features
         self.state = _state_embedding(spec, width, self.streams.state)
         state_reads = self.state.reads if self.state else ()
         self.reads = tuple(dict.fromkeys([*self.streams.images, *self.streams.texts, *state_reads]))
@@ -134,15 +123,14 @@ class VLM(PolicyWithHead):
         word_tokens = chat.action_tokens(words_of(action_words or {}))
         self.register_buffer("word_tokens", torch.tensor(word_tokens), persistent=False)
         if action_head == "words":
-            self._set_head(ActionWords(spec, vocabulary, word_tokens))
+            self._set_head(ActionWords(spec, parts.vocabulary, word_tokens))
         elif isinstance(action_head, str):
             self._set_head(classifier(spec, width, dropout, has_hidden_layer=action_head == "mlp"))
         else:
             self._set_head(build(action_head, Head, spec, width))
 
-        pretrained = [tower, self.language_model, vocabulary]
-        freeze(self, pretrained, keep_frozen)
-        store_only_what_learns(self, pretrained, self._dtype)
+        freeze(self, parts, keep_frozen)
+        store_only_what_learns(self, parts, self._dtype)
         self.train()
 
         self._layout = Layout(
@@ -158,6 +146,24 @@ class VLM(PolicyWithHead):
         self._require_enough_positions()
         window = min(window or spec.max_steps, spec.max_steps)
         self._reader = Reader(self.language_model, self.base.family, self._layout, window)
+
+    def _load_base(self, layers: int | None, vision_layers: int | None, tune: Tune) -> Parts:
+        """Take on the language model, and the tower unless the data holds all its tokens."""
+        if tune == "all" and self.streams.encoded:
+            raise OnavError(
+                "policy.tune is all, and the data holds the frozen vision tower's tokens. Train on "
+                "frames, or set policy.tune to language."
+            )
+        needs_tower = len(self.streams.encoded) < len(self.streams.images)
+        dtype = self._dtype if tune == "lora" else torch.float32
+        model = self.base.load(layers, vision_layers if needs_tower else 1, dtype)
+        parts = self.base.taken_apart(model)
+        parts.tower.requires_grad_(tune == "all")
+        parts.vocabulary.requires_grad_(tune != "lora")
+        attend_within_episodes(parts.language_model)
+        self.language_model = parts.language_model
+        self.vision = Tower(self.base, parts.tower) if needs_tower else None
+        return parts
 
     def _require_enough_positions(self) -> None:
         needed = self._layout.positions_for(self.spec.max_steps)
@@ -250,7 +256,8 @@ class VLM(PolicyWithHead):
         }
 
     def separable_layers(self) -> Sequence[nn.Module]:
-        return [*filter(None, [self.vision]), *self.language_model.layers]
+        layers = list(self.language_model.layers)
+        return [self.vision, *layers] if self.vision else layers
 
     @classmethod
     def streams_named(cls, options: Component) -> set[str]:
