@@ -117,7 +117,7 @@ def test_stock_transformers_gives_a_merged_policys_logits(models, frames, tmp_pa
     torch.testing.assert_close(logits_of(merged), expected, atol=1e-4, rtol=0)
     assert not torch.allclose(logits_of(models / family), expected, atol=1e-2)
     assert str(models) not in "".join(path.read_text() for path in merged.glob("*.json"))
-    assert len({path.stat().st_mode for path in merged.glob("*.*")}) == 1
+    assert len({path.stat().st_mode for path in merged.glob("[!.]*")}) == 1
 
 
 def test_only_a_vlm_is_merged_and_only_others_are_exported(run, lora, tmp_path):
@@ -325,6 +325,6 @@ def test_a_robots_recording_is_written_for_a_vlm(lora, tmp_path):
             goal="chair",
             actions=[1, 0],
             rgb=[frame] * 2,
-            depth=np.ones((2, 48, 64)),
+            depth=np.full((2, 48, 64), 2.0),
         )
     assert onav.validate(lora, tmp_path / "data")["steps"] == 2
