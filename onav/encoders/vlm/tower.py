@@ -1,5 +1,7 @@
 """From frames to a vision-language model's tokens, inside a policy or ahead of training."""
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
@@ -36,20 +38,24 @@ class Tower(nn.Module):
 
         If the tower learns, all but the last chunk of frames is computed again for the gradient.
         """
-        rows, columns = self.grid_for(frames.shape[1], frames.shape[2])
+        _, height, width, _ = frames.shape
+        rows, columns = self.grid_for(height, width)
+        side = self._family.pixels_a_token
+        tokens_of = partial(
+            self._tokens, is_resized=(height, width) != (rows * side, columns * side)
+        )
         *earlier, last = frames.split(max(1, _TOKENS_AT_ONCE // (rows * columns)))
         learns = any(weight.requires_grad for weight in self.parameters())
         if learns and torch.is_grad_enabled():
-            tokens = [checkpoint(self._tokens, chunk, use_reentrant=False) for chunk in earlier]
+            tokens = [checkpoint(tokens_of, chunk, use_reentrant=False) for chunk in earlier]
         else:
-            tokens = [self._tokens(chunk) for chunk in earlier]
-        return torch.cat([*tokens, self._tokens(last)])
+            tokens = [tokens_of(chunk) for chunk in earlier]
+        return torch.cat([*tokens, tokens_of(last)])
 
-    def _tokens(self, frames: Tensor) -> Tensor:
+    def _tokens(self, frames: Tensor, is_resized: bool) -> Tensor:
         """Frames are resized on the host, since a GPU's filters would give other pixels."""
         device = frames.device
-        size = tuple(frames.shape[1:3])
-        if size != tuple(side * self._family.pixels_a_token for side in self.grid_for(*size)):
+        if is_resized:
             frames = frames.cpu()
         with torch.autocast(device.type, enabled=False):
             images = self._processor(
