@@ -120,6 +120,17 @@ def test_stock_transformers_gives_a_merged_policys_logits(models, frames, tmp_pa
     assert len({path.stat().st_mode for path in merged.glob("[!.]*")}) == 1
 
 
+@pytest.mark.parametrize(
+    ("options", "part"),
+    [({"action_head": "mlp"}, "its head"), ({"inputs": ["rgb", "gps"]}, "its input of gps")],
+)
+def test_a_policy_that_would_lose_a_part_is_not_merged(models, frames, tmp_path, options, part):
+    policy = train(models / "idefics3", frames, tmp_path / "run", 1, **options)
+    with pytest.raises(onav.OnavError, match=f"no place for {part}"):
+        onav.merge(policy, tmp_path / "merged")
+    assert not (tmp_path / "merged").exists()
+
+
 def test_only_a_vlm_is_merged_and_only_others_are_exported(run, lora, tmp_path):
     with pytest.raises(onav.OnavError, match="has no base model. Use `onav export`"):
         onav.merge(run, tmp_path / "merged")

@@ -46,10 +46,10 @@ def merge(policy: str | Path, out: str | Path, *, trust_code: bool = False) -> P
     class_path = saved.card.policy["class_path"]
     if not issubclass(import_class(class_path, object), VLM):
         raise OnavError(f"{policy} is a {class_path}, which has no base model. Use `onav export`.")
+    trained = _in_float32(saved)
+    _require_nothing_left_out(trained)
     output.claim({}, {"policy": saved.fingerprint}, starts_anew=output.is_blank)
 
-    trained = _in_float32(saved)
-    _warn_of_what_is_left_out(trained)
     model, processor = _merged(trained, saved.card.policy)
     draft = output.folder / WORK_FOLDER
     with locked(output.folder / ".lock", f"Another job is writing {out}."):
@@ -81,12 +81,18 @@ def _in_float32(saved: SavedPolicy) -> VLM:
     return policy
 
 
-def _warn_of_what_is_left_out(policy: VLM) -> None:
+def _require_nothing_left_out(policy: VLM) -> None:
+    """Refuse a policy with trained parts that the model has no place for."""
     if not isinstance(policy.head, ActionWords):
-        log.warning("The model has no place for the policy's head, so alone it will act otherwise.")
-    if policy.state:
-        streams = ", ".join(policy.state.reads)
-        log.warning(f"The model has no input for {streams}, so alone it will act otherwise.")
+        part = "its head"
+    elif policy.state:
+        part = f"its input of {', '.join(policy.state.reads)}"
+    else:
+        return
+    raise OnavError(
+        f"The policy cannot be merged: the model has no place for {part}, and without that would "
+        "not act as it does. Use onav.load_agent."
+    )
 
 
 def _merged(policy: VLM, options: dict[str, Any]) -> tuple[Any, Any]:
