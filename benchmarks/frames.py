@@ -56,7 +56,7 @@ _BACKBONES = {
 }
 
 
-def _pan(photograph: Path, steps: int, side: int = SIDE) -> np.ndarray:
+def pan(photograph: Path, steps: int, side: int = SIDE) -> np.ndarray:
     """A window of three quarters of each side moves from one corner to the other."""
     picture = (
         Image.open(photograph)
@@ -77,7 +77,7 @@ def write_photographs(
     (folder / "recipe.yaml").write_text(_RECIPE)
     with onav.DemonstrationWriter(folder / "data", like=folder / "recipe.yaml") as writer:
         for number, steps in enumerate(lengths):
-            rgb = _pan(photographs[number % len(photographs)], steps, side)
+            rgb = pan(photographs[number % len(photographs)], steps, side)
             writer.add(goal="bed", actions=[1] * steps, rgb=rgb)
     return folder / "data"
 
@@ -170,7 +170,7 @@ def encode(scratch: Path, photographs: list[Path]) -> None:
         data = write_photographs(scratch / f"encode{number}", photographs, lengths)
         model = build(options, Encoder, "rgb", Dataset(data).manifest.inputs.protocol.camera)
         model.load_pretrained()
-        batch = torch.from_numpy(_pan(photographs[0], 32))
+        batch = torch.from_numpy(pan(photographs[0], 32))
         with reproducible_inference():
             model.eval()(batch)
             started = time.perf_counter()

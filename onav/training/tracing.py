@@ -1,5 +1,8 @@
 """A trace of a few training steps, by torch's profiler."""
 
+import os
+
+import torch
 from lightning.pytorch import LightningModule, Trainer
 from torch.profiler import ProfilerActivity, profile
 
@@ -34,6 +37,7 @@ class Tracing(AfterStep):
             activities = [ProfilerActivity.CPU]
             if is_gpu(trainer.strategy.root_device):
                 activities.append(ProfilerActivity.CUDA)
+                _detach_cupti_after_tracing()
             self._profiler = profile(activities=activities)
             self._profiler.start()
         elif trainer.global_step == self._traced.stop:
@@ -49,3 +53,12 @@ class Tracing(AfterStep):
         self._path.parent.mkdir(exist_ok=True)
         profiler.export_chrome_trace(str(self._path))
         log.info(f"Wrote a trace to {self._path}. Open it in Perfetto or chrome://tracing.")
+
+
+def _detach_cupti_after_tracing() -> None:
+    """CUPTI would slow all later steps, and at exit it can hand torch a buffer that is freed.
+
+    Before CUDA 12.6, detaching it crashes CUDA graphs.
+    """
+    if torch.torch_version.TorchVersion(torch.version.cuda or "0") >= (12, 6):
+        os.environ.setdefault("TEARDOWN_CUPTI", "1")

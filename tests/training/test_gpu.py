@@ -150,6 +150,12 @@ def test_the_host_waits_twice_in_each_step(training, tmp_path):
         assert line["peak_gpu_memory_gib"] > 0
 
 
+@pytest.mark.parametrize("steps", [4, 6])
+def test_a_traced_run_ends_cleanly(steps, training):
+    """Without CUPTI's teardown, about half of such processes crash as they exit."""
+    run_together(*(training("tiny-rim", f"{n}", steps=steps, profile_steps=1) for n in range(4)))
+
+
 @pytest.fixture
 def resnet(tmp_path):
     """Random weights, so that no network is needed."""
@@ -200,21 +206,17 @@ def test_evaluation_gives_the_cpus_results(run, houses, tmp_path):
         assert sum(a == b for a, b in zip(found, expected, strict=True)) >= 3
 
 
-def test_two_ranks_that_share_a_gpu_equal_one(training, tmp_path):
-    """NCCL refuses to share a GPU, so these ranks meet over gloo. The rest of DDP is as it is."""
-    (tmp_path / "rank.py").write_text(
-        "import sys\n"
-        "from lightning.pytorch.strategies import DDPStrategy\n"
-        "from onav.cli.main import main\n"
-        "DDPStrategy._get_process_group_backend = lambda _: 'gloo'\n"
-        "sys.exit(main(sys.argv[1:]))\n"
-    )
-    arguments, _ = training("tiny-rim", "two", devices=2, profile_steps=1)
+def two_ranks_on_one_gpu(arguments):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
-    command = list(map(str, [*torchrun, tmp_path / "rank.py", *arguments]))
+    command = list(map(str, [*torchrun, "-m", "tests.training.over_gloo", *arguments]))
     first_gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     variables = os.environ | {"CUDA_VISIBLE_DEVICES": first_gpu}
-    with subprocess.Popen(command, cwd=ROOT, env=variables) as ranks:
+    return subprocess.Popen(command, cwd=ROOT, env=variables)
+
+
+def test_two_ranks_that_share_a_gpu_equal_one(training, tmp_path):
+    arguments, _ = training("tiny-rim", "two", devices=2, profile_steps=1)
+    with two_ranks_on_one_gpu(arguments) as ranks:
         run_together(training("tiny-rim", "one"))
     assert ranks.returncode == 0
     assert losses(tmp_path / "two") == pytest.approx(losses(tmp_path / "one"), abs=1e-4)
@@ -229,24 +231,36 @@ def test_two_gpus_over_nccl_equal_one(training, tmp_path):
     assert losses(tmp_path / "two") == pytest.approx(losses(tmp_path / "one"), abs=1e-4)
 
 
-def test_a_vlm_sharded_over_two_gpus_equals_one_and_resumes(models, frames, tmp_path):
-    if torch.cuda.device_count() < 2:
-        pytest.skip("there is only one GPU")
-
+@pytest.fixture
+def sharding(models, frames, tmp_path):
     def command(out, devices, steps):
         arguments = ["train", "--config", "tiny-vlm", "--data", frames, "--out", tmp_path / out]
         arguments += ["--devices", devices, "--steps", steps, "--strategy", "fsdp"]
         return [*arguments, *as_options(small_vlm(models / "qwen3_vl", tune="all"))], None
 
-    run_together(command("one", 1, 4), command("two", 2, 2))
-    run_together(command("two", 2, 4))
+    return command
+
+
+def test_a_vlm_sharded_over_two_gpus_equals_one_and_resumes(sharding, tmp_path):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("there is only one GPU")
+    run_together(sharding("one", 1, 4), sharding("two", 2, 2))
+    run_together(sharding("two", 2, 4))
     assert losses(tmp_path / "two") == pytest.approx(losses(tmp_path / "one"), rel=5e-3)
 
 
-@pytest.mark.parametrize("family", ["idefics3", "qwen3_vl"])
+def test_a_vlm_sharded_on_a_shared_gpu_equals_one_and_resumes(sharding, tmp_path):
+    with two_ranks_on_one_gpu(sharding("two", 2, 2)[0]) as first:
+        run_together(sharding("one", 1, 4))
+    assert first.returncode == 0
+    assert two_ranks_on_one_gpu(sharding("two", 2, 4)[0]).wait() == 0
+    assert losses(tmp_path / "two") == pytest.approx(losses(tmp_path / "one"), rel=5e-3)
+
+
+@pytest.mark.parametrize("family", ["idefics3", "qwen2_5_vl", "qwen3_vl"])
 def test_a_vlm_gives_the_cpus_losses(family, models, frames, tmp_path):
     def command(out, variables, **options):
-        settings = small_vlm(models / family, tune="all", **options) | {"step_budget": 64}
+        settings = small_vlm(models / family, tune="all", window=3, **options) | {"step_budget": 64}
         arguments = ["train", "--config", "tiny-vlm", "--data", frames, "--out", tmp_path / out]
         return [*arguments, "--devices", 1, *as_options(settings)], variables
 

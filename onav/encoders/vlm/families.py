@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from onav.encoders.vlm.frame_attention import attend_across_frames
 from onav.support.errors import OnavError
 
 Grid = tuple[int, int]
@@ -55,6 +56,9 @@ class Family:
     def grid_for(self, image_processor: Any, height: int, width: int) -> Grid:
         """Return the rows and columns of the tokens that a frame of this size becomes."""
         raise NotImplementedError
+
+    def prepare_tower(self, tower: Any) -> None:
+        """Make a tower ready for `tokens_of`."""
 
     def tokens_of(self, tower: Any, images: Any) -> Tensor:
         """Return [N, rows, columns, F] for what the image processor made of N frames."""
@@ -132,10 +136,13 @@ class QwenVL(Family):
         _, rows, columns = (patches // self.config.vision_config.spatial_merge_size).tolist()
         return rows, columns
 
+    def prepare_tower(self, tower: Any) -> None:
+        attend_across_frames(tower.visual)
+
     def tokens_of(self, tower: Any, images: Any) -> Tensor:
         patches = images["image_grid_thw"]
-        pixels = images["pixel_values"]
-        output = tower.visual(pixels.to(tower.dtype), grid_thw=patches.to(pixels.device))
+        pixels = images["pixel_values"].to(tower.dtype)
+        output = tower.visual(pixels, grid_thw=patches.to(pixels.device), frames=len(patches))
         return self._features_in(output).unflatten(0, (len(patches), *self._grid_of(images)))
 
     def _features_in(self, output: Any) -> Tensor:

@@ -16,7 +16,7 @@ from onav.support.components import Component
 from onav.support.errors import OnavError
 from onav.support.settings import PositiveInt
 
-_TOKENS_AT_ONCE = 512
+_TOKENS_AT_ONCE = {"cpu": 512, "cuda": 4096}
 """The tower holds the activations of so many tokens' frames at a time, and at least of one."""
 
 
@@ -27,6 +27,7 @@ class Tower(nn.Module):
         super().__init__()
         self.model = model
         self._family = base.family
+        self._family.prepare_tower(model)
         self._processor = base.processor.image_processor
 
     def grid_for(self, height: int, width: int) -> Grid:
@@ -44,7 +45,8 @@ class Tower(nn.Module):
         tokens_of = partial(
             self._tokens, is_resized=(height, width) != (rows * side, columns * side)
         )
-        *earlier, last = frames.split(max(1, _TOKENS_AT_ONCE // (rows * columns)))
+        at_once = _TOKENS_AT_ONCE[frames.device.type] // (rows * columns)
+        *earlier, last = frames.split(max(1, at_once))
         learns = any(weight.requires_grad for weight in self.parameters())
         if learns and torch.is_grad_enabled():
             tokens = [checkpoint(tokens_of, chunk, use_reentrant=False) for chunk in earlier]

@@ -47,9 +47,13 @@ def _attention(
     return attended.transpose(0, 1)[None], None
 
 
+def _for_each_head(shared: Tensor, query: Tensor) -> Tensor:
+    return shared.repeat_interleave(len(query) // len(shared), dim=0)
+
+
 def _causal(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
     """Keys are repeated, since only some of torch's fast kernels let heads share them."""
-    key, value = (x.repeat_interleave(len(query) // len(key), dim=0)[None] for x in (key, value))
+    key, value = (_for_each_head(x, query)[None] for x in (key, value))
     return F.scaled_dot_product_attention(query[None], key, value, is_causal=True, scale=scale)[0]
 
 
@@ -97,6 +101,8 @@ class WholeEpisodes:
     def __call__(
         self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float
     ) -> Tensor:
+        if query.is_cuda:  # Its backward kernel gets busy only with many heads of keys.
+            key, value = (_for_each_head(x, query) for x in (key, value))
         queries, keys, values = (x.split(self.lengths, dim=1) for x in (query, key, value))
         attended = []
         for row, (prompt, steps) in enumerate(zip(self._prompts, self._steps, strict=True)):

@@ -1,0 +1,27 @@
+"""The onav command for ranks that share a GPU. NCCL refuses that, so they meet over gloo."""
+
+import sys
+
+import torch
+import torch.distributed as dist
+
+from onav.cli.main import main
+
+_join = dist.init_process_group
+
+
+def join(backend, device_id, **options):
+    _join("gloo", **options)
+
+
+def gather(part, ranks, group):
+    """torch's own crashes when gloo is given a tensor on a GPU."""
+    whole = part.new_empty(ranks * len(part), *part.shape[1:])
+    dist.all_gather_into_tensor(whole, part)
+    return whole
+
+
+if __name__ == "__main__":
+    dist.init_process_group = join
+    torch.ops._c10d_functional.all_gather_into_tensor = gather
+    sys.exit(main(sys.argv[1:]))
