@@ -96,7 +96,7 @@ def time_training(recipe: str, data: Path, run: Path, steps: int, settings: dict
 def time_acting(run: Path) -> str:
     card = load_policy(run).card
     policy = new_policy(card).cuda().eval()
-    rows = [blank_step(pipeline_of(card, policy))] * _LANES
+    rows = [blank_step(pipeline_of(card, policy), policy)] * _LANES
     times = []
     for kind in (PolicyStep, ReplayedPolicyStep):
         advance = kind(policy, _LANES, {})

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from onav.sim.jobs.runtime import Runtime
     from onav.spec.data_spec import DataSpec
     from onav.spec.episode import Goal
+    from onav.spec.motions import Velocity, Waypoints
     from onav.spec.sensors import GoalMask, Sensor, State
     from onav.spec.streams import Stream
     from onav.support.errors import OnavError
@@ -68,6 +69,8 @@ __all__ = [
     "Task",
     "TorchTransform",
     "Transform",
+    "Velocity",
+    "Waypoints",
     "encode",
     "evaluate",
     "evaluate_snapshots",
@@ -95,6 +98,8 @@ _HOMES = {
     "State": "spec.sensors",
     "GoalMask": "spec.sensors",
     "Stream": "spec.streams",
+    "Velocity": "spec.motions",
+    "Waypoints": "spec.motions",
     "DataSpec": "spec.data_spec",
     "Goal": "spec.episode",
     "Task": "tasks.task",

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from onav.acting.known_goals import ANY_OTHER_GOAL, KnownGoals, with_rows
@@ -15,6 +16,8 @@ from onav.acting.observations import (
     frame_in,
     instruction_in,
     number_in,
+    odometry_in,
+    reading_in,
     with_flat_gps,
 )
 from onav.acting.odometry import OdometryCheck
@@ -26,7 +29,9 @@ from onav.formats.hub import local_policy
 from onav.policies.base import BasePolicy
 from onav.policies.saved import SavedPolicy, load_policy
 from onav.spec.acting_options import ActingOptions
-from onav.spec.goal_names import GoalNames, distinct_goals
+from onav.spec.goal_names import NO_GOAL, GoalNames, distinct_goals
+from onav.spec.motions import Velocity, Waypoints
+from onav.spec.odometer import Odometer
 from onav.spec.protocol import Protocol
 from onav.spec.sensors import EXACT_ODOMETRY, Frames, Observation, Odometry
 from onav.spec.streams import HEIGHT, POSE_STREAMS, as_stream, goal_streams
@@ -66,7 +71,7 @@ class Agent:
         heuristics: The options by which it acts, or a function from the built policy to those.
         goal_table: A table from the names of goals to their ids.
         device: The device to compute on.
-        seed: The seed of sampled actions.
+        seed: The seed of sampled actions, and of a head's noise.
         goal_vectors: A file with the vectors of further goals.
         cuda_graphs: Replay the policy's step as a CUDA graph.
         insist: Take goals that the policy does not know.
@@ -85,6 +90,7 @@ class Agent:
     ) -> None:
         self._inputs = saved.card.inputs
         self._goal_table = goal_table
+        self._unchanging: Frames = {}
         self._seed = seed
         self._insists = insist
         self._episodes = 0
@@ -121,20 +127,21 @@ class Agent:
         Args:
             goal: The goal's name in any spelling, its id, or an instruction. Without one, the first
                 observation gives it: as `objectgoal`, as the `text` of `instruction`, or as the
-                task's own point, image or text.
+                task's own point, image or text. With `no goal`, a policy that was trained with
+                hidden goals explores.
         """
         self._episodes += 1
         self._goal = None if goal is None else self._goal_name(goal)
         self._has_begun = False
 
-    def act(self, observations: Observations) -> int:
-        """Return the action, from 0 to 5.
+    def act(self, observations: Observations) -> int | Waypoints | Velocity:
+        """Return the action: a number from 0 to 5, or as the head has it, waypoints or a velocity.
 
         Args:
             observations: A value for each of `observation_names`. Frames, `gps` and `compass` are
                 as habitat-lab gives them, and a sensor's reading is as its stream declares. Without
                 a pose, no action is masked. `gps.height` is metres above the start, and a `gps` of
-                habitat-lab's three dimensions holds it already.
+                habitat-lab's three dimensions holds it already. The pose need not begin at zero.
         """
         if not self._has_begun:
             self._begin(observations)
@@ -144,7 +151,8 @@ class Agent:
         self._update_height(observations)
         observation = Observation(frames, gps, compass, self._height)
         with tf32(False):
-            return self._runner.decide({0: observation})[0].action
+            action: int | Waypoints | Velocity = self._runner.decide({0: observation})[0].action
+        return action
 
     def _known_task(self, protocol: Protocol) -> _KnownTask:
         own = self._inputs.streams_of_task(protocol).intersection(self._readings)
@@ -156,24 +164,33 @@ class Agent:
         goal = self._goal_in_words(observations)
         self._task = self._task_at_hand(observations)
         task = self._task.task
+        if goal is None and self.goals == (NO_GOAL,):
+            goal = NO_GOAL
         if goal in (None, task.goal_name):
             goal = self._stand_in_for_goal(observations)
 
         of_tasks = {name for each in self._tasks for name in each.streams}
         unasked = (of_tasks - self._task.streams) | self._text_names
+        self._unchanging = {}
+        explores = goal == NO_GOAL and NO_GOAL in self.goals
+        if explores:
+            unasked |= self._task.streams
+            for name in self._task.streams:
+                stream = self._readings[name]
+                self._unchanging[name] = np.zeros(stream.shape, stream.dtype)
         self._asked = [name for name in self._readings if name not in unasked]
-        self._texts = {}
         for name in self._task.texts:
             words = goal.strip() if name in self._task.own_texts else in_words(goal)
-            self._texts[name] = as_stream(words, self._readings[name], (), "The goal")
+            self._unchanging[name] = as_stream(words, self._readings[name], (), "The goal")
 
         if task.goal_name:  # A task that training held out is as unknown as any other goal.
             self._goal_name(task.goal_name)
-        row = self._rows.spelling(task.goal_name or goal)
+        row = self._rows.spelling(goal if explores else task.goal_name or goal)
         if self._insists and row not in self._rows:
             row = ANY_OTHER_GOAL
         self._runner.reset(0, row, stable_seed(self._seed, self._episodes), task.actions)
         self._height = 0.0
+        self._odometer = Odometer()
         self._has_begun = True
 
     def _goal_in_words(self, observations: Observations) -> str | None:
@@ -253,21 +270,22 @@ class Agent:
     def _frames(self, observations: Observations) -> Frames:
         for name in self._task.own_texts:
             if observations.get(name) is not None:
-                self._texts[name] = as_stream(observations[name], self._readings[name], (), name)
-        frames = dict(self._texts)
+                self._unchanging[name] = as_stream(
+                    observations[name], self._readings[name], (), name
+                )
+        frames = dict(self._unchanging)
         for name in self._asked:
-            stream = self._readings[name]
-            frames[name] = as_stream(array_in(observations, name, stream.shape), stream, (), name)
+            frames[name] = reading_in(observations, name, self._readings[name])
         for name, source in self._sources.items():
             frames[name] = frame_in(observations, name, source)
         return frames
 
     def _odometry(self, observations: Observations) -> Odometry:
-        is_given = all(observations.get(name) is not None for name in POSE_STREAMS)
-        if not (is_given or "gps" in self.observation_names):
-            return (math.nan, math.nan), math.nan
-        forward, right = array_in(observations, "gps", (2,)).tolist()
-        return (forward, right), number_in(observations, "compass")
+        if "gps" in self.observation_names:
+            return odometry_in(observations, self._odometer)
+        if all(observations.get(name) is not None for name in POSE_STREAMS):
+            return odometry_in(observations, None)
+        return (math.nan, math.nan), math.nan
 
     def _update_height(self, observations: Observations) -> None:
         """Note the height. A policy that never saw stairs keeps its last while it is told none."""
@@ -309,7 +327,7 @@ def load_agent(
         device: The device to compute on, such as `cuda`.
         sample: Sample actions, and do not take the likeliest.
         temperature: The temperature of `sample`, by default 1. Below 1 is nearer to greedy.
-        seed: The seed of sampled actions.
+        seed: The seed of sampled actions, and of a head's noise.
         mask_blocked: Never repeat a blocked action. By default this is on if blocked steps were
             removed from the training data.
         odometry_tolerance: A step that changes the pose by at most so many metres and radians is

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from onav.acting.answers import motion_among
 from onav.jobs.outputs import code_sources
 from onav.sim.actor import Actor, Decisions, Randomness
 from onav.sim.environment import Environment
@@ -115,11 +116,14 @@ class AgentActor(Actor):
 
     def decide(self, observations: dict[int, Observation]) -> Decisions:
         answer = self._agent.act(self._as_in_habitat_lab(observations[0]))
-        action = action_among(self._actions, _unwrapped(answer))
+        try:
+            action = motion_among(answer) or action_among(self._actions, _unwrapped(answer))
+        except ValueError as error:
+            raise OnavError(f"{self._class_path}.act returned {answer!r}: {error}.") from None
         if action is None:
             raise OnavError(
                 f"{self._class_path}.act returned {answer!r}. Return {min(self._actions):d} to "
-                f"{max(self._actions):d}, or an action's name."
+                f"{max(self._actions):d}, or an action's name, onav.Waypoints or onav.Velocity."
             )
         return {0: Decision(action)}
 

@@ -38,6 +38,7 @@ class ReplayedPolicyStep(PolicyStep):
         if self._compared == _STEPS_COMPARED:
             return self._replay(steps, waiting)
         plain = self._plain(steps, waiting)
+        self.kind = self._plain.kind
         if not self._has_failed:
             try:
                 self._compare(steps, waiting, plain)

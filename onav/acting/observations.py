@@ -1,12 +1,15 @@
 """Reading and checking the observations that habitat-lab, or a robot, gives an agent."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
+from onav.spec.odometer import Odometer, check_point_goal
 from onav.spec.protocol import FrameSource
-from onav.spec.streams import HEIGHT
+from onav.spec.sensors import Odometry
+from onav.spec.streams import HEIGHT, Stream, as_stream
 from onav.support.errors import OnavError
 from onav.support.limits import TEXT
 
@@ -30,6 +33,33 @@ def array_in(observations: Observations, name: str, shape: tuple[int, ...]) -> n
 
 def number_in(observations: Observations, name: str) -> float:
     return float(array_in(observations, name, (1,))[0])
+
+
+def reading_in(observations: Observations, name: str, stream: Stream) -> np.ndarray:
+    reading = as_stream(array_in(observations, name, stream.shape), stream, (), name)
+    if name == "pointgoal_with_gps_compass":
+        with _as_bad_input():
+            check_point_goal(*reading.tolist())
+    return reading
+
+
+def odometry_in(observations: Observations, odometer: Odometer | None) -> Odometry:
+    """Return the pose from the episode's start, or without an `odometer` as it is given."""
+    forward, right = array_in(observations, "gps", (2,)).tolist()
+    compass = number_in(observations, "compass")
+    if odometer:
+        with _as_bad_input():
+            forward, right, compass = odometer.from_start(forward, right, compass)
+    return (forward, right), compass
+
+
+@contextmanager
+def _as_bad_input() -> Iterator[None]:
+    """The checks that an exported agent shares know no OnavError."""
+    try:
+        yield
+    except ValueError as error:
+        raise OnavError(str(error)) from None
 
 
 def frame_in(observations: Observations, name: str, source: FrameSource) -> np.ndarray:

@@ -12,6 +12,7 @@ import torch
 
 from onav.acting.known_goals import KnownGoals, with_rows
 from onav.acting.options import acting_options
+from onav.acting.proposals import first_proposal
 from onav.acting.runner import PolicyRunner
 from onav.encoders.devices import device_of, reproducible_inference
 from onav.encoders.perception import Perception
@@ -78,7 +79,12 @@ class PolicyActor(Actor):
         }
 
         # Whatever is wrong fails here, and not in every worker.
-        self._streams = pipeline_of(saved.card, policy).needs
+        pipeline = pipeline_of(saved.card, policy)
+        self._streams = pipeline.needs
+        if policy.proposes_actions or asked.get("agent_options"):
+            proposal = first_proposal(policy, pipeline, self.options.agent_options)
+            if proposal.velocities is not None:
+                self._protocol.required_velocity_control()
         perception = Perception.stored(saved.card.inputs, saved.folder, only=self._streams)
         perception.require_readable(split.texts)
         policy.check_texts(split.texts)
@@ -87,7 +93,7 @@ class PolicyActor(Actor):
         self._frames = perception.frame_names | sensors.needs
         sought = [] if learns_goals else distinct_goals(goals)
         self.untrained_for = self._check_fit(trained, known, sought, insist)
-        if not policy.recurrent:
+        if not (policy.recurrent or self._protocol.velocity_control):
             self._require_enough_memory()
         self.sources = self._sources(perception.encoders)
 
@@ -132,6 +138,10 @@ class PolicyActor(Actor):
             self._spellings[lane] = (in_words(goal.name), in_words(name))
 
     def decide(self, observations: dict[int, Observation]) -> Decisions:
+        # Under velocity control, the protocol's steps do not say how often the policy looks.
+        full = list(filter(self._runner.is_full, observations))
+        if full and self._protocol.velocity_control:
+            return dict.fromkeys(full)
         shown = {lane: self._respelt(lane, seen) for lane, seen in observations.items()}
         return dict(self._runner.decide(shown))
 

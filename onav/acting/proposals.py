@@ -1,7 +1,7 @@
 """Asking a policy what to do, in one form whichever it answers in."""
 
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 import torch
@@ -11,8 +11,10 @@ from onav.data.collator import collate
 from onav.data.pipeline import Pipeline
 from onav.policies.base import BasePolicy, Memory, Proposal, fresh_memory, is_memory
 from onav.spec.actions import Action
-from onav.spec.streams import Arrays
+from onav.spec.streams import NOISE, Arrays
 from onav.support.errors import OnavError
+
+Kind = Literal["logits", "actions", "waypoints", "velocities"]
 
 
 class PolicyStep:
@@ -24,6 +26,8 @@ class PolicyStep:
         self._lanes = lanes
         self._options = options
         self._set_aside: dict[int, Memory] = {}
+        self.kind: Kind = "logits"
+        """What its last step proposed."""
         with torch.no_grad():
             self._fresh = fresh_memory(policy, 1)
             self.memory = tuple(part.repeat_interleave(lanes, dim=0) for part in self._fresh)
@@ -35,7 +39,7 @@ class PolicyStep:
             part[lane] = fresh[0]
 
     def __call__(self, steps: Steps, waiting: Collection[int] = ()) -> torch.Tensor:
-        """Return logits [lanes, K, 6] or actions [lanes, K].
+        """Return each lane's proposal, as `proposed` does.
 
         The `waiting` lanes keep their memory, and their rows of the result mean nothing.
         """
@@ -56,6 +60,7 @@ class PolicyStep:
 
     def _advance(self, steps: Steps) -> torch.Tensor:
         proposal = propose(self._policy, steps, self.memory, self._options)
+        self.kind = kind_of(proposal)
         # What the policy returns may be views of its memory, so all is copied before that changes.
         chosen = proposed(proposal).clone()
         pairs = zip(self.memory, proposal.memory, strict=True)
@@ -68,18 +73,21 @@ class PolicyStep:
 def propose(
     policy: BasePolicy, steps: Steps, memory: Memory, options: Mapping[str, Any]
 ) -> Proposal:
-    """Return a proposal that has either logits [B, K, 6] or actions [B, K]."""
+    """Return a checked proposal. Its logits or actions have an axis of steps."""
     backbones = policy.backbones
     if backbones:
         steps = backbones(steps)
     proposal = policy.choose_actions(steps, memory, **options)
 
     owner = f"{type(policy).__name__}.choose_actions"
-    is_proposal = isinstance(proposal, Proposal)
-    if not is_proposal or (proposal.logits is None) == (proposal.actions is None):
-        raise OnavError(f"{owner} must return a Proposal with either logits or actions.")
-    if not isinstance(proposed(proposal), torch.Tensor):
-        raise OnavError(f"{owner} must propose a tensor, not {type(proposed(proposal)).__name__}.")
+    if not isinstance(proposal, Proposal) or len(_kinds_in(proposal)) != 1:
+        raise OnavError(
+            f"{owner} must return a Proposal with either logits or actions, or else with waypoints "
+            "or velocities."
+        )
+    values = getattr(proposal, kind_of(proposal))
+    if not isinstance(values, torch.Tensor):
+        raise OnavError(f"{owner} must propose a tensor, not {type(values).__name__}.")
     if policy.proposes_actions != (proposal.logits is None):
         raise OnavError(
             f"Set proposes_actions to {not policy.proposes_actions} in the class that defines "
@@ -95,11 +103,24 @@ def propose(
     if proposal.logits is not None:
         logits = _with_steps(proposal.logits, rows, (len(Action),), f"The logits of {owner}")
         return proposal._replace(logits=logits)
-    assert proposal.actions is not None
+    if proposal.actions is None:
+        return _checked_motion(proposal, rows, owner)
     if proposal.actions.is_floating_point():
         raise OnavError(f"The actions of {owner} must be integers. Give scores as its logits.")
     actions = _with_steps(proposal.actions, rows, (), f"The actions of {owner}")
     return proposal._replace(actions=actions.long())
+
+
+def _checked_motion(proposal: Proposal, rows: int, owner: str) -> Proposal:
+    kind = kind_of(proposal)
+    values = _with_steps(getattr(proposal, kind), rows, (3,), f"The {kind} of {owner}")
+    if kind == "velocities" and values.shape[1] > 1:
+        raise OnavError(f"The velocities of {owner} must be [B, 3], for one velocity each.")
+    stop = proposal.stop
+    if not isinstance(stop, torch.Tensor) or stop.dtype != torch.bool or stop.shape != (rows,):
+        raise OnavError(f"Beside {kind}, {owner} must give `stop`, as a tensor of bool [B].")
+    checked: dict[str, Any] = {kind: values.float()}
+    return proposal._replace(**checked)
 
 
 def _layout_of(memory: Memory) -> str:
@@ -110,11 +131,26 @@ def _layout_of(memory: Memory) -> str:
     return f"({', '.join(parts)})"
 
 
+def _kinds_in(proposal: Proposal) -> list[Kind]:
+    return [kind for kind in get_args(Kind) if getattr(proposal, kind) is not None]
+
+
+def kind_of(proposal: Proposal) -> Kind:
+    return _kinds_in(proposal)[0]
+
+
 def proposed(proposal: Proposal) -> torch.Tensor:
-    """Return whichever of logits and actions a checked proposal has."""
-    values = proposal.actions if proposal.logits is None else proposal.logits
-    assert values is not None
-    return values
+    """Return a checked proposal as one tensor: logits [B, K, 6], actions [B, K], or else [B, K, 4].
+
+    The last is waypoints or velocities, and a column that is 1 if the episode is to stop.
+    """
+    kind = kind_of(proposal)
+    values: torch.Tensor = getattr(proposal, kind)
+    if kind in ("logits", "actions"):
+        return values
+    assert proposal.stop is not None
+    stop = proposal.stop.float()[:, None, None].expand(-1, values.shape[1], 1)
+    return torch.cat([values, stop], dim=2)
 
 
 def _with_steps(values: torch.Tensor, rows: int, one: tuple[int, ...], owner: str) -> torch.Tensor:
@@ -131,10 +167,12 @@ def _with_steps(values: torch.Tensor, rows: int, one: tuple[int, ...], owner: st
     )
 
 
-def blank_step(pipeline: Pipeline) -> Arrays:
+def blank_step(pipeline: Pipeline, policy: BasePolicy) -> Arrays:
     """Return the inputs of a first step in which all is zero, [1, ...] each."""
     streams = {name: pipeline.streams[name] for name in pipeline.inputs}
     blank = {name: np.zeros((1, *each.shape), each.dtype) for name, each in streams.items()}
+    if policy.noise_shape:
+        blank[NOISE] = np.zeros((1, *policy.noise_shape), np.float32)
     return blank | {"index": np.zeros(1, np.int64)}
 
 
@@ -142,5 +180,5 @@ def blank_step(pipeline: Pipeline) -> Arrays:
 def first_proposal(policy: BasePolicy, pipeline: Pipeline, options: Mapping[str, Any]) -> Proposal:
     """Try a policy on a blank step, which shows the form of its proposals and any fault in it."""
     device = next(policy.parameters()).device
-    steps = collate([blank_step(pipeline)], [""]).to(device).steps
+    steps = collate([blank_step(pipeline, policy)], [""]).to(device).steps
     return propose(policy, steps, fresh_memory(policy, 1), options)

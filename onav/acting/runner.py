@@ -1,6 +1,7 @@
 """Stepping a policy through several episodes at once. It needs no simulator."""
 
 import copy
+import math
 from collections import deque
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -20,8 +21,9 @@ from onav.encoders.perception import Perception
 from onav.policies.base import BasePolicy
 from onav.spec.acting_options import ActingOptions
 from onav.spec.actions import BODY_ACTIONS, Action, Decision
+from onav.spec.motions import as_previous_action, motion_in
 from onav.spec.sensors import Observation, Odometry, was_blocked
-from onav.spec.streams import HEIGHT, Arrays
+from onav.spec.streams import HEIGHT, NOISE, Arrays
 from onav.support.errors import OnavError
 
 
@@ -38,13 +40,9 @@ class _Lane:
     last_odometry: Odometry | None = None
     history: History = field(default_factory=dict)
     proposed: np.ndarray = field(default_factory=lambda: np.zeros(0))
-    """The policy's proposal for this step, which is logits [6] or an action."""
+    """The policy's proposal for this step: logits [6], an action, or a motion [K, 4]."""
     ahead: deque[np.ndarray] = field(default_factory=deque)
     """These are its proposals for the steps that follow."""
-
-    @property
-    def has_logits(self) -> bool:
-        return self.proposed.dtype.kind == "f"
 
 
 class PolicyRunner:
@@ -69,6 +67,7 @@ class PolicyRunner:
         self._pipeline = pipeline
         self._options = options
         self._odometry_check = odometry_check
+        self._skips_steps = max(policy.look_strides) > 1
         is_on_gpu = is_gpu(next(policy.parameters()).device)
         stepper = ReplayedPolicyStep if cuda_graphs and is_on_gpu else PolicyStep
         self._advance = stepper(policy, lanes, options.agent_options)
@@ -77,7 +76,7 @@ class PolicyRunner:
         self._lanes: dict[int, _Lane] = {}
         self._to_clear: set[int] = set()
         self._idle_observation = Observation(perception.blank_frames(), (0.0, 0.0), 0.0)
-        self._idle_inputs = blank_step(pipeline)
+        self._idle_inputs = blank_step(pipeline, policy)
         self._goal_rows = {goal: row for row, goal in enumerate(policy.spec.goals)}
 
     def reset(
@@ -96,18 +95,48 @@ class PolicyRunner:
         self._to_clear.add(lane)
 
     def decide(self, observations: dict[int, Observation]) -> dict[int, Decision]:
-        """Return the next action of each lane that has an observation. The others wait."""
+        """Return the next actions of some of the lanes that have an observation.
+
+        That is all of them, unless some are within a chunk whose steps the policy skips. The
+        others then wait, so that the policy is asked for all at once.
+        """
+        in_chunks = [n for n, seen in observations.items() if self._stays_in_chunk(n, seen)]
+        deciding = in_chunks or list(observations)
         moving = {}
-        for number, observation in observations.items():
+        for number in deciding:
             lane = self._lanes[number]
+            observation = observations[number]
             odometry = (observation.gps, observation.compass)
+            if in_chunks:
+                lane.proposed = lane.ahead.popleft()
             # The policy never saw a blocked step in training, so it is not shown one.
-            if not (self._options.mask_blocked and self._mask_if_blocked(lane, odometry)):
+            elif not (self._options.mask_blocked and self._mask_if_blocked(lane, odometry)):
                 moving[number] = observation
             lane.last_odometry = odometry
         if moving:
             self._step(moving)
-        return {number: self._choose(self._lanes[number]) for number in observations}
+        return {number: self._choose(self._lanes[number]) for number in deciding}
+
+    def _stays_in_chunk(self, number: int, seen: Observation) -> bool:
+        """Return True if the policy is spared this step. It looks when blocked, and before STOP."""
+        lane = self._lanes[number]
+        if not (self._skips_steps and lane.ahead and lane.last_odometry):
+            return False
+        odometry = (seen.gps, seen.compass)
+        tolerance = self._options.odometry_tolerance
+        is_blocked = was_blocked(lane.last_action, lane.last_odometry, odometry, tolerance)
+        if self._advance.kind == "logits":
+            would_stop = lane.ahead[0].argmax() == Action.STOP
+            lane.ahead[0][Action.STOP] = -np.inf
+        else:
+            would_stop = lane.ahead[0] == Action.STOP
+        if is_blocked or would_stop:
+            lane.ahead.clear()
+        return bool(lane.ahead)
+
+    def is_full(self, lane: int) -> bool:
+        """Return True if the policy can remember no further step of this episode."""
+        return not self._policy.recurrent and self._lanes[lane].index >= self._policy.spec.max_steps
 
     def proposed(self, lane: int) -> np.ndarray:
         """Return the logits [6] that a lane's last action was chosen from, or else that action."""
@@ -149,9 +178,28 @@ class PolicyRunner:
         for number, observation in moving.items():
             lane = self._lanes[number]
             if not lane.ahead:
-                lane.ahead.extend(_allowed(proposals[number].numpy(), lane.forbidden, observation))
+                lane.ahead.extend(self._for_each_step(proposals[number].numpy(), lane, observation))
             lane.proposed = lane.ahead.popleft()
             lane.index += 1
+
+    def _for_each_step(self, proposal: np.ndarray, lane: _Lane, seen: Observation) -> np.ndarray:
+        """Return logits [K, 6] without forbidden actions, allowed actions [K], or one motion."""
+        kind = self._advance.kind
+        if kind == "actions":
+            allowed = [int(action) for action in Action if action not in lane.forbidden]
+            if not np.isin(proposal, allowed).all():
+                raise OnavError(f"The policy proposed {proposal.tolist()}. The task has {allowed}.")
+            return proposal
+        if not np.isfinite(proposal).all():
+            cure = "Check its inputs and weights."
+            if np.isnan(seen.compass):
+                cure = "If it reads the pose, give it gps and compass."
+            raise OnavError(f"The policy's {kind} are not finite. {cure}")
+        if kind != "logits":
+            return proposal[None]
+        logits = proposal.copy()
+        logits[:, lane.forbidden] = -np.inf
+        return logits
 
     @contextmanager
     def _seeded(self, moving: Collection[int]) -> Iterator[None]:
@@ -168,8 +216,7 @@ class PolicyRunner:
 
     def _batch(self, moving: dict[int, Observation]) -> Steps:
         limit = self._policy.spec.max_steps
-        is_full = any(self._lanes[number].index >= limit for number in moving)
-        if is_full and not self._policy.recurrent:
+        if any(map(self.is_full, moving)):
             raise OnavError(f"This policy remembers at most {limit} steps. Start a new episode.")
 
         seen = [moving.get(number, self._idle_observation) for number in range(self._lane_count)]
@@ -196,10 +243,19 @@ class PolicyRunner:
             streams, [observation.gps], [observation.compass], lane.goal, [lane.last_action]
         )
         inputs = self._pipeline.step(step, lane.history)
+        if self._policy.noise_shape:
+            inputs[NOISE] = lane.random.standard_normal((1, *self._policy.noise_shape), np.float32)
         return inputs | {"index": np.array([lane.index], np.int64)}
 
     def _choose(self, lane: _Lane) -> Decision:
-        if not lane.has_logits:
+        kind = self._advance.kind
+        if kind in ("waypoints", "velocities"):
+            motion = motion_in(kind, lane.proposed)
+            protocol = self._pipeline.protocol
+            turn = math.radians(protocol.turn_degrees)
+            lane.last_action = as_previous_action(motion, protocol.forward_step, turn)
+            return Decision(motion)
+        if kind == "actions":
             lane.last_action = int(lane.proposed)
             return Decision(lane.last_action)
         odds = np.exp((lane.proposed - lane.proposed.max()) / self._options.temperature)
@@ -209,20 +265,3 @@ class PolicyRunner:
         else:
             lane.last_action = int(odds.argmax())
         return Decision(lane.last_action, probabilities=probabilities)
-
-
-def _allowed(proposal: np.ndarray, forbidden: list[Action], seen: Observation) -> np.ndarray:
-    """Return logits [K, 6] without the forbidden actions, or actions [K] that have none of them."""
-    if proposal.dtype.kind != "f":
-        allowed = [int(action) for action in Action if action not in forbidden]
-        if not np.isin(proposal, allowed).all():
-            raise OnavError(f"The policy proposed {proposal.tolist()}. The task has {allowed}.")
-        return proposal
-    if not np.isfinite(proposal).all():
-        cure = "Check its inputs and weights."
-        if np.isnan(seen.compass):
-            cure = "If it reads the pose, give it gps and compass."
-        raise OnavError(f"The policy's logits are not finite. {cure}")
-    logits = proposal.copy()
-    logits[:, forbidden] = -np.inf
-    return logits

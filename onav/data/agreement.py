@@ -21,6 +21,7 @@ _GIVING_WAY = {
     "frames": FIXED_BY_PACKING,
     "hm3d-pirlnav": ("protocol", "frames"),
     "hm3d-spoc": ("protocol", "frames"),
+    "nomad": ("protocol", "frames"),
 }
 """A shipped recipe whose name begins with one of these leaves those sections to the data."""
 _NOT_COMPARED = ("weights", "architecture")

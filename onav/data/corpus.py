@@ -56,6 +56,7 @@ class Corpus:
         _warn_of_overlap(self.demonstrations)
         self.goals = distinct_goals(sorted({stored.entry.goal for stored in self.demonstrations}))
         """It has one spelling of each goal. An entry may have another."""
+        self.has_goals_in_hindsight = False
         categories = {name for dataset in self.datasets for name in dataset.manifest.categories}
         self.categories = distinct_goals(sorted(categories))
 
@@ -106,7 +107,8 @@ def _warn_of_overlap(demonstrations: list[Stored]) -> None:
     repeats = []
     for stored in demonstrations:
         entry = stored.entry
-        content = (entry.scene, entry.episode_id, entry.goal, entry.label_counts, entry.inflections)
+        labels = (entry.label_counts, entry.inflections) if entry.has_actions else entry.crc32
+        content = (entry.scene, entry.episode_id, entry.goal, labels)
         first = seen.setdefault(content, stored)
         if first.dataset is not stored.dataset:
             repeats.append(f"{stored.name} repeats {first.name}")

@@ -71,7 +71,8 @@ def draw_demonstration(dataset: Dataset, name: str, out: Path) -> None:
     heights = [3] + [1] * len(cameras)
     grid = figure.add_gridspec(len(heights), _FRAMES_SHOWN, height_ratios=heights)
     _draw_path(figure, grid[0, :3], arrays)
-    _draw_actions(figure, grid[0, 3:], arrays)
+    if entry.has_actions:
+        _draw_actions(figure, grid[0, 3:], arrays)
     for row, camera in enumerate(cameras, start=1):
         channels = 3 if arrays[camera].shape[-1] >= 3 else 1
         for column, step in enumerate(np.linspace(0, entry.steps - 1, _FRAMES_SHOWN, dtype=int)):

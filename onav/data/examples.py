@@ -5,14 +5,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
+import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
+from onav.data import futures
 from onav.data.corpus import Stored
+from onav.data.hindsight import relabelled
 from onav.data.pipeline import Pipeline, assemble
 from onav.formats.heights import heights_of
-from onav.spec.goal_names import GoalNames
-from onav.spec.streams import GOAL_TEXT, HEIGHT, Arrays, as_stream
+from onav.spec.actions import Action
+from onav.spec.goal_names import NO_GOAL, GoalNames
+from onav.spec.recipe import Hindsight
+from onav.spec.streams import GOAL_TEXT, HEIGHT, POSES, Arrays, as_stream
 from onav.support.errors import OnavError
 from onav.tasks.task import in_words
 
@@ -21,6 +26,8 @@ class TargetMaker(Protocol):
     """What the loader asks of a policy."""
 
     learns_from: tuple[str, ...]
+    noise_shape: tuple[int, ...] | None
+    look_strides: tuple[int, ...]
 
     def make_targets(self, arrays: Arrays) -> Mapping[str, ArrayLike]: ...
 
@@ -44,6 +51,8 @@ class Example(NamedTuple):
     inputs: Arrays
     targets: Arrays
     """Beside the policy's and the losses' own, it has `labels`, `weights` and `shares`."""
+    looks: np.ndarray | None = None
+    """If the policy skips steps, these are the numbers of the stored steps that the arrays hold."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,30 +66,72 @@ class Examples:
     policy: TargetMaker | None = None
     """Without one, the labels are the only target."""
     losses: Sequence[AuxiliaryLoss] = ()
+    hindsight: Hindsight | None = None
+    varies_gaps: bool = False
+    """Without this, a policy that skips steps always has its shortest stride."""
 
     def make(self, stored: Stored, random: np.random.Generator) -> Example:
         read = stored.dataset.read(stored.entry)
-        categories = stored.dataset.manifest.categories
-
-        arrays = self.before_transforms(stored, read)
-        for name in self.pipeline.needed_labels:
-            arrays[name] = read[name].astype(self.pipeline.action_space.stream.dtype)
-        for loss in self.losses:
-            arrays[loss.key] = loss.stored_target(read, categories, stored.entry.goal)
-        arrays = self.pipeline.whole(arrays, random)
+        is_taught = np.ones(stored.entry.steps, bool)
+        if self.hindsight:
+            read, is_hidden, is_taught = relabelled(
+                read, self.hindsight, min(self._strides), random
+            )
+            if is_hidden:
+                stored = stored._replace(entry=msgspec.structs.replace(stored.entry, goal=NO_GOAL))
+        arrays = self.before_transforms(stored, read) | self._labels(stored, read)
+        looks = self._looks(read["labels"], random)
+        if looks is None:
+            arrays = of_all_steps = self.pipeline.whole(arrays, random)
+        else:
+            arrays, of_all_steps = self.pipeline.with_gaps(arrays, random, looks)
+        seen = slice(None) if looks is None else looks
 
         inputs = {name: arrays[name] for name in self.pipeline.inputs}
         if HEIGHT in read:  # A loss may draw by floor.
-            inputs[HEIGHT] = read[HEIGHT]
-        steps = stored.entry.steps
+            inputs[HEIGHT] = read[HEIGHT][seen]
+        own = self._own_targets(of_all_steps, stored.entry.steps)
+        weights = (self._step_weights(stored, read) * is_taught)[seen]
+        steps = len(weights)
         targets = {
             "labels": arrays["labels"],
-            **self._own_targets(arrays, steps),
+            **{name: target[seen] for name, target in own.items()},
             **{loss.key: arrays[loss.key] for loss in self.losses},
-            "weights": self._step_weights(stored, read),
+            "weights": (weights / (weights.sum() or 1)).astype(np.float32),
             "shares": np.full(steps, 1 / steps, np.float32),
         }
-        return Example(inputs, targets)
+        if self.policy and self.policy.noise_shape:
+            targets["noise"] = random.standard_normal((steps, *self.policy.noise_shape), np.float32)
+        return Example(inputs, targets, looks)
+
+    def _labels(self, stored: Stored, read: Arrays) -> Arrays:
+        """Return what an acting agent lacks: labels, true poses, and the targets of losses."""
+        labels = {}
+        for name in self.pipeline.needed_labels:
+            if name == POSES:
+                labels[name] = futures.planar_poses(read["gps"], read["compass"])
+            else:
+                labels[name] = read[name].astype(self.pipeline.action_space.stream.dtype)
+        if self._has_failed_stop(stored) and "actions" in labels:  # No future may lead to it.
+            labels["actions"][:-1][read["labels"][1:] == Action.STOP] = Action.STOP
+        categories = stored.dataset.manifest.categories
+        for loss in self.losses:
+            labels[loss.key] = loss.stored_target(read, categories, stored.entry.goal)
+        return labels
+
+    @property
+    def _strides(self) -> tuple[int, ...]:
+        return self.policy.look_strides if self.policy else (1,)
+
+    def _looks(self, labels: np.ndarray, random: np.random.Generator) -> np.ndarray | None:
+        """Return the steps that the policy is shown, or None for all."""
+        strides = self._strides
+        stride = min(strides)
+        if self.varies_gaps and max(strides) > 1:
+            stride = int(random.choice(strides))
+        if stride == 1:
+            return None
+        return futures.looks(labels, stride, random if self.varies_gaps else None)
 
     def before_transforms(self, stored: Stored, read: Arrays) -> Arrays:
         """Return a demonstration's streams. It may lack those of another task's goals."""
@@ -125,14 +176,18 @@ class Examples:
             targets[name] = target.astype(np.float32) if target.dtype == np.float64 else target
         return targets
 
+    def _has_failed_stop(self, stored: Stored) -> bool:
+        return bool(stored.entry.unread_steps) and not self.hindsight
+
     def _step_weights(self, stored: Stored, read: Arrays) -> np.ndarray:
-        """Return the weight of each step's label. They sum to 1 over the demonstration."""
+        """Return the weight of each step's label."""
         action_space = self.pipeline.action_space
         is_inflection = action_space.is_inflection(read["actions"], read["labels"])
         is_stop = action_space.is_stop(read["labels"])
+        is_inflection &= stored.entry.has_actions
         weights = np.where(is_inflection, self.inflection_weight, 1.0)
         if self.stop_weight is not None:
             weights[is_stop] = self.stop_weight
-        if stored.entry.unread_steps and not is_stop.all():
+        if self._has_failed_stop(stored) and not is_stop.all():
             weights[is_stop] = 0  # Its failed STOP may not have been its last step.
-        return (weights / weights.sum()).astype(np.float32)
+        return weights

@@ -156,9 +156,12 @@ class Loader:
             rows = [
                 self._cut(examples[each.demonstration], each, random(*each)) for each in windows
             ]
+            # Rows with gaps are shorter than their windows, and the longest must come first.
+            order = np.argsort([-len(row.inputs["index"]) for row in rows], kind="stable")
+            rows = [rows[place] for place in order]
             return collate(
                 [row.inputs for row in rows],
-                [stored[window.demonstration].name for window in windows],
+                [stored[windows[place].demonstration].name for place in order],
                 [row.targets for row in rows],
                 self.device.type == "cuda",
                 self._workspace,
@@ -186,12 +189,20 @@ class Loader:
 
     def _cut(self, example: Example, window: Window, random: np.random.Generator) -> Example:
         """Return a window of an example. Previous actions and weights stay those of the whole."""
-        span = slice(window.start, window.stop)
-        inputs = {name: array[span] for name, array in example.inputs.items()}
-        targets = {name: array[span] for name, array in example.targets.items()}
+        start = window.start
+        stop = window.stop
+        if example.looks is not None:
+            start, stop = np.searchsorted(example.looks, [start, stop]).tolist()
+        is_in_a_gap = start == stop
+        if is_in_a_gap:  # It shows the step before, which counts for nothing here.
+            start -= 1
+        inputs = {name: array[start:stop] for name, array in example.inputs.items()}
+        targets = {name: array[start:stop] for name, array in example.targets.items()}
+        if is_in_a_gap:
+            targets |= {name: np.zeros(1, np.float32) for name in ("weights", "shares")}
         # Step indices never reach max_steps in evaluation, so windows beyond it are renumbered.
-        first = window.start if window.stop <= self.max_steps else 0
-        inputs["index"] = first + np.arange(window.steps)
+        first = start if stop <= self.max_steps else 0
+        inputs["index"] = first + np.arange(stop - start)
         for loss in self.examples.losses:
             targets |= loss.draw_for_window(targets | inputs, random)
         inputs.pop(HEIGHT, None)

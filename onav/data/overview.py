@@ -29,8 +29,9 @@ _OTHER_FOLDERS = {
 
 def inflection_weight(entries: Sequence[Entry]) -> float:
     """Return the number of steps for each change of action."""
+    entries = [entry for entry in entries if entry.has_actions]
     changes = sum(entry.inflections for entry in entries)
-    return sum(entry.steps for entry in entries) / max(1, changes)
+    return sum(entry.steps for entry in entries) / changes if changes else 1.0
 
 
 @restores_process_state
@@ -86,6 +87,9 @@ def _of_dataset(dataset: Dataset) -> dict[str, Any]:
     manifest = dataset.manifest
     protocol = manifest.inputs.protocol
     labels = np.sum([entry.label_counts for entry in entries], axis=0)
+    shares = None
+    if labels.any():
+        shares = {each.name: round(float(labels[each] / labels.sum()), 4) for each in Action}
     return {
         "kind": "dataset",
         "task": task_name(protocol) or (protocol.task or {})["class_path"],
@@ -94,7 +98,7 @@ def _of_dataset(dataset: Dataset) -> dict[str, Any]:
         **_lengths([entry.steps for entry in entries]),
         "failed_replays": sum(entry.success is False for entry in entries),
         "changing_floor": sum(entry.changes_floor for entry in entries),
-        "action_shares": {a.name: round(float(labels[a] / labels.sum()), 4) for a in Action},
+        "action_shares": shares,
         "goal_shares": _goal_shares([entry.goal for entry in entries]),
         "inflection_weight": inflection_weight(entries),
         "streams": msgspec.to_builtins(manifest.arrays),

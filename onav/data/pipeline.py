@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 import msgspec
 import numpy as np
@@ -12,13 +13,17 @@ from onav.data.batched import BatchedTransform, DeviceWork
 from onav.data.trail import Trail
 from onav.data.transform_calls import apply_to_demonstration, changed_by, checked_results, name_of
 from onav.data.transforms import Stepper, Transform
+from onav.formats.deferred import at_steps
+from onav.spec.action_space import DiscreteActions
 from onav.spec.data_spec import DataSpec
 from onav.spec.streams import (
     HEIGHT,
     LABEL_STREAMS,
     POSE_STREAMS,
+    POSES,
     STEP_STREAMS,
     Arrays,
+    Stream,
     check_stream_name,
     declared_stream,
 )
@@ -72,10 +77,12 @@ class Pipeline:
     def __init__(
         self, spec: DataSpec, transforms: Sequence[Component] = (), trail_by_floor: bool = False
     ) -> None:
-        self.action_space = spec.protocol.action_space
+        self.action_space = DiscreteActions()
+        self.protocol = spec.protocol
         self.sources = spec.streams
         self.streams = {**STEP_STREAMS, **spec.streams}
         self.label_streams = dict.fromkeys(LABEL_STREAMS, self.action_space.stream)
+        self.label_streams[POSES] = Stream("float32", (3,))
 
         self._transforms: list[Transform] = []
         for component in transforms:
@@ -159,7 +166,7 @@ class Pipeline:
         pruned.inputs = tuple(dict.fromkeys((*STEP_STREAMS, *inputs)))
         pruned.targets = tuple(targets)
         pruned.needs = tuple(name for name in self.needs if name in wanted)
-        pruned.needed_labels = tuple(name for name in LABEL_STREAMS if name in wanted)
+        pruned.needed_labels = tuple(name for name in (*LABEL_STREAMS, POSES) if name in wanted)
         return pruned
 
     def leaving_frames_to_device(self) -> "Pipeline":
@@ -200,7 +207,7 @@ class Pipeline:
         for transform in self._transforms:
             if not transform.training_only:
                 read.update(transform.reads)
-        return not read.isdisjoint(POSE_STREAMS)
+        return not read.isdisjoint((*POSE_STREAMS, POSES))
 
     @property
     def reads_height(self) -> bool:
@@ -209,12 +216,40 @@ class Pipeline:
 
     def whole(self, arrays: Arrays, random: np.random.Generator) -> Arrays:
         """Return a demonstration's inputs and targets. Arrays that are no streams pass through."""
-        for transform in self._transforms:
+        return self._without_unread(self._through(self._transforms, arrays, random))
+
+    def with_gaps(
+        self, arrays: Arrays, random: np.random.Generator, looks: np.ndarray
+    ) -> tuple[Arrays, Arrays]:
+        """Return what `whole` does for the steps in `looks` alone, and the targets of all steps.
+
+        A transform that remembers is given only those steps, as it is when the policy acts.
+        """
+        early = list(takewhile(lambda each: not self._remembers_inputs(each), self._transforms))
+        late = self._transforms[len(early) :]
+        for transform in late:
+            if not transform.reads or not changed_by(transform).isdisjoint(self.targets):
+                raise OnavError(
+                    f"{name_of(transform)} may change targets, and this policy skips steps. List "
+                    "it before any transform that remembers."
+                )
+        arrays = self._through(early, arrays, random)
+        seen = {name: at_steps(array, looks) for name, array in arrays.items()}
+        targets = {name: arrays[name] for name in self.targets}
+        return self._without_unread(self._through(late, seen, random)), targets
+
+    def _remembers_inputs(self, transform: Transform) -> bool:
+        return transform.remembers and self.label_streams.keys().isdisjoint(transform.reads)
+
+    def _through(
+        self, transforms: Sequence[Transform], arrays: Arrays, random: np.random.Generator
+    ) -> Arrays:
+        for transform in transforms:
             if isinstance(transform, BatchedTransform) and transform in self.device_work.transforms:
                 arrays = arrays | transform.draw(len(arrays["goal"]), random)
             else:
                 arrays = apply_to_demonstration(transform, arrays, random)
-        return self._without_unread(arrays)
+        return arrays
 
     def step(self, arrays: Arrays, history: History) -> Arrays:
         """Return an acting agent's inputs for one step, [1, ...] each."""

@@ -7,11 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from onav.formats.deferred import mapped
+from onav.spec.action_space import DiscreteActions
 from onav.spec.data_spec import DataSpec
 from onav.spec.streams import (
     HEIGHT,
     LABEL_STREAMS,
     POSE_STREAMS,
+    POSES,
     STEP_STREAMS,
     Arrays,
     Stream,
@@ -26,6 +28,7 @@ Stepper = Callable[[Arrays], Mapping[str, ArrayLike]]
 _STEP_MIRRORS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "gps": lambda gps: gps * np.array([1, -1], np.float32),
     "compass": np.negative,
+    POSES: lambda poses: poses * np.array([1, -1, -1], np.float32),
     HEIGHT: np.asarray,
     "goal": np.asarray,
 }
@@ -128,7 +131,7 @@ class Mirror(Transform):
         super().__init__(spec)
         self._sources = spec.protocol.frame_sources
         images = {name: flipped for name, stream in spec.streams.items() if stream.is_image}
-        self._mirrored_actions = spec.protocol.action_space.mirrored
+        self._mirrored_actions = DiscreteActions().mirrored
         self._mirrors = {
             **images,
             **(spec.mirrors or {}),

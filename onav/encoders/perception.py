@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import torch
 
@@ -70,7 +71,8 @@ class Perception:
 
         self.codecs: dict[str, FrameCodec] = {}
         for name, settings in sorted((formats or {}).items()):
-            _, camera, modality = protocol.source_of(name)
+            # A goal's image has a codec if it was a stored frame in training.
+            _, camera, modality = protocol.source_of("rgb" if name in self.readings else name)
             self.codecs[name] = FrameCodec(modality, settings.for_camera(camera))
 
         self._options = {
@@ -90,6 +92,8 @@ class Perception:
         options = self._options[name]
         if name in self.readings:
             reading = with_kinds(self.readings)[name]
+            if name in self.codecs:
+                reading = msgspec.structs.replace(reading, shape=self.codecs[name].stream.shape)
             return encoder_of_reading(name, options, self._protocol, reading)
         return encoder_of_camera(name, options, self._protocol, self.codecs.get(name))
 
@@ -131,7 +135,7 @@ class Perception:
         cards = {name: card for name, card in inputs.encoders.items() if name in inputs.streams}
         readings = {name: stream for name, stream in inputs.streams.items() if name not in framed}
         for each in inputs.protocols:  # An encoded goal is read as it is before its encoder.
-            readings |= sensors_of(each, {}, cards.keys() - framed).streams
+            readings |= sensors_of(each, {}, {*cards, *inputs.frames} - framed).streams
 
         options = {name: card.options for name, card in cards.items()}
         with weights_to_be_loaded():

@@ -14,6 +14,7 @@ from onav.formats.hub import local_policy
 from onav.formats.policy_names import refuse_ambiguous_policy
 from onav.jobs.outputs import Output
 from onav.sim.experts.baselines import SCRIPTS
+from onav.sim.following import Following
 from onav.sim.jobs.job import identify_simulator, run_job
 from onav.sim.jobs.runtime import Runtime
 from onav.sim.jobs.units import cut_into_units, refuse_unused_objects, require_objects
@@ -130,6 +131,7 @@ def evaluate(
 
     # Play the units that are not done yet, and complete the folder.
     filmed = _video_names(split, videos)
+    actor = Following(actor, split.protocol)
     job = EvaluationJob(actor, split.protocol, seed, source, output.folder, filmed, is_scored)
     simulator = identify_simulator(runtime, split.protocol)
     results = Results(job, agent, split, _size_of_whole(split, path, limit), units, simulator)

@@ -76,7 +76,7 @@ def film(
     if isinstance(only, str):
         only = [only]
     lines = _chosen_lines(done, outcome, only, limit)
-    if not all(traces[line].actions for line in lines):
+    if not all(traces[line].taken for line in lines):
         raise OnavError(
             f"{evaluation} is from an earlier release, which stored no actions. Evaluate again "
             "with a new --out."
@@ -176,10 +176,10 @@ class _Filming(SimulatorJob):
     def _film(self, played: Environment, trace: stored.Trace, video: Video) -> None:
         is_same = False
         try:
-            for action in stored.actions_in(trace.actions or ""):
+            for action in trace.taken:
                 seen = played.observe(self.sensors)
                 played.step(action)
-                video.add(played, seen, Decision(action))
+                video.add(played, seen, Decision(action), trace.predicted or ())
                 still_working()
             is_same = from_above(pose.position for pose in played.poses) == trace.path
         finally:

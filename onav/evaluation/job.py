@@ -9,10 +9,10 @@ from typing import Any
 import msgspec
 
 from onav.evaluation.monitor import EpisodeMonitor, unplayed, with_task_scores
-from onav.evaluation.pictures import FloorPlans, trace_of
+from onav.evaluation.pictures import FloorPlans, prediction_of, trace_of
 from onav.evaluation.video import Video, in_a_strip
 from onav.formats import evaluation as stored
-from onav.formats.evaluation import EpisodeResult, Pictures, Trace
+from onav.formats.evaluation import EpisodeResult, Pictures, Prediction, Trace
 from onav.sim.actor import Actor
 from onav.sim.environment import Environment
 from onav.sim.jobs.runtime import Devices
@@ -142,6 +142,7 @@ class _Watched:
         self._monitor = EpisodeMonitor()
         self._shortest: list[Vector] | None = None
         self._video: Video | None = None
+        self._predicted: list[Prediction] = []
 
     def frames_needed(self) -> Collection[str]:
         frames = self._job.actors_frames
@@ -155,18 +156,20 @@ class _Watched:
         self._monitor.see(played, seen)
         if self._shortest is None:  # Later, its goal's slot may be another episode's.
             self._shortest = played.goal.shortest_path(self.episode.start.position)
+        if decision.waypoints is not None:
+            self._predicted.append(prediction_of(played, self._house, decision.waypoints))
         if self._film:
             if self._video is None:
                 camera = self._job.protocol.camera
                 layout = in_a_strip(camera.width / camera.height)
                 self._video = Video(self._job.out / self._film, self._house, layout)
-            self._video.add(played, seen, decision)
+            self._video.add(played, seen, decision, self._predicted)
 
     def finish(self, played: Environment, task: Task) -> None:
         """Set its `result`, its `trace` and any `prediction`."""
         self.result = with_task_scores(self._monitor.result(played, self._offsets), task, played)
         film = self._film if self._video else None
-        self.trace = trace_of(played, self._house, self._shortest or [], film)
+        self.trace = trace_of(played, self._house, self._shortest or [], film, self._predicted)
         if not self._job.is_scored:
             self.prediction = task.prediction(played.poses, played.stopped)
         self.close_video(keep=True)

@@ -10,6 +10,7 @@ from onav.formats.evaluation import Cause, EpisodeResult
 from onav.sim.environment import Environment
 from onav.sim.navmesh_check import Offsets
 from onav.spec.episode import Episode
+from onav.spec.protocol import Protocol
 from onav.spec.sensors import Observation, is_in_view, pixels_of
 from onav.support.errors import OnavError
 from onav.tasks.task import Task
@@ -69,9 +70,10 @@ class EpisodeMonitor:
         reach = played.goal.success_distance
         if offsets and offsets.view_points >= reach and min(distances) >= reach:
             return "off the navmesh"
-        recent = [pose.position for pose in played.poses[-_STUCK_STEPS:]]
+        steps = round(_STUCK_STEPS * _steps_to_a_stride(played.simulator.protocol))
+        recent = [pose.position for pose in played.poses[-steps:]]
         stayed = all(math.dist(position, recent[-1]) < _STUCK_RADIUS for position in recent)
-        if not played.stopped and len(recent) == _STUCK_STEPS and stayed:
+        if not played.stopped and len(recent) == steps and stayed:
             return "stuck"
         if saw_goal is False:
             return "never saw the goal"
@@ -80,6 +82,13 @@ class EpisodeMonitor:
         if played.stopped:
             return "stopped too far"
         return "out of steps"
+
+
+def _steps_to_a_stride(protocol: Protocol) -> float:
+    control = protocol.velocity_control
+    if control is None:
+        return 1
+    return max(1, protocol.forward_step / (control.linear_range[1] * control.time_step))
 
 
 def with_task_scores(result: EpisodeResult, task: Task, played: Environment) -> EpisodeResult:

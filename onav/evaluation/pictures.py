@@ -4,6 +4,7 @@ from bisect import bisect
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -18,12 +19,12 @@ from onav.evaluation.floors import (
     draw_plan,
     floor_heights,
 )
-from onav.formats.evaluation import Floor, Plan, Trace, actions_as_text
+from onav.formats.evaluation import Floor, Plan, Prediction, Trace, actions_as_text
 from onav.mapping.ground import Navmesh, is_level, straight_walk
 from onav.sim.environment import Environment
 from onav.sim.simulator import PLAN_CELL, Simulator
 from onav.spec.episode import Episode, Goal
-from onav.spec.pose import Vector
+from onav.spec.pose import Vector, rotate
 
 _IN_SIGHT = 2.5
 """An object's view points lie within so many metres of its centre, seen from above."""
@@ -142,7 +143,24 @@ def from_above(positions: Iterable[Vector]) -> list[tuple[float, float]]:
     return [point for point, _ in groupby(points)]
 
 
-def trace_of(played: Environment, house: House, shortest: list[Vector], video: str | None) -> Trace:
+def prediction_of(played: Environment, house: House, waypoints: np.ndarray) -> Prediction:
+    """Return the waypoints [K, 3] that the last action began to follow, as seen from above."""
+    pose = played.poses[-2]
+    places = [pose.position]
+    for ahead, left, _ in waypoints.tolist():
+        x, y, z = np.add(pose.position, rotate(pose.rotation, (-left, 0, -ahead))).tolist()
+        places.append((x, y, z))
+    floor = house.floor_at(pose.position[1]) + 1
+    return Prediction(len(played.actions) - 1, floor, from_above(places))
+
+
+def trace_of(
+    played: Environment,
+    house: House,
+    shortest: list[Vector],
+    video: str | None,
+    predicted: list[Prediction],
+) -> Trace:
     path = [pose.position for pose in played.poses]
     goal = played.episode.goal
     first = house.floor_at(path[0][1])
@@ -155,12 +173,18 @@ def trace_of(played: Environment, house: House, shortest: list[Vector], video: s
         if walked or best:
             goals = from_above(house.goals_on(floor, goal))
             floors.append(Floor(floor + 1, key, walked, goals, best, floor == first, floor == last))
+    actions: dict[str, Any] = {}
+    if played.simulator.protocol.velocity_control:
+        actions["velocities"] = [velocity[:4] for velocity in played.actions]
+    else:
+        actions["actions"] = actions_as_text(played.actions)
     return Trace(
         plan=house.keys[first],
         path=from_above(path),
         goals=from_above(house.goals_on(first, goal)),
         shortest=from_above(shortest),
-        actions=actions_as_text(played.actions),
+        **actions,
+        predicted=predicted or msgspec.UNSET,
         video=video or msgspec.UNSET,
         floors=floors if len(floors) > 1 else msgspec.UNSET,
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -87,7 +87,7 @@ class Results:
         write_json_lines(self._folder / stored.EPISODES_FILE, results)
         write_bytes(self._folder / stored.PICTURES_FILE, msgspec.json.encode(pictures))
         write_bytes(self._folder / stored.CURVE_FILE, msgspec.json.encode(curves))
-        write_json(self._folder / stored.SUMMARY_FILE, self._summary(results))
+        write_json(self._folder / stored.SUMMARY_FILE, self._summary(results, pictures))
 
     def read(self) -> dict[str, Any]:
         """Return the complete folder's summary, and warn of anything in it that may mislead."""
@@ -128,7 +128,16 @@ class Results:
             **self.agent.conditions,
         }
 
-    def _summary(self, results: list[stored.EpisodeResult]) -> stored.Summary:
+    def _way_of_following(
+        self, pictures: stored.Pictures
+    ) -> Literal["actions", "velocities"] | msgspec.UnsetType:
+        if not any(trace.predicted for trace in pictures.traces):
+            return msgspec.UNSET
+        return "velocities" if self.split.protocol.velocity_control else "actions"
+
+    def _summary(
+        self, results: list[stored.EpisodeResult], pictures: stored.Pictures
+    ) -> stored.Summary:
         agent = self.agent
         split = self.split
         novel = set(agent.unseen_goals)
@@ -137,6 +146,7 @@ class Results:
         return stored.Summary(
             **summarise(results, sorted(unseen)),
             **self._setup,
+            waypoints_followed_by=self._way_of_following(pictures),
             scenes_seen_in_training=agent.familiar_scenes,
             chosen_on_episodes=agent.chosen_on or msgspec.UNSET,
             episodes_in_split=self.split_size if is_a_part else msgspec.UNSET,

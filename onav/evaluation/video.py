@@ -3,6 +3,7 @@
 import io
 import math
 import textwrap
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -12,8 +13,10 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from onav.evaluation.pictures import House
+from onav.formats.evaluation import Prediction
 from onav.sim.environment import Environment
 from onav.spec.actions import Action, Decision
+from onav.spec.motions import Velocity
 from onav.spec.pose import Vector
 from onav.spec.sensors import Observation
 from onav.support.errors import OnavError
@@ -22,6 +25,7 @@ from onav.support.files import draft_beside
 _FRAMES_PER_SECOND = 8
 _PATH_COLOUR = "#2563eb"
 _GOAL_COLOUR = "#16a34a"
+_WAYPOINT_COLOUR = "#ea580c"
 _INK = "#111827"
 _H264_BLOCK = 16
 _STRIP_HEIGHT = 240
@@ -75,7 +79,7 @@ def _in_whole_blocks(length: float) -> int:
 
 
 class _Map:
-    """Draws the floor that the agent is on, with its goals and the path so far."""
+    """Draws the floor that the agent is on, with its goals, the path so far, and any waypoints."""
 
     def __init__(self, house: House, box: _Box) -> None:
         self._house = house
@@ -95,7 +99,9 @@ class _Map:
         x, _, z = position
         return self._left + (x - self._x) * self._scale, self._top + (z - self._z) * self._scale
 
-    def draw(self, frame: Image.Image, played: Environment) -> None:
+    def draw(
+        self, frame: Image.Image, played: Environment, predicted: Sequence[Prediction]
+    ) -> None:
         poses = played.poses[:-1]  # The frames are from before the step.
         floor = self._house.floor_at(poses[-1].position[1])
         frame.paste(self._plans[floor], (self._left, self._top))
@@ -112,6 +118,12 @@ class _Map:
         ahead = (x - 12 * zoom * math.sin(yaw), y - 12 * zoom * math.cos(yaw))
         pen.line([(x, y), ahead], _INK, thickness)
         pen.circle((x, y), 4 * zoom, _INK)
+        latest = next((each for each in reversed(predicted) if each.step < len(poses)), None)
+        if latest:
+            waypoints = [self._pixel((across, 0, down)) for across, down in latest.path]
+            pen.line(waypoints, _WAYPOINT_COLOUR, thickness)
+            for waypoint in waypoints[1:]:
+                pen.circle(waypoint, 2 * zoom, _WAYPOINT_COLOUR)
         if len(self._plans) > 1:
             place = (self._box.left + 8 * zoom, self._box.top + 4 * zoom)
             text = f"floor {floor + 1} of {len(self._plans)}"
@@ -119,22 +131,35 @@ class _Map:
             pen.text(place, text, _INK, font, stroke_width=thickness, stroke_fill="white")
 
 
+def _bars_of(played: Environment, decision: Decision) -> list[tuple[str, float, bool]]:
+    """Return a label, a length from 0 to 1, and whether it is chosen, for each action or speed."""
+    action = decision.action
+    if isinstance(action, Velocity):
+        control = played.simulator.protocol.required_velocity_control()
+        linear, angular, *_ = control.clipped(action)
+        fastest_turn = max(map(abs, control.angular_range))
+        stops = control.is_stop(action)
+        return [
+            (f"ahead  {linear:.2f} m/s", max(linear, 0) / control.linear_range[1], True),
+            (f"left  {max(angular, 0):.2f} rad/s", max(angular, 0) / fastest_turn, True),
+            (f"right  {max(0, -angular):.2f} rad/s", max(0, -angular) / fastest_turn, True),
+            ("STOP", float(stops), stops),
+        ]
+    if decision.probabilities is None:
+        return [(each.name, float(each == action), each == action) for each in Action]
+    shares = zip(Action, decision.probabilities.tolist(), strict=True)
+    return [(f"{each.name}  {share:.2f}", share, each == action) for each, share in shares]
+
+
 def _draw_choice(frame: Image.Image, box: _Box, played: Environment, decision: Decision) -> None:
-    """Draw a bar for each action's probability, or only the chosen one's if there are none."""
     pen = ImageDraw.Draw(frame)
     zoom = box.height / _STRIP_HEIGHT
     left = box.left + round(12 * zoom)
     full_width = box.width - 24 * zoom
     title = f"goal: {played.episode.goal.category}\nstep {len(played.actions)}"
     pen.text((left, box.top + 8 * zoom), title, _INK, _font(15 * zoom))
-    for action in Action:
-        is_chosen = action == decision.action
-        share = float(is_chosen)
-        label = action.name
-        if decision.probabilities is not None:
-            share = float(decision.probabilities[action])
-            label += f"  {share:.2f}"
-        top = box.top + (60 + 29 * action) * zoom
+    for row, (label, share, is_chosen) in enumerate(_bars_of(played, decision)):
+        top = box.top + (60 + 29 * row) * zoom
         colour = "#93c5fd" if is_chosen else "#e5e7eb"
         pen.rectangle((left, top, left + share * full_width, top + 22 * zoom), colour)
         pen.text((left + 4 * zoom, top + 4 * zoom), label, _INK, _font(12 * zoom))
@@ -160,7 +185,13 @@ class Video:
         )
         self._writer.send(None)
 
-    def add(self, played: Environment, seen: Observation, decision: Decision) -> None:
+    def add(
+        self,
+        played: Environment,
+        seen: Observation,
+        decision: Decision,
+        predicted: Sequence[Prediction] = (),
+    ) -> None:
         """Add the frame of the step that has just been taken."""
         layout = self._layout
         frame = Image.new("RGB", layout.size, "white")
@@ -169,7 +200,7 @@ class Video:
             view = Image.fromarray(pixels).resize((box.width, box.height), Image.Resampling.NEAREST)
             frame.paste(view, (box.left, box.top))
         self._draw_goal(frame, played)
-        self._map.draw(frame, played)
+        self._map.draw(frame, played, predicted)
         _draw_choice(frame, layout.choice, played, decision)
         try:
             self._writer.send(frame.tobytes())

@@ -26,6 +26,9 @@ from onav.formats.manifest import (
 )
 from onav.formats.npy import view_npy
 from onav.jobs.outputs import JOB_FILE
+from onav.spec.action_space import DiscreteActions
+from onav.spec.actions import Action
+from onav.spec.goal_names import NO_GOAL
 from onav.spec.recipe import Cache
 from onav.spec.streams import HEIGHT, LABEL_STREAMS, Arrays
 from onav.support.components import require_only_onavs_classes
@@ -61,7 +64,7 @@ class Dataset:
         self.entries = self._read_index()
         self.codecs = self.manifest.inputs.stored_codecs()
         self._streams = self.manifest.arrays
-        self._action = self.manifest.inputs.protocol.action_space.stream
+        self._action = DiscreteActions.stream
         self._cache = None
         if self.is_remote and cache and cache.folder:
             self._cache = ShardCache(cache, self.manifest, self.storage)
@@ -107,8 +110,9 @@ class Dataset:
     def read(self, entry: Entry) -> Arrays:
         """Return a sample's arrays, checked against its CRC, as read-only views of one buffer.
 
-        A demonstration without poses gets NaN for GPS and compass. A stream that is stored once
-        for the episode is repeated for each step, and one with a file for each step is `Deferred`.
+        A demonstration without poses gets NaN for GPS and compass. One without actions gets
+        MOVE_FORWARD for them, and last a STOP if it has a goal. A stream that is stored once for
+        the episode is repeated for each step, and one with a file for each step is `Deferred`.
         """
 
         def is_sound(data: bytes) -> bool:
@@ -131,6 +135,11 @@ class Dataset:
         if not entry.has_poses:
             arrays["gps"] = np.full((steps, 2), np.nan, np.float32)
             arrays["compass"] = np.full(steps, np.nan, np.float32)
+        if not entry.has_actions:
+            going_on = np.full(steps, Action.MOVE_FORWARD, np.int8)
+            if entry.goal != NO_GOAL:
+                going_on[-1] = Action.STOP
+            arrays |= dict.fromkeys(LABEL_STREAMS, going_on)
         for name, stream in self._streams.items():
             table = arrays.get(name + TABLE)
             if table is not None:

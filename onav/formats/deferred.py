@@ -65,3 +65,23 @@ def mapped(
     if into is None:
         return replace(array, fill=fill, first=0)
     return Deferred.of(fill, len(array), into, array.is_divisible)
+
+
+def at_steps(array: Any, steps: np.ndarray) -> Any:
+    """Return `array[steps]`, and defer it if the array is. The steps must never go back."""
+    if not isinstance(array, Deferred):
+        if array.strides[0] == 0:
+            return np.broadcast_to(array[0], (len(steps), *array.shape[1:]))
+        return array[steps]
+
+    def fill(first: int, out: np.ndarray) -> None:
+        wanted = steps[first : first + len(out)]
+        if not array.is_divisible:
+            out[...] = np.asarray(array[wanted[0] : wanted[-1] + 1])[wanted - wanted[0]]
+            return
+        distinct = np.unique(wanted)
+        for run in np.split(distinct, np.flatnonzero(np.diff(distinct) > 1) + 1):
+            is_in_run = np.isin(wanted, run)
+            out[is_in_run] = np.asarray(array[run[0] : run[-1] + 1])[wanted[is_in_run] - run[0]]
+
+    return replace(array, fill=fill, shape=(len(steps), *array.shape[1:]), first=0)

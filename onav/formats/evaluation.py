@@ -10,6 +10,7 @@ from onav.sim.navmesh_check import OffNavmesh, Offsets
 from onav.sim.simulator import SimulatorCard
 from onav.spec.acting_options import ActingOptions
 from onav.spec.actions import MOVE_BACKWARD, NO_MOTION, Action
+from onav.spec.motions import Velocity
 from onav.spec.protocol import Protocol
 from onav.support.sharing import shareable
 from onav.tasks.benchmarks import Departure
@@ -104,6 +105,14 @@ class Floor(msgspec.Struct, frozen=True):
     has_end: bool
 
 
+class Prediction(msgspec.Struct, frozen=True):
+    """The waypoints that an agent gave at one step, in (x, z) from where it stood."""
+
+    step: int
+    floor: int
+    path: list[tuple[float, float]]
+
+
 class Trace(msgspec.Struct, frozen=True):
     """An episode from above, in (x, z). The plan and the goals are those of its starting floor."""
 
@@ -116,6 +125,16 @@ class Trace(msgspec.Struct, frozen=True):
     video: str | msgspec.UnsetType = msgspec.UNSET
     floors: list[Floor] | msgspec.UnsetType = msgspec.UNSET
     """The floors that its path or its shortest path visits, if there are several."""
+    velocities: list[tuple[float, float, float, bool]] | msgspec.UnsetType = msgspec.UNSET
+    """Under velocity control, these are the actions: linear, angular, pitch and stop."""
+    predicted: list[Prediction] | msgspec.UnsetType = msgspec.UNSET
+
+    @property
+    def taken(self) -> list[int] | list[Velocity]:
+        """Return its actions, in whichever form they are stored."""
+        if self.velocities:
+            return [Velocity(*each) for each in self.velocities]
+        return actions_in(self.actions or "")
 
 
 class Plan(msgspec.Struct, frozen=True):
@@ -179,6 +198,7 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     """It is set if a benchmark's episodes were played under another protocol than theirs."""
     policy: PolicyRecord
     heuristics: ActingOptions | None
+    waypoints_followed_by: Literal["actions", "velocities"] | msgspec.UnsetType = msgspec.UNSET
     seed: int
     protocol: Protocol
     simulator: SimulatorCard

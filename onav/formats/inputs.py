@@ -97,7 +97,7 @@ class Inputs(msgspec.Struct, frozen=True, omit_defaults=True):
         return {
             name: FrameCodec(self.protocol.source_of(name).modality, settings)
             for name, settings in self.frames.items()
-            if name not in self.encoders
+            if name not in self.encoders and is_frame_name(name)
         }
 
     @property

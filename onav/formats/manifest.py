@@ -46,6 +46,7 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
     success: bool | None = None
     drift: float | None = None
     has_poses: bool = True
+    has_actions: bool = True
     changes_floor: bool = False
     """It is True if the demonstration is known to. Only then are its heights stored."""
     unread_steps: Count = 0

@@ -93,21 +93,25 @@ class ShardWriter:
         for name in sorted(members):
             self._add_member(f"{key}.{name}", members[name])
 
+        has_actions = "actions" in arrays
+        labels = arrays.get("labels", np.zeros(0, np.int8))
+        changes = inflections(arrays["actions"], labels).sum() if has_actions else 0
         entry = Entry(
             key=key,
             shard=shard_name(self._number),
             offset=offset,
             size=self._tar.offset - offset,
             crc32=self._file.crc32,
-            steps=len(arrays["actions"]),
+            steps=len(labels) or len(arrays["gps"]),
             scene=sample.scene,
             episode_id=sample.episode_id,
             goal=sample.goal,
-            label_counts=tuple(np.bincount(arrays["labels"], minlength=len(Action)).tolist()),
-            inflections=int(inflections(arrays["actions"], arrays["labels"]).sum()),
+            label_counts=tuple(np.bincount(labels, minlength=len(Action)).tolist()),
+            inflections=int(changes),
             success=sample.success,
             drift=sample.drift,
             has_poses="gps" in arrays,
+            has_actions=has_actions,
             changes_floor=HEIGHT in arrays,
         )
         self.written.entries.append(entry)

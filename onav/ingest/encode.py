@@ -125,7 +125,7 @@ class _EncodingJob(Job[Piece]):
                 )
             builder.add(state)
 
-        unchanged = list(LABEL_STREAMS)
+        unchanged = list(LABEL_STREAMS) if entry.has_actions else []
         if entry.has_poses:
             unchanged += POSE_STREAMS
         arrays = {name: stored[name][kept] for name in unchanged}

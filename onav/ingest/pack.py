@@ -131,6 +131,7 @@ def pack(
     named = protocol or protocol_asked_by(recipe, written)
     offered = None if named is None else [load_protocol(named)]
     split = read_split(local_path(demos), limit, rules.source, offered, spread)
+    split.protocol.require_discrete_actions()
     configs = [find_config("recipe", config), protocol_file(protocol or recipe.protocol)]
     output = Output(out, "pack", [*split.places, scenes, objects, *configs])
     rules = rules_as_begun(rules, output.folder)

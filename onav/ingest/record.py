@@ -15,6 +15,7 @@ from onav.sim.actor import Actor
 from onav.sim.experts.baselines import DEMONSTRATORS, expert_named
 from onav.sim.experts.labelling import Labelled
 from onav.sim.experts.noise import Noisy
+from onav.sim.following import Following
 from onav.sim.jobs.runtime import USUAL_LANES, Runtime
 from onav.sim.jobs.units import cut_into_units, refuse_unused_objects, require_objects
 from onav.spec.effects import (
@@ -113,6 +114,7 @@ def record(
             offered = trained_under
 
     split = read_split(local_path(episodes), limit, None, offered, spread)
+    split.protocol.require_discrete_actions()
     split.require_goals()
     if policy is not None and protocol is None:
         refuse_rules_of_houses(split.protocol, split.benchmarks)
@@ -180,7 +182,7 @@ class _Learner:
         asked = {"sample": sample, "temperature": self.temperature}
         lanes = self.lanes or USUAL_LANES
         learner = PolicyActor(self._path, self._saved, split, lanes, asked, insist=self.insist)
-        return Labelled(learner, expert, self.expert_probability or 0.0)
+        return Labelled(Following(learner, split.protocol), expert, self.expert_probability or 0.0)
 
 
 def _check_demonstrator(

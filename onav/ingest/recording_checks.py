@@ -5,11 +5,14 @@ import math
 import numpy as np
 
 from onav.spec.actions import BODY_ACTIONS, Action
+from onav.spec.episode import MAX_DEMONSTRATION_STEPS
 from onav.spec.pose import wrap_angle
 from onav.spec.protocol import Camera, Protocol
 
 _FARTHER_THAN_ANY_WALL = 100.0
 _HIGHER_THAN_ANY_STAIRS = 100.0
+_FARTHER_THAN_ANY_STRIDE = 3.0
+_SHORTEST_MOVE = 0.01
 _AXES = "x forward and y to the left in metres, and yaw in radians, anticlockwise from x"
 
 
@@ -59,6 +62,27 @@ def check_motion(poses: np.ndarray, actions: np.ndarray, protocol: Protocol) -> 
         )
     _check_turns(poses, actions[:-1], protocol)
     _check_strides(poses, actions[:-1], protocol)
+
+
+def check_path(poses: np.ndarray) -> None:
+    """Check poses that come with no actions, by whether the robot moves the way that it faces."""
+    if poses.ndim != 2 or poses.shape[1] != 3 or not np.isfinite(poses).all():
+        raise ValueError(f"poses must be finite rows of x, y and yaw, not {poses.shape}")
+    if not 2 <= len(poses) <= MAX_DEMONSTRATION_STEPS:
+        raise ValueError(f"it must have 2 to {MAX_DEMONSTRATION_STEPS:,} poses, not {len(poses):,}")
+    if (poses == poses[0]).all():
+        raise ValueError("its poses never change, and it has no actions")
+    dx, dy = np.diff(poses[:, :2], axis=0).T
+    lengths = np.hypot(dx, dy)
+    stride = float(np.quantile(lengths, 0.9, method="higher"))
+    if stride > _FARTHER_THAN_ANY_STRIDE:
+        raise ValueError(f"it moves {stride:.3g} between frames. Poses must be {_AXES}")
+    is_move = lengths > max(stride / 2, _SHORTEST_MOVE)
+    # A robot may back up, and may turn before or after it moves.
+    errors = [np.abs(np.sin(np.arctan2(dy, dx) - yaw)) for yaw in (poses[:-1, 2], poses[1:, 2])]
+    is_sideways = np.minimum(*errors) > math.sin(math.radians(25))
+    if is_move.any() and np.mean(is_sideways[is_move]) > 0.25:
+        raise ValueError(f"it does not move the way that yaw points. Poses must be {_AXES}")
 
 
 def _check_turns(poses: np.ndarray, done: np.ndarray, protocol: Protocol) -> None:

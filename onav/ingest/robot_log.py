@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from onav.formats.shards import step_arrays
 from onav.ingest.recording_checks import check_depth, check_rgb
 from onav.mapping.ground import ground_along
-from onav.spec.actions import action_code
+from onav.spec.actions import NO_MOTION, Action, action_code
 from onav.spec.episode import MAX_DEMONSTRATION_STEPS
 from onav.spec.pose import Pose, gps_and_compass, tilt_change, yaw_rotation
 from onav.spec.protocol import Protocol
@@ -27,6 +27,7 @@ class RobotLog:
 
     protocol: Protocol
     actions: np.ndarray
+    """If the robot logged none, they are all NO_MOTION, and are not stored."""
     labels: np.ndarray
     planar_poses: np.ndarray
     """Each row has x, y and yaw, with z up as in ROS. Without odometry, they are all NaN."""
@@ -61,7 +62,10 @@ class RobotLog:
         if np.isnan(self.planar_poses).any():
             return {"actions": self.actions[kept], "labels": self.labels[kept]}
         compass = np.array([self._odometry[step][1] for step in kept])
-        return step_arrays(self.actions[kept], self.labels[kept], self._path(kept), compass)
+        arrays = step_arrays(self.actions[kept], self.labels[kept], self._path(kept), compass)
+        if self.actions[0] == NO_MOTION:
+            del arrays["actions"], arrays["labels"]
+        return arrays
 
     def states(self, kept: np.ndarray, crop: tuple[slice, slice]) -> Iterator[State]:
         """Give the state of each of the `kept` steps in turn."""
@@ -94,7 +98,12 @@ class RobotLog:
         return frames
 
 
-def action_codes(actions: WrittenActions, protocol: Protocol) -> np.ndarray:
+def action_codes(actions: WrittenActions) -> np.ndarray:
+    if np.ndim(actions) != 1:
+        raise ValueError(
+            f"actions must be one name or number for each step, not of shape {np.shape(actions)}. "
+            "For a robot that logs velocities, leave actions out: waypoints are made from its poses"
+        )
     codes = np.array([action_code(action) for action in actions], np.int8)
     if not 0 < len(codes) <= MAX_DEMONSTRATION_STEPS:
         raise ValueError(
@@ -102,7 +111,7 @@ def action_codes(actions: WrittenActions, protocol: Protocol) -> np.ndarray:
         )
     if codes.min() < 0:
         raise ValueError(f"action {codes.argmin()} is not one of ObjectNav's six")
-    if protocol.action_space.is_stop(codes[:-1]).any():
+    if Action.STOP in codes[:-1]:
         raise ValueError("STOP ends a demonstration, so only the last action can be STOP")
     return codes
 

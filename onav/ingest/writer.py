@@ -15,7 +15,12 @@ from onav.formats.manifest import complete_dataset
 from onav.formats.shards import Sample
 from onav.ingest.encoding import Encoding, SampleBuilder, inference, joined
 from onav.ingest.journal import Journal
-from onav.ingest.recording_checks import check_heights, check_motion, is_constant_in_motion
+from onav.ingest.recording_checks import (
+    check_heights,
+    check_motion,
+    check_path,
+    is_constant_in_motion,
+)
 from onav.ingest.rendering import reads_instances
 from onav.ingest.robot_log import (
     RobotLog,
@@ -31,8 +36,9 @@ from onav.jobs.outputs import Output, code_sources
 from onav.policies.losses.chosen import build_losses, recorded_losses, stored_targets
 from onav.policies.losses.loss import Loss
 from onav.policies.policy import WITHOUT_POSE
-from onav.spec.actions import Action
+from onav.spec.actions import NO_MOTION, Action
 from onav.spec.data_spec import DataSpec
+from onav.spec.goal_names import NO_GOAL
 from onav.spec.recipe import PackingRules, Recipe
 from onav.spec.sensors import EXACT_ODOMETRY, SensorSuite
 from onav.spec.streams import Arrays, goal_streams
@@ -136,8 +142,8 @@ class DemonstrationWriter:
     def add(
         self,
         *,
-        goal: str,
-        actions: Sequence[int | str] | np.ndarray,
+        goal: str = NO_GOAL,
+        actions: Sequence[int | str] | np.ndarray | None = None,
         labels: Sequence[int | str] | np.ndarray | None = None,
         poses: ArrayLike | None = None,
         heights: ArrayLike | None = None,
@@ -153,8 +159,9 @@ class DemonstrationWriter:
 
         Args:
             goal: The name of its category, or its instruction. For a point or an image, which is
-                among `streams`, any name.
-            actions: T names or numbers: what was done.
+                among `streams`, any name. Without one, training can draw goals in `hindsight`.
+            actions: T names or numbers: what was done. Without them, only waypoints and velocities
+                can be learned, and a demonstration with a goal ends where it should stop.
             labels: T names or numbers: what should have been done, and is learned. By default, the
                 actions.
             poses: [T, 3] in any fixed frame with z up, as in ROS: x and y in metres, and yaw in
@@ -173,9 +180,13 @@ class DemonstrationWriter:
         try:
             given = self._given(goal, {"rgb": rgb, "depth": depth, **(streams or {})})
             encoding = self._encoding_without(given)
-            action_rows, label_rows = self._checked_actions(actions, labels)
+            if actions is None:
+                planar_poses = _checked_path(poses, labels)
+                action_rows = label_rows = np.full(len(planar_poses), NO_MOTION, np.int8)
+            else:
+                action_rows, label_rows = self._checked_actions(actions, labels)
+                planar_poses = self._checked_poses(poses, action_rows, name)
             steps = len(action_rows)
-            planar_poses = self._checked_poses(poses, action_rows, name)
             robot_log = RobotLog(
                 protocol=self._protocol,
                 actions=action_rows,
@@ -229,7 +240,7 @@ class DemonstrationWriter:
         self, actions: WrittenActions, labels: WrittenActions | None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the codes of the actions and of the labels."""
-        done = action_codes(actions, self._protocol)
+        done = action_codes(actions)
         to_learn = done
         if labels is not None:
             to_learn = label_codes(labels, len(done))
@@ -300,6 +311,15 @@ class DemonstrationWriter:
         self._journal.flush()
         made_by = {"arrays": {"odometry_tolerance": self._tolerance}, **self._about_losses}
         complete_dataset(self._out, self._inputs, self._targets, [], self._journal.shards, made_by)
+
+
+def _checked_path(poses: ArrayLike | None, labels: object) -> np.ndarray:
+    """Return the poses [T, 3] of a demonstration that has no actions."""
+    if poses is None or labels is not None:
+        raise ValueError("give its actions, or else its poses and no labels")
+    planar = np.asarray(poses, float)
+    check_path(planar)
+    return planar
 
 
 def _checked_heights(heights: ArrayLike | None, planar_poses: np.ndarray) -> np.ndarray:

@@ -4,7 +4,10 @@ from typing import TYPE_CHECKING
 
 from onav.data.batch import Batch, Steps
 from onav.policies.base import BasePolicy, Losses, Memory, Proposal
-from onav.policies.heads import Head
+from onav.policies.heads.chunk import ChunkHead
+from onav.policies.heads.flow import FlowHead
+from onav.policies.heads.head import Head
+from onav.policies.heads.waypoints import VelocityHead, WaypointHead
 from onav.policies.inputs.frames import FrameEncoder
 from onav.policies.inputs.module import InputModule, PolicySpec
 from onav.policies.inputs.patches import FeatureMap, PatchAttention
@@ -28,7 +31,9 @@ __all__ = [
     "VLM",
     "BasePolicy",
     "Batch",
+    "ChunkHead",
     "FeatureMap",
+    "FlowHead",
     "FrameEncoder",
     "Head",
     "InputModule",
@@ -44,6 +49,8 @@ __all__ = [
     "Steps",
     "Transformer",
     "Vector",
+    "VelocityHead",
+    "WaypointHead",
     "plain_kernels",
 ]
 

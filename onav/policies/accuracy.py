@@ -11,15 +11,26 @@ from onav.spec.actions import Action
 from onav.support.errors import OnavError
 
 
-class Accuracy:
+class StepMetric:
+    """Scores of a policy's guesses. A tally is `size` numbers, and tallies can be added."""
+
+    size: int
+
+    def tally(self, guesses: Tensor, targets: Mapping[str, Tensor]) -> Tensor:
+        raise NotImplementedError
+
+    def scores(self, tally: Sequence[float]) -> dict[str, Any]:
+        raise NotImplementedError
+
+
+class Accuracy(StepMetric):
     """The share of right guesses among the six actions, and the recall of each action."""
 
     size = len(Action) ** 2
-    """The length of a tally."""
 
     def tally(self, guesses: Tensor, targets: Mapping[str, Tensor]) -> Tensor:
         """Count each pair of a label and a guess among N steps."""
-        if guesses.is_floating_point():
+        if guesses.is_floating_point() or guesses.ndim > 1:
             raise OnavError("A loss's `guesses` must be the numbers of actions, as from argmax.")
         pairs = targets["labels"] * len(Action) + guesses
         counts = torch.zeros(self.size, device=pairs.device)

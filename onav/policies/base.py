@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from onav.data.batch import Batch, Steps
-from onav.policies.accuracy import Accuracy
+from onav.policies.accuracy import Accuracy, StepMetric
 from onav.policies.inputs.backbones import Backbones
 from onav.policies.inputs.module import PolicySpec
 from onav.spec.streams import POSE_STREAMS, Arrays
@@ -37,22 +37,28 @@ class Losses(NamedTuple):
 
 
 class Proposal(NamedTuple):
-    """What `choose_actions` returns: either `logits` or `actions`.
+    """What `choose_actions` returns: one of `logits`, `actions`, `waypoints` and `velocities`.
 
     A proposal for K steps is followed to its end, unless `mask_blocked` finds an action blocked or
-    an expert takes over. The policy still sees each of those steps, so its memory misses none.
+    an expert takes over. The policy still sees each of those steps, unless it has `look_strides`.
 
     Args:
         logits: [B, 6], or [B, K, 6] for K steps. onav takes the likeliest action or samples one,
             and avoids those that are blocked or that the task lacks.
-        actions: [B], or [B, K] for K steps. They are taken as they are. A class that gives them
-            sets `proposes_actions`.
+        actions: [B], or [B, K] for K steps. They are taken as they are. A class that gives
+            anything but logits sets `proposes_actions`.
         memory: The memory after this step.
+        waypoints: [B, K, 3], as the `path` of `onav.Waypoints`.
+        velocities: [B, 3], as `linear`, `angular` and `seconds` of `onav.Velocity`.
+        stop: bool [B], beside waypoints or velocities.
     """
 
     logits: Tensor | None = None
     actions: Tensor | None = None
     memory: Memory = ()
+    waypoints: Tensor | None = None
+    velocities: Tensor | None = None
+    stop: Tensor | None = None
 
 
 class BasePolicy(nn.Module):
@@ -65,7 +71,12 @@ class BasePolicy(nn.Module):
     of which the first is `action`. `recurrent` is false if a step reads earlier steps other than
     through the memory, so that a pass cannot be cut in time. `goal_weights` names the weights that
     have a row for each goal, so that further goals can be added. `proposes_actions` is true if its
-    proposals hold actions and not logits.
+    proposals hold no logits.
+
+    With a `noise_shape`, each step gets standard normal numbers of that shape: as the target
+    `noise`, and in acting as the stream `acting.noise`. They do not depend on ranks or lanes.
+    Each demonstration draws one of the `look_strides`, and the policy is shown a step after about
+    so many. If any is above 1, it is not shown the steps within its proposals when it acts.
 
     Args:
         spec: What the policy takes from its data.
@@ -77,11 +88,13 @@ class BasePolicy(nn.Module):
     recurrent: ClassVar[bool] = True
     goal_weights: tuple[str, ...] = ()
     proposes_actions = False
+    noise_shape: tuple[int, ...] | None = None
+    look_strides: tuple[int, ...] = (1,)
 
     def __init__(self, spec: PolicySpec) -> None:
         super().__init__()
         self.spec = spec
-        self.step_metric = Accuracy()
+        self.step_metric: StepMetric = Accuracy()
 
     def compute_loss(self, batch: Batch, memory: Memory) -> Losses:
         """Return the loss at each step. No step's may depend on the inputs of a later step.
@@ -119,8 +132,16 @@ class BasePolicy(nn.Module):
         Args:
             arrays: The streams in `learns_from`, after augmentation and before windows are cut.
                 `labels` is what should be done at each step, and `actions` is what was done.
+                `labels.pose` is x, y and heading as in `onav.Waypoints`, without any noise.
         """
         return arrays
+
+    def measure_targets(self, demonstrations: Iterable[Arrays]) -> None:
+        """Keep statistics of the data in buffers. A run calls this once, unless it has `--init`.
+
+        Args:
+            demonstrations: The targets of up to 256 demonstrations, which are read as it iterates.
+        """
 
     def load_pretrained(self) -> None:
         """Fetch pretrained weights. A run calls this once, at its first start."""

@@ -7,11 +7,12 @@ from typing import Any
 import torch
 
 from onav.data.batch import STEP_FIELDS
+from onav.data.hindsight import HiddenGoal
 from onav.data.pipeline import Pipeline
 from onav.encoders.encoder import stored_options
 from onav.formats.policy import PolicyCard
 from onav.policies.base import BasePolicy
-from onav.policies.heads import Head
+from onav.policies.heads.head import Head
 from onav.policies.inputs.backbones import Backbones
 from onav.policies.inputs.module import PolicySpec
 from onav.policies.options import components_of, streams_read
@@ -51,6 +52,8 @@ def whole_pipeline(
     spec = DataSpec(inputs.protocol, inputs.streams, card.goals, mirrors, inputs.encoder_options)
     if transforms is None:
         transforms = card.transforms or ()
+    if HiddenGoal.streams_of(spec):
+        transforms = [{"class_path": "onav.data.hindsight.HiddenGoal"}, *transforms]
     return Pipeline(spec, transforms, trail_by_floor=bool(card.height))
 
 

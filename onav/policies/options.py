@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 from onav.formats.inputs import Inputs
 from onav.policies.base import BasePolicy
-from onav.policies.heads import Head
+from onav.policies.heads.head import Head
 from onav.policies.inputs.module import InputModule
 from onav.policies.policy import Policy
 from onav.policies.with_head import PolicyWithHead
@@ -12,7 +12,7 @@ from onav.spec.streams import GOAL_TEXT, Stream, goal_streams
 from onav.support.components import Component, resolve, with_defaults
 
 
-def _makes_tokens(policy: Component) -> bool:
+def makes_tokens(policy: Component) -> bool:
     """Return True for a `Policy`. Another class's options are its own, whatever their names."""
     cls, _ = resolve(policy, BasePolicy)
     return issubclass(cls, Policy)
@@ -57,14 +57,14 @@ def streams_read(policy: Component, on_offer: Collection[str]) -> set[str]:
 
 def inputs_for(policy: Component, inputs: Inputs) -> Inputs:
     """Return the data's inputs, with the goal's name as text for a policy that reads raw text."""
-    if _makes_tokens(policy) or GOAL_TEXT not in streams_read(policy, ()):
+    if makes_tokens(policy) or GOAL_TEXT not in streams_read(policy, ()):
         return inputs
     return inputs.with_goal_text()
 
 
 def with_goal_streams(policy: Component, streams: Mapping[str, Stream]) -> Component:
     """Let the input `goal` stand for all that the data shows of goals. Text takes its place."""
-    if not _makes_tokens(policy):
+    if not makes_tokens(policy):
         return policy
     inputs = list(with_defaults(policy, Policy).get("inputs", ()))
     named = Policy.streams_named({"inputs": inputs})

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from onav.data.batch import Batch, Steps
 from onav.policies.base import Losses, Memory, Proposal
-from onav.policies.heads import Head, classifier
+from onav.policies.heads.head import Head, classifier
 from onav.policies.inputs.backbones import Backbones
 from onav.policies.inputs.frames import Channels
 from onav.policies.inputs.goals import GoalInput
@@ -176,7 +176,7 @@ class Policy(PolicyWithHead):
 
     def choose_actions(self, steps: Steps, memory: Memory, **options: Any) -> Proposal:
         output = self(steps, memory)
-        proposal = self._proposal_of_head(output.logits[:, -1], options)
+        proposal = self._proposal_of_head(output.logits[:, -1], steps, options)
         return proposal._replace(memory=output.recall.memory)
 
     def acting_options(self, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,15 +1,15 @@
 """What all policies share that hand their features to a `Head`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from onav.data.batch import Batch
+from onav.data.batch import Batch, Steps
 from onav.policies.base import BasePolicy, Losses, Proposal
-from onav.policies.heads import Head
-from onav.spec.streams import Arrays
+from onav.policies.heads.head import Head
+from onav.spec.streams import NOISE, Arrays
 from onav.support.errors import OnavError
 
 
@@ -20,7 +20,14 @@ class PolicyWithHead(BasePolicy):
 
     def _set_head(self, head: Head) -> None:
         self.head = head
-        for name in ("learns_from", "loss_names", "proposes_actions"):
+        self.step_metric = head.step_metric or self.step_metric
+        for name in (
+            "learns_from",
+            "loss_names",
+            "proposes_actions",
+            "noise_shape",
+            "look_strides",
+        ):
             if getattr(type(self), name) is getattr(BasePolicy, name):  # A subclass has the say.
                 setattr(self, name, getattr(head, name))
 
@@ -40,8 +47,13 @@ class PolicyWithHead(BasePolicy):
             raise OnavError(f"{type(self.head).__name__}.compute_loss must return Losses(values).")
         return losses
 
-    def _proposal_of_head(self, predictions: Tensor, options: Mapping[str, Any]) -> Proposal:
-        proposal = self.head.choose_actions(predictions, **options)
+    def _proposal_of_head(
+        self, predictions: Tensor, steps: Steps, options: Mapping[str, Any]
+    ) -> Proposal:
+        arguments = [predictions]
+        if self.head.noise_shape:
+            arguments.append(steps.streams[NOISE][:, -1])
+        proposal = self.head.choose_actions(*arguments, **options)
         if not isinstance(proposal, Proposal):
             raise OnavError(f"{type(self.head).__name__}.choose_actions must return a Proposal.")
         return proposal
@@ -51,3 +63,6 @@ class PolicyWithHead(BasePolicy):
 
     def make_targets(self, arrays: Arrays) -> Mapping[str, ArrayLike]:
         return self.head.make_targets(arrays)
+
+    def measure_targets(self, demonstrations: Iterable[Arrays]) -> None:
+        self.head.measure_targets(demonstrations)

@@ -74,7 +74,7 @@ class Actor(ABC):
 
     @abstractmethod
     def decide(self, observations: dict[int, Observation]) -> Decisions:
-        """Return a decision for each lane that has an observation."""
+        """Return a decision for at least one lane. The others wait, and are asked again."""
 
     def overrule(self, lane: int, action: int, by_noise: bool = False) -> None:  # noqa: B027
         """Note that `action` is taken in place of the lane's last decision."""

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Collection
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from onav.sim.simulator import Simulator
 from onav.spec.episode import Episode, Goal
+from onav.spec.motions import Velocity
 from onav.spec.pose import Vector, gps_and_compass
 from onav.spec.sensors import Observation, SensorSuite, State
 from onav.tasks.task import Scores, path_length, score
@@ -57,7 +59,8 @@ class Environment:
         self.episode = episode
         self.slot = slot
         self.poses = [episode.start]
-        self.actions: list[int] = []
+        self.actions: list[Any] = []
+        self._action_space = simulator.protocol.action_space
         self.collisions: list[bool] = []
         self.goal = GoalDistance(simulator, episode.goal, slot)
         self.goal_ids = simulator.instance_ids(episode.goal)
@@ -67,7 +70,7 @@ class Environment:
 
     @property
     def stopped(self) -> bool:
-        return bool(self.actions) and self.simulator.action_space.is_stop(self.actions[-1])
+        return bool(self.actions) and self._action_space.is_stop(self.actions[-1])
 
     @property
     def done(self) -> bool:
@@ -97,8 +100,8 @@ class Environment:
             photograph=self.simulator.photograph,
         )
 
-    def step(self, action: int) -> None:
-        pose, collided = self.simulator.move(self.poses[-1], action)
+    def step(self, action: int | Velocity) -> None:
+        pose, collided = self._action_space.execute(action, self.poses[-1], self.simulator)
         self.poses.append(pose)
         self.actions.append(action)
         self.collisions.append(collided)

@@ -239,9 +239,13 @@ class HabitatSimulator(Simulator):
         return FloorPlan(reply["navigable"], tuple(reply["origin"]))
 
     def move_body(self, pose: Pose, action: Action) -> tuple[Pose, bool]:
-        reply = self._call(
-            "move", position=pose.position, rotation=pose.rotation, action=action.name.lower()
-        )
+        return self._moved(pose, "move", action=action.name.lower())
+
+    def drive(self, pose: Pose, linear: float, angular: float, seconds: float) -> tuple[Pose, bool]:
+        return self._moved(pose, "drive", linear=linear, angular=angular, seconds=seconds)
+
+    def _moved(self, pose: Pose, call: str, **motion: Any) -> tuple[Pose, bool]:
+        reply = self._call(call, position=pose.position, rotation=pose.rotation, **motion)
         moved = Pose(tuple(reply["position"]), tuple(reply["rotation"]), pose.tilt)
         return moved, reply["collided"]
 

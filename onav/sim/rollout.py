@@ -89,8 +89,12 @@ class _Loop:
     def _simulate(self, lanes: _Lanes) -> None:
         self._carry_out_decisions(lanes)
         self._fill_free_lanes(lanes)
+        waiting = {
+            lane: seen for lane, seen in lanes.observations.items() if lane not in lanes.decisions
+        }
         lanes.observations = {
-            lane: environment.observe(self._frames_of(index), lanes.actor.suite)
+            lane: waiting.get(lane)
+            or environment.observe(self._frames_of(index), lanes.actor.suite)
             for lane, (index, environment) in lanes.playing.items()
         }
         still_working()

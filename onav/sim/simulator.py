@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 
 from onav.sim.scene_files import SceneFiles
+from onav.spec.action_space import DiscreteActions
 from onav.spec.actions import Action
 from onav.spec.episode import Goal, GoalObject, GoalView, InsertedObject
 from onav.spec.pose import Pose, Vector
@@ -68,7 +69,7 @@ class Simulator(ABC):
     def __init__(self, protocol: Protocol) -> None:
         self.protocol = protocol
         self.frame_sources = protocol.frame_sources
-        self.action_space = protocol.action_space
+        self._discrete_actions = DiscreteActions(protocol.tilt_degrees)
         self.has_semantics = False
         """This is True while the loaded scene has instance annotations."""
         self.furniture: list[Furniture] = []
@@ -121,6 +122,11 @@ class Simulator(ABC):
     @abstractmethod
     def move_body(self, pose: Pose, action: Action) -> tuple[Pose, bool]: ...
 
+    @abstractmethod
+    def drive(
+        self, pose: Pose, linear: float, angular: float, seconds: float
+    ) -> tuple[Pose, bool]: ...
+
     def instance_ids(self, goal: Goal) -> tuple[int, ...]:
         """Return the goal's ids in the semantic frames, or none if they are not known."""
         if goal.is_inserted:
@@ -164,8 +170,8 @@ class Simulator(ABC):
         return self.observe(Pose(view.position, view.rotation), ["rgb"])["rgb"]
 
     def move(self, pose: Pose, action: int) -> tuple[Pose, bool]:
-        """Return the pose after `action`, and whether the body collided."""
-        return self.action_space.execute(action, pose, self)
+        """Return the pose after a discrete action under any protocol, and any collision."""
+        return self._discrete_actions.execute(action, pose, self)
 
     def close(self) -> None:  # noqa: B027
         """Free what lives outside this process."""

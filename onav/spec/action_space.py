@@ -2,7 +2,6 @@
 
 import math
 import typing
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,33 +29,23 @@ class Mover(typing.Protocol):
     def move_body(self, pose: Pose, action: Action) -> tuple[Pose, bool]:
         """Return the pose after one step or one turn, and whether the body collided."""
 
+    def drive(self, pose: Pose, linear: float, angular: float, seconds: float) -> tuple[Pose, bool]:
+        """Return the pose after a move and then a turn at these speeds, and any collision."""
 
-class ActionSpace(ABC):
-    """The actions of a protocol. Training and the simulators know them only through this class."""
 
-    stream: Stream
-    """This describes one action as an array. Labels have this stream."""
+class ActionSpace(typing.Protocol):
+    """The actions of a protocol. An episode knows them only through these methods."""
 
-    @abstractmethod
     def execute(self, action: Any, pose: Pose, mover: Mover) -> tuple[Pose, bool]:
         """Return the pose after an action, and whether the body collided."""
 
-    @abstractmethod
-    def mirrored(self, actions: np.ndarray) -> np.ndarray:
-        """Return the actions [T, ...] with left and right exchanged."""
-
-    @abstractmethod
-    def is_stop(self, actions: Any) -> Any:
-        """Return whether an action ends its episode, or an array of that for [T, ...]."""
-
-    @abstractmethod
-    def is_inflection(self, actions: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """Return bool [T], which is True where repeating the last action would be wrong."""
+    def is_stop(self, action: Any, /) -> Any:
+        """Return whether an action ends its episode."""
 
 
 @dataclass(frozen=True)
-class DiscreteActions(ActionSpace):
-    """Habitat's six actions."""
+class DiscreteActions:
+    """Habitat's six actions. Demonstrations store these, as arrays of `stream`."""
 
     tilt_degrees: float = 30.0
     stream = Stream("int64", (), "category", classes=len(Action))
@@ -75,6 +64,7 @@ class DiscreteActions(ActionSpace):
         return mover.move_body(pose, Action(action))
 
     def mirrored(self, actions: np.ndarray) -> np.ndarray:
+        """Return the actions [T, ...] with left and right exchanged."""
         return _MIRRORED.take(actions)
 
     def is_stop(self, actions: Any) -> Any:

@@ -1,7 +1,7 @@
 """The six actions, numbered as Habitat numbers them."""
 
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -55,7 +55,10 @@ def inflections(actions: np.ndarray, labels: np.ndarray) -> np.ndarray:
 class Decision(NamedTuple):
     """The action that an agent takes at one step."""
 
-    action: int
+    action: Any
+    """One of the six, a `Velocity`, or `Waypoints` that are yet to be followed."""
     label: int | None = None
     """This is what a demonstrator would have done, where noise made it do something else."""
     probabilities: np.ndarray | None = None  # [6]
+    waypoints: np.ndarray | None = None
+    """The path [K, 3] of the waypoints that this action begins to follow."""

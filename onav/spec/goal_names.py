@@ -18,6 +18,10 @@ def goal_key(name: str) -> str:
     return "".join(character for character in folded if not _is_separator(character))
 
 
+NO_GOAL = "no goal"
+"""The goal of a recording that has none, and of an agent that is to explore."""
+
+
 def _is_separator(character: str) -> bool:
     return character.isspace() or unicodedata.category(character) in _SEPARATORS
 

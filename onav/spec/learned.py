@@ -29,7 +29,7 @@ def what_is_learned(recipe: Recipe) -> dict[str, Any]:
     del settings["backbone"]["frames_at_once"]
     if not recipe.optimizer.learning_rates:
         del settings["optimizer"]["learning_rates"]
-    for name in ("losses", "transforms", "dataset_weights"):
+    for name in ("losses", "transforms", "dataset_weights", "hindsight"):
         if not settings[name]:
             del settings[name]
     if recipe.subset == Subset():

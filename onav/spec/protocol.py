@@ -9,6 +9,7 @@ import msgspec
 
 from onav.spec.action_space import ActionSpace, DiscreteActions
 from onav.spec.streams import Modality
+from onav.spec.velocity_control import VelocityControl
 from onav.support import limits
 from onav.support.components import Component
 from onav.support.errors import OnavError, did_you_mean
@@ -25,7 +26,10 @@ from onav.support.settings import (
 Degrees = Annotated[float, msgspec.Meta(gt=0, lt=180)]
 
 SMALL_CAMERA_PROTOCOL = "hm3d-small"
-_RULES = ("task", "max_steps", "success_distance", "sliding", "navmesh", "furniture")
+_RULES = (
+    *("task", "max_steps", "success_distance", "sliding", "navmesh", "furniture"),
+    "velocity_control",
+)
 
 
 class Body(Settings, frozen=True):
@@ -101,6 +105,8 @@ class Protocol(Settings, frozen=True, omit_defaults=True):
     """The default task is ObjectNav."""
     depth_camera: Camera | None = None
     """This renders the main camera's depth, if that has a size or field of view of its own."""
+    velocity_control: VelocityControl | None = None
+    """With it, an action is a velocity, and no longer one of the six."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -111,7 +117,23 @@ class Protocol(Settings, frozen=True, omit_defaults=True):
     @property
     def action_space(self) -> ActionSpace:
         """Return what an action is under this protocol."""
-        return DiscreteActions(self.tilt_degrees)
+        return self.velocity_control or DiscreteActions(self.tilt_degrees)
+
+    def required_velocity_control(self) -> VelocityControl:
+        if self.velocity_control is None:
+            raise OnavError(
+                "The agent gives velocities, and the protocol has discrete actions. Name one with "
+                "velocity_control, such as --protocol hm3d-2023 or hm3d-small-velocity."
+            )
+        return self.velocity_control
+
+    def require_discrete_actions(self) -> None:
+        if self.velocity_control:
+            raise OnavError(
+                "Demonstrations are recorded and replayed with discrete actions, and this protocol "
+                "has velocity_control. Use one without, such as hm3d-2023-discrete. Its policies "
+                "can be evaluated under this one."
+            )
 
     @property
     def frame_sources(self) -> dict[str, FrameSource]:

@@ -122,6 +122,22 @@ class Augmentation(Settings, frozen=True):
         return self.moves_pixels or any(self.jitter) or self.blur > 0
 
 
+class Hindsight(Settings, frozen=True):
+    """How later positions or frames of a demonstration become its goals."""
+
+    goal: Literal["position", "frame"] = "position"
+    farthest: PositiveInt = 20
+    """A goal lies from 1 to so many waypoints ahead."""
+    hidden: Fraction = 0.5
+    """This share of the demonstrations is shown without goals, so that the policy also explores."""
+    when: Literal["needed", "always"] = "needed"
+    """It is needed if the data has no goals that the policy can read."""
+
+    def never_hidden(self) -> "Hindsight":
+        """Return the settings of validation, which scores the way to a goal."""
+        return msgspec.structs.replace(self, hidden=0.0)
+
+
 class Optimizer(Settings, frozen=True):
     """The settings of AdamW, and of Muon beside it."""
 
@@ -270,6 +286,7 @@ class Recipe(Settings, frozen=True, kw_only=True):
     inflection_weight: PositiveFloat | Literal["auto"] = "auto"
     stop_weight: PositiveFloat | None = None
     learn_failed_stops: bool = False
+    hindsight: Hindsight | None = None
 
     seed: Count = 0
     batch_size: PositiveInt = 32

@@ -71,6 +71,11 @@ STEP_STREAMS = {
 LABEL_STREAMS = ("labels", "actions")
 """These hold what should have been done at each step of a demonstration, and what was done."""
 
+POSES = "labels.pose"
+"""The true poses [T, 3], with the axes of waypoints. Like labels, they are never an input."""
+NOISE = "acting.noise"
+"""This stream holds the random numbers of a policy that acts on some."""
+
 HEIGHT = "gps.height"
 """This stream holds the metres above the start. No stream of a user's has a dot in its name."""
 FLOOR_GAP = 1.125

@@ -54,6 +54,7 @@ ROUNDS = Limit(1000, "rounds")
 LAYER_WIDTH = Limit(16_384, "wide")
 HIDDEN_WIDTH = Limit(65_536, "wide")
 LAYERS = Limit(128, "layers")
+HORIZON = Limit(256, "steps")
 MAP_GRID = Limit(64, "cells a side")
 
 HOUSES = Limit(100_000, "houses")

@@ -10,7 +10,7 @@ from onav.spec.protocol import Protocol, load_protocol
 from onav.support.fingerprints import differences
 from onav.tasks.raw_file import RawFile
 
-_EITHER_BODY = ("hm3d-2022", "hm3d-2023-discrete")
+_EITHER_BODY = ("hm3d-2022", "hm3d-2023-discrete", "hm3d-2023")
 _OBJECTNAV_PROTOCOLS = {
     r"(^|/)houses/": (),
     r"(^|/)hm3d[_-]v0\.2/": _EITHER_BODY,

@@ -121,6 +121,8 @@ class Metrics(AfterStep):
             summary = f"loss {scores['action_loss']:.4f}"
             if "accuracy" in scores:
                 summary += f", accuracy {scores['accuracy']:.3f}"
+            if "waypoint_error" in scores:
+                summary += f", waypoint error {scores['waypoint_error']:.3f} m"
             log.info(f"Validation at step {trainer.global_step}: {summary}")
         self._folder.add_metrics(self._line)
         if self._costs.steps == _STEPS_BEFORE_COSTS:

@@ -14,7 +14,7 @@ from onav.ingest.template import packing_inputs
 from onav.policies.base import BasePolicy
 from onav.policies.options import streams_read
 from onav.spec.recipe import Recipe
-from onav.spec.streams import GOAL_TEXT, goal_streams
+from onav.spec.streams import GOAL_TEXT, POSES, goal_streams
 from onav.spec.written import Written
 from onav.support.components import Component
 from onav.support.errors import OnavError, log
@@ -54,6 +54,22 @@ def require_no_null_input(recipe: Recipe, read: Sequence[str], corpus: Corpus) -
                 raise OnavError(
                     f"The recipe's {section}.{name} is null. Take it out of policy.inputs."
                 )
+
+
+def require_labels(policy: BasePolicy, corpus: Corpus) -> None:
+    """Refuse demonstrations that lack what the policy learns from: poses, or discrete actions."""
+    if POSES in policy.learns_from:
+        corpus.require_poses("The policy's head", "Waypoints are made from them.")
+    lacking = [stored for stored in corpus.demonstrations if not stored.entry.has_actions]
+    if not lacking:
+        return
+    fault = (
+        f"{len(lacking):,} demonstration(s) have poses and no actions, such as {lacking[0].name}"
+    )
+    if POSES not in policy.learns_from:
+        raise OnavError(f"{fault}. Train a head of waypoints on them, as tiny-waypoints does.")
+    if not {"previous_action", "trail"}.isdisjoint(policy.reads):
+        raise OnavError(f"{fault}. Take previous_action and trail out of policy.inputs.")
 
 
 def require_same_weights(recipe: Recipe, written: Written, corpus: Corpus) -> None:

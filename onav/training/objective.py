@@ -131,7 +131,10 @@ class Objective(nn.Module):
         if own.guesses is None:
             tally = torch.zeros(metric.size, device=steps.gps.device)
         else:
-            tally = metric.tally(_at_real_steps(own.guesses, steps, owner), targets)
+            guesses = own.guesses
+            if guesses.ndim <= 2:  # Those of waypoints have further axes, and are never padded.
+                guesses = _at_real_steps(guesses, steps, owner)
+            tally = metric.tally(guesses, targets)
         return Sums(torch.stack(sums), tally), own.memory
 
 

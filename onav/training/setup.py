@@ -1,6 +1,7 @@
 """From a recipe and datasets to everything that a run needs, checked before any rank waits."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import torch
 
 from onav.data.corpus import Corpus
 from onav.data.examples import Examples
+from onav.data.hindsight import give_goals
 from onav.data.loader import Loader
 from onav.data.plan import PlanStart, Quota
 from onav.data.selection import select
@@ -19,17 +21,21 @@ from onav.policies.options import inputs_for, spelt_out, with_goal_streams
 from onav.policies.policy import WITHOUT_POSE
 from onav.policies.saved import load_policy
 from onav.spec.effects import refuse_idle
+from onav.spec.streams import Arrays
 from onav.support.errors import OnavError, log
 from onav.training import backbones, checking
 from onav.training.augmenting import training_pipeline
 from onav.training.auxiliary import auxiliary_losses
 from onav.training.checkpoints import earlier_card
+from onav.training.hindsight import hindsight_for, require_telling_hidden_goals
 from onav.training.idle import idle_settings
 from onav.training.init import inputs_with_init
 from onav.training.objective import Objective
 from onav.training.optimizer import rated_groups
 from onav.training.request import Request
 from onav.training.starting_policy import start_policy, with_rounds
+
+_DEMONSTRATIONS_MEASURED = 256
 
 
 class Setup:
@@ -54,6 +60,9 @@ class Setup:
         request = self.request
         options = spelt_out(request.recipe.policy)
         self.corpus = Corpus(request.data, request.recipe.cache)
+        self.hindsight = hindsight_for(request.recipe, self.corpus)
+        if self.hindsight:
+            give_goals(self.corpus, self.hindsight)
         self.initial = load_policy(request.init) if request.init else None
         if self.initial and not request.takes_parts:
             self.corpus.inputs = inputs_with_init(self.corpus.inputs, self.initial.card)
@@ -89,7 +98,8 @@ class Setup:
             )
 
     def _build_objective(self) -> None:
-        request = replace(self.request, recipe=self.recipe)
+        recipe = msgspec.structs.replace(self.recipe, hindsight=self.hindsight)
+        request = replace(self.request, recipe=recipe)
         started = start_policy(request, self.corpus, self._selection, self.initial, self._resumed)
         self.card, self.policy, self.spare_vectors, self._parts = started
         if request.rounds and request.rounds.datasets:
@@ -117,6 +127,8 @@ class Setup:
             self.policy, recipe.window, self.corpus.demonstrations, recipe.step_budget
         )
         plain = learning_pipeline(whole_pipeline(self.card), self.policy)
+        checking.require_labels(self.policy, self.corpus)
+        require_telling_hidden_goals(self.policy, self.hindsight)
         if self.policy.reads_pose or plain.reads_pose:
             self.corpus.require_poses("The policy", WITHOUT_POSE)
         checking.require_no_null_input(recipe, plain.needs, self.corpus)
@@ -127,9 +139,12 @@ class Setup:
             stop_weight=recipe.stop_weight,
             policy=self.policy,
             losses=self.objective.auxiliary,
+            hindsight=self.hindsight and self.hindsight.never_hidden(),
         )
         augmented = training_pipeline(recipe, self.card, self.policy, self.objective.auxiliary)
-        self._examples = replace(self._plain_examples, pipeline=augmented)
+        self._examples = replace(
+            self._plain_examples, pipeline=augmented, hindsight=self.hindsight, varies_gaps=True
+        )
 
         first = self.training[0]
         example = self._examples.make(first, np.random.default_rng(0))
@@ -148,15 +163,23 @@ class Setup:
             backbones.require_those_of(self.initial, self.recipe, self.request.written)
         else:
             self.policy.load_pretrained()
+            self.policy.measure_targets(self._sample_of_targets())
             backbones.load_pretrained(self.policy, self.recipe)
         if self._parts:
             self._parts.load()
 
+        if self.hindsight:
+            log.info(f"Each goal is a later {self.hindsight.goal} of its demonstration.")
         corrections = self._selection.corrections
         if twins := corrections.get("held_out_twins"):
             log.info(f"{twins:,} demonstration(s) of held-out episodes are left out of training.")
         if corrections.get("failed_stops") == "dropped":
             log.info("The STOPs of failed demonstrations are left out of training.")
+
+    def _sample_of_targets(self) -> Iterator[Arrays]:
+        every = math.ceil(len(self.training) / _DEMONSTRATIONS_MEASURED)
+        for stored in self.training[::every]:
+            yield self._plain_examples.make(stored, np.random.default_rng(0)).targets
 
     def loader(
         self, first_step: int, rank: int = 0, ranks: int = 1, device: torch.device | str = "cpu"

@@ -24,7 +24,7 @@ from onav.policies.inputs.goals import GOAL_VECTORS, GoalVectors
 from onav.policies.losses.chosen import recorded_losses
 from onav.policies.options import as_stored, components_of
 from onav.policies.saved import SavedPolicy
-from onav.spec.goal_names import GoalNames, distinct_goals
+from onav.spec.goal_names import NO_GOAL, GoalNames, distinct_goals
 from onav.spec.learned import what_is_learned
 from onav.support.components import Component, code_of
 from onav.support.errors import OnavError
@@ -149,6 +149,8 @@ def _training(
     names = GoalNames(goals)
     scenes = {entry.scene for entry in entries}
     trained_goals = {names.spelling(entry.goal) for entry in entries}
+    if recipe.hindsight and recipe.hindsight.hidden:
+        trained_goals.add(NO_GOAL)
     if earlier:
         scenes.update(earlier.training.scenes)
     if earlier and not request.takes_parts:

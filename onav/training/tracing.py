@@ -60,5 +60,6 @@ def _detach_cupti_after_tracing() -> None:
 
     Before CUDA 12.6, detaching it crashes CUDA graphs.
     """
-    if torch.torch_version.TorchVersion(torch.version.cuda or "0") >= (12, 6):
+    version = tuple(map(int, (torch.version.cuda or "0").split(".")))
+    if version >= (12, 6):
         os.environ.setdefault("TEARDOWN_CUPTI", "1")

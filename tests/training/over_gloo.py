@@ -5,6 +5,7 @@ import sys
 import torch
 import torch.distributed as dist
 
+import onav.training.rank  # noqa: F401  (Its imports look up the operator that is replaced below.)
 from onav.cli.main import main
 
 _join = dist.init_process_group
@@ -23,5 +24,6 @@ def gather(part, ranks, group):
 
 if __name__ == "__main__":
     dist.init_process_group = join
+    gather.default = torch.ops._c10d_functional.all_gather_into_tensor.default
     torch.ops._c10d_functional.all_gather_into_tensor = gather
     sys.exit(main(sys.argv[1:]))

@@ -51,14 +51,23 @@ def check_export(
             allowed = np.isfinite(logits)
             differences = logits[allowed] - agent._runner.proposed(0)[allowed]
             largest = max(largest, np.abs(differences).max())
+        elif step.output_name != "actions":
+            largest = max(largest, np.abs(_as_numbers(action) - _as_numbers(own_action)).max())
         elif own_action != action:
             raise OnavError("the graph's actions differ from the policy's")
+    compared = "logits" if step.output_name == "actions" else step.output_name
     if not largest < _TOLERANCE:
-        raise OnavError(f"the graph's logits differ from the policy's by {largest:.2g}")
+        raise OnavError(f"the graph's {compared} differ from the policy's by {largest:.2g}")
     return {
-        "largest_difference_in_logits": float(largest),
+        f"largest_difference_in_{compared}": float(largest),
         "milliseconds_per_action": 1000 * float(np.median(seconds)),
     }
+
+
+def _as_numbers(motion: Any) -> np.ndarray:
+    return np.concatenate(
+        [np.ravel(0 if field is None else field) for field in motion], dtype=float
+    )
 
 
 def _exported_agent(files: Mapping[str, bytes]) -> Any:

@@ -1,5 +1,8 @@
 """`onav export`."""
 
+import importlib
+import inspect
+import re
 from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
@@ -19,7 +22,6 @@ from onav.policies.saved import SavedPolicy, load_policy
 from onav.spec.acting_options import ActingOptions
 from onav.spec.actions import Action
 from onav.spec.sensors import EXACT_ODOMETRY
-from onav.support import frame_operations
 from onav.support.errors import OnavError, log
 from onav.support.extras import require_extra
 from onav.support.files import pretty_json, write_bytes
@@ -32,7 +34,7 @@ _VERSION = 3
 _GRAPH = "policy.onnx"
 _RUNNER = "onav_agent.py"
 _CARD = "agent.json"
-_OPERATIONS_IMPORT = "from onav.support.frame_operations import digest_of_pixels, prepare\n"
+_OWN_IMPORT = re.compile(r"^from (onav\.\S+) import .*\n", re.MULTILINE)
 
 
 @restores_process_state
@@ -53,7 +55,7 @@ def export(
 ) -> dict[str, Any]:
     """Write a policy's acting step as ONNX, with an agent that runs it without torch.
 
-    Returns the largest difference from the policy's logits, and the milliseconds of an action.
+    Returns the largest difference from the policy's proposals, and the milliseconds of an action.
 
     Args:
         policy: A policy folder, a run, a checkpoint or an `hf://` name.
@@ -142,12 +144,15 @@ def _runner_for(folder: Path, found: bytes | None, is_finished: bool) -> bytes:
 
 
 def _standalone_runner() -> bytes:
-    """Return onav_agent.py with the code of the frame operations in place of their import."""
+    """Return onav_agent.py with the code of onav's modules in place of their imports."""
+
+    def code_of_module(found: re.Match[str]) -> str:
+        module = inspect.getsource(importlib.import_module(found[1]))
+        _, code = module.split("from __future__ import annotations\n")
+        return f"{code.lstrip()}\n\n"
+
     runner = Path(__file__).with_name(_RUNNER).read_text()
-    module = Path(frame_operations.__file__).read_text()
-    _, operations = module.split("from __future__ import annotations\n")
-    before, after = runner.split(_OPERATIONS_IMPORT)
-    return f"{before}{operations.lstrip()}\n{after}".encode()
+    return _OWN_IMPORT.sub(code_of_module, runner).encode()
 
 
 def _card(
@@ -159,7 +164,7 @@ def _card(
     sources = protocol.frame_sources
     goals = step.policy.spec.goals
     chosen = {name: getattr(acting, name) for name in ActingOptions.always_stored}
-    card = {
+    card: dict[str, Any] = {
         "format": "onav-export",
         "version": _VERSION,
         "policy": saved.fingerprint,
@@ -178,6 +183,10 @@ def _card(
         "proposal": {"output": step.output_name, "steps": step.steps_proposed},
         "protocol": shareable(protocol),
     }
+    if max(step.policy.look_strides) > 1:
+        card["proposal"]["skips_steps"] = True
+    if step.policy.noise_shape:
+        card["noise"] = step.policy.noise_shape
     if ANY_OTHER_GOAL in goals:
         card["any_other_goal"] = goals.index(ANY_OTHER_GOAL)
     else:

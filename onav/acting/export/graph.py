@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from onav.acting.export.graph_inputs import graph_inputs, with_channel
 from onav.acting.known_goals import KnownGoals, with_rows
-from onav.acting.proposals import first_proposal, propose, proposed
+from onav.acting.proposals import first_proposal, kind_of, propose, proposed
 from onav.data.batch import STEP_FIELDS, Steps
 from onav.data.torch_transform import Memory, Tensors, TorchTransform, advance
 from onav.encoders.encoder import stored_output
@@ -20,7 +20,7 @@ from onav.encoders.perception import Perception
 from onav.policies.kernels.switch import plain_kernels
 from onav.policies.saved import SavedPolicy
 from onav.spec.acting_options import ActingOptions
-from onav.spec.streams import HEIGHT, goal_streams
+from onav.spec.streams import HEIGHT, NOISE, goal_streams
 from onav.support.errors import OnavError, reason_of
 
 _OPSET = 18
@@ -53,7 +53,7 @@ class ActingStep(nn.Module):
             raise OnavError("it was trained on several tasks")
 
         proposal = first_proposal(self.policy, pipeline, self._options)
-        self.output_name = "actions" if proposal.logits is None else "logits"
+        self.output_name = kind_of(proposal)
         self.steps_proposed = proposed(proposal).shape[1]
 
         perception = Perception.stored(inputs, saved.folder, only=pipeline.needs)
@@ -90,12 +90,15 @@ class ActingStep(nn.Module):
         inputs |= self.blank_memory()
         if self.reads_height:
             inputs[HEIGHT] = torch.zeros(1)
+        if self.policy.noise_shape:
+            inputs[NOISE] = torch.zeros(self.policy.noise_shape)
         return inputs
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         """Take `blank_inputs` in their order, and return the proposal and the next memory.
 
-        The proposal is logits [6] for one step, logits [K, 6] for several, or actions [K].
+        The proposal is logits [6] for one step, logits [K, 6] for several, actions [K], or
+        waypoints or velocities [K, 4].
         """
         given = dict(zip(self._input_names, inputs, strict=True))
         streams = self._streams(given)
@@ -107,6 +110,8 @@ class ActingStep(nn.Module):
             kept += memory
 
         batch = {name: streams[name][None] for name in (*self._reads, "index")}
+        if NOISE in given:
+            batch[NOISE] = given[NOISE][None, None]
         fields: dict[str, Any] = {name: batch.pop(name) for name in STEP_FIELDS if name in batch}
         steps = Steps(batch, lengths=(1,), **fields)
         proposal = propose(self.policy, steps, own_memory, self._options)

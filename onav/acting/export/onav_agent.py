@@ -22,7 +22,9 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-# An exported agent has the code of the frame operations here, and imports nothing of onav.
+# An exported agent has the code of these modules here, and imports nothing of onav.
+from onav.spec.motions import Velocity, Waypoints, as_previous_action, motion_in
+from onav.spec.odometer import Odometer, check_point_goal
 from onav.support.frame_operations import digest_of_pixels, prepare
 
 ACTIONS = ("STOP", "MOVE_FORWARD", "TURN_LEFT", "TURN_RIGHT", "LOOK_UP", "LOOK_DOWN")
@@ -30,6 +32,8 @@ _MOTIONS = [1, 2, 3]
 _OTHERS = [0, 4, 5]
 _POSE = {"gps": {"shape": [2], "dtype": "float64"}, "compass": {"shape": [1], "dtype": "float64"}}
 _HEIGHT = "gps.height"
+_NO_GOAL = "no goal"
+_POINT = "pointgoal_with_gps_compass"
 _LAYOUTS = {**_POSE, _HEIGHT: {"shape": [1], "dtype": "float32"}}
 
 
@@ -59,7 +63,8 @@ class Agent:
     ) -> None:
         self.card = json.loads(Path(folder, "agent.json").read_bytes())
         self.acting = {**self.card["acting"], **changes}
-        self._has_logits = self.card.get("proposal", {}).get("output") != "actions"
+        self._proposal = self.card.get("proposal", {"output": "logits"})
+        self._has_logits = self._proposal["output"] == "logits"
         self._check_settings(changes)
         self._check_libraries()
 
@@ -75,7 +80,10 @@ class Agent:
         self._goal: int | None = None
         self._has_moved = False
         self._is_frozen = False
-        self._proposed_action = 0
+        self._ahead: list[np.ndarray] = []
+        self._odometer = Odometer()
+        self._hidden_goal: dict[str, np.ndarray] = {}
+        self._proposed: np.ndarray = np.zeros(())
         self.logits: np.ndarray = np.zeros(len(ACTIONS))
 
     def _check_settings(self, changes: Mapping[str, Any]) -> None:
@@ -109,30 +117,59 @@ class Agent:
         self._episodes += 1
         self._step = 0
 
-    def act(self, observations: Mapping[str, Any]) -> int:
-        """Return a position in ACTIONS. Frames, `gps` and `compass` are as habitat-lab has them."""
+    def act(self, observations: Mapping[str, Any]) -> int | Waypoints | Velocity:
+        """Return a position in ACTIONS, or else waypoints or a velocity if the policy gives those.
+
+        Frames, `gps` and `compass` are as habitat-lab has them. The pose need not begin at zero.
+        """
         if self._step == 0:
             self._begin(observations)
         if np.shape(observations.get("gps", ())) == (3,):
             right, up, back = observations["gps"]  # These are habitat-lab's three dimensions.
             observations = {**observations, "gps": [-back, right], _HEIGHT: up}
+        observations = {**observations, **self._hidden_goal}
         seen = {name: self._read(observations, name) for name in self.card["observations"]}
+        if _POINT in seen:
+            check_point_goal(*seen[_POINT].tolist())
         if "height" in self.card:
             self._update_height(observations)
         pose = np.full(3, np.nan)
         if self.card["reads_pose"] or all(observations.get(name) is not None for name in _POSE):
             pose = np.concatenate([self._read(observations, name) for name in _POSE])
+        if self.card["reads_pose"]:
+            pose = np.array(self._odometer.from_start(*pose.tolist()))
 
+        if self._stays_in_chunk(pose):
+            self._take_next_of_proposal()
         # The policy never saw a blocked step in training, so it is not shown one.
-        if not (self.acting["mask_blocked"] and self._mask_if_blocked(pose)):
+        elif not (self.acting["mask_blocked"] and self._mask_if_blocked(pose)):
             self._advance(seen, pose)
         self._last_pose = pose
-        self._last_action = self._choose()
-        return self._last_action
+        if self._proposal["output"] in ("logits", "actions"):
+            self._last_action = self._choose()
+            return self._last_action
+        motion = motion_in(self._proposal["output"], self._proposed)
+        protocol = self.card["protocol"]
+        turn = math.radians(protocol["turn_degrees"])
+        self._last_action = as_previous_action(motion, protocol["forward_step"], turn)
+        return motion
+
+    def _stays_in_chunk(self, pose: np.ndarray) -> bool:
+        """Return True if the policy is spared this step. It looks when blocked, and before STOP."""
+        if not (self._proposal.get("skips_steps") and self._ahead):
+            return False
+        if self._has_logits:
+            would_stop = self._ahead[0].argmax() == 0
+            self._ahead[0][0] = -np.inf
+        else:
+            would_stop = self._ahead[0] == 0
+        if would_stop or self._was_blocked(pose):
+            self._ahead = []
+        return bool(self._ahead)
 
     def _choose(self) -> int:
         if not self._has_logits:
-            return self._proposed_action
+            return int(self._proposed)
         odds = np.exp((self.logits - self.logits.max()) / self.acting["temperature"])
         if self.acting["sample"]:
             return int(self._random.choice(len(odds), p=odds / odds.sum()))
@@ -141,6 +178,8 @@ class Agent:
     def _begin(self, observations: Mapping[str, Any]) -> None:
         if self._goal is None and self.card["task_goal"]:
             self._goal = self._row_of(self.card["task_goal"])
+        elif self._goal is None and self.card["goals"] == [_NO_GOAL]:
+            self._goal = 0
         elif self._goal is None and "objectgoal" in observations:
             self.reset(int(np.ravel(observations["objectgoal"])[0]))
         elif self._goal is None:
@@ -150,8 +189,14 @@ class Agent:
         self._memory = {name: np.zeros(**layout) for name, layout in self.card["memory"].items()}
         self._last_action = -1
         self._last_pose = np.full(3, np.nan)
-        self._ahead: list[np.ndarray] = []
+        self._ahead = []
         self._height: np.ndarray = np.zeros(1, np.float32)
+        self._odometer = Odometer()
+        self._hidden_goal = {}
+        if self.card["goals"][self._goal] == _NO_GOAL:
+            layouts = self.card["observations"]
+            for name in layouts.keys() & {_POINT, "imagegoal"}:
+                self._hidden_goal[name] = np.zeros(**layouts[name])
 
     def _update_height(self, observations: Mapping[str, Any]) -> None:
         """Note the height. A policy that never saw stairs keeps the last while it is told none."""
@@ -224,37 +269,48 @@ class Agent:
         inputs["compass"] = pose[2:].astype(np.float32)
         if "height" in self.card:
             inputs[_HEIGHT] = self._height
+        if "noise" in self.card:
+            inputs["acting.noise"] = self._random.standard_normal(self.card["noise"], np.float32)
         proposal, *memory = self._session.run(None, self._prepared(seen) | inputs | self._memory)
         self._memory = dict(zip(self._memory, memory))
         self._step += 1
         if not self._ahead:  # A proposal for several steps is followed to its end.
             self._ahead = list(self._allowed(proposal))
+        self._take_next_of_proposal()
+
+    def _take_next_of_proposal(self) -> None:
+        self._proposed = self._ahead.pop(0)
         if self._has_logits:
-            self.logits = self._ahead.pop(0)
-        else:
-            self._proposed_action = int(self._ahead.pop(0))
+            self.logits = self._proposed
 
     def _allowed(self, proposal: np.ndarray) -> np.ndarray:
-        """Return logits [K, 6] without the task's forbidden actions, or checked actions [K]."""
+        """Return logits [K, 6] without forbidden actions, allowed actions [K], or one motion."""
         forbidden = self.card["forbidden_actions"]
-        if not self._has_logits:
+        kind = self._proposal["output"]
+        if kind == "actions":
             allowed = [action for action in range(len(ACTIONS)) if action not in forbidden]
             if not np.isin(proposal, allowed).all():
                 raise ValueError(f"The policy proposed {proposal}. The task has {allowed}.")
             return proposal
         if not np.isfinite(proposal).all():
-            raise ValueError("The policy's logits are not finite. Check its inputs.")
+            raise ValueError(f"The policy's {kind} are not finite. Check its inputs.")
+        if kind != "logits":
+            return proposal[None].astype(np.float64)
         logits = proposal.reshape(-1, len(ACTIONS)).astype(np.float64)
         logits[:, forbidden] = -np.inf
         return logits
+
+    def _was_blocked(self, pose: np.ndarray) -> bool:
+        forward, right, turn = pose - self._last_pose
+        changes = (math.hypot(forward, right), abs(math.remainder(turn, math.tau)))
+        is_unchanged = all(change <= self.acting["odometry_tolerance"] for change in changes)
+        return is_unchanged and self._last_action in _MOTIONS
 
     def _mask_if_blocked(self, pose: np.ndarray) -> bool:
         """Return True if the last motion was blocked. Odometry that never changes masks nothing."""
         if self._last_action not in _MOTIONS:
             return False
-        forward, right, turn = pose - self._last_pose
-        changes = (math.hypot(forward, right), abs(math.remainder(turn, math.tau)))
-        if not all(change <= self.acting["odometry_tolerance"] for change in changes):
+        if not self._was_blocked(pose):
             self._has_moved = True
             self._is_frozen = False
             return False

@@ -15,7 +15,7 @@ from onav.contrib.furnished.route_search import DIRECTIONS
 from onav.contrib.furnished.routes import PROSPECTS, REPEATS
 from onav.data.batch import Steps
 from onav.policies.base import Memory
-from onav.policies.heads import NextAction
+from onav.policies.heads.head import NextAction
 from onav.policies.inputs.module import InputModule, PolicySpec
 from onav.policies.policy import Policy, Recall
 from onav.spec.actions import Action

@@ -45,5 +45,5 @@ def _attention(
     """Return [frames, patches, heads, D] for inputs [1, heads, frames * patches, D]."""
     by_frame = (x[0].unflatten(1, (-1, sum(windows))).transpose(0, 1) for x in (query, key, value))
     by_window = zip(*(x.split(windows, dim=2) for x in by_frame), strict=True)
-    attended = [F.scaled_dot_product_attention(*window, scale=scaling) for window in by_window]
+    attended = [F.scaled_dot_product_attention(q, k, v, scale=scaling) for q, k, v in by_window]
     return torch.cat(attended, dim=2).transpose(1, 2), None

@@ -200,7 +200,8 @@ def _seeds_differ(first: stored.Summary, second: stored.Summary) -> bool:
     if first.policy.fingerprint != second.policy.fingerprint:
         return first.policy.seed != second.policy.seed
     is_greedy = first.heuristics is not None and not first.heuristics.sample
-    return first.seed != second.seed and not is_greedy
+    may_draw = not is_greedy or bool(first.waypoints_followed_by)
+    return first.seed != second.seed and may_draw
 
 
 def row_named(rows: Sequence[Row], name: str) -> Row:

@@ -1,5 +1,6 @@
 """The report as one HTML page that loads nothing."""
 
+import math
 import os
 from collections import defaultdict
 from collections.abc import Sequence
@@ -21,6 +22,7 @@ from onav.support.fingerprints import fingerprint
 from onav.support.json_files import read_json
 
 _SHOWN = ("scene", "episode_id", "goal", "instruction", "cause", "success", "spl", "steps")
+_PREDICTIONS_SHOWN = 12
 _AMOUNTS = {"distance_to_goal": "Distance left (m)", "steps": "Steps", "collisions": "Collisions"}
 
 
@@ -105,8 +107,9 @@ def _facts(summary: stored.Summary) -> dict[str, object]:
     }
     if summary.off_navmesh:
         facts["Off the navmesh"] = f"{summary.off_navmesh.episodes} episodes: {summary.off_navmesh}"
-    if summary.heuristics:
+    if summary.heuristics or summary.waypoints_followed_by:
         facts["Actions"] = heuristics_of(summary)
+    if summary.heuristics:
         facts["Agent options"] = listed(summary.heuristics.agent_options)
     facts["Simulator"] = simulator_of(summary)
     facts["Fingerprints"] = listed(summary.fingerprints)
@@ -144,12 +147,23 @@ def _episodes(
         fields = msgspec.to_builtins(result)
         episode = {name: fields[name] for name in _SHOWN if name in fields}
         episode["floors"] = [
-            msgspec.structs.asdict(floor) | {"plan": keys.get(floor.plan)}
+            msgspec.structs.asdict(floor)
+            | {"plan": keys.get(floor.plan), "predicted": _predicted_on(floor, trace)}
             for floor in _floors_of(trace)
         ]
         episode["videos"] = links[line]
         episodes.append(episode)
     return episodes
+
+
+def _predicted_on(floor: stored.Floor, trace: stored.Trace) -> list[list[tuple[float, float]]]:
+    """Return a few of the paths that were predicted on a floor, evenly spread."""
+    paths = [
+        each.path
+        for each in trace.predicted or ()
+        if len(each.path) > 1 and (each.floor == floor.number or not trace.floors)
+    ]
+    return paths[:: max(1, math.ceil(len(paths) / _PREDICTIONS_SHOWN))]
 
 
 def _video_links(

@@ -20,6 +20,8 @@ _FURTHER_HEURISTICS = ("odometry_tolerance", "compress_frames")
 def heuristics_of(summary: Summary) -> str:
     """Say how actions were chosen, such as "sampled at 0.5, masked"."""
     used = summary.heuristics
+    if summary.waypoints_followed_by:
+        return f"waypoints by {summary.waypoints_followed_by}"
     if used is None:
         return "-"
     text = "sampled" if used.sample else "greedy"
@@ -96,8 +98,9 @@ def _settings_of(summary: Summary) -> dict[str, str]:
     if summary.conditions and "scenes" in summary.conditions:
         settings["scene_set"] = summary.conditions["scenes"]
     settings["protocol"] = _protocol_of(summary)
-    if summary.heuristics:
+    if summary.heuristics or summary.waypoints_followed_by:
         settings["actions"] = heuristics_of(summary)
+    if summary.heuristics:
         settings["agent_options"] = summary.heuristics.agent_options
         for name in _FURTHER_HEURISTICS:
             settings[name] = getattr(summary.heuristics, name)

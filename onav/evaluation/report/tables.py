@@ -144,6 +144,9 @@ class ScoreTable:
             scores += ["seen_success", "seen_spl", "unseen_success", "unseen_spl"]
 
         if suffix in _FOR_PAPERS:
+            has_waypoints = any(row.summary.waypoints_followed_by for row in self._rows)
+            if has_waypoints and "actions" not in of_evaluation:
+                of_evaluation.append("actions")
             return [*of_training, *of_evaluation, "seeds", "episodes", *scores]
         options = [name for name in of_evaluation if name.startswith("agent_options.")]
         return ["seeds", "episodes", *scores, *of_training, "actions", *options, "setting"]

@@ -12,7 +12,7 @@ from onav.encoders.vlm.base_model import BaseModel, Parts
 from onav.encoders.vlm.files import pinned
 from onav.encoders.vlm.tower import Tower
 from onav.policies.base import Losses, Memory, Proposal
-from onav.policies.heads import Head, classifier
+from onav.policies.heads.head import Head, classifier
 from onav.policies.inputs.module import PolicySpec
 from onav.policies.inputs.tokens import Input, Tokens, streams_among
 from onav.policies.vlm.attention import attend_within_episodes
@@ -202,7 +202,7 @@ class VLM(PolicyWithHead):
                 (prompt,) = self._prompts(steps, [row])
                 self._reader.begin(row, prompt, blocks.frames.shape[-1], memory)
             features = self._reader.append(blocks, numbers, memory)
-            proposal = self._proposal_of_head(self._predictions_of_head(features), options)
+            proposal = self._proposal_of_head(self._predictions_of_head(features), steps, options)
         return proposal._replace(memory=memory)
 
     def _autocast(self, steps: Steps) -> torch.autocast:

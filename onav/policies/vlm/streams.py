@@ -33,6 +33,12 @@ class Streams:
                     f"The data's {name} went through an encoder, and a VLM reads the text itself. "
                     f"Pack or encode without encoders.{name}."
                 )
+        for name in self.goal_images:
+            if spec.streams[name].per == "step":
+                raise OnavError(
+                    f"A VLM reads the goal's image once, in its prompt, and {name} changes within "
+                    "an episode. For goals in hindsight, set hindsight.goal to position."
+                )
         named = [each for each in inputs if isinstance(each, str)]
         self.frames = sorted({name for name in named if name.rpartition("_")[2] == "rgb"})
         if not self.frames:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from onav.policies.base import Losses, Proposal
-from onav.policies.heads import Head
+from onav.policies.heads.head import Head
 from onav.policies.inputs.module import PolicySpec
 from onav.spec.actions import Action
 from onav.support.errors import OnavError, did_you_mean

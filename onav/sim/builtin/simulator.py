@@ -145,7 +145,14 @@ class BuiltinSimulator(Simulator):
             return pose.facing(yaw + turn), False
         if action == Action.TURN_RIGHT:
             return pose.facing(yaw - turn), False
-        stride = self.protocol.forward_step
+        return self._step_ahead(pose, self.protocol.forward_step)
+
+    def drive(self, pose: Pose, linear: float, angular: float, seconds: float) -> tuple[Pose, bool]:
+        moved, collided = self._step_ahead(pose, linear * seconds)
+        return moved.facing(pose.yaw + angular * seconds), collided
+
+    def _step_ahead(self, pose: Pose, stride: float) -> tuple[Pose, bool]:
+        yaw = pose.yaw
         start = (pose.position[0], pose.position[2])
         wanted = (start[0] - stride * math.sin(yaw), start[1] - stride * math.cos(yaw))
         x, z = self._navigation.step(start, wanted, self.protocol.sliding)

@@ -60,8 +60,8 @@ class Labelled(Actor):
 
     def decide(self, observations: dict[int, Observation]) -> Decisions:
         proposals = self._learner.decide(observations)
-        advice = self._expert.decide(observations)
-        return {lane: self._settle(lane, proposals[lane], advice[lane]) for lane in observations}
+        advice = self._expert.decide({lane: observations[lane] for lane in proposals})
+        return {lane: self._settle(lane, proposals[lane], advice[lane]) for lane in proposals}
 
     def overrule(self, lane: int, action: int, by_noise: bool = False) -> None:
         self._learner.overrule(lane, action, by_noise)

@@ -17,6 +17,8 @@ from objects import add_object, as_quaternion, has_articulated, hold_still, numb
 
 _SENSOR_TYPES = {"rgb": "COLOR", "depth": "DEPTH", "semantic": "SEMANTIC"}
 _FREE_CAMERA = "free camera"
+_COLLISION_SLACK = 1e-5
+"""A move has collided if its squared length falls short by more than this."""
 _MOST_CACHED_BYTES = 16 << 20
 """Closing frees old scenes, but also lighting tables that take Mesa many seconds to rebuild."""
 _LARGEST_NAVMESH = 250_000
@@ -254,7 +256,32 @@ class World:
 
     def move(self, position: list[float], rotation: list[float], action: str) -> dict[str, Any]:
         self._place(position, rotation)
-        collided = self._agent.act(action)
+        return self._outcome(self._agent.act(action))
+
+    def drive(
+        self,
+        position: list[float],
+        rotation: list[float],
+        linear: float,
+        angular: float,
+        seconds: float,
+    ) -> dict[str, Any]:
+        control = habitat_sim.physics.VelocityControl()
+        control.controlling_lin_vel = control.lin_vel_is_local = True
+        control.controlling_ang_vel = control.ang_vel_is_local = True
+        control.linear_velocity = mn.Vector3(0, 0, -linear)
+        control.angular_velocity = mn.Vector3(0, angular, 0)
+        start = mn.Vector3(*position)
+        state = habitat_sim.RigidState(as_quaternion(rotation), start)
+        wanted = control.integrate_transform(seconds, state)
+        end = mn.Vector3(self._agent.controls.move_filter_fn(start, wanted.translation))
+        node = self._agent.scene_node
+        node.translation = end
+        node.rotation = wanted.rotation
+        shortfall = (wanted.translation - start).dot() - (end - start).dot()
+        return self._outcome(shortfall > _COLLISION_SLACK)
+
+    def _outcome(self, collided: bool) -> dict[str, Any]:
         node = self._agent.scene_node
         return {
             "position": list(node.translation),

@@ -53,7 +53,7 @@ function drawMap(maps, floor, floors) {
   for (const [gx, gy] of floor.goals.map(place)) {
     shape(svg, "rect", { class: "goal", x: gx - 2, y: gy - 2, width: 4, height: 4 });
   }
-  for (const name of ["path", "shortest"]) {
+  for (const name of ["path", "shortest", "predicted"]) {
     for (const stretch of floor[name]) shape(svg, "polyline", { class: name, points: stretch.map(place).join(" ") });
   }
   drawEnds(svg, floor, place);

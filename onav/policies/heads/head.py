@@ -1,11 +1,12 @@
 """A head turns a policy's features into a loss and into actions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from onav.policies.accuracy import StepMetric
 from onav.policies.base import Losses, Proposal
 from onav.policies.inputs.module import PolicySpec
 from onav.policies.kernels.dropout import Dropout
@@ -17,8 +18,9 @@ class Head(nn.Module):
     """The last part of a `Policy`, which decides what it predicts and how that becomes actions.
 
     A subclass defines `forward`, `compute_loss` and `choose_actions`. It may set `learns_from`,
-    `loss_names` and `proposes_actions`, as a `BasePolicy` does. Its options are keyword-only
-    arguments.
+    `loss_names`, `proposes_actions`, `noise_shape` and `look_strides`, as a `BasePolicy` does. With
+    a `noise_shape`, `choose_actions` gets the noise as its second argument. Its options are
+    keyword-only arguments.
 
     Args:
         spec: What the policy takes from its data.
@@ -28,6 +30,9 @@ class Head(nn.Module):
     learns_from: tuple[str, ...] = ("labels",)
     loss_names: tuple[str, ...] = ("action",)
     proposes_actions = False
+    noise_shape: tuple[int, ...] | None = None
+    look_strides: tuple[int, ...] = (1,)
+    step_metric: StepMetric | None = None
 
     def __init__(self, spec: PolicySpec, width: int) -> None:
         super().__init__()
@@ -52,6 +57,13 @@ class Head(nn.Module):
             arrays: The streams in `learns_from`, as for `BasePolicy.make_targets`.
         """
         return arrays
+
+    def measure_targets(self, demonstrations: Iterable[Arrays]) -> None:
+        """Keep statistics of the data in buffers. A run calls this once, unless it has `--init`.
+
+        Args:
+            demonstrations: The targets of up to 256 demonstrations, which are read as it iterates.
+        """
 
     def compute_loss(self, predictions: Tensor, targets: Mapping[str, Tensor]) -> Losses:
         """Return the loss at each of N steps. The policy adds its memory.

@@ -1,0 +1,166 @@
+"""The heads that regress waypoints or velocities, and what all heads of waypoints share."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from onav.data import futures
+from onav.policies.base import Losses, Proposal
+from onav.policies.heads.head import Head
+from onav.policies.heads.waypoint_scores import WaypointScores
+from onav.policies.inputs.module import PolicySpec
+from onav.spec.streams import POSES, Arrays
+from onav.support import limits
+from onav.support.errors import OnavError
+from onav.support.settings import PositiveFloat, PositiveInt
+
+_SMALLEST_SCALE = 1e-3
+
+
+class PathHead(Head):
+    """A head that predicts the moves from each waypoint to the next, and where to stop.
+
+    Moves are in the agent's frame, and in units of `scale`. A subclass says how they are learned.
+
+    Args:
+        spec: What the policy takes from its data.
+        width: The width of the features.
+        horizon: The number of waypoints.
+        spacing: The number of stored steps from one waypoint to the next. The policy looks once
+            for each waypoint, in training too.
+    """
+
+    learns_from = ("labels", "actions", POSES)
+    loss_names = ("action", "stop")
+    proposes_actions = True
+    scale: Tensor
+    mean_move: Tensor
+
+    def __init__(
+        self, spec: PolicySpec, width: int, *, horizon: PositiveInt = 8, spacing: PositiveInt = 1
+    ) -> None:
+        super().__init__(spec, width)
+        limits.HORIZON.check(horizon, "The head's horizon")
+        limits.HORIZON.check(spacing, "The head's spacing")
+        self.horizon = horizon
+        self._spacing = spacing
+        self.look_strides = (spacing,)
+        self.step_metric = WaypointScores()
+        self.stops = nn.Linear(width, horizon)
+        self.register_buffer("scale", torch.ones(3))
+        self.register_buffer("mean_move", torch.zeros(1))
+
+    def make_targets(self, arrays: Arrays) -> Arrays:
+        labels = arrays["labels"]
+        return futures.waypoints(
+            arrays[POSES], labels, arrays["actions"], self.horizon, self._spacing
+        )
+
+    def measure_targets(self, demonstrations: Iterable[Arrays]) -> None:
+        """Take the scale from the first waypoints: the root mean square of metres and radians."""
+        firsts = [each["waypoints"][each["is_known"][:, 0], 0] for each in demonstrations]
+        x, y, heading = np.concatenate(firsts).astype(float).T
+        if not len(x):
+            raise OnavError(
+                f"No demonstration follows its labels for {self._spacing} step(s) in a row, so "
+                "there is no waypoint to learn. Lower the head's spacing."
+            )
+        distances = np.hypot(x, y)
+        metres = np.sqrt(np.mean(distances**2))
+        radians = np.sqrt(np.mean(heading**2))
+        self.scale.copy_(torch.tensor([metres, metres, radians]).clamp(min=_SMALLEST_SCALE))
+        self.mean_move.fill_(distances.mean())
+
+    def _true_moves(self, targets: Mapping[str, Tensor]) -> Tensor:
+        path = targets["waypoints"]
+        moves = path.diff(dim=1, prepend=torch.zeros_like(path[:, :1]))
+        return moves * targets["is_known"][..., None] / self.scale
+
+    def _path_of(self, moves: Tensor) -> Tensor:
+        return (moves.float() * self.scale).cumsum(1)
+
+    def _losses(
+        self, features: Tensor, errors: Tensor, guess: Tensor | None, targets: Mapping[str, Tensor]
+    ) -> Losses:
+        """Return the losses from the errors [N, horizon, 3] of the moves, and score any guess."""
+        stops = targets["stops"]
+        logits = self.stops(features).float()
+        stop_errors = F.binary_cross_entropy_with_logits(logits, stops.float(), reduction="none")
+        values = {
+            "action": _nearer_first(errors.sum(2), targets["is_known"]),
+            "stop": _nearer_first(stop_errors, stops != futures.MASKED),
+        }
+        if guess is None:
+            return Losses(values)
+        path = self._path_of(guess.detach())
+        return Losses(
+            values, guesses=WaypointScores.guesses(path, logits[:, 0] > 0, self.mean_move)
+        )
+
+    def _proposal(self, features: Tensor, moves: Tensor) -> Proposal:
+        """No move is learned past a stop, so the path stays where it is to stop."""
+        is_stop = self.stops(features) > 0
+        is_moving = is_stop.float().cumsum(1) == 0
+        return Proposal(waypoints=self._path_of(moves * is_moving[..., None]), stop=is_stop[:, 0])
+
+
+def _nearer_first(errors: Tensor, is_known: Tensor) -> Tensor:
+    """Sum the known errors [N, K]. The k-th counts 1 / k², since the first decides what is done."""
+    order = torch.arange(1, errors.shape[1] + 1, device=errors.device)
+    return (errors * is_known / order**2).sum(1)
+
+
+class WaypointHead(PathHead):
+    """Regresses waypoints by their absolute error, so that it does not average two ways round.
+
+    Args:
+        spec: What the policy takes from its data.
+        width: The width of the features.
+        hidden: The width of its hidden layer.
+        **options: `horizon`, the number of waypoints, and `spacing`, the steps between them.
+    """
+
+    def __init__(
+        self, spec: PolicySpec, width: int, *, hidden: PositiveInt = 128, **options: Any
+    ) -> None:
+        super().__init__(spec, width, **options)
+        limits.LAYER_WIDTH.check(hidden, "The head's hidden")
+        self.moves = nn.Sequential(
+            nn.Linear(width, hidden),
+            nn.ReLU(),
+            nn.Linear(hidden, 3 * self.horizon),
+            nn.Unflatten(1, (self.horizon, 3)),
+        )
+
+    def compute_loss(self, predictions: Tensor, targets: Mapping[str, Tensor]) -> Losses:
+        moves = self.moves(predictions).float()
+        errors = (moves - self._true_moves(targets)).abs()
+        return self._losses(predictions, errors, moves, targets)
+
+    def choose_actions(self, predictions: Tensor) -> Proposal:
+        return self._proposal(predictions, self.moves(predictions))
+
+
+class VelocityHead(WaypointHead):
+    """Regresses the speeds ahead and to the left that lead to the next stored pose.
+
+    Args:
+        spec: What the policy takes from its data.
+        width: The width of the features.
+        seconds: The time that a stored step takes, for which each velocity is then held.
+    """
+
+    def __init__(self, spec: PolicySpec, width: int, *, seconds: PositiveFloat = 1.0) -> None:
+        super().__init__(spec, width, horizon=1)
+        self._seconds = seconds
+
+    def choose_actions(self, predictions: Tensor) -> Proposal:
+        proposal = super().choose_actions(predictions)
+        assert proposal.waypoints is not None
+        ahead, _, heading = (proposal.waypoints[:, 0] / self._seconds).unbind(1)
+        seconds = torch.full_like(ahead, self._seconds)
+        return Proposal(velocities=torch.stack([ahead, heading, seconds], 1), stop=proposal.stop)
