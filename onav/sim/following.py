@@ -1,15 +1,12 @@
 """Carrying out what an actor wants by the actions of the protocol, whichever form either has."""
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-
-import numpy as np
 
 from onav.sim.actor import Actor, Decisions, Randomness
 from onav.sim.environment import Environment
 from onav.sim.jobs.runtime import Devices
-from onav.sim.steering import Commands, commands_for
+from onav.sim.steering import Commands, Steering
 from onav.spec.actions import Decision
 from onav.spec.motions import Waypoints
 from onav.spec.protocol import Protocol
@@ -17,10 +14,7 @@ from onav.spec.sensors import Observation
 
 
 class Following(Actor):
-    """Any actor, which is asked again only once its last decision has been carried out.
-
-    The follower reads GPS and compass, and nothing else of the scene.
-    """
+    """Any actor, which is asked again only once its last decision has been carried out."""
 
     def __init__(self, actor: Actor, protocol: Protocol) -> None:
         self.lanes = actor.lanes
@@ -30,7 +24,7 @@ class Following(Actor):
         self.suite = actor.suite
         self._actor = actor
         self._protocol = protocol
-        self._poses: dict[int, np.ndarray] = {}
+        self._steerings: dict[int, Steering] = {}
         self._commands: dict[int, Commands] = {}
 
     def frames_needed(self, protocol: Protocol) -> frozenset[str]:
@@ -47,14 +41,14 @@ class Following(Actor):
 
     def begin(self, lane: int, environment: Environment, randomness: Randomness) -> None:
         self._actor.begin(lane, environment, randomness)
-        self._poses[lane] = np.zeros(3)
+        self._steerings[lane] = Steering(self._protocol)
         self._commands[lane] = iter(())
 
     def decide(self, observations: dict[int, Observation]) -> Decisions:
         """Lanes that have arrived wait for the others, so that the actor decides for all."""
         underway: Decisions = {}
         for lane, seen in observations.items():
-            self._update_pose(lane, seen)
+            self._steerings[lane].locate(seen.gps, seen.compass)
             command = next(self._commands[lane], None)
             if command is not None:
                 underway[lane] = Decision(command)
@@ -69,15 +63,8 @@ class Following(Actor):
         self._commands[lane] = iter(())
         self._actor.overrule(lane, action, by_noise)
 
-    def _update_pose(self, lane: int, seen: Observation) -> None:
-        """Write the pose in place, since the lane's commands read it. Its heading never wraps."""
-        pose = self._poses[lane]
-        forward, right = seen.gps
-        pose[:2] = (forward, -right)
-        pose[2] += math.remainder(seen.compass - pose[2], math.tau)
-
     def _begin_following(self, lane: int, decision: Decision) -> Decision:
         wanted = decision.action
-        self._commands[lane] = commands_for(wanted, self._poses[lane], self._protocol)
+        self._commands[lane] = self._steerings[lane].commands_for(wanted)
         path = wanted.path if isinstance(wanted, Waypoints) else None
         return decision._replace(action=next(self._commands[lane]), waypoints=path)

@@ -1,8 +1,7 @@
 """The commands that lead to a waypoint: the protocol's discrete actions, or its velocities."""
 
 import math
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from itertools import repeat
 
 import numpy as np
@@ -24,32 +23,77 @@ _DECIMALS = 4
 """Velocities are rounded, since an evaluation stores each."""
 
 
-def commands_for(
-    wanted: int | Waypoints | Velocity, pose: np.ndarray, protocol: Protocol
-) -> Commands:
-    """Return the commands for one decision. The caller keeps `pose` up to date, in place."""
-    control = protocol.velocity_control
-    step = protocol.forward_step
-    turn = math.radians(protocol.turn_degrees)
-    if isinstance(wanted, Velocity):
-        return _held(wanted, protocol.required_velocity_control())
-    if isinstance(wanted, Waypoints):
-        if wanted.stop:
-            return commands_for(Action.STOP, pose, protocol)
-        return _towards(first_target(wanted.path, step, turn), pose, protocol)
+class Steering:
+    """Steers one episode's body by its GPS and compass, and by nothing else of the scene."""
 
-    if control is None:
-        return iter([wanted])
-    if wanted == Action.STOP:
-        return iter([Velocity(0.0, 0.0, stop=True)])
-    targets: dict[int, tuple[float, float, float]] = {
-        Action.MOVE_FORWARD: (step, 0, 0),
-        Action.TURN_LEFT: (0, 0, turn),
-        Action.TURN_RIGHT: (0, 0, -turn),
-    }
-    if wanted in targets:
-        return _towards(np.array(targets[wanted]), pose, protocol)
-    return _tilting(tilt_change(wanted, protocol.tilt_degrees), control)
+    def __init__(self, protocol: Protocol) -> None:
+        self._protocol = protocol
+        self._control = protocol.velocity_control
+        self._step = protocol.forward_step
+        self._turn = math.radians(protocol.turn_degrees)
+        self._pose = np.zeros(3)
+        self._is_blocked = False
+
+    def locate(self, gps: tuple[float, float], compass: float) -> None:
+        """Note the pose, with the axes of waypoints. Its heading never wraps."""
+        heading = self._pose[2] + math.remainder(compass - self._pose[2], math.tau)
+        self._pose = np.array([gps[0], -gps[1], heading])
+
+    def commands_for(self, wanted: int | Waypoints | Velocity) -> Commands:
+        """Return the commands that carry one decision out."""
+        if isinstance(wanted, Velocity):
+            return _held(wanted, self._protocol.required_velocity_control())
+        if isinstance(wanted, Waypoints):
+            if wanted.stop:
+                return self.commands_for(Action.STOP)
+            return self._towards(self._target_on(wanted.path))
+
+        if self._control is None:
+            return iter([wanted])
+        if wanted == Action.STOP:
+            return iter([Velocity(0.0, 0.0, stop=True)])
+        targets: dict[int, tuple[float, float, float]] = {
+            Action.MOVE_FORWARD: (self._step, 0, 0),
+            Action.TURN_LEFT: (0, 0, self._turn),
+            Action.TURN_RIGHT: (0, 0, -self._turn),
+        }
+        if wanted in targets:
+            return self._towards(np.array(targets[wanted]))
+        return _tilting(tilt_change(wanted, self._protocol.tilt_degrees), self._control)
+
+    def _target_on(self, path: np.ndarray) -> np.ndarray:
+        """After a collision, a path that begins on the spot is not rounded up to another move."""
+        x, y, heading = path[0]
+        if self._is_blocked and math.hypot(x, y) < self._step / 2 and abs(heading) < self._turn / 2:
+            return np.array([0, 0, math.copysign(self._turn, path[-1, 2])])
+        return first_target(path, self._step, self._turn)
+
+    def _towards(self, target: np.ndarray) -> Commands:
+        """Steer until the target is reached, or until a move is cut to less than half."""
+        origin = self._pose
+        command = self._steer(target)
+        if command is None:  # The protocol cannot make so small a move without stopping.
+            command = Action.MOVE_FORWARD
+            if self._control:
+                command = Velocity(self._control.linear_range[1], 0.0)
+        while command is not None:
+            before = self._pose
+            yield command
+            moved = math.dist(before[:2], self._pose[:2])
+            self._is_blocked = moved < self._metres_of(command) / 2
+            if self._is_blocked:
+                return
+            command = self._steer(seen_from(seen_from(origin, self._pose), target))
+
+    def _steer(self, target: np.ndarray) -> int | Velocity | None:
+        if self._control:
+            return _velocity_towards(self._protocol, self._control, target)
+        return _action_towards(self._protocol, target)
+
+    def _metres_of(self, command: int | Velocity) -> float:
+        if self._control and isinstance(command, Velocity):
+            return command.linear * self._control.time_step
+        return self._step if command == Action.MOVE_FORWARD else 0.0
 
 
 def _held(velocity: Velocity, control: VelocityControl) -> Commands:
@@ -69,31 +113,6 @@ def _tilting(radians: float, control: VelocityControl) -> Commands:
         )
     steps = math.ceil(abs(radians) / fastest)
     return repeat(Velocity(0.0, 0.0, radians / steps / control.time_step), steps)
-
-
-def _towards(target: np.ndarray, pose: np.ndarray, protocol: Protocol) -> Commands:
-    """Steer until the target is reached, or until a move is cut to less than half."""
-    control = protocol.velocity_control
-    steer: Callable[[np.ndarray], int | Velocity | None] = partial(_action_towards, protocol)
-    if control:
-        steer = partial(_velocity_towards, protocol, control)
-    origin = pose.copy()
-    command = steer(target)
-    if command is None:  # The protocol cannot make so small a move without stopping.
-        command = Velocity(control.linear_range[1], 0.0) if control else Action.MOVE_FORWARD
-    while command is not None:
-        before = pose[:2].copy()
-        yield command
-        if math.dist(before, pose[:2]) < _metres_of(command, protocol) / 2:
-            return
-        command = steer(seen_from(seen_from(origin, pose), target))
-
-
-def _metres_of(command: int | Velocity, protocol: Protocol) -> float:
-    if isinstance(command, Velocity):
-        assert protocol.velocity_control
-        return command.linear * protocol.velocity_control.time_step
-    return protocol.forward_step if command == Action.MOVE_FORWARD else 0.0
 
 
 def _action_towards(protocol: Protocol, target: np.ndarray) -> int | None:

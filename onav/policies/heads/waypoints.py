@@ -115,7 +115,7 @@ def _nearer_first(errors: Tensor, is_known: Tensor) -> Tensor:
 
 
 class WaypointHead(PathHead):
-    """Regresses waypoints by their absolute error, so that it does not average two ways round.
+    """Regresses waypoints by their squared error, as GNM and ViNT do.
 
     Args:
         spec: What the policy takes from its data.
@@ -138,7 +138,7 @@ class WaypointHead(PathHead):
 
     def compute_loss(self, predictions: Tensor, targets: Mapping[str, Tensor]) -> Losses:
         moves = self.moves(predictions).float()
-        errors = (moves - self._true_moves(targets)).abs()
+        errors = (moves - self._true_moves(targets)).square()
         return self._losses(predictions, errors, moves, targets)
 
     def choose_actions(self, predictions: Tensor) -> Proposal:
