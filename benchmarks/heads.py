@@ -20,6 +20,7 @@ HEADS = {
     "single": "linear",
     "chunk": {"class_path": "onav.policies.ChunkHead"},
     "regression": {"class_path": "onav.policies.WaypointHead"},
+    "mean": {"class_path": "onav.policies.WaypointHead", "branches": False},
     "flow": {"class_path": "onav.policies.FlowHead"},
 }
 _SAMPLED = ["--sample", "--temperature=0.7"]
@@ -30,6 +31,7 @@ ROWS = {
         for count in (1, 2, 4)
     },
     "regression": {"regression": []},
+    "mean": {"regression-without-branches": []},
     "flow": {"flow": [], "flow-velocities": ["--protocol=hm3d-small-velocity"]},
 }
 """The evaluations of each head, with their options."""

@@ -16,4 +16,4 @@ for path in episodes:
     agent.reset(str(streams.pop("goal")) or None)
     steps = zip(*streams.values())  # noqa: B905
     actions.append([agent.act(dict(zip(streams, step))) for step in steps])  # noqa: B905
-print(json.dumps(actions))
+print(json.dumps(actions, default=np.ndarray.tolist))

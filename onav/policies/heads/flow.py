@@ -70,7 +70,7 @@ class FlowHead(PathHead):
         time = (noise[:, 0, :1] - 1).sigmoid()
         noisy = torch.lerp(noise[:, 1:], true, time[..., None])
         condition = self.condition(predictions)
-        errors = (self._end_of_line(condition, noisy, time) - true).square()
+        errors = (self._end_of_line(condition, noisy, time) - true).square().sum(2)
         guess = None
         if not self.training:
             guess = self._drawn(condition, noise, _USUAL_STEPS)

@@ -19,6 +19,8 @@ from onav.support.errors import OnavError
 from onav.support.settings import PositiveFloat, PositiveInt
 
 _SMALLEST_SCALE = 1e-3
+_BESIDE_BRANCH = 0.3
+"""This is the weight of a path's error beside that of choosing its branch."""
 
 
 class PathHead(Head):
@@ -86,12 +88,12 @@ class PathHead(Head):
     def _losses(
         self, features: Tensor, errors: Tensor, guess: Tensor | None, targets: Mapping[str, Tensor]
     ) -> Losses:
-        """Return the losses from the errors [N, horizon, 3] of the moves, and score any guess."""
+        """Return the losses from the errors [N, horizon] of the moves, and score any guess."""
         stops = targets["stops"]
         logits = self.stops(features).float()
         stop_errors = F.binary_cross_entropy_with_logits(logits, stops.float(), reduction="none")
         values = {
-            "action": _nearer_first(errors.sum(2), targets["is_known"]),
+            "action": _nearer_first(errors, targets["is_known"]),
             "stop": _nearer_first(stop_errors, stops != futures.MASKED),
         }
         if guess is None:
@@ -115,34 +117,66 @@ def _nearer_first(errors: Tensor, is_known: Tensor) -> Tensor:
 
 
 class WaypointHead(PathHead):
-    """Regresses waypoints by their squared error, as GNM and ViNT do.
+    """Regresses waypoints by their squared error.
+
+    The mean of the ways to the left and to the right of an obstacle leads into it. So paths that
+    begin to the right, straight on and to the left each have a branch, and the likeliest is taken.
 
     Args:
         spec: What the policy takes from its data.
         width: The width of the features.
         hidden: The width of its hidden layer.
+        branches: Whether it has those branches. If not, it regresses one mean path, as GNM does.
         **options: `horizon`, the number of waypoints, and `spacing`, the steps between them.
     """
 
     def __init__(
-        self, spec: PolicySpec, width: int, *, hidden: PositiveInt = 128, **options: Any
+        self,
+        spec: PolicySpec,
+        width: int,
+        *,
+        hidden: PositiveInt = 128,
+        branches: bool = True,
+        **options: Any,
     ) -> None:
         super().__init__(spec, width, **options)
         limits.LAYER_WIDTH.check(hidden, "The head's hidden")
+        count = 3 if branches else 1
+        self.branch = nn.Linear(width, count) if branches else None
         self.moves = nn.Sequential(
             nn.Linear(width, hidden),
             nn.ReLU(),
-            nn.Linear(hidden, 3 * self.horizon),
-            nn.Unflatten(1, (self.horizon, 3)),
+            nn.Linear(hidden, count * self.horizon * 3),
+            nn.Unflatten(1, (count, self.horizon, 3)),
         )
 
     def compute_loss(self, predictions: Tensor, targets: Mapping[str, Tensor]) -> Losses:
+        true = self._true_moves(targets)
         moves = self.moves(predictions).float()
-        errors = (moves - self._true_moves(targets)).square()
-        return self._losses(predictions, errors, moves, targets)
+        if self.branch is None:
+            return self._losses(predictions, _squared(moves[:, 0] - true), moves[:, 0], targets)
+
+        logits = self.branch(predictions).float()
+        true_branch = 1 + true[:, 0, 2].round().clamp(-1, 1).long()
+        errors = _BESIDE_BRANCH * _squared(_of_branch(moves, true_branch) - true)
+        errors[:, 0] += F.cross_entropy(logits, true_branch, reduction="none")
+        return self._losses(predictions, errors, _of_branch(moves, logits.argmax(1)), targets)
 
     def choose_actions(self, predictions: Tensor) -> Proposal:
-        return self._proposal(predictions, self.moves(predictions))
+        moves = self.moves(predictions)
+        if self.branch is None:
+            return self._proposal(predictions, moves[:, 0])
+        likeliest = self.branch(predictions).argmax(1)
+        return self._proposal(predictions, _of_branch(moves, likeliest))
+
+
+def _squared(differences: Tensor) -> Tensor:
+    return differences.square().sum(2)
+
+
+def _of_branch(moves: Tensor, branch: Tensor) -> Tensor:
+    """Return one branch [N, horizon, 3] of each step's moves."""
+    return moves[torch.arange(len(moves), device=moves.device), branch]
 
 
 class VelocityHead(WaypointHead):
