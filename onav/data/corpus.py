@@ -56,7 +56,8 @@ class Corpus:
         _warn_of_overlap(self.demonstrations)
         self.goals = distinct_goals(sorted({stored.entry.goal for stored in self.demonstrations}))
         """It has one spelling of each goal. An entry may have another."""
-        self.has_goals_in_hindsight = False
+        self.before_hindsight: Inputs | None = None
+        """If its goals are drawn in hindsight, these are the inputs as they were packed."""
         categories = {name for dataset in self.datasets for name in dataset.manifest.categories}
         self.categories = distinct_goals(sorted(categories))
 

@@ -32,18 +32,25 @@ def give_goals(corpus: Corpus, settings: Hindsight) -> None:
     """Make a corpus one of the task that the goals stand for, in place of any goals of its own."""
     corpus.require_poses("hindsight", "Name a dataset that has them.")
     name = str(_TASKS[settings.goal].goal_name)
+    corpus.before_hindsight = corpus.inputs
     corpus.inputs = _with_goal_stream(corpus.inputs, settings)
     corpus.demonstrations = [
         stored._replace(entry=msgspec.structs.replace(stored.entry, goal=name))
         for stored in corpus.demonstrations
     ]
-    corpus.has_goals_in_hindsight = True
     corpus.goals = [name, NO_GOAL] if settings.hidden else [name]
+
+
+def without_goals(inputs: Inputs) -> Inputs:
+    """Return the inputs of recordings that are of no task."""
+    protocol = msgspec.structs.replace(inputs.protocol, task=None)
+    inputs = inputs.only(inputs.streams.keys() - set(goal_streams(inputs.streams)))
+    return msgspec.structs.replace(inputs, protocol=protocol, further_protocols=[])
 
 
 def _with_goal_stream(inputs: Inputs, settings: Hindsight) -> Inputs:
     """A goal's frame passes through the codec and the encoder of the camera's own."""
-    inputs = inputs.only(inputs.streams.keys() - set(goal_streams(inputs.streams)))
+    inputs = without_goals(inputs)
     name = _STREAMS[settings.goal]
     stream = PointGoal.stream
     encoders = dict(inputs.encoders)
@@ -60,7 +67,6 @@ def _with_goal_stream(inputs: Inputs, settings: Hindsight) -> Inputs:
     return msgspec.structs.replace(
         inputs,
         protocol=msgspec.structs.replace(inputs.protocol, task=task),
-        further_protocols=[],
         stored_streams=inputs.stored_streams | {name: stream},
         encoders=encoders,
         frames=frames,

@@ -35,6 +35,11 @@ class Sample:
     files: Mapping[str, Sequence[bytes]] = field(default_factory=dict)
     """The streams that have a file for each step, under names such as rgb.jpg."""
 
+    @property
+    def steps(self) -> int:
+        """Return its length. It has actions, or poses, or both."""
+        return len(self.arrays["actions" if "actions" in self.arrays else "gps"])
+
 
 def step_arrays(
     actions: np.ndarray, labels: np.ndarray, gps: np.ndarray, compass: np.ndarray
@@ -102,7 +107,7 @@ class ShardWriter:
             offset=offset,
             size=self._tar.offset - offset,
             crc32=self._file.crc32,
-            steps=len(labels) or len(arrays["gps"]),
+            steps=sample.steps,
             scene=sample.scene,
             episode_id=sample.episode_id,
             goal=sample.goal,

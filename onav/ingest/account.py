@@ -35,7 +35,7 @@ class PackingOutcome(msgspec.Struct, omit_defaults=True, gc=False):
     """What is wrong with a demonstration that is unusable."""
 
     def mark_packed(self, sample: Sample, dropped_steps: dict[str, int]) -> None:
-        self.steps_packed = len(sample.arrays["actions"])
+        self.steps_packed = sample.steps
         self.dropped_steps = dropped_steps
         self.success = sample.success
         self.drift = sample.drift

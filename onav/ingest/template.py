@@ -7,6 +7,7 @@ from typing import NamedTuple
 import msgspec
 import torch
 
+from onav.data.hindsight import without_goals
 from onav.data.pipeline import acting_transforms
 from onav.encoders.perception import Perception
 from onav.formats.hub import local_policy
@@ -36,6 +37,8 @@ class Template(NamedTuple):
 
     def reads_pose(self) -> bool:
         """Return True if the policy or its transforms read GPS or the compass."""
+        if "hindsight" in self.card.training.settings:
+            return True
         with torch.random.fork_rng(devices=[]):
             policy = new_policy(self.card)
         return policy.reads_pose or pipeline_of(self.card, policy).reads_pose
@@ -86,6 +89,8 @@ def template_of(like: str | Path, out: Path | None = None) -> Template:
 def _template_of_policy(path: Path, like: str | Path) -> Template:
     saved = load_policy(path)
     inputs = saved.card.inputs
+    if "hindsight" in saved.card.training.settings:  # Training draws the goals of such data.
+        inputs = without_goals(inputs)
     if set(filter(is_frame_name, inputs.streams)) - {*inputs.encoders, *inputs.frames}:
         raise OnavError(f"{like} lacks its encoders, so --like needs another policy or a recipe.")
     inputs = msgspec.structs.replace(inputs, frames=_without_semantic(inputs.frames))

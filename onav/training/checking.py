@@ -23,7 +23,8 @@ from onav.support.progress import waiting_for
 
 def require_agreement(recipe: Recipe, written: Written, corpus: Corpus) -> None:
     """Refuse a recipe that says of packing what is not true of the data."""
-    recipe.refuse_unknown_encoders(corpus.inputs.streams)
+    inputs = corpus.before_hindsight or corpus.inputs
+    recipe.refuse_unknown_encoders(inputs.streams)
     comparison = Comparison(recipe, written, corpus.datasets)
     read = list(streams_read(recipe.policy, [*recipe.encoders, *recipe.sensors]))
     if "goal" in read:  # Text would have taken its place, had the data any.
@@ -32,9 +33,9 @@ def require_agreement(recipe: Recipe, written: Written, corpus: Corpus) -> None:
         read += [*recipe.encoders, *recipe.sensors]
     found = [
         *comparison.protocol(),
-        *comparison.encoders(corpus.inputs, read, stored_options),
+        *comparison.encoders(inputs, read, stored_options),
         *comparison.frames(),
-        *comparison.sensors(corpus.inputs, read),
+        *comparison.sensors(inputs, read),
         *comparison.rules(but=["failed"] if recipe.subset.only_successful else []),
     ]
     refuse_disagreements(found)

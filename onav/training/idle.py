@@ -74,7 +74,7 @@ def _idle_with_data(recipe: Recipe, corpus: Corpus) -> Iterator[Idle]:
     for name in recipe.frames.keys() - corpus.inputs.frames.keys():
         reason = "since the data never held such frames"
         yield Idle(f"frames.{name}", reason, ("backbone", f"encoders.{name}"))
-    if recipe.hindsight and not corpus.has_goals_in_hindsight:
+    if recipe.hindsight and not corpus.before_hindsight:
         reason = "on data that has goals, unless hindsight.when is always"
         yield Idle("hindsight", reason, is_harmless=True)
     if all(stored.entry.success is None for stored in corpus.demonstrations):

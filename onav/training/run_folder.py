@@ -82,12 +82,13 @@ class RunFolder:
     def _write_config(self) -> dict[str, Any]:
         """Write and return the recipe, with what packing fixed as the data has it."""
         corpus = self._setup.corpus
-        encoders = {name: card.chosen for name, card in corpus.inputs.encoders.items()}
+        inputs = corpus.before_hindsight or corpus.inputs
+        encoders = {name: card.chosen for name, card in inputs.encoders.items()}
         as_packed = {
             "protocol": "protocol.yaml",
             "encoders": encoders | self._setup.recipe.encoders_inside,
-            "frames": corpus.inputs.frames,
-            "sensors": corpus.inputs.sensors,
+            "frames": inputs.frames,
+            "sensors": inputs.sensors,
             "packing": common_rules(corpus.datasets[: len(self._setup.request.data)]),
         }
         config: dict[str, Any] = msgspec.to_builtins(self._setup.recipe)
@@ -98,7 +99,7 @@ class RunFolder:
             place = str(dataset.folder).removeprefix(f"{self.path}/")
             notes += f"# Data: {place} ({dataset.manifest.fingerprint})\n"
         notes += f"# Precision in use: {self._precision}\n"
-        write_bytes(self.path / "protocol.yaml", _as_yaml(corpus.inputs.protocol))
+        write_bytes(self.path / "protocol.yaml", _as_yaml(inputs.protocol))
         idle = [*self._setup.idle, *idle_in_packing(msgspec.convert(config, Recipe))]
         whole = config | {WITHOUT_EFFECT: settings_without_effect(config, idle)}
         write_bytes(self.path / "config.yaml", notes.encode() + _as_yaml(whole))

@@ -61,6 +61,8 @@ class Setup:
         options = spelt_out(request.recipe.policy)
         self.corpus = Corpus(request.data, request.recipe.cache)
         self.hindsight = hindsight_for(request.recipe, self.corpus)
+        if self.hindsight and request.rounds:
+            raise OnavError("DAgger plays episodes with goals of their own. Set hindsight to null.")
         if self.hindsight:
             give_goals(self.corpus, self.hindsight)
         self.initial = load_policy(request.init) if request.init else None

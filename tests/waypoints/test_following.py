@@ -125,7 +125,7 @@ def test_a_users_waypoints_are_followed_and_filmed(houses, tmp_path):
     assert trace["actions"] == "2222220"
     assert [each["step"] for each in trace["predicted"]] == [0, 2, 4]
     assert has_orange(tmp_path / "out" / trace["video"])
-    (film,) = onav.film(tmp_path / "out", houses / "val", houses / "scenes", height=240)
+    (film,) = onav.film(tmp_path / "out", houses / "val", houses / "scenes", height=480)
     assert has_orange(film)
 
 

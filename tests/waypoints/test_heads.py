@@ -203,7 +203,7 @@ def test_lanes_execute_their_chunks_in_step_and_change_no_result(
     onav.evaluate(*where, tmp_path / "alone", lanes=1, **options)
     looks = count_looks(monkeypatch)
     onav.evaluate(*where, tmp_path / "together", lanes=4, **options)
-    assert 10 <= len(looks) < 20
+    assert 10 <= len(looks) <= 25  # Collisions cut some chunks short.
     together, alone = (
         json_lines(tmp_path / name / "episodes.jsonl") for name in ("together", "alone")
     )

@@ -126,6 +126,12 @@ def test_such_a_policy_goes_to_a_goal_or_explores_and_so_does_its_export(
     run = tmp_path / "run"
     onav.train("tiny-waypoints", drives, run, steps=3, overrides=settings, devices=1)
     assert 0 < onav.validate(run, drives)["waypoint_error"] < 2
+    again = tmp_path / "again"
+    onav.train(run / "config.yaml", drives, again, steps=3, devices=1)
+    assert losses(again) == losses(run)
+    with onav.DemonstrationWriter(tmp_path / "more", like=run) as writer:
+        writer.add(**drive(9))
+    assert onav.validate(run, tmp_path / "more")["demonstrations"] == 1
     onav.export(run, tmp_path / "exported")
     agent = onav.load_agent(run)
     blind = [{"rgb": seen["rgb"]} for seen in observations(3)]
