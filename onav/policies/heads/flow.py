@@ -31,7 +31,7 @@ class FlowHead(PathHead):
     is_earlier: Tensor
 
     def __init__(
-        self, spec: PolicySpec, width: int, *, hidden: PositiveInt = 64, **options: Any
+        self, spec: PolicySpec, width: int, *, hidden: PositiveInt = 48, **options: Any
     ) -> None:
         super().__init__(spec, width, **options)
         limits.LAYER_WIDTH.check(hidden, "The head's hidden")
