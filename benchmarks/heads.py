@@ -1,7 +1,7 @@
 """Single actions, chunks and waypoints in the small houses: python -m benchmarks.heads OUT
 
-Run it again to continue. Every head has the model of `houses-gru`, the same demonstrations, the same
-updates and three seeds. Each run has one core.
+Run it again to continue. Every head has the model of `houses-gru`, the same demonstrations, the
+same updates and three seeds. Each run has one core.
 """
 
 import argparse

@@ -99,6 +99,19 @@ def test_the_vision_language_examples_run(houses, demos, cli, tmp_path, monkeypa
             run_commands(text, cli)
 
 
+def test_the_waypoint_examples_run(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_commands("\n".join(blocks("../README.md")[1][1].splitlines()[:3]), cli)
+    for language, text in blocks("waypoints.md"):
+        if language == "sh":
+            run_commands(text, cli)
+        elif language == "python":
+            exec(text, {})
+        else:
+            (tmp_path / "lab.yaml").write_text(text)
+            assert load_protocol("lab.yaml").velocity_control.time_step == 1
+
+
 def test_the_shipped_policys_example_runs(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_commands(blocks("furnished.md")[1][1], cli)

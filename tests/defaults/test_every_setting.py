@@ -37,6 +37,11 @@ OTHER_VALUES = {
     "sensors": [{"mask": {"class_path": "onav.GoalMask"}}],
     "losses": [{"height": {"class_path": f"{__name__}.Progress"}}],
     "transforms": [[{"class_path": "onav.data.transforms.PoseNoise", "deviation": 1}]],
+    "hindsight": [{"when": "always"}],
+    "hindsight.goal": ["frame"],
+    "hindsight.when": ["needed"],
+    "hindsight.farthest": [1],
+    "policy.action_head.class_path": ["onav.policies.FlowHead"],
     "goal_vectors": ["vectors.json"],
     "inflection_weight": [2, 5],
     "stop_weight": [0.2, 7],
@@ -131,6 +136,11 @@ RECIPES = {
     | {"policy": {"class_path": "onav.policies.Transformer", **WIDTHS, **ATTENTION}},
     "rim": PLAIN
     | {"policy": {"class_path": "onav.policies.RIM", **WIDTHS, **ATTENTION}, "window": 6},
+    "waypoints": PLAIN
+    | {
+        "policy": PLAIN["policy"] | {"action_head": {"class_path": "onav.policies.WaypointHead"}},
+        "hindsight": {"when": "always", "hidden": 0.9},
+    },
     "dagger": PLAIN | {"dagger": {"rounds": 2, "episodes": 2, "expert": "shortest-path"}},
 }
 TARGETS = {
@@ -271,6 +281,7 @@ TRAINING = {
         {"sections": ("backbone", "augmentation", "frames", "subset.seed", "schedule")},
         {"frames": DISAGREES, "backbone.streams": DISAGREES, "augmentation.text_noise": NO_TEXT},
     ),
+    "waypoints": ({"sections": ("hindsight", "policy.action_head")}, {}),
     "transformer": ({"sections": ("policy.heads", "policy.feedforward", "policy.recency")}, {}),
     "rim": (
         {"sections": ("policy",), "but": tuple(f"policy.{name}" for name in WIDTHS)},

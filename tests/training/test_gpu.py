@@ -267,3 +267,20 @@ def test_a_vlm_gives_the_cpus_losses(family, models, frames, tmp_path):
     run_together(command("cpu", NO_GPU), command("gpu", None), command("bf16", None, dtype="bf16"))
     assert losses(tmp_path / "gpu") == pytest.approx(losses(tmp_path / "cpu"), rel=5e-3)
     assert losses(tmp_path / "bf16") == pytest.approx(losses(tmp_path / "cpu"), rel=0.05)
+
+
+@pytest.mark.parametrize("head", ["ChunkHead", "WaypointHead", "FlowHead"])
+def test_each_head_gives_the_cpus_losses_and_acts_on_graphs(head, packed, houses, tmp_path):
+    common = ["train", "--config=tiny-gru", "--data", packed, "--steps=3", "--devices=1"]
+    common += [f"--policy.action_head.class_path=onav.policies.{head}", "--policy.dropout=0"]
+    common += ["--validation.scenes=1"]
+    run_together(
+        ([*common, "--out", tmp_path / "cpu"], NO_GPU),
+        ([*common, "--out", tmp_path / "gpu"], None),
+        ([*common, "--precision=bf16", "--out", tmp_path / "bf16"], None),
+    )
+    assert losses(tmp_path / "gpu") == pytest.approx(losses(tmp_path / "cpu"), rel=1e-3)
+    assert losses(tmp_path / "bf16") == pytest.approx(losses(tmp_path / "cpu"), rel=0.05)
+    playing = ["eval", "--policy", tmp_path / "gpu", "--episodes", houses / "val", "--limit=2"]
+    playing += ["--scenes", houses / "scenes", "--sim=builtin", "--workers=0", "--cuda_graphs"]
+    run_together(([*playing, "--out", tmp_path / "results"], None))

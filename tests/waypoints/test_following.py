@@ -18,7 +18,7 @@ TURN = math.radians(30)
 
 
 def commands_to(path, protocol="hm3d-small", wall=math.inf):
-    """Follow waypoints in the open, or with a wall so many metres ahead. Returns the last pose too."""
+    """Follow waypoints in the open, or with a wall so many metres ahead."""
     protocol = load_protocol(protocol)
     steering = Steering(protocol)
     x = y = heading = 0.0

@@ -185,3 +185,12 @@ def test_without_hindsight_a_policy_only_explores_and_needs_no_goal(drives, tmp_
     agent = onav.load_agent(tmp_path)
     agent.reset()
     assert agent.act(next(observations(1))).path.shape == (5, 3)
+
+
+def test_the_recipe_in_the_shape_of_nomad_trains_and_acts(drives, tmp_path):
+    briefly = {"batch_size": 1, "window": 8, "step_budget": 8, "precision": "float32"}
+    onav.train("nomad", drives, tmp_path, steps=1, overrides=briefly, devices=1)
+    agent = onav.load_agent(tmp_path)
+    agent.reset()
+    seen = next(observations(1))
+    assert agent.act({"rgb": seen["rgb"], "imagegoal": seen["rgb"]}).path.shape == (8, 3)

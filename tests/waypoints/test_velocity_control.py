@@ -33,8 +33,7 @@ HABITAT_LABS = VelocityControl(
 
 def episodes_in(simulator, split, scenes):
     listed = read_split(split).episodes
-    key, scene = next(iter(find_scenes(listed, scenes).items()))
-    simulator.load(scene)
+    simulator.load(next(iter(find_scenes(listed, scenes).values())))
     file = EpisodeFile(listed[0].file)
     return [file.episode(position) for position in range(len(file))]
 
