@@ -34,7 +34,10 @@ def agent_class(class_path: str) -> type:
     """Import a class, and refuse it unless it has an agent's methods."""
     cls = import_class(class_path, object)
     if not (_accepts(cls, "reset", goal="") and _accepts(cls, "act", {})):
-        raise OnavError(f"{class_path} needs the methods reset(goal) and act(observations).")
+        raise OnavError(
+            f"{class_path} needs the methods reset(goal) and act(observations). The goal is given "
+            "by that name."
+        )
     return cls
 
 

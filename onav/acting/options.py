@@ -32,8 +32,9 @@ def acting_options(
     gives_logits = not policy.proposes_actions
     if not gives_logits and (sample or mask_blocked):
         raise OnavError(
-            f"{type(policy).__name__} proposes actions and no logits, so onav can neither sample "
-            "nor mask them. Act greedily, with no temperature, and without --mask_blocked."
+            f"{type(policy).__name__} proposes actions and no logits, as any head of waypoints "
+            "does, so onav can neither sample nor mask them. "
+            "Act greedily, with no temperature, and without --mask_blocked."
         )
     if sample is None:
         sample = gives_logits

@@ -36,6 +36,8 @@ class _Lane:
     torch_seed: int
     forbidden: list[Action]
     index: int = 0
+    has_looked: bool = True
+    """It is False if the last action was taken within a chunk, at a step that the policy skipped."""
     last_action: int = -1
     last_odometry: Odometry | None = None
     history: History = field(default_factory=dict)
@@ -103,34 +105,39 @@ class PolicyRunner:
         in_chunks = [n for n, seen in observations.items() if self._stays_in_chunk(n, seen)]
         deciding = in_chunks or list(observations)
         moving = {}
+        blocked_unseen = []
         for number in deciding:
             lane = self._lanes[number]
             observation = observations[number]
             odometry = (observation.gps, observation.compass)
+            is_masked = self._options.mask_blocked
             if in_chunks:
                 lane.proposed = lane.ahead.popleft()
             # The policy never saw a blocked step in training, so it is not shown one.
-            elif not (self._options.mask_blocked and self._mask_if_blocked(lane, odometry)):
+            elif not (is_masked and lane.has_looked and self._mask_if_blocked(lane, odometry)):
                 moving[number] = observation
+                if is_masked and not lane.has_looked and self._was_blocked(lane, odometry):
+                    blocked_unseen.append(lane)
+            lane.has_looked = not in_chunks
             lane.last_odometry = odometry
         if moving:
             self._step(moving)
+        for lane in blocked_unseen:
+            lane.proposed[lane.last_action] = -np.inf
+            lane.ahead.clear()
         return {number: self._choose(self._lanes[number]) for number in deciding}
 
     def _stays_in_chunk(self, number: int, seen: Observation) -> bool:
         """Return True if the policy is spared this step. It looks when blocked, and before STOP."""
         lane = self._lanes[number]
-        if not (self._skips_steps and lane.ahead and lane.last_odometry):
+        if not (self._skips_steps and lane.ahead):
             return False
-        odometry = (seen.gps, seen.compass)
-        tolerance = self._options.odometry_tolerance
-        is_blocked = was_blocked(lane.last_action, lane.last_odometry, odometry, tolerance)
         if self._advance.kind == "logits":
             would_stop = lane.ahead[0].argmax() == Action.STOP
             lane.ahead[0][Action.STOP] = -np.inf
         else:
             would_stop = lane.ahead[0] == Action.STOP
-        if is_blocked or would_stop:
+        if would_stop or self._was_blocked(lane, (seen.gps, seen.compass)):
             lane.ahead.clear()
         return bool(lane.ahead)
 
@@ -149,13 +156,17 @@ class PolicyRunner:
             overruled.ahead.clear()
         overruled.last_action = action
 
+    def _was_blocked(self, lane: _Lane, odometry: Odometry) -> bool:
+        before = lane.last_odometry
+        tolerance = self._options.odometry_tolerance
+        return before is not None and was_blocked(lane.last_action, before, odometry, tolerance)
+
     def _mask_if_blocked(self, lane: _Lane, odometry: Odometry) -> bool:
         """Return True if the last action was blocked, after ruling it out for the next try."""
         action = lane.last_action
-        if lane.last_odometry is None or action not in BODY_ACTIONS:
+        if action not in BODY_ACTIONS:
             return False
-        tolerance = self._options.odometry_tolerance
-        is_blocked = was_blocked(action, lane.last_odometry, odometry, tolerance)
+        is_blocked = self._was_blocked(lane, odometry)
         if is_blocked:
             lane.proposed[action] = -np.inf
             lane.ahead.clear()

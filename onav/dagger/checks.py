@@ -5,9 +5,11 @@ from pathlib import Path
 
 from onav.acting.known_goals import KnownGoals, blank_policy
 from onav.acting.options import acting_options
+from onav.acting.proposals import first_proposal
 from onav.dagger.run import Run
 from onav.dagger.stages import collect_round, sampling
 from onav.encoders.perception import Perception
+from onav.policies.building import pipeline_of
 from onav.sim.jobs.job import identify_simulator
 from onav.sim.jobs.runtime import Runtime
 from onav.spec.goal_names import distinct_goals
@@ -21,6 +23,11 @@ def require_learnable(run: Run, insist: bool) -> None:
     asked = sampling(run)
     if asked["sample"]:
         acting_options(run.card, blank_policy(run.card), **asked)
+    if run.cloning.policy.proposes_actions:
+        policy = blank_policy(run.card)
+        options = policy.acting_options({})
+        if first_proposal(policy, pipeline_of(run.card, policy), options).velocities is not None:
+            raise OnavError("DAgger records discrete actions, and this policy gives velocities.")
     if insist or run.step:
         return
     known = KnownGoals(run.card)

@@ -17,6 +17,7 @@ from onav.ingest.rules import rules_as_begun
 from onav.policies.saved import load_policy
 from onav.sim.experts.baselines import expert_named
 from onav.sim.experts.labelling import Labelled
+from onav.sim.following import Following
 from onav.sim.jobs.runtime import Runtime
 from onav.spec.recipe import PackingRules
 from onav.support import signals
@@ -48,7 +49,9 @@ def collect_round(run: Run, number: int, runtime: Runtime) -> None:
     saved = load_policy(snapshot)
     learner = PolicyActor(snapshot, saved, split, settings.lanes, sampling(run), learns_goals=True)
     expert = expert_named(settings.expert, split.protocol)
-    actor = Labelled(learner, expert, settings.expert_probability_in(number))
+    actor = Labelled(
+        Following(learner, split.protocol), expert, settings.expert_probability_in(number)
+    )
     packing = _packing(run, split, output.folder)
     seed = stable_seed(run.cloning.recipe.seed, number)
     record_units(output, split, units, actor, seed, runtime, packing, is_sample=True)

@@ -66,7 +66,7 @@ def draw_demonstration(dataset: Dataset, name: str, out: Path) -> None:
     cameras = [name for name, stream in dataset.manifest.inputs.streams.items() if stream.is_image]
 
     figure = Figure(figsize=(12, 4 + 1.3 * len(cameras)), layout="constrained")
-    title = f"{entry.scene}, episode {entry.episode_id}: find {entry.goal} ({entry.steps} steps)"
+    title = f"{entry.scene}, episode {entry.episode_id}: {entry.goal} ({entry.steps} steps)"
     figure.suptitle(title, parse_math=False)
     heights = [3] + [1] * len(cameras)
     grid = figure.add_gridspec(len(heights), _FRAMES_SHOWN, height_ratios=heights)

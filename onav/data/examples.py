@@ -70,7 +70,10 @@ class Examples:
     varies_gaps: bool = False
     """Without this, a policy that skips steps always has its shortest stride."""
 
-    def make(self, stored: Stored, random: np.random.Generator) -> Example:
+    def make(
+        self, stored: Stored, random: np.random.Generator, window_starts: Sequence[int] = ()
+    ) -> Example:
+        """Return a whole demonstration. A policy that skips steps sees each of `window_starts`."""
         read = stored.dataset.read(stored.entry)
         is_taught = np.ones(stored.entry.steps, bool)
         if self.hindsight:
@@ -80,7 +83,7 @@ class Examples:
             if is_hidden:
                 stored = stored._replace(entry=msgspec.structs.replace(stored.entry, goal=NO_GOAL))
         arrays = self.before_transforms(stored, read) | self._labels(stored, read)
-        looks = self._looks(read["labels"], random)
+        looks = self._looks(read["labels"], window_starts, random)
         if looks is None:
             arrays = of_all_steps = self.pipeline.whole(arrays, random)
         else:
@@ -123,7 +126,9 @@ class Examples:
     def _strides(self) -> tuple[int, ...]:
         return self.policy.look_strides if self.policy else (1,)
 
-    def _looks(self, labels: np.ndarray, random: np.random.Generator) -> np.ndarray | None:
+    def _looks(
+        self, labels: np.ndarray, window_starts: Sequence[int], random: np.random.Generator
+    ) -> np.ndarray | None:
         """Return the steps that the policy is shown, or None for all."""
         strides = self._strides
         stride = min(strides)
@@ -131,7 +136,9 @@ class Examples:
             stride = int(random.choice(strides))
         if stride == 1:
             return None
-        return futures.looks(labels, stride, random if self.varies_gaps else None)
+        is_shown = labels == Action.STOP
+        is_shown[list(window_starts)] = True
+        return futures.looks(is_shown, stride, random if self.varies_gaps else None)
 
     def before_transforms(self, stored: Stored, read: Arrays) -> Arrays:
         """Return a demonstration's streams. It may lack those of another task's goals."""

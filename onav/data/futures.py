@@ -8,6 +8,7 @@ import numpy as np
 
 from onav.spec.actions import Action
 from onav.spec.motions import seen_from
+from onav.spec.odometer import LONGEST_MOVE
 from onav.spec.streams import Arrays
 
 MASKED = -1
@@ -45,7 +46,9 @@ def waypoints(
     A STOP between two waypoints is the last waypoint. `stops` is 1 at the place of a STOP, and
     its places are the step's own and all waypoints but the last.
     """
-    ends = _ends_of_futures(labels, actions)[:, None]
+    moves = np.linalg.norm(np.diff(poses[:, :2], axis=0, append=poses[-1:, :2]), axis=1)
+    before_jumps = _first_at_or_after(moves > LONGEST_MOVE)
+    ends = np.minimum(_ends_of_futures(labels, actions), before_jumps)[:, None]
     ends_in_stop = labels[ends] == Action.STOP
     earlier = np.arange(len(labels))[:, None] + spacing * np.arange(horizon)
     later = earlier + spacing
@@ -57,19 +60,19 @@ def waypoints(
     return {"waypoints": path * is_known[..., None], "is_known": is_known, "stops": stops}
 
 
-def looks(labels: np.ndarray, stride: int, random: np.random.Generator | None) -> np.ndarray:
-    """Return the steps that a policy is shown if it looks every `stride` steps.
+def looks(is_shown: np.ndarray, stride: int, random: np.random.Generator | None) -> np.ndarray:
+    """Return the steps that a policy sees if it looks every `stride` steps, and where `is_shown`.
 
-    It looks at every STOP. With `random`, a quarter of its gaps are drawn anew, since a collision
-    cuts a gap short when it acts.
+    With `random`, a quarter of its gaps are drawn anew, since a collision cuts a gap short when it
+    acts.
     """
-    gaps = np.full(len(labels), stride)
+    steps = len(is_shown)
+    gaps = np.full(steps, stride)
     if random is not None:
-        is_drawn = random.random(len(labels)) < 0.25
+        is_drawn = random.random(steps) < 0.25
         gaps[is_drawn] = random.integers(1, stride + 1, is_drawn.sum())
-    is_stop = (labels == Action.STOP).tolist()
     seen = [0]
-    for step in range(1, len(labels)):
-        if is_stop[step] or step == seen[-1] + gaps[seen[-1]]:
+    for step in range(1, steps):
+        if is_shown[step] or step == seen[-1] + gaps[seen[-1]]:
             seen.append(step)
     return np.array(seen)

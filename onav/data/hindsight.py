@@ -79,7 +79,7 @@ class Relabelled(NamedTuple):
     arrays: Arrays
     is_hidden: bool
     is_taught: np.ndarray
-    """It is False where the label was a STOP for the recording's own goal."""
+    """It is False where the action was not the label, or was a STOP for the old goal."""
 
 
 def relabelled(
@@ -95,9 +95,10 @@ def relabelled(
         x, y, _ = seen_from(poses, poses[goals]).T
         stream = np.column_stack([np.hypot(x, y), np.arctan2(y, x)])
 
-    is_taught = read["labels"] != Action.STOP
-    went_on = np.where(read["actions"] == Action.STOP, Action.MOVE_FORWARD, read["actions"])
-    labels = np.where(is_taught, read["labels"], went_on)
+    # What was done leads to the new goal. A label that differs was advice for the old one.
+    actions = read["actions"]
+    is_taught = (read["labels"] == actions) & (actions != Action.STOP)
+    labels = np.where(actions == Action.STOP, Action.MOVE_FORWARD, actions)
     if not is_hidden:
         labels[is_arrival] = Action.STOP
         is_taught |= is_arrival

@@ -1,5 +1,6 @@
 """The loader. One item is one rank's whole part of one optimizer step."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -148,7 +149,13 @@ class Loader:
         members = self.plan.members(step)
         places = sorted({window.demonstration for group in groups for window in group})
         stored = {place: self.demonstrations[members[place]] for place in places}
-        making = [partial(self._examples.make, stored[place], random(place)) for place in places]
+        starts = defaultdict(list)
+        for window in self.plan.global_batch(step):
+            starts[window.demonstration].append(window.start)
+        making = [
+            partial(self._examples.make, stored[place], random(place), starts[place])
+            for place in places
+        ]
         examples = dict(zip(places, in_threads(making, self._connections), strict=True))
 
         def micro_batch(number: int) -> Batch:
@@ -193,13 +200,8 @@ class Loader:
         stop = window.stop
         if example.looks is not None:
             start, stop = np.searchsorted(example.looks, [start, stop]).tolist()
-        is_in_a_gap = start == stop
-        if is_in_a_gap:  # It shows the step before, which counts for nothing here.
-            start -= 1
         inputs = {name: array[start:stop] for name, array in example.inputs.items()}
         targets = {name: array[start:stop] for name, array in example.targets.items()}
-        if is_in_a_gap:
-            targets |= {name: np.zeros(1, np.float32) for name in ("weights", "shares")}
         # Step indices never reach max_steps in evaluation, so windows beyond it are renumbered.
         first = start if stop <= self.max_steps else 0
         inputs["index"] = first + np.arange(stop - start)

@@ -24,7 +24,7 @@ from onav.ingest.context import Context
 from onav.ingest.encoding import SampleBuilder, inference
 from onav.ingest.packer import WITHOUT_INSTANCES, Packer
 from onav.ingest.rendering import reads_instances
-from onav.ingest.rules import FAILED_REPLAY, LeftOut, steps_to_keep
+from onav.ingest.rules import FAILED_REPLAY, LeftOut, require_own_end, steps_to_keep
 from onav.ingest.template import packing_inputs
 from onav.jobs.outputs import Output
 from onav.sim.jobs.job import run_job
@@ -107,6 +107,8 @@ class _EncodingJob(Job[Piece]):
         (lasting,) = dataset.read_files(entry, stored[CONTEXT + TABLE])
         context = Context(stored[CONTEXT], lasting)
         kept, dropped = steps_to_keep(rules, self._protocol.max_steps, context.blocked)
+        if not entry.has_actions:
+            require_own_end(entry.goal, dropped)
         context = context.only(kept)
         compressed = {
             name: CompressedFrames(codec, dataset.read_files(entry, stored[name + TABLE][kept]))

@@ -11,15 +11,20 @@ from onav.spec.protocol import Camera, Protocol
 
 _FARTHER_THAN_ANY_WALL = 100.0
 _HIGHER_THAN_ANY_STAIRS = 100.0
-_FARTHER_THAN_ANY_STRIDE = 3.0
-_SHORTEST_MOVE = 0.01
+_LONGEST_USUAL_MOVE = 3
+_STRETCH = 0.15
+"""Over so many metres, the way that a robot moves stands out from the noise of its poses."""
+_STRETCHES_TO_BE_SURE = 10
 _AXES = "x forward and y to the left in metres, and yaw in radians, anticlockwise from x"
 
 
 def check_rgb(name: str, rgb: np.ndarray, steps: int, camera: Camera) -> None:
     shape = (steps, camera.height, camera.width, 3)
     if rgb.shape != shape or rgb.dtype != np.uint8:
-        raise ValueError(f"{name} must be uint8 of shape {shape}, not {rgb.dtype} of {rgb.shape}")
+        raise ValueError(
+            f"{name} must be uint8 of shape {shape}, not {rgb.dtype} of {rgb.shape}. That is a "
+            "frame for each step, at the size of the camera in the recipe's protocol"
+        )
 
 
 def check_depth(name: str, depth: np.ndarray, steps: int, camera: Camera) -> None:
@@ -66,23 +71,50 @@ def check_motion(poses: np.ndarray, actions: np.ndarray, protocol: Protocol) -> 
 
 def check_path(poses: np.ndarray) -> None:
     """Check poses that come with no actions, by whether the robot moves the way that it faces."""
-    if poses.ndim != 2 or poses.shape[1] != 3 or not np.isfinite(poses).all():
-        raise ValueError(f"poses must be finite rows of x, y and yaw, not {poses.shape}")
+    if poses.ndim != 2 or poses.shape[1] != 3:
+        raise ValueError(f"poses must be rows of x, y and yaw, not of shape {poses.shape}")
     if not 2 <= len(poses) <= MAX_DEMONSTRATION_STEPS:
         raise ValueError(f"it must have 2 to {MAX_DEMONSTRATION_STEPS:,} poses, not {len(poses):,}")
+    if not np.isfinite(poses).all():
+        raise ValueError(f"pose {np.isfinite(poses).all(1).argmin()} is not finite")
     if (poses == poses[0]).all():
         raise ValueError("its poses never change, and it has no actions")
-    dx, dy = np.diff(poses[:, :2], axis=0).T
-    lengths = np.hypot(dx, dy)
-    stride = float(np.quantile(lengths, 0.9, method="higher"))
-    if stride > _FARTHER_THAN_ANY_STRIDE:
-        raise ValueError(f"it moves {stride:.3g} between frames. Poses must be {_AXES}")
-    is_move = lengths > max(stride / 2, _SHORTEST_MOVE)
-    # A robot may back up, and may turn before or after it moves.
-    errors = [np.abs(np.sin(np.arctan2(dy, dx) - yaw)) for yaw in (poses[:-1, 2], poses[1:, 2])]
-    is_sideways = np.minimum(*errors) > math.sin(math.radians(25))
-    if is_move.any() and np.mean(is_sideways[is_move]) > 0.25:
+    _check_moves(np.linalg.norm(np.diff(poses[:, :2], axis=0), axis=1))
+
+    cosines = _alignments(poses)
+    is_sideways = np.abs(cosines) < math.cos(math.radians(25))
+    if len(cosines) and np.mean(is_sideways) > 0.25:
         raise ValueError(f"it does not move the way that yaw points. Poses must be {_AXES}")
+    if len(cosines) >= _STRETCHES_TO_BE_SURE and (cosines < 0).all():
+        raise ValueError(f"it only ever moves backwards. Poses must be {_AXES}")
+
+
+def _check_moves(metres: np.ndarray) -> None:
+    usual = float(np.quantile(metres, 0.9))
+    if usual > _LONGEST_USUAL_MOVE:
+        raise ValueError(
+            f"it moves {usual:.3g} between frames, and the limit is {_LONGEST_USUAL_MOVE} m. Give "
+            "poses in metres, or more frames a second"
+        )
+    if metres.max() > max(1, 10 * usual):
+        raise ValueError(
+            f"it jumps by {metres.max():.3g} m after pose {metres.argmax()}, as when a robot is "
+            "localised anew. Add the parts before and after that as two demonstrations"
+        )
+
+
+def _alignments(poses: np.ndarray) -> np.ndarray:
+    """Return the cosine between each stretch of the path and the yaw on it that fits best."""
+    cosines = []
+    places = poses[:, :2].tolist()
+    start = 0
+    for end, place in enumerate(places):
+        if math.dist(places[start], place) >= _STRETCH:
+            dx, dy = np.subtract(place, places[start])
+            of_yaws = np.cos(math.atan2(dy, dx) - poses[start : end + 1, 2])
+            cosines.append(of_yaws[np.abs(of_yaws).argmax()])
+            start = end
+    return np.array(cosines)
 
 
 def _check_turns(poses: np.ndarray, done: np.ndarray, protocol: Protocol) -> None:

@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 
 from onav.formats.migrate import kept_failures_by_default
+from onav.spec.goal_names import NO_GOAL
 from onav.spec.protocol import SMALL_CAMERA_PROTOCOL
 from onav.spec.recipe import PackingRules, Recipe
 from onav.spec.written import Written
@@ -71,3 +72,12 @@ def steps_to_keep(
     if not len(kept):
         raise LeftOut("no steps left")
     return kept, {reason: count for reason, count in dropped.items() if count}
+
+
+def require_own_end(goal: str, dropped: dict[str, int]) -> None:
+    """Refuse to cut a recording that has a goal and no actions, since its end is taught as STOP."""
+    if goal != NO_GOAL and any(dropped.values()):
+        raise OnavError(
+            f"A recording for {goal} has no actions and is over the step limit. If it were cut, it "
+            "would teach a STOP in the wrong place. Set packing.overlong to keep or leave-out."
+        )

@@ -30,7 +30,7 @@ from onav.ingest.robot_log import (
     checked_streams,
     label_codes,
 )
-from onav.ingest.rules import LeftOut, steps_to_keep
+from onav.ingest.rules import LeftOut, require_own_end, steps_to_keep
 from onav.ingest.template import template_of
 from onav.jobs.outputs import Output, code_sources
 from onav.policies.losses.chosen import build_losses, recorded_losses, stored_targets
@@ -204,7 +204,9 @@ class DemonstrationWriter:
             log.warning(f"Demonstration {name} of {scene} is a duplicate of an earlier one's name.")
 
         blocked = robot_log.blocked(self._tolerance)
-        kept = self._steps_to_keep(blocked, name)
+        kept, dropped = self._steps_to_keep(blocked, name)
+        if actions is None:
+            require_own_end(stored_goal, dropped)
         arrays = robot_log.step_arrays(kept)
         for key, values in targets.items():
             arrays[key] = joined([values[kept]], self._targets[key])
@@ -257,15 +259,14 @@ class DemonstrationWriter:
                 raise ValueError(f"a recording has no annotations, so give {name} in streams")
         return checked_frames(given, needs, self._protocol, steps)
 
-    def _steps_to_keep(self, blocked: np.ndarray, name: str) -> np.ndarray:
+    def _steps_to_keep(self, blocked: np.ndarray, name: str) -> tuple[np.ndarray, dict[str, int]]:
         try:
-            kept, _ = steps_to_keep(self._rules, self._protocol.max_steps, blocked)
+            return steps_to_keep(self._rules, self._protocol.max_steps, blocked)
         except LeftOut:
             raise OnavError(
                 f"Demonstration {name} is over the protocol's {self._protocol.max_steps} steps, "
                 "and the recipe's packing.overlong is leave-out."
             ) from None
-        return kept
 
     def _checked_poses(self, poses: ArrayLike | None, codes: np.ndarray, name: str) -> np.ndarray:
         """Return [T, 3], which is all NaN if the robot has no odometry."""

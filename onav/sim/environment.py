@@ -60,6 +60,10 @@ class Environment:
         self.slot = slot
         self.poses = [episode.start]
         self.actions: list[Any] = []
+        self.discrete_actions: list[int] = (
+            [] if simulator.protocol.velocity_control else self.actions
+        )
+        """Under velocity control, these are the discrete actions that velocities carried out."""
         self._action_space = simulator.protocol.action_space
         self.collisions: list[bool] = []
         self.goal = GoalDistance(simulator, episode.goal, slot)

@@ -8,7 +8,7 @@ from onav.sim.environment import Environment
 from onav.sim.jobs.runtime import Devices
 from onav.sim.steering import Commands, Steering
 from onav.spec.actions import Decision
-from onav.spec.motions import Waypoints
+from onav.spec.motions import Velocity, Waypoints
 from onav.spec.protocol import Protocol
 from onav.spec.sensors import Observation
 
@@ -25,6 +25,7 @@ class Following(Actor):
         self._actor = actor
         self._protocol = protocol
         self._steerings: dict[int, Steering] = {}
+        self._environments: dict[int, Environment] = {}
         self._commands: dict[int, Commands] = {}
 
     def frames_needed(self, protocol: Protocol) -> frozenset[str]:
@@ -41,6 +42,7 @@ class Following(Actor):
 
     def begin(self, lane: int, environment: Environment, randomness: Randomness) -> None:
         self._actor.begin(lane, environment, randomness)
+        self._environments[lane] = environment
         self._steerings[lane] = Steering(self._protocol)
         self._commands[lane] = iter(())
 
@@ -51,7 +53,7 @@ class Following(Actor):
             self._steerings[lane].locate(seen.gps, seen.compass)
             command = next(self._commands[lane], None)
             if command is not None:
-                underway[lane] = Decision(command)
+                underway[lane] = Decision(self._reported(lane, command))
         if underway:
             return underway
         decisions = self._actor.decide(observations)
@@ -66,5 +68,15 @@ class Following(Actor):
     def _begin_following(self, lane: int, decision: Decision) -> Decision:
         wanted = decision.action
         self._commands[lane] = self._steerings[lane].commands_for(wanted)
-        path = wanted.path if isinstance(wanted, Waypoints) else None
-        return decision._replace(action=next(self._commands[lane]), waypoints=path)
+        command = next(self._commands[lane])
+        if isinstance(wanted, Waypoints):
+            return Decision(self._reported(lane, command), waypoints=wanted.path)
+        if isinstance(command, Velocity) and not isinstance(wanted, Velocity):
+            self._environments[lane].discrete_actions.append(wanted)
+        return decision._replace(action=command)
+
+    def _reported(self, lane: int, command: int | Velocity) -> int | Velocity:
+        """Tell the actor of a discrete action that is taken for its waypoints."""
+        if not isinstance(command, Velocity):
+            self._actor.overrule(lane, command, by_noise=True)
+        return command

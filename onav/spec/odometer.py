@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-_LONGEST_MOVE = 10.0
+LONGEST_MOVE = 10.0
 """No robot moves so many metres between two observations."""
 _SHORTEST_TELLING_MOVE = 0.05
 _ALONG = math.radians(10)
@@ -17,7 +17,9 @@ class Odometer:
     def __init__(self) -> None:
         self._first: tuple[float, float, float] | None = None
         self._last = (0.0, 0.0, 0.0)
-        self._mirrored_moves = 0
+        self._has_shown_axes = False
+        self._mirrored_moves: list[int] = []
+        """The rough heading of each move that went the mirror image of it."""
 
     def from_start(
         self, forward: float, right: float, compass: float
@@ -47,7 +49,7 @@ class Odometer:
                 "radians."
             )
         metres = math.hypot(forward - last_forward, right - last_right)
-        if metres > _LONGEST_MOVE:
+        if metres > LONGEST_MOVE:
             raise ValueError(
                 f"gps moved by {metres:g} in one step. Give it in metres, and call reset when an "
                 "episode begins."
@@ -56,12 +58,17 @@ class Odometer:
             self._check_axes(math.atan2(last_right - right, forward - last_forward), compass)
 
     def _check_axes(self, course: float, compass: float) -> None:
-        """Refuse poses whose moves go the mirror image of the way that the compass points."""
-        if abs(math.sin(compass)) < 2 * _ALONG:  # Both ways are then alike.
+        """Refuse poses whose moves only ever go the mirror image of the way that they face.
+
+        Backing up or sliding along a wall can look so too, but not at several headings.
+        """
+        is_telling = abs(math.sin(2 * compass)) > 4 * _ALONG
+        if self._has_shown_axes or not is_telling:
             return
-        is_mirrored = abs(math.remainder(course + compass, math.tau)) < _ALONG
-        self._mirrored_moves = self._mirrored_moves + 1 if is_mirrored else 0
-        if self._mirrored_moves >= _MOVES_TO_BE_SURE:
+        self._has_shown_axes = abs(math.sin(course - compass)) < _ALONG
+        if abs(math.remainder(course + compass, math.tau)) < _ALONG:
+            self._mirrored_moves.append(round(compass / _ALONG))
+        if len(self._mirrored_moves) >= _MOVES_TO_BE_SURE and len(set(self._mirrored_moves)) > 1:
             raise ValueError(
                 "gps and compass disagree about left and right. gps is forward and right, and "
                 "compass is to the left, so ROS's x, y and yaw are gps [x, -y] and compass [yaw]."

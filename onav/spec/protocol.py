@@ -123,7 +123,8 @@ class Protocol(Settings, frozen=True, omit_defaults=True):
         if self.velocity_control is None:
             raise OnavError(
                 "The agent gives velocities, and the protocol has discrete actions. Name one with "
-                "velocity_control, such as --protocol hm3d-2023 or hm3d-small-velocity."
+                "velocity_control, such as --protocol hm3d-2023 or hm3d-small-velocity. For "
+                "another task than ObjectNav, add that section to a file that has its base."
             )
         return self.velocity_control
 

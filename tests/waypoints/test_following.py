@@ -144,6 +144,7 @@ def test_a_users_velocities_are_held_stored_and_filmed(houses, tmp_path):
         ("hm3d-small", ("Velocity", 0.1, 0), "protocol has discrete actions"),
         ("hm3d-small-velocity", ("Velocity", 0.1, 25), "radians a second"),
         ("hm3d-small", ("Waypoints", [[0.25, 0, 30]]), "metres and radians"),
+        ("hm3d-small", ("Waypoints", [[0.25, 0, 0]], 0.02), "True or False"),
         ("hm3d-small", ("Waypoints", [[0.25, 0]]), "x, y and heading"),
     ],
 )

@@ -65,11 +65,15 @@ def test_a_heading_counts_on_where_the_compass_wraps():
     np.testing.assert_allclose(headings, [1, 2, 3, 4, 5], atol=1e-6)
 
 
-def test_a_policy_that_skips_looks_at_the_start_at_every_stop_and_within_its_stride():
-    labels = np.full(200, FORWARD)
-    labels[[6, 199]] = STOP
-    assert futures.looks(labels[:12], 4, None).tolist() == [0, 4, 6, 10]
-    looks = futures.looks(labels, 4, np.random.default_rng(0))
+def test_no_waypoint_lies_beyond_a_jump_of_the_pose():
+    poses = POSES + np.array([0, 0, 0, 50, 50])[:, None] * [1, 0, 0]
+    assert futures.waypoints(poses, WALK, WALK, 3, 1)["is_known"].sum(1).tolist() == [2, 1, 0, 1, 0]
+
+
+def test_a_policy_that_skips_looks_at_the_start_where_it_must_and_within_its_stride():
+    is_shown = np.isin(np.arange(200), [6, 199])
+    assert futures.looks(is_shown[:12], 4, None).tolist() == [0, 4, 6, 10]
+    looks = futures.looks(is_shown, 4, np.random.default_rng(0))
     assert {0, 6, 199} <= set(looks) and set(np.diff(looks)) == {1, 2, 3, 4}
 
 

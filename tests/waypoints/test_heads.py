@@ -309,5 +309,50 @@ def test_odometry_in_other_units_or_axes_is_refused(name, factor, message, both_
     for agent in both_agents:
         agent.reset("bed")
         with pytest.raises((onav.OnavError, ValueError), match=message):
-            for seen in observations(8):
+            for seen in observations(14):
                 agent.act(seen | {name: seen[name] * factor})
+
+
+def test_a_robot_may_back_up_at_any_heading(both_agents):
+    seen = next(observations(1))
+    for agent in both_agents:
+        agent.reset("bed")
+        agent.act(seen)
+        place = np.zeros(2)
+        for heading in np.repeat(np.radians([90, 80, 100, 45, 135]), 6):
+            place = place - 0.2 * np.array([math.cos(heading), -math.sin(heading)])
+            assert agent.act(seen | {"gps": place, "compass": [heading]}).path.shape == (8, 3)
+
+
+def test_a_masked_chunk_looks_again_where_it_was_blocked_unseen(trained, tmp_path):
+    """Its first place prefers a move and then a right turn, and its second a move and a left."""
+    saved = load_policy(trained("ChunkHead", skips=True))
+    saved.weights["head.logits.bias"] = 50 * torch.tensor(
+        [0, 2, 0, 1, 0, 0] + [0, 2, 1, 0, 0, 0] * 3
+    )
+    saved.weights["head.logits.bias"] = saved.weights["head.logits.bias"].float()
+    saved.save(tmp_path / "policy")
+    options = {"agent_options": {"execute": 4}, "mask_blocked": True}
+    onav.export(tmp_path / "policy", tmp_path / "exported", **options)
+    agent = onav.load_agent(tmp_path / "policy", **options)
+    first, second = observations(2)
+    agent.reset("bed")
+    episode = [first, second, second]
+    assert [agent.act(seen) for seen in episode] == [1, 1, 3]
+    assert without_torch(tmp_path / "exported", episode, tmp_path) == [1, 1, 3]
+
+
+def test_short_windows_and_the_view_loss_suit_a_policy_that_skips(packed, tmp_path):
+    settings = head("WaypointHead", spacing=4) | {"window": 3, "auxiliary.view": 0.3}
+    onav.train("tiny-gru", packed, tmp_path, steps=2, overrides=settings, devices=1)
+    assert np.isfinite(losses(tmp_path)).all()
+
+
+def test_dagger_follows_waypoints_and_refuses_velocities(packed, houses, tmp_path):
+    brief = {"schedule.steps": 1, "dagger": {"rounds": 1, "episodes": 1}}
+    where = ("tiny-gru", packed, houses / "train", houses / "scenes")
+    options = {"devices": 1, "runtime": HERE}
+    onav.run_dagger(*where, tmp_path / "run", overrides=brief | head("FlowHead"), **options)
+    assert load_policy(tmp_path / "run").card.training.rounds
+    with pytest.raises(onav.OnavError, match="this policy gives velocities"):
+        onav.run_dagger(*where, tmp_path / "no", overrides=brief | head("VelocityHead"), **options)

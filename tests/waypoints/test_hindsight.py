@@ -79,6 +79,9 @@ def test_a_policy_that_the_recordings_cannot_teach_is_refused(settings, message,
         ({"poses": drive()["poses"] * [1, 1, 180 / math.pi]}, "way that yaw points"),
         ({"poses": drive()["poses"] * [1, -1, 1]}, "way that yaw points"),
         ({"poses": drive()["poses"] * [100, 100, 1]}, "moves 20 between frames"),
+        ({"poses": drive()["poses"] * [0.04, -0.04, 1]}, "way that yaw points"),
+        ({"poses": drive()["poses"] + np.array([0, 0, math.pi])}, "only ever moves backwards"),
+        ({"poses": drive()["poses"] + np.outer(np.arange(STEPS) > 9, [5, 0, 0])}, "after pose 9"),
         ({"poses": None}, "give its actions, or else its poses"),
         ({"actions": np.zeros((STEPS, 2))}, "leave actions out"),
     ],
@@ -194,3 +197,27 @@ def test_the_recipe_in_the_shape_of_nomad_trains_and_acts(drives, tmp_path):
     agent.reset()
     seen = next(observations(1))
     assert agent.act({"rgb": seen["rgb"], "imagegoal": seen["rgb"]}).path.shape == (8, 3)
+
+
+def test_advice_for_the_old_goal_is_not_taught_for_the_new_one(frames):
+    settings = {"hindsight": {"when": "always", "hidden": 0}, "policy.action_head": "linear"}
+    setup = Setup(Request(load_recipe("tiny-waypoints", settings), (frames,), Path("unused")))
+    overruled = 0
+    for stored in setup.training:
+        read = stored.dataset.read(stored.entry)
+        targets = setup._examples.make(stored, np.random.default_rng(0)).targets
+        is_advice = (read["labels"] != read["actions"]) & (targets["labels"] != 0)
+        assert not targets["weights"][is_advice].any()
+        overruled += is_advice.sum()
+    assert overruled > 10
+
+
+def test_a_drive_to_a_goal_is_not_cut_short_of_its_stop(tmp_path):
+    (tmp_path / "short.yaml").write_text("base: hm3d-small\nmax_steps: 20")
+    recipe = tmp_path / "recipe.yaml"
+    recipe.write_text("base: tiny-waypoints\nprotocol: short.yaml\npacking: {overlong: cut}")
+    with onav.DemonstrationWriter(tmp_path / "out", like=recipe) as writer:
+        with pytest.raises(onav.OnavError, match="STOP in the wrong place"):
+            writer.add(**drive(), goal="bed")
+        writer.add(**drive())
+    assert onav.inspect(tmp_path / "out")["steps"] == 20

@@ -79,6 +79,7 @@ class Agent:
         self._step = 0
         self._goal: int | None = None
         self._has_moved = False
+        self._has_looked = True
         self._is_frozen = False
         self._ahead: list[np.ndarray] = []
         self._odometer = Odometer()
@@ -139,11 +140,7 @@ class Agent:
         if self.card["reads_pose"]:
             pose = np.array(self._odometer.from_start(*pose.tolist()))
 
-        if self._stays_in_chunk(pose):
-            self._take_next_of_proposal()
-        # The policy never saw a blocked step in training, so it is not shown one.
-        elif not (self.acting["mask_blocked"] and self._mask_if_blocked(pose)):
-            self._advance(seen, pose)
+        self._update_proposal(seen, pose)
         self._last_pose = pose
         if self._proposal["output"] in ("logits", "actions"):
             self._last_action = self._choose()
@@ -153,6 +150,19 @@ class Agent:
         turn = math.radians(protocol["turn_degrees"])
         self._last_action = as_previous_action(motion, protocol["forward_step"], turn)
         return motion
+
+    def _update_proposal(self, seen: dict[str, np.ndarray], pose: np.ndarray) -> None:
+        has_looked = self._has_looked
+        self._has_looked = not self._stays_in_chunk(pose)
+        is_masked = self.acting["mask_blocked"]
+        if not self._has_looked:
+            self._take_next_of_proposal()
+        # The policy never saw a blocked step in training, so it is not shown one.
+        elif not (is_masked and has_looked and self._mask_if_blocked(pose)):
+            self._advance(seen, pose)
+            if is_masked and not has_looked and self._was_blocked(pose):
+                self.logits[self._last_action] = -np.inf
+                self._ahead = []
 
     def _stays_in_chunk(self, pose: np.ndarray) -> bool:
         """Return True if the policy is spared this step. It looks when blocked, and before STOP."""

@@ -23,12 +23,14 @@ def heuristics_of(summary: Summary) -> str:
     if summary.waypoints_followed_by:
         return f"waypoints by {summary.waypoints_followed_by}"
     if used is None:
-        return "-"
+        return "velocities" if summary.protocol.velocity_control else "-"
     text = "sampled" if used.sample else "greedy"
     if used.temperature != 1:
         text += f" at {used.temperature:g}"
     if used.mask_blocked:
         text += ", masked"
+    if summary.protocol.velocity_control:
+        text += ", by velocities"
     return text
 
 
@@ -71,6 +73,9 @@ def _protocol_of(summary: Summary) -> Any:
     """Return the protocol's settings, also those that are at their defaults."""
     protocol = msgspec.structs.asdict(summary.protocol)
     protocol["camera"] = msgspec.structs.asdict(summary.protocol.camera)
+    if control := summary.protocol.velocity_control:
+        speeds = f"{control.linear_range[1]:g} m/s and {control.angular_range[1]:.3g} rad/s"
+        protocol["velocity_control"] = f"{speeds} for {control.time_step:g} s"
     return shareable(protocol)
 
 
@@ -105,7 +110,10 @@ def _settings_of(summary: Summary) -> dict[str, str]:
         for name in _FURTHER_HEURISTICS:
             settings[name] = getattr(summary.heuristics, name)
     settings |= summary.training or {}
-    return {name: as_text(value) for name, value in _flattened(settings).items()}
+    flat = _flattened(settings)
+    if "policy.action_head.class_path" in flat:  # Other rows name their head as linear or mlp.
+        flat["policy.action_head"] = flat.pop("policy.action_head.class_path")
+    return {name: as_text(value) for name, value in flat.items()}
 
 
 def _flattened(settings: dict[str, Any]) -> dict[str, Any]:

@@ -52,9 +52,17 @@ class FrameEncoder(InputModule):
         if not streams or not all(stream.is_image for stream in streams):
             raise OnavError(f"A FrameEncoder reads images, unlike {', '.join(self.streams)}.")
         rows, columns, _ = streams[0].shape
-        is_one_size = all(stream.shape[:2] == (rows, columns) for stream in streams)
-        if not is_one_size or rows % _PATCH or columns % _PATCH:
-            raise OnavError(f"Stored frames must be of one size, in multiples of {_PATCH} pixels.")
+        if (
+            any(stream.shape[:2] != (rows, columns) for stream in streams)
+            or min(rows, columns) < _PATCH
+        ):
+            sizes = ", ".join(f"{each.shape[1]} by {each.shape[0]}" for each in streams)
+            raise OnavError(
+                f"Stored frames must be of one size, of at least {_PATCH} pixels a side. "
+                f"{' and '.join(self.streams)} are {sizes}."
+            )
+        rows -= rows % _PATCH
+        columns -= columns % _PATCH
         kinds = [stream.kind for stream in streams]
         self._depth_index = kinds.index("depth") if "depth" in kinds else None
         self._goal_width = goal_width
@@ -146,4 +154,11 @@ class FrameEncoder(InputModule):
 
 
 def _as_patches(frames: Tensor) -> Tensor:
+    """The few rows and columns at the edges that fill no patch are left out."""
+    _, rows, columns, _ = frames.shape
+    top = rows % _PATCH // 2
+    left = columns % _PATCH // 2
+    frames = frames[
+        :, top : top + rows // _PATCH * _PATCH, left : left + columns // _PATCH * _PATCH
+    ]
     return rearrange(frames, "n (h p) (w q) c -> n h w (p q c)", p=_PATCH, q=_PATCH)

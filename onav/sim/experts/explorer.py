@@ -36,7 +36,7 @@ class Explorer(Script):
 
     def __init__(self, environment: Environment, random: np.random.Generator) -> None:
         super().__init__(environment, random)
-        self._own_actions = environment.actions
+        self._own_actions = environment.discrete_actions
         self._actions_followed = 0
         self._looks = 0
         self._projector = Projector(self.protocol.camera)
