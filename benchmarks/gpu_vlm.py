@@ -78,8 +78,7 @@ def time_training(scratch: Path, way: int) -> str:
     rates = [line["steps_per_second"] for line in lines]
     return (
         f"{np.median(rates):.1f} steps/s ({min(rates):.1f} to {max(rates):.1f}), "
-        f"{lines[-1].get('peak_gpu_memory_gib', 0):.1f} GiB on the GPU, "
-        f"{lines[-1]['peak_memory_gib']:.1f} GiB on the host"
+        f"{lines[-1].get('peak_gpu_memory_gib', 0):.1f} GiB"
     )
 
 

@@ -1,5 +1,5 @@
 # Qwen2.5-VL-3B on R2R in VLN-CE, for 8 GPUs of 80 GB with --strategy fsdp.
-# It has not been run. docs/vlm.md works out its memory and time.
+# It has run for a few steps on one GPU, with random weights. docs/vlm.md has its memory and time.
 protocol: r2r
 encoders: {}
 frames:

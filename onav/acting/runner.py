@@ -37,7 +37,7 @@ class _Lane:
     forbidden: list[Action]
     index: int = 0
     has_looked: bool = True
-    """It is False if the last action was taken within a chunk, at a step that the policy skipped."""
+    """It is False if the last action was taken at a step that the policy skipped."""
     last_action: int = -1
     last_odometry: Odometry | None = None
     history: History = field(default_factory=dict)
