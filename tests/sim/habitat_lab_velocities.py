@@ -6,10 +6,8 @@ from pathlib import Path
 
 import habitat
 import numpy as np
-from habitat.config.default_structured_configs import (
-    CollisionsMeasurementConfig,
-    VelocityControlActionConfig,
-)
+from habitat.config.default_structured_configs import VelocityControlActionConfig
+from habitat.tasks.nav.nav import VelocityAction
 
 split, scenes_dir, gpu, job_file, out = sys.argv[1:]
 job = json.loads(Path(job_file).read_text())
@@ -22,7 +20,6 @@ with habitat.config.read_write(config):
     config.habitat.dataset.scenes_dir = scenes_dir
     config.habitat.environment.iterator_options.shuffle = False
     config.habitat.environment.max_episode_steps = job["max_steps"]
-    config.habitat.task.measurements.collisions = CollisionsMeasurementConfig()
     config.habitat.task.actions.velocity_control = VelocityControlActionConfig(
         lin_vel_range=ranges[0],
         ang_vel_range=ranges[1],
@@ -37,6 +34,16 @@ with habitat.config.read_write(config):
         sensor.width, sensor.height = 64, 48
 
 
+def step_and_note_collision(action, *arguments, **options):
+    """The action flags a collision, and the Env's rendering wipes that before a measure reads it."""
+    step(action, *arguments, **options)
+    action.has_collided = bool(action._sim.previous_step_collided)
+
+
+step = VelocityAction.step
+VelocityAction.step = step_and_note_collision
+
+
 def state_after(env, velocity):
     linear, angular = velocity[0], np.degrees(velocity[1])
     scaled = [np.interp(x, bounds, [-1, 1]) for x, bounds in zip([linear, angular], ranges)]  # noqa: B905
@@ -48,7 +55,7 @@ def state_after(env, velocity):
         "position": pose.position.tolist(),
         "rotation": [*pose.rotation.imag, pose.rotation.real],
         "odometry": [*seen["gps"].tolist(), *seen["compass"].tolist()],
-        "collided": bool(metrics["collisions"]["is_collision"]),
+        "collided": env.task.actions["velocity_control"].has_collided,
         "is_over": env.episode_over,
         **{name: float(metrics[name]) for name in ("distance_to_goal", "success", "spl")},
         "soft_spl": float(metrics["soft_spl"]),

@@ -139,6 +139,8 @@ def test_habitat_labs_env_gives_the_same_poses_collisions_and_metrics(control, s
     steps = [pair for pairs in zip(own, lab, strict=True) for pair in zip(*pairs, strict=True)]
     for found, expected in steps:
         for name, value in expected.items():
-            assert found[name] == pytest.approx(value, abs=1e-5), name
+            # habitat-lab keeps its last distance after a move of under 0.1 mm.
+            tolerance = 2e-4 if name in ("distance_to_goal", "soft_spl") else 1e-5
+            assert found[name] == pytest.approx(value, abs=tolerance), name
     assert sum(found["collided"] for found, _ in steps) > 20
     assert any(found["success"] for found, _ in steps)
