@@ -56,7 +56,7 @@ def test_a_benchmark_with_two_bodies_is_asked_about_but_can_be_inspected(tmp_pat
     for job in (onav.record, onav.pack):
         with pytest.raises(onav.OnavError, match="hm3d-2022 or --protocol hm3d-2023-discrete"):
             job(path, SCENES, tmp_path / "out", runtime=HERE)
-    assert onav.inspect(path)["benchmark"] == "hm3d-2022 or hm3d-2023-discrete"
+    assert onav.inspect(path)["benchmark"] == "hm3d-2022 or hm3d-2023-discrete or hm3d-2023"
 
 
 def test_files_of_two_benchmarks_do_not_share_the_first_ones_rules(tmp_path):

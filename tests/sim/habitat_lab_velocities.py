@@ -35,7 +35,7 @@ with habitat.config.read_write(config):
 
 
 def step_and_note_collision(action, *arguments, **options):
-    """The action flags a collision, and the Env's rendering wipes that before a measure reads it."""
+    """The action flags a collision, and rendering wipes that before any measure reads it."""
     step(action, *arguments, **options)
     action.has_collided = bool(action._sim.previous_step_collided)
 
