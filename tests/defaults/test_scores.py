@@ -126,7 +126,7 @@ def test_predictions_that_lack_an_episode_fail_until_they_are_whole(crashing, tm
 @pytest.mark.parametrize("job", [onav.record, onav.pack])
 def test_a_recording_or_a_packing_fails_until_its_crash_is_mended(job, tmp_path, monkeypatch):
     start = read_gz(FLAT_DEMOS)["episodes"][1]["start_position"]
-    move = BuiltinSimulator.move
+    move = BuiltinSimulator.move_body
 
     def crash_at_one_start(self, pose, action):
         if list(pose.position) == start:
@@ -135,7 +135,7 @@ def test_a_recording_or_a_packing_fails_until_its_crash_is_mended(job, tmp_path,
 
     where = (FLAT_DEMOS, SCENES, tmp_path)
     with monkeypatch.context() as patch, pytest.raises(onav.OnavError, match=r"1 .* crashed"):
-        patch.setattr(BuiltinSimulator, "move", crash_at_one_start)
+        patch.setattr(BuiltinSimulator, "move_body", crash_at_one_start)
         job(*where, limit=2, runtime=HERE)
     job(*where, limit=2, runtime=HERE)
     assert onav.inspect(tmp_path)["episodes"] == 2

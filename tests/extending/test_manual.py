@@ -131,7 +131,9 @@ def test_an_input_module(example):
     example("waves")
     weights = load_policy(Path("waves/run")).weights
     assert weights["tokens.parts.gps.mix.weight"].shape == (24, 24)
-    assert_is_read("waves", "gps", np.zeros(2), np.ones(2))
+    stayed = logits_after("waves", {}, {})  # An agent counts the pose from its first one.
+    assert stayed == logits_after("waves", {}, {})
+    assert stayed != logits_after("waves", {}, {"gps": np.ones(2)})
 
 
 def test_a_task(example):

@@ -63,7 +63,7 @@ def test_the_frontier_demonstrator_needs_nothing_but_its_observations(houses):
         simulator=SimpleNamespace(protocol=simulator.protocol, is_flat=simulator.is_flat),
         episode=None,
         goal_ids=real.goal_ids,
-        actions=real.actions,
+        discrete_actions=real.discrete_actions,
     )
     agent = ObjectSearch(blindfolded, np.random.default_rng(0))
     while not real.done:

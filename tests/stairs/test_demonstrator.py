@@ -46,7 +46,7 @@ def test_it_finds_goals_up_and_down_stairs_from_its_observations_alone(kind, tmp
             simulator=SimpleNamespace(protocol=simulator.protocol, is_flat=simulator.is_flat),
             episode=None,
             goal_ids=real.goal_ids,
-            actions=real.actions,
+            discrete_actions=real.discrete_actions,
         )
         agent = ObjectSearch(blindfolded, np.random.default_rng(0))
         while not real.done:

@@ -314,7 +314,8 @@ def test_muon_leaves_the_embeddings_and_the_vocabulary_to_adam(models):
 
 
 def test_a_policy_holds_no_path_and_finds_a_folder_that_has_moved(frames, tmp_path, monkeypatch):
-    model = save_model(tmp_path / "private" / "base", "idefics3")
+    # With the usual seed, another test's copy of that name could be found in its place.
+    model = save_model(tmp_path / "private" / "base", "idefics3", seed=7)
     policy = train(model, frames, tmp_path / "run", 1)
     assert (
         "private" not in (policy / "config.json").read_text() + (policy / "README.md").read_text()
