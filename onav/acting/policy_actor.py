@@ -139,9 +139,10 @@ class PolicyActor(Actor):
 
     def decide(self, observations: dict[int, Observation]) -> Decisions:
         # Under velocity control, the protocol's steps do not say how often the policy looks.
-        full = list(filter(self._runner.is_full, observations))
-        if full and self._protocol.velocity_control:
-            return dict.fromkeys(full)
+        if self._protocol.velocity_control:
+            full = list(filter(self._runner.is_full, observations))
+            if full:
+                return dict.fromkeys(full)
         shown = {lane: self._respelt(lane, seen) for lane, seen in observations.items()}
         return dict(self._runner.decide(shown))
 

@@ -71,6 +71,11 @@ class Corpus:
         self.demonstrations += added
         return added
 
+    @property
+    def packed_inputs(self) -> Inputs:
+        """Return the inputs as they were packed, without any goal that is drawn in hindsight."""
+        return self.before_hindsight or self.inputs
+
     def require_poses(self, reader: str, cure: str) -> None:
         lacking = [stored for stored in self.demonstrations if not stored.entry.has_poses]
         if lacking:

@@ -78,3 +78,19 @@ class Actor(ABC):
 
     def overrule(self, lane: int, action: int, by_noise: bool = False) -> None:  # noqa: B027
         """Note that `action` is taken in place of the lane's last decision."""
+
+
+class ActorWrapper(Actor):
+    """An actor that changes another's decisions, and has that one's lanes and sensors."""
+
+    def __init__(self, actor: Actor) -> None:
+        self.lanes = actor.lanes
+        self.sources = actor.sources
+        self._actor = actor
+
+    def frames_needed(self, protocol: Protocol) -> frozenset[str]:
+        return self._actor.frames_needed(protocol)
+
+    def prepare(self, devices: Devices) -> None:
+        self._actor.prepare(devices)
+        self.suite = self._actor.suite

@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from onav.sim.actor import Actor, Decisions, Randomness
+from onav.sim.actor import Actor, ActorWrapper, Decisions, Randomness
 from onav.sim.environment import Environment
-from onav.sim.jobs.runtime import Devices
 from onav.sim.steering import Commands, Steering
 from onav.spec.actions import Decision
 from onav.spec.motions import Velocity, Waypoints
@@ -13,27 +12,18 @@ from onav.spec.protocol import Protocol
 from onav.spec.sensors import Observation
 
 
-class Following(Actor):
+class Following(ActorWrapper):
     """Any actor, which is asked again only once its last decision has been carried out."""
 
     def __init__(self, actor: Actor, protocol: Protocol) -> None:
-        self.lanes = actor.lanes
+        super().__init__(actor)
         self.identity = actor.identity
         self.settings = actor.settings
-        self.sources = actor.sources
         self.suite = actor.suite
-        self._actor = actor
         self._protocol = protocol
         self._steerings: dict[int, Steering] = {}
         self._environments: dict[int, Environment] = {}
         self._commands: dict[int, Commands] = {}
-
-    def frames_needed(self, protocol: Protocol) -> frozenset[str]:
-        return self._actor.frames_needed(protocol)
-
-    def prepare(self, devices: Devices) -> None:
-        self._actor.prepare(devices)
-        self.suite = self._actor.suite
 
     @contextmanager
     def playing(self, overlap: bool = False) -> Iterator[Sequence[Actor]]:

@@ -23,7 +23,7 @@ from onav.support.progress import waiting_for
 
 def require_agreement(recipe: Recipe, written: Written, corpus: Corpus) -> None:
     """Refuse a recipe that says of packing what is not true of the data."""
-    inputs = corpus.before_hindsight or corpus.inputs
+    inputs = corpus.packed_inputs
     recipe.refuse_unknown_encoders(inputs.streams)
     comparison = Comparison(recipe, written, corpus.datasets)
     read = list(streams_read(recipe.policy, [*recipe.encoders, *recipe.sensors]))

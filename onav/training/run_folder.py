@@ -82,7 +82,7 @@ class RunFolder:
     def _write_config(self) -> dict[str, Any]:
         """Write and return the recipe, with what packing fixed as the data has it."""
         corpus = self._setup.corpus
-        inputs = corpus.before_hindsight or corpus.inputs
+        inputs = corpus.packed_inputs
         encoders = {name: card.chosen for name, card in inputs.encoders.items()}
         as_packed = {
             "protocol": "protocol.yaml",

@@ -6,11 +6,9 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from onav.sim.actor import Actor, Decisions, Randomness
+from onav.sim.actor import Actor, ActorWrapper, Decisions, Randomness
 from onav.sim.environment import Environment
-from onav.sim.jobs.runtime import Devices
 from onav.spec.actions import BODY_ACTIONS, Action, Decision
-from onav.spec.protocol import Protocol
 from onav.spec.sensors import EXACT_ODOMETRY, Observation
 
 _LINGERING = 0.65
@@ -20,23 +18,14 @@ _PERSISTENCE = 0.75
 _MEAN_RUN = (2 + 1 / (1 - _PERSISTENCE)) / 3
 
 
-class Noisy(Actor):
+class Noisy(ActorWrapper):
     """Any actor, with random moves and turns in place of about a `share` of its actions."""
 
     def __init__(self, actor: Actor, share: float) -> None:
-        self.lanes = actor.lanes
-        self.sources = actor.sources
+        super().__init__(actor)
         self.settings = {"scripted_demonstrator": actor.identity, "noise": share, **actor.settings}
-        self._actor = actor
         self._chance_of_a_run = share / (share + (1 - share) * _MEAN_RUN)
         self._noise: dict[int, _Noise] = {}
-
-    def frames_needed(self, protocol: Protocol) -> frozenset[str]:
-        return self._actor.frames_needed(protocol)
-
-    def prepare(self, devices: Devices) -> None:
-        self._actor.prepare(devices)
-        self.suite = self._actor.suite
 
     @contextmanager
     def playing(self, overlap: bool = False) -> Iterator[Sequence[Actor]]:
