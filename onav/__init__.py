@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from onav.contrib.onav_rim.checkpoint import import_rim_checkpoint
     from onav.contrib.onav_rim.features import import_rim_features
     from onav.dagger import run_dagger
-    from onav.data.overview import inspect
     from onav.data.torch_transform import TorchTransform
     from onav.data.transforms import Transform
     from onav.evaluation.evaluate import evaluate
@@ -27,9 +26,11 @@ if TYPE_CHECKING:
     from onav.evaluation.snapshots import evaluate_snapshots
     from onav.formats.dataset import verify
     from onav.ingest.encode import encode
+    from onav.ingest.importing.command import import_dataset
     from onav.ingest.pack import pack
     from onav.ingest.record import record
     from onav.ingest.writer import DemonstrationWriter
+    from onav.inspection import inspect
     from onav.scenes.any_scene import make_episodes
     from onav.scenes.generate import make_houses
     from onav.sim.experts.custom import Expert
@@ -76,6 +77,7 @@ __all__ = [
     "evaluate_snapshots",
     "export",
     "film",
+    "import_dataset",
     "import_rim_checkpoint",
     "import_rim_features",
     "inspect",
@@ -126,7 +128,8 @@ _HOMES = {
     "Expert": "sim.experts.custom",
     "import_rim_checkpoint": "contrib.onav_rim.checkpoint",
     "import_rim_features": "contrib.onav_rim.features",
-    "inspect": "data.overview",
+    "import_dataset": "ingest.importing.command",
+    "inspect": "inspection",
     "load_agent": "acting.agent",
     "make_houses": "scenes.generate",
     "merge": "acting.export.merge",

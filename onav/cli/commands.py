@@ -18,6 +18,9 @@ from onav.support.signals import noting_signals
 from onav.support.storage import place_of
 from onav.training.launch.placement import given_placement
 
+_LISTED = ("topics", "features")
+"""These entries of a result get a line for each of their own."""
+
 
 def print_result(result: dict[str, Any], as_json: bool = False) -> None:
     """Print a line for each entry that has a value, or else all as JSON."""
@@ -25,7 +28,11 @@ def print_result(result: dict[str, Any], as_json: bool = False) -> None:
         print(json.dumps(result, indent=2))
         return
     for name, value in result.items():
-        if value is not None:
+        if name in _LISTED:
+            print(f"{name}:")
+            for key, item in value.items():
+                print(one_line(f"  {key}: {item}"))
+        elif value is not None:
             print(one_line(f"{name.replace('_', ' ')}: {_shown(value)}"))
 
 
@@ -117,6 +124,18 @@ def _print_account(account: dict[str, Any] | None, out: str) -> None:
         print_result({**totals, "account for each scene": Path(out, "account.json")})
 
 
+def import_command(parser: Parser) -> None:
+    """Write a dataset of frames from published data or a robot's logs."""
+    unread = ("sim", "habitat_python", "render_devices", "model_devices", "cuda_graphs")
+    parser.add_arguments_of(onav.import_dataset, positional=("kind", "source"), without=unread)
+    parser.epilog = "How frames are stored is an option too, such as --frames.rgb.width 224."
+    options = parser.parse()
+    account = onav.import_dataset(**options)
+    if account:
+        del account["left_out_or_cut"]
+        print_result({**account, "account": Path(options["out"], "account.json")})
+
+
 def import_rim_command(parser: Parser) -> None:
     """Import onav_rim's features or a checkpoint."""
     parser.add_argument("kind", choices=("features", "checkpoint"))
@@ -139,7 +158,7 @@ def import_rim_command(parser: Parser) -> None:
 
 
 def inspect_command(parser: Parser) -> None:
-    """Show what a dataset or an episode file holds."""
+    """Show what a dataset, an episode file or a source to import holds."""
     parser.add_arguments_of(onav.inspect, positional=["path"])
     parser.add_argument("--json", action="store_true", help="Print JSON.")
     parser.add_argument(
@@ -337,6 +356,7 @@ COMMANDS: dict[str, Callable[[Parser], None]] = {
     "record": record_command,
     "pack": pack_command,
     "encode": encode_command,
+    "import": import_command,
     "import-rim": import_rim_command,
     "inspect": inspect_command,
     "verify": verify_command,

@@ -21,6 +21,7 @@ _GIVING_WAY = {
     "frames": FIXED_BY_PACKING,
     "hm3d-pirlnav": ("protocol", "frames"),
     "hm3d-spoc": ("protocol", "frames"),
+    "r2r-vlm": ("protocol", "frames"),
     "nomad": ("protocol", "frames"),
 }
 """A shipped recipe whose name begins with one of these leaves those sections to the data."""
@@ -91,7 +92,7 @@ def _obeys(dataset: Dataset, rule: str, asked: str) -> bool:
     return False
 
 
-def _shipped_name_of(protocol: Protocol) -> str | None:
+def shipped_name_of(protocol: Protocol) -> str | None:
     names = sorted(path.stem for path in (shipped_folder("configs") / "protocols").glob("*.yaml"))
     return next((name for name in names if load_protocol(name) == protocol), None)
 
@@ -128,7 +129,7 @@ class Comparison:
             found = differences(asked, packed)
             if not found:
                 continue
-            shipped = _shipped_name_of(packed)
+            shipped = shipped_name_of(packed)
             if shipped:
                 yield Disagreement("protocol", self._recipe.protocol, shipped, origin, dataset)
             for name, ours, theirs in found:

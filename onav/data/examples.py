@@ -17,7 +17,7 @@ from onav.formats.heights import heights_of
 from onav.spec.actions import Action
 from onav.spec.goal_names import NO_GOAL, GoalNames
 from onav.spec.recipe import Hindsight
-from onav.spec.streams import GOAL_TEXT, HEIGHT, POSES, Arrays, as_stream
+from onav.spec.streams import GOAL_TEXT, HEIGHT, POSES, VELOCITIES, Arrays, as_stream
 from onav.support.errors import OnavError
 from onav.tasks.task import in_words
 
@@ -113,6 +113,8 @@ class Examples:
         for name in self.pipeline.needed_labels:
             if name == POSES:
                 labels[name] = futures.planar_poses(read["gps"], read["compass"])
+            elif name == VELOCITIES:
+                labels[name] = read.get(name, np.full((stored.entry.steps, 3), np.nan, np.float32))
             else:
                 labels[name] = read[name].astype(self.pipeline.action_space.stream.dtype)
         if self._has_failed_stop(stored) and "actions" in labels:  # No future may lead to it.

@@ -1,4 +1,4 @@
-"""`onav inspect`: what a dataset or a split holds."""
+"""What a dataset or a split holds, in a few figures."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -8,23 +8,14 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from onav.data.agreement import shipped_name_of
 from onav.formats.dataset import Dataset
-from onav.formats.manifest import MANIFEST_FILE, Entry
+from onav.formats.manifest import Entry
 from onav.spec.actions import Action
 from onav.spec.goal_names import GoalNames, distinct_goals
 from onav.spec.protocol import load_protocol
-from onav.support.errors import OnavError
-from onav.support.process_state import restores_process_state
-from onav.support.storage import place_of
-from onav.support.trust import honours_trust_code
 from onav.tasks.recognition import task_name
 from onav.tasks.split import read_split
-
-_OTHER_FOLDERS = {
-    "metrics.jsonl": "a run",
-    "model.safetensors": "a policy",
-    "episodes.jsonl": "an evaluation",
-}
 
 
 def inflection_weight(entries: Sequence[Entry]) -> float:
@@ -32,34 +23,6 @@ def inflection_weight(entries: Sequence[Entry]) -> float:
     entries = [entry for entry in entries if entry.has_actions]
     changes = sum(entry.inflections for entry in entries)
     return sum(entry.steps for entry in entries) / changes if changes else 1.0
-
-
-@restores_process_state
-@honours_trust_code
-def inspect(
-    path: str | Path, *, protocol: str | Path | None = None, trust_code: bool = False
-) -> dict[str, Any]:
-    """Show what a dataset or an episode file holds.
-
-    Returns counts, lengths and shares. Of a dataset it reads only the index.
-
-    Args:
-        path: A packed dataset or its URL, or a Habitat split file, its folder, or one content file.
-        protocol: The protocol that names the task, if the episodes are of a task of your own.
-        trust_code: Let that task's code run, although it came with a folder.
-    """
-    path = place_of(path)
-    if isinstance(path, Path):
-        for name, kind in _OTHER_FOLDERS.items():
-            if (path / name).is_file():
-                raise OnavError(
-                    f"{path} is {kind}. Name a packed dataset, episodes or demonstrations."
-                )
-        if not ((path / MANIFEST_FILE).exists() or (path / "shards").is_dir()):
-            return _of_split(path, protocol)
-    if protocol is not None:
-        raise OnavError(f"--protocol is for episodes. The dataset {path} holds its own.")
-    return _of_dataset(Dataset(path, builds=False))
 
 
 def _lengths(steps: list[int]) -> dict[str, Any]:
@@ -82,7 +45,7 @@ def _goal_shares(goals: list[str]) -> dict[str, float]:
     return {name: round(count / len(goals), 4) for name, count in counts.most_common()}
 
 
-def _of_dataset(dataset: Dataset) -> dict[str, Any]:
+def overview_of_dataset(dataset: Dataset) -> dict[str, Any]:
     entries = dataset.entries
     manifest = dataset.manifest
     protocol = manifest.inputs.protocol
@@ -93,10 +56,14 @@ def _of_dataset(dataset: Dataset) -> dict[str, Any]:
     return {
         "kind": "dataset",
         "task": task_name(protocol) or (protocol.task or {})["class_path"],
+        "imported_from": manifest.made_by.get("imported", {}).get("format"),
+        "protocol": shipped_name_of(protocol),
         "episodes": len(entries),
         "scenes": len({entry.scene for entry in entries}),
         **_lengths([entry.steps for entry in entries]),
         "failed_replays": sum(entry.success is False for entry in entries),
+        "without_poses": sum(not entry.has_poses for entry in entries) or None,
+        "without_discrete_actions": sum(not entry.has_actions for entry in entries) or None,
         "changing_floor": sum(entry.changes_floor for entry in entries),
         "action_shares": shares,
         "goal_shares": _goal_shares([entry.goal for entry in entries]),
@@ -112,7 +79,7 @@ def _of_dataset(dataset: Dataset) -> dict[str, Any]:
     }
 
 
-def _of_split(path: Path, protocol: str | Path | None) -> dict[str, Any]:
+def overview_of_split(path: Path, protocol: str | Path | None) -> dict[str, Any]:
     protocols = [] if protocol is None else [load_protocol(protocol)]
     split = read_split(path, source="reference_replay", protocols=protocols)
     task = " or ".join(split.tasks)  # The files alone may fit several.

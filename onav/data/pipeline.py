@@ -22,6 +22,7 @@ from onav.spec.streams import (
     POSE_STREAMS,
     POSES,
     STEP_STREAMS,
+    VELOCITIES,
     Arrays,
     Stream,
     check_stream_name,
@@ -83,6 +84,7 @@ class Pipeline:
         self.streams = {**STEP_STREAMS, **spec.streams}
         self.label_streams = dict.fromkeys(LABEL_STREAMS, self.action_space.stream)
         self.label_streams[POSES] = Stream("float32", (3,))
+        self.label_streams[VELOCITIES] = Stream("float32", (3,))
 
         self._transforms: list[Transform] = []
         for component in transforms:
@@ -166,7 +168,8 @@ class Pipeline:
         pruned.inputs = tuple(dict.fromkeys((*STEP_STREAMS, *inputs)))
         pruned.targets = tuple(targets)
         pruned.needs = tuple(name for name in self.needs if name in wanted)
-        pruned.needed_labels = tuple(name for name in (*LABEL_STREAMS, POSES) if name in wanted)
+        stored_labels = (*LABEL_STREAMS, POSES, VELOCITIES)
+        pruned.needed_labels = tuple(name for name in stored_labels if name in wanted)
         return pruned
 
     def leaving_frames_to_device(self) -> "Pipeline":

@@ -15,6 +15,7 @@ from onav.spec.streams import (
     POSE_STREAMS,
     POSES,
     STEP_STREAMS,
+    VELOCITIES,
     Arrays,
     Stream,
     flipped,
@@ -29,6 +30,7 @@ _STEP_MIRRORS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "gps": lambda gps: gps * np.array([1, -1], np.float32),
     "compass": np.negative,
     POSES: lambda poses: poses * np.array([1, -1, -1], np.float32),
+    VELOCITIES: lambda rows: rows * np.array([1, -1, 1], np.float32),
     HEIGHT: np.asarray,
     "goal": np.asarray,
 }

@@ -30,7 +30,7 @@ from onav.spec.action_space import DiscreteActions
 from onav.spec.actions import Action
 from onav.spec.goal_names import NO_GOAL
 from onav.spec.recipe import Cache
-from onav.spec.streams import HEIGHT, LABEL_STREAMS, Arrays
+from onav.spec.streams import HEIGHT, LABEL_STREAMS, VELOCITIES, Arrays
 from onav.support.components import require_only_onavs_classes
 from onav.support.digests import file_digest
 from onav.support.errors import OnavError
@@ -204,6 +204,8 @@ class Dataset:
         shapes = dict.fromkeys(LABEL_STREAMS, self._action.shape) | {"gps": (2,), "compass": ()}
         if HEIGHT in arrays:
             shapes[HEIGHT] = ()
+        if VELOCITIES in arrays:
+            shapes[VELOCITIES] = (3,)
         shapes |= {name: stream.shape for name, stream in self._streams.items()}
         for name, shape in shapes.items():
             if name not in arrays or arrays[name].shape != (steps, *shape):

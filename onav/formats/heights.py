@@ -12,7 +12,7 @@ def _above_start(heights: Sequence[float] | np.ndarray) -> np.ndarray:
     return np.subtract(heights, heights[0]).astype(np.float32)
 
 
-def stored_heights(heights_in_scene: Sequence[float]) -> Arrays:
+def stored_heights(heights_in_scene: Sequence[float] | np.ndarray) -> Arrays:
     """Return the array that a sample stores, or none if it keeps to one floor."""
     heights = _above_start(heights_in_scene)
     if np.ptp(heights) > FLOOR_GAP:

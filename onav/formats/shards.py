@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 
@@ -34,6 +34,8 @@ class Sample:
     drift: float | None = None
     files: Mapping[str, Sequence[bytes]] = field(default_factory=dict)
     """The streams that have a file for each step, under names such as rgb.jpg."""
+    shares_files: bool = False
+    """If so, files that equal those of the sample before it in its shard are not stored again."""
 
     @property
     def steps(self) -> int:
@@ -75,6 +77,14 @@ class _ChecksummedFile(io.RawIOBase):
         return self._stream.tell()
 
 
+class _StoredFiles(NamedTuple):
+    """One stream's files of the sample with this key, and the table that lists them."""
+
+    key: str
+    contents: Sequence[bytes]
+    table: np.ndarray
+
+
 class ShardWriter:
     """Appends samples to a tar file in WebDataset's layout. `open_shard` makes one."""
 
@@ -82,14 +92,23 @@ class ShardWriter:
         self._number = number
         self._tar = tar
         self._file = file
+        self._latest: dict[str, _StoredFiles] = {}
         self.written = WrittenShard(cards={}, entries=[])
         """What the index and the manifest need. It is complete once the shard is closed."""
 
     def add(self, sample: Sample) -> None:
         # WebDataset ends a key at its first dot, so no name of the user's goes into it.
         key = f"{self._number}-{len(self.written.entries):05d}"
-        arrays = sample.arrays | self._add_files_of_steps(key, sample.files)
         names = {"scene": sample.scene, "episode_id": sample.episode_id, "goal": sample.goal}
+        arrays = dict(sample.arrays)
+        for member, contents in sample.files.items():
+            stored = self._latest.get(member)
+            may_share = sample.shares_files and len(contents) > 1
+            if may_share and stored and stored.contents == contents:
+                names["files_of"] = stored.key
+            else:
+                stored = self._latest[member] = self._add_files(key, member, contents)
+            arrays[member.partition(".")[0] + TABLE] = stored.table
         members = {f"{name}.npy": as_npy(array) for name, array in arrays.items()}
         members["json"] = json.dumps(names).encode()
 
@@ -121,17 +140,14 @@ class ShardWriter:
         )
         self.written.entries.append(entry)
 
-    def _add_files_of_steps(self, key: str, files: Mapping[str, Sequence[bytes]]) -> Arrays:
-        """Write each stream's files in a row, so that a window is one range. Return the tables."""
-        tables = {}
-        for member, contents in files.items():
-            name, _, extension = member.partition(".")
-            rows = []
-            for step, data in enumerate(contents):
-                offset = self._add_member(f"{key}.{name}.{step:05d}.{extension}", data)
-                rows.append((offset, len(data), zlib.crc32(data)))
-            tables[name + TABLE] = np.array(rows, np.int64)
-        return tables
+    def _add_files(self, key: str, member: str, contents: Sequence[bytes]) -> _StoredFiles:
+        """Write a stream's files in a row, so that a window is one range."""
+        name, _, extension = member.partition(".")
+        rows = []
+        for step, data in enumerate(contents):
+            offset = self._add_member(f"{key}.{name}.{step:05d}.{extension}", data)
+            rows.append((offset, len(data), zlib.crc32(data)))
+        return _StoredFiles(key, contents, np.array(rows, np.int64))
 
     def _add_member(self, name: str, data: bytes) -> int:
         """Write one file, and return the offset of its content."""

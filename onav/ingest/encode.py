@@ -39,7 +39,7 @@ from onav.spec.effects import (
 )
 from onav.spec.recipe import Cache, FrameFormat, PackingRules, Recipe, read_recipe
 from onav.spec.sensors import Frames, Sensor, SensorSuite
-from onav.spec.streams import LABEL_STREAMS, POSE_STREAMS, Arrays, goal_streams
+from onav.spec.streams import LABEL_STREAMS, POSE_STREAMS, VELOCITIES, Arrays, goal_streams
 from onav.spec.written import Written
 from onav.support.errors import OnavError
 from onav.support.fingerprints import differences, fingerprint
@@ -130,9 +130,17 @@ class _EncodingJob(Job[Piece]):
         unchanged = list(LABEL_STREAMS) if entry.has_actions else []
         if entry.has_poses:
             unchanged += POSE_STREAMS
+        if VELOCITIES in stored:
+            unchanged.append(VELOCITIES)
         arrays = {name: stored[name][kept] for name in unchanged}
         sample = Sample(
-            entry.scene, entry.episode_id, entry.goal, arrays, entry.success, entry.drift
+            entry.scene,
+            entry.episode_id,
+            entry.goal,
+            arrays,
+            entry.success,
+            entry.drift,
+            shares_files="imported" in dataset.manifest.made_by,
         )
         return builder.finish(sample, context.blocked), dropped
 

@@ -15,7 +15,7 @@ from onav.spec.episode import MAX_DEMONSTRATION_STEPS
 from onav.spec.pose import Pose, gps_and_compass, tilt_change, yaw_rotation
 from onav.spec.protocol import Protocol
 from onav.spec.sensors import Frames, Odometry, State, scale_depth, was_blocked
-from onav.spec.streams import Arrays, Stream, as_stream
+from onav.spec.streams import VELOCITIES, Arrays, Stream, as_stream
 
 WrittenActions = Sequence[int | str] | np.ndarray
 """Actions by name or by number."""
@@ -36,6 +36,8 @@ class RobotLog:
     """The cameras' frames, with depth in metres."""
     readings: Arrays
     """The readings of the sensors that are not to be computed."""
+    velocities: np.ndarray | None = None
+    """Any velocity commands and the seconds of each step, as they are stored."""
 
     @cached_property
     def _poses(self) -> list[Pose]:
@@ -65,6 +67,8 @@ class RobotLog:
         arrays = step_arrays(self.actions[kept], self.labels[kept], self._path(kept), compass)
         if self.actions[0] == NO_MOTION:
             del arrays["actions"], arrays["labels"]
+        if self.velocities is not None:
+            arrays[VELOCITIES] = self.velocities[kept].astype(np.float32)
         return arrays
 
     def states(self, kept: np.ndarray, crop: tuple[slice, slice]) -> Iterator[State]:
@@ -99,10 +103,12 @@ class RobotLog:
 
 
 def action_codes(actions: WrittenActions) -> np.ndarray:
+    if np.shape(actions)[1:] == (1,):
+        actions = np.asarray(actions)[:, 0]
     if np.ndim(actions) != 1:
         raise ValueError(
-            f"actions must be one name or number for each step, not of shape {np.shape(actions)}. "
-            "For a robot that logs velocities, leave actions out: waypoints are made from its poses"
+            "actions must be one name or number for each step, or else rows of a linear and an "
+            f"angular velocity, and not of shape {np.shape(actions)}"
         )
     codes = np.array([action_code(action) for action in actions], np.int8)
     if not 0 < len(codes) <= MAX_DEMONSTRATION_STEPS:
@@ -118,7 +124,7 @@ def action_codes(actions: WrittenActions) -> np.ndarray:
 
 def label_codes(labels: WrittenActions, steps: int) -> np.ndarray:
     """Return the codes. Any may be STOP, since the robot may have gone on where it should not."""
-    codes = np.array([action_code(label) for label in labels], np.int8)
+    codes = np.array([action_code(label) for label in np.ravel(np.array(labels, object))], np.int8)
     if len(codes) != steps:
         raise ValueError(f"it has {steps:,} actions and {len(codes):,} labels")
     if codes.min() < 0:

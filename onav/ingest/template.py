@@ -1,6 +1,8 @@
 """The encoders, sensors and protocol of a recipe or a policy, for the data that is to suit it."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +16,8 @@ from onav.formats.hub import local_policy
 from onav.formats.inputs import Inputs
 from onav.formats.migrate import encoders_begun_with
 from onav.formats.policy import PolicyCard, Training
+from onav.ingest.assumed_protocol import Size, with_instructions, with_sizes
+from onav.ingest.rules import protocol_asked_by
 from onav.policies.building import backbones_of, new_policy, pipeline_of
 from onav.policies.options import with_goal_streams
 from onav.policies.saved import load_policy
@@ -27,21 +31,41 @@ from onav.support.errors import OnavError
 from onav.tasks.task import sensors_of
 
 
-class Template(NamedTuple):
+@dataclass(frozen=True)
+class Template:
     """What data must be made with in order to suit a policy, or the policy of a recipe."""
 
     perception: Perception
     protocol: Protocol
     card: PolicyCard
     recipe: Recipe | None = None
+    is_open: bool = False
+    """If so, its recipe leaves the cameras and the task to the data, as `frames` does."""
+    is_only_frames: bool = False
+    """If so, its recipe is `frames`, whose policy is never trained."""
 
+    @cached_property
     def reads_pose(self) -> bool:
         """Return True if the policy or its transforms read GPS or the compass."""
+        if self.is_only_frames:
+            return False
         if "hindsight" in self.card.training.settings:
             return True
         with torch.random.fork_rng(devices=[]):
             policy = new_policy(self.card)
         return policy.reads_pose or pipeline_of(self.card, policy).reads_pose
+
+
+class Recorded(NamedTuple):
+    """What a robot's recordings hold, for a template that is open."""
+
+    sizes: Mapping[str, Size]
+    has_instructions: bool
+
+    @classmethod
+    def stored_as(cls, inputs: Inputs) -> "Recorded":
+        sizes = {name: Size.of(inputs.protocol.source_of(name).camera) for name in inputs.frames}
+        return cls(sizes, has_instructions=inputs.protocol.task is not None)
 
 
 def packing_inputs(
@@ -78,12 +102,17 @@ def _without_semantic(formats: Mapping[str, FrameFormat]) -> dict[str, FrameForm
     return {name: each for name, each in formats.items() if not name.endswith("semantic")}
 
 
-def template_of(like: str | Path, out: Path | None = None) -> Template:
-    """Return the template of a policy or a recipe. `out` is as in `packing_inputs`."""
+def template_of(
+    like: str | Path, out: Path | None = None, recorded: Recorded | None = None
+) -> Template:
+    """Return the template of a policy or a recipe. `out` is as in `packing_inputs`.
+
+    One that is open is fitted to what is `recorded`.
+    """
     path = local_policy(like)
     if path.is_dir() or path.suffix == ".ckpt":
         return _template_of_policy(path, like)
-    return _template_of_recipe(like, out)
+    return _template_of_recipe(like, out, recorded)
 
 
 def _template_of_policy(path: Path, like: str | Path) -> Template:
@@ -98,11 +127,19 @@ def _template_of_policy(path: Path, like: str | Path) -> Template:
     return Template(Perception.stored(inputs, saved.folder), inputs.protocol, card)
 
 
-def _template_of_recipe(like: str | Path, out: Path | None) -> Template:
+def _template_of_recipe(like: str | Path, out: Path | None, recorded: Recorded | None) -> Template:
     recipe, written = read_recipe(like)
     refuse_idle(written, idle_in_packing(recipe))
     formats = _without_semantic(recipe.stored_frames)
-    perception, inputs = packing_inputs(recipe, load_protocol(recipe.protocol), formats, out)
+    protocol = load_protocol(recipe.protocol)
+    is_open = protocol_asked_by(recipe, written) is None and not any(recipe.encoders.values())
+    if is_open and recorded:
+        protocol = with_sizes(protocol, recorded.sizes)
+        if recorded.has_instructions:
+            protocol = with_instructions(protocol)
+        if list(recorded.sizes) == ["rgb"] and not written.is_own("frames.depth"):
+            formats.pop("depth", None)
+    perception, inputs = packing_inputs(recipe, protocol, formats, out)
     card = PolicyCard(
         policy=with_goal_streams(recipe.policy, inputs.streams),
         goals=("any goal",),
@@ -111,4 +148,5 @@ def _template_of_recipe(like: str | Path, out: Path | None) -> Template:
         transforms=acting_transforms(recipe.transforms),
         backbones=backbones_of(recipe) or msgspec.UNSET,
     )
-    return Template(perception, inputs.protocol, card, recipe)
+    is_only_frames = written.shipped_base == "frames" and not written.is_own("policy")
+    return Template(perception, inputs.protocol, card, recipe, is_open, is_only_frames)

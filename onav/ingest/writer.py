@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from functools import cached_property
 from pathlib import Path
 from types import TracebackType
 
@@ -11,32 +10,23 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from onav.encoders.devices import device_of
+from onav.formats.inputs import Inputs
 from onav.formats.manifest import complete_dataset
 from onav.formats.shards import Sample
+from onav.ingest.assumed_protocol import Size
 from onav.ingest.encoding import Encoding, SampleBuilder, inference, joined
 from onav.ingest.journal import Journal
-from onav.ingest.recording_checks import (
-    check_heights,
-    check_motion,
-    check_path,
-    is_constant_in_motion,
-)
+from onav.ingest.logged_motion import Motion, checked_motion
+from onav.ingest.recording_checks import check_camera_runs, check_heights, moving_steps
 from onav.ingest.rendering import reads_instances
-from onav.ingest.robot_log import (
-    RobotLog,
-    WrittenActions,
-    action_codes,
-    checked_frames,
-    checked_streams,
-    label_codes,
-)
+from onav.ingest.robot_log import RobotLog, checked_frames, checked_streams
 from onav.ingest.rules import LeftOut, require_own_end, steps_to_keep
-from onav.ingest.template import template_of
-from onav.jobs.outputs import Output, code_sources
+from onav.ingest.template import Recorded, Template, template_of
+from onav.jobs.outputs import JOB_FILE, Output, code_sources
 from onav.policies.losses.chosen import build_losses, recorded_losses, stored_targets
 from onav.policies.losses.loss import Loss
 from onav.policies.policy import WITHOUT_POSE
-from onav.spec.actions import NO_MOTION, Action
+from onav.spec.actions import NO_MOTION
 from onav.spec.data_spec import DataSpec
 from onav.spec.goal_names import NO_GOAL
 from onav.spec.recipe import PackingRules, Recipe
@@ -45,9 +35,11 @@ from onav.spec.streams import Arrays, goal_streams
 from onav.support.components import Component
 from onav.support.errors import OnavError, log
 from onav.support.files import locked
+from onav.support.json_files import read_json
 from onav.support.process_state import restores_process_state
 from onav.support.trust import honours_trust_code
 from onav.tasks.task import in_words, task_of
+from onav.tasks.vln import VLN
 
 
 class DemonstrationWriter:
@@ -58,7 +50,8 @@ class DemonstrationWriter:
     Args:
         out: The dataset's folder.
         like: A recipe or a policy, whose encoders, sensors, protocol and rules for blocked steps
-            and overlong demonstrations are used.
+            and overlong demonstrations are used. With `frames`, the first demonstration decides the
+            frames' size, whether there is depth, and whether goals are instructions.
         odometry_tolerance: A step that changes the pose by at most so many metres and radians is
             blocked.
         trust_code: Let code that came with a folder, or that the Hub holds, run.
@@ -77,10 +70,21 @@ class DemonstrationWriter:
         self._output = Output(out, "DemonstrationWriter", [like])
         self._out = self._output.folder
         self._tolerance = odometry_tolerance
-        self._template = template_of(like, self._out)
-        self._perception, self._protocol, card, recipe = self._template
+        self._like = like
+        self._recorded: Recorded | None = None
+        self._held: ExitStack | None = None
+        self._take(template_of(like, self._out))
+
+    def _take(self, template: Template) -> None:
+        self._template = template
+        self._perception = template.perception
+        self._protocol = template.protocol
+        card = template.card
+        recipe = template.recipe
         if card.inputs.further_protocols:
-            raise OnavError(f"{like} knows several tasks. Give `like` a recipe for one of them.")
+            raise OnavError(
+                f"{self._like} knows several tasks. Give `like` a recipe for one of them."
+            )
         self._task = task_of(self._protocol)
         self._inputs = msgspec.structs.replace(card.inputs, assumed=False)
         self._suite = self._inputs.sensor_suite()
@@ -95,7 +99,11 @@ class DemonstrationWriter:
             self._choose_losses(recipe)
         self._targets = stored_targets(self._losses)
         self._perception.to(device_of(0))
-        self._held: ExitStack | None = None
+
+    def _fit_to(self, recorded: Recorded) -> None:
+        if self._template.is_open and recorded != self._recorded:
+            self._take(template_of(self._like, self._out, recorded))
+            self._recorded = recorded
 
     def _choose_losses(self, recipe: Recipe) -> None:
         """Take those of the recipe's losses whose targets need no annotations."""
@@ -118,21 +126,27 @@ class DemonstrationWriter:
             self._journal = Journal(self._out)
             if self._journal.is_closed:
                 raise OnavError(f"{self._out} already holds a dataset. Choose another folder.")
-            settings = {
-                "inputs": self._inputs,
-                "targets": self._targets,
-                "odometry_tolerance": self._tolerance,
-                **self._about_losses,
-            }
-            sources = code_sources(self._inputs.code() | self._loss_code)
-            sources["packing.overlong"] = self._rules.overlong
-            self._output.claim(settings, sources, starts_anew=self._output.is_blank)
+            if self._template.is_open and self.count:
+                begun = read_json(self._out / JOB_FILE, dict)["inputs"]
+                self._fit_to(Recorded.stored_as(msgspec.convert(begun, Inputs)))
+            self._claim()
             self._output.remove_drafts()
             self._perception.save_weights(self._out)
             if self.count:
                 log.warning(f"Continuing {self._out}, which holds {self.count} demonstration(s).")
             self._held = stack.pop_all()
         return self
+
+    def _claim(self) -> None:
+        settings = {
+            "inputs": self._inputs,
+            "targets": self._targets,
+            "odometry_tolerance": self._tolerance,
+            **self._about_losses,
+        }
+        sources = code_sources(self._inputs.code() | self._loss_code)
+        sources["packing.overlong"] = self._rules.overlong
+        self._output.claim(settings, sources, starts_anew=self._output.is_blank)
 
     @property
     def count(self) -> int:
@@ -143,10 +157,12 @@ class DemonstrationWriter:
         self,
         *,
         goal: str = NO_GOAL,
+        instruction: str | None = None,
         actions: Sequence[int | str] | np.ndarray | None = None,
         labels: Sequence[int | str] | np.ndarray | None = None,
         poses: ArrayLike | None = None,
         heights: ArrayLike | None = None,
+        seconds: ArrayLike | None = None,
         rgb: ArrayLike | None = None,
         depth: ArrayLike | None = None,
         scene: str = "recording",
@@ -158,15 +174,20 @@ class DemonstrationWriter:
         A demonstration that is refused leaves the writer usable.
 
         Args:
-            goal: The name of its category, or its instruction. For a point or an image, which is
-                among `streams`, any name. Without one, training can draw goals in `hindsight`.
-            actions: T names or numbers: what was done. Without them, only waypoints and velocities
-                can be learned, and a demonstration with a goal ends where it should stop.
+            goal: The name of its category. For a point or an image, which is among `streams`, any
+                name. Without one, training can draw goals in `hindsight`.
+            instruction: The text that it follows, in place of a `goal`.
+            actions: What was done: T names or numbers, or else velocities [T, 2], in metres a
+                second ahead and radians a second to the left. Without discrete actions, only
+                waypoints and velocities can be learned, and a demonstration with a goal ends where
+                it should stop.
             labels: T names or numbers: what should have been done, and is learned. By default, the
                 actions.
             poses: [T, 3] in any fixed frame with z up, as in ROS: x and y in metres, and yaw in
                 radians, anticlockwise from x. They may be left out if the policy reads no pose.
             heights: [T], the z of those poses in metres. Without them, it keeps to one floor.
+            seconds: The time from one frame to the next, or T such times, for `VelocityHead`. By
+                default it is what any velocities take to cover the poses.
             rgb: uint8 [T, H, W, 3], at the size of the protocol's camera.
             depth: [T, H, W] in metres along the optical axis, with 0 or NaN for no reading.
             scene: Validation holds demonstrations out by this name.
@@ -178,22 +199,21 @@ class DemonstrationWriter:
             raise OnavError("Use the DemonstrationWriter in a `with` block.")
         name = str(self.count if episode_id is None else episode_id)
         try:
+            if not self.count and self._template.is_open:
+                self._fit_to(Recorded(_sizes_of(rgb, depth), instruction is not None))
+                self._claim()
+            goal = self._goal_of(goal, instruction)
             given = self._given(goal, {"rgb": rgb, "depth": depth, **(streams or {})})
             encoding = self._encoding_without(given)
-            if actions is None:
-                planar_poses = _checked_path(poses, labels)
-                action_rows = label_rows = np.full(len(planar_poses), NO_MOTION, np.int8)
-            else:
-                action_rows, label_rows = self._checked_actions(actions, labels)
-                planar_poses = self._checked_poses(poses, action_rows, name)
-            steps = len(action_rows)
+            motion = checked_motion(self._protocol, actions, labels, poses, seconds)
+            if not motion.has_poses:
+                self._allow_no_poses(name, were_given=poses is not None)
+            steps = len(motion.actions)
             robot_log = RobotLog(
                 protocol=self._protocol,
-                actions=action_rows,
-                labels=label_rows,
-                planar_poses=planar_poses,
-                heights=_checked_heights(heights, planar_poses),
-                frames=self._checked_frames(given, encoding.needs, steps),
+                **motion._asdict(),
+                heights=_checked_heights(heights, motion.planar_poses),
+                frames=self._checked_frames(given, encoding.needs, motion),
                 readings=checked_streams(given, self._suite.streams, steps),
             )
             targets = checked_streams(given, self._targets, steps)
@@ -205,7 +225,7 @@ class DemonstrationWriter:
 
         blocked = robot_log.blocked(self._tolerance)
         kept, dropped = self._steps_to_keep(blocked, name)
-        if actions is None:
+        if motion.actions[0] == NO_MOTION:
             require_own_end(stored_goal, dropped)
         arrays = robot_log.step_arrays(kept)
         for key, values in targets.items():
@@ -216,6 +236,20 @@ class DemonstrationWriter:
                 builder.add(state)
             sample = builder.finish(Sample(str(scene), name, stored_goal, arrays), blocked[kept])
         self._journal.add(sample)
+
+    def _goal_of(self, goal: str, instruction: str | None) -> str:
+        if instruction is None:
+            if self._recorded and self._recorded.has_instructions and goal == NO_GOAL:
+                raise ValueError("it has no instruction, and the first demonstration had one")
+            return goal
+        if goal != NO_GOAL:
+            raise ValueError("give it a goal or an instruction, and not both")
+        if self._task.goal_name != VLN.goal_name:
+            cure = "Give `like` a recipe whose protocol has the task onav.VLN, or `frames`"
+            if self._template.is_open:
+                cure = "The first demonstration had none"
+            raise ValueError(f"the dataset's task takes no instruction. {cure}")
+        return instruction
 
     def _given(self, goal: str, streams: Mapping[str, ArrayLike | None]) -> dict[str, ArrayLike]:
         """Return the streams that the caller supplies. The goal's name supplies its text."""
@@ -238,26 +272,17 @@ class DemonstrationWriter:
         losses = {name: loss for name, loss in self._losses.items() if loss.key not in given}
         return Encoding(self._perception, self._inputs.streams, SensorSuite(sensors), losses)
 
-    def _checked_actions(
-        self, actions: WrittenActions, labels: WrittenActions | None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the codes of the actions and of the labels."""
-        done = action_codes(actions)
-        to_learn = done
-        if labels is not None:
-            to_learn = label_codes(labels, len(done))
-        others = {*done.tolist(), *to_learn.tolist()}.difference(self._task.actions)
-        if others:
-            raise ValueError(f"{type(self._task).__name__} has no {Action(min(others)).name}")
-        return done, to_learn
-
     def _checked_frames(
-        self, given: Mapping[str, ArrayLike], needs: Collection[str], steps: int
+        self, given: Mapping[str, ArrayLike], needs: Collection[str], motion: Motion
     ) -> Arrays:
         for name, sensor in self._suite.sensors.items():
             if name not in given and reads_instances(sensor.needs):
                 raise ValueError(f"a recording has no annotations, so give {name} in streams")
-        return checked_frames(given, needs, self._protocol, steps)
+        frames = checked_frames(given, needs, self._protocol, len(motion.actions))
+        is_moving = moving_steps(motion.planar_poses, motion.actions)
+        for name, values in frames.items():
+            check_camera_runs(name, values, is_moving)
+        return frames
 
     def _steps_to_keep(self, blocked: np.ndarray, name: str) -> tuple[np.ndarray, dict[str, int]]:
         try:
@@ -268,27 +293,16 @@ class DemonstrationWriter:
                 "and the recipe's packing.overlong is leave-out."
             ) from None
 
-    def _checked_poses(self, poses: ArrayLike | None, codes: np.ndarray, name: str) -> np.ndarray:
-        """Return [T, 3], which is all NaN if the robot has no odometry."""
-        fault = "it has no poses"
-        if poses is not None:
-            planar = np.asarray(poses, float)
-            if not is_constant_in_motion(planar, codes):
-                check_motion(planar, codes, self._protocol)
-                return planar
-            fault = "its poses never change"
+    def _allow_no_poses(self, name: str, were_given: bool) -> None:
+        """Refuse a demonstration without odometry, if anything needs that."""
+        fault = "its poses never change" if were_given else "it has no poses"
         tasks = sorted(task for task, loss in self._losses.items() if loss.needs_pose)
         if tasks:
             raise ValueError(f"{fault}, and the {tasks[0]} task needs them")
-        if self._policy_reads_pose:
+        if self._template.reads_pose:
             raise ValueError(f"{fault}, and the policy reads them. {WITHOUT_POSE.rstrip('.')}")
-        if poses is not None:
+        if were_given:
             log.warning(f"Demonstration {name}: {fault}, so it is stored without them.")
-        return np.full((len(codes), 3), np.nan)
-
-    @cached_property
-    def _policy_reads_pose(self) -> bool:
-        return self._template.reads_pose()
 
     def __exit__(
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
@@ -314,13 +328,12 @@ class DemonstrationWriter:
         complete_dataset(self._out, self._inputs, self._targets, [], self._journal.shards, made_by)
 
 
-def _checked_path(poses: ArrayLike | None, labels: object) -> np.ndarray:
-    """Return the poses [T, 3] of a demonstration that has no actions."""
-    if poses is None or labels is not None:
-        raise ValueError("give its actions, or else its poses and no labels")
-    planar = np.asarray(poses, float)
-    check_path(planar)
-    return planar
+def _sizes_of(rgb: ArrayLike | None, depth: ArrayLike | None) -> dict[str, Size]:
+    """Return the sizes of those that may be frames. What is wrong with the others is said later."""
+    shapes = {"rgb": np.asarray(rgb).shape, "depth": np.asarray(depth).shape}
+    if shapes["rgb"][3:] != (3,):
+        del shapes["rgb"]
+    return {name: Size(shape[2], shape[1]) for name, shape in shapes.items() if len(shape) > 2}
 
 
 def _checked_heights(heights: ArrayLike | None, planar_poses: np.ndarray) -> np.ndarray:

@@ -66,6 +66,14 @@ class Ledger(Generic[T]):
         """Record that a piece is done, with its result as JSON."""
         self._write_receipt(piece, result, self._pieces[piece])
 
+    def restate(self, piece: str, result: bytes) -> None:
+        """Replace the result of a piece that was kept. Its files must stay as they were then."""
+        receipt = self._receipt(piece)
+        assert receipt is not None
+        receipt.result = msgspec.Raw(result)
+        receipt.checksum = receipt.expected_checksum
+        write_bytes(self._path(piece), msgspec.json.encode(receipt))
+
     def results(self) -> Iterator[T]:
         """Yield every piece's result in order. All must have been kept."""
         for piece in self._pieces:

@@ -40,6 +40,7 @@ _WRITES = {
     "record": ("content", "tally.json", "demos.json.gz", "rendered"),
     "pack": (*_DATASET, "account.json"),
     "encode": (*_DATASET, "account.json"),
+    "import": (*_DATASET, "account.json"),
     "import-rim features": _DATASET,
     "import-rim checkpoint": ("config.json", "model.safetensors", "encoders"),
     "DemonstrationWriter": _DATASET,

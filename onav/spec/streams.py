@@ -73,6 +73,8 @@ LABEL_STREAMS = ("labels", "actions")
 
 POSES = "labels.pose"
 """The true poses [T, 3], with the axes of waypoints. Like labels, they are never an input."""
+VELOCITIES = "labels.velocity"
+"""The commanded speeds ahead and to the left, and the step's seconds, [T, 3]. Unknown is NaN."""
 NOISE = "acting.noise"
 """This stream holds the random numbers of a policy that acts on some."""
 

@@ -37,6 +37,10 @@ JSON_SIZE = Limit(8192, "MiB")
 JSON_EXPANSION = Limit(500, "times its packed size")
 """Deflate tops out near 1,000 to 1. The most repetitive real files stay below 100."""
 
+PICKLE_SIZE = Limit(64, "MiB")
+PICKLED_NUMBERS = Limit(3_000_000, "numbers")
+NAMES_SIZE = Limit(64, "MiB")
+
 FRAME_SIDE = Limit(8192, "pixels")
 FRAME_AREA = Limit(4096 * 4096, "pixels")
 STREAM_STEP = Limit(4 * FRAME_AREA.most, "values")

@@ -2,10 +2,11 @@
 
 import os
 import re
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import IO, Any, ClassVar, TypeVar
 
 from onav.support.errors import OnavError, log
 from onav.support.extras import missing_extra
@@ -17,6 +18,11 @@ Place = Path | str
 
 _PAUSES = (0.25, 1.0, 2.0, 4.0, 8.0, 16.0)
 """These are the seconds before each further try."""
+_BYTES_PER_DOWNLOAD = 32 << 20
+
+
+class Unreachable(OnavError):
+    """A server does not answer, or does not let this user in. That says nothing of its files."""
 
 
 def place_of(given: str | Path) -> Place:
@@ -58,6 +64,11 @@ class Storage:
             raise FileNotFoundError(path)
         return path.read_bytes()
 
+    def open(self, name: str) -> IO[bytes]:
+        path = Path(self.path(name))
+        refuse_lfs_pointer(path)
+        return path.open("rb")
+
     def read(self, name: str, offset: int, size: int) -> bytes:
         """Return `size` bytes from `offset`, or fewer if the file ends sooner."""
         with open(self.path(name), "rb") as stream:
@@ -93,6 +104,14 @@ class RemoteStorage(Storage):
     def whole(self, name: str) -> bytes:
         return bytes(self._persist(name, self._system.cat_file))
 
+    def open(self, name: str) -> IO[bytes]:
+        """Download a file. The copy has no name, so that not even a kill leaves it behind."""
+        copy = tempfile.TemporaryFile()  # noqa: SIM115
+        for offset in range(0, self.size(name), _BYTES_PER_DOWNLOAD):
+            copy.write(self.read(name, offset, _BYTES_PER_DOWNLOAD))
+        copy.seek(0)
+        return copy
+
     def read(self, name: str, offset: int, size: int) -> bytes:
         options = {"start": offset, "end": offset + size, **self._range_options}
         return bytes(self._persist(name, self._system.cat_file, **options))
@@ -107,7 +126,7 @@ class RemoteStorage(Storage):
                 _raise_if_lasting(error, url)
                 problem = f"Cannot read {url}: {_reason(error)}."
             if not pauses:
-                raise OnavError(f"{problem} Once it answers, the same command continues.")
+                raise Unreachable(f"{problem} Once it answers, the same command continues.")
             log.warning(f"{problem} Trying again in {pauses[0]:g} s.")
             time.sleep(pauses.pop(0))
 
@@ -119,7 +138,7 @@ def _raise_if_lasting(error: Exception, url: str) -> None:
             raise OnavError(f"The bucket of {url} does not exist. Check its name.") from None
         raise FileNotFoundError(url) from None
     if isinstance(error, PermissionError) or "Credentials" in type(error).__name__:
-        raise OnavError(
+        raise Unreachable(
             f"Cannot read {url}: {_reason(error)}. Check the credentials in the environment."
         ) from None
     if "range is not satisfiable" in str(error):

@@ -18,7 +18,8 @@ STEPS = 200
 
 @pytest.fixture
 def encoding():
-    perception, _, card, _ = template_of("tiny-gru")
+    template = template_of("tiny-gru")
+    perception, card = template.perception, template.card
     return Encoding(perception, card.inputs.streams, SensorSuite({}), {})
 
 

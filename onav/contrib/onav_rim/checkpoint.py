@@ -87,7 +87,9 @@ def import_rim_checkpoint(
     perception = None
     protocol = load_protocol(PROTOCOL)
     if like is not None:
-        perception, protocol, *_ = template_of(like)
+        template = template_of(like)
+        perception = template.perception
+        protocol = template.protocol
     options = with_defaults(run.policy(protocol.max_steps), Policy)
     if perception is None:  # It is built only now, so that settings are refused at once.
         perception = _backbones(theirs, run, protocol, path)

@@ -13,7 +13,7 @@ from onav.policies.base import Losses, Proposal
 from onav.policies.heads.head import Head
 from onav.policies.heads.waypoint_scores import WaypointScores
 from onav.policies.inputs.module import PolicySpec
-from onav.spec.streams import POSES, Arrays
+from onav.spec.streams import POSES, VELOCITIES, Arrays
 from onav.support import limits
 from onav.support.errors import OnavError
 from onav.support.settings import PositiveFloat, PositiveInt
@@ -36,7 +36,7 @@ class PathHead(Head):
             for each waypoint, in training too.
     """
 
-    learns_from = ("labels", "actions", POSES)
+    learns_from: tuple[str, ...] = ("labels", "actions", POSES)
     loss_names = ("action", "stop")
     proposes_actions = True
     scale: Tensor
@@ -180,21 +180,45 @@ def _of_branch(moves: Tensor, branch: Tensor) -> Tensor:
 
 
 class VelocityHead(WaypointHead):
-    """Regresses the speeds ahead and to the left that lead to the next stored pose.
+    """Regresses the logged velocity commands, or else the speeds that lead to the next pose.
 
     Args:
         spec: What the policy takes from its data.
         width: The width of the features.
-        seconds: The time that a stored step takes, for which each velocity is then held.
+        seconds: The time that a stored step takes, for which each velocity is then held. By default
+            it is the data's median, or 1 if the data holds no times.
     """
 
-    def __init__(self, spec: PolicySpec, width: int, *, seconds: PositiveFloat = 1.0) -> None:
+    learns_from = (*WaypointHead.learns_from, VELOCITIES)
+    seconds: Tensor
+
+    def __init__(
+        self, spec: PolicySpec, width: int, *, seconds: PositiveFloat | None = None
+    ) -> None:
         super().__init__(spec, width, horizon=1)
-        self._seconds = seconds
+        self._given_seconds = seconds
+        self.register_buffer("seconds", torch.ones(1))
+
+    def make_targets(self, arrays: Arrays) -> Arrays:
+        """A command stands for the move that it asks for in its step's time."""
+        targets = super().make_targets(arrays)
+        linear, angular, seconds = arrays[VELOCITIES].T
+        asked = np.column_stack([linear, np.zeros_like(linear), angular]) * seconds[:, None]
+        is_commanded = np.isfinite(asked).all(axis=1) & targets["is_known"][:, 0]
+        targets["waypoints"][is_commanded, 0] = asked[is_commanded]
+        return targets | {"seconds": np.nan_to_num(seconds)}
+
+    def measure_targets(self, demonstrations: Iterable[Arrays]) -> None:
+        targets = list(demonstrations)
+        super().measure_targets(targets)
+        seconds = np.concatenate([each["seconds"] for each in targets])
+        if seconds.any():
+            self.seconds.fill_(np.median(seconds[seconds > 0]))
 
     def choose_actions(self, predictions: Tensor) -> Proposal:
         proposal = super().choose_actions(predictions)
         assert proposal.waypoints is not None
-        ahead, _, heading = (proposal.waypoints[:, 0] / self._seconds).unbind(1)
-        seconds = torch.full_like(ahead, self._seconds)
-        return Proposal(velocities=torch.stack([ahead, heading, seconds], 1), stop=proposal.stop)
+        ahead, _, heading = proposal.waypoints[:, 0].unbind(1)
+        seconds = torch.ones_like(ahead) * (self._given_seconds or self.seconds)
+        velocities = torch.stack([ahead / seconds, heading / seconds, seconds], 1)
+        return Proposal(velocities=velocities, stop=proposal.stop)

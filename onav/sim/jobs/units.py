@@ -36,7 +36,15 @@ class Piece:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Unit(Piece):
+class Divisible(Piece):
+    """A piece that can be done without those of its episodes that crash or hang a worker."""
+
+    crashed: tuple[int, ...] = ()
+    """These were taken out of `positions`, since each alone does so."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unit(Divisible):
     """Some episodes of one scene and one file."""
 
     file: Path
@@ -44,8 +52,6 @@ class Unit(Piece):
     scene_name: str
     """This is unique among the job's scenes."""
     scene: SceneFiles
-    crashed: tuple[int, ...] = ()
-    """These were taken out of `positions`, since each alone crashes or hangs the simulator."""
 
 
 P = TypeVar("P", bound=Piece)

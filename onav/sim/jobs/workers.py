@@ -12,7 +12,7 @@ from onav.jobs.children import still_working
 from onav.jobs.pool import Worker, run_tasks
 from onav.jobs.process import ProcessFailure
 from onav.sim.jobs.runtime import Runtime, devices_of, open_simulator, worker_count
-from onav.sim.jobs.units import Job, P, Piece, SimulatorJob, Unit
+from onav.sim.jobs.units import Divisible, Job, P, Piece, SimulatorJob, Unit
 from onav.sim.scene_files import SceneFiles
 from onav.sim.simulator import Simulator, SimulatorCrash
 from onav.support.errors import OnavError, is_out_of_memory, log
@@ -97,7 +97,18 @@ class _JobWorker:
 
 def _attempt(worker: Worker, piece: Piece) -> bytes:
     if isinstance(piece, Unit):
-        return _play_past_crashes(worker, piece)
+        outcome = _past_crashes(worker, piece, f"the simulator in {piece.scene_id}")
+        if isinstance(outcome, bytes):
+            return outcome
+        raise OnavError(
+            f"The simulator keeps failing in {piece.scene.file}. {outcome}\n  Check that file and "
+            f"run `onav doctor`. {_WORK_IS_KEPT}"
+        )
+    if isinstance(piece, Divisible):
+        outcome = _past_crashes(worker, piece, f"a worker at {piece.file}")
+        if isinstance(outcome, bytes):
+            return outcome
+        raise _lasting_failure(piece, outcome)
     return _try_twice(worker, piece)
 
 
@@ -110,21 +121,25 @@ def _try_twice(worker: Worker, piece: Piece) -> bytes:
     try:
         return worker.run(piece)
     except _CRASHES as crash:
-        raise OnavError(
-            f"Workers keep failing at {piece.file}. {crash} If memory ran out, lower --workers. "
-            f"{_WORK_IS_KEPT}"
-        ) from None
+        raise _lasting_failure(piece, crash) from None
 
 
-def _play_past_crashes(worker: Worker, unit: Unit) -> bytes:
+def _lasting_failure(piece: Piece, crash: OnavError) -> OnavError:
+    return OnavError(
+        f"Workers keep failing at {piece.file}. {crash} If memory ran out, lower --workers. "
+        f"{_WORK_IS_KEPT}"
+    )
+
+
+def _past_crashes(worker: Worker, unit: Divisible, what_restarts: str) -> bytes | OnavError:
     """Try a unit twice. If that fails, find the episodes to blame and do the others."""
 
-    def play(variant: Unit, tries: int) -> bytes | OnavError:
+    def play(variant: Divisible, tries: int) -> bytes | OnavError:
         for _ in range(tries):
             try:
                 return worker.run(variant)
             except _CRASHES as crash:
-                log.warning(f"Restarted the simulator in {unit.scene_id}. {crash}")
+                log.warning(f"Restarted {what_restarts}. {crash}")
                 last_crash = crash
         return last_crash
 
@@ -138,9 +153,4 @@ def _play_past_crashes(worker: Worker, unit: Unit) -> bytes:
         crashed = tuple(position for position in unit.positions if position not in sound)
         if sound or len(crashed) == 1:
             outcome = play(replace(unit, positions=sound, crashed=crashed), tries=1)
-    if isinstance(outcome, bytes):
-        return outcome
-    raise OnavError(
-        f"The simulator keeps failing in {unit.scene.file}. {outcome}\n  Check that file and run "
-        f"`onav doctor`. {_WORK_IS_KEPT}"
-    )
+    return outcome

@@ -1,0 +1,1 @@
+"""`onav import`: datasets of frames from what others publish, and from what robots log."""

@@ -1,0 +1,89 @@
+"""The account of an import: what became of every episode and every frame."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from onav.formats.manifest import WrittenShard
+
+
+class Outcome(msgspec.Struct, omit_defaults=True, gc=False):
+    """What became of one episode of the source."""
+
+    scene: str
+    episode: str
+    demonstrations: int = 0
+    steps: int = 0
+    """A path that has several instructions counts once."""
+    files_copied: int = 0
+    files_encoded: int = 0
+    frames_dropped: dict[str, int] = {}
+    cuts: dict[str, int] = {}
+    drift: float | None = None
+    left_out: str | None = None
+    """This is the reason, if it gave no demonstration."""
+    problem: str | None = None
+    """This is the first thing that was wrong with it, or with a part of it."""
+
+    def drop(self, reason: str, frames: int) -> None:
+        if frames:
+            self.frames_dropped[reason] = self.frames_dropped.get(reason, 0) + frames
+
+    def cut(self, reason: str) -> None:
+        self.cuts[reason] = self.cuts.get(reason, 0) + 1
+
+
+class Imported(msgspec.Struct):
+    """The result of one piece of an import."""
+
+    shard: WrittenShard
+    outcomes: list[Outcome]
+    stamp: str
+    """This is a digest of the sizes and the times of the files that it was read from."""
+
+
+def draw_up(outcomes: Iterable[Outcome]) -> dict[str, Any]:
+    """Return the content of account.json."""
+    totals: Counter[str] = Counter()
+    left_out: Counter[str] = Counter()
+    dropped: Counter[str] = Counter()
+    cuts: Counter[str] = Counter()
+    drifts = []
+    troubled = []
+    for outcome in outcomes:
+        totals["episodes"] += 1
+        totals["imported"] += outcome.left_out is None
+        for name in ("demonstrations", "steps", "files_copied", "files_encoded"):
+            totals[name] += getattr(outcome, name)
+        dropped.update(outcome.frames_dropped)
+        cuts.update(outcome.cuts)
+        if outcome.left_out:
+            left_out[outcome.left_out] += 1
+        if outcome.drift is not None:
+            drifts.append(outcome.drift)
+        if outcome.problem or outcome.cuts:
+            troubled.append(outcome)
+    return {
+        **totals,
+        "left_out": dict(left_out),
+        "frames_dropped": dict(dropped),
+        "cuts": dict(cuts),
+        "largest_drift": max(drifts, default=None),
+        "left_out_or_cut": troubled,
+    }
+
+
+def examples_of(outcomes: Iterable[Outcome]) -> str:
+    """Return an indented line for each reason, with the first episode that was left out for it."""
+    first: dict[str, Outcome] = {}
+    counts: Counter[str] = Counter()
+    for outcome in outcomes:
+        if outcome.left_out:
+            first.setdefault(outcome.left_out, outcome)
+            counts[outcome.left_out] += 1
+    return "".join(
+        f"\n  {reason}: {counts[reason]:,}, such as {each.episode}: {each.problem}."
+        for reason, each in first.items()
+    )

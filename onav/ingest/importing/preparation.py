@@ -1,0 +1,175 @@
+"""From a source's recording to the demonstrations in it, before any frame is read."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from onav.ingest import velocities
+from onav.ingest.importing import runs
+from onav.ingest.importing.account import Outcome
+from onav.ingest.importing.faults import unusable_if_failing
+from onav.ingest.importing.follower import follow
+from onav.ingest.importing.source import Recording, Unusable
+from onav.ingest.motion_checks import check_axes, check_motion, is_constant_in_motion
+from onav.ingest.recording_checks import check_heights
+from onav.spec.actions import Action
+from onav.spec.episode import MAX_DEMONSTRATION_STEPS
+from onav.spec.protocol import Protocol
+from onav.tasks.task import task_of
+
+FAULTY_POSES = "faulty poses"
+STANDING = "standing still"
+_SKIPPED = "between the chosen frames"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preparation:
+    """Checks recordings, cuts them where they break, and chooses their frames."""
+
+    protocol: Protocol
+    rate: float | None
+    distance: float | None
+    discrete_actions: bool
+
+    def demonstrations(self, recording: Recording, outcome: Outcome) -> Iterator[Recording]:
+        """Yield what is to be stored, and note in `outcome` what is not. Raises Unusable."""
+        for reason, frames in recording.dropped.items():
+            outcome.drop(reason, frames)
+        if not len(recording):
+            return
+        if recording.actions is not None:
+            yield self._with_own_actions(recording, outcome)
+            return
+        with unusable_if_failing(FAULTY_POSES):
+            recording = _with_checked_poses(recording)
+        for run in self._runs(recording, outcome):
+            if self.discrete_actions:
+                parts = list(self._followed(run, outcome))
+            else:
+                parts = [self._thinned(run, outcome)]
+            for part in parts:
+                yield from self._within_step_limit(part, outcome)
+
+    def _with_own_actions(self, recording: Recording, outcome: Outcome) -> Recording:
+        actions = recording.actions
+        assert actions is not None
+        steps = 1 + int(np.append(actions[:-1] == Action.STOP, True).argmax())
+        outcome.drop("after STOP", len(actions) - steps)
+        task = task_of(self.protocol)
+        for step in np.flatnonzero(~np.isin(actions[:steps], task.actions))[:1]:
+            raise Unusable(
+                "faulty actions",
+                f"its action at step {step} is {actions[step]}, and those of {type(task).__name__} "
+                f"are 0 to {max(task.actions):d}",
+            )
+        _require_storable_length(steps)
+        recording = recording.only(slice(steps))
+        if recording.poses is None:
+            return recording
+        if is_constant_in_motion(recording.planar_poses, actions[:steps]):
+            raise Unusable(FAULTY_POSES, "its poses never change, while its actions move it")
+        with unusable_if_failing(FAULTY_POSES):
+            check_motion(recording.planar_poses, actions[:steps], self.protocol)
+            check_heights(recording.poses[:, 3], recording.planar_poses)
+        return recording
+
+    def _runs(self, recording: Recording, outcome: Outcome) -> list[Recording]:
+        """Return the stretches in which the robot moves, and nothing breaks."""
+        breaks = runs.breaks_in(recording)
+        for step, cause in breaks.items():
+            if recording.goals:
+                raise Unusable(cause, f"it has a goal, and a {cause} before step {step}")
+            outcome.cut(cause)
+        unbroken = list(runs.unbroken_runs(recording, breaks))
+        outcome.drop("stalled odometry", len(recording) - sum(map(len, unbroken)))
+        moving = []
+        for run in unbroken:
+            if runs.is_standing(run.planar_poses):
+                outcome.drop(STANDING, len(run))
+            else:
+                moving.append(run)
+        with unusable_if_failing(FAULTY_POSES):
+            for run in moving:
+                _check_run(run)
+        return moving
+
+    def _thinned(self, run: Recording, outcome: Outcome) -> Recording:
+        def keep(steps: np.ndarray, reason: str) -> Recording:
+            if run.goals:  # Its last pose is where to stop.
+                steps = np.union1d(steps, [len(run) - 1])
+            outcome.drop(reason, len(run) - len(steps))
+            return run.thinned(steps)
+
+        if self.distance:
+            return keep(runs.at_distance(run.planar_poses, self.distance), _SKIPPED)
+        if self.rate and run.seconds is not None:
+            run = keep(runs.at_rate(run.seconds, self.rate), _SKIPPED)
+        if run.seconds is None:
+            return run
+        steps = runs.without_long_waits(run.planar_poses, run.seconds)
+        if run.goals and steps[-1] < len(run) - 1:  # It has stood at its goal since then.
+            outcome.drop(STANDING, len(run) - 1 - int(steps[-1]))
+            run = run.only(slice(steps[-1] + 1))
+        return keep(steps, STANDING)
+
+    def _followed(self, run: Recording, outcome: Outcome) -> Iterator[Recording]:
+        """Give a run discrete actions. It is cut wherever those cannot follow it."""
+        run = replace(run, velocities=None)
+        while len(run):
+            actions, frames, end, drift = follow(run.planar_poses, self.protocol)
+            if end < len(run):
+                if run.goals:
+                    problem = f"it reverses or moves sideways before step {end}"
+                    raise Unusable("cannot be followed", problem)
+                if len(actions):
+                    outcome.cut("reversing or moving sideways")
+            elif run.goals:
+                actions = np.append(actions, Action.STOP)
+                frames = np.append(frames, end - 1)
+            outcome.drop(_SKIPPED, end - len(set(frames.tolist())))
+            if len(actions):
+                outcome.drift = max(outcome.drift or 0, round(drift, 4))
+                yield replace(run.only(frames), actions=actions)
+            run = run.only(slice(end, None))
+
+    def _within_step_limit(self, run: Recording, outcome: Outcome) -> Iterator[Recording]:
+        """Cut a long run into equal parts, which bounds memory. One with a goal stays whole."""
+        if run.goals:
+            _require_storable_length(len(run))
+            yield run
+            return
+        count = math.ceil(len(run) / min(self.protocol.max_steps, MAX_DEMONSTRATION_STEPS))
+        for steps in np.array_split(np.arange(len(run)), count):
+            if run.actions is None and runs.is_standing(run.planar_poses[steps]):
+                outcome.drop(STANDING, len(steps))
+            else:
+                yield run.only(steps)
+
+
+def _require_storable_length(steps: int) -> None:
+    if steps > MAX_DEMONSTRATION_STEPS:
+        problem = f"it has {steps:,} steps, and the limit is {MAX_DEMONSTRATION_STEPS:,}"
+        raise Unusable("too long", problem)
+
+
+def _with_checked_poses(recording: Recording) -> Recording:
+    """Return it with finite poses. Without odometry, those are where its commands lead."""
+    poses = recording.poses
+    if poses is None:
+        assert recording.velocities is not None
+        velocities.check_speeds(recording.velocities[:, :2])
+        planar = velocities.commanded_poses(recording.velocities)
+        poses = np.column_stack([planar, np.zeros(len(planar))])
+    if not np.isfinite(poses).all():
+        raise ValueError(f"pose {np.isfinite(poses).all(axis=1).argmin()} is not finite")
+    return replace(recording, poses=poses)
+
+
+def _check_run(run: Recording) -> None:
+    assert run.poses is not None
+    check_axes(run.planar_poses)
+    check_heights(run.poses[:, 3], run.planar_poses)
+    if run.velocities is not None:
+        velocities.check_velocities(run.velocities, run.planar_poses)
