@@ -17,7 +17,7 @@ from onav.formats.heights import heights_of
 from onav.spec.actions import Action
 from onav.spec.goal_names import NO_GOAL, GoalNames
 from onav.spec.recipe import Hindsight
-from onav.spec.streams import GOAL_TEXT, HEIGHT, POSES, Arrays, as_stream
+from onav.spec.streams import GOAL_TEXT, HEIGHT, POSES, Arrays, as_stream, with_text_size
 from onav.support.errors import OnavError
 from onav.tasks.task import in_words
 
@@ -145,7 +145,7 @@ class Examples:
         streams = {}
         for name in self.pipeline.needs:
             if name in read:
-                streams[name] = read[name]
+                streams[name] = with_text_size(read[name], self.pipeline.sources[name])
             else:
                 stream = self.pipeline.sources[name]
                 step = np.zeros(stream.shape, stream.dtype)

@@ -30,6 +30,7 @@ from onav.spec.streams import (
     goal_streams,
     is_frame_name,
     with_kinds,
+    with_text_size,
 )
 from onav.support.components import Component, import_class
 from onav.support.errors import OnavError
@@ -213,7 +214,7 @@ class Perception:
             return np.zeros_like(self._reading(name, np.zeros(stream.shape, stream.dtype)))
         if name in self.encoders:
             return self._encoded_goal(name, reading)
-        return reading
+        return with_text_size(reading, self.readings[name])
 
     def _encoded_goal(self, name: str, reading: np.ndarray) -> np.ndarray:
         """Encode a goal alone, so that no batch affects it. The latest goals are remembered."""

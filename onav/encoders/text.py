@@ -26,6 +26,7 @@ _TOKENIZER = "tokenizer.json"
 _SIGLIP_PADDING = 1
 """This token pads the text of SigLIP 1, whose tokenizer's file names none."""
 _USUAL_TOKENS = 256
+_UNKNOWN_TOKENS = ("[UNK]", "<unk>")
 
 
 def _architecture_of(name: str, weights: str | None) -> dict[str, Any]:
@@ -177,6 +178,7 @@ class Text(Encoder):
 
             self._tokenizer = Tokenizer.from_buffer(self.tokenizer_file.cpu().numpy().tobytes())
             self._padding = (self._tokenizer.padding or {}).get("pad_id", _SIGLIP_PADDING)
+            self._unknown_ids = set(map(self._tokenizer.token_to_id, _UNKNOWN_TOKENS))
             self._tokenizer.no_padding()
             at_once = min(self._most, self._context) if self._cuts else self._context
             self._tokenizer.enable_truncation(at_once)  # The rest becomes its `overflowing`.
@@ -196,6 +198,24 @@ class Text(Encoder):
         """Refuse the longest of `texts` if it cannot be read whole, unless text is to be cut."""
         if texts and not self._cuts:
             self._parts(max(texts, key=self._length_of))
+        foreign = [text for text in texts if self._is_foreign(text)]
+        if foreign:
+            log.warning(
+                f"{self._name} has no tokens for most of {len(foreign):,} text(s), such as "
+                f"{_start(foreign[0])}. Use a model for their language, as the recipe rxr does."
+            )
+
+    def _is_foreign(self, text: str) -> bool:
+        """Return True if most of a text is in a script that the tokenizer has no tokens for."""
+        if text.isascii():
+            return False
+        encoding = self._loaded_tokenizer().encode(text)
+        unknown = 0
+        for part in (encoding, *encoding.overflowing):
+            for token, (start, end) in zip(part.ids, part.offsets, strict=True):
+                if token in self._unknown_ids:
+                    unknown += end - start
+        return 2 * unknown > len(text)
 
     def _encode_one(self, text: str, device: torch.device) -> Tensor:
         parts = self._parts(text)

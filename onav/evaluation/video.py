@@ -26,6 +26,8 @@ _FRAMES_PER_SECOND = 8
 _PATH_COLOUR = "#2563eb"
 _GOAL_COLOUR = "#16a34a"
 _WAYPOINT_COLOUR = "#ea580c"
+_CAPTION_LINES = 6
+"""A longer instruction is shortened, since it would cover the frame."""
 _INK = "#111827"
 _H264_BLOCK = 16
 _STRIP_HEIGHT = 240
@@ -218,7 +220,7 @@ class Video:
             frame.paste(self._goal_image, (box.left, box.top))
         if goal.text:
             size = 12 * self._map.zoom
-            text = textwrap.fill(goal.text, int(box.width / (0.6 * size)))
+            text = textwrap.fill(goal.text, int(box.width / (0.6 * size)), max_lines=_CAPTION_LINES)
             place = (box.left + 4, box.top + 4)
             pen = ImageDraw.Draw(frame)
             pen.text(place, text, "white", _font(size), stroke_width=2, stroke_fill=_INK)

@@ -141,9 +141,13 @@ class Inputs(msgspec.Struct, frozen=True, omit_defaults=True):
         tasks = [each.task for each in self.protocols]
         protocols = [each for each in other.protocols if each.task not in tasks]
         goals = other.only(goal_streams(other.streams))
+        streams = self.stored_streams | other.stored_streams
+        texts = [each.stored_streams[GOAL_TEXT] for each in (self, other) if _has_raw_text(each)]
+        if texts:
+            streams[GOAL_TEXT] = max(texts, key=lambda stream: stream.shape)
         return msgspec.structs.replace(
             self,
-            stored_streams=self.stored_streams | other.stored_streams,
+            stored_streams=streams,
             encoders=self.encoders | goals.encoders,
             further_protocols=self.further_protocols + protocols,
         )
@@ -180,9 +184,9 @@ def copy_encoder_weights(inputs: Inputs, source: Path, target: Path) -> None:
 
 def require_same_inputs(first: Inputs, second: Inputs, names: tuple[object, object]) -> None:
     """Refuse features that do not mean the same, even when their sizes agree."""
-    if GoalText.stream in (first.streams.get(GOAL_TEXT), second.streams.get(GOAL_TEXT)):
-        first = first.with_goal_text()
-        second = second.with_goal_text()
+    if _has_raw_text(first) or _has_raw_text(second):
+        first = _with_usual_text(first.with_goal_text())
+        second = _with_usual_text(second.with_goal_text())
     if [each.task for each in first.protocols] != [each.task for each in second.protocols]:
         of_first = _without_unshared_goals(first, second)
         second = _without_unshared_goals(second, first)
@@ -196,6 +200,19 @@ def require_same_inputs(first: Inputs, second: Inputs, names: tuple[object, obje
         )
     if first.encoders.keys() != second.encoders.keys():
         log.warning(f"Cannot tell whether {names[0]} and {names[1]} share their encoders.")
+
+
+def _has_raw_text(inputs: Inputs) -> bool:
+    stream = inputs.stored_streams.get(GOAL_TEXT)
+    return stream is not None and stream.kind == "text"
+
+
+def _with_usual_text(inputs: Inputs) -> Inputs:
+    """Give the goal's text today's size. The number of zeros after a text means nothing."""
+    if not _has_raw_text(inputs):
+        return inputs
+    streams = inputs.stored_streams | {GOAL_TEXT: GoalText.stream}
+    return msgspec.structs.replace(inputs, stored_streams=streams)
 
 
 def _without_unshared_goals(inputs: Inputs, other: Inputs) -> Inputs:

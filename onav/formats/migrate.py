@@ -16,6 +16,7 @@ import msgspec
 import numpy as np
 
 from onav.spec.recipe import Recipe
+from onav.spec.streams import GOAL_TEXT, Stream
 from onav.spec.written import Written
 from onav.support.components import Component, import_class, option_names, with_defaults
 from onav.support.errors import OnavError, log
@@ -44,6 +45,7 @@ class _Encoder(msgspec.Struct):
 
 class _Inputs(msgspec.Struct):
     encoders: dict[str, _Encoder] = {}
+    streams: dict[str, Stream] = {}
 
 
 class _Job(msgspec.Struct):
@@ -88,6 +90,19 @@ def encoders_begun_with(folder: Path) -> dict[str, Component]:
     job = _job_in(folder) or _Job()
     inputs = (job.rendered or job).inputs or _Inputs()
     return {name: encoder.options for name, encoder in inputs.encoders.items()}
+
+
+def readings_as_begun(readings: Mapping[str, Stream], folder: Path) -> dict[str, Stream]:
+    """Give the goal's text the size that the dataset in `folder` was begun with.
+
+    Release 2 stored 2,048 bytes of it.
+    """
+    job = _job_in(folder) or _Job()
+    earlier = ((job.rendered or job).inputs or _Inputs()).streams.get(GOAL_TEXT)
+    begun = dict(readings)
+    if earlier and earlier.kind == "text" and GOAL_TEXT in begun:
+        begun[GOAL_TEXT] = msgspec.structs.replace(begun[GOAL_TEXT], shape=earlier.shape)
+    return begun
 
 
 def encoder_options_like(options: Component, other: Component) -> Component:

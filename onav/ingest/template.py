@@ -12,7 +12,7 @@ from onav.data.pipeline import acting_transforms
 from onav.encoders.perception import Perception
 from onav.formats.hub import local_policy
 from onav.formats.inputs import Inputs
-from onav.formats.migrate import encoders_begun_with
+from onav.formats.migrate import encoders_begun_with, readings_as_begun
 from onav.formats.policy import PolicyCard, Training
 from onav.policies.building import backbones_of, new_policy, pipeline_of
 from onav.policies.options import with_goal_streams
@@ -64,6 +64,8 @@ def packing_inputs(
     # Any task can give its goal as text, but does so only for a recipe that encodes it.
     if recipe.encoders.get(GOAL_TEXT):
         readings |= sensors_of(protocol, {}, [GOAL_TEXT]).streams
+    if out:
+        readings = readings_as_begun(readings, out)
     of_goals = recipe.goal_encoders(readings)
     if formats is None:
         formats = recipe.stored_frames

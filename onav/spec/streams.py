@@ -219,6 +219,18 @@ def as_text(step: np.ndarray) -> str:
     return step.tobytes().rstrip(b"\0").decode(errors="replace")
 
 
+def with_text_size(steps: np.ndarray, stream: Stream) -> np.ndarray:
+    """Return text [..., N] at the size of `stream`. Any other kind is returned as it is."""
+    if stream.kind != "text" or steps.shape[-1:] == stream.shape:
+        return steps
+    (size,) = stream.shape
+    if steps[..., size:].any():
+        raise OnavError(f"A goal's text is over the {size:,} bytes that were read in training.")
+    resized = np.zeros((*steps.shape[:-1], size), np.uint8)
+    resized[..., : steps.shape[-1]] = steps[..., :size]
+    return resized
+
+
 def flipped(images: np.ndarray) -> np.ndarray:
     """Reverse the columns of [T, h, w, C]. One gather for each row beats a strided copy."""
     *_, width, channels = images.shape

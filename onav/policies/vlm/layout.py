@@ -100,10 +100,9 @@ class Layout:
         self._axes = axes
         self._style = style
         self._prompt = prompt
-        self._max_prompt_tokens = max_prompt_tokens
         self._goal_grids = goal_grids
         self._opening, self._before_prompt = chat.opening(len(goal_grids))
-        self.longest_prompt = self._prompt_around([0] * max_prompt_tokens)
+        self.limit_prompts(max_prompt_tokens)
 
         block = _Writer(axes)
         if shows_actions:
@@ -122,6 +121,10 @@ class Layout:
 
     def prompt(self, goal: str) -> Passage:
         return self._prompt_around(self.prompt_tokens(goal))
+
+    def limit_prompts(self, tokens: int) -> None:
+        self._max_prompt_tokens = tokens
+        self.longest_prompt = self._prompt_around([0] * tokens)
 
     def prompt_tokens(self, goal: str) -> list[int]:
         """Return the tokens of the prompt's text, or refuse a goal that makes it too long."""

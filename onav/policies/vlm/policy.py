@@ -30,6 +30,8 @@ from onav.support.errors import OnavError
 from onav.support.settings import Fraction, PositiveInt
 
 _USUAL_PROMPT = "You are a robot indoors. Answer each view with your next action. Goal: {goal}"
+_FEWEST_PROMPT_TOKENS = 512
+"""A model must have room for a prompt of this length, unless `max_prompt_tokens` is set."""
 _DTYPES = {"float32": torch.float32, "bf16": torch.bfloat16}
 
 
@@ -47,7 +49,8 @@ class VLM(PolicyWithHead):
         inputs: Names of streams, or input modules. Colour frames go through the vision tower, and
             an embedding of all else is added to their tokens. The goal is always read.
         prompt: The text that begins an episode. The goal takes the place of `{goal}`.
-        max_prompt_tokens: The longest prompt that is taken, with its goal.
+        max_prompt_tokens: The longest prompt that is taken, with its goal. By default it is all
+            that the model's positions leave beside an episode's steps, up to 8,192.
         layout: With `turns`, each step is a turn in the model's chat template. With `compact`, the
             steps' frames and actions follow the prompt with no other token.
         frame_tokens: The number of tokens for each frame. By default it is the model's own.
@@ -80,7 +83,7 @@ class VLM(PolicyWithHead):
         digest: str | None = None,
         inputs: tuple[Input, ...] = ("rgb",),
         prompt: str = _USUAL_PROMPT,
-        max_prompt_tokens: PositiveInt = 512,
+        max_prompt_tokens: PositiveInt | None = None,
         layout: Style = "turns",
         frame_tokens: PositiveInt | None = None,
         window: PositiveInt | None = None,
@@ -99,7 +102,7 @@ class VLM(PolicyWithHead):
         super().__init__(spec)
         if GOAL not in prompt:
             raise OnavError(f"policy.prompt must hold {GOAL}, where the goal goes.")
-        limits.TEXT_TOKENS.check(max_prompt_tokens, "policy.max_prompt_tokens")
+        limits.TEXT_TOKENS.check(max_prompt_tokens or 0, "policy.max_prompt_tokens")
         limits.TEXT_TOKENS.check(frame_tokens or 0, "policy.frame_tokens")
         limits.LAYER_WIDTH.check(lora_rank, "policy.lora_rank")
         self.streams = Streams(spec, inputs)
@@ -138,12 +141,14 @@ class VLM(PolicyWithHead):
             self.base.family.position_axes,
             style=layout,
             prompt=prompt,
-            max_prompt_tokens=max_prompt_tokens,
+            max_prompt_tokens=max_prompt_tokens or _FEWEST_PROMPT_TOKENS,
             goal_grids=self.streams.grids_of(self.streams.goal_images, self.vision),
             frame_grids=self.streams.grids_of(self.streams.frames, self.vision),
             shows_actions=past_actions,
         )
-        self._require_enough_positions()
+        spare = self._spare_positions()
+        if max_prompt_tokens is None:
+            self._layout.limit_prompts(min(_FEWEST_PROMPT_TOKENS + spare, limits.TEXT_TOKENS.most))
         window = min(window or spec.max_steps, spec.max_steps)
         self._reader = Reader(self.language_model, self.base.family, self._layout, window)
 
@@ -165,9 +170,10 @@ class VLM(PolicyWithHead):
         self.vision = Tower(self.base, parts.tower) if needs_tower else None
         return parts
 
-    def _require_enough_positions(self) -> None:
+    def _spare_positions(self) -> int:
+        """Return the positions that the longest episode leaves, or refuse one that cannot fit."""
         needed = self._layout.positions_for(self.spec.max_steps)
-        available = self.language_model.config.max_position_embeddings
+        available: int = self.language_model.config.max_position_embeddings
         if needed > available:
             raise OnavError(
                 f"An episode can take {needed:,} positions, and {self.base.name} has "
@@ -176,6 +182,7 @@ class VLM(PolicyWithHead):
                 "steps. Lower policy.frame_tokens or policy.max_prompt_tokens, or set "
                 "policy.layout to compact. A window does not help, since positions go on counting."
             )
+        return available - needed
 
     def forward(self, steps: Steps) -> Tensor:
         """Return the features [N, D] from which the action of each real step is chosen.
