@@ -138,8 +138,8 @@ class PolicyActor(Actor):
             self._spellings[lane] = (in_words(goal.name), in_words(name))
 
     def decide(self, observations: dict[int, Observation]) -> Decisions:
-        # Under velocity control, the protocol's steps do not say how often the policy looks.
-        if self._protocol.velocity_control:
+        # Under these rules, the protocol's steps do not say how often the policy is asked.
+        if self._protocol.velocity_control or self._protocol.looks == "free":
             full = list(filter(self._runner.is_full, observations))
             if full:
                 return dict.fromkeys(full)

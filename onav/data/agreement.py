@@ -7,14 +7,13 @@ import msgspec
 
 from onav.formats.dataset import Dataset
 from onav.formats.inputs import Inputs
-from onav.spec.protocol import SMALL_CAMERA_PROTOCOL, Protocol, load_protocol
+from onav.spec.protocol import SMALL_CAMERA_PROTOCOL, load_protocol, shipped_name_of
 from onav.spec.recipe import FIXED_BY_PACKING, PackingRules, Recipe
 from onav.spec.streams import is_frame_name
 from onav.spec.written import Origin, Written, is_within
 from onav.support.components import Component, with_defaults
 from onav.support.errors import OnavError
 from onav.support.fingerprints import differences
-from onav.support.settings import shipped_folder
 
 _GIVING_WAY = {
     "tiny-": FIXED_BY_PACKING,
@@ -91,11 +90,6 @@ def _obeys(dataset: Dataset, rule: str, asked: str) -> bool:
     return False
 
 
-def _shipped_name_of(protocol: Protocol) -> str | None:
-    names = sorted(path.stem for path in (shipped_folder("configs") / "protocols").glob("*.yaml"))
-    return next((name for name in names if load_protocol(name) == protocol), None)
-
-
 class Comparison:
     """Compares a recipe with datasets. Each method yields the disagreements of one section."""
 
@@ -125,10 +119,10 @@ class Comparison:
                 return  # A recipe for generated houses serves all their tasks.
             dataset = (same_task or self._datasets)[0]
             packed = dataset.manifest.inputs.protocol
-            found = differences(asked, packed)
+            found = differences(asked.for_any_episodes(), packed.for_any_episodes())
             if not found:
                 continue
-            shipped = _shipped_name_of(packed)
+            shipped = shipped_name_of(packed)
             if shipped:
                 yield Disagreement("protocol", self._recipe.protocol, shipped, origin, dataset)
             for name, ours, theirs in found:

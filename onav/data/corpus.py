@@ -97,8 +97,8 @@ def _require_same_rules(earlier: Inputs, added: Inputs, names: tuple[Place, Plac
 
     same_task = [each for each in earlier.protocols if each.task == added.protocol.task]
     if same_task:
-        first = rules(earlier, same_task[0])
-        second = rules(added, added.protocol)
+        first = rules(earlier, same_task[0].for_any_episodes())
+        second = rules(added, added.protocol.for_any_episodes())
     else:
         first = rules(earlier, earlier.protocol.without_task())
         second = rules(added, added.protocol.without_task())

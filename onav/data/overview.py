@@ -119,12 +119,14 @@ def _of_split(path: Path, protocol: str | Path | None) -> dict[str, Any]:
     if protocol is not None:
         task = task_name(split.protocol) or task
     steps = [e.demonstration_steps for e in split.episodes if e.demonstration_steps is not None]
+    languages = Counter(episode.language for episode in split.episodes if episode.language)
     return {
         "kind": "demonstrations" if steps else "episodes",
         "task": task or (split.protocol.task or {})["class_path"],
         "benchmark": " or ".join(split.benchmarks) or None,
         "episodes": len(split.episodes),
         "scenes": len({episode.scene_id for episode in split.episodes}),
+        **({"languages": dict(sorted(languages.items()))} if languages else {}),
         "demonstrations": len(steps),
         "with_inserted_objects": sum(e.object_templates is not None for e in split.episodes),
         "without_goals": sum(not episode.is_scored for episode in split.episodes),

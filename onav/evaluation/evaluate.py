@@ -4,12 +4,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
 from onav.acting.agent_actor import agent_class
 from onav.evaluation.agents import kind_of, stored_policy, untrained_agent
 from onav.evaluation.job import EvaluationJob
+from onav.evaluation.leaderboard import predictions_file
 from onav.evaluation.options import check_options
 from onav.evaluation.results import Results
-from onav.formats.evaluation import PREDICTIONS_FILE, VIDEOS_FOLDER
+from onav.formats.evaluation import PREDICTION_LINES_FILE, PREDICTIONS_FILE, VIDEOS_FOLDER
 from onav.formats.hub import local_policy
 from onav.formats.policy_names import refuse_ambiguous_policy
 from onav.jobs.outputs import Output
@@ -64,7 +67,7 @@ def evaluate(
     """Score an agent on episodes in a simulator.
 
     It returns the summary, or None while other parts are unfinished. A split without goals has no
-    scores: it gives OUT/predictions.json for its leaderboard, and returns where that is.
+    scores: it gives a file of predictions for its leaderboard, and returns where that is.
     If episodes crash the simulator, it writes the rest and raises. The same call tries them again.
 
     Args:
@@ -111,13 +114,16 @@ def evaluate(
     path = local_path(episodes)
     source: Source | None = "reference_replay" if policy == "replay" else None
     split = read_split(path, limit, source, _protocols_on_offer(protocol, policy, saved), spread)
-    is_scored = _is_scored(split, policy, wandb)
+    predictions = None
+    if not _is_scored(split, policy, wandb):
+        predictions = predictions_file(split)
     if protocol is None:
         refuse_rules_of_houses(split.protocol, split.benchmarks)
     read = [*split.places, scenes, objects, protocol_file(protocol), goal_vectors]
     if saved:
         read.append(policy)
-    output = Output(out, "eval", read, [PREDICTIONS_FILE] if is_scored else [])
+    unwritten = [name for name in (PREDICTIONS_FILE, PREDICTION_LINES_FILE) if name != predictions]
+    output = Output(out, "eval", read, unwritten)
     _require_playable(split, path, objects, source)
     units = cut_into_units(split, scenes, objects, _EPISODES_PER_UNIT)
 
@@ -132,7 +138,7 @@ def evaluate(
     # Play the units that are not done yet, and complete the folder.
     filmed = _video_names(split, videos)
     actor = Following(actor, split.protocol)
-    job = EvaluationJob(actor, split.protocol, seed, source, output.folder, filmed, is_scored)
+    job = EvaluationJob(actor, split.protocol, seed, source, output.folder, filmed, predictions)
     simulator = identify_simulator(runtime, split.protocol)
     results = Results(job, agent, split, _size_of_whole(split, path, limit), units, simulator)
     if not run_job(output, job, units, runtime, results.settings, results.sources, results.write):
@@ -150,11 +156,21 @@ def _protocols_on_offer(
     if protocol is not None:
         return [load_protocol(protocol)]
     if saved:
-        return saved.card.inputs.protocols
+        return [_for_guides(each) for each in saved.card.inputs.protocols]
     if policy in SCRIPTS:
         return None
     agent_class(str(policy))  # A fault in the class is named first.
     raise OnavError(f"Name the camera and body for {policy}: --protocol hm3d-2022, say.")
+
+
+def _for_guides(protocol: Protocol) -> Protocol:
+    """Return a policy's protocol without the roles that it was trained on, as VLN-CE scores it."""
+    if protocol.episodes is None:
+        return protocol
+    choice = None
+    if protocol.episodes.languages:
+        choice = msgspec.structs.replace(protocol.episodes, roles=None)
+    return msgspec.structs.replace(protocol, episodes=choice)
 
 
 def _is_scored(split: Split, policy: str | Path, wandb: bool) -> bool:
@@ -167,8 +183,6 @@ def _is_scored(split: Split, policy: str | Path, wandb: bool) -> bool:
         split.require_goals()
     if secret < len(split.episodes):
         raise OnavError(f"{secret:,} of the episodes in {path} have no goals, and the others have.")
-    if len({episode.episode_id for episode in split.episodes}) < secret:
-        raise OnavError("A leaderboard knows an episode by its id, and these episodes' ids repeat.")
     if wandb:
         raise OnavError(f"--wandb adds scores, and {path} has no goals to give any.")
     return False
@@ -203,5 +217,5 @@ def _size_of_whole(split: Split, path: Path, limit: int | None) -> int:
     is_limited = len(split.episodes) == limit
     is_one_scene = path.absolute().parent.name == "content"
     if is_limited or is_one_scene:
-        return count_episodes(path)
+        return count_episodes(path, split.protocol.episodes)
     return len(split.episodes)

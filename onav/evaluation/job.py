@@ -59,16 +59,21 @@ class EvaluationJob(SimulatorJob):
     out: Path
     filmed: dict[tuple[Path, int], str]
     """The video of each episode that is to have one, by the episode's file and position."""
-    is_scored: bool
+    predictions_file: str | None
+    """Episodes without goals give this file in place of scores."""
 
     def __post_init__(self) -> None:
         self.final_files = _FILES_OF_SCORES
-        if not self.is_scored:
-            self.final_files = (stored.PREDICTIONS_FILE,)
+        if self.predictions_file:
+            self.final_files = (self.predictions_file,)
         self.actors_frames = self.actor.frames_needed(self.protocol)
         self.sensors = self.actors_frames | {"semantic"}
         if self.filmed:
             self.sensors |= _FILMED_FRAMES
+
+    @property
+    def is_scored(self) -> bool:
+        return self.predictions_file is None
 
     def files(self, unit: Unit) -> list[str]:
         places = [(unit.file, position) for position in unit.positions]
@@ -117,7 +122,9 @@ class EvaluationJob(SimulatorJob):
             for each in watched:
                 stack.callback(each.close_video, keep=False)  # A finished one is closed by then.
             actors = stack.enter_context(self.actor.playing(overlap=simulator.runs_elsewhere))
-            for index, played in rollout(simulator, actors, episodes, frames, self.seed, watch):
+            rule = self.protocol.forced_stop
+            ended = rollout(simulator, actors, episodes, frames, self.seed, watch, rule)
+            for index, played in ended:
                 watched[index].finish(played, task)
 
 

@@ -73,13 +73,14 @@ class EpisodeMonitor:
         steps = round(_STUCK_STEPS * _steps_to_a_stride(played.simulator.protocol))
         recent = [pose.position for pose in played.poses[-steps:]]
         stayed = all(math.dist(position, recent[-1]) < _STUCK_RADIUS for position in recent)
-        if not played.stopped and len(recent) == steps and stayed:
+        chose_to_stop = played.stopped and not played.was_made_to_stop
+        if not chose_to_stop and len(recent) == steps and stayed:
             return "stuck"
         if saw_goal is False:
             return "never saw the goal"
         if saw_goal and distances[-1] > min(distances[self.first_sighting :]) + _LEFT_BY:
             return "saw it and left"
-        if played.stopped:
+        if chose_to_stop:
             return "stopped too far"
         return "out of steps"
 
@@ -110,6 +111,7 @@ def _names(episode: Episode) -> dict[str, Any]:
         "identity": episode.identity,
         "goal": episode.goal.category,
         "instruction": episode.goal.text or msgspec.UNSET,
+        "language": episode.goal.language or msgspec.UNSET,
     }
 
 

@@ -9,6 +9,7 @@ import msgspec
 from onav.evaluation.agents import Provenance
 from onav.evaluation.curves import training_curves
 from onav.evaluation.job import EvaluationJob, UnitResults
+from onav.evaluation.leaderboard import write_predictions
 from onav.evaluation.summary import summarise
 from onav.formats import evaluation as stored
 from onav.jobs.outputs import code_sources
@@ -21,7 +22,7 @@ from onav.support.files import write_bytes, write_json, write_json_lines
 from onav.support.fingerprints import fingerprint
 from onav.support.json_files import read_json
 from onav.support.tracking import Tracker
-from onav.tasks.benchmarks import departure_from
+from onav.tasks.benchmarks import departure_from, name_among
 from onav.tasks.split import Split
 from onav.tasks.task import task_code
 
@@ -68,11 +69,11 @@ class Results:
 
     def write(self, done: Iterable[UnitResults]) -> None:
         """Complete the folder from the results of all its units."""
-        if not self.job.is_scored:
+        if self.job.predictions_file:
             predictions: dict[str, Any] = {}
             for unit in done:
                 predictions |= unit.predictions or {}
-            write_bytes(self._folder / stored.PREDICTIONS_FILE, msgspec.json.encode(predictions))
+            write_predictions(self._folder / self.job.predictions_file, self.split, predictions)
             return
 
         results = []
@@ -91,8 +92,8 @@ class Results:
 
     def read(self) -> dict[str, Any]:
         """Return the complete folder's summary, and warn of anything in it that may mislead."""
-        if not self.job.is_scored:
-            path = self._folder / stored.PREDICTIONS_FILE
+        if self.job.predictions_file:
+            path = self._folder / self.job.predictions_file
             return {"episodes": len(self.split.episodes), "predictions": str(path)}
         summary = read_json(self._folder / stored.SUMMARY_FILE, dict)
         if summary["crashed"]:  # With its receipts, the job would have tried them again.
@@ -151,6 +152,7 @@ class Results:
             chosen_on_episodes=agent.chosen_on or msgspec.UNSET,
             episodes_in_split=self.split_size if is_a_part else msgspec.UNSET,
             unlike_benchmark=departure_from(split.benchmarks, split.protocol) or msgspec.UNSET,
+            benchmark_protocol=name_among(split.benchmarks, split.protocol) or msgspec.UNSET,
             fingerprints={
                 "policy": agent.record.fingerprint,
                 **self._played_on,

@@ -14,6 +14,8 @@ from onav.spec.goal_names import GoalNames, distinct_goals
 
 _HEADLINES = ("success", "spl", "soft_spl")
 _METRICS = (*_HEADLINES, "distance_to_goal", "oracle_success", "steps", "collisions")
+TASK_FRACTIONS = ("ndtw", "sdtw")
+"""These scores of a task run from 0 to 1, and tables show them in percent."""
 _UNPLAYED = ("unreachable", "crashed")
 _DISTANCE_BANDS = {
     "0-2.5 m": 2.5,
@@ -47,6 +49,8 @@ def summarise(results: Sequence[EpisodeResult], unseen_goals: Sequence[str] = ()
         fields[name] = everything.metrics[name].mean
     for cause in _UNPLAYED:
         fields[cause] = [f"{r.scene}/{r.episode_id}" for r in results if r.cause == cause]
+    if any(result.language for result in results):
+        fields["by_language"] = dict(sorted(_breakdown(results, language_of).items()))
     if unseen_goals:
         unseen = set(unseen_goals)
         by_novelty = _breakdown(results, lambda result: novelty(result, unseen))
@@ -59,6 +63,10 @@ def novelty(result: EpisodeResult, unseen_goals: Collection[str]) -> str:
     if result.goal in unseen_goals:
         return "unseen"
     return "seen"
+
+
+def language_of(result: EpisodeResult) -> str:
+    return result.language or "unknown"
 
 
 def _distance_band(result: EpisodeResult) -> str:
@@ -84,10 +92,16 @@ def _group(results: Sequence[EpisodeResult]) -> Group:
     task_scores = [result.task_scores or {} for result in results]
     for name in sorted(set().union(*task_scores)):
         if all(name in scores for scores in task_scores):
-            metrics[name] = mean_of([scores[name] for scores in task_scores], scenes)
+            metrics[name] = _task_estimate(name, [scores[name] for scores in task_scores], scenes)
         else:  # An episode that was not played has none.
             metrics[name] = Estimate(None)
     return Group(len(results), len(set(scenes)), metrics)
+
+
+def _task_estimate(name: str, values: Sequence[float], scenes: Sequence[str]) -> Estimate:
+    if name in TASK_FRACTIONS:
+        return estimate(name, values, scenes)
+    return mean_of(values, scenes)
 
 
 def estimate(metric: str, values: Sequence[float | None], scenes: Sequence[str]) -> Estimate:
@@ -95,7 +109,7 @@ def estimate(metric: str, values: Sequence[float | None], scenes: Sequence[str])
     filled = [value or 0.0 for value in values]
     if metric in ("success", "oracle_success"):
         return proportion_of(filled, scenes)
-    if metric in ("spl", "soft_spl"):
+    if metric in ("spl", "soft_spl", *TASK_FRACTIONS):
         return mean_of(filled, scenes, (0, 1))
     if None in values:
         return Estimate(None)

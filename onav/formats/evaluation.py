@@ -21,6 +21,7 @@ SUMMARY_FILE = "summary.json"
 EPISODES_FILE = "episodes.jsonl"
 PICTURES_FILE = "paths.json"
 PREDICTIONS_FILE = "predictions.json"
+PREDICTION_LINES_FILE = "predictions.jsonl"
 VIDEOS_FOLDER = "videos"
 CURVE_FILE = "training_curve.json"
 
@@ -90,6 +91,7 @@ class EpisodeResult(msgspec.Struct, frozen=True, kw_only=True):
     off_navmesh: Offsets | None = None
     task_scores: dict[str, float] | msgspec.UnsetType = msgspec.UNSET
     instruction: str | msgspec.UnsetType = msgspec.UNSET
+    language: str | msgspec.UnsetType = msgspec.UNSET
 
 
 class Floor(msgspec.Struct, frozen=True):
@@ -187,6 +189,7 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     unseen_goals: list[str] | msgspec.UnsetType = msgspec.UNSET
     """The goals that the policy was not trained on, if there are any."""
     by_novelty: dict[str, Group] | msgspec.UnsetType = msgspec.UNSET
+    by_language: dict[str, Group] | msgspec.UnsetType = msgspec.UNSET
     by_scene: dict[str, Group]
     by_start_distance: dict[str, Group]
     scenes_seen_in_training: list[str]
@@ -196,6 +199,8 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     """The size of the whole split, if it is known that only a part was played."""
     unlike_benchmark: Departure | msgspec.UnsetType = msgspec.UNSET
     """It is set if a benchmark's episodes were played under another protocol than theirs."""
+    benchmark_protocol: str | msgspec.UnsetType = msgspec.UNSET
+    """The name of the protocol, if it is one of those of the episodes' benchmark."""
     policy: PolicyRecord
     heuristics: ActingOptions | None
     waypoints_followed_by: Literal["actions", "velocities"] | msgspec.UnsetType = msgspec.UNSET

@@ -47,7 +47,7 @@ _WRITES = {
     "dagger": _RUN,  # Each of its rounds is the output of `record`.
     "eval": (
         *("episodes.jsonl", "paths.json", "training_curve.json", "videos", "summary.json"),
-        "predictions.json",
+        *("predictions.json", "predictions.jsonl"),
     ),
     "export": ("policy.onnx", "agent.json", "onav_agent.py"),
     "merge": (

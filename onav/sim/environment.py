@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from onav.sim.simulator import Simulator
+from onav.spec.actions import Action
 from onav.spec.episode import Episode, Goal
 from onav.spec.motions import Velocity
 from onav.spec.pose import Vector, gps_and_compass
@@ -15,6 +16,9 @@ from onav.spec.sensors import Observation, SensorSuite, State
 from onav.tasks.task import Scores, path_length, score
 
 _INSERTED_SUCCESS_DISTANCE = 1.0  # Habitat-Web's THDA_SUCCESS_DISTANCE.
+_LOOKS = (Action.LOOK_UP, Action.LOOK_DOWN)
+_ACTIONS_FOR_EACH_STEP = 10
+"""With free looks, an episode ends at this multiple of its step limit, as InternNav's on R2R do."""
 
 
 class GoalDistance:
@@ -66,6 +70,9 @@ class Environment:
         """Under velocity control, these are the discrete actions that velocities carried out."""
         self._action_space = simulator.protocol.action_space
         self.collisions: list[bool] = []
+        self.counted_steps = 0
+        """This counts its actions, but for any looks that the protocol leaves free."""
+        self.was_made_to_stop = False
         self.goal = GoalDistance(simulator, episode.goal, slot)
         self.goal_ids = simulator.instance_ids(episode.goal)
         self._measured: tuple[Vector, float] | None = None
@@ -78,7 +85,9 @@ class Environment:
 
     @property
     def done(self) -> bool:
-        return self.stopped or len(self.actions) >= self.simulator.protocol.max_steps
+        limit = self.simulator.protocol.max_steps
+        has_looked_too_long = len(self.actions) >= _ACTIONS_FOR_EACH_STEP * limit
+        return self.stopped or self.counted_steps >= limit or has_looked_too_long
 
     def observe(self, sensors: Collection[str], suite: SensorSuite | None = None) -> Observation:
         """Render the frames in `sensors`, which must hold those that `suite` needs, and read it."""
@@ -109,6 +118,8 @@ class Environment:
         self.poses.append(pose)
         self.actions.append(action)
         self.collisions.append(collided)
+        if not (self.simulator.protocol.looks == "free" and action in _LOOKS):
+            self.counted_steps += 1
 
     def distance(self) -> float:
         position = self.poses[-1].position

@@ -8,9 +8,11 @@ from dataclasses import dataclass, field
 from onav.jobs.children import still_working
 from onav.sim.actor import Actor, Decisions, Randomness
 from onav.sim.environment import Environment
+from onav.sim.forced_stop import StopWatch
 from onav.sim.simulator import Simulator
-from onav.spec.actions import Decision
+from onav.spec.actions import Action, Decision
 from onav.spec.episode import Episode
+from onav.spec.episode_rules import ForcedStop
 from onav.spec.sensors import Observation
 from onav.support.fingerprints import stable_seed
 
@@ -27,18 +29,21 @@ def rollout(
     sensors: Sensors,
     seed: int,
     watch: Watcher,
+    forced_stop: ForcedStop | None = None,
 ) -> Iterator[tuple[int, Environment]]:
     """Play `episodes`, and yield each with its index once it has ended and is measured.
 
     With several actors, the simulator steps one's episodes while the next one decides. Their
-    turns are fixed, so timing never changes who plays what.
+    turns are fixed, so timing never changes who plays what. Only an evaluation gives a
+    `forced_stop`, since a recording would teach it.
     """
     by_objects = defaultdict(list)  # The scene holds one set of inserted objects at a time.
     for index, episode in enumerate(episodes):
         by_objects[episode.inserted_objects].append((index, episode))
     for objects, together in by_objects.items():
         simulator.insert(objects)
-        yield from _Loop(simulator, deque(together), sensors, seed, watch).play(actors)
+        loop = _Loop(simulator, deque(together), sensors, seed, watch, forced_stop)
+        yield from loop.play(actors)
     simulator.insert(())
 
 
@@ -51,6 +56,7 @@ class _Lanes:
     playing: dict[int, tuple[int, Environment]] = field(default_factory=dict)
     observations: dict[int, Observation] = field(default_factory=dict)
     decisions: Decisions = field(default_factory=dict)
+    stop_watches: dict[int, StopWatch] = field(default_factory=dict)
     simulating: Future[None] | None = None
 
 
@@ -61,6 +67,7 @@ class _Loop:
     sensors: Sensors
     seed: int
     watch: Watcher
+    forced_stop: ForcedStop | None
     ended: deque[tuple[int, Environment]] = field(default_factory=deque)
 
     def play(self, actors: Sequence[Actor]) -> Iterator[tuple[int, Environment]]:
@@ -103,8 +110,8 @@ class _Loop:
         for lane, decision in lanes.decisions.items():
             index, environment = lanes.playing[lane]
             if decision is not None:
-                environment.step(decision.action)
-                self.watch(index, environment, lanes.observations[lane], decision)
+                taken = _take_step(environment, decision, lanes.stop_watches.get(lane))
+                self.watch(index, environment, lanes.observations[lane], taken)
             if decision is None or environment.done:
                 environment.distance()  # Measure it before its slot goes to the next episode.
                 self.ended.append(lanes.playing.pop(lane))
@@ -115,6 +122,8 @@ class _Loop:
                 index, episode = self.waiting.popleft()
                 environment = Environment(self.simulator, episode, lanes.first_slot + lane)
                 lanes.playing[lane] = (index, environment)
+                if self.forced_stop:
+                    lanes.stop_watches[lane] = StopWatch(self.forced_stop, environment)
                 randomness = Randomness(stable_seed(self.seed, episode.identity))
                 lanes.actor.begin(lane, environment, randomness)
 
@@ -122,3 +131,16 @@ class _Loop:
         if callable(self.sensors):
             return self.sensors(index)
         return self.sensors
+
+
+def _take_step(
+    environment: Environment, decision: Decision, stop_watch: StopWatch | None
+) -> Decision:
+    """Carry out a decision, or STOP if that is due, and return what was carried out."""
+    if stop_watch and stop_watch.is_due() and decision.action != Action.STOP:
+        decision = decision._replace(action=Action.STOP)
+        environment.was_made_to_stop = True
+    environment.step(decision.action)
+    if stop_watch:
+        stop_watch.note_step()
+    return decision

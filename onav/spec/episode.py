@@ -81,6 +81,8 @@ class Goal:
         text: An instruction, or any other words for it than its name.
         view: The place where its image is taken.
         route: The positions that an instruction leads along.
+        language: The language of its text, such as `hi-IN`. Scores are broken down by it.
+        text_id: The number by which RxR's leaderboard knows its text.
     """
 
     category: str
@@ -93,6 +95,8 @@ class Goal:
     text: str | None = None
     view: GoalView | None = None
     route: tuple[Vector, ...] = ()
+    language: str | None = None
+    text_id: int | None = None
 
     def __post_init__(self) -> None:
         TEXT.check(len(self.category), "A goal's name")
@@ -128,7 +132,7 @@ class Goal:
         parts: list[Any] = [self.objects, self.is_inserted]
         if self.details is not None:
             parts.append(self.details)
-        parts += filter(None, (self.text, self.view, self.route))
+        parts += filter(None, (self.text, self.view, self.route, self.language, self.text_id))
         return fingerprint(parts)
 
 

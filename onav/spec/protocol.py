@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple, get_args
 import msgspec
 
 from onav.spec.action_space import ActionSpace, DiscreteActions
+from onav.spec.episode_rules import EpisodeChoice, ForcedStop
 from onav.spec.streams import Modality
 from onav.spec.velocity_control import VelocityControl
 from onav.support import limits
@@ -21,6 +22,7 @@ from onav.support.settings import (
     convert,
     find_config,
     read_config,
+    shipped_folder,
 )
 
 Degrees = Annotated[float, msgspec.Meta(gt=0, lt=180)]
@@ -28,7 +30,7 @@ Degrees = Annotated[float, msgspec.Meta(gt=0, lt=180)]
 SMALL_CAMERA_PROTOCOL = "hm3d-small"
 _RULES = (
     *("task", "max_steps", "success_distance", "sliding", "navmesh", "furniture"),
-    "velocity_control",
+    *("velocity_control", "looks", "forced_stop", "fast_dtw", "episodes"),
 )
 
 
@@ -107,12 +109,24 @@ class Protocol(Settings, frozen=True, omit_defaults=True):
     """This renders the main camera's depth, if that has a size or field of view of its own."""
     velocity_control: VelocityControl | None = None
     """With it, an action is a velocity, and no longer one of the six."""
+    looks: Literal["counted", "free"] | None = None
+    """With it, an agent may look up and down in any task. `free` looks do not count as steps."""
+    forced_stop: ForcedStop | None = None
+    """With it, an evaluation stops an agent that takes too long, and scores it where it is."""
+    fast_dtw: bool = False
+    """nDTW aligns paths exactly, or else with FastDTW, which is VLN-CE's default."""
+    episodes: EpisodeChoice | None = None
+    """These are the roles and the languages of RxR that are played."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in self.cameras:
             if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
                 raise ValueError(f"name a camera with small letters, digits and _, unlike {name!r}")
+        if self.velocity_control and (self.forced_stop or self.looks == "free"):
+            raise ValueError("forced_stop and free looks are rules for discrete actions")
+        if self.forced_stop and (self.forced_stop.after_steps or 0) >= self.max_steps:
+            raise ValueError("forced_stop.after_steps must be less than max_steps")
 
     @property
     def action_space(self) -> ActionSpace:
@@ -162,6 +176,10 @@ class Protocol(Settings, frozen=True, omit_defaults=True):
             )
         return sources[frame]
 
+    def for_any_episodes(self) -> "Protocol":
+        """Return this protocol without its choice of episodes, which changes no rule."""
+        return msgspec.structs.replace(self, episodes=None)
+
     def without_task(self) -> dict[str, Any]:
         """Return the body, the cameras and the motions, which a policy depends on in any task."""
         settings = msgspec.structs.asdict(self)
@@ -179,6 +197,15 @@ def load_protocol(name: str | Path) -> Protocol:
     if protocol.depth_camera and taken:
         raise OnavError(f"{name}: beside a depth_camera, no camera can be named {min(taken)}.")
     return protocol
+
+
+def shipped_protocols() -> list[str]:
+    return sorted(path.stem for path in (shipped_folder("configs") / "protocols").glob("*.yaml"))
+
+
+def shipped_name_of(protocol: Protocol) -> str | None:
+    """Return the first name under which onav ships this very protocol."""
+    return next((name for name in shipped_protocols() if load_protocol(name) == protocol), None)
 
 
 def _inherit_from_main_camera(content: dict[str, Any]) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from onav.spec.protocol import Protocol, load_protocol
+from onav.spec.protocol import Protocol, load_protocol, shipped_protocols
 from onav.support.fingerprints import differences
 from onav.tasks.raw_file import RawFile
 
@@ -25,6 +25,8 @@ _FIELDS_THAT_ONAV_WRITES = {
     *("episode_id", "scene_id", "start_position", "start_rotation"),
     *("info", "goals", "object_category"),
 }
+_WITH_VARIANTS = ("r2r", "rxr")
+"""Papers run these benchmarks under protocols of their own, which are named as r2r-navila is."""
 _CAMERAS = ("camera", "cameras", "depth_camera", "task")
 """These parts of a protocol decide only what an agent sees. A task's options size its image."""
 
@@ -74,11 +76,29 @@ def _is_generated(episode: dict[str, Any]) -> bool:
 
 def departure_from(benchmarks: Sequence[str], protocol: Protocol) -> Departure | None:
     """Compare `protocol` with the nearest of `benchmarks`. Return None if it is one of them."""
-    departures = [Departure(name, _differing(load_protocol(name), protocol)) for name in benchmarks]
-    nearest = min(departures, key=lambda departure: len(departure.settings), default=None)
+    nearest = min(_departures(benchmarks, protocol), key=_distance, default=None)
     if nearest is None or not nearest.settings:
         return None
     return nearest
+
+
+def name_among(benchmarks: Sequence[str], protocol: Protocol) -> str | None:
+    """Return the name of the benchmarks' protocol that has these rules, if any has."""
+    names = [each.protocol for each in _departures(benchmarks, protocol) if not each.settings]
+    with_same_episodes = [name for name in names if load_protocol(name) == protocol]
+    return next(iter(with_same_episodes + names), None)
+
+
+def _distance(departure: Departure) -> int:
+    return len(departure.settings)
+
+
+def _departures(benchmarks: Sequence[str], protocol: Protocol) -> list[Departure]:
+    names = list(benchmarks)
+    for benchmark in benchmarks:
+        if benchmark in _WITH_VARIANTS:
+            names += [name for name in shipped_protocols() if name.startswith(f"{benchmark}-")]
+    return [Departure(name, _differing(load_protocol(name), protocol)) for name in names]
 
 
 def has_same_rules(first: Protocol, second: Protocol) -> bool:
@@ -87,4 +107,5 @@ def has_same_rules(first: Protocol, second: Protocol) -> bool:
 
 
 def _differing(first: Protocol, second: Protocol) -> list[str]:
-    return [name for name, _, _ in differences(first, second)]
+    found = differences(first.for_any_episodes(), second.for_any_episodes())
+    return [name for name, _, _ in found]

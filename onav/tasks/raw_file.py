@@ -1,12 +1,13 @@
 """An episode file as it is written, before a task has read its episodes."""
 
 from pathlib import Path, PurePosixPath
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import msgspec
 import numpy as np
 
 from onav.spec.episode import Goal, GoalObject
+from onav.spec.episode_rules import Role
 from onav.support.json_files import explain, read_json
 from onav.tasks import file_schema as schema
 
@@ -14,6 +15,14 @@ T = TypeVar("T")
 
 SUFFIXES = (".json.gz", ".json")
 GROUND_TRUTH = "_gt"
+
+
+class _Spoken(msgspec.Struct):
+    language: str | None = None
+
+
+class _Instructed(msgspec.Struct):
+    instruction: _Spoken
 
 
 class RawFile:
@@ -54,10 +63,28 @@ class RawFile:
         return self.tables_read[name]
 
     @property
-    def ground_truth_path(self) -> Path | None:
-        """Return VLN-CE's NAME_gt.json.gz, if it is beside the file."""
-        names = (stem + suffix for stem in ground_truth_stems(self.path) for suffix in SUFFIXES)
-        return next((path for path in map(self.path.with_name, names) if path.is_file()), None)
+    def ground_truth_paths(self) -> list[Path]:
+        """Return VLN-CE's NAME_gt.json.gz if it is beside the file, and then the other role's."""
+        own = self._first_beside(ground_truth_stems(self.path))
+        if own is None:
+            return []
+        split, _, role = stem_of(own).removesuffix(GROUND_TRUTH).rpartition("_")
+        if role not in get_args(Role):
+            return [own]
+        others = [f"{split}_{each}{GROUND_TRUTH}" for each in get_args(Role) if each != role]
+        return list(filter(None, [own, self._first_beside(others)]))
+
+    def _first_beside(self, stems: list[str]) -> Path | None:
+        paths = (self.path.with_name(stem + suffix) for stem in stems for suffix in SUFFIXES)
+        return next((path for path in paths if path.is_file()), None)
+
+    def language(self, position: int) -> str | None:
+        """Return the language of an episode's instruction, which only RxR's episodes state."""
+        try:
+            episode = msgspec.json.decode(self._episodes[position], type=_Instructed)
+        except ValueError:
+            return None
+        return episode.instruction.language
 
     def loosely(self, position: int) -> dict[str, Any]:
         """Return whatever can be read of an episode, without checking any of it."""
@@ -107,6 +134,12 @@ def decode(raw: msgspec.Raw, shape: type[T]) -> T:
 
 def stem_of(path: Path) -> str:
     return path.name.removesuffix(".gz").removesuffix(".json")
+
+
+def role_of(path: Path) -> str | None:
+    """Return the role that one of RxR's files is named after, as in val_seen_guide.json.gz."""
+    role = stem_of(path).rpartition("_")[2]
+    return role if role in get_args(Role) else None
 
 
 def ground_truth_stems(path: Path) -> list[str]:

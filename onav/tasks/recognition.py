@@ -36,6 +36,7 @@ _OTHER_TASKS = {
     "rigid_objs": "rearrangement",
 }
 """Each key is a field that only that task's episodes have."""
+_OF_STREAMVLN = {"video", "instructions", "actions"}
 _OF_AN_OBJECT = {"view_points", "object_id", "object_category"}
 
 
@@ -76,8 +77,11 @@ def _possible_tasks(file: RawFile) -> list[str]:
     fields = {name: value for name, value in file.loosely(0).items() if value is not None}
     instruction = fields.get("instruction")
     other = next((task for field, task in _OTHER_TASKS.items() if field in fields), None)
-    if isinstance(instruction, dict) and instruction.get("language"):
-        other = "RxR"
+    if fields.keys() >= _OF_STREAMVLN:
+        raise OnavError(
+            f"{file.path} holds StreamVLN's annotations, which go with frames and not with scenes. "
+            f"Read them with `onav import streamvln {file.path.parent} --out DIR`."
+        )
     if other:
         raise OnavError(
             f"{file.path} holds episodes of {other}. onav has no such task: it knows "
@@ -112,8 +116,14 @@ def benchmarks_of(file: RawFile, task: str | None) -> list[str]:
     if task == "objectnav":
         return objectnav_protocols(file)
     if is_in_a_benchmarks_scene(file):
-        return [TASKS[task].benchmark]
+        return [_official_protocol(file, task)]
     return []
+
+
+def _official_protocol(file: RawFile, task: str) -> str:
+    if task == "vln" and file.language(0):
+        return "rxr"
+    return TASKS[task].benchmark
 
 
 def fitting_protocol(file: RawFile, offered: Sequence[Protocol] | None) -> Protocol:
@@ -140,7 +150,7 @@ def fitting_protocol(file: RawFile, offered: Sequence[Protocol] | None) -> Proto
 def _usual_protocols(file: RawFile, tasks: Sequence[str]) -> list[str]:
     names = []
     for task in tasks:
-        names += benchmarks_of(file, task) or [TASKS[task].benchmark]
+        names += benchmarks_of(file, task) or [_official_protocol(file, task)]
     return names
 
 

@@ -19,10 +19,11 @@ from onav.support.spread import spread_order
 from onav.tasks.episode_file import EpisodeFile, UnusableEpisode
 from onav.tasks.raw_file import SUFFIXES, ground_truth_stems
 from onav.tasks.recognition import benchmarks_of, fitting_protocol, recognise, task_name
-from onav.tasks.split_files import CopyCheck, open_files
+from onav.tasks.split_files import CopyCheck, chosen_positions, open_files
 from onav.tasks.task import in_words, task_of
 
 _SCENE_SUFFIXES = (".glb", ".gltf", ".obj", ".ply", ".navmesh")
+_OTHER_LANGUAGES = "For others, give --protocol a file that sets episodes.languages."
 
 
 class Listed(NamedTuple):
@@ -44,6 +45,8 @@ class Listed(NamedTuple):
     episode_id: str = ""
     identity: str = ""
     text: str | None = None
+    language: str | None = None
+    text_id: int | None = None
 
 
 class Unusable(NamedTuple):
@@ -160,8 +163,8 @@ def _list(
 ) -> "_Listing":
     listing = _Listing(protocols)
     with waiting_for(f"{path} to be read"):
-        for file in open_files(local_path(path), listing.places):
-            positions: Sequence[int] = range(len(file))
+        for file in open_files(local_path(path), listing.places, _roles_among(protocols)):
+            positions = listing.begin_file(file)
             if chosen is not None:
                 positions = chosen.get(file.path, ())
             if limit is not None:
@@ -171,9 +174,16 @@ def _list(
                 break
     if listing.unusable and not listing.episodes:
         raise listing.unusable[0].error
+    if not listing.episodes and listing.in_other_languages:
+        raise OnavError(f"{path} has no episode in the protocol's languages. {_OTHER_LANGUAGES}")
     if not listing.episodes:
         raise OnavError(f"{path} holds no episodes, and no content/ folder beside it does.")
     return listing
+
+
+def _roles_among(protocols: Sequence[Protocol] | None) -> Sequence[str] | None:
+    choices = (protocol.episodes for protocol in protocols or () if protocol.episodes)
+    return next((choice.roles for choice in choices if choice.roles), None)
 
 
 class _Listing:
@@ -187,6 +197,7 @@ class _Listing:
         self.episodes: list[Listed] = []
         self.unusable: list[Unusable] = []
         self.places: list[Path] = []
+        self.in_other_languages = 0
         self._goal_table: dict[str, int] = {}
         self._episodes_digest = hashlib.sha256()
         self._objects_digest = hashlib.sha256()
@@ -198,16 +209,22 @@ class _Listing:
     def __len__(self) -> int:
         return len(self.episodes) + len(self.unusable)
 
-    def add_file(self, file: EpisodeFile, positions: Iterable[int], source: Source | None) -> None:
+    def begin_file(self, file: EpisodeFile) -> Sequence[int]:
+        """Give a file its task, and return the positions of the episodes that are to be played."""
         self._goal_table = file.goal_table | self._goal_table
         if not len(file):
-            return
-        file.task = task_of(self._protocol_for(file))
-        truth = file.ground_truth_path
-        if truth:
-            self.places.append(truth)
-        elif "vln" in self._tasks:
+            return ()
+        protocol = self._protocol_for(file)
+        file.task = task_of(protocol)
+        truths = file.ground_truth_paths
+        self.places += truths
+        if not truths and "vln" in self._tasks:
             self._without_truth = file.path
+        positions = chosen_positions(file, protocol.episodes)
+        self.in_other_languages += len(file) - len(positions)
+        return positions
+
+    def add_file(self, file: EpisodeFile, positions: Iterable[int], source: Source | None) -> None:
         hashes = set()
         for position in positions:
             try:
@@ -271,6 +288,11 @@ class _Listing:
         )
 
     def warn(self) -> None:
+        if self.in_other_languages:
+            log.info(
+                f"{self.in_other_languages:,} episode(s) are not in the protocol's languages, and "
+                f"are left out. {_OTHER_LANGUAGES}"
+            )
         if self.unusable:
             first = self.unusable[0].error
             log.warning(
@@ -312,6 +334,8 @@ def _listed(file: Path, position: int, episode: Episode) -> Listed:
         episode_id=episode.episode_id,
         identity=episode.identity,
         text=goal.text,
+        language=goal.language,
+        text_id=goal.text_id,
     )
 
 

@@ -3,16 +3,17 @@
 import glob
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from onav.jobs.outputs import command_that_wrote
+from onav.spec.episode_rules import EpisodeChoice
 from onav.support.errors import OnavError
 from onav.support.files import inside
 from onav.support.progress import waiting_for
 from onav.tasks.episode_file import EpisodeFile
-from onav.tasks.raw_file import GROUND_TRUTH, SUFFIXES, ground_truth_stems, stem_of
+from onav.tasks.raw_file import GROUND_TRUTH, SUFFIXES, ground_truth_stems, role_of, stem_of
 
 _RECORDING_NOTES = ("job.json", "tally.json")
 _CONTENT_FOLDER = "content"
@@ -33,8 +34,32 @@ def _json_files(folder: Path, stem_pattern: str = "*") -> list[Path]:
     return [found[stem] for stem in sorted(found.keys() - truths)]
 
 
-def _split_file(folder: Path) -> Path:
-    candidates = [path for path in _json_files(folder) if path.name not in _RECORDING_NOTES]
+def _split_files(path: Path, roles: Sequence[str] | None) -> list[Path]:
+    """Return the split's file, or in RxR's folder that of each role. By default it is guide."""
+    if not path.is_dir():
+        if roles and role_of(path) and list(roles) != [role_of(path)]:
+            raise OnavError(
+                f"{path} holds one role, and the protocol's episodes.roles are "
+                f"{' and '.join(roles)}. Name its folder, or change the protocol."
+            )
+        return [path]
+    candidates = [each for each in _json_files(path) if each.name not in _RECORDING_NOTES]
+    with_roles = list(filter(role_of, candidates))
+    if not with_roles or (len(candidates) == 1 and not roles):
+        return [_split_file(path, candidates)]
+    files = []
+    for role in roles or ["guide"]:
+        of_role = [each for each in with_roles if role_of(each) == role]
+        if not of_role:
+            raise OnavError(
+                f"{path} has no SPLIT_{role}.json.gz. Name another file, or set the protocol's "
+                "episodes.roles."
+            )
+        files.append(_split_file(path, of_role))
+    return files
+
+
+def _split_file(folder: Path, candidates: list[Path]) -> Path:
     named_as_folder = [path for path in candidates if stem_of(path) == folder.resolve().name]
     likeliest = named_as_folder or candidates
     if len(likeliest) == 1:
@@ -56,7 +81,9 @@ def _has_split_beside(truth: Path) -> bool:
     return any(stem_of(truth) in ground_truth_stems(path) for path in others)
 
 
-def open_files(path: Path, places: list[Path]) -> Iterator[EpisodeFile]:
+def open_files(
+    path: Path, places: list[Path], roles: Sequence[str] | None = None
+) -> Iterator[EpisodeFile]:
     """Yield each file of a split, and add to `places` where they were looked for."""
     places.append(path)
     if path.is_dir() and path.name == _CONTENT_FOLDER:
@@ -64,7 +91,11 @@ def open_files(path: Path, places: list[Path]) -> Iterator[EpisodeFile]:
         return
     if path.is_file() and stem_of(path).endswith(GROUND_TRUTH) and _has_split_beside(path):
         raise OnavError(f"{path} holds the actions of a split. Name the split's file beside it.")
-    top = EpisodeFile(_split_file(path) if path.is_dir() else path)
+    for file in _split_files(path, roles):
+        yield from _with_content_files(EpisodeFile(file), places)
+
+
+def _with_content_files(top: EpisodeFile, places: list[Path]) -> Iterator[EpisodeFile]:
     folder = top.path.parent
     template = (top.content_pattern or "content/{scene}.json.gz").removeprefix("{data_path}/")
     places += [top.path, inside(folder, template, f"{top.path}: content_scenes_path").parent]
@@ -78,19 +109,28 @@ def open_files(path: Path, places: list[Path]) -> Iterator[EpisodeFile]:
             yield EpisodeFile(content)
 
 
-def count_episodes(path: Path) -> int:
-    """Count the episodes of the whole split, of which `path` may be just one content file."""
+def chosen_positions(file: EpisodeFile, choice: EpisodeChoice | None) -> Sequence[int]:
+    """Return the positions of the episodes that are in a chosen language, or that state none."""
+    if choice is None or not choice.languages:
+        return range(len(file))
+    languages = {None, *choice.languages}
+    return [position for position in range(len(file)) if file.language(position) in languages]
+
+
+def count_episodes(path: Path, choice: EpisodeChoice | None = None) -> int:
+    """Count the chosen episodes of the whole split, of which `path` may be one content file."""
+    roles = choice.roles if choice else None
     count = 0
     with waiting_for(f"the episodes of {path} to be counted"):
         if path.is_file() and path.absolute().parent.name == _CONTENT_FOLDER:
             for neighbour in _json_files(path.parent):
                 with suppress(OnavError):  # A damaged one does not keep this one from being played.
-                    count += len(EpisodeFile(neighbour))
+                    count += len(chosen_positions(EpisodeFile(neighbour), choice))
             return count
         copies = CopyCheck()
-        for file in open_files(path, []):
+        for file in open_files(path, [], roles):
             copies.add(file.path, file.written_hashes())
-            count += len(file)
+            count += len(chosen_positions(file, choice))
     return count
 
 

@@ -19,7 +19,8 @@ from onav.support.errors import OnavError
 from onav.tasks.raw_file import RawFile
 
 _OBJECTNAV = {"class_path": "onav.ObjectNav"}
-_MOST_TEXT_BYTES = 2048
+_MOST_TEXT_BYTES = 16_384
+"""A letter of Hindi or Telugu takes three bytes, so this holds about 6,000 of them."""
 
 WITHOUT_LOOKING = tuple(Action)[:4]
 
@@ -33,9 +34,18 @@ class Task:
 
     episode_type: ClassVar[Any] = dict
     """Each episode's JSON is decoded into this for `goal`. A msgspec struct is checked and fast."""
-    actions: ClassVar[tuple[Action, ...]] = tuple(Action)
+    actions: tuple[Action, ...] = tuple(Action)
     goal_name: ClassVar[str | None] = None
     """This is the `name` of all its goals, if they share one."""
+
+    def adopt(self, protocol: Protocol) -> None:
+        """Take on the protocol's rules, before any episode is read. Call it in an override too.
+
+        Args:
+            protocol: The protocol that names this task.
+        """
+        if protocol.looks:
+            self.actions = tuple(Action)
 
     def goal(self, episode: Any, file: RawFile) -> Goal:
         """Return an episode's goal. Raise ValueError, with the reason, if it has none.
@@ -129,9 +139,11 @@ class GoalImage(Sensor):
 
 
 def task_of(protocol: Protocol | None) -> Task:
-    if protocol and protocol.task:
-        return build(protocol.task, Task)
-    return build(_OBJECTNAV, Task)
+    if protocol is None:
+        return build(_OBJECTNAV, Task)
+    task = build(protocol.task or _OBJECTNAV, Task)
+    task.adopt(protocol)
+    return task
 
 
 def task_code(protocol: Protocol) -> dict[str, str]:

@@ -1,7 +1,9 @@
+import shutil
+
 import pytest
 
 import onav
-from tests.helpers import HERE
+from tests.helpers import HERE, read_gz
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 TASKS = ("pointnav", "imagenav", "instance-imagenav", "vln", "ovon")
@@ -24,6 +26,24 @@ def train(data, out, steps=2, **overrides):
 def evaluate(policy, houses, out, split="val", **options):
     options = {"limit": 2, "runtime": HERE, **options}
     return onav.evaluate(policy, houses / split, houses / "scenes", out, **options)
+
+
+@pytest.fixture(scope="session")
+def mp3d(once, houses_for):
+    """Generated houses, in the folder by which onav knows MP3D's scenes."""
+    scenes = houses_for("vln") / "scenes" / "houses"
+    return once("houses as mp3d", lambda out: shutil.copytree(scenes, out / "mp3d"))
+
+
+@pytest.fixture
+def routes(houses_for):
+    """Six of VLN-CE's episodes in those scenes, and their _gt, which turns by 30 degrees."""
+    content, truth = map(read_gz, sorted((houses_for("vln") / "val" / "content").iterdir()))
+    for episode in content["episodes"]:
+        episode["scene_id"] = episode["scene_id"].replace("houses/", "mp3d/")
+        episode.pop("scene_dataset_config", None)
+        episode["goals"][0]["radius"] = 3.0
+    return content["episodes"], truth
 
 
 @pytest.fixture(scope="session")

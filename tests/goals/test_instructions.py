@@ -14,7 +14,7 @@ import onav
 from onav import OnavError
 from onav.formats.dataset import Dataset
 from onav.spec.pose import yaw_rotation
-from onav.tasks.vln import ndtw
+from onav.tasks.warping import ndtw
 from tests.goals.conftest import evaluate
 from tests.helpers import HERE, json_lines, read_gz, write_gz
 
@@ -37,6 +37,14 @@ def test_ndtw_takes_the_cheapest_of_all_alignments(path, reference):
 
     cheapest = min(costs(len(path) - 1, len(reference) - 1))
     assert ndtw(path, reference, 3) == pytest.approx(math.exp(-cheapest / (3 * len(reference))))
+
+
+def test_fastdtw_gives_what_its_package_does():
+    steps = np.random.default_rng(10).normal(size=(2, 41, 3))
+    path, reference = np.cumsum(steps, axis=1).tolist()
+    # fastdtw 0.3.4 gives the first cost, and its exact `dtw` the second.
+    for fast, cost in ((True, 227.166767), (False, 225.088174)):
+        assert ndtw(path, reference[:30], 3, fast) == pytest.approx(math.exp(-cost / 90))
 
 
 @pytest.fixture

@@ -45,7 +45,6 @@ FILES = [
         ({"goals": [], "instructions": ["The bed by the window."]}, "LanguageNav"),
         ({"question": {"question_text": "What colour?"}}, "question answering"),
         ({"rigid_objs": []}, "rearrangement"),
-        ({"instruction": {"instruction_text": "Go.", "language": "en-IN"}}, "RxR"),
     ],
 )
 def test_another_task_is_refused_by_name(fields, name, tmp_path, cli):
@@ -53,6 +52,16 @@ def test_another_task_is_refused_by_name(fields, name, tmp_path, cli):
         "inspect", write_gz(tmp_path / "a.json.gz", {"episodes": [POINT | fields]})
     )
     assert status == 1 and name in err
+
+
+@pytest.mark.parametrize("command", [["inspect"], ["pack", "--scenes=.", "--out=x", "--demos"]])
+def test_streamvlns_annotations_are_pointed_to_their_importer(command, tmp_path, cli):
+    entry = {"id": 7, "video": "images/a_r2r_000007", "instructions": ["Go."], "actions": [-1, 1]}
+    (tmp_path / "annotations.json").write_text(json.dumps([entry]))
+    for path in (tmp_path, tmp_path / "annotations.json"):
+        status, _, err = cli(*command, path)
+        assert status == 1 and "StreamVLN's annotations" in err
+        assert f"`onav import streamvln {tmp_path} --out DIR`" in err
 
 
 def test_points_do_not_say_their_task_so_it_is_asked_for(houses_for, tmp_path):

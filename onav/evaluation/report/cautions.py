@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from onav.evaluation.report.comparison import Row
+from onav.evaluation.report.settings import follows_instructions
 from onav.formats.evaluation import Estimate, Summary
-from onav.tasks.recognition import task_name
 
 _MOST_SETTINGS = 3
 
@@ -18,6 +18,13 @@ def cautions_of(*rows: Row) -> str:
             cautions += _of_episodes(evaluation.summary)
             cautions += _of_rules(evaluation.summary)
     return "; ".join(dict.fromkeys(cautions))
+
+
+def with_caution_of_protocols(cautions: str, first: Row, second: Row) -> str:
+    """Add to some cautions that a difference between two rows is also one between protocols."""
+    if first.rules == second.rules:
+        return cautions
+    return "; ".join(filter(None, ["compared across protocols", cautions]))
 
 
 def _of_training(row: Row) -> Iterator[str]:
@@ -42,7 +49,7 @@ def _of_episodes(summary: Summary) -> Iterator[str]:
     if summary.off_navmesh:
         yield f"{summary.off_navmesh.episodes} off the navmesh"
     has_ndtw = summary.all.metrics.get("ndtw", Estimate(None)).mean is not None
-    if task_name(summary.protocol) == "vln" and not has_ndtw:
+    if follows_instructions(summary) and not has_ndtw:
         yield "no nDTW"
 
 

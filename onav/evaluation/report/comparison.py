@@ -15,6 +15,7 @@ from onav.formats.migrate import drop_intervals_of_single_scenes
 from onav.formats.run import SnapshotScores, scores_in, step_name
 from onav.jobs.outputs import command_that_wrote
 from onav.support.errors import OnavError, did_you_mean, log
+from onav.support.fingerprints import fingerprint
 from onav.support.json_files import read_json_lines, read_versioned
 
 _SEED_MARK = re.compile(r"(?:(?:^|[-_/. ])(?:s|seed)|[-_/. ])?[-_=]?\d*\*")
@@ -83,14 +84,24 @@ class Row:
         return self.evaluations[0].played
 
     @property
+    def rules(self) -> str:
+        """Return a digest of its protocol. Scores under different ones are no rivals."""
+        return fingerprint(self.summary.protocol.for_any_episodes())
+
+    @property
     def scenes(self) -> list[str]:
         return [result.scene for result in self.evaluations[0].results]
+
+    def has(self, metric: str) -> bool:
+        """Return True if every evaluation has a mean of this metric."""
+        estimates = (each.summary.all.metrics.get(metric) for each in self.evaluations)
+        return all(each and each.mean is not None for each in estimates)
 
     def per_episode(self, metric: str) -> np.ndarray:
         """Return a score for each episode, averaged over the seeds."""
         scores = []
         for evaluation in self.evaluations:
-            scores.append([getattr(result, metric) or 0.0 for result in evaluation.results])
+            scores.append([_score_of(result, metric) for result in evaluation.results])
         return np.mean(scores, axis=0)
 
     def estimate(self, metric: str) -> stored.Estimate:
@@ -107,6 +118,12 @@ class Row:
         """Return the paired difference from a row that played the same episodes."""
         differences = self.per_episode(metric) - other.per_episode(metric)
         return mean_of(differences.tolist(), self.scenes, (-1, 1))
+
+
+def _score_of(result: stored.EpisodeResult, metric: str) -> float:
+    if metric in stored.EpisodeResult.__struct_fields__:
+        return getattr(result, metric) or 0.0
+    return (result.task_scores or {})[metric]
 
 
 def _shared_start(names: list[str]) -> str:
@@ -130,7 +147,8 @@ def read_evaluation(folder: Path, name: str = "") -> Evaluation:
 
 
 def _why_no_scores(folder: Path) -> str:
-    if (folder / stored.PREDICTIONS_FILE).is_file():
+    predictions = (stored.PREDICTIONS_FILE, stored.PREDICTION_LINES_FILE)
+    if any((folder / name).is_file() for name in predictions):
         return f"{folder} has predictions and no scores, as its episodes had no goals."
     problem = f"{folder} holds no finished evaluation."
     if any(folder.glob(f"*/{stored.SUMMARY_FILE}")):

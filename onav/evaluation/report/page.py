@@ -14,7 +14,7 @@ import msgspec
 from onav.evaluation.report.cautions import cautions_of
 from onav.evaluation.report.comparison import Evaluation, Row
 from onav.evaluation.report.curve_chart import curve_chart
-from onav.evaluation.report.settings import as_text, heuristics_of, simulator_of
+from onav.evaluation.report.settings import as_text, heuristics_of, protocol_label_of, simulator_of
 from onav.evaluation.report.tables import PERCENTAGES, Cell, Score, Table
 from onav.formats import evaluation as stored
 from onav.sim.experts.baselines import SCRIPTS
@@ -111,6 +111,7 @@ def _facts(summary: stored.Summary) -> dict[str, object]:
         facts["Actions"] = heuristics_of(summary)
     if summary.heuristics:
         facts["Agent options"] = listed(summary.heuristics.agent_options)
+    facts["Protocol"] = protocol_label_of(summary)
     facts["Simulator"] = simulator_of(summary)
     facts["Fingerprints"] = listed(summary.fingerprints)
     return {name: fact for name, fact in facts.items() if fact}

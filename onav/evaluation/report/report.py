@@ -5,7 +5,13 @@ from pathlib import Path
 
 from onav.evaluation.report import text_formats
 from onav.evaluation.report.comparison import Row, read_rows, row_named
-from onav.evaluation.report.tables import ScoreTable, Table, difference_table, novelty_table
+from onav.evaluation.report.tables import (
+    ScoreTable,
+    Table,
+    difference_table,
+    language_table,
+    novelty_table,
+)
 from onav.jobs.outputs import require_own_file
 from onav.support.errors import OnavError
 from onav.support.files import as_paths, write_bytes
@@ -62,7 +68,7 @@ def report(
         baseline_row = row_named(rows, baseline)
     tables = [ScoreTable(rows).table(columns, suffix, baseline_row)]
     if not columns:
-        tables.append(novelty_table(rows))
+        tables += [novelty_table(rows), language_table(rows)]
         if not baseline:
             tables.append(difference_table(rows))
     tables = [table for table in tables if table.rows]

@@ -7,10 +7,12 @@ from typing import Any
 import msgspec
 
 from onav.formats.evaluation import Summary
+from onav.spec.protocol import shipped_name_of
 from onav.spec.recipe import Recipe
 from onav.spec.written import leaves
 from onav.support.fingerprints import differences
 from onav.support.sharing import shareable
+from onav.tasks.recognition import task_name
 
 _DIGEST = re.compile(r"[0-9a-f]{16}")
 _MODULE_OF_CLASS = re.compile(r"^(\w+\.)+(?=[A-Z])")
@@ -43,6 +45,16 @@ def simulator_of(summary: Summary) -> str:
     return text
 
 
+def protocol_name_of(summary: Summary) -> str | None:
+    """Return the name that onav ships the protocol under, for the episodes' benchmark if any."""
+    return summary.benchmark_protocol or shipped_name_of(summary.protocol)
+
+
+def protocol_label_of(summary: Summary) -> str:
+    """Return the protocol's name, or else the first digits of its fingerprint."""
+    return protocol_name_of(summary) or f"custom {summary.fingerprints['protocol'][:4]}"
+
+
 def setting_of(summary: Summary, others: Sequence[Summary]) -> str:
     """Name the simulator, two digests, and each condition that another row has otherwise."""
     differing: dict[str, object] = {}
@@ -53,8 +65,25 @@ def setting_of(summary: Summary, others: Sequence[Summary]) -> str:
     return ", ".join([simulator_of(summary), digests, *conditions])
 
 
+def follows_instructions(summary: Summary) -> bool:
+    """Return True for the task whose papers differ so much that tables name its protocol."""
+    return task_name(summary.protocol) == "vln"
+
+
+def are_told_apart_by_name(summaries: Sequence[Summary]) -> bool:
+    """Return True if a table shows these protocols' names, and they say all that differs."""
+    if not all(map(follows_instructions, summaries)):
+        return False
+    names = set(map(protocol_name_of, summaries))
+    digests = {summary.fingerprints["protocol"] for summary in summaries}
+    return None not in names and len(names) >= len(digests)
+
+
 def _conditions_unlike(summary: Summary, other: Summary) -> dict[str, object]:
-    found = {name: own for name, own, _ in differences(_protocol_of(summary), _protocol_of(other))}
+    found = {}
+    if not are_told_apart_by_name([summary, other]):
+        changes = differences(_protocol_of(summary), _protocol_of(other))
+        found = {name: own for name, own, _ in changes}
     if summary.heuristics and other.heuristics:
         for name, own, _ in differences(summary.heuristics, other.heuristics):
             if name in _FURTHER_HEURISTICS:

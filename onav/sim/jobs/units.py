@@ -117,7 +117,7 @@ def refuse_unused_objects(path: Path, split: Split, objects: str | Path | None) 
 
     if objects is None or inserts_any(split.episodes):
         return
-    is_whole = count_episodes(path) == len(split.episodes)
+    is_whole = count_episodes(path, split.protocol.episodes) == len(split.episodes)
     if is_whole or not inserts_any(read_split(path, protocols=[split.protocol]).episodes):
         raise OnavError(f"--objects has no effect, since no episode of {path} inserts any.")
 

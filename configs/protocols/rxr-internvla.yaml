@@ -1,0 +1,2 @@
+# InternNav evaluates RxR's English instructions as it does R2R.
+base: r2r-internvla
