@@ -92,16 +92,10 @@ def _group(results: Sequence[EpisodeResult]) -> Group:
     task_scores = [result.task_scores or {} for result in results]
     for name in sorted(set().union(*task_scores)):
         if all(name in scores for scores in task_scores):
-            metrics[name] = _task_estimate(name, [scores[name] for scores in task_scores], scenes)
+            metrics[name] = mean_of([scores[name] for scores in task_scores], scenes)
         else:  # An episode that was not played has none.
             metrics[name] = Estimate(None)
     return Group(len(results), len(set(scenes)), metrics)
-
-
-def _task_estimate(name: str, values: Sequence[float], scenes: Sequence[str]) -> Estimate:
-    if name in TASK_FRACTIONS:
-        return estimate(name, values, scenes)
-    return mean_of(values, scenes)
 
 
 def estimate(metric: str, values: Sequence[float | None], scenes: Sequence[str]) -> Estimate:

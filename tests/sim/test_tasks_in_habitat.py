@@ -21,6 +21,7 @@ from onav.spec.protocol import load_protocol
 from onav.tasks.episode_file import EpisodeFile
 from onav.tasks.split import read_split
 from onav.tasks.task import sensors_of, task_of
+from tests.goals.conftest import MINILM
 from tests.helpers import (
     HERE,
     REAL,
@@ -186,14 +187,14 @@ def test_r2rs_actions_lead_to_its_locations_on_the_real_navmesh(real_floor, tmp_
 def test_a_policy_is_scored_under_its_datas_protocol_on_r2r_and_on_rxr(real_floor, tmp_path):
     content, truth = (read_gz(REAL / f"r2r_v1-3/val_seen/val_seen{s}.json.gz") for s in ("", "_gt"))
     episode = next(each for each in content["episodes"] if REAL_SCENE in each["scene_id"])
-    episode["instruction"]["instruction_text"] = "Go on, and stop."
     r2r = write_gz(tmp_path / "val.json.gz", {"episodes": [episode]})
     episode["instruction"]["language"] = "en-IN"
     rxr = write_gz(tmp_path / "val_guide.json.gz", {"episodes": [episode]})
     write_gz(tmp_path / "val_gt.json.gz", truth)
 
     shards = tmp_path / "shards"
-    onav.pack(r2r, real_floor, shards, config="houses-vln", protocol="r2r-streamvln", runtime=ONE)
+    text = {"encoders.goal_text": {"class_path": "onav.encoders.Text", "name": MINILM}}
+    onav.pack(r2r, real_floor, shards, overrides=text, protocol="r2r-streamvln", runtime=ONE)
     stops_at_once = {"stop_weight": 1000, "optimizer.learning_rate": 0.01}
     run = onav.train("tiny-gru", shards, tmp_path / "run", overrides=stops_at_once, steps=10)
     for path, name in ((r2r, "r2r-streamvln"), (rxr, "rxr-streamvln")):

@@ -21,8 +21,8 @@ def cautions_of(*rows: Row) -> str:
 
 
 def with_caution_of_protocols(cautions: str, first: Row, second: Row) -> str:
-    """Add to some cautions that a difference between two rows is also one between protocols."""
-    if first.rules == second.rules:
+    """Add to some cautions that two rows followed instructions under different protocols."""
+    if first.rules == second.rules or not follows_instructions(first.summary):
         return cautions
     return "; ".join(filter(None, ["compared across protocols", cautions]))
 

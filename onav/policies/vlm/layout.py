@@ -81,7 +81,8 @@ class Layout:
     Attributes:
         block: One step. If actions are shown, its first token is to be replaced by the last action.
         lead: The number of tokens at a block's start which close the step before.
-        longest_prompt: The prompt with the longest text that is allowed.
+        longest_prompt: The longest prompt that a cache has room for.
+        max_prompt_tokens: The longest text that is allowed. It may be lowered.
     """
 
     def __init__(
@@ -100,9 +101,10 @@ class Layout:
         self._axes = axes
         self._style = style
         self._prompt = prompt
+        self.max_prompt_tokens = max_prompt_tokens
         self._goal_grids = goal_grids
         self._opening, self._before_prompt = chat.opening(len(goal_grids))
-        self.limit_prompts(max_prompt_tokens)
+        self.longest_prompt = self._prompt_around([0] * max_prompt_tokens)
 
         block = _Writer(axes)
         if shows_actions:
@@ -122,18 +124,14 @@ class Layout:
     def prompt(self, goal: str) -> Passage:
         return self._prompt_around(self.prompt_tokens(goal))
 
-    def limit_prompts(self, tokens: int) -> None:
-        self._max_prompt_tokens = tokens
-        self.longest_prompt = self._prompt_around([0] * tokens)
-
     def prompt_tokens(self, goal: str) -> list[int]:
         """Return the tokens of the prompt's text, or refuse a goal that makes it too long."""
         limits.TEXT.check(len(goal), "A goal's text")
         ids = self._chat.plain_tokens(self._before_prompt + self._prompt.replace(GOAL, goal))
-        if len(ids) > self._max_prompt_tokens:
+        if len(ids) > self.max_prompt_tokens:
             raise OnavError(
                 f"The prompt with the goal {shorten(goal, 80, placeholder=' ...')!r} has "
-                f"{len(ids):,} tokens, and policy.max_prompt_tokens is {self._max_prompt_tokens}. "
+                f"{len(ids):,} tokens, and policy.max_prompt_tokens is {self.max_prompt_tokens}. "
                 "Shorten the text, or train with a higher limit."
             )
         return ids
@@ -153,6 +151,10 @@ class Layout:
         starts = prompt_span - self.lead + self.block.span * torch.arange(first, first + steps)
         return (self.block.positions[:, None] + starts[:, None]).flatten(1)
 
-    def positions_for(self, steps: int) -> int:
-        """Return the most positions that an episode of so many steps can take."""
-        return self.longest_prompt.span - self.lead + steps * self.block.span
+    def prompt_span(self, tokens: int) -> int:
+        """Return the positions that a prompt takes if its text has so many tokens."""
+        return self._prompt_around([0] * tokens).span
+
+    def positions_for(self, tokens: int, steps: int) -> int:
+        """Return the positions of an episode with so many tokens of text and so many steps."""
+        return self.prompt_span(tokens) - self.lead + steps * self.block.span

@@ -141,14 +141,13 @@ class VLM(PolicyWithHead):
             self.base.family.position_axes,
             style=layout,
             prompt=prompt,
-            max_prompt_tokens=max_prompt_tokens or _FEWEST_PROMPT_TOKENS,
+            max_prompt_tokens=max_prompt_tokens or limits.TEXT_TOKENS.most,
             goal_grids=self.streams.grids_of(self.streams.goal_images, self.vision),
             frame_grids=self.streams.grids_of(self.streams.frames, self.vision),
             shows_actions=past_actions,
         )
-        spare = self._spare_positions()
-        if max_prompt_tokens is None:
-            self._layout.limit_prompts(min(_FEWEST_PROMPT_TOKENS + spare, limits.TEXT_TOKENS.most))
+        room = self._room_for_text(max_prompt_tokens or _FEWEST_PROMPT_TOKENS)
+        self._layout.max_prompt_tokens = min(self._layout.max_prompt_tokens, room)
         window = min(window or spec.max_steps, spec.max_steps)
         self._reader = Reader(self.language_model, self.base.family, self._layout, window)
 
@@ -170,19 +169,19 @@ class VLM(PolicyWithHead):
         self.vision = Tower(self.base, parts.tower) if needs_tower else None
         return parts
 
-    def _spare_positions(self) -> int:
-        """Return the positions that the longest episode leaves, or refuse one that cannot fit."""
-        needed = self._layout.positions_for(self.spec.max_steps)
+    def _room_for_text(self, fewest: int) -> int:
+        """Return the tokens that the longest episode leaves for a prompt, unless under `fewest`."""
+        needed = self._layout.positions_for(fewest, self.spec.max_steps)
         available: int = self.language_model.config.max_position_embeddings
         if needed > available:
             raise OnavError(
                 f"An episode can take {needed:,} positions, and {self.base.name} has "
-                f"{available:,}: {self._layout.longest_prompt.span:,} for the prompt, and "
+                f"{available:,}: {self._layout.prompt_span(fewest):,} for the prompt, and "
                 f"{self._layout.block.span:,} for each of the protocol's {self.spec.max_steps:,} "
                 "steps. Lower policy.frame_tokens or policy.max_prompt_tokens, or set "
                 "policy.layout to compact. A window does not help, since positions go on counting."
             )
-        return available - needed
+        return fewest + available - needed
 
     def forward(self, steps: Steps) -> Tensor:
         """Return the features [N, D] from which the action of each real step is chosen.
