@@ -14,7 +14,7 @@ from onav.data.pipeline import acting_transforms
 from onav.encoders.perception import Perception
 from onav.formats.hub import local_policy
 from onav.formats.inputs import Inputs
-from onav.formats.migrate import encoders_begun_with
+from onav.formats.migrate import encoders_begun_with, readings_as_begun
 from onav.formats.policy import PolicyCard, Training
 from onav.ingest.assumed_protocol import Size, with_instructions, with_sizes
 from onav.ingest.rules import protocol_asked_by
@@ -88,6 +88,8 @@ def packing_inputs(
     # Any task can give its goal as text, but does so only for a recipe that encodes it.
     if recipe.encoders.get(GOAL_TEXT):
         readings |= sensors_of(protocol, {}, [GOAL_TEXT]).streams
+    if out:
+        readings = readings_as_begun(readings, out)
     of_goals = recipe.goal_encoders(readings)
     if formats is None:
         formats = recipe.stored_frames
