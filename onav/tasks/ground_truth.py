@@ -94,7 +94,7 @@ def _with_turns_split(actions: np.ndarray, recorded: float, wanted: float) -> np
     if not parts.is_integer():
         raise ValueError(
             f"its actions in _gt turn by {recorded:g} degrees, and the protocol's by {wanted:g}. "
-            "Make demonstrations for this protocol with `onav record`"
+            "Name a --protocol of that angle, or make demonstrations with `onav record`"
         )
     is_turn = np.isin(actions, (Action.TURN_LEFT, Action.TURN_RIGHT))
     return np.repeat(actions, np.where(is_turn, int(parts), 1))
