@@ -1,20 +1,19 @@
 """One demonstration as it is stored, and the writer of a shard of them."""
 
-import hashlib
-import io
 import json
-import tarfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from onav.formats.manifest import TABLE, Entry, ShardCard, WrittenShard, shard_name
 from onav.formats.npy import as_npy
+from onav.formats.tar import Tar, pieces_of
 from onav.spec.actions import Action, inflections
 from onav.spec.streams import HEIGHT, Arrays
 from onav.support.digests import remember_written
@@ -60,23 +59,6 @@ def step_arrays(
     return arrays
 
 
-class _ChecksummedFile(io.RawIOBase):
-    """Keeps checksums of what is written through it, so that nothing is read back."""
-
-    def __init__(self, stream: IO[bytes]) -> None:
-        self._stream = stream
-        self.sha256 = hashlib.sha256()
-        self.crc32 = 0
-
-    def write(self, data: bytes) -> int:  # type: ignore[override]
-        self.sha256.update(data)
-        self.crc32 = zlib.crc32(data, self.crc32)
-        return self._stream.write(data)
-
-    def tell(self) -> int:
-        return self._stream.tell()
-
-
 class _StoredFiles(NamedTuple):
     """One stream's files of the sample with this key, and the table that lists them."""
 
@@ -88,10 +70,9 @@ class _StoredFiles(NamedTuple):
 class ShardWriter:
     """Appends samples to a tar file in WebDataset's layout. `open_shard` makes one."""
 
-    def __init__(self, number: str, tar: tarfile.TarFile, file: _ChecksummedFile) -> None:
+    def __init__(self, number: str, tar: Tar) -> None:
         self._number = number
         self._tar = tar
-        self._file = file
         self._latest: dict[str, _StoredFiles] = {}
         self.written = WrittenShard(cards={}, entries=[])
         """What the index and the manifest need. It is complete once the shard is closed."""
@@ -112,10 +93,10 @@ class ShardWriter:
         members = {f"{name}.npy": as_npy(array) for name, array in arrays.items()}
         members["json"] = json.dumps(names).encode()
 
-        offset = self._tar.offset
-        self._file.crc32 = 0
-        for name in sorted(members):
-            self._add_member(f"{key}.{name}", members[name])
+        offset = self._tar.size
+        pieces = [pieces_of(f"{key}.{name}", members[name]) for name in sorted(members)]
+        data = b"".join(chain.from_iterable(pieces))
+        self._tar.write([data])
 
         has_actions = "actions" in arrays
         labels = arrays.get("labels", np.zeros(0, np.int8))
@@ -124,8 +105,8 @@ class ShardWriter:
             key=key,
             shard=shard_name(self._number),
             offset=offset,
-            size=self._tar.offset - offset,
-            crc32=self._file.crc32,
+            size=len(data),
+            crc32=zlib.crc32(data),
             steps=sample.steps,
             scene=sample.scene,
             episode_id=sample.episode_id,
@@ -145,19 +126,10 @@ class ShardWriter:
         name, _, extension = member.partition(".")
         rows = []
         for step, data in enumerate(contents):
-            offset = self._add_member(f"{key}.{name}.{step:05d}.{extension}", data)
-            rows.append((offset, len(data), zlib.crc32(data)))
+            pieces = pieces_of(f"{key}.{name}.{step:05d}.{extension}", data)
+            rows.append((self._tar.size + len(pieces[0]), len(data), zlib.crc32(data)))
+            self._tar.write(pieces)
         return _StoredFiles(key, contents, np.array(rows, np.int64))
-
-    def _add_member(self, name: str, data: bytes) -> int:
-        """Write one file, and return the offset of its content."""
-        header = tarfile.TarInfo(name)
-        header.size = len(data)
-        header.mode = 0o444
-        header.uname = header.gname = "onav"
-        self._tar.addfile(header, io.BytesIO(data))
-        padding = -len(data) % tarfile.BLOCKSIZE
-        return self._tar.offset - padding - len(data)
 
 
 @contextmanager
@@ -166,11 +138,11 @@ def open_shard(folder: Path, number: str) -> Iterator[ShardWriter]:
     name = shard_name(number)
     path = folder / name
     with atomic_file(path) as stream:
-        file = _ChecksummedFile(stream)
-        with tarfile.TarFile(fileobj=file, mode="w") as tar:
-            shard = ShardWriter(number, tar, file)
-            yield shard
-        card = ShardCard(stream.tell(), file.sha256.hexdigest())
+        tar = Tar(stream)
+        shard = ShardWriter(number, tar)
+        yield shard
+        digest = tar.finish()
+        card = ShardCard(tar.size, digest)
     if shard.written.entries:
         shard.written.cards[name] = card
         remember_written(path, card.sha256)

@@ -3,14 +3,15 @@
 import gzip
 import io
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
 import numpy as np
+from numpy.typing import ArrayLike
 
-from onav.mapping.ground import ground_along
+from onav.mapping.walked_ground import ground_along
 from onav.spec.episode import Episode, Goal, GoalObject, GoalView, InsertedObject
 from onav.spec.pose import Pose, Vector
 from onav.spec.sensors import Frames, State
@@ -81,7 +82,7 @@ class Context:
     """Gzipped JSON of what never changes."""
 
     @classmethod
-    def of(cls, rows: Sequence[Sequence[float]], blocked: np.ndarray, state: State) -> "Context":
+    def of(cls, rows: ArrayLike, blocked: np.ndarray, state: State) -> "Context":
         """Make it from the `step_row` of each step, and from any one of the states."""
         lasting = _Lasting(None, state.goal_ids, list(state.category_ids))
         if state.episode:

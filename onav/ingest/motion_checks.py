@@ -194,7 +194,7 @@ def check_path(poses: np.ndarray, seconds: np.ndarray | None = None) -> None:
 
 def check_axes(poses: np.ndarray) -> None:
     """Refuse other units and axes, by how far the robot moves and whether it faces that way."""
-    usual = float(np.quantile(Moves.of(poses).metres, 0.9, method="lower"))
+    usual = _high(Moves.of(poses).metres)
     if usual > _LONGEST_USUAL_MOVE:
         raise ValueError(
             f"it moves {usual:.3g} between frames, and the limit is {_LONGEST_USUAL_MOVE} m. Give "
@@ -228,21 +228,22 @@ def jumps_in(moves: Moves, seconds: np.ndarray | None) -> np.ndarray:
 
 def _high(values: np.ndarray) -> float:
     """Return a value that a tenth of them exceed. It is never the largest of several."""
-    return float(np.quantile(values, 0.9, method="lower")) if len(values) else 0.0
+    return float(np.sort(values)[(len(values) - 1) * 9 // 10]) if len(values) else 0.0
 
 
 def _alignments(poses: np.ndarray) -> np.ndarray:
     """Return the cosine between each stretch of the path and the yaw on it that fits best."""
-    cosines = []
     places = poses[:, :2].tolist()
-    yaws = poses[:, 2].tolist()
-    start = 0
-    for end, (x, y) in enumerate(places):
-        dx = x - places[start][0]
-        dy = y - places[start][1]
-        if math.hypot(dx, dy) >= _STRETCH:
-            direction = math.atan2(dy, dx)
-            of_yaws = [math.cos(direction - yaw) for yaw in yaws[start : end + 1]]
-            cosines.append(max(of_yaws, key=abs))
-            start = end
-    return np.array(cosines)
+    ends = [0]
+    for step, place in enumerate(places):
+        if math.dist(places[ends[-1]], place) >= _STRETCH:
+            ends.append(step)
+    if len(ends) == 1:
+        return np.empty(0)
+    dx, dy = np.diff(poses[ends, :2], axis=0).T
+    directions = np.arctan2(dy, dx)
+    of_yaws = np.cos(np.repeat(directions, np.diff(ends)) - poses[: ends[-1], 2])
+    at_ends = np.cos(directions - poses[ends[1:], 2])
+    highest = np.maximum(np.maximum.reduceat(of_yaws, ends[:-1]), at_ends)
+    lowest = np.minimum(np.minimum.reduceat(of_yaws, ends[:-1]), at_ends)
+    return np.where(highest >= -lowest, highest, lowest)

@@ -1,5 +1,6 @@
 """A demonstration that a robot recorded: its arrays, checked, and the states that they make."""
 
+import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,14 +9,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from onav.formats.shards import step_arrays
+from onav.ingest.motion_checks import Moves
 from onav.ingest.recording_checks import check_depth, check_rgb
-from onav.mapping.ground import ground_along
-from onav.spec.actions import NO_MOTION, Action, action_code
+from onav.mapping.walked_ground import ground_along
+from onav.spec.actions import BODY_ACTIONS, NO_MOTION, Action, action_code
 from onav.spec.episode import MAX_DEMONSTRATION_STEPS
-from onav.spec.pose import Pose, gps_and_compass, tilt_change, yaw_rotation
+from onav.spec.motions import seen_from
+from onav.spec.pose import Pose
 from onav.spec.protocol import Protocol
-from onav.spec.sensors import Frames, Odometry, State, scale_depth, was_blocked
+from onav.spec.sensors import Frames, State, scale_depth
 from onav.spec.streams import VELOCITIES, Arrays, Stream, as_stream
+
+_BODY_ACTIONS = np.array(BODY_ACTIONS)
 
 WrittenActions = Sequence[int | str] | np.ndarray
 """Actions by name or by number."""
@@ -40,31 +45,44 @@ class RobotLog:
     """Any velocity commands and the seconds of each step, as they are stored."""
 
     @cached_property
-    def _poses(self) -> list[Pose]:
-        """Return the poses in Habitat's axes, with the tilt that the actions add up to."""
-        poses = []
-        tilt = 0.0
-        rows = np.column_stack([self.planar_poses, self.heights]).tolist()
-        for (x, y, yaw, z), action in zip(rows, self.actions.tolist(), strict=True):
-            poses.append(Pose((-y, z, -x), yaw_rotation(yaw), tilt))
-            tilt += tilt_change(action, self.protocol.tilt_degrees)
-        return poses
+    def _poses(self) -> np.ndarray:
+        """Return each position, rotation and tilt [T, 8] in Habitat's axes."""
+        x, y, yaw = self.planar_poses.T
+        looks = np.subtract(
+            self.actions == Action.LOOK_UP, self.actions == Action.LOOK_DOWN, dtype=int
+        )
+        tilt = np.append(0, np.cumsum(looks[:-1] * math.radians(self.protocol.tilt_degrees)))
+        zeros = np.zeros(len(x))
+        rotation = (zeros, np.sin(yaw / 2), zeros, np.cos(yaw / 2))
+        return np.column_stack([-y, self.heights, -x, *rotation, tilt])
 
     @cached_property
-    def _odometry(self) -> list[Odometry]:
-        return [gps_and_compass(self._poses[0], pose) for pose in self._poses]
+    def _odometry(self) -> np.ndarray:
+        """Return each GPS and compass [T, 3]."""
+        ahead, left, turned = seen_from(self.planar_poses[0], self.planar_poses).T
+        return np.column_stack([ahead, -left, np.arctan2(np.sin(turned), np.cos(turned))])
+
+    @cached_property
+    def ground(self) -> np.ndarray | None:
+        return ground_along(self._poses[:, :3])
 
     def blocked(self, tolerance: float) -> np.ndarray:
         """Return a mask [T] of the steps that changed nothing. The last is never known to."""
-        moves = zip(self.actions.tolist(), self._odometry, self._odometry[1:], strict=False)
-        return np.array([*(was_blocked(*move, tolerance) for move in moves), False])
+        moves = Moves.of(self.planar_poses)
+        is_still = np.maximum(moves.metres, abs(moves.leftward)) <= tolerance
+        is_body_action = (self.actions[:-1, None] == _BODY_ACTIONS).any(axis=1)
+        return np.append(is_body_action & is_still, False)
+
+    def context_rows(self) -> np.ndarray:
+        """Return the `step_row` of each of its states, without making those."""
+        return np.column_stack([self._poses, self._odometry, np.full(len(self.actions), np.nan)])
 
     def step_arrays(self, kept: np.ndarray) -> Arrays:
         """Return the actions, the labels and any poses of the `kept` steps, as they are stored."""
         if np.isnan(self.planar_poses).any():
             return {"actions": self.actions[kept], "labels": self.labels[kept]}
-        compass = np.array([self._odometry[step][1] for step in kept])
-        arrays = step_arrays(self.actions[kept], self.labels[kept], self._path(kept), compass)
+        gps = self._odometry[kept, :2]
+        arrays = step_arrays(self.actions[kept], self.labels[kept], gps, self._odometry[kept, 2])
         if self.actions[0] == NO_MOTION:
             del arrays["actions"], arrays["labels"]
         if self.velocities is not None:
@@ -74,24 +92,21 @@ class RobotLog:
     def states(self, kept: np.ndarray, crop: tuple[slice, slice]) -> Iterator[State]:
         """Give the state of each of the `kept` steps in turn."""
         memory: dict[object, object] = {}
-        path = self._path(kept)
-        ground = ground_along(np.array([pose.position for pose in self._poses]))
+        path = self._odometry[kept, :2]
         for step, row in enumerate(kept):
-            gps, compass = self._odometry[row]
+            forward, right, compass = self._odometry[row].tolist()
+            pose = self._poses[row].tolist()
             yield State(
                 step=step,
                 frames=self._frames_at(row),
-                gps=gps,
+                gps=(forward, right),
                 compass=compass,
-                pose=self._poses[row],
+                pose=Pose(tuple(pose[:3]), tuple(pose[3:7]), pose[7]),
                 memory=memory,
                 path=path,
-                ground=ground,
+                ground=self.ground,
                 crop=crop,
             )
-
-    def _path(self, kept: np.ndarray) -> np.ndarray:
-        return np.array([self._odometry[step][0] for step in kept])
 
     def _frames_at(self, row: int) -> Frames:
         frames = {name: values[row] for name, values in (self.frames | self.readings).items()}

@@ -6,23 +6,19 @@ import numpy as np
 import shapely
 import trimesh
 
+from onav.mapping.walked_ground import DECIMALS, ground_along
 from onav.spec.pose import Vector
 
-_DECIMALS = 3
 _LEVEL = 0.05
 """Ground within so many metres of one height is level."""
 _LARGEST_BUMPS = 1.0
 """So many square metres of a flat floor may be higher or lower, as a navmesh is at thresholds."""
-_SMALLEST_CLIMB = 0.45
-"""A path whose heights span fewer metres may only have begun off the navmesh, or crossed bumps."""
-_STRIP_WIDTH = 0.8
-"""A staircase's navmesh is about so many metres wide."""
 _STRIDE = 0.25
 
 
 def islands_of(triangles: np.ndarray) -> np.ndarray:
     """Return each triangle's island [N]. A chain of common corners joins those of one island."""
-    points = triangles.reshape(-1, 3).round(_DECIMALS)
+    points = triangles.reshape(-1, 3).round(DECIMALS)
     vertices, numbers = np.unique(points, axis=0, return_inverse=True)
     corners = numbers.reshape(-1, 3)
     edges = np.concatenate([corners[:, :2], corners[:, 1:]])
@@ -33,7 +29,7 @@ class Navmesh:
     """A navmesh by its islands. No walk leads from one to another, as from floor to table top."""
 
     def __init__(self, triangles: np.ndarray) -> None:
-        self.triangles = triangles.round(_DECIMALS)
+        self.triangles = triangles.round(DECIMALS)
         has_area = trimesh.triangles.area(self.triangles) > 0
         self._islands = islands_of(self.triangles)[has_area]
         self.triangles = self.triangles[has_area]
@@ -94,16 +90,3 @@ def is_level(triangles: np.ndarray) -> bool:
     heights = triangles[..., 1].mean(axis=1)
     is_bump = abs(heights - commonest_height(triangles)) > _LEVEL
     return bool(trimesh.triangles.area(triangles)[is_bump].sum() < _LARGEST_BUMPS)
-
-
-def ground_along(positions: np.ndarray) -> np.ndarray | None:
-    """Return a strip along a path [T, 3] to stand for a navmesh, or None if the path is level."""
-    if np.ptp(positions[:, 1]) < _SMALLEST_CLIMB:
-        return None
-    has_moved = np.diff(positions, axis=0).any(axis=1)
-    starts = positions[:-1][has_moved]
-    ends = positions[1:][has_moved]
-    aside = trimesh.unitize(np.cross(ends - starts, (0, 1, 0))) * _STRIP_WIDTH / 2
-    left_halves = np.stack([starts - aside, ends - aside, ends + aside], axis=1)
-    right_halves = np.stack([starts - aside, ends + aside, starts + aside], axis=1)
-    return np.asarray(np.concatenate([left_halves, right_halves]).round(_DECIMALS))

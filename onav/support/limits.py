@@ -41,6 +41,7 @@ PICKLE_SIZE = Limit(64, "MiB")
 PICKLED_NUMBERS = Limit(3_000_000, "numbers")
 NAMES_SIZE = Limit(64, "MiB")
 
+FRAME_FILE_SIZE = Limit(256, "MiB")
 FRAME_SIDE = Limit(8192, "pixels")
 FRAME_AREA = Limit(4096 * 4096, "pixels")
 STREAM_STEP = Limit(4 * FRAME_AREA.most, "values")

@@ -100,7 +100,7 @@ def test_a_source_may_be_copied_but_not_changed(many, tmp_path, monkeypatch):
         ("streamvln --rate 4", "--rate does not apply to `onav import streamvln`"),
         ("rosbag --rate 4 --distance 1", "each choose the frames"),
         ("rosbag --rate 0", "must be a positive number"),
-        ("rosbag --cameras {back:x}", "back_rgb"),
+        ('rosbag --cameras {"back":"x"}', "back_rgb"),
         ("streamvln --packing.failed keep", "takes only settings under `frames`"),
         ("streamvln --frames.depth.width 8", "gives no depth"),
         ("streamvln --protocol r2r", "32 by 24, and the camera of --protocol has other"),

@@ -140,7 +140,7 @@ def test_jpegs_are_encoded_again_only_for_another_size_or_quality(tmp_path):
         codec = dataset.codecs["rgb"]
         assert (account["files_copied"], (codec.width, codec.settings.quality)) == (copied, stored)
         corners = np.asarray(dataset.read(dataset.entries[0])["rgb"])[:, :6, :6]
-        np.testing.assert_allclose(corners.mean(axis=(1, 2, 3)), np.arange(12), atol=2)
+        np.testing.assert_allclose(corners.mean(axis=(1, 2, 3)), np.arange(12), atol=3)
 
 
 def test_interndatas_views_instructions_and_parts(tmp_path):

@@ -10,7 +10,7 @@ from onav.ingest.importing import rosbag
 from onav.ingest.importing.ros_images import picture_in
 from onav.spec.motions import seen_from
 from onav.spec.streams import VELOCITIES
-from tests.importing.helpers import arc, frame_numbers, imported, poses_in
+from tests.importing.helpers import frame_numbers, imported, poses_in
 
 ROS2 = Messages("mcap")
 CAMERA = "/camera/image_raw/compressed"

@@ -1,5 +1,8 @@
 """The one path from states to a shard."""
 
+import hashlib
+import io
+import tarfile
 import weakref
 
 import numpy as np
@@ -8,6 +11,7 @@ import torch
 
 import onav
 from onav.formats.shards import Sample, open_shard
+from onav.formats.tar import Tar, pieces_of
 from onav.ingest.encoding import Encoding, SampleBuilder, inference
 from onav.ingest.template import template_of
 from onav.spec.pose import Pose, yaw_rotation
@@ -71,3 +75,21 @@ def test_a_fault_in_the_encoders_thread_stops_the_shard(encoding, steps, tmp_pat
             builder.add(state_at(step))
         shard.add(finish(builder, steps))
     assert not any((tmp_path / "shards").iterdir())
+
+
+def test_a_shard_has_the_bytes_that_tarfile_would_write(tmp_path):
+    members = {"a.json": b"{}", "b" * 100: bytes(512), "c" * 101: b"", "é": bytes(9 << 20)}
+    expected = io.BytesIO()
+    with (
+        (tmp_path / "ours.tar").open("wb") as stream,
+        tarfile.open(fileobj=expected, mode="w") as theirs,
+    ):
+        ours = Tar(stream)
+        for name, data in members.items():
+            ours.write(pieces_of(name, data))
+            header = tarfile.TarInfo(name)
+            header.size, header.mode, header.uname, header.gname = len(data), 0o444, "onav", "onav"
+            theirs.addfile(header, io.BytesIO(data))
+        digest = ours.finish()
+    assert (tmp_path / "ours.tar").read_bytes() == expected.getvalue()
+    assert digest == hashlib.sha256(expected.getvalue()).hexdigest()

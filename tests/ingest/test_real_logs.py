@@ -88,6 +88,8 @@ def test_every_real_path_of_r2r_passes_though_many_slide_along_walls():
         _, sine, _, cosine = episode["start_rotation"]
         yaw = 2 * np.arctan2(sine, cosine) + poses_of(actions, 15)[:-1, 2]
         check_motion(np.column_stack([-z, -x, yaw]), actions, protocol)
+        if actions.max() == 1:  # It never turns, so a shift cannot show.
+            continue
         with pytest.raises(ValueError, match="a row early"):
             check_motion(np.column_stack([-z, -x, yaw])[1:], actions[:-1], protocol)
 

@@ -9,7 +9,7 @@ import numpy as np
 from onav.formats.heights import stored_heights
 from onav.formats.manifest import CONTEXT
 from onav.formats.shards import Sample
-from onav.ingest.context import Context, step_row
+from onav.ingest.context import Context
 from onav.ingest.importing.account import Outcome
 from onav.ingest.importing.faults import unusable_if_failing
 from onav.ingest.importing.pictures import FrameStore
@@ -27,7 +27,6 @@ from onav.spec.actions import NO_MOTION
 from onav.spec.goal_names import NO_GOAL
 from onav.spec.sensors import EXACT_ODOMETRY, WHOLE_FRAME
 from onav.spec.streams import Arrays, Stream, as_stream
-from onav.tasks.task import task_of
 
 Files = dict[str, list[bytes]]
 """These are each camera's stored files, one for each step. One that cannot be stored is empty."""
@@ -126,19 +125,19 @@ class Conversion:
             for picture in recording.cameras[name](numbers):
                 if not files:
                     _check_units(name, picture, store)
+                if store.can_copy(picture):
+                    files.append(picture)
+                    outcome.files_copied += 1
+                    continue
+                still_working()
                 try:
                     with unusable_if_failing(_DAMAGED):
-                        files.append(store.file_of(picture))
+                        files.append(store.encoded(picture))
+                    outcome.files_encoded += 1
                 except Unusable as fault:
                     located = Unusable(fault.reason, f"{name} frame {numbers[len(files)]}: {fault}")
                     faults |= dict.fromkeys(np.flatnonzero(places == len(files)).tolist(), located)
                     files.append(b"")
-                    continue
-                if files[-1] is picture:
-                    outcome.files_copied += 1
-                else:
-                    outcome.files_encoded += 1
-                    still_working()
         still_working()
         if len(files) < len(numbers):
             raise Unusable("frames and steps differ", f"its {name} ends before its steps do")
@@ -167,7 +166,7 @@ class Conversion:
             arrays, lasting = self._arrays_of(recording)
         members = {f"{n}.{self.stores[n].codec.extension}": each for n, each in files.items()}
         members[f"{CONTEXT}.json.gz"] = [lasting]
-        goal_name = task_of(self.preparation.protocol).goal_name
+        goal_name = self.preparation.task.goal_name
         samples = []
         for number, goal in enumerate(recording.goals or [NO_GOAL]):
             with unusable_if_failing("faulty instruction"):
@@ -205,8 +204,8 @@ class Conversion:
             readings={},
             velocities=recording.velocities if recording.actions is None else None,
         )
-        states = list(log.states(steps, WHOLE_FRAME))
-        context = Context.of(list(map(step_row, states)), log.blocked(EXACT_ODOMETRY), states[-1])
+        (first,) = log.states(steps[:1], WHOLE_FRAME)
+        context = Context.of(log.context_rows(), log.blocked(EXACT_ODOMETRY), first)
         arrays = log.step_arrays(steps) | stored_heights(poses[:, 3]) | {CONTEXT: context.steps}
         return arrays, context.lasting
 

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from onav.ingest.importing.source import Picture, Pictures, Unusable
-from onav.support.limits import check_frame
+from onav.support.limits import FRAME_FILE_SIZE, MEBIBYTE, check_frame
 
 MILLIMETRE = 0.001
 _NUMBERED = re.compile(r"([0-9]{1,9})\.(?:jpe?g|png)", re.IGNORECASE)
@@ -21,7 +21,8 @@ def numbered_images(folder: Path) -> dict[int, str]:
     if not folder.is_dir():
         return {}
     matches = filter(None, map(_NUMBERED.fullmatch, sorted(os.listdir(folder))))
-    return dict(sorted((int(match[1]), f"{folder}/{match[0]}") for match in matches))
+    prefix = f"{folder}/"
+    return dict(sorted((int(match[1]), prefix + match[0]) for match in matches))
 
 
 def frames_in_a_row(images: dict[int, str], steps: int, folder: object) -> list[str]:
@@ -39,8 +40,14 @@ def frames_in_a_row(images: dict[int, str], steps: int, folder: object) -> list[
 
 
 def _content(path: str) -> bytes:
-    with open(path, "rb", buffering=0) as file:
-        return file.readall()
+    """Read a file with the fewest calls, which are most of what copying a small frame costs."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        size = os.lseek(descriptor, 0, os.SEEK_END)
+        FRAME_FILE_SIZE.check(size / MEBIBYTE, path)
+        return os.pread(descriptor, size, 0)
+    finally:
+        os.close(descriptor)
 
 
 def colour_files(paths: Sequence[str]) -> Pictures:

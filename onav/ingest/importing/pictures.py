@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
+from typing import TypeGuard
 
 import numpy as np
 import simplejpeg
@@ -51,23 +52,22 @@ class FrameStore:
     copies_jpegs: bool
     crops: bool
 
-    def file_of(self, picture: Picture) -> bytes:
-        """Return the file to store, which is `picture` itself if that is copied."""
-        if isinstance(picture, bytes):
-            if self.copies_jpegs and self._is_whole_jpeg_that_fits(picture):
-                return picture
-            picture = colour_in(picture)
-        picture = self._in_proportion(picture)
-        if self.codec.modality == "depth":
-            picture = scale_depth(np.nan_to_num(picture.astype(np.float32)), self.camera)
-        return self.codec.compress(picture)
-
-    def _is_whole_jpeg_that_fits(self, data: bytes) -> bool:
-        if not (data.startswith(_JPEG_START) and data.endswith(_JPEG_END)):
+    def can_copy(self, picture: Picture) -> TypeGuard[bytes]:
+        """Return True for a JPEG of the stored size that is not cut short."""
+        if not (self.copies_jpegs and isinstance(picture, bytes) and picture.endswith(_JPEG_END)):
             return False
-        height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
+        try:
+            height, width, colours, _ = simplejpeg.decode_jpeg_header(picture)
+        except ValueError:
+            return False
         has_size = (width, height) == (self.codec.width, self.codec.height)
         return has_size and colours in ("YCbCr", "Gray")
+
+    def encoded(self, picture: Picture) -> bytes:
+        frame = self._in_proportion(colour_in(picture) if isinstance(picture, bytes) else picture)
+        if self.codec.modality == "depth":
+            frame = scale_depth(np.nan_to_num(frame.astype(np.float32)), self.camera)
+        return self.codec.compress(frame)
 
     def _in_proportion(self, frame: np.ndarray) -> np.ndarray:
         size = size_of(frame)

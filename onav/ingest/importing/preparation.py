@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from onav.ingest.recording_checks import check_heights
 from onav.spec.actions import Action
 from onav.spec.episode import MAX_DEMONSTRATION_STEPS
 from onav.spec.protocol import Protocol
-from onav.tasks.task import task_of
+from onav.tasks.task import Task, task_of
 
 FAULTY_POSES = "faulty poses"
 STANDING = "standing still"
@@ -32,6 +33,10 @@ class Preparation:
     rate: float | None
     distance: float | None
     discrete_actions: bool
+
+    @cached_property
+    def task(self) -> Task:
+        return task_of(self.protocol)
 
     def demonstrations(self, recording: Recording, outcome: Outcome) -> Iterator[Recording]:
         """Yield what is to be stored, and note in `outcome` what is not. Raises Unusable."""
@@ -57,7 +62,7 @@ class Preparation:
         assert actions is not None
         steps = 1 + int(np.append(actions[:-1] == Action.STOP, True).argmax())
         outcome.drop("after STOP", len(actions) - steps)
-        task = task_of(self.protocol)
+        task = self.task
         for step in np.flatnonzero(~np.isin(actions[:steps], task.actions))[:1]:
             raise Unusable(
                 "faulty actions",
@@ -136,11 +141,11 @@ class Preparation:
 
     def _within_step_limit(self, run: Recording, outcome: Outcome) -> Iterator[Recording]:
         """Cut a long run into equal parts, which bounds memory. One with a goal stays whole."""
-        if run.goals:
+        count = math.ceil(len(run) / min(self.protocol.max_steps, MAX_DEMONSTRATION_STEPS))
+        if run.goals or (count == 1 and len(run) > 1):
             _require_storable_length(len(run))
             yield run
             return
-        count = math.ceil(len(run) / min(self.protocol.max_steps, MAX_DEMONSTRATION_STEPS))
         for steps in np.array_split(np.arange(len(run)), count):
             if run.actions is None and runs.is_standing(run.planar_poses[steps]):
                 outcome.drop(STANDING, len(steps))

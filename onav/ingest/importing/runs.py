@@ -13,6 +13,7 @@ LONGEST_WAIT = 2.0
 """The rest of a wait of more seconds is left out, or a policy would learn to wait."""
 _STILL_METRES = 0.02
 _STILL_RADIANS = math.radians(2)
+_STILL_COSINE = math.cos(_STILL_RADIANS)
 _TURN_BETWEEN_FRAMES = math.radians(15)
 """Where frames are taken by distance, so much turning takes one too."""
 _SLACK = 0.999
@@ -76,4 +77,6 @@ def without_long_waits(poses: np.ndarray, seconds: np.ndarray) -> np.ndarray:
 
 
 def is_standing(poses: np.ndarray) -> bool:
-    return len(_on_leaving(poses, _STILL_METRES, _STILL_RADIANS)) == 1
+    """Return True if the robot never leaves its first pose."""
+    x, y, turned = (poses - poses[0]).T
+    return bool(np.hypot(x, y).max() < _STILL_METRES and np.cos(turned).min() > _STILL_COSINE)
