@@ -1,7 +1,7 @@
 """Importing's speed and memory: python -m benchmarks.importing [--out runs/importing]
 
-Speed is that of the whole command against copying the same files into one tar, with GNU tar and with
-Python's tarfile. Each ends with its output on the disk. It needs about 15 GB.
+Speed is that of the whole command against copying the same files into one tar, with GNU tar and
+with Python's tarfile. Each ends with its output on the disk. It needs about 15 GB.
 """
 
 import argparse
@@ -28,7 +28,13 @@ _STEPS = 60
 """R2R's episodes have about so many."""
 _TIMED_EPISODES = 2000
 _REPEATS = 3
-_ACTIONS = np.array([1, 1, 1, 2, 1, 1, 3] * _STEPS)[: _STEPS - 1].tolist() + [0]
+_ACTIONS = [*([1, 1, 1, 2, 1, 1, 3] * _STEPS)[: _STEPS - 1], 0]
+_WITH_PEAK = """
+import re, sys
+from onav.cli.main import main
+assert main(sys.argv[1:]) == 0
+print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+"""
 _WITH_TARFILE = (
     "import sys, tarfile; t = tarfile.open(sys.argv[1], 'w'); t.add(sys.argv[2]); t.close()"
 )
@@ -121,16 +127,27 @@ def _circling(messages: Messages, minutes: int) -> Iterator[Received]:
             yield Received(seconds, "/camera/compressed", frame)
 
 
+def _with_linked_frames(root: Path, count: int) -> Path:
+    """Write StreamVLN's layout with one real folder of frames, which spares the disk."""
+    (drive,) = _drives(1, 160, 120)
+    write_streamvln(root, [drive, *[replace(drive, jpegs=[])] * (count - 1)])
+    (first,) = (root / "images").iterdir()
+    for number in range(1, count):
+        first.with_name(f"{drive.scene}_r2r_{number:06d}").symlink_to(first.name)
+    return root
+
+
 def memory(work: Path) -> None:
     def report(name: str, kind: str, source: Path) -> None:
-        run = measure.onav("import", kind, source, "--out", work / "out", "--workers", 0)
-        print(f"| {name} | {run.peak_gib * 1024:.0f} MiB | {run.seconds:.0f} s |", flush=True)
+        arguments = ("import", kind, source, "--out", work / "out", "--workers", 0)
+        kibibytes = int(measure.python("-c", _WITH_PEAK, *arguments).output.split()[-1])
+        print(f"| {name} | {kibibytes / 1024:.0f} MiB |", flush=True)
         shutil.rmtree(work / "out")
         shutil.rmtree(work / "source")
 
-    print("| In one process | Peak memory | Time |\n|---|---|---|")
+    print("| In one process | Peak memory |\n|---|---|")
     for count in (1000, 10_000):
-        source = write_streamvln(work / "source", _drives(count, 160, 120))
+        source = _with_linked_frames(work / "source", count)
         report(f"`streamvln`, {count:,} episodes", "streamvln", source)
     for storage in ("mcap", "sqlite3", "ros1"):
         messages = Messages(storage)

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Import as an array job, which needs no GPU. Arguments go to `onav import`; site details go to sbatch:
+# Import as an array job, with no GPU. Arguments go to `onav import`; site details go to sbatch:
 #
 #   sbatch -p PARTITION --array=0-15 import.sbatch streamvln trajectory_data/R2R --out FRAMES
 #

@@ -1,10 +1,13 @@
 import re
 import shlex
+import subprocess
+import sys
 
 import msgspec
 import pytest
 import yaml
 
+import onav
 from onav.cli.main import main
 from onav.cli.parser import Parser
 from onav.spec.protocol import load_protocol
@@ -25,6 +28,7 @@ QUICKLY = {
     "record": ["--workers=0"],
     "pack": ["--workers=0"],
     "encode": ["--workers=0"],
+    "import": ["--workers=0"],
     "train": ["--steps=1", "--devices=1"],
     "dagger": ["--workers=0", "--devices=1", "--schedule.steps=1", "--dagger.episodes=2"],
     "eval": ["--workers=0", "--limit=2"],
@@ -110,6 +114,21 @@ def test_the_waypoint_examples_run(cli, tmp_path, monkeypatch):
         else:
             (tmp_path / "lab.yaml").write_text(text)
             assert load_protocol("lab.yaml").velocity_control.time_step == 1
+
+
+def test_the_guide_from_a_bag_to_an_exported_policy(cli, tmp_path, monkeypatch):
+    (tmp_path / "data_tools").symlink_to(ROOT / "data_tools")
+    monkeypatch.chdir(tmp_path)
+    for language, text in blocks("ros.md"):
+        if language == "yaml":
+            (tmp_path / "robot.yaml").write_text(text)
+        elif language == "python":
+            linear, angular = eval(subprocess.check_output([sys.executable, "-c", text], text=True))
+        elif text.startswith("python"):
+            subprocess.run([sys.executable, *text.split()[1:], "--seconds=20"], check=True)
+        elif language == "sh":
+            run_commands(text, cli)
+    assert 0 <= linear < 1 and abs(angular) < 1 and onav.inspect("drives")["steps"] == 4 * 80
 
 
 def test_the_shipped_policys_example_runs(cli, tmp_path, monkeypatch):

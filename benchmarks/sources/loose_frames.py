@@ -58,7 +58,7 @@ def _put_table(scene: Path, number: int, columns: dict) -> None:
 
 
 def write_vln_ce(root: Path, drives: list[Drive]) -> Path:
-    """Write InternData-N1's part with discrete actions. Its poses are of the view that looks down."""
+    """Write InternData-N1's part with discrete actions. Its poses are of the tilted view."""
     optical = np.array([[0, 0, 1], [-1, 0, 0], [0, -1, 0]])
     looking_down = _mount(optical @ Rotation.from_euler("x", -30, degrees=True).as_matrix(), 1.25)
     for name, of_scene in groupby(drives, lambda drive: drive.scene):

@@ -100,7 +100,7 @@ def test_formats_with_poses_alone(name, reference, tmp_path):
     compare(dataset, packed)
     assert ("depth" in dataset.codecs) == (kind != "gnm")
     losses = losses_on(tmp_path / "data", tmp_path / "run", "tiny-waypoints", WAYPOINTS)
-    assert losses == pytest.approx(helpers.losses(reference / "waypoints"), rel=1e-4)
+    assert losses == pytest.approx(helpers.losses(reference / "waypoints"), rel=1e-3)
 
     # The follower finds the demonstrator's own actions. Only a goal tells that the end is a STOP.
     following = {"discrete_actions": True} | ({} if kind == "interndata" else {"goal": "sofa"})

@@ -9,8 +9,12 @@ from pathlib import Path
 import numpy as np
 
 import onav
+from benchmarks.sources.bags import write_bags
+from benchmarks.sources.drives import made_up
+from benchmarks.sources.loose_frames import write_gnm
 from onav.cli import commands as cli_commands
 from tests.helpers import DATA, FLAT_DEMOS, FLAT_EPISODES, HERE, SCENES, read_gz
+from tests.importing.helpers import arc
 from tests.ingest.test_rim_import import their_run
 from tests.releases.surface import flags_of
 from tests.scenes.furniture import one_chair
@@ -31,6 +35,8 @@ COMMANDS = {
     "record with a policy": "record --episodes episodes.json --policy first --demonstrator "
     f"mine.Teacher {SCORED}",
     "encode": "encode --data frames --config recipe.yaml --workers 0",
+    "import": "import rosbag bags --workers 0",
+    "import of trajectories": "import gnm trajectories --workers 0",
     "import-rim features": "import-rim features store",
     "import-rim checkpoint": "import-rim checkpoint theirs/ckpts/model_step_1.pt",
     "train": "train --config recipe.yaml --data shards --init first --devices 1 --steps 2",
@@ -94,6 +100,9 @@ def write_inputs():
         content["episodes"] = content["episodes"][:2]
         Path(f"{name}.json").write_text(json.dumps(content))
     one_chair(Path("models"))
+    write_bags(Path("bags"), [made_up(arc(8), seed=seed) for seed in (0, 1)], "mcap")
+    write_gnm(Path("trajectories"), [made_up(arc(8), seed=seed) for seed in (0, 1)])
+    Path("traj_names.txt").write_text("house1_1\n")
     Path("protocol.yaml").write_text(
         "base: hm3d-small\nmax_steps: 8\ncamera: {width: 16, height: 12}\n"
     )

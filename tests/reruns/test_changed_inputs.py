@@ -14,7 +14,10 @@ import pytest
 import torch
 
 import onav
+from benchmarks.sources.bags import write_bags
+from benchmarks.sources.drives import made_up
 from tests.helpers import HERE, habitat_python
+from tests.importing.helpers import arc
 from tests.releases.surface import flags_of
 from tests.reruns.commands import (
     COMMANDS,
@@ -136,6 +139,11 @@ def another_scene(_):
 
 def another_rgb_folder(_):
     shutil.copytree("store/rgb_fts/clip", "store/rgb_fts/other")
+
+
+def another_drive(_):
+    shutil.rmtree("bags")
+    write_bags(Path("bags"), [made_up(arc(8), seed=seed) for seed in (0, 2)], "mcap")
 
 
 def in_simulator(flag, file):
@@ -288,6 +296,34 @@ CHANGES = {
         "rule": ("--packing.overlong", "cut", "overlong"),
         "target": ("--auxiliary.categories", "1", "target_categories"),
         "training only": ("--config", appended("recipe.yaml", "window: 3\n"), AS_FRESH),
+    },
+    "import": {
+        "bag": ("source", another_drive, "was made from other files"),
+        "fewer bags": ("source", lambda _: shutil.rmtree("bags/drive_1"), "list of episodes"),
+        "protocol": ("--protocol", "protocol.yaml", "max_steps"),
+        "rgb": ("--rgb", "/camera/image_raw/compressed", "rgb"),
+        "depth": ("--depth", "/depth/image_raw", "depth"),
+        "cameras": ("--cameras", "{back_depth: /depth/image_raw}", "cameras"),
+        "pose": ("--pose", "/odom", "pose"),
+        "action": ("--action", "/cmd_vel", "action"),
+        "clock": ("--clock", "received", "clock"),
+        "rate": ("--rate", "2", "rate"),
+        "distance": ("--distance", "1", "distance"),
+        "discrete": ("--discrete_actions", "", "discrete_actions"),
+        "goal": ("--goal", "dock", "goal"),
+        "limit": ("--limit", "1", "list of episodes"),
+        "size": ("--frames.rgb.width", "16", "width"),
+        "workers": ("--workers", "1", AS_FRESH),
+        "part": ("--part", "0/2", AS_FRESH),
+        "timeout": ("--timeout", "99", AS_FRESH),
+    },
+    "import of trajectories": {
+        "split": ("--split", "traj_names.txt", "list of episodes"),
+        "frame": (
+            "source",
+            lambda _: Path("trajectories/house1_1/3.jpg").write_text(""),
+            "other files",
+        ),
     },
     "import-rim features": {
         "gps": ("source", changed_in_store("meta_infos_lmdb"), "meta_infos_lmdb/sceneB"),

@@ -7,9 +7,12 @@ import time
 import pytest
 
 import onav
+from benchmarks.sources.bags import write_bags
+from benchmarks.sources.drives import made_up
 from onav.formats.run import scores_in
 from onav.support.files import locked
 from tests.helpers import HERE, ROOT, json_lines, same_weights, steps_logged, wait_until
+from tests.importing.helpers import arc, imported
 from tests.slurm.cluster import MISSING, private_cluster
 from tests.vlm.models import small_vlm
 
@@ -74,6 +77,16 @@ def test_a_sharded_vlm_on_two_nodes_saves_and_requeues(slurm, submit, models, fr
     assert "Resuming VLM" in (tmp_path / f"slurm-{job}.out").read_text()
     calm = {"overrides": settings, "steps": 20, "devices": 2, "strategy": "fsdp"}
     assert same_weights(run, onav.train("tiny-vlm", frames, tmp_path / "calm", **calm))
+
+
+def test_importing_as_an_array(slurm, submit, tmp_path):
+    source = write_bags(
+        tmp_path / "bags", [made_up(arc(8), seed=seed) for seed in range(3)], "mcap"
+    )
+    job = submit("import", ["--array=0-1"], "rosbag", source, "--out", tmp_path / "data")
+    wait_for(slurm, job, "COMPLETED", tmp_path)
+    _, here = imported("rosbag", source, tmp_path / "here")
+    assert onav.inspect(tmp_path / "data")["fingerprint"] == here.manifest.fingerprint
 
 
 def test_pack_train_and_eval_as_a_chain_with_a_requeue(slurm, submit, houses, demos, tmp_path):

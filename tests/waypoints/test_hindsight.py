@@ -82,8 +82,8 @@ def test_a_policy_that_the_recordings_cannot_teach_is_refused(settings, message,
         ({"poses": drive()["poses"] * [0.04, -0.04, 1]}, "way that yaw points"),
         ({"poses": drive()["poses"] + np.array([0, 0, math.pi])}, "only ever moves backwards"),
         ({"poses": drive()["poses"] + np.outer(np.arange(STEPS) > 9, [5, 0, 0])}, "after pose 9"),
-        ({"poses": None}, "give its actions, or else its poses"),
-        ({"actions": np.zeros((STEPS, 2))}, "leave actions out"),
+        ({"poses": None}, "or else its poses or velocities"),
+        ({"actions": np.zeros((STEPS, 2))}, "velocities are all 0"),
     ],
 )
 def test_poses_in_other_units_or_axes_are_refused(changes, message, tmp_path):
