@@ -17,7 +17,9 @@ _EPISODES_PER_FILE = 2
 _ENCODERS = {
     "av1": ("libsvtav1", "yuv420p", {"g": "2", "crf": "30", "preset": "12"}),
     "lossless": ("libx264rgb", "rgb24", {"g": "5", "crf": "0"}),
-    "depth": ("libx265", "gray12le", {"g": "2", "x265-params": "lossless=1:log-level=0"}),
+    # x265 changes a few pixels even when it is asked not to.
+    "lossless depth": ("ffv1", "gray12le", {}),
+    "av1 depth": ("libx265", "gray12le", {"g": "2", "x265-params": "lossless=1:log-level=0"}),
 }
 _TEMPLATES = {
     "v2.1": {
@@ -46,7 +48,7 @@ def lists(values: np.ndarray) -> pa.Array:
 def _write_video(path: Path, frames: np.ndarray, encoder: str) -> None:
     codec, pixel_format, options = _ENCODERS[encoder]
     given = "rgb24"
-    if encoder == "depth":
+    if encoder.endswith("depth"):
         shares = np.log((frames + 3.5) / 3.51) / np.log(13.5 / 3.51)
         frames = np.rint(shares * 4095).clip(0, 4095).astype(np.uint16)
         given = pixel_format
@@ -130,11 +132,13 @@ def write_lerobot(root: Path, drives: list[Drive], version: str, frames_as: str)
             for table in tables:
                 writer.write_table(table)
         if frames_as != "images":
-            colour, depth = (
-                root / info["video_path"].format(video_key=key, **names) for key in (COLOUR, DEPTH)
-            )
-            _write_video(colour, np.concatenate([each.pixels for each in together]), frames_as)
-            _write_video(depth, np.concatenate([each.metres for each in together]), "depth")
+            videos = {
+                COLOUR: ([each.pixels for each in together], frames_as),
+                DEPTH: ([each.metres for each in together], f"{frames_as} depth"),
+            }
+            for key, (frames, encoder) in videos.items():
+                path = root / info["video_path"].format(video_key=key, **names)
+                _write_video(path, np.concatenate(frames), encoder)
     _write_index(root / "meta", episodes, version)
     return root
 

@@ -3,51 +3,19 @@
 A command's docstring is its summary in `onav --help`.
 """
 
-import json
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import onav
 from onav.cli.parser import Parser
+from onav.cli.printing import print_account, print_evaluations, print_result, print_snapshots
 from onav.support.errors import OnavError, log, one_line, printable
 from onav.support.files import copy_file, local_path
 from onav.support.settings import shipped_folder
 from onav.support.signals import noting_signals
 from onav.support.storage import place_of
 from onav.training.launch.placement import given_placement
-
-_LISTED = ("topics", "features")
-"""These entries of a result get a line for each of their own."""
-
-
-def print_result(result: dict[str, Any], as_json: bool = False) -> None:
-    """Print a line for each entry that has a value, or else all as JSON."""
-    if as_json:
-        print(json.dumps(result, indent=2))
-        return
-    for name, value in result.items():
-        if name in _LISTED:
-            print(f"{name}:")
-            for key, item in value.items():
-                print(one_line(f"  {key}: {item}"))
-        elif value is not None:
-            print(one_line(f"{name.replace('_', ' ')}: {_shown(value)}"))
-
-
-def _shown(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:.4g}"
-    if not isinstance(value, dict):
-        return str(value)
-    entries = []
-    for name, item in value.items():
-        if isinstance(item, dict):
-            entries.append(f"{name} ({_shown(item)})")
-        else:
-            entries.append(f"{name} {_shown(item)}")
-    return ", ".join(entries) or "none"
 
 
 def demo_command(parser: Parser) -> None:
@@ -104,7 +72,7 @@ def pack_command(parser: Parser) -> None:
     parser.add_arguments_of(onav.pack, without=["cuda_graphs"])
     parser.epilog = "Any recipe setting is an option too, such as --packing.failed leave-out."
     options = parser.parse()
-    _print_account(onav.pack(**options), options["out"])
+    print_account(onav.pack(**options), options["out"])
 
 
 def encode_command(parser: Parser) -> None:
@@ -114,14 +82,7 @@ def encode_command(parser: Parser) -> None:
     )
     parser.epilog = "Any recipe setting is an option too, such as --encoders.rgb.output tokens."
     options = parser.parse()
-    _print_account(onav.encode(**options), options["out"])
-
-
-def _print_account(account: dict[str, Any] | None, out: str) -> None:
-    if account:
-        details = ("scenes", "left_out_failed_or_drifted")
-        totals = {name: value for name, value in account.items() if name not in details}
-        print_result({**totals, "account for each scene": Path(out, "account.json")})
+    print_account(onav.encode(**options), options["out"])
 
 
 def import_command(parser: Parser) -> None:
@@ -256,45 +217,15 @@ def eval_command(parser: Parser) -> None:
     if options.pop("snapshots", False):
         if len(policies) > 1:
             raise OnavError("--snapshots takes one run in --policy.")
-        _print_snapshots(onav.evaluate_snapshots(policies[0], **options), options["out"])
+        print_snapshots(onav.evaluate_snapshots(policies[0], **options), options["out"])
     elif for_snapshots:
         raise OnavError(f"--{min(for_snapshots)} goes with --snapshots.")
     elif len(policies) > 1:
         from onav.evaluation.several import evaluate_several
 
-        _print_evaluations(evaluate_several(policies, **options))
+        print_evaluations(evaluate_several(policies, **options))
     else:
-        _print_evaluations({options["out"]: onav.evaluate(policies[0], **options)})
-
-
-def _print_snapshots(lines: list[dict[str, Any]], out: str) -> None:
-    from onav.evaluation.report.cautions import cautions_of
-    from onav.evaluation.report.comparison import read_rows
-    from onav.formats.run import step_name
-
-    for line in lines:
-        text = f"step {line['step']}: success {line['success']:.1%}, SPL {line['spl']:.1%}"
-        if line["best"]:
-            text += " (the best)"
-        with suppress(OnavError):  # Other parts may still be making its evaluation again.
-            cautions = cautions_of(*read_rows([local_path(out) / step_name(line["step"])]))
-            if cautions:
-                text += f". Caution: {cautions}"
-        print(text)
-
-
-def _print_evaluations(summaries: dict[Path, dict[str, Any] | None]) -> None:
-    finished = {folder: summary for folder, summary in summaries.items() if summary}
-    scored = {folder: summary for folder, summary in finished.items() if "causes" in summary}
-    for folder in sorted(finished.keys() - scored.keys()):
-        print_result(finished[folder])
-    if scored:
-        print(onav.report(list(scored)))
-    for folder, summary in scored.items():
-        causes = summary["causes"]
-        if len(summaries) > 1:
-            causes = {folder.name: causes}
-        print_result({"failures": causes})
+        print_evaluations({options["out"]: onav.evaluate(policies[0], **options)})
 
 
 def report_command(parser: Parser) -> None:

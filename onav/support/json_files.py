@@ -66,11 +66,16 @@ def gunzip(packed: BinaryIO, source: object) -> bytes:
     return unpacked.getvalue()
 
 
+def _without_escapes(data: bytes) -> bytes:
+    """Return JSON in which every quotation mark begins or ends a string."""
+    if b"\\" not in data:
+        return data
+    return data.replace(b"\\\\", b"").replace(b'\\"', b"")
+
+
 def _nesting(data: bytes) -> int:
     """Return how deep the brackets outside strings go, without parsing, which would recurse."""
-    if b"\\" in data:
-        data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
-    structure = data.translate(None, _NOT_STRUCTURE).replace(b'""', b"")
+    structure = _without_escapes(data).translate(None, _NOT_STRUCTURE).replace(b'""', b"")
     marks = np.frombuffer(structure, np.uint8)
     outside_strings = ~np.logical_xor.accumulate(marks == ord('"'))
     opens = (marks == ord("[")) | (marks == ord("{"))
@@ -99,12 +104,23 @@ def parse_json(data: bytes, shape: type[T], path: object) -> T:
 def _parse_with_nan(data: bytes, shape: type[T]) -> T:
     """Parse with msgspec. It refuses NaN and Infinity, so files with those are rewritten first."""
     try:
-        return msgspec.json.decode(data, type=shape, strict=False)
+        return msgspec.json.decode(_without_nan(data), type=shape, strict=False)
     except msgspec.ValidationError:
         raise
     except msgspec.DecodeError:
         with_nulls = msgspec.json.encode(json.loads(data, parse_constant=lambda _: None))
         return msgspec.json.decode(with_nulls, type=shape, strict=False)
+
+
+def _without_nan(data: bytes) -> bytes:
+    """Replace NaN outside strings. RxR's files have some, and would take gigabytes as objects."""
+    first, *others = data.split(b"NaN")
+    pieces = [first]
+    quotes = 0
+    for piece in others:
+        quotes += _without_escapes(pieces[-1]).count(b'"')
+        pieces += [b"NaN" if quotes % 2 else b"null", piece]
+    return b"".join(pieces)
 
 
 def read_json_lines(path: Path, shape: type[T]) -> list[T]:

@@ -11,6 +11,7 @@ from onav import OnavError
 from onav.formats.dataset import Dataset
 from onav.spec.protocol import load_protocol
 from onav.spec.streams import Stream, as_text
+from onav.support.json_files import parse_json
 from onav.tasks.split import read_split
 from onav.tasks.task import GoalText
 from tests.defaults.test_whole_text import saved_model
@@ -248,3 +249,9 @@ def test_a_text_encoder_reads_them_whole_and_says_if_it_lacks_their_letters(
     short = protocol(max_steps=2)
     summary = onav.evaluate(policy, folder, mp3d, tmp_path / "out", protocol=short, runtime=HERE)
     assert summary["episodes"] == 6
+
+
+def test_nan_becomes_null_only_outside_strings():
+    content = [float("nan"), 'NaN "NaN\\', {"NaN": float("nan")}, '\\"', float("nan"), "NaN"]
+    expected = [None, 'NaN "NaN\\', {"NaN": None}, '\\"', None, "NaN"]
+    assert parse_json(json.dumps(content).encode(), list, "a file") == expected

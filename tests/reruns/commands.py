@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import onav
-from benchmarks.sources.bags import write_bags
+from benchmarks.sources.bags import Messages, Received
 from benchmarks.sources.drives import made_up
 from benchmarks.sources.loose_frames import write_gnm
 from onav.cli import commands as cli_commands
@@ -91,6 +91,14 @@ def forget_users_code():
         sys.modules.pop(name, None)
 
 
+def write_two_bags(seeds):
+    messages = Messages("mcap")
+    command = Received(0, "/cmd_vel", messages.twist(0.8, 0.2))
+    for number, seed in enumerate(seeds):
+        received = [command, *messages.of_drive(made_up(arc(8), seed=seed))]
+        messages.write(Path(f"bags/drive_{number}"), received)
+
+
 def write_inputs():
     shutil.copytree(SCENES, "scenes")
     shutil.copytree(DATA / "onav_rim" / "features", "store")
@@ -100,7 +108,7 @@ def write_inputs():
         content["episodes"] = content["episodes"][:2]
         Path(f"{name}.json").write_text(json.dumps(content))
     one_chair(Path("models"))
-    write_bags(Path("bags"), [made_up(arc(8), seed=seed) for seed in (0, 1)], "mcap")
+    write_two_bags(seeds=(0, 1))
     write_gnm(Path("trajectories"), [made_up(arc(8), seed=seed) for seed in (0, 1)])
     Path("traj_names.txt").write_text("house1_1\n")
     Path("protocol.yaml").write_text(

@@ -14,10 +14,7 @@ import pytest
 import torch
 
 import onav
-from benchmarks.sources.bags import write_bags
-from benchmarks.sources.drives import made_up
 from tests.helpers import HERE, habitat_python
-from tests.importing.helpers import arc
 from tests.releases.surface import flags_of
 from tests.reruns.commands import (
     COMMANDS,
@@ -25,6 +22,7 @@ from tests.reruns.commands import (
     contents,
     forget_users_code,
     results,
+    write_two_bags,
     writing_commands,
 )
 
@@ -143,7 +141,7 @@ def another_rgb_folder(_):
 
 def another_drive(_):
     shutil.rmtree("bags")
-    write_bags(Path("bags"), [made_up(arc(8), seed=seed) for seed in (0, 2)], "mcap")
+    write_two_bags(seeds=(0, 2))
 
 
 def in_simulator(flag, file):
