@@ -51,7 +51,9 @@ def checked_motion(
         rows = velocities.velocity_rows(None, seconds, len(planar))
     check_path(planar, None if rows is None else rows[:, 2])
     if rows is not None:
+        velocities.check_odometry_lasts(rows, planar)
         velocities.check_velocities(rows, planar)
+        rows = velocities.without_overruled(rows, planar)
     no_actions = np.full(len(planar), NO_MOTION, np.int8)
     return Motion(no_actions, no_actions, planar, rows)
 

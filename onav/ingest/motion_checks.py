@@ -8,6 +8,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from onav.spec.actions import BODY_ACTIONS, Action
 from onav.spec.episode import MAX_DEMONSTRATION_STEPS
@@ -20,7 +21,22 @@ _STRETCHES_TO_BE_SURE = 10
 _SIDEWAYS = math.cos(math.radians(25))
 _TURNS_OF_A_STALL = 3
 """Something can block a turn, but hardly so many with no motion at all between them."""
+_SMALLEST_CATCHING_UP = 0.1
+_NEIGHBOURS = 3
 AXES = "x forward and y to the left in metres, and yaw in radians, anticlockwise from x"
+
+
+class _Bounds(NamedTuple):
+    """No change of pose within these is a jump."""
+
+    step: float
+    """This holds for a step whose time is not known."""
+    slack: float
+    speed: float
+
+
+_METRES = _Bounds(step=1, slack=0.3, speed=1)
+_RADIANS = _Bounds(step=2, slack=0.8, speed=2)
 
 
 class Moves(NamedTuple):
@@ -75,7 +91,9 @@ def _contradicts(moves: Moves, done: np.ndarray, protocol: Protocol) -> np.ndarr
     has_turned = np.abs(moves.leftward) > math.radians(protocol.turn_degrees) / 2
     has_moved = moves.metres > protocol.forward_step / 2
     turns_wrongly = has_turned & (np.sign(moves.leftward) != _sides(done))
-    return np.asarray(turns_wrongly | (has_moved & (done != Action.MOVE_FORWARD)))
+    # A turn also moves a sensor that is off the robot's axis.
+    moves_wrongly = has_moved & ~has_turned & (done != Action.MOVE_FORWARD)
+    return np.asarray(turns_wrongly | moves_wrongly)
 
 
 def _check_rows(moves: Moves, done: np.ndarray, protocol: Protocol) -> None:
@@ -105,15 +123,15 @@ def _check_stalls(moves: Moves, done: np.ndarray, protocol: Protocol) -> None:
     stalled = np.flatnonzero(np.bincount(frozen_turns) >= _TURNS_OF_A_STALL)
     if len(stalled):
         steps = np.flatnonzero(moves.is_frozen & (stretches == stalled[0]))
-        raise ValueError(_stall(steps[0], steps[-1] + 1))
+        raise ValueError(stalled_odometry(steps[0], steps[-1] + 1))
     for step in np.flatnonzero(_overshoots(moves, protocol)).tolist():
         first = moves.frozen_since(step)
         has_own_units = np.mean(_overshoots(moves, protocol)[~moves.is_frozen]) > 0.25
         if first < step and not has_own_units:
-            raise ValueError(_stall(first, step))
+            raise ValueError(stalled_odometry(first, step))
 
 
-def _stall(first: int, last: int) -> str:
+def stalled_odometry(first: int, last: int) -> str:
     return f"its odometry stalls: poses {first} to {last} are the same, while the robot goes on"
 
 
@@ -184,7 +202,7 @@ def check_path(poses: np.ndarray, seconds: np.ndarray | None = None) -> None:
     for step in np.flatnonzero(jumps_in(moves, seconds))[:1]:
         first = moves.frozen_since(step)
         if first < step:
-            raise ValueError(_stall(first, step))
+            raise ValueError(stalled_odometry(first, step))
         raise ValueError(
             f"it jumps by {moves.metres[step]:.3g} m and {abs(moves.leftward[step]):.2f} radians "
             f"after pose {step}, as when a robot is localised anew. Add the parts before and after "
@@ -192,15 +210,15 @@ def check_path(poses: np.ndarray, seconds: np.ndarray | None = None) -> None:
         )
 
 
-def check_axes(poses: np.ndarray) -> None:
+def check_axes(*runs: np.ndarray) -> None:
     """Refuse other units and axes, by how far the robot moves and whether it faces that way."""
-    usual = _high(Moves.of(poses).metres)
+    usual = _high(np.concatenate([Moves.of(poses).metres for poses in runs]))
     if usual > _LONGEST_USUAL_MOVE:
         raise ValueError(
             f"it moves {usual:.3g} between frames, and the limit is {_LONGEST_USUAL_MOVE} m. Give "
             "poses in metres, or more frames a second"
         )
-    cosines = _alignments(poses)
+    cosines = np.concatenate(list(map(_alignments, runs)))
     if len(cosines) and np.mean(np.abs(cosines) < _SIDEWAYS) > 0.25:
         raise ValueError(f"it does not move the way that yaw points. Poses must be {AXES}")
     if len(cosines) >= _STRETCHES_TO_BE_SURE and (cosines < 0).all():
@@ -209,21 +227,35 @@ def check_axes(poses: np.ndarray) -> None:
 
 def jumps_in(moves: Moves, seconds: np.ndarray | None) -> np.ndarray:
     """Return a mask [T - 1] of the steps that go far beyond what this robot does otherwise."""
-    radians = np.abs(moves.leftward)
-    if seconds is None:
-        farthest = max(1, 10 * _high(moves.metres))
-        widest = max(2, 10 * _high(radians))
-    else:
-        durations = seconds[:-1]
-        farthest = 0.3 + durations * max(1, 3 * _high(moves.metres / durations))
-        widest = 0.8 + durations * max(2, 3 * _high(radians / durations))
-    is_jump = (moves.metres > farthest) | (radians > widest)
+    too_far = _is_sudden(moves.metres, seconds, _METRES)
+    too_wide = _is_sudden(np.abs(moves.leftward), seconds, _RADIANS)
+    is_jump = too_far | too_wide
 
     # Odometry that has stalled catches up in one step, which need not be long.
     frozen = moves.is_frozen
     follows_stall = np.append([False, False], frozen[:-2] & frozen[1:-1])[: len(frozen)]
-    stride = _high(moves.metres[moves.metres > 0])
-    return np.asarray(is_jump | (follows_stall & (moves.metres > max(0.1, 2.5 * stride))))
+    if follows_stall.any():
+        for amounts in (moves.metres, np.abs(moves.leftward)):
+            usual = _high(amounts[amounts > 0])
+            is_jump |= follows_stall & (amounts > max(_SMALLEST_CATCHING_UP, 2.5 * usual))
+    return np.asarray(is_jump)
+
+
+def _is_sudden(amounts: np.ndarray, seconds: np.ndarray | None, bounds: _Bounds) -> np.ndarray:
+    """Compare each step with the whole recording, and with its neighbours, which may be faster."""
+    durations = 1 if seconds is None else seconds[:-1]
+    speeds = amounts / durations
+
+    def exceeds(usual: np.ndarray | float) -> np.ndarray:
+        if seconds is None:
+            return np.asarray(amounts > np.maximum(bounds.step, 10 * usual))
+        return np.asarray(amounts > bounds.slack + durations * np.maximum(bounds.speed, 3 * usual))
+
+    is_sudden = exceeds(_high(speeds))
+    if is_sudden.any():
+        around = sliding_window_view(np.pad(speeds, _NEIGHBOURS), 2 * _NEIGHBOURS + 1)
+        is_sudden &= exceeds(np.median(around, axis=1))
+    return is_sudden
 
 
 def _high(values: np.ndarray) -> float:
@@ -247,3 +279,9 @@ def _alignments(poses: np.ndarray) -> np.ndarray:
     highest = np.maximum(np.maximum.reduceat(of_yaws, ends[:-1]), at_ends)
     lowest = np.minimum(np.minimum.reduceat(of_yaws, ends[:-1]), at_ends)
     return np.where(highest >= -lowest, highest, lowest)
+
+
+def stretches_of(mask: np.ndarray) -> list[slice]:
+    """Return each longest row of steps for which the mask is True."""
+    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False)).tolist()
+    return [slice(start, end) for start, end in zip(edges[::2], edges[1::2], strict=True)]

@@ -1,18 +1,18 @@
 """Checks of a robot's frames and heights. Wrong units would otherwise train without complaint."""
 
 from collections.abc import Callable, Sequence
-from itertools import groupby, pairwise
+from itertools import pairwise
 
 import numpy as np
 
-from onav.ingest.motion_checks import Moves
+from onav.ingest.motion_checks import Moves, stretches_of
 from onav.spec.actions import Action
 from onav.spec.protocol import Camera
 
 _FARTHER_THAN_ANY_WALL = 100.0
 _HIGHER_THAN_ANY_STAIRS = 100.0
-_NOTICEABLE_MOTION = 0.02
-"""A move of so many metres, or a turn of so many radians, changes a frame that has any detail."""
+_NOTICEABLE_MOTION = 0.2
+"""So many metres or radians change a frame that has any detail."""
 _MOVES_OF_A_STALL = 3
 _LEAST_DETAIL = 0.02
 
@@ -30,22 +30,20 @@ def check_depth(name: str, depth: np.ndarray, steps: int, camera: Camera) -> Non
     shape = (steps, camera.height, camera.width)
     if depth.shape != shape:
         raise ValueError(f"{name} must have the shape {shape}, not {depth.shape}")
-    sampled = depth[:, ::4, ::4]
+    check_depth_units(name, depth[:, ::4, ::4])
+
+
+def check_depth_units(name: str, sampled: np.ndarray) -> None:
     readings = sampled[np.isfinite(sampled) & (sampled != 0)]
     if not readings.size or readings.min() < 0:
         raise ValueError(f"{name} must be positive, with 0 or NaN only where there is no reading")
-    check_metres(name, readings)
-    if readings.max() <= 1:
-        raise ValueError(f"{name} never exceeds 1, so it seems to be normalised. Give it in metres")
-
-
-def check_metres(name: str, depth: np.ndarray) -> None:
-    readings = depth[np.isfinite(depth) & (depth != 0)]
-    if readings.size and (depth.dtype.kind != "f" or np.median(readings) > _FARTHER_THAN_ANY_WALL):
+    if sampled.dtype.kind != "f" or np.median(readings) > _FARTHER_THAN_ANY_WALL:
         raise ValueError(
-            f"{name} must be floating-point metres, but it is {depth.dtype} with a median of "
+            f"{name} must be floating-point metres, but it is {sampled.dtype} with a median of "
             f"{np.median(readings):g}. If it is in millimetres, divide it by 1000"
         )
+    if readings.max() <= 1:
+        raise ValueError(f"{name} never exceeds 1, so it seems to be normalised. Give it in metres")
 
 
 def check_heights(heights: np.ndarray, poses: np.ndarray) -> None:
@@ -57,17 +55,18 @@ def check_heights(heights: np.ndarray, poses: np.ndarray) -> None:
         raise ValueError(f"heights must be in metres, but they span {np.ptp(heights):g}")
 
 
-def moving_steps(poses: np.ndarray | None, actions: np.ndarray | None) -> np.ndarray:
-    """Return a mask [T - 1] of the steps that surely moved the cameras."""
+def known_poses(poses: np.ndarray | None, actions: np.ndarray | None) -> np.ndarray:
+    """Return the poses [T, 3]. Without odometry only the turns are sure, since walls stop moves."""
     if poses is not None and np.isfinite(poses).all():
-        moves = Moves.of(poses)
-        return np.asarray(np.maximum(moves.metres, abs(moves.leftward)) > _NOTICEABLE_MOTION)
+        return poses
     assert actions is not None
-    return np.isin(actions[:-1], (Action.TURN_LEFT, Action.TURN_RIGHT))
+    turns = np.subtract(actions == Action.TURN_LEFT, actions == Action.TURN_RIGHT, dtype=int)
+    yaw = np.append(0, np.cumsum(turns[:-1])) * _NOTICEABLE_MOTION
+    return np.outer(yaw, (0, 0, 1))
 
 
 def stalls_of_camera(
-    repeats: Sequence[bool], is_moving: np.ndarray, frame_at: Callable[[int], np.ndarray]
+    repeats: Sequence[bool], poses: np.ndarray, frame_at: Callable[[int], np.ndarray]
 ) -> list[range]:
     """Return the stretches of frames that only repeat an earlier one, while the robot goes on.
 
@@ -75,13 +74,13 @@ def stalls_of_camera(
     frame counts only if it has detail from left to right.
     """
     stalls = []
-    first = 0
-    for is_repeated, group in groupby(repeats):
-        last = first + len(list(group))
-        is_suspect = is_repeated and is_moving[first:last].sum() >= _MOVES_OF_A_STALL
-        if is_suspect and _has_detail(frame_at(first)):
-            stalls.append(range(first + 1, last + 1))
-        first = last
+    for steps in stretches_of(np.array(repeats, bool)):
+        passed = poses[steps.start : steps.stop + 1]
+        moves = np.count_nonzero(~Moves.of(passed).is_frozen)
+        extent = max(*np.ptp(passed[:, :2], axis=0), np.ptp(np.unwrap(passed[:, 2])))
+        is_suspect = moves >= _MOVES_OF_A_STALL and extent >= _NOTICEABLE_MOTION
+        if is_suspect and _has_detail(frame_at(steps.start)):
+            stalls.append(range(steps.start + 1, steps.stop + 1))
     return stalls
 
 
@@ -90,14 +89,13 @@ def _has_detail(frame: np.ndarray) -> bool:
     return bool(values.std(axis=1).mean() > _LEAST_DETAIL * values.max())
 
 
-def stalled_camera(name: str, frames: range) -> str:
+def stalled_camera(name: str, first: int, last: int) -> str:
     return (
-        f"its {name} camera stalls: frames {frames[0] - 1} to {frames[-1]} are the same, while the "
-        "robot goes on"
+        f"its {name} camera stalls: frames {first} to {last} are the same, while the robot goes on"
     )
 
 
-def check_camera_runs(name: str, frames: np.ndarray, is_moving: np.ndarray) -> None:
+def check_camera_runs(name: str, frames: np.ndarray, poses: np.ndarray) -> None:
     repeats = [each.tobytes() == later.tobytes() for each, later in pairwise(frames)]
-    for stall in stalls_of_camera(repeats, is_moving, frames.__getitem__):
-        raise ValueError(stalled_camera(name, stall))
+    for stall in stalls_of_camera(repeats, poses, frames.__getitem__):
+        raise ValueError(stalled_camera(name, stall[0] - 1, stall[-1]))

@@ -7,13 +7,17 @@ next frame. What is not known is NaN.
 import numpy as np
 from numpy.typing import ArrayLike
 
-from onav.ingest.motion_checks import Moves
+from onav.ingest.motion_checks import Moves, stalled_odometry, stretches_of
 
 _FASTEST = (30.0, 10.0)
 """No ground robot that navigates is told to go or to turn faster than this."""
 _ENOUGH_TO_COMPARE = 0.5
 """So many metres or radians of motion stand out from the noise of odometry."""
 _LARGEST_RATIO = 4
+_SHORTEST_STEP = 0.01
+_SLOWEST_DRIVING = 0.05
+_LONGEST_BRAKING = 2.0
+"""A robot that goes on for more seconds while it is told to stand has another driver."""
 _UNITS = "metres a second ahead, and radians a second to the left"
 
 
@@ -57,7 +61,13 @@ def seconds_that_fit(commands: np.ndarray, poses: np.ndarray) -> float:
     column = 0 if made[0] >= _ENOUGH_TO_COMPARE else int(made.argmax())
     if not (asked[column] and made[column]):
         raise ValueError("its velocities are all 0, although its poses change")
-    return float(made[column] / asked[column])
+    seconds = float(made[column] / asked[column])
+    if seconds < _SHORTEST_STEP:
+        raise ValueError(
+            f"its velocities would cover a step of its poses in {seconds:.2g} s. They must be "
+            f"{_UNITS}. If its frames do come so fast, give their `seconds`"
+        )
+    return seconds
 
 
 def check_velocities(rows: np.ndarray, poses: np.ndarray) -> None:
@@ -78,11 +88,31 @@ def check_velocities(rows: np.ndarray, poses: np.ndarray) -> None:
                 f"Velocities must be {_UNITS}"
             )
         ratio = np.abs(asked[:, column]).sum() / in_all
-        if ratio > _LARGEST_RATIO:
+        if not 1 / _LARGEST_RATIO <= ratio <= _LARGEST_RATIO:
             raise ValueError(
                 f"its {name} velocity asks for {ratio:.3g} times the motion of its poses. "
                 f"Velocities must be {_UNITS}"
             )
+
+
+def check_odometry_lasts(rows: np.ndarray, poses: np.ndarray) -> None:
+    """Refuse poses that stay the same to the end while the commands go on."""
+    last = len(poses) - 1
+    first = Moves.of(poses).frozen_since(last)
+    asked = np.nansum(np.abs(rows[first:last, :2]) * rows[first:last, 2:], axis=0)
+    if asked.max() >= _ENOUGH_TO_COMPARE:
+        raise ValueError(stalled_odometry(first, last))
+
+
+def without_overruled(rows: np.ndarray, poses: np.ndarray) -> np.ndarray:
+    """Return the rows with NaN for commands to stand that the robot was not following."""
+    rows = rows.copy()
+    made = np.abs(_outcomes(poses)).max(axis=1)
+    is_told_to_stand = (rows[:-1, :2] == 0).all(axis=1)
+    for steps in stretches_of(is_told_to_stand & (made > _SLOWEST_DRIVING * rows[:-1, 2])):
+        if rows[steps, 2].sum() > _LONGEST_BRAKING:
+            rows[steps, :2] = np.nan
+    return rows
 
 
 def commanded_poses(rows: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from onav.ingest.assumed_protocol import Size
 from onav.ingest.encoding import Encoding, SampleBuilder, inference, joined
 from onav.ingest.journal import Journal
 from onav.ingest.logged_motion import Motion, checked_motion
-from onav.ingest.recording_checks import check_camera_runs, check_heights, moving_steps
+from onav.ingest.recording_checks import check_camera_runs, check_heights, known_poses
 from onav.ingest.rendering import reads_instances
 from onav.ingest.robot_log import RobotLog, checked_frames, checked_streams
 from onav.ingest.rules import LeftOut, require_own_end, steps_to_keep
@@ -279,9 +279,9 @@ class DemonstrationWriter:
             if name not in given and reads_instances(sensor.needs):
                 raise ValueError(f"a recording has no annotations, so give {name} in streams")
         frames = checked_frames(given, needs, self._protocol, len(motion.actions))
-        is_moving = moving_steps(motion.planar_poses, motion.actions)
+        poses = known_poses(motion.planar_poses, motion.actions)
         for name, values in frames.items():
-            check_camera_runs(name, values, is_moving)
+            check_camera_runs(name, values, poses)
         return frames
 
     def _steps_to_keep(self, blocked: np.ndarray, name: str) -> tuple[np.ndarray, dict[str, int]]:

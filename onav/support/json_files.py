@@ -172,3 +172,13 @@ def strings_in(value: Any) -> Iterator[str]:
     elif isinstance(value, list):
         for item in value:
             yield from strings_in(item)
+
+
+def each_json_line(data: bytes, shape: type[T], path: object) -> Iterator[T | OnavError]:
+    """Yield each line's value, or else its fault, so that one bad line costs no other."""
+    for number, line in enumerate(_decode(data, path).encode().splitlines(), start=1):
+        if line.strip():
+            try:
+                yield parse_json(line, shape, f"Line {number} of {path}")
+            except OnavError as error:
+                yield error

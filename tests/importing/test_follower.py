@@ -22,7 +22,7 @@ def test_a_replay_stays_near_a_long_winding_path(protocol, seconds):
     random = np.random.default_rng(0)
     stretches = np.column_stack([random.choice([0, 0.3, 0.6], 60), random.normal(0, 0.4, 60)])
     poses = drive_of(np.repeat(stretches, round(3 / seconds), axis=0), seconds)
-    actions, frames, end, drift = follow(poses, protocol)
+    actions, frames, _, end, drift = follow(poses, protocol)
     replay = poses_of(actions, protocol.turn_degrees)
     distances = shapely.distance(shapely.LineString(poses[:, :2]), shapely.points(replay[:, :2]))
     assert end == len(poses) and drift == pytest.approx(distances.max()) and drift < 0.2
@@ -45,3 +45,14 @@ def test_reversing_cuts_a_run_and_teaches_no_stop(tmp_path):
     assert account["cuts"] == {"reversing or moving sideways": 1} and account["largest_drift"] == 0
     with pytest.raises(onav.OnavError, match="reverses or moves sideways before step 23"):
         imported("gnm", source, tmp_path / "other", discrete_actions=True, goal="dock")
+
+
+def test_sparse_frames_come_twice_and_no_step_looks_blocked(tmp_path):
+    drive = made_up(drive_of(np.tile([1.5, 0.0], (20, 1)), 0.25))
+    source = write_gnm(tmp_path / "gnm", [drive])
+    _, dataset = imported("gnm", source, tmp_path / "data", discrete_actions=True)
+    (numbers,) = frame_numbers(dataset, drive)
+    assert len(numbers) == 28 and set(numbers) == set(range(19))
+    stored = dataset.read(dataset.entries[0])
+    np.testing.assert_allclose(np.diff(stored["gps"][:, 0]), 0.25)
+    assert not stored["context"][:, -1].any()

@@ -3,6 +3,7 @@ import os
 import threading
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 import onav
@@ -113,3 +114,23 @@ def test_from_the_hub_it_is_the_same_dataset(tmp_path):
     finally:
         server.shutdown()
     assert Dataset(tmp_path / "data").manifest.fingerprint == local.manifest.fingerprint
+
+
+def test_a_fault_costs_only_its_own_task_or_line(tmp_path):
+    poses = arc(30)
+    poses[15:, 0] += 5
+    drives = [made_up(poses, np.ones(30), seed=seed) for seed in range(3)]
+    source = write_lerobot(tmp_path / "robot", drives, "v2.1", "images")
+    path = source / "data/chunk-000/episode_000000.parquet"
+    table = pq.read_table(path).drop_columns("task_index")
+    pq.write_table(table.append_column("task_index", [np.arange(30) // 10]), path)
+    first, *_ = (source / "meta/episodes.jsonl").read_text().splitlines()
+    (source / "meta/episodes.jsonl").write_text(f'{first}\n{{"episode_index": 1, "length": null}}')
+    account, dataset = imported("lerobot", source, tmp_path / "data", pose=STATE)
+    assert [bytes(dataset.read(e)["goal_text"][0, :11]) for e in dataset.entries] == [
+        b"Take way 0.",
+        b"Take way 2.",
+    ]
+    assert account["frames_dropped"] == {"jump in pose": 10}
+    cut, unread = (each["problem"] for each in account["left_out_or_cut"])
+    assert "from its frame 10" in cut and "before step 5" in cut and "Line 2" in unread

@@ -111,6 +111,7 @@ def test_bad_episodes_are_accounted_for_and_stop_no_other(tmp_path, caplog):
     ]
     for (reason, problem), (wanted, part) in zip(problems, expected, strict=True):
         assert reason == wanted and part in problem
+    assert str(tmp_path) not in (tmp_path / "data/account.json").read_text()
     assert "Some episodes were left out" in caplog.text
 
 
@@ -262,3 +263,19 @@ def test_a_trajectory_without_a_goal_is_cut_around_what_is_wrong(tmp_path):
         imported("gnm", source, tmp_path / "whole", goal="dock")
     # A folder in which nothing was kept takes another try.
     assert imported("gnm", source, tmp_path / "whole")[0] == account
+
+
+def test_a_missing_file_of_vln_n1_puts_no_episode_out_of_step(tmp_path):
+    drives = [made_up(arc(12), seed=seed) for seed in (0, 0, 1, 2)]
+    source = write_vln_n1(tmp_path / "vln_n1", drives)
+    next(source.glob("*/house0/videos/*/*rgb/episode_000000_003.jpg")).unlink()
+    next(source.glob("*/house1/meta/episodes_stats.jsonl")).write_text("")
+    account, dataset = imported("interndata", source, tmp_path / "data")
+    assert account["left_out"] == {"missing file": 2, "unreadable": 1}
+    assert [entry.scene for entry in dataset.entries] == ["house2"]
+
+
+def test_a_pickle_cannot_claim_a_large_memo(tmp_path):
+    (tmp_path / "poses.pkl").write_bytes(b"\x80\x02}r" + (2**25).to_bytes(4, "little") + b".")
+    with pytest.raises(ValueError, match="far larger than its file"):
+        read_numbers(tmp_path / "poses.pkl", ())

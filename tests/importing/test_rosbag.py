@@ -1,4 +1,6 @@
+import errno
 import struct
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -6,7 +8,7 @@ import pytest
 import onav
 from benchmarks.sources.bags import Messages, Received
 from benchmarks.sources.drives import as_png, depth_png, made_up
-from onav.ingest.importing import rosbag
+from onav.ingest.importing import ros_topics, rosbag
 from onav.ingest.importing.ros_images import picture_in
 from onav.spec.motions import seen_from
 from onav.spec.streams import VELOCITIES
@@ -199,3 +201,57 @@ def test_colour_encodings(message):
 )
 def test_depth_encodings(message):
     np.testing.assert_allclose(picture_in(message, as_depth=True), METRES, atol=1e-3)
+
+
+def straight(speed_at):
+    """Return the pose at any time of a robot that has this speed along x."""
+    times = np.arange(0, 30, 0.01)
+    metres = np.append(0, np.cumsum(speed_at(times)[:-1]) * 0.01)
+    return lambda seconds: np.array([np.interp(seconds, times, metres), 0, 0])
+
+
+def test_a_dash_after_parking_and_a_short_reverse_are_sound(tmp_path):
+    pose_at = straight(lambda time: 5.0 * ((time > 20) & (time < 21.5)) - 1.0 * (time > 22.5))
+    received = [each for each in camera(25) if not 22 < each.seconds < 23] + odometry(26, pose_at)
+    account, dataset = import_bag(tmp_path, received, rate=10)
+    assert account["cuts"] == {"gap in time": 1} and len(dataset.entries) == 2
+    assert set(range(201, 215)) < set(frame_numbers(dataset, FRAMES)[0])
+
+
+def test_commands_that_the_robot_does_not_follow_are_no_labels(tmp_path):
+    def commands(until):
+        times = np.arange(120) / 10
+        return [
+            Received(t, "/cmd_vel", ROS2.twist(*np.multiply((0.5, 0.4), t < until))) for t in times
+        ]
+
+    for name, until, known in (("joystick", 0, 0), ("takeover", 8, 80)):
+        received = camera(12) + odometry(13) + commands(until)
+        account, dataset = import_bag(tmp_path / name, received, rate=10)
+        linear = dataset.read(dataset.entries[0])[VELOCITIES][:-1, 0]
+        assert np.isfinite(linear).sum() == known and account["commands_dropped"] >= 119 - known
+    with pytest.raises(onav.OnavError, match="linear velocity asks for 0 times"):
+        imported("rosbag", tmp_path / "joystick/bag", tmp_path / "named", action="/cmd_vel")
+
+
+def test_a_recorders_clock_that_is_set_forward_makes_no_empty_episodes(tmp_path):
+    received = [
+        each._replace(seconds=each.seconds + 86_400 * (each.seconds > 4))
+        for each in camera(8) + odometry(9)
+    ]
+    account, _ = import_bag(tmp_path, received, rate=10)
+    assert account["episodes"] == account["imported"] == 2 and account["steps"] > 75
+
+
+def test_a_failing_disk_shows_through_the_librarys_own_error(tmp_path, monkeypatch):
+    def failing(path, *arguments, **options):
+        if path == bag:
+            raise OSError(errno.EIO, "Input/output error")
+        return sound(path, *arguments, **options)
+
+    sound = Path.open
+    bag = Messages("ros1").write(tmp_path / "bag", camera(1, Messages("ros1")))
+    monkeypatch.setattr(ros_topics, "refuse_lfs_pointer", id)  # It would meet the error first.
+    monkeypatch.setattr(Path, "open", failing)
+    with pytest.raises(OSError, match="Input/output"):
+        imported("rosbag", bag, tmp_path / "data")

@@ -16,6 +16,7 @@ from tests.vlm.models import small_vlm
 
 ACTIONS = np.array(([1] * 6 + [2] * 3 + [1] * 5 + [3] * 2 + [1] * 4 + [2] * 2) * 2 + [0])
 POSES = poses_of(ACTIONS)[:-1]
+SLOW = arc(len(POSES), metres=0.015, radians=0.005)
 RGB = made_up(POSES).pixels
 COMMANDS = np.column_stack([0.5 * (ACTIONS == 1), 1.05 * np.diff(poses_of(ACTIONS)[:, 2]) / 0.525])
 
@@ -50,6 +51,11 @@ def slipping(step, radians):
         ({"rgb": repeating(RGB, 10, 15)}, "rgb camera stalls: frames 10 to 14"),
         ({"actions": None, "poses": repeating(POSES, 1, 5)}, "odometry stalls: poses 1 to 4"),
         ({"actions": None, "poses": from_step(12, (3, 0, 0))}, "jumps by .* after pose 12"),
+        ({"actions": None, "poses": repeating(SLOW * (0, 0, 9), 9, 20)}, "poses 9 to 19"),
+        ({"actions": None, "poses": SLOW, "rgb": repeating(RGB, 9, 40)}, "frames 9 to 39"),
+        ({"actions": COMMANDS, "poses": repeating(POSES, 30, None)}, "stalls: poses 30 to 44"),
+        ({"actions": COMMANDS * 0, "seconds": 0.5}, "asks for 0 times"),
+        ({"actions": COMMANDS * (40, 1), "poses": SLOW}, "would cover a step"),
         ({"actions": COMMANDS * (1, -1)}, "angular velocity goes against its poses"),
         ({"actions": COMMANDS * (1, 57.3)}, "at step 6. They must be .* radians a second"),
         ({"actions": COMMANDS * (10, 1), "seconds": 0.5}, "linear velocity asks for 10 times"),
@@ -73,7 +79,9 @@ def test_noise_collisions_and_bare_walls_are_no_faults(tmp_path):
         writer.add(actions=ACTIONS[:, None], poses=noisy, rgb=RGB)
         writer.add(actions=ACTIONS[blocked], poses=POSES[blocked], rgb=RGB[blocked])
         writer.add(actions=ACTIONS, poses=POSES, rgb=np.full_like(RGB, 90))
-    assert onav.inspect(tmp_path)["episodes"] == 3
+        ahead = 0.3 * np.column_stack([np.cos(POSES[:, 2]), np.sin(POSES[:, 2]), 0 * POSES[:, 2]])
+        writer.add(actions=ACTIONS, poses=POSES + ahead, rgb=RGB)
+    assert onav.inspect(tmp_path)["episodes"] == 4
 
 
 @needs_real_episodes
@@ -98,7 +106,7 @@ def test_velocities_are_stored_encoded_and_learned(tmp_path):
     """The robot is asked for more than it does, so its commands differ from its poses' speeds."""
     commands, rgb = np.tile([1.0, 0.4], (20, 1)), RGB[:20]
     with onav.DemonstrationWriter(tmp_path / "frames", like="frames") as writer:
-        writer.add(actions=commands, poses=arc(20), seconds=0.25, rgb=rgb)
+        writer.add(actions=commands, poses=arc(20), seconds=[0.25] * 15 + [0.6] * 5, rgb=rgb)
     onav.encode(tmp_path / "frames", tmp_path / "data", config="tiny-waypoints", runtime=HERE)
     head = {"class_path": "onav.policies.VelocityHead"}
     settings = {"policy.action_head": head, "hindsight.hidden": 0.9, "batch_size": 1}

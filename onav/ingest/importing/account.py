@@ -19,6 +19,7 @@ class Outcome(msgspec.Struct, omit_defaults=True, gc=False):
     """A path that has several instructions counts once."""
     files_copied: int = 0
     files_encoded: int = 0
+    commands_dropped: int = 0
     frames_dropped: dict[str, int] = {}
     cuts: dict[str, int] = {}
     drift: float | None = None
@@ -30,6 +31,16 @@ class Outcome(msgspec.Struct, omit_defaults=True, gc=False):
     def drop(self, reason: str, frames: int) -> None:
         if frames:
             self.frames_dropped[reason] = self.frames_dropped.get(reason, 0) + frames
+
+    def leave_out(self, reason: str) -> None:
+        dropped = ", ".join(f"{why} {count:,}" for why, count in self.frames_dropped.items())
+        if self.problem is None:
+            self.problem = (
+                f"all of its frames are dropped: {dropped}" if dropped else "it has no frames"
+            )
+        self.left_out = reason
+        self.frames_dropped = {}
+        self.files_copied = self.files_encoded = self.commands_dropped = 0
 
     def cut(self, reason: str) -> None:
         self.cuts[reason] = self.cuts.get(reason, 0) + 1
@@ -50,6 +61,7 @@ def draw_up(outcomes: Iterable[Outcome]) -> dict[str, Any]:
     left_out: Counter[str] = Counter()
     dropped: Counter[str] = Counter()
     cuts: Counter[str] = Counter()
+    commands_dropped = 0
     drifts = []
     troubled = []
     for outcome in outcomes:
@@ -58,6 +70,7 @@ def draw_up(outcomes: Iterable[Outcome]) -> dict[str, Any]:
         for name in ("demonstrations", "steps", "files_copied", "files_encoded"):
             totals[name] += getattr(outcome, name)
         dropped.update(outcome.frames_dropped)
+        commands_dropped += outcome.commands_dropped
         cuts.update(outcome.cuts)
         if outcome.left_out:
             left_out[outcome.left_out] += 1
@@ -69,6 +82,7 @@ def draw_up(outcomes: Iterable[Outcome]) -> dict[str, Any]:
         **totals,
         "left_out": dict(left_out),
         "frames_dropped": dict(dropped),
+        "commands_dropped": commands_dropped or None,
         "cuts": dict(cuts),
         "largest_drift": max(drifts, default=None),
         "left_out_or_cut": troubled,

@@ -113,6 +113,7 @@ def import_dataset(
             rate=rate or reader.usual_rate,
             distance=distance,
             discrete_actions=discrete_actions,
+            needs_commands=action is not None,
         )
         conversion = Conversion(
             source=reader,

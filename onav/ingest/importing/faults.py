@@ -28,7 +28,15 @@ def unusable_if_failing(reason: str = "unreadable") -> Iterator[None]:
     except UnidentifiedImageError:
         raise Unusable(reason, "a frame is not an image") from None
     except Exception as error:  # Each format's library has errors of its own.
-        if isinstance(error, OSError) and error.errno in _OF_THE_MACHINE:
-            raise
+        _raise_any_fault_of_the_machine(error)
         problem = f"it lacks {error}" if isinstance(error, KeyError) else reason_of(error)
         raise Unusable(reason, problem) from None
+
+
+def _raise_any_fault_of_the_machine(error: BaseException | None) -> None:
+    """Look behind a library's own error. FFmpeg uses these numbers for damaged files too."""
+    while error is not None:
+        is_from_system = type(error).__module__ == "builtins"
+        if isinstance(error, OSError) and is_from_system and error.errno in _OF_THE_MACHINE:
+            raise error
+        error = error.__context__

@@ -27,6 +27,8 @@ class Followed(NamedTuple):
     actions: np.ndarray
     frames: np.ndarray
     """These are the steps of the recording that the actions label. One may come several times."""
+    replay: np.ndarray
+    """This has the body's pose before each action, and after the last."""
     end: int
     """The poses from this one on were not followed."""
     drift: float
@@ -42,15 +44,17 @@ def follow(poses: np.ndarray, protocol: Protocol) -> Followed:
         taken = len(body.actions)
         body.catch_up_with(step)
         if math.dist(body.pose[:2], path[step, :2]) > FARTHEST_STEPS * protocol.forward_step:
-            del body.actions[taken:], body.frames[taken:], body.places[taken:]
+            del body.actions[taken:], body.frames[taken:], body.replay[taken + 1 :]
             end = step
             break
-    drift = max((_distance_from(path[:end], place) for place in body.places), default=0.0)
-    return Followed(np.array(body.actions, np.int8), np.array(body.frames, int), end, drift)
+    replay = np.array(body.replay)
+    drift = max((_distance_from(path[:end], place) for place in replay[1:, :2]), default=0.0)
+    actions = np.array(body.actions, np.int8)
+    return Followed(actions, np.array(body.frames, int), replay, end, drift)
 
 
 class _Body:
-    """Takes discrete actions, and notes the frame of each and the place that it led to."""
+    """Takes discrete actions, and notes the frame of each and the pose that it led to."""
 
     def __init__(self, path: np.ndarray, protocol: Protocol) -> None:
         self._path = path
@@ -59,7 +63,7 @@ class _Body:
         self.pose = path[0].copy()
         self.actions: list[Action] = []
         self.frames: list[int] = []
-        self.places: list[np.ndarray] = []
+        self.replay = [self.pose.copy()]
 
     def catch_up_with(self, step: int) -> None:
         target = self._path[step]
@@ -87,7 +91,7 @@ class _Body:
             self.pose[:2] += self._step * np.array([math.cos(heading), math.sin(heading)])
         else:
             self.pose[2] += self._turn if action == Action.TURN_LEFT else -self._turn
-        self.places.append(self.pose[:2].copy())
+        self.replay.append(self.pose.copy())
 
     def _nearest_frame(self, step: int) -> int:
         """Return the frame from the last one to before `step` that is nearest to the body."""

@@ -9,7 +9,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -33,7 +33,7 @@ from onav.ingest.importing.tables import numbers_in, read_table, whole_numbers
 from onav.ingest.importing.walking import EPISODES, STATISTICS, scenes_under, visible_in
 from onav.spec.protocol import Protocol, load_protocol
 from onav.support.errors import OnavError
-from onav.support.json_files import read_json_lines
+from onav.support.json_files import each_json_line
 
 _SEPARATOR = "<INSTRUCTION_SEP>"
 _EPISODES_PER_CHUNK = 1000
@@ -57,14 +57,20 @@ class _Images(msgspec.Struct, frozen=True, gc=False):
 
 
 class _Statistics(msgspec.Struct):
-    image_index: _Images | None = None
+    image_index: _Images
 
 
 class _Trajectory(msgspec.Struct, frozen=True, gc=False):
-    """An episode of the VLN-N1 part. Its table is the scene's with this `number` in order."""
+    """An episode of the VLN-N1 part. It finds its files by their places among its scene's."""
 
-    number: int
+    episode_index: int
     images: _Images
+    tables_in_scene: int
+    frames_in_scene: int
+
+    @property
+    def length(self) -> int:
+        return self.images.max - self.images.min + 1
 
 
 def _views_in(scene: Path) -> list[str]:
@@ -72,12 +78,17 @@ def _views_in(scene: Path) -> list[str]:
     return sorted({folder.name.rpartition(".")[2] for folder in folders})
 
 
-def _trajectories_of(scene: Path) -> list[_Trajectory]:
-    """Return the episodes of a scene of the VLN-N1 part. One of the other part has none."""
-    if _views_in(scene) or not (scene / STATISTICS).is_file():
-        return []
-    lines = enumerate(read_json_lines(scene / STATISTICS, _Statistics))
-    return [_Trajectory(number, line.image_index) for number, line in lines if line.image_index]
+def _entries_of(scene: Path) -> Sequence[_Episode | _Trajectory | OnavError]:
+    """Return a scene's episodes. Only in the VLN-N1 part are frames in a folder without a view."""
+    if _views_in(scene) or not any(scene.glob(f"videos/*/{_IMAGES}.rgb")):
+        return list(each_json_line((scene / EPISODES).read_bytes(), _Episode, EPISODES))
+    lines = list(each_json_line((scene / STATISTICS).read_bytes(), _Statistics, STATISTICS))
+    ends = [line.image_index.max for line in lines if isinstance(line, _Statistics)]
+    totals = (len(lines), max(ends, default=0) + 1)
+    return [
+        _Trajectory(number, line.image_index, *totals) if isinstance(line, _Statistics) else line
+        for number, line in enumerate(lines)
+    ]
 
 
 @lru_cache(maxsize=4)
@@ -121,19 +132,16 @@ class InternData(Source):
         name = scene_of_folder(path.parent.name if _is_converted(scene) else path.name)
         prefix = path.name if relative == "." else relative
         try:
-            trajectories = _trajectories_of(scene)
-            if trajectories:
-                return [
-                    Listed(name, f"{prefix}/{t.number}", t.images.max - t.images.min, (relative, t))
-                    for t in trajectories
-                ]
-            episodes = read_json_lines(scene / EPISODES, _Episode)
-        except OnavError as error:
-            problem = str(error).replace(str(scene), prefix).rstrip(".")
-            return [Listed(name, prefix, 1, problem=problem)]
+            entries = _entries_of(scene)
+        except (OnavError, FileNotFoundError) as error:
+            return [Listed.of_fault(name, prefix, error)]
+        if not entries:
+            return [Listed(name, prefix, 1, problem="its meta/ lists no episodes with frames")]
         return [
-            Listed(name, f"{prefix}/{each.episode_index}", each.length, (relative, each))
-            for each in episodes
+            Listed.of_fault(name, prefix, each)
+            if isinstance(each, OnavError)
+            else Listed(name, f"{prefix}/{each.episode_index}", each.length, (relative, each))
+            for each in entries
         ]
 
     def has_discrete_actions(self, episodes: list[Listed]) -> bool:
@@ -248,15 +256,24 @@ def _paths_of_episode(
 def _paths_of_trajectory(scene: Path, episode: _Trajectory) -> tuple[Path, dict[str, list[str]]]:
     chunks = visible_in(scene / "data")
     tables = [table for chunk in chunks for table in _files_in(chunk)]
-    if episode.number >= len(tables):
-        raise Unusable("missing file", f"{scene / 'data'} holds only {len(tables)} tables")
+    _require_all(tables, episode.tables_in_scene, "tables")
     frames = {}
     for name in ("rgb", "depth"):
         folders = [scene / "videos" / chunk.name / f"{_IMAGES}.{name}" for chunk in chunks]
         if name == "rgb" or folders[0].is_dir():
             paths = [path for folder in folders for path in _files_in(folder)]
+            _require_all(paths, episode.frames_in_scene, f"{name} frames")
             frames[name] = paths[episode.images.min : episode.images.max + 1]
-    return Path(tables[episode.number]), frames
+    return Path(tables[episode.episode_index]), frames
+
+
+def _require_all(paths: list[str], count: int, what: str) -> None:
+    if len(paths) < count:
+        raise Unusable(
+            "missing file",
+            f"its scene has {len(paths):,} of its {count:,} {what}. They are found by their order, "
+            "so any that is missing would put the others out of step",
+        )
 
 
 def _instructions_in(tasks: tuple[str, ...]) -> tuple[str, ...]:

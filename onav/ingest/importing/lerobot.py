@@ -84,7 +84,9 @@ class LeRobot(Source):
         try:
             with unusable_if_failing():
                 episodes = index.read_episodes(self._storage, self._info, videos)
-                return [Listed(scene, str(each.index), each.length, each) for each in episodes]
+                if not self._tasks:
+                    raise ValueError("it has no readable task")
+                return [_listed(scene, each) for each in episodes]
         except Unusable as fault:
             raise OnavError(f"The index of {self.place} cannot be read: {fault}.") from None
 
@@ -135,6 +137,8 @@ class LeRobot(Source):
         tasks = whole_numbers(numbers_in(table, "task_index"), "task_index")
         changes = np.flatnonzero(np.diff(tasks)) + 1
         for start, end in pairwise([0, *changes.tolist(), len(tasks)]):
+            if tasks[start] not in self._tasks:
+                raise ValueError(f"its task {tasks[start]} is not among the readable ones in meta/")
             text = self._tasks[tasks[start]].strip()
             yield recording.with_goal(text, start, end)
 
@@ -210,6 +214,12 @@ class LeRobot(Source):
             "first_tasks": " | ".join(tasks[:_MOST_TASKS_SHOWN]) or None,
             "features": {name: str(feature) for name, feature in self._info.features.items()},
         }
+
+
+def _listed(scene: str, episode: index.Episode | OnavError) -> Listed:
+    if isinstance(episode, OnavError):
+        return Listed.of_fault(scene, "an entry", episode)
+    return Listed(scene, str(episode.index), episode.length or 1, episode)
 
 
 def _labels(actions: np.ndarray) -> np.ndarray:

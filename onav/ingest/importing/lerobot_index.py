@@ -7,10 +7,12 @@ from typing import Any
 import msgspec
 
 from onav.ingest.importing.tables import read_table
-from onav.ingest.importing.walking import LEROBOT_INFO
+from onav.ingest.importing.walking import EPISODES, LEROBOT_INFO
 from onav.support.errors import OnavError
-from onav.support.json_files import parse_json
+from onav.support.json_files import each_json_line, parse_json
 from onav.support.storage import Storage
+
+_TASKS = "meta/tasks.jsonl"
 
 
 class Feature(msgspec.Struct):
@@ -107,15 +109,11 @@ def _filled(template: str | None, **values: object) -> str:
     return re.sub(r"\{(\w+)(?::(0?[0-9]?d))?\}", fill, template or "")
 
 
-def _lines(storage: Storage, name: str, shape: type[Any]) -> Iterator[Any]:
-    for number, line in enumerate(storage.whole(name).splitlines(), start=1):
-        if line.strip():
-            yield parse_json(line, shape, f"Line {number} of {storage.path(name)}")
-
-
 def read_tasks(storage: Storage, info: Info) -> dict[int, str]:
+    """Return the text of each task that is readable."""
     if not info.joins_episodes:
-        return {each.task_index: each.task for each in _lines(storage, "meta/tasks.jsonl", _Task)}
+        lines = each_json_line(storage.whole(_TASKS), _Task, _TASKS)
+        return {each.task_index: each.task for each in lines if isinstance(each, _Task)}
     with storage.open("meta/tasks.parquet") as stream:
         table = read_table(stream).to_pydict()
     # The text is the index of a pandas table, whose column has a name only in newer datasets.
@@ -123,12 +121,15 @@ def read_tasks(storage: Storage, info: Info) -> dict[int, str]:
     return dict(zip(table["task_index"], map(str, texts), strict=True))
 
 
-def read_episodes(storage: Storage, info: Info, videos: list[str]) -> Iterator[Episode]:
-    """Yield each episode, with the places of these features' videos."""
+def read_episodes(storage: Storage, info: Info, videos: list[str]) -> Iterator[Episode | OnavError]:
+    """Yield each episode with the places of these features' videos, or else its line's fault."""
     if info.joins_episodes:
         yield from _episodes_in_tables(storage, info, videos)
         return
-    for line in _lines(storage, "meta/episodes.jsonl", _Line):
+    for line in each_json_line(storage.whole(EPISODES), _Line, EPISODES):
+        if isinstance(line, OnavError):
+            yield line
+            continue
         index = line.episode_index
         place = {"episode_index": index, "episode_chunk": index // info.chunks_size}
         files = {key: Video(_filled(info.video_path, video_key=key, **place), 0) for key in videos}

@@ -4,7 +4,9 @@ Not even NumPy is called with what the file says. Its names lead to classes that
 arguments, and arrays are made from those afterwards.
 """
 
+import io
 import pickle
+import pickletools
 import re
 from pathlib import Path
 from typing import Any
@@ -99,11 +101,12 @@ def read_numbers(path: Path, names: tuple[str, ...]) -> list[np.ndarray]:
     """Return these entries of a pickled dictionary, each as an array of floats."""
     limits.PICKLE_SIZE.check(path.stat().st_size / limits.MEBIBYTE, path)
     refuse_lfs_pointer(path)
-    with path.open("rb") as stream:
-        try:
-            content = _Unpickler(stream, encoding="latin1").load()
-        except MemoryError:
-            raise ValueError("its pickle claims to be far larger than its file") from None
+    data = path.read_bytes()
+    # The unpickler takes memory for any length or index that a file claims, so it is read first.
+    for operation, argument, _ in pickletools.genops(data):
+        if operation.name.endswith("PUT") and int(argument or 0) > len(data):
+            raise ValueError("its pickle claims to be far larger than its file")
+    content = _Unpickler(io.BytesIO(data), encoding="latin1").load()
     if not isinstance(content, dict):
         raise ValueError("its pickle does not hold a dictionary")
     return [_numbers(content[name], limits.PICKLED_NUMBERS.most, _DEEPEST) for name in names]

@@ -33,6 +33,8 @@ class Preparation:
     rate: float | None
     distance: float | None
     discrete_actions: bool
+    needs_commands: bool
+    """It is True if the user named them. Others that do not fit the poses are only left out."""
 
     @cached_property
     def task(self) -> Task:
@@ -95,35 +97,49 @@ class Preparation:
                 outcome.drop(STANDING, len(run))
             else:
                 moving.append(run)
+        if not moving:
+            return []
         with unusable_if_failing(FAULTY_POSES):
+            check_axes(*(run.planar_poses for run in moving))
             for run in moving:
                 _check_run(run)
-        return moving
+        return [self._with_checked_commands(run, outcome) for run in moving]
+
+    def _with_checked_commands(self, run: Recording, outcome: Outcome) -> Recording:
+        if run.velocities is None or self.discrete_actions:
+            return run
+        rows = velocities.without_overruled(run.velocities, run.planar_poses)
+        try:
+            velocities.check_velocities(run.velocities, run.planar_poses)
+        except ValueError as error:
+            if self.needs_commands:
+                raise Unusable("faulty actions", str(error)) from None
+            outcome.problem = outcome.problem or f"its commands are left out, since {error}"
+            rows[:, :2] = np.nan
+        outcome.commands_dropped += int((np.isnan(rows) & ~np.isnan(run.velocities))[:, 0].sum())
+        return replace(run, velocities=rows)
 
     def _thinned(self, run: Recording, outcome: Outcome) -> Recording:
-        def keep(steps: np.ndarray, reason: str) -> Recording:
-            if run.goals:  # Its last pose is where to stop.
-                steps = np.union1d(steps, [len(run) - 1])
-            outcome.drop(reason, len(run) - len(steps))
-            return run.thinned(steps)
-
+        if run.seconds is not None:
+            steps = runs.without_long_waits(run.planar_poses, run.seconds)
+            outcome.drop(STANDING, len(run) - len(steps))
+            run = run.only(steps)
         if self.distance:
-            return keep(runs.at_distance(run.planar_poses, self.distance), _SKIPPED)
-        if self.rate and run.seconds is not None:
-            run = keep(runs.at_rate(run.seconds, self.rate), _SKIPPED)
-        if run.seconds is None:
+            steps = runs.at_distance(run.planar_poses, self.distance)
+        elif self.rate and run.seconds is not None:
+            steps = runs.at_rate(run.seconds, self.rate)
+        else:
             return run
-        steps = runs.without_long_waits(run.planar_poses, run.seconds)
-        if run.goals and steps[-1] < len(run) - 1:  # It has stood at its goal since then.
-            outcome.drop(STANDING, len(run) - 1 - int(steps[-1]))
-            run = run.only(slice(steps[-1] + 1))
-        return keep(steps, STANDING)
+        if run.goals:  # Its last pose is where to stop.
+            steps = np.union1d(steps, [len(run) - 1])
+        outcome.drop(_SKIPPED, len(run) - len(steps))
+        return run.thinned(steps)
 
     def _followed(self, run: Recording, outcome: Outcome) -> Iterator[Recording]:
         """Give a run discrete actions. It is cut wherever those cannot follow it."""
         run = replace(run, velocities=None)
         while len(run):
-            actions, frames, end, drift = follow(run.planar_poses, self.protocol)
+            actions, frames, replay, end, drift = follow(run.planar_poses, self.protocol)
             if end < len(run):
                 if run.goals:
                     problem = f"it reverses or moves sideways before step {end}"
@@ -136,7 +152,10 @@ class Preparation:
             outcome.drop(_SKIPPED, end - len(set(frames.tolist())))
             if len(actions):
                 outcome.drift = max(outcome.drift or 0, round(drift, 4))
-                yield replace(run.only(frames), actions=actions)
+                part = run.only(frames)
+                assert part.poses is not None
+                poses = np.column_stack([replay[: len(frames)], part.poses[:, 3]])
+                yield replace(part, actions=actions, poses=poses)
             run = run.only(slice(end, None))
 
     def _within_step_limit(self, run: Recording, outcome: Outcome) -> Iterator[Recording]:
@@ -174,7 +193,6 @@ def _with_checked_poses(recording: Recording) -> Recording:
 
 def _check_run(run: Recording) -> None:
     assert run.poses is not None
-    check_axes(run.planar_poses)
     check_heights(run.poses[:, 3], run.planar_poses)
-    if run.velocities is not None:
-        velocities.check_velocities(run.velocities, run.planar_poses)
+    if run.goals and run.velocities is not None:
+        velocities.check_odometry_lasts(run.velocities, run.planar_poses)

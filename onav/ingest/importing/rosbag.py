@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ from onav.ingest.importing.faults import unusable_if_failing
 from onav.ingest.importing.ros_clock import SECOND, synchronised
 from onav.ingest.importing.ros_images import picture_in
 from onav.ingest.importing.ros_series import survey
-from onav.ingest.importing.ros_topics import chosen_topics, field_of_view, open_bag
+from onav.ingest.importing.ros_topics import Bag, chosen_topics, field_of_view, open_bag
 from onav.ingest.importing.source import Listed, Picture, Recording, Source, Unusable
 from onav.ingest.importing.walking import bags_under, visible_in
 from onav.spec.protocol import Protocol
@@ -24,8 +23,8 @@ from onav.support.limits import FIELD_OF_VIEW
 _LONGEST_STRETCH = 300 * SECOND
 _MARGIN = 3 * SECOND
 """The poses and commands of a stretch's first and last frames may lie so far outside it."""
-_MOST_STRETCHES = 10_000
-"""A bag whose clock was set in mid-recording spans years, nearly all of them empty."""
+_MOST_UNCHECKED_STRETCHES = 24
+"""A bag that spans more may have had its clock set in mid-recording, and be empty in most."""
 
 
 class _Stretch(NamedTuple):
@@ -52,21 +51,17 @@ class RosBags(Source):
         try:
             with unusable_if_failing(), open_bag(path) as bag:
                 start = bag.start
-                length = bag.end - bag.start
+                spans = [(start, bag.end)] if self.choices.goal else list(_spans_of(bag))
         except Unusable as fault:
-            return [Listed(name, name, 1, problem=str(fault))]
-        count = 1 if self.choices.goal else math.ceil(length / _LONGEST_STRETCH)
-        if count > _MOST_STRETCHES:
-            count = 1
-        bounds = [start + length * number // count for number in range(count + 1)]
+            return [Listed.of_fault(name, name, fault)]
         return [
             Listed(
                 scene=name,
-                name=f"{name}@{(first - start) // SECOND}s" if count > 1 else name,
+                name=f"{name}@{(first - start) // SECOND}s" if len(spans) > 1 else name,
                 cost=1 + (last - first) // SECOND,
                 details=_Stretch(relative, first, last),
             )
-            for first, last in pairwise(bounds)
+            for first, last in spans
         ]
 
     def files(self, episode: Listed) -> list[str | Path]:
@@ -133,6 +128,18 @@ class RosBags(Source):
             "topics": topics,
             "moving_in_tf": ", ".join(transforms) or None,
         }
+
+
+def _spans_of(bag: Bag) -> Iterator[tuple[int, int]]:
+    """Yield the start and the stop of equal stretches that hold all of its messages."""
+    count = math.ceil((bag.end - bag.start) / _LONGEST_STRETCH)
+    length = -((bag.start - bag.end) // count)
+    start = bag.start
+    while start < bag.end:
+        if count > _MOST_UNCHECKED_STRETCHES:
+            _, start, _ = next(bag.raw_messages(list(bag.types), start), ("", bag.end - 1, b""))
+        yield start, min(start + length, bag.end)
+        start += length
 
 
 def _pictures(

@@ -41,6 +41,10 @@ class Listed(msgspec.Struct, frozen=True, gc=False):
     problem: str | None = None
     """The index alone shows that it is unusable, for this cause."""
 
+    @classmethod
+    def of_fault(cls, scene: str, name: str, fault: Exception) -> "Listed":
+        return cls(scene, name, 1, problem=str(fault).rstrip("."))
+
     def require_usable(self) -> None:
         if self.problem:
             raise Unusable("unreadable", self.problem)
@@ -142,6 +146,14 @@ class Source(ABC):
     @abstractmethod
     def files(self, episode: Listed) -> list[str | Path]:
         """Return the local files that an episode is read from, by which a rerun tells a change."""
+
+    def without_own_path(self, text: str) -> str:
+        """Return a message for the account, which travels with the dataset."""
+        if isinstance(self.place, Path):
+            for path in (self.folder.resolve(), self.folder.absolute(), self.folder):
+                if len(path.parts) > 1:
+                    text = text.replace(str(path), path.name)
+        return text
 
     def shared_details(self) -> Any:
         """Return what else of its index decides how all episodes are read."""

@@ -200,13 +200,15 @@ class VelocityHead(WaypointHead):
         self.register_buffer("seconds", torch.ones(1))
 
     def make_targets(self, arrays: Arrays) -> Arrays:
-        """A command stands for the move that it asks for in its step's time."""
+        """Its one waypoint is the motion of a second, however long the step took."""
         targets = super().make_targets(arrays)
         linear, angular, seconds = arrays[VELOCITIES].T
-        asked = np.column_stack([linear, np.zeros_like(linear), angular]) * seconds[:, None]
-        is_commanded = np.isfinite(asked).all(axis=1) & targets["is_known"][:, 0]
-        targets["waypoints"][is_commanded, 0] = asked[is_commanded]
-        return targets | {"seconds": np.nan_to_num(seconds)}
+        durations = np.nan_to_num(seconds, nan=self._given_seconds or 1)
+        speeds = targets["waypoints"][:, 0] / durations[:, None]
+        commands = np.column_stack([linear, np.zeros_like(linear), angular])
+        is_commanded = np.isfinite(commands).all(axis=1) & targets["is_known"][:, 0]
+        speeds[is_commanded] = commands[is_commanded]
+        return targets | {"waypoints": speeds[:, None], "seconds": np.nan_to_num(seconds)}
 
     def measure_targets(self, demonstrations: Iterable[Arrays]) -> None:
         targets = list(demonstrations)
@@ -220,5 +222,4 @@ class VelocityHead(WaypointHead):
         assert proposal.waypoints is not None
         ahead, _, heading = proposal.waypoints[:, 0].unbind(1)
         seconds = torch.ones_like(ahead) * (self._given_seconds or self.seconds)
-        velocities = torch.stack([ahead / seconds, heading / seconds, seconds], 1)
-        return Proposal(velocities=velocities, stop=proposal.stop)
+        return Proposal(velocities=torch.stack([ahead, heading, seconds], 1), stop=proposal.stop)
