@@ -1,6 +1,7 @@
-"""Write ROS 2 bags of a made-up robot: python data_tools/example_bags.py OUT [--bags N]
+"""Write ROS 2 bags of a made-up robot: python data_tools/example_bags.py OUT
 
-A scripted driver wanders among pillars, and steers around them. It needs the extra `import`.
+A scripted driver wanders among pillars, and steers around them. The bags go into OUT/train
+and OUT/test. It needs the extra `import`.
 """
 
 import argparse
@@ -26,6 +27,14 @@ def new(name: str, *fields: Any) -> Any:
     return TYPES.types[name.replace("/", "/msg/")](*fields)
 
 
+def draw_pillars(random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Return their places, as complex numbers, and their colours."""
+    grid = np.mgrid[-10:11:2, -10:11:2].reshape(2, -1).T
+    pillars = (grid + random.uniform(-0.3, 0.3, grid.shape)) @ [1, 1j]
+    colours = random.integers(0, 200, (len(pillars), 3))
+    return pillars, colours
+
+
 def view(pillars: np.ndarray, colours: np.ndarray) -> bytes:
     """Draw pillars that are given as complex numbers: so far ahead, and so far to the left."""
     frame = np.full((HEIGHT, WIDTH, 3), 215, np.uint8)
@@ -42,17 +51,15 @@ def view(pillars: np.ndarray, colours: np.ndarray) -> bytes:
 
 def steer(goal: complex, pillars: np.ndarray) -> tuple[float, float]:
     """Return the linear and the angular velocity. The goal pulls, and near pillars push."""
-    nearness = np.clip(1.2 - abs(pillars), 0, None) * (pillars.real > 0)
-    angle = np.angle(goal) - 3 * (nearness * np.sign(pillars.imag)).sum()
+    nearness = np.clip(1 - abs(pillars), 0, None) * (pillars.real > 0)
+    angle = np.angle(goal) - 4 * (nearness * np.sign(pillars.imag)).sum()
     return 0.5 * max(0.0, math.cos(angle)), float(np.clip(1.5 * angle, -0.8, 0.8))
 
 
 def drive(seed: int, seconds: int) -> Iterator[tuple[int, str, Any]]:
     """Yield each message with its nanoseconds and its topic."""
     random = np.random.default_rng(seed)
-    grid = np.mgrid[-9:10:2.5, -9:10:2.5].reshape(2, -1).T
-    pillars = (grid + random.uniform(-0.5, 0.5, grid.shape)) @ [1, 1j]
-    colours = random.integers(0, 200, (len(pillars), 3))
+    pillars, colours = draw_pillars(random)
     place = goal = 0j
     yaw = 0.0
     for tick in range(seconds * TICKS_A_SECOND):
@@ -96,12 +103,11 @@ def write_bag(path: Path, messages: Iterator[tuple[int, str, Any]]) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--bags", type=int, default=4)
-    parser.add_argument("--seconds", type=int, default=300)
+    parser.add_argument("--seconds", type=int, default=300, help="The length of each bag.")
     options = parser.parse_args()
-    options.out.mkdir(parents=True, exist_ok=True)
-    for number in range(options.bags):
-        bag = options.out / f"drive_{number}"
+    for number, split in enumerate(["train"] * 12 + ["test"]):
+        bag = options.out / split / f"drive_{number}"
+        bag.parent.mkdir(parents=True, exist_ok=True)
         if not bag.exists():
             write_bag(bag, drive(number, options.seconds))
         print(bag)

@@ -125,10 +125,10 @@ def test_the_guide_from_a_bag_to_an_exported_policy(cli, tmp_path, monkeypatch):
         elif language == "python":
             linear, angular = eval(subprocess.check_output([sys.executable, "-c", text], text=True))
         elif text.startswith("python"):
-            subprocess.run([sys.executable, *text.split()[1:], "--seconds=20"], check=True)
+            subprocess.run([sys.executable, *text.split()[1:], "--seconds=5"], check=True)
         elif language == "sh":
             run_commands(text, cli)
-    assert 0 <= linear < 1 and abs(angular) < 1 and onav.inspect("drives")["steps"] == 4 * 80
+    assert 0 <= linear < 1 and abs(angular) < 1 and onav.inspect("drives")["steps"] == 12 * 20
 
 
 def test_the_shipped_policys_example_runs(cli, tmp_path, monkeypatch):

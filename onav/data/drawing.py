@@ -11,7 +11,7 @@ from onav.formats.heights import heights_of
 from onav.formats.manifest import Entry
 from onav.jobs.outputs import require_own_file
 from onav.spec.actions import Action
-from onav.spec.streams import FLOOR_GAP, Arrays
+from onav.spec.streams import FLOOR_GAP, VELOCITIES, Arrays
 from onav.support.errors import OnavError
 from onav.support.files import atomic_file
 
@@ -31,6 +31,10 @@ def _choose(dataset: Dataset, name: str) -> Entry:
     )
 
 
+def _steps_shown(steps: int) -> np.ndarray:
+    return np.linspace(0, steps - 1, _FRAMES_SHOWN, dtype=int)
+
+
 def _draw_path(figure: Figure, place: SubplotSpec, arrays: Arrays) -> None:
     """Draw the path from above, or in three dimensions if it changes floor."""
     forward, right = arrays["gps"].T
@@ -45,6 +49,9 @@ def _draw_path(figure: Figure, place: SubplotSpec, arrays: Arrays) -> None:
     path.plot(*points, color="lightgrey", zorder=0)
     dots = path.scatter(*points, c=np.arange(len(heights)), s=14)
     path.set_aspect("equal", adjustable="datalim")
+    if np.isfinite(forward).all():
+        for step in _steps_shown(len(forward)):
+            path.text(*(axis[step] for axis in points), f" {step}")
     figure.colorbar(dots, label="step", pad=0.1)
 
 
@@ -73,9 +80,13 @@ def draw_demonstration(dataset: Dataset, name: str, out: Path) -> None:
     _draw_path(figure, grid[0, :3], arrays)
     if entry.has_actions:
         _draw_actions(figure, grid[0, 3:], arrays)
+    elif VELOCITIES in arrays and np.isfinite(arrays[VELOCITIES][:, 0]).any():
+        timeline = figure.add_subplot(grid[0, 3:], xlabel="step", title="commands")
+        timeline.plot(arrays[VELOCITIES][:, :2], label=["ahead (m/s)", "to the left (rad/s)"])
+        timeline.legend()
     for row, camera in enumerate(cameras, start=1):
         channels = 3 if arrays[camera].shape[-1] >= 3 else 1
-        for column, step in enumerate(np.linspace(0, entry.steps - 1, _FRAMES_SHOWN, dtype=int)):
+        for column, step in enumerate(_steps_shown(entry.steps)):
             panel = figure.add_subplot(grid[row, column], title=f"{camera} {step}")
             (frame,) = np.asarray(arrays[camera][step : step + 1])
             panel.imshow(frame[..., :channels], cmap="gray", vmin=0, vmax=255)

@@ -254,7 +254,7 @@ def _why_no_dataset(folder: Place) -> str:
         return f"{folder} is not completely packed. Run its command again, with all its parts."
     if (folder.absolute().parent / MANIFEST_FILE).is_file():
         return f"There is no packed dataset at {folder}. Name the folder that holds it."
-    return f"There is no packed dataset at {folder}. Make one with `onav pack`."
+    return f"There is no packed dataset at {folder}. Make one with `onav pack` or `onav import`."
 
 
 def _decode(data: bytes) -> Arrays:

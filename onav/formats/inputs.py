@@ -196,7 +196,8 @@ def require_same_inputs(first: Inputs, second: Inputs, names: tuple[object, obje
     if changes:
         raise OnavError(
             f"{names[0]} and {names[1]} were made with different encoders or cameras, or other "
-            f"sensors or frames. Pack with one recipe and protocol for both.{changes}"
+            f"sensors or frames. Pack both with one recipe and protocol, or import both with one "
+            f"--protocol and the same --frames options.{changes}"
         )
     if first.encoders.keys() != second.encoders.keys():
         log.warning(f"Cannot tell whether {names[0]} and {names[1]} share their encoders.")

@@ -36,9 +36,10 @@ def checked_motion(
     """Return the motion of discrete actions, of velocities, or of poses alone."""
     planar = None if poses is None else np.asarray(poses, float)
     if actions is not None and np.shape(actions)[1:] != (2,):
+        motion = _discrete(protocol, actions, labels, planar)
         if seconds is not None:
             raise ValueError("seconds are of no use with discrete actions")
-        return _discrete(protocol, actions, labels, planar)
+        return motion
     if labels is not None or (actions is None and planar is None):
         raise ValueError("give its discrete actions, or else its poses or velocities and no labels")
     rows = None
@@ -47,6 +48,7 @@ def checked_motion(
     if planar is None:
         assert rows is not None
         planar = velocities.commanded_poses(rows)
+        _check_commanded_path(planar, rows)
     if rows is None and seconds is not None:
         rows = velocities.velocity_rows(None, seconds, len(planar))
     check_path(planar, None if rows is None else rows[:, 2])
@@ -56,6 +58,16 @@ def checked_motion(
         rows = velocities.without_overruled(rows, planar)
     no_actions = np.full(len(planar), NO_MOTION, np.int8)
     return Motion(no_actions, no_actions, planar, rows)
+
+
+def _check_commanded_path(poses: np.ndarray, rows: np.ndarray) -> None:
+    try:
+        check_path(poses, rows[:, 2])
+    except ValueError as error:
+        raise ValueError(
+            f"with {np.median(rows[:, 2]):g} seconds between frames, its velocities lead along a "
+            f"path that cannot be: {str(error).partition('. ')[0]}"
+        ) from None
 
 
 def _commanded(

@@ -21,14 +21,17 @@ _LONGEST_BRAKING = 2.0
 _UNITS = "metres a second ahead, and radians a second to the left"
 
 
-def velocity_rows(commands: ArrayLike | None, seconds: ArrayLike, steps: int) -> np.ndarray:
+def velocity_rows(
+    commands: ArrayLike | None, seconds: ArrayLike, steps: int, longest: float = 60
+) -> np.ndarray:
     """Return [T, 3] from any commands [T, 2], and from the seconds of all steps or of each."""
     durations = np.asarray(seconds, float)
-    if (
-        durations.shape not in ((), (steps,))
-        or not (np.isfinite(durations) & (durations > 0)).all()
-    ):
-        raise ValueError(f"seconds must be one positive number, or {steps:,} of them")
+    is_plausible = (durations > 0) & (durations <= longest)
+    if durations.shape not in ((), (steps,)) or not is_plausible.all():
+        raise ValueError(
+            "seconds must be the time from one frame to the next, and not a clock's reading: one "
+            f"number or {steps:,}, above 0 and at most {longest:g}"
+        )
     rows = np.full((steps, 3), np.nan)
     rows[:, 2] = durations
     if commands is not None:

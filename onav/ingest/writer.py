@@ -242,6 +242,8 @@ class DemonstrationWriter:
             if self._recorded and self._recorded.has_instructions and goal == NO_GOAL:
                 raise ValueError("it has no instruction, and the first demonstration had one")
             return goal
+        if not isinstance(instruction, str) or not instruction.strip():
+            raise ValueError(f"the instruction must be one text, not {instruction!r}")
         if goal != NO_GOAL:
             raise ValueError("give it a goal or an instruction, and not both")
         if self._task.goal_name != VLN.goal_name:

@@ -255,3 +255,23 @@ def test_a_failing_disk_shows_through_the_librarys_own_error(tmp_path, monkeypat
     monkeypatch.setattr(Path, "open", failing)
     with pytest.raises(OSError, match="Input/output"):
         imported("rosbag", bag, tmp_path / "data")
+
+
+def test_a_namespaced_robot_with_slow_depth_needs_no_option(tmp_path, caplog):
+    received = camera(6)
+    for time in np.arange(160) / 25:
+        moved = ROS2.tf(time, "r1/odom", "r1/base_link", on_arc(time))
+        received.append(Received(time, "/r1/tf", moved))
+        received.append(Received(time, "/r1/cmd_vel_unstamped", ROS2.twist(0.5, 0.4)))
+    for time in np.arange(12) / 2:
+        depth = ROS2.image(time, METRES.astype(np.float32), "32FC1")
+        received.append(Received(time, "/r1/depth", depth))
+    caplog.set_level("INFO", "onav")
+    account, dataset = import_bag(tmp_path, received, rate=5)
+    assert (account["frames_a_second"], list(dataset.codecs)) == (5, ["rgb"])
+    assert (
+        "commands from /r1/cmd_vel_unstamped, poses from tf's r1/odom:r1/base_link" in caplog.text
+    )
+    account, dataset = imported("rosbag", tmp_path / "bag", tmp_path / "both", depth="/r1/depth")
+    assert account["frames_a_second"] == 2
+    assert dataset.codecs["depth"].stream.shape == (24, 32, 1)

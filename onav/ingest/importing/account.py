@@ -2,11 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from statistics import median
 from typing import Any
 
 import msgspec
 
 from onav.formats.manifest import WrittenShard
+
+STEP_LIMIT = "step limit"
 
 
 class Outcome(msgspec.Struct, omit_defaults=True, gc=False):
@@ -23,6 +26,8 @@ class Outcome(msgspec.Struct, omit_defaults=True, gc=False):
     frames_dropped: dict[str, int] = {}
     cuts: dict[str, int] = {}
     drift: float | None = None
+    seconds: float | None = None
+    """This is the usual time between its stored frames, if that is known."""
     left_out: str | None = None
     """This is the reason, if it gave no demonstration."""
     problem: str | None = None
@@ -63,6 +68,7 @@ def draw_up(outcomes: Iterable[Outcome]) -> dict[str, Any]:
     cuts: Counter[str] = Counter()
     commands_dropped = 0
     drifts = []
+    intervals = []
     troubled = []
     for outcome in outcomes:
         totals["episodes"] += 1
@@ -76,10 +82,13 @@ def draw_up(outcomes: Iterable[Outcome]) -> dict[str, Any]:
             left_out[outcome.left_out] += 1
         if outcome.drift is not None:
             drifts.append(outcome.drift)
-        if outcome.problem or outcome.cuts:
+        if outcome.seconds:
+            intervals.append(outcome.seconds)
+        if outcome.problem or outcome.cuts.keys() - {STEP_LIMIT}:
             troubled.append(outcome)
     return {
         **totals,
+        "frames_a_second": round(1 / median(intervals), 2) if intervals else None,
         "left_out": dict(left_out),
         "frames_dropped": dict(dropped),
         "commands_dropped": commands_dropped or None,

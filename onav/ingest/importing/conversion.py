@@ -54,6 +54,8 @@ class Conversion:
                     samples = self._samples_of(sound, files, episode.scene, name)
                     paths += 1
                     outcome.steps += len(sound)
+                    if sound.seconds is not None:
+                        outcome.seconds = round(float(np.median(sound.seconds)), 6)
                     outcome.demonstrations += len(samples)
                     yield from samples
         if not paths:

@@ -52,10 +52,15 @@ def layout_of(
         protocol = _fitted(own, sizes, is_assumed)
         is_assumed |= protocol != own
 
-    stores = {
-        name: _store(name, pictures[name], protocol, recipe, written, source.crops_frames)
-        for name in sorted(pictures)
-    }
+    stores: dict[str, FrameStore] = {}
+    for name in sorted(pictures, reverse=True):  # A camera's colour comes before its depth.
+        settings = recipe.frames.get(name) or FrameFormat()
+        colour = stores.get(name.removesuffix("depth") + "rgb")
+        follows_colour = is_assumed or written.is_own("frames.rgb")
+        if colour and follows_colour and not (settings.width or settings.height):
+            settings = replace(settings, width=colour.codec.width, height=colour.codec.height)
+        stores[name] = _store(name, pictures[name], protocol, settings, written, source)
+    stores = dict(sorted(stores.items()))
     texts = _texts_of(protocol)
     inputs = Inputs(
         protocol,
@@ -122,11 +127,15 @@ def _fitted(protocol: Protocol, sizes: Mapping[str, Size], is_assumed: bool) -> 
 
 
 def _store(
-    name: str, first: Picture, protocol: Protocol, recipe: Recipe, written: Written, crops: bool
+    name: str,
+    first: Picture,
+    protocol: Protocol,
+    settings: FrameFormat,
+    written: Written,
+    source: Source,
 ) -> FrameStore:
     """Frames keep their size unless the camera's is smaller, and JPEGs keep their quality."""
     _, camera, modality = protocol.source_of(name)
-    settings = recipe.frames.get(name) or FrameFormat()
     size = size_of(first)
     is_smaller = size.width < camera.width and has_proportions(size, camera)
     if is_smaller and not (settings.width or settings.height):
@@ -140,7 +149,8 @@ def _store(
     if quality and fits and not has_own_quality:
         settings = replace(settings, quality=quality)
     copies = not settings.lossless and (quality == settings.quality or not has_own_quality)
-    return FrameStore(FrameCodec(modality, settings), camera, copies and modality == "rgb", crops)
+    codec = FrameCodec(modality, settings)
+    return FrameStore(codec, camera, copies and modality == "rgb", source.crops_frames)
 
 
 def _texts_of(protocol: Protocol) -> dict[str, Stream]:

@@ -162,7 +162,7 @@ class LeRobot(Source):
             raise ValueError(f"its timestamps do not rise after step {(seconds > 0).argmin()}")
         gaps = np.flatnonzero(seconds > max(0.5, _MISSING_FRAMES_OF_A_GAP * period)) + 1
         return motion | {
-            "velocities": velocity_rows(commands, seconds, len(times)),
+            "velocities": velocity_rows(commands, seconds, len(times), longest=np.inf),
             "gaps": tuple(gaps.tolist()),
         }
 

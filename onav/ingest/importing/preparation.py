@@ -9,7 +9,7 @@ import numpy as np
 
 from onav.ingest import velocities
 from onav.ingest.importing import runs
-from onav.ingest.importing.account import Outcome
+from onav.ingest.importing.account import STEP_LIMIT, Outcome
 from onav.ingest.importing.faults import unusable_if_failing
 from onav.ingest.importing.follower import follow
 from onav.ingest.importing.source import Recording, Unusable
@@ -165,6 +165,8 @@ class Preparation:
             _require_storable_length(len(run))
             yield run
             return
+        for _ in range(count - 1):
+            outcome.cut(STEP_LIMIT)
         for steps in np.array_split(np.arange(len(run)), count):
             if run.actions is None and runs.is_standing(run.planar_poses[steps]):
                 outcome.drop(STANDING, len(steps))

@@ -1,7 +1,8 @@
 """A bag's topics, and which of them are the cameras, the pose and the velocity commands."""
 
 import math
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from functools import cache
 from pathlib import Path
@@ -25,6 +26,8 @@ _TWIST_TYPES = ("geometry_msgs/msg/Twist", "geometry_msgs/msg/TwistStamped")
 _CAMERA_INFO = "sensor_msgs/msg/CameraInfo"
 _BODIES = ("base_link", "base_footprint")
 _TF_MESSAGES_LOOKED_AT = 500
+_AMPLE_RATE = 9.0
+"""At so many frames a second, nearly every colour frame has one close to it."""
 _CURE = "`onav inspect` lists its topics"
 
 
@@ -40,8 +43,9 @@ class Bag:
     def topics_of(self, types: Sequence[str]) -> list[str]:
         return sorted(topic for topic, kind in self.types.items() if kind in types)
 
-    def count(self, topic: str) -> int:
-        return sum(each.msgcount for each in self._reader.connections if each.topic == topic)
+    def rate(self, topic: str) -> float:
+        count = sum(each.msgcount for each in self._reader.connections if each.topic == topic)
+        return float(count * 1e9 / (self.end - self.start))
 
     def raw_messages(
         self, topics: Sequence[str], start: int | None = None, stop: int | None = None
@@ -71,8 +75,7 @@ class Bag:
         return sorted(edges)
 
     def describe(self, topic: str) -> str:
-        seconds = (self.end - self.start) / 1e9
-        text = f"{self.types[topic].replace('/msg/', '/')}, {self.count(topic) / seconds:.3g} Hz"
+        text = f"{self.types[topic].replace('/msg/', '/')}, {self.rate(topic):.3g} Hz"
         if self.types[topic] in IMAGE_TYPES:
             text += f", {encoding_of(self.first_messages(topic)[0])}"
         return text
@@ -108,6 +111,14 @@ class Topics(NamedTuple):
     """This is a topic, or else a fixed frame and the robot's frame in tf."""
     commands: str | None
 
+    def __str__(self) -> str:
+        pose = self.pose if isinstance(self.pose, str) else f"tf's {':'.join(self.pose)}"
+        roles = {"depth": None} | self.cameras | {"poses": pose, "commands": self.commands}
+        return ", ".join(
+            f"{role} from {topic}" if topic else f"no {role}"
+            for role, topic in reversed(roles.items())
+        )
+
 
 def chosen_topics(bag: Bag, choices: Choices) -> Topics:
     """Return the user's choices. A role that only one topic fits needs none."""
@@ -125,9 +136,19 @@ def _given(bag: Bag, topic: str, types: Sequence[str], option: str) -> str:
     raise Unusable("missing topic", f"{problem}. These would fit: {', '.join(fitting) or 'none'}")
 
 
+def _require_single(fitting: Mapping[str, Sequence[str]]) -> None:
+    """Refuse to choose among the topics that fit an option."""
+    open_choices = [
+        f"one in --{option}: {' or '.join(topics)}"
+        for option, topics in fitting.items()
+        if len(topics) > 1
+    ]
+    if open_choices:
+        raise Unusable("several topics fit", f"name {', and '.join(open_choices)}")
+
+
 def _only(fitting: Sequence[str], option: str) -> str | None:
-    if len(fitting) > 1:
-        raise Unusable("several topics fit", f"name one in --{option}: {' or '.join(fitting)}")
+    _require_single({option: fitting})
     return fitting[0] if fitting else None
 
 
@@ -142,10 +163,15 @@ def _cameras(bag: Bag, choices: Choices) -> dict[str, str]:
     # A compressed topic lies under its raw one, and shows the same.
     distinct = [each for each in images if not any(t.startswith(f"{each}/") for t in images)]
     free = [topic for topic in distinct if topic not in cameras.values()]
-    for name in ("rgb", "depth") if choices.wants_depth else ("rgb",):
-        if name not in cameras:
-            fitting = [t for t in free if is_depth(bag.first_messages(t)[0]) == (name == "depth")]
-            cameras |= dict.fromkeys([name] * len(fitting), str(_only(fitting, name)))
+    depths = [topic for topic in free if is_depth(bag.first_messages(topic)[0])]
+    fitting = {"rgb": [topic for topic in free if topic not in depths]}
+    if choices.wants_depth:
+        # Colour frames that have no depth are dropped, so a slow topic must be named.
+        rate = min([_AMPLE_RATE, *(0.9 * bag.rate(t) for t in images if t not in depths)])
+        fitting["depth"] = [topic for topic in depths if bag.rate(topic) >= rate]
+    fitting = {name: topics for name, topics in fitting.items() if name not in cameras}
+    _require_single(fitting)
+    cameras |= {name: topics[0] for name, topics in fitting.items() if topics}
     if "rgb" not in cameras:
         raise Unusable(
             "no frames",
@@ -165,7 +191,7 @@ def _pose(bag: Bag, choice: str | None) -> str | tuple[str, str]:
     if odometry:
         return odometry
     for parent, child in bag.transforms():
-        if parent == "odom" and child in _BODIES:
+        if parent.rpartition("/")[2] == "odom" and child.rpartition("/")[2] in _BODIES:
             return parent, child
     topic = _only(bag.topics_of(_POSE_TYPES), "pose")
     if topic is None:
@@ -181,8 +207,11 @@ def _commands(bag: Bag, choice: str | None) -> str | None:
     if choice:
         return _given(bag, choice, _TWIST_TYPES, "action")
     # Other topics of this type may be measurements, or commands that were overruled.
-    fitting = [topic for topic in bag.topics_of(_TWIST_TYPES) if topic.endswith("cmd_vel")]
-    return "/cmd_vel" if "/cmd_vel" in fitting else _only(fitting, "action")
+    twists = bag.topics_of(_TWIST_TYPES)
+    if "/cmd_vel" in twists:
+        return "/cmd_vel"
+    fitting = [topic for topic in twists if re.search(r"cmd_vel(_unstamped|_stamped)?$", topic)]
+    return _only(fitting, "action")
 
 
 def field_of_view(bag: Bag, camera: str) -> float | None:
@@ -196,4 +225,4 @@ def field_of_view(bag: Bag, camera: str) -> float | None:
     focal_length = (info.k if hasattr(info, "k") else info.K)[0]
     if not (focal_length > 0 and info.width):
         return None
-    return round(math.degrees(2 * math.atan(info.width / 2 / focal_length)), 1)
+    return round(math.degrees(2 * math.atan(info.width / 2 / focal_length)), 0)

@@ -17,12 +17,13 @@ from onav.ingest.importing.ros_topics import Bag, chosen_topics, field_of_view, 
 from onav.ingest.importing.source import Listed, Picture, Recording, Source, Unusable
 from onav.ingest.importing.walking import bags_under, visible_in
 from onav.spec.protocol import Protocol
-from onav.support.errors import OnavError
+from onav.support.errors import OnavError, log
 from onav.support.limits import FIELD_OF_VIEW
 
 _LONGEST_STRETCH = 300 * SECOND
 _MARGIN = 3 * SECOND
 """The poses and commands of a stretch's first and last frames may lie so far outside it."""
+_MENDING = "If its recorder was cut off, mend it with `mcap recover` or `rosbag reindex`"
 _MOST_UNCHECKED_STRETCHES = 24
 """A bag that spans more may have had its clock set in mid-recording, and be empty in most."""
 
@@ -53,7 +54,7 @@ class RosBags(Source):
                 start = bag.start
                 spans = [(start, bag.end)] if self.choices.goal else list(_spans_of(bag))
         except Unusable as fault:
-            return [Listed.of_fault(name, name, fault)]
+            return [Listed(name, name, 1, problem=f"{fault}. {_MENDING}")]
         return [
             Listed(
                 scene=name,
@@ -97,10 +98,13 @@ class RosBags(Source):
 
     def first_pictures(self, episode: Listed) -> dict[str, Picture]:
         with open_bag(self.folder / episode.details.bag) as bag:
-            return {
+            topics = chosen_topics(bag, self.choices)
+            pictures = {
                 name: picture_in(bag.first_messages(topic)[0], name.endswith("depth"))
-                for name, topic in chosen_topics(bag, self.choices).cameras.items()
+                for name, topic in topics.cameras.items()
             }
+        log.info(f"Reading {topics}.")
+        return pictures
 
     def protocol(self, episode: Listed) -> tuple[Protocol, bool]:
         protocol, is_assumed = super().protocol(episode)
