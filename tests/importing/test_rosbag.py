@@ -264,7 +264,7 @@ def test_a_namespaced_robot_with_slow_depth_needs_no_option(tmp_path, caplog):
         received.append(Received(time, "/r1/tf", moved))
         received.append(Received(time, "/r1/cmd_vel_unstamped", ROS2.twist(0.5, 0.4)))
     for time in np.arange(12) / 2:
-        depth = ROS2.image(time, METRES.astype(np.float32), "32FC1")
+        depth = ROS2.image(time, np.float32(METRES + time / 10), "32FC1")
         received.append(Received(time, "/r1/depth", depth))
     caplog.set_level("INFO", "onav")
     account, dataset = import_bag(tmp_path, received, rate=5)
