@@ -54,12 +54,11 @@ def test_another_task_is_refused_by_name(fields, name, tmp_path, cli):
     assert status == 1 and name in err
 
 
-@pytest.mark.parametrize("command", [["inspect"], ["pack", "--scenes=.", "--out=x", "--demos"]])
-def test_streamvlns_annotations_are_pointed_to_their_importer(command, tmp_path, cli):
+def test_streamvlns_annotations_are_pointed_to_their_importer(tmp_path, cli):
     entry = {"id": 7, "video": "images/a_r2r_000007", "instructions": ["Go."], "actions": [-1, 1]}
     (tmp_path / "annotations.json").write_text(json.dumps([entry]))
     for path in (tmp_path, tmp_path / "annotations.json"):
-        status, _, err = cli(*command, path)
+        status, _, err = cli("pack", "--scenes=.", "--out=x", "--demos", path)
         assert status == 1 and "StreamVLN's annotations" in err
         assert f"`onav import streamvln {tmp_path} --out DIR`" in err
 

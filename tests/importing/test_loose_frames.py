@@ -18,6 +18,8 @@ from benchmarks.sources.loose_frames import write_gnm, write_streamvln, write_vl
 from onav.data.corpus import Stored
 from onav.formats.dataset import Dataset
 from onav.ingest.importing.pickles import read_numbers
+from onav.policies.saved import load_policy
+from onav.spec.protocol import load_protocol
 from onav.support.frame_operations import as_jpeg
 from tests.importing.helpers import (
     ACTIONS,
@@ -29,6 +31,7 @@ from tests.importing.helpers import (
     poses_in,
     walks,
 )
+from tests.vlm.models import small_vlm
 
 
 def texts_of(dataset):
@@ -279,3 +282,11 @@ def test_a_pickle_cannot_claim_a_large_memo(tmp_path):
     (tmp_path / "poses.pkl").write_bytes(b"\x80\x02}r" + (2**25).to_bytes(4, "little") + b".")
     with pytest.raises(ValueError, match="far larger than its file"):
         read_numbers(tmp_path / "poses.pkl", ())
+
+
+def test_r2r_vlm_trains_on_streamvlns_data_and_keeps_its_protocol(models, tmp_path):
+    imported("streamvln", write_streamvln(tmp_path / "R2R", walks(2)), tmp_path / "data")
+    settings = small_vlm(models / "qwen2_5_vl") | {"batch_size": 2, "loader_workers": 0}
+    options = {"overrides": settings, "steps": 1, "devices": 1}
+    policy = onav.train("r2r-vlm", tmp_path / "data", tmp_path / "run", **options)
+    assert load_policy(policy).card.inputs.protocol == load_protocol("r2r-streamvln")
