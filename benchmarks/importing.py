@@ -76,7 +76,7 @@ def _seconds(command: list[object], out: Path, source: Path, is_cold: bool) -> f
 
 def speed(work: Path) -> None:
     print(
-        "| Source | Files | GNU tar | tarfile | `onav import` | With one worker |\n"
+        "| Source | Files | GNU tar | tarfile | `onav import` | With `--workers 0` |\n"
         + "|---" * 6
         + "|"
     )
