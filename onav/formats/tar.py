@@ -6,6 +6,7 @@ here, and then only filled in.
 
 import hashlib
 import os
+import sys
 import tarfile
 from collections.abc import Iterable
 from typing import IO
@@ -75,6 +76,8 @@ class Tar:
 
     def _begin_writeback(self) -> None:
         """Have the disk work while the next samples are made, and not only at the final sync."""
+        if sys.platform != "linux":  # macOS has no such call.
+            return
         start = (self.size // _BYTES_PER_WRITEBACK - 1) * _BYTES_PER_WRITEBACK
         os.posix_fadvise(self._stream.fileno(), start, _BYTES_PER_WRITEBACK, os.POSIX_FADV_DONTNEED)
 

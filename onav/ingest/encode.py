@@ -16,11 +16,12 @@ from onav.data.corpus import Stored
 from onav.formats.codecs import CompressedFrames, resized
 from onav.formats.dataset import Dataset, verify_sizes
 from onav.formats.inputs import Inputs
-from onav.formats.manifest import CONTEXT, TABLE, Entry, listed_digests, shard_name
+from onav.formats.manifest import CONTEXT, TABLE, Entry
 from onav.formats.migrate import was_begun_with
 from onav.formats.shards import Sample, open_shard
-from onav.ingest.account import ACCOUNT_FILE, FINAL_FILES, Packed, PackingOutcome
+from onav.ingest.account import ACCOUNT_FILE, Packed, PackingOutcome
 from onav.ingest.context import Context
+from onav.ingest.dataset_job import DatasetJob
 from onav.ingest.encoding import SampleBuilder, inference
 from onav.ingest.packer import WITHOUT_INSTANCES, Packer
 from onav.ingest.rendering import reads_instances
@@ -29,7 +30,7 @@ from onav.ingest.template import packing_inputs
 from onav.jobs.outputs import Output
 from onav.sim.jobs.job import run_job
 from onav.sim.jobs.runtime import Devices, Runtime
-from onav.sim.jobs.units import Job, Piece
+from onav.sim.jobs.units import Piece
 from onav.spec.effects import (
     READ_BY_PACKING,
     idle_for_task,
@@ -56,22 +57,17 @@ _SAID_OF_FRAMES = "recipe: what it says about the frames"
 
 
 @dataclass
-class _EncodingJob(Job[Piece]):
+class _EncodingJob(DatasetJob[Piece]):
     """Encodes each shard of frames into a shard with the same name."""
 
     label = "encode"
     result_type = Packed
-    final_files = FINAL_FILES
-    listed_digests = staticmethod(listed_digests)
 
     packer: Packer
     source: Place
     cache: Cache
     copied: tuple[str, ...]
     """The sensors whose readings the dataset of frames holds already."""
-
-    def files(self, unit: Piece) -> list[str]:
-        return [shard_name(unit.name)]
 
     def prepare(self, devices: Devices) -> None:
         self.packer.prepare(devices)

@@ -49,9 +49,10 @@ def checked_motion(
         assert rows is not None
         planar = velocities.commanded_poses(rows)
         _check_commanded_path(planar, rows)
-    if rows is None and seconds is not None:
-        rows = velocities.velocity_rows(None, seconds, len(planar))
-    check_path(planar, None if rows is None else rows[:, 2])
+    else:
+        if rows is None and seconds is not None:
+            rows = velocities.velocity_rows(None, seconds, len(planar))
+        check_path(planar, None if rows is None else rows[:, 2])
     if rows is not None:
         velocities.check_odometry_lasts(rows, planar)
         velocities.check_velocities(rows, planar)
@@ -74,8 +75,7 @@ def _commanded(
     commands: np.ndarray, poses: np.ndarray | None, seconds: ArrayLike | None
 ) -> np.ndarray:
     """Return the stored rows of velocities. Poses show the seconds, if those are not given."""
-    if not np.isfinite(commands).all():
-        raise ValueError(f"action {np.isfinite(commands).all(axis=1).argmin()} is not finite")
+    velocities.check_finite(commands)
     velocities.check_speeds(commands)
     if poses is not None and len(poses) != len(commands):
         raise ValueError(f"it has {len(commands):,} actions and {len(poses):,} poses")

@@ -81,7 +81,7 @@ def check_motion(poses: np.ndarray, actions: np.ndarray, protocol: Protocol) -> 
     _check_each_step(moves, done, protocol)
 
 
-def _sides(done: np.ndarray) -> np.ndarray:
+def turn_sides(done: np.ndarray) -> np.ndarray:
     """Return 1 for a turn to the left, -1 for one to the right, and 0 for any other action."""
     return np.subtract(done == Action.TURN_LEFT, done == Action.TURN_RIGHT, dtype=int)
 
@@ -90,7 +90,7 @@ def _contradicts(moves: Moves, done: np.ndarray, protocol: Protocol) -> np.ndarr
     """Return a mask of the steps that did what their action cannot. Doing less is a collision."""
     has_turned = np.abs(moves.leftward) > math.radians(protocol.turn_degrees) / 2
     has_moved = moves.metres > protocol.forward_step / 2
-    turns_wrongly = has_turned & (np.sign(moves.leftward) != _sides(done))
+    turns_wrongly = has_turned & (np.sign(moves.leftward) != turn_sides(done))
     # A turn also moves a sensor that is off the robot's axis.
     moves_wrongly = has_moved & ~has_turned & (done != Action.MOVE_FORWARD)
     return np.asarray(turns_wrongly | moves_wrongly)
@@ -119,7 +119,7 @@ def _check_stalls(moves: Moves, done: np.ndarray, protocol: Protocol) -> None:
     if not moves.is_frozen.any():
         return
     stretches = np.cumsum(~moves.is_frozen)
-    frozen_turns = stretches[moves.is_frozen & (_sides(done) != 0)]
+    frozen_turns = stretches[moves.is_frozen & (turn_sides(done) != 0)]
     stalled = np.flatnonzero(np.bincount(frozen_turns) >= _TURNS_OF_A_STALL)
     if len(stalled):
         steps = np.flatnonzero(moves.is_frozen & (stretches == stalled[0]))
@@ -142,7 +142,7 @@ def _overshoots(moves: Moves, protocol: Protocol) -> np.ndarray:
 
 
 def _check_turns(moves: Moves, done: np.ndarray, protocol: Protocol) -> None:
-    sides = _sides(done)
+    sides = turn_sides(done)
     turns = (moves.leftward * sides)[sides != 0]
     expected = math.radians(protocol.turn_degrees)
     if len(turns) and not 0.55 < np.median(turns) / expected < 1.5:

@@ -6,15 +6,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from onav.formats.manifest import DEMONSTRATIONS_PER_SHARD, listed_digests, shard_name
+from onav.formats.manifest import DEMONSTRATIONS_PER_SHARD
 from onav.ingest.account import (
     ACCOUNT_FILE,
     CRASHED,
-    FINAL_FILES,
     Packed,
     PackingOutcome,
     warn_about,
 )
+from onav.ingest.dataset_job import DatasetJob
 from onav.ingest.packer import Packer, Shown
 from onav.ingest.recording import was_scripted
 from onav.ingest.rules import protocol_asked_by, rules_as_begun, rules_with_objects
@@ -54,13 +54,11 @@ DEFAULT_RECIPE = "tiny-transformer"
 
 
 @dataclass
-class _PackingJob(SimulatorJob):
+class _PackingJob(SimulatorJob, DatasetJob[Unit]):
     """Packs each unit of a split's demonstrations into a shard."""
 
     label = "pack"
     result_type = Packed
-    final_files = FINAL_FILES
-    listed_digests = staticmethod(listed_digests)
 
     packer: Packer
     inserts_objects: bool
@@ -68,9 +66,6 @@ class _PackingJob(SimulatorJob):
     def __post_init__(self) -> None:
         self.protocol = self.packer.inputs.protocol
         self.sensors = self.packer.needs
-
-    def files(self, unit: Unit) -> list[str]:
-        return [shard_name(unit.name)]
 
     def crashed(self, result: Packed) -> list[str]:
         lost = (each for each in result.outcomes if each.left_out == CRASHED)

@@ -5,8 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from onav.ingest.motion_checks import Moves, stretches_of
-from onav.spec.actions import Action
+from onav.ingest.motion_checks import Moves, stretches_of, turn_sides
 from onav.spec.protocol import Camera
 
 _FARTHER_THAN_ANY_WALL = 100.0
@@ -60,8 +59,7 @@ def known_poses(poses: np.ndarray | None, actions: np.ndarray | None) -> np.ndar
     if poses is not None and np.isfinite(poses).all():
         return poses
     assert actions is not None
-    turns = np.subtract(actions == Action.TURN_LEFT, actions == Action.TURN_RIGHT, dtype=int)
-    yaw = np.append(0, np.cumsum(turns[:-1])) * _NOTICEABLE_MOTION
+    yaw = np.append(0, np.cumsum(turn_sides(actions[:-1]))) * _NOTICEABLE_MOTION
     return np.outer(yaw, (0, 0, 1))
 
 

@@ -39,6 +39,12 @@ def velocity_rows(
     return rows
 
 
+def check_finite(commands: np.ndarray) -> None:
+    is_finite = np.isfinite(commands).all(axis=1)
+    if not is_finite.all():
+        raise ValueError(f"action {is_finite.argmin()} is not finite")
+
+
 def check_speeds(commands: np.ndarray) -> None:
     """Refuse commands [T, 2] that can only be in other units."""
     for step in np.flatnonzero((np.abs(commands) > _FASTEST).any(axis=1))[:1]:

@@ -3,8 +3,8 @@
 import hashlib
 import math
 import re
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -102,8 +102,12 @@ def import_dataset(
         split=local_path(split) if split else None,
         wants_depth=recipe.frames.get("depth") is not None,
     )
-    with closing(_opened(kind, place, choices)) as reader:
-        episodes = _listed(kind, reader)[:limit]
+    with _hinting_at_format(kind, place):
+        reader = open_source(kind, place, choices)
+        episodes = reader.listing()[:limit]
+    if not episodes:
+        raise OnavError(f"{place} lists no episodes.")
+    with closing(reader):
         if reader.has_discrete_actions(episodes):
             for name in sampling.keys() & given.keys():
                 raise OnavError(f"--{name} does not apply, since {place} has discrete actions.")
@@ -149,9 +153,8 @@ def _check_options(kind: str, given: Mapping[str, Any], limit: int | None) -> No
     if limit is not None and limit < 1:
         raise OnavError("--limit must be at least 1.")
     for name, value in given.get("cameras", {}).items():
-        if not re.fullmatch(r"[a-z][a-z0-9_]*_(rgb|depth)", str(name)) or not isinstance(
-            value, str
-        ):
+        is_stream = re.fullmatch(r"[a-z][a-z0-9_]*_(rgb|depth)", str(name))
+        if not (is_stream and isinstance(value, str)):
             raise OnavError(f"--cameras: write it as '{{back_rgb: NAME}}', unlike {name}: {value}.")
 
 
@@ -171,29 +174,16 @@ def _read_frame_settings(
     return recipe, written
 
 
-def _with_hint(error: OnavError, kind: str, place: Place) -> OnavError:
-    """Return the error, with the right command if the source looks like another format's."""
-    other = kind_at(place) if isinstance(place, Path) else None
-    if other in (None, kind):
-        return error
-    return OnavError(f"{error} It looks like what `onav import {other}` reads.")
-
-
-def _opened(kind: str, place: Place, choices: Choices) -> Source:
+@contextmanager
+def _hinting_at_format(kind: str, place: Place) -> Iterator[None]:
+    """Add the right command to an error, if the source looks like another format's."""
     try:
-        return open_source(kind, place, choices)
+        yield
     except OnavError as error:
-        raise _with_hint(error, kind, place) from None
-
-
-def _listed(kind: str, reader: Source) -> list[Listed]:
-    try:
-        episodes = reader.listing()
-    except OnavError as error:
-        raise _with_hint(error, kind, reader.place) from None
-    if not episodes:
-        raise OnavError(f"{reader.place} lists no episodes.")
-    return episodes
+        other = kind_at(place) if isinstance(place, Path) else None
+        if other in (None, kind):
+            raise
+        raise OnavError(f"{error} It looks like what `onav import {other}` reads.") from None
 
 
 def _digest_of(reader: Source, episodes: list[Listed]) -> str:

@@ -27,7 +27,14 @@ from onav.ingest.importing.image_files import (
     numbered_images,
     open_image,
 )
-from onav.ingest.importing.source import Listed, Recording, Source, Unusable, labels_of_shifted
+from onav.ingest.importing.source import (
+    Listed,
+    Recording,
+    Source,
+    Unusable,
+    labels_of_shifted,
+    poses_facing,
+)
 from onav.ingest.importing.streamvln import scene_of_folder
 from onav.ingest.importing.tables import numbers_in, read_table, whole_numbers
 from onav.ingest.importing.walking import EPISODES, STATISTICS, scenes_under, visible_in
@@ -303,8 +310,7 @@ def _poses_of_any_view(table: pa.Table) -> np.ndarray | None:
         body_in_camera[:3, :3] = np.array([[0, -1, 0], [-sin, 0, -cos], [cos, 0, -sin]])
         bodies = _matrices(table, name) @ body_in_camera
         bodies = np.linalg.inv(bodies[0]) @ bodies
-        x, y, z = bodies[:, :3, 3].T
-        return np.column_stack([x, y, np.arctan2(bodies[:, 1, 0], bodies[:, 0, 0]), z])
+        return poses_facing(bodies[:, :3, 3], ahead=bodies[:, :3, 0])
     return None
 
 
@@ -313,5 +319,4 @@ def _poses_in_action(table: pa.Table) -> np.ndarray:
     cameras = _matrices(table, "action")
     mount = _matrices(table, "observation.camera_extrinsic")[0]
     ahead = (cameras[:, :3, :3] @ np.linalg.inv(mount[:3, :3]))[:, :, 1]
-    x, y, z = cameras[:, :3, 3].T
-    return np.column_stack([x, y, np.arctan2(ahead[:, 1], ahead[:, 0]), z])
+    return poses_facing(cameras[:, :3, 3], ahead)

@@ -12,9 +12,10 @@ from typing import Any
 import msgspec
 
 from onav.formats.inputs import Inputs
-from onav.formats.manifest import complete_dataset, listed_digests, shard_name
+from onav.formats.manifest import complete_dataset, shard_name
 from onav.formats.shards import open_shard
-from onav.ingest.account import ACCOUNT_FILE, FINAL_FILES
+from onav.ingest.account import ACCOUNT_FILE
+from onav.ingest.dataset_job import DatasetJob
 from onav.ingest.importing.account import Imported, Outcome, draw_up, examples_of
 from onav.ingest.importing.conversion import Conversion
 from onav.ingest.importing.faults import unusable_if_failing
@@ -23,7 +24,7 @@ from onav.ingest.importing.source import Listed, Source, Unusable
 from onav.jobs.ledger import Ledger
 from onav.jobs.outputs import WORK_FOLDER, Output
 from onav.sim.jobs.runtime import Runtime
-from onav.sim.jobs.units import Divisible, Job, share_of
+from onav.sim.jobs.units import Divisible, share_of
 from onav.sim.jobs.workers import run_units
 from onav.support.errors import OnavError, log
 from onav.support.files import write_json
@@ -56,21 +57,16 @@ def pieces_of(source: Source, episodes: list[Listed]) -> list[Episodes]:
 
 
 @dataclass
-class ImportJob(Job[Episodes]):
+class ImportJob(DatasetJob[Episodes]):
     """Converts each piece's episodes into a shard."""
 
     label = "import"
     result_type = Imported
-    final_files = FINAL_FILES
-    listed_digests = staticmethod(listed_digests)
 
     conversion: Conversion
     inputs: Inputs
     made_by: dict[str, Any]
     out: Path
-
-    def files(self, unit: Episodes) -> list[str]:
-        return [shard_name(unit.name)]
 
     def do(self, piece: Episodes) -> Imported:
         stamp = self._stamp_of(piece)

@@ -15,6 +15,7 @@ from onav.ingest.importing import lerobot_features as features
 from onav.ingest.importing import lerobot_index as index
 from onav.ingest.importing.faults import unusable_if_failing
 from onav.ingest.importing.image_files import MILLIMETRE, depth_in
+from onav.ingest.importing.runs import longest_silence
 from onav.ingest.importing.source import (
     Choices,
     Listed,
@@ -26,13 +27,12 @@ from onav.ingest.importing.source import (
 )
 from onav.ingest.importing.tables import numbers_in, read_rows_of, whole_numbers
 from onav.ingest.importing.videos import frames_at, metres_in
-from onav.ingest.velocities import velocity_rows
+from onav.ingest.velocities import check_finite, velocity_rows
 from onav.spec.protocol import Protocol
 from onav.support.errors import OnavError
 from onav.support.storage import Place, Storage, open_storage
 
 _MOST_TASKS_SHOWN = 3
-_MISSING_FRAMES_OF_A_GAP = 2.5
 
 
 class LeRobot(Source):
@@ -40,8 +40,8 @@ class LeRobot(Source):
 
     def __init__(self, place: Place, choices: Choices) -> None:
         super().__init__(place, choices)
-        self._info = index.read_info(open_storage(place))
         self._opened_storage: Storage | None = None
+        self._info = index.read_info(self._storage)
         self._open_files: dict[str, tuple[str, IO[bytes]]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -154,13 +154,12 @@ class LeRobot(Source):
             commands = self._action.of(numbers_in(table, self._action.feature))
             if commands.shape[1] == 1:
                 return motion | {"actions": _labels(whole_numbers(commands, self._action.feature))}
-            if not np.isfinite(commands).all():
-                raise ValueError(f"action {np.isfinite(commands).all(1).argmin()} is not finite")
+            check_finite(commands)
         period = 1 / self._info.fps
         seconds = np.diff(times, append=times[-1] + period)
         if not (seconds > 0).all():
             raise ValueError(f"its timestamps do not rise after step {(seconds > 0).argmin()}")
-        gaps = np.flatnonzero(seconds > max(0.5, _MISSING_FRAMES_OF_A_GAP * period)) + 1
+        gaps = np.flatnonzero(seconds > longest_silence(period)) + 1
         return motion | {
             "velocities": velocity_rows(commands, seconds, len(times), longest=np.inf),
             "gaps": tuple(gaps.tolist()),

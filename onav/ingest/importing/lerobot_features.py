@@ -13,7 +13,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from onav.ingest.importing.lerobot_index import Feature
-from onav.ingest.importing.source import Choices
+from onav.ingest.importing.source import Choices, poses_facing
 from onav.support.errors import OnavError, did_you_mean
 
 Features = Mapping[str, Feature]
@@ -145,4 +145,4 @@ def as_poses(values: np.ndarray) -> np.ndarray:
     if values.shape[1] == 4:
         return values[:, [0, 1, 3, 2]]
     ahead = Rotation.from_quat(values[:, 3:]).apply([1, 0, 0])
-    return np.column_stack([values[:, :2], np.arctan2(ahead[:, 1], ahead[:, 0]), values[:, 2]])
+    return poses_facing(values[:, :3], ahead)

@@ -9,12 +9,10 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from onav.ingest.importing.ros_series import Link, Series, Survey
-from onav.ingest.importing.source import Unusable
+from onav.ingest.importing.runs import longest_silence
+from onav.ingest.importing.source import Unusable, poses_facing
 
 SECOND = 10**9
-_SHORTEST_GAP = SECOND // 2
-_INTERVALS_OF_A_GAP = 2.5
-"""A silence is a gap if it lasts so many of its topic's usual intervals, and is not too short."""
 _LARGEST_SKEW = SECOND // 20
 """Frames of two cameras belong together if their stamps are so close."""
 _LARGEST_DELAY = SECOND
@@ -143,9 +141,7 @@ class _Epoch:
                 shift = -turn.apply(shift)
             position += rotation.apply(shift)
             rotation = rotation * turn
-        ahead = rotation.apply([1, 0, 0])
-        yaw = np.arctan2(ahead[:, 1], ahead[:, 0])
-        return np.column_stack([position[:, :2], yaw, position[:, 2]]), is_known
+        return poses_facing(position, ahead=rotation.apply([1, 0, 0])), is_known
 
     def _link_at(self, link: Link, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return a transform at each time, from the messages on both sides of that time."""
@@ -194,6 +190,5 @@ class _Epoch:
 
 
 def _longest_silence(times: np.ndarray) -> float:
-    if len(times) < 2:
-        return _SHORTEST_GAP
-    return max(_SHORTEST_GAP, _INTERVALS_OF_A_GAP * float(np.median(np.diff(times))))
+    interval = float(np.median(np.diff(times))) if len(times) > 1 else 0
+    return longest_silence(interval / SECOND) * SECOND

@@ -19,8 +19,16 @@ _TURN_BETWEEN_FRAMES = math.radians(15)
 _SLACK = 0.999
 """Rounding must not make a robot fall just short of a distance that it went."""
 
+_SHORTEST_GAP = 0.5
+_INTERVALS_OF_A_GAP = 2.5
+
 GAP = "gap in time"
 JUMP = "jump in pose"
+
+
+def longest_silence(interval: float) -> float:
+    """Return the most seconds that are no gap, for a sensor that usually has this interval."""
+    return max(_SHORTEST_GAP, _INTERVALS_OF_A_GAP * interval)
 
 
 def breaks_in(recording: Recording) -> dict[int, str]:

@@ -190,3 +190,9 @@ def labels_of_shifted(written: np.ndarray) -> np.ndarray:
     if not len(written) or written[0] != -1:
         raise Unusable("faulty actions", "its actions do not begin with -1, as this format's do")
     return np.append(written[1:], Action.STOP)
+
+
+def poses_facing(positions: np.ndarray, ahead: np.ndarray) -> np.ndarray:
+    """Return a recording's poses from the body's positions and its forward axes, both [T, 3]."""
+    yaw = np.arctan2(ahead[:, 1], ahead[:, 0])
+    return np.column_stack([positions[:, :2], yaw, positions[:, 2]])
