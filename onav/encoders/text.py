@@ -195,12 +195,12 @@ class Text(Encoder):
         )
 
     def check_texts(self, texts: Collection[str]) -> None:
-        """Refuse the longest of `texts` if it cannot be read whole, unless text is to be cut."""
+        """Refuse texts in a script that it cannot read, and the longest if that would be cut."""
         if texts and not self._cuts:
             self._parts(max(texts, key=self._length_of))
         foreign = [text for text in texts if self._is_foreign(text)]
         if foreign:
-            log.warning(
+            raise OnavError(
                 f"{self._name} has no tokens for most of {len(foreign):,} text(s), such as "
                 f"{_start(foreign[0])}. Use a model for their language, as the recipe rxr does."
             )

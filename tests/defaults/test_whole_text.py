@@ -21,15 +21,15 @@ CPU = torch.device("cpu")
 SIZES = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
 
 
-def saved_model(folder, kind="Bert", positions=100):
+def saved_model(folder, kind="Bert", positions=100, words=WORDS):
     config = getattr(transformers, f"{kind}Config")
-    sizes = SIZES | {"vocab_size": len(WORDS), "max_position_embeddings": positions}
+    sizes = SIZES | {"vocab_size": len(words), "max_position_embeddings": positions}
     if kind == "Siglip":
         transformers.SiglipTextModel(config(text_config=sizes).text_config).save_pretrained(folder)
         config(text_config=sizes).save_pretrained(folder)
     else:
         transformers.AutoModel.from_config(config(**sizes)).save_pretrained(folder)
-    tokenizer = Tokenizer(models.WordLevel({word: n for n, word in enumerate(WORDS)}, "[UNK]"))
+    tokenizer = Tokenizer(models.WordLevel({word: n for n, word in enumerate(words)}, "[UNK]"))
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
     tokenizer.post_processor = processors.TemplateProcessing("[CLS] $A", None, [("[CLS]", 2)])
     tokenizer.enable_truncation(8)  # MiniLM's file cuts text too.

@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+import re
 
 import pytest
 
@@ -14,7 +15,7 @@ from onav.spec.streams import Stream, as_text
 from onav.support.json_files import parse_json
 from onav.tasks.split import read_split
 from onav.tasks.task import GoalText
-from tests.defaults.test_whole_text import saved_model
+from tests.defaults.test_whole_text import WORDS, saved_model
 from tests.goals.conftest import train
 from tests.helpers import HERE, json_lines, read_gz, write_gz
 from tests.vlm.models import small_vlm
@@ -234,14 +235,19 @@ def test_text_that_was_stored_in_2048_bytes_mixes_with_longer_text(
     assert texts_in(tmp_path / "encoded") == {TEXTS["en-IN"]}
 
 
-def test_a_text_encoder_reads_them_whole_and_says_if_it_lacks_their_letters(
-    folder, mp3d, protocol, tmp_path, caplog
+def test_a_text_encoder_reads_them_whole_and_refuses_letters_that_it_lacks(
+    folder, mp3d, protocol, tmp_path
 ):
-    text = {"class_path": "onav.encoders.Text", "output": "tokens", "max_tokens": 600}
-    overrides = {"encoders.goal_text": text | saved_model(tmp_path / "model")}
+    def pack_with(words):
+        text = {"class_path": "onav.encoders.Text", "output": "tokens", "max_tokens": 600}
+        model = saved_model(tmp_path / f"model-{len(words)}", words=words)
+        overrides = {"encoders.goal_text": text | model}
+        onav.pack(folder, mp3d, shards, overrides=overrides, protocol=protocol(), runtime=HERE)
+
     shards = tmp_path / "shards"
-    onav.pack(folder, mp3d, shards, overrides=overrides, protocol=protocol(), runtime=HERE)
-    assert "no tokens for most of 2 text(s)" in caplog.text
+    with pytest.raises(onav.OnavError, match=r"no tokens for most of 2 text\(s\)"):
+        pack_with(WORDS)
+    pack_with([*WORDS, *sorted(set(re.findall(r"[^ .।]+", TEXTS["hi-IN"] + TEXTS["te-IN"])))])
     dataset = Dataset(shards)
     tokens = {e.episode_id: dataset.read(e)["goal_text"][0].any(1).sum() for e in dataset.entries}
     assert tokens["3"] == 80 * 4 + 4  # Each of its four parts begins with a token of its own.
