@@ -8,6 +8,7 @@ Run it again to continue. It ends with its average precision in homes of the `va
 import argparse
 import json
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,22 +17,29 @@ import torch
 from lightning.fabric import Fabric
 from torch.nn import functional as F
 
+from benchmarks.furnished.frames.homes import VariedStock
+from benchmarks.furnished.frames.unbaked import read_unbaked
+from benchmarks.furnished.frames.views import PROTOCOL, Views, benchmark_scene, training_scene
 from benchmarks.furnished.homes import DEBIAN
-from benchmarks.furnished.views import PROTOCOL, Views, stock_of
-from onav.contrib.furnished.homes.categories import GOALS
-from onav.contrib.furnished.homes.models import Stock
+from benchmarks.furnished.precision import average_precisions
+from onav.contrib.furnished.homes.job import Furniture
 from onav.encoders import Segmenter
-from onav.scenes.episodes import GOAL_TABLE
 from onav.support.components import build
 from onav.support.files import write_bytes, write_json
 from onav.training.muon import MuonAdamW, hidden_matrices
 
-_BATCH, _WARMUP, _SAVE_EVERY = 192, 60, 50
+_BATCH = 192
+_PARTS = 2
+"""Each part of a batch has homes of its own, so that one process or two see the same frames."""
+_RESTYLED = 0.6
+"""This share of the frames gets other surfaces and light."""
+_WARMUP = 60
 _DECAYS = 1.5
 """The rate falls linearly over the last 1 / _DECAYS of the steps."""
-_PARTS = 2
-"""Of a batch. Each has homes of its own, so that one process or two see the same frames."""
-_RATE, _PRETRAINED_RATE, _DECAY = 2e-3, 3e-4, 0.1
+_RATE = 2e-3
+_PRETRAINED_RATE = 3e-4
+_WEIGHT_DECAY = 0.1
+_SAVE_EVERY = 50
 
 
 def make_optimizer(model: Segmenter) -> MuonAdamW:
@@ -43,19 +51,22 @@ def make_optimizer(model: Segmenter) -> MuonAdamW:
         {"params": [p for p in learning.values() if id(p) not in hidden], "peak": _RATE},
         {"params": pretrained, "peak": _PRETRAINED_RATE},
     ]
-    return MuonAdamW([g for g in groups if g["params"]], betas=(0.9, 0.98), weight_decay=_DECAY)
+    used = [group for group in groups if group["params"]]
+    return MuonAdamW(used, betas=(0.9, 0.98), weight_decay=_WEIGHT_DECAY)
 
 
-def train(model: Segmenter, stock: Stock, steps: int, fabric: Fabric, checkpoint: Path) -> float:
-    """Returns the seconds of this process's CPU time that it took, over all its starts."""
+def train(model: Segmenter, stock: VariedStock, steps: int, fabric: Fabric, out: Path) -> float:
+    """Return the seconds of this process's CPU time that it took, over all its starts."""
     wrapped, optimizer = fabric.setup(model, make_optimizer(model))
     wrapped.mark_forward_method("logits")
+    checkpoint = out / "checkpoint.ckpt"
     state = {"model": wrapped, "optimizer": optimizer, "step": 0, "seconds": 0.0}
     if checkpoint.exists():
         fabric.load(checkpoint, state)
-    parts = [Views(stock, (0, part)) for part in range(_PARTS)]
+    parts = [Views(partial(training_scene, stock), (0, part), _RESTYLED) for part in range(_PARTS)]
     own = parts[fabric.global_rank :: fabric.world_size]
-    began, losses = time.process_time() - state["seconds"], []
+    began = time.process_time() - state["seconds"]
+    losses = []
     for step in range(state["step"], steps):
         optimizer.zero_grad()
         for views in own:
@@ -77,28 +88,13 @@ def train(model: Segmenter, stock: Stock, steps: int, fabric: Fabric, checkpoint
     return state["seconds"]
 
 
-@torch.no_grad()
-def average_precisions(model: Segmenter, views: Views, batches: int = 32) -> dict[str, float]:
-    """Of the blocks of each category, weighted as in training."""
-    odds, classes, weights = [], [], []
-    for number in range(batches):
-        frames, own_classes, own_weights = views.batch(8 * number, 128)
-        chosen = np.s_[:, number % 2 :: 2, number // 2 % 2 :: 2]
-        odds.append(model.logits(torch.from_numpy(frames)).softmax(-1).numpy()[chosen])
-        classes.append(own_classes[chosen])
-        weights.append(own_weights[chosen])
-    flat_odds = np.concatenate(odds).reshape(-1, 1 + len(GOALS))
-    flat_classes, flat_weights, found = np.ravel(classes), np.ravel(weights), {}
-    for number, name in enumerate(GOALS, start=1):
-        order = np.argsort(-flat_odds[:, number])
-        hits = (flat_weights * (flat_classes == number))[order].astype(float)
-        if hits.any():
-            precisions = hits.cumsum() / flat_weights[order].cumsum(dtype=float).clip(1e-9)
-            found[name] = round(float(precisions @ hits / hits.sum()), 3)
-    return found
+def _training_stock(furniture: Furniture, out: Path) -> VariedStock:
+    library = furniture.library
+    models = [model for key, model in library.models.items() if "train" in library.splits[key]]
+    return VariedStock(models, read_unbaked(furniture, out / "unbaked.pickle"))
 
 
-if __name__ == "__main__":
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--homes", type=Path, required=True, help="from onav houses --furniture")
     parser.add_argument("--furniture", type=Path, nargs="+", default=[DEBIAN])
@@ -111,18 +107,26 @@ if __name__ == "__main__":
     given = parser.parse_args()
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
+    given.out.mkdir(parents=True, exist_ok=True)
+    furniture = Furniture(given.furniture, given.homes, ["val"])
+    stock = _training_stock(furniture, given.out)
+
     fabric = Fabric(devices=given.devices)
     fabric.launch()
     torch.manual_seed(0)
     model = build(given.encoder, Segmenter, "rgb", PROTOCOL.camera).eval()
-    stock = stock_of(given.furniture, given.homes, "train")
-    seconds = train(model, stock, given.steps, fabric, given.out / "checkpoint.ckpt")
-    if fabric.is_global_zero:
-        state = {name: each.contiguous() for name, each in model.cpu().state_dict().items()}
-        write_bytes(given.out / "segmenter.safetensors", safetensors.torch.save(state))
-        unseen = Views(stock_of(given.furniture, given.homes, "val"), (1,), box_houses=0)
-        found = average_precisions(model, unseen)
-        scores = {"frames": given.steps * _BATCH, "minutes": round(seconds / 60, 1)}
-        scores["mean_of_six"] = round(float(np.mean([found[name] for name in GOAL_TABLE])), 3)
-        write_json(given.out / "scores.json", scores | found)
-        print(scores | found)
+    seconds = train(model, stock, given.steps, fabric, given.out)
+    if not fabric.is_global_zero:
+        return
+
+    state = {name: each.contiguous() for name, each in model.cpu().state_dict().items()}
+    write_bytes(given.out / "segmenter.safetensors", safetensors.torch.save(state))
+    unseen = Views(partial(benchmark_scene, furniture.stocks["val"]), (1,), restyled=0)
+    scores = {"frames": given.steps * _BATCH, "minutes": round(seconds / 60, 1)}
+    scores |= average_precisions(model, unseen)
+    write_json(given.out / "scores.json", scores)
+    print(scores)
+
+
+if __name__ == "__main__":
+    main()

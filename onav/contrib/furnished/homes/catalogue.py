@@ -2,7 +2,7 @@
 
 import zipfile
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from onav.contrib.furnished.homes.categories import category_of, plain_name
@@ -15,6 +15,9 @@ from onav.support.files import refuse_lfs_pointer
 
 _CATALOGUE = "PluginFurnitureCatalog.properties"
 _LIBRARIES = "[!.]*.sh3f"
+
+Categoriser = Callable[[str, str, float, float], str | None]
+"""It takes a piece's name, section, height and elevation, and gives its category if it has one."""
 
 
 def read_catalogues(sources: Sequence[Path]) -> list[Entry]:
@@ -41,11 +44,11 @@ def _read_source(source: Path, all_sources: Sequence[Path]) -> list[Entry]:
         _refuse_unnamed_libraries(source, all_sources)
         found = read_table(source / TABLE)
     elif source.is_dir():
-        found = [each for path in _libraries_in(source) for each in _read_library(path)]
+        found = [each for path in _libraries_in(source) for each in read_library(path)]
     elif source.suffix.lower() == ".csv":
         found = read_table(source)
     else:
-        found = _read_library(source)
+        found = read_library(source)
     if not found:
         raise OnavError(
             f"{source} has no model of a category that homes have a place for. "
@@ -81,7 +84,7 @@ def _libraries_in(folder: Path) -> list[Path]:
     return found
 
 
-def _read_library(path: Path) -> list[Entry]:
+def read_library(path: Path, categorise: Categoriser = category_of) -> list[Entry]:
     """Read a catalogue. Its key `width#3` is the third piece's, and a bare key is the library's."""
     pieces: dict[str, dict[str, str]] = defaultdict(dict)
     for key, value in _read_properties(path).items():
@@ -89,7 +92,7 @@ def _read_library(path: Path) -> list[Entry]:
         pieces[number][name] = value.strip()
     library = pieces.pop("", {})
     listed = (piece for piece in pieces.values() if piece.get("ignored", "").lower() != "true")
-    entries = (_library_entry(path, library, piece) for piece in listed)
+    entries = (_library_entry(path, library, piece, categorise) for piece in listed)
     return [entry for entry in entries if entry is not None]
 
 
@@ -116,7 +119,7 @@ def _read_properties(path: Path) -> dict[str, str]:
 
 
 def _library_entry(
-    path: Path, library: Mapping[str, str], piece: Mapping[str, str]
+    path: Path, library: Mapping[str, str], piece: Mapping[str, str], categorise: Categoriser
 ) -> Entry | None:
     """Return None for a piece of no known category. A catalogue's sizes are in centimetres."""
     problem = None
@@ -130,7 +133,7 @@ def _library_entry(
         width = height = depth = elevation = 0.0
         rotation = UPRIGHT
     name = piece.get("name", "")
-    category = category_of(name, piece.get("category", ""), height, elevation)
+    category = categorise(name, piece.get("category", ""), height, elevation)
     if category is None:
         return None
     return Entry(

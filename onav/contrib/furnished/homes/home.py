@@ -57,10 +57,10 @@ def draw_home(random: np.random.Generator, room_count: int, stock: Stock) -> Hom
         shells += build_shell(room, plan, style)
         contents += furnish(room, kind, stock)
     pieces = shells + contents  # Walls are drawn first, so that what they hide can be skipped.
-    return Home(plan, pieces, _lit_mesh(random, plan, pieces))
+    return Home(plan, pieces, lit_mesh(random, plan, pieces))
 
 
-def _lit_mesh(random: np.random.Generator, plan: HomePlan, pieces: Sequence[Piece]) -> Mesh:
+def lit_mesh(random: np.random.Generator, plan: HomePlan, pieces: Sequence[Piece]) -> Mesh:
     """Bake daylight and a lamp in each room into the corners' colours, since scenes are unlit."""
     sizes = [len(piece.model.triangles) for piece in pieces]
     triangles = np.concatenate([piece.triangles for piece in pieces]).astype(np.float32)

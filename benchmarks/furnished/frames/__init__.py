@@ -1,0 +1,1 @@
+"""Labelled frames for the segmenter, of far more variety than the benchmark's homes have."""
