@@ -30,6 +30,10 @@ def test_every_recipe_builds_its_policy(name):
             streams[sensor] = Stream("float16", (2, 3, 8), "tokens")
         elif "SmallFrames" not in encoder["class_path"]:
             streams[sensor] = Stream("float16", (2048,))
+        else:
+            size = with_defaults(encoder, Encoder)
+            shape = (size["height"], size["width"], 1 if sensor == "depth" else 3)
+            streams[sensor] = Stream("uint8", shape)
     for transform in recipe.transforms:
         streams |= import_class(transform["class_path"], Transform).writes
     with weights_to_be_loaded():

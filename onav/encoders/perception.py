@@ -81,7 +81,7 @@ class Perception:
             for name, component in sorted(components.items())
         }
         self.encoders = {name: self._new_encoder(name) for name in self._options}
-        self._depths = depths_read_too(self.encoders, protocol)
+        self.depths_read_too = depths_read_too(self.encoders, protocol)
 
         self.frame_names = frozenset([*self.encoders, *self.codecs]) - self.readings.keys()
         self.stored_frames = {n: c for n, c in self.codecs.items() if n not in self.encoders}
@@ -172,6 +172,12 @@ class Perception:
             streams[name] = prepare(np.stack([each[name] for each in seen]), codec.streaming())
         return streams
 
+    def operations_on_depth_for(self, colour: str, compress: bool) -> list[Operation]:
+        """Return all that is done to the depth that the encoder of `colour` reads too."""
+        codec = self.codecs.get(self.depths_read_too[colour])
+        storing = codec.storing(compress) if codec else []
+        return [*storing, *self.encoders[colour].frame_operations()]
+
     def operations_before_torch(self, name: str, compress: bool) -> list[Operation]:
         """Return all that `encode` does to an observation before any encoder's `forward`."""
         operations = []
@@ -203,8 +209,8 @@ class Perception:
         return streams
 
     def _frame_for(self, name: str, frames: Frames) -> np.ndarray:
-        if name in self._depths:
-            return np.dstack([frames[name], frames[self._depths[name]]])
+        if name in self.depths_read_too:
+            return np.dstack([frames[name], frames[self.depths_read_too[name]]])
         return frames[name]
 
     def _reading(self, name: str, reading: np.ndarray | None) -> np.ndarray:

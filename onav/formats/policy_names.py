@@ -1,12 +1,27 @@
-"""Names that could stand both for one of onav's own agents and for a policy of the user's."""
+"""The policies that ship with onav, whose names could also stand for a policy of the user's."""
 
 from collections.abc import Collection
 from pathlib import Path
 
+from onav.formats.inputs import weights_path
+from onav.formats.policy import PolicyCard
+from onav.support.components import Component
 from onav.support.errors import OnavError
+from onav.support.json_files import read_json
 from onav.support.settings import shipped_folder
 
 _SIGNS_OF_A_POLICY = ("config.json", "policy", "checkpoints", "snapshots", "best")
+
+
+def shipped_policies() -> list[str]:
+    return sorted(folder.name for folder in (shipped_folder("configs") / "policies").iterdir())
+
+
+def encoder_of_shipped_policy(name: str, stream: str) -> tuple[Path, Component]:
+    """Return the file of an encoder's weights, and its options."""
+    folder = shipped_folder("configs") / "policies" / name
+    card = read_json(folder / "config.json", PolicyCard).inputs.encoders[stream]
+    return weights_path(folder, card), card.options
 
 
 def refuse_ambiguous_policy(given: str | Path | None, scripted: Collection[str] = ()) -> None:
@@ -17,9 +32,8 @@ def refuse_ambiguous_policy(given: str | Path | None, scripted: Collection[str] 
     """
     if not isinstance(given, str):
         return
-    shipped = [folder.name for folder in (shipped_folder("configs") / "policies").iterdir()]
     path = Path(given)
-    if str(path) not in (*shipped, *scripted):
+    if str(path) not in (*shipped_policies(), *scripted):
         return
     is_users = path.is_file() or any((path / name).exists() for name in _SIGNS_OF_A_POLICY)
     is_bare = given == str(path)

@@ -73,6 +73,13 @@ def _nearest(old: int, new: int) -> np.ndarray:
     return _resized_picture(line, new, 1, "nearest")[0]
 
 
+def sample(frames: np.ndarray, width: int, height: int) -> np.ndarray:
+    """Cut each frame into so many equal parts, and keep the pixel in the middle of each."""
+    rows = (2 * np.arange(height) + 1) * frames.shape[1] // (2 * height)
+    columns = (2 * np.arange(width) + 1) * frames.shape[2] // (2 * width)
+    return frames[:, rows[:, None], columns]
+
+
 def crop(frames: np.ndarray, top: int, left: int, height: int, width: int) -> np.ndarray:
     return frames[:, top : top + height, left : left + width]
 
@@ -121,7 +128,7 @@ def from_bytes(frames: np.ndarray) -> np.ndarray:
 
 _OPERATIONS: dict[str, Callable[..., np.ndarray]] = {
     function.__name__: function
-    for function in (resize, crop, pad, jpeg, quantise, to_bytes, from_bytes)
+    for function in (resize, sample, crop, pad, jpeg, quantise, to_bytes, from_bytes)
 }
 
 

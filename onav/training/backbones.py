@@ -10,6 +10,7 @@ from onav.encoders.encoder import Encoder, SmallFrames
 from onav.encoders.encoder_files import read_encoder_weights
 from onav.formats.inputs import Inputs
 from onav.formats.policy import PolicyCard
+from onav.formats.policy_names import shipped_policies
 from onav.policies.base import BasePolicy
 from onav.policies.inputs.backbones import Backbones
 from onav.policies.options import streams_read
@@ -25,7 +26,7 @@ from onav.support.fingerprints import fingerprint, list_differences
 def require_fitting_data(recipe: Recipe, corpus: Corpus, inside: Collection[str]) -> None:
     """Require frames for the encoders inside the policy, and features for those that run ahead."""
     streams = corpus.inputs.streams
-    data = corpus.datasets[0].folder
+    data = corpus.source
     for name in inside:
         if name not in streams or not streams[name].is_image:
             raise OnavError(
@@ -82,7 +83,7 @@ def identity_of(sources: Mapping[str, Component]) -> dict[str, Component]:
     """Return backbones' options, with a digest in place of the path of any local weights."""
     identities = dict(sources)
     for name, options in sources.items():
-        if options.get("weights"):
+        if options.get("weights") and options["weights"] not in shipped_policies():
             identities[name] = options | {"weights": _digest(Path(options["weights"]))}
     return identities
 

@@ -9,6 +9,7 @@ import onav
 from onav.encoders import Segmenter
 from onav.encoders.perception import Perception
 from onav.formats.dataset import Dataset
+from onav.policies.saved import load_policy
 from onav.spec.protocol import load_protocol
 from tests.helpers import HERE
 
@@ -55,6 +56,35 @@ def test_a_larger_camera_is_sampled_and_not_averaged():
     np.testing.assert_array_equal(Segmenter("rgb", LARGE.camera).preprocess(enlarged), frame)
 
 
+def test_the_shipped_one_comes_by_name_and_by_default():
+    shipped = load_policy("furnished").card.inputs.encoders["rgb"].weights
+    for named in (SEGMENTER, SEGMENTER | {"weights": "furnished"}):
+        perception = Perception.pretrained({"rgb": named, "depth": DEPTH}, SMALL)
+        assert perception.describe(False).encoders["rgb"].weights == shipped
+
+
+def test_goal_planes_show_the_goal_and_the_likeliest_other_category():
+    streams = {"rgb": onav.Stream("uint8", (24, 32, 4), "mask")}
+    encoders = {"rgb": {"categories": ["bed", "sofa", "tv_monitor"]}}
+    spec = onav.DataSpec(SMALL, streams, ("TV monitor", "piano", "bed"), None, encoders)
+    marks = np.zeros((3, 24, 32, 4), np.uint8)
+    marks[:, 5, 7] = (2, 0, 200, 40)
+    planes = onav.GoalPlanes(spec).apply({"rgb": marks, "goal": np.arange(3)}, None)["rgb"]
+    assert planes[:, 5, 7].tolist() == [[200, 40], [0, 200], [40, 200]]
+    assert planes.sum() == planes[:, 5, 7].sum()
+    with pytest.raises(onav.OnavError, match="needs a Segmenter"):
+        onav.GoalPlanes(onav.DataSpec(SMALL, streams))
+
+
+def test_a_policy_on_a_larger_camera_is_exported_with_it(houses, demos, tmp_path):
+    (tmp_path / "large.yaml").write_text("base: hm3d-small\ncamera: {width: 160, height: 128}")
+    overrides = {"protocol": str(tmp_path / "large.yaml")}
+    options = {"config": "furnished-transformer", "overrides": overrides}
+    onav.pack(demos, houses / "scenes", tmp_path / "data", limit=1, runtime=HERE, **options)
+    onav.train(data=tmp_path / "data", out=tmp_path / "run", steps=1, devices=1, **options)
+    assert onav.export(tmp_path / "run", tmp_path / "out")["largest_difference_in_logits"] < 1e-3
+
+
 def test_packing_and_encoding_lossless_frames_agree_and_the_policy_acts(
     weights, houses, demos, tmp_path
 ):
@@ -83,6 +113,7 @@ def test_packing_and_encoding_lossless_frames_agree_and_the_policy_acts(
     [
         ({"encoders.depth": None}, "reads depth too, which needs an encoder"),
         ({"encoders.rgb.weights": "absent"}, "must name a file"),
+        ({"encoders.rgb.categories": ["bed"]}, "has its own `categories`"),
     ],
 )
 def test_what_it_lacks_is_named(overrides, message, houses, demos, tmp_path):

@@ -237,7 +237,7 @@ def test_what_cannot_be_exported_is_refused_by_name(run, packed, tmp_path, cli, 
     gru = onav.train("tiny-gru", packed, tmp_path / "gru", overrides=BRIEFLY, devices=1)
     in_numpy = altered(run, tmp_path / "d", transform={"class_path": f"{__name__}.Doubled"})
     for policy, named in [
-        ("furnished", "Segmenter, its encoder of rgb, has a `preprocess`"),
+        ("furnished", "Routes works in NumPy"),
         (in_numpy, "Doubled works in NumPy, and a graph holds only those that are written as an"),
         (altered(run, tmp_path / "a", inverted), "Inverted, its encoder of rgb, has a `encode`"),
         (altered(run, tmp_path / "b", {"class_path": f"{__name__}.Brighter"}), "Brighter"),

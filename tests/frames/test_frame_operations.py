@@ -55,7 +55,7 @@ def test_a_frames_pixels_do_not_depend_on_its_place_among_frames_of_an_awkward_h
 
 
 def test_an_unknown_operation_is_named():
-    with pytest.raises(ValueError, match="one of resize, crop.* not blur"):
+    with pytest.raises(ValueError, match="one of resize, sample.* not blur"):
         prepare(np.zeros((1, 2, 2)), [{"do": "blur"}])
 
 

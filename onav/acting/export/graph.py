@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from onav.acting.export.graph_inputs import graph_inputs, with_channel
+from onav.acting.export.graph_inputs import depth_for, graph_inputs, with_channel
 from onav.acting.known_goals import KnownGoals, with_rows
 from onav.acting.proposals import first_proposal, kind_of, propose, proposed
 from onav.data.batch import STEP_FIELDS, Steps
@@ -131,10 +131,15 @@ class ActingStep(nn.Module):
         }
         if self.reads_height:
             streams[HEIGHT] = given[HEIGHT]
-        for name, shape in self._shapes.items():
-            streams[name] = given[name].reshape(1, *shape)
-            if name in self._encoder_of:
-                streams[name] = stored_output(self._encoder_of[name], streams[name])
+        streams |= {name: given[name].reshape(1, *shape) for name, shape in self._shapes.items()}
+        for name, encoder in self._encoder_of.items():
+            if name not in self._shapes:
+                continue
+            frames = streams[name]
+            if encoder.reads_depth_too:
+                depth = streams.pop(depth_for(name))
+                frames = torch.cat([frames.float(), depth[..., None]], dim=-1)
+            streams[name] = stored_output(encoder, frames)
         return streams
 
     def _memories(self, given: Tensors) -> list[Memory]:

@@ -13,6 +13,14 @@ from onav.policies.inputs.backbones import Preprocess
 from onav.support.errors import OnavError
 from onav.support.frame_operations import Operation, digest_of_pixels, prepare
 
+_PIXEL_BY_PIXEL = ("sample", "crop")
+"""These do the same to colour and to depth apart as to both in one array."""
+
+
+def depth_for(colour: str) -> str:
+    """Return the name of the input with the depth that the encoder of `colour` reads too."""
+    return f"depth_for_{colour}"
+
 
 def layout_of(array: np.ndarray) -> dict[str, Any]:
     return {"shape": array.shape, "dtype": array.dtype.name}
@@ -80,6 +88,11 @@ def graph_inputs(
                 f"its transform {type(transform).__name__} works in NumPy, and a graph holds only "
                 "those that are written as an onav.TorchTransform"
             )
+    for colour, depth in perception.depths_read_too.items():
+        operations = perception.operations_on_depth_for(colour, compress)
+        inputs[depth_for(colour)] = inputs[depth]._replace(operations=operations)
+        if colour in read:
+            read.add(depth_for(colour))
     return {name: inputs[name] for name in sorted(inputs) if name in read}
 
 
@@ -107,5 +120,6 @@ def _require_exportable(name: str, encoder: Encoder) -> None:
                 f"{owner} has a `{method}` in NumPy, and only `frame_operations` and `forward` "
                 "are exported"
             )
-    if encoder.reads_depth_too:
-        raise OnavError(f"{owner} reads depth too")
+    operations = {each["do"] for each in encoder.frame_operations()}
+    if encoder.reads_depth_too and not operations.issubset(_PIXEL_BY_PIXEL):
+        raise OnavError(f"{owner} reads depth too, so it may only sample and crop its frames")

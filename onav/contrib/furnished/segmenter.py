@@ -3,7 +3,6 @@
 from itertools import pairwise
 from pathlib import Path
 
-import numpy as np
 import safetensors.torch
 import torch
 from einops import rearrange
@@ -13,9 +12,11 @@ from torch.nn import functional as F
 from onav.contrib.furnished.homes.categories import GOALS
 from onav.encoders.encoder import Encoder
 from onav.encoders.weights import load_weights
+from onav.formats.policy_names import encoder_of_shipped_policy, shipped_policies
 from onav.spec.protocol import Camera
 from onav.spec.streams import Modality
 from onav.support.errors import OnavError
+from onav.support.frame_operations import Operation
 from onav.support.settings import PositiveInt
 
 # This is the size of the frames that it reads. It labels blocks of 2 by 2 pixels.
@@ -45,7 +46,7 @@ class Segmenter(Encoder):
     Args:
         sensor: The modality, which must be `rgb`. The camera's depth must have an encoder too.
         camera: The camera that the frames come from. It must look level.
-        weights: A safetensors file.
+        weights: `furnished` for the segmenter that ships with onav, or a safetensors file.
         categories: The categories that the weights were trained on.
         channels: The widths at a quarter, an eighth and a sixteenth of the frame's size.
         blocks: The number of residual blocks at each of those sizes.
@@ -60,7 +61,7 @@ class Segmenter(Encoder):
         sensor: Modality,
         camera: Camera,
         *,
-        weights: str | None = None,
+        weights: str | None = "furnished",
         categories: tuple[str, ...] = GOALS,
         channels: tuple[PositiveInt, PositiveInt, PositiveInt] = (48, 96, 160),
         blocks: tuple[int, int, int] = (1, 2, 2),
@@ -69,6 +70,7 @@ class Segmenter(Encoder):
         if sensor != "rgb" or len(categories) > 255:
             raise OnavError("A Segmenter is an encoder of rgb, with at most 255 categories.")
         self._weights = weights
+        self._categories = tuple(categories)
         self.stem = nn.Conv2d(_PLANES, channels[0], 6, stride=4, padding=1)
         self.halvings = nn.ModuleList(nn.Conv2d(a, b, 3, 2, 1) for a, b in pairwise(channels))
         self.stages = nn.ModuleList(
@@ -85,22 +87,29 @@ class Segmenter(Encoder):
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def load_pretrained(self) -> None:
-        if self._weights is None or not Path(self._weights).is_file():
-            raise OnavError(f"The Segmenter's `weights` must name a file, not {self._weights}.")
         complaint = f"{self._weights} does not fit this Segmenter"
-        load_weights(self, safetensors.torch.load_file(self._weights), complaint)
+        load_weights(self, safetensors.torch.load_file(self._weights_file()), complaint)
 
-    def preprocess(self, frame: np.ndarray) -> np.ndarray:
-        """Sample a larger frame, since averaged depths lie on no surface.
+    def _weights_file(self) -> Path:
+        if self._weights in shipped_policies():
+            file, options = encoder_of_shipped_policy(self._weights, "rgb")
+            if tuple(options["categories"]) != self._categories:
+                raise OnavError(
+                    f"The segmenter of {self._weights} has its own `categories`. Leave those out, "
+                    "or name other `weights`."
+                )
+            return file
+        if self._weights is None or not Path(self._weights).is_file():
+            raise OnavError(
+                f"The Segmenter's `weights` must name a file or be furnished, not {self._weights}."
+            )
+        return Path(self._weights)
 
-        Args:
-            frame: The frame is float32 [H, W, 4], with colour from 0 to 255 and depth from 0 to 1.
-        """
-        if frame.shape[:2] == (ROWS, COLUMNS):
-            return frame
-        rows = _centres(ROWS, frame.shape[0])
-        columns = _centres(COLUMNS, frame.shape[1])
-        return frame[rows[:, None], columns]
+    def frame_operations(self) -> list[Operation]:
+        """A larger frame is sampled, since averaged depths lie on no surface."""
+        if (self.camera.height, self.camera.width) == (ROWS, COLUMNS):
+            return []
+        return [{"do": "sample", "width": COLUMNS, "height": ROWS}]
 
     def _planes(self, batch: Tensor) -> Tensor:
         """Return [N, _PLANES, 48, 64]: colour, and the depth as distance, height and two slopes."""
@@ -142,11 +151,6 @@ class Segmenter(Encoder):
             names.append(name)
             odds.append((255 * best).round())
         return torch.cat([*names, *odds], dim=-1).to(torch.uint8)
-
-
-def _centres(count: int, length: int) -> np.ndarray:
-    """Return the middle pixel of each of `count` equal parts of a line."""
-    return (2 * np.arange(count) + 1) * length // (2 * count)
 
 
 def _doubled(x: Tensor) -> Tensor:

@@ -1,0 +1,10 @@
+# A transformer for furnished homes. It reads depth, its trail, and what the shipped segmenter sees
+# of the goal.
+base: houses-transformer
+encoders:
+  rgb: {class_path: onav.encoders.Segmenter, weights: furnished}
+transforms: [{class_path: onav.GoalPlanes}]
+auxiliary: {segmentation: 0}
+batch_size: 32
+schedule: {epochs: 4}
+step_budget: 16384
