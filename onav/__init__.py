@@ -13,10 +13,10 @@ if TYPE_CHECKING:
     from onav.acting.agent import Agent, load_agent
     from onav.acting.export.export import export
     from onav.acting.export.merge import merge
+    from onav.contrib.furnished.goal_planes import GoalPlanes
     from onav.contrib.furnished.routes import Routes
     from onav.contrib.onav_rim.checkpoint import import_rim_checkpoint
     from onav.contrib.onav_rim.features import import_rim_features
-    from onav.dagger import run_dagger
     from onav.data.torch_transform import TorchTransform
     from onav.data.transforms import Transform
     from onav.evaluation.evaluate import evaluate
@@ -31,10 +31,13 @@ if TYPE_CHECKING:
     from onav.ingest.record import record
     from onav.ingest.writer import DemonstrationWriter
     from onav.inspection import inspect
+    from onav.rounds.dagger import run_dagger
+    from onav.rounds.reinforce import reinforce
     from onav.scenes.any_scene import make_episodes
     from onav.scenes.generate import make_houses
     from onav.sim.experts.custom import Expert
     from onav.sim.jobs.runtime import Runtime
+    from onav.sim.rewards import Reward
     from onav.spec.data_spec import DataSpec
     from onav.spec.episode import Goal
     from onav.spec.motions import Velocity, Waypoints
@@ -57,11 +60,13 @@ __all__ = [
     "Expert",
     "Goal",
     "GoalMask",
+    "GoalPlanes",
     "ImageNav",
     "InstanceImageNav",
     "ObjectNav",
     "OnavError",
     "PointNav",
+    "Reward",
     "Routes",
     "Runtime",
     "Sensor",
@@ -87,6 +92,7 @@ __all__ = [
     "merge",
     "pack",
     "record",
+    "reinforce",
     "report",
     "run_dagger",
     "train",
@@ -111,6 +117,7 @@ _HOMES = {
     "InstanceImageNav": "tasks.instance_imagenav",
     "VLN": "tasks.vln",
     "make_episodes": "scenes.any_scene",
+    "GoalPlanes": "contrib.furnished.goal_planes",
     "Routes": "contrib.furnished.routes",
     "TorchTransform": "data.torch_transform",
     "Transform": "data.transforms",
@@ -124,7 +131,9 @@ _HOMES = {
     "export": "acting.export.export",
     "film": "evaluation.film",
     "write_model_card": "evaluation.report.card_scores",
-    "run_dagger": "dagger",
+    "run_dagger": "rounds.dagger",
+    "reinforce": "rounds.reinforce",
+    "Reward": "sim.rewards",
     "Expert": "sim.experts.custom",
     "import_rim_checkpoint": "contrib.onav_rim.checkpoint",
     "import_rim_features": "contrib.onav_rim.features",

@@ -1,14 +1,21 @@
 #!/bin/bash
-# Submit DAgger as a chain of jobs: train, collect as an array, train again, and so on.
+# Submit rounds as a chain of jobs: train, collect as an array, train again, and so on.
 #
 #   bash dagger.sh --train "--nodes=2 --gres=gpu:4 --ntasks-per-node=4" --collect "--array=0-15" \
 #       --config RECIPE --data SHARDS --episodes EPISODES --scenes SCENES --out RUN
 #
 # --train and --collect come first, and hold flags for sbatch. The rest goes to `onav dagger`.
+# With the word reinforce before them, it goes to `onav reinforce` instead.
 # Quotes inside them keep a value whole, as in --train "--comment='first try'".
 # It prints each job's id. If one fails, Slurm cancels those after it: mend the cause and run this
 # again, which submits only the stages that are left.
 set -euo pipefail
+
+command=dagger
+if [[ ${1:-} == reinforce ]]; then
+    command=$1
+    shift
+fi
 
 train=() collect=()
 while [[ ${1:-} =~ ^--(train|collect)(=|$) ]]; do
@@ -35,7 +42,7 @@ while [[ ${1:-} =~ ^--(train|collect)(=|$) ]]; do
     done <<< "$words"
 done
 
-left=$(onav dagger "$@" --dry_run | sed -n 's/^stages left: //p')
+left=$(onav "$command" "$@" --dry_run | sed -n 's/^stages left: //p')
 IFS=, read -ra stages <<< "$left"
 [[ -n $left ]] || echo "The run is complete, so there is nothing to submit." >&2
 after=()
@@ -47,7 +54,7 @@ for stage in ${stages[@]+"${stages[@]}"}; do
         site=(${collect[@]+"${collect[@]}"})
     fi
     job=$(sbatch --parsable --job-name="onav-$kind-$round" ${after[@]+"${after[@]}"} \
-        ${site[@]+"${site[@]}"} "$(dirname "$0")/dagger_$kind.sbatch" "$@")
+        ${site[@]+"${site[@]}"} "$(dirname "$0")/dagger_$kind.sbatch" "$command" "$@")
     echo "${job%%;*} $kind $round"
     after=(--dependency="afterok:${job%%;*}" --kill-on-invalid-dep=yes)
 done

@@ -1,5 +1,5 @@
 #!/bin/bash
-# One round of DAgger's collection, as an array job. dagger.sh submits it.
+# One round's collection, as an array job. dagger.sh submits it.
 #
 # The array must count from 0 without gaps. Whichever task ends last completes the round.
 # A minute before its time limit a task requeues itself.
@@ -11,4 +11,9 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 
-exec onav dagger --only collect --part "$SLURM_ARRAY_TASK_ID/$SLURM_ARRAY_TASK_COUNT" "$@"
+command=dagger
+if [[ ${1:-} == dagger || ${1:-} == reinforce ]]; then
+    command=$1
+    shift
+fi
+exec onav "$command" --only collect --part "$SLURM_ARRAY_TASK_ID/$SLURM_ARRAY_TASK_COUNT" "$@"

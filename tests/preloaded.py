@@ -8,7 +8,7 @@ from onav.support.imports import importing_libraries, own_the_process
 own_the_process()
 gc.set_threshold(100_000)
 with importing_libraries():
-    for name in ("training.rank", "dagger", "evaluation.evaluate", "sim.builtin.simulator"):
+    for name in ("training.rank", "rounds.dagger", "evaluation.evaluate", "sim.builtin.simulator"):
         import_module(f"onav.{name}")
     for name in ("s3fs", "timm", "transformers.modeling_utils", "peft", "tests.forked"):
         import_module(name)

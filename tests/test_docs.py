@@ -31,6 +31,7 @@ QUICKLY = {
     "import": ["--workers=0"],
     "train": ["--steps=1", "--devices=1"],
     "dagger": ["--workers=0", "--devices=1", "--schedule.steps=1", "--dagger.episodes=2"],
+    "reinforce": ["--workers=0", "--devices=1", "--reinforce.episodes=2", "--reinforce.rollouts=4"],
     "eval": ["--workers=0", "--limit=2"],
     "film": ["--workers=0", "--height=240"],
 }
@@ -48,10 +49,12 @@ def test_the_readmes_steps_run_and_the_guides_that_build_on_them(cli, tmp_path, 
     run_commands(blocks("../README.md")[1][1], cli)
     assert (tmp_path / "report.html").exists()
     monkeypatch.syspath_prepend(tmp_path)
-    for page in ("evaluation.md", "reports.md", "deploy.md", "scenes.md"):
+    for page in ("evaluation.md", "reports.md", "deploy.md", "scenes.md", "reinforce.md"):
         for language, text in blocks(page):
             if language == "sh":
                 run_commands(text, cli)
+            elif module := re.match(r"# (\w+\.py)", text):
+                (tmp_path / module[1]).write_text(text)
             elif language == "python":
                 exec(text, {})
     assert load_recipe("tiny-gru", yaml.safe_load(blocks("evaluation.md")[2][1])).scoring.limit
@@ -184,7 +187,7 @@ def test_the_example_recipe_loads_and_every_setting_is_described(tmp_path):
     assert load_protocol(tmp_path / "p.yaml") == load_protocol("hm3d-small")
     text = "".join(
         (ROOT / "docs" / f"{page}.md").read_text()
-        for page in ("recipes", "packing", "backbones", "dagger")
+        for page in ("recipes", "packing", "backbones", "dagger", "reinforce")
     )
     for field in msgspec.structs.fields(Recipe):
         for name in (field.name, *getattr(field.type, "__struct_fields__", ())):

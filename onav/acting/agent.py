@@ -89,6 +89,7 @@ class Agent:
         insist: bool = False,
     ) -> None:
         self._inputs = saved.card.inputs
+        self._allowed_actions = saved.card.allowed_actions
         self._goal_table = goal_table
         self._unchanging: Frames = {}
         self._seed = seed
@@ -188,7 +189,8 @@ class Agent:
         row = self._rows.spelling(goal if explores else task.goal_name or goal)
         if self._insists and row not in self._rows:
             row = ANY_OTHER_GOAL
-        self._runner.reset(0, row, stable_seed(self._seed, self._episodes), task.actions)
+        seed = stable_seed(self._seed, self._episodes)
+        self._runner.reset(0, row, seed, self._allowed_actions(task.actions))
         self._height = 0.0
         self._odometer = Odometer()
         self._has_begun = True

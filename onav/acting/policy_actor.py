@@ -42,10 +42,13 @@ class PolicyActor(Actor):
         split: The episodes that it is to play.
         lanes: The number of episodes that it plays at once.
         asked: The user's arguments for `acting_options`.
-        insist: Go on with a camera, body or goal that the policy was not trained for.
+        insist: Go on with a camera, body or goal that the policy was not trained for. It is None
+            for a command that has no such option.
         goal_vectors: A file with the vectors of further goals.
         learns_goals: Accept any goal, since the episodes are played to teach it.
     """
+
+    is_trained = True
 
     def __init__(
         self,
@@ -55,7 +58,7 @@ class PolicyActor(Actor):
         lanes: int,
         asked: Mapping[str, Any],
         *,
-        insist: bool = False,
+        insist: bool | None = False,
         goal_vectors: str | Path | None = None,
         learns_goals: bool = False,
     ) -> None:
@@ -113,7 +116,7 @@ class PolicyActor(Actor):
         self._perception = perception.to(device)
         self._cuda_graphs = devices.cuda_graphs
         self._goal_names = GoalNames(policy.spec.goals)
-        self._actions = task_of(self._protocol).actions
+        self._actions = self.card.allowed_actions(task_of(self._protocol).actions)
         self.suite = inputs.sensor_suite(self._streams, self._protocol)
         streams = self.suite.streams
         self._texts = {name: streams[name] for name in goal_streams(streams, "text")}
@@ -179,7 +182,7 @@ class PolicyActor(Actor):
         return self.card.inputs.protocol
 
     def _check_fit(
-        self, trained: Protocol, known: KnownGoals, goals: Sequence[str], insist: bool
+        self, trained: Protocol, known: KnownGoals, goals: Sequence[str], insist: bool | None
     ) -> list[str]:
         """Return the ways in which this is unlike training, which only `insist` lets pass."""
         now = _embodiment(self._protocol, self._frames)
@@ -203,9 +206,8 @@ class PolicyActor(Actor):
                 f"\n  Such goals all get the mean of the others, which is not zero-shot. {cure}."
             )
         if not insist:
-            raise OnavError(
-                f"{self._path} was not trained for this. To go on, pass --insist.{details}"
-            )
+            cure = "Name other episodes" if insist is None else "To go on, pass --insist"
+            raise OnavError(f"{self._path} was not trained for this. {cure}.{details}")
         log.warning(f"{self._path} is run on what it was not trained for:{details}")
         return [line.strip() for line in mismatches.splitlines() if line]
 

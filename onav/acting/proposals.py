@@ -176,6 +176,12 @@ def blank_step(pipeline: Pipeline, policy: BasePolicy) -> Arrays:
     return blank | {"index": np.zeros(1, np.int64)}
 
 
+def require_discrete_proposals(policy: BasePolicy, pipeline: Pipeline, recorder: str) -> None:
+    """Refuse a policy whose proposals cannot be carried out by the six actions."""
+    if first_proposal(policy, pipeline, policy.acting_options({})).velocities is not None:
+        raise OnavError(f"{recorder} records discrete actions, and this policy gives velocities.")
+
+
 @torch.no_grad()
 def first_proposal(policy: BasePolicy, pipeline: Pipeline, options: Mapping[str, Any]) -> Proposal:
     """Try a policy on a blank step, which shows the form of its proposals and any fault in it."""

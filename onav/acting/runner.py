@@ -88,7 +88,7 @@ class PolicyRunner:
         seed: int | np.random.Generator,
         actions: Collection[Action] = tuple(Action),
     ) -> None:
-        """Begin an episode of a task that has these `actions`."""
+        """Begin an episode in which the policy may take these `actions`."""
         goal_row = self._goal_rows.get(goal, 0)  # A policy that reads text needs no row for it.
         forbidden = [action for action in Action if action not in actions]
         random = np.random.default_rng(seed)

@@ -180,13 +180,24 @@ def dagger_command(parser: Parser) -> None:
     parser.add_arguments_of(onav.run_dagger)
     parser.epilog = "Any recipe setting is an option too, such as --dagger.episodes 5000."
     options = parser.parse()
-    result = onav.run_dagger(**options)
+    _print_rounds(onav.run_dagger(**options), options, "corrected_steps")
+
+
+def reinforce_command(parser: Parser) -> None:
+    """Improve a policy in rounds of its own rollouts, with no expert."""
+    parser.add_arguments_of(onav.reinforce)
+    parser.epilog = "Recipe settings are options too, such as --reinforce.reward success."
+    options = parser.parse()
+    _print_rounds(onav.reinforce(**options), options, "mean_reward")
+
+
+def _print_rounds(result: dict[str, Any], options: dict[str, Any], own_figure: str) -> None:
     has_ranks = options.get("only") == "train" and not options.get("dry_run")
     if has_ranks and not _is_first_rank(options):
         return
-    counts = ("demonstrations", "successes", "steps", "corrected_steps")
+    figures = ("demonstrations", "successes", "steps", own_figure)
     for number, tally in enumerate(result["rounds"], start=1):
-        print_result({f"round {number}": {name: tally[name] for name in counts}})
+        print_result({f"round {number}": {name: tally[name] for name in figures}})
     print(result["policy"] or f"stages left: {', '.join(result['stages_left'])}")
 
 
@@ -293,6 +304,7 @@ COMMANDS: dict[str, Callable[[Parser], None]] = {
     "verify": verify_command,
     "train": train_command,
     "dagger": dagger_command,
+    "reinforce": reinforce_command,
     "validate": validate_command,
     "eval": eval_command,
     "report": report_command,

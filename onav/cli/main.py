@@ -13,7 +13,7 @@ from onav.support.imports import own_the_process
 from onav.support.signals import requeueing_on_warning
 from onav.support.version import __version__
 
-_JOBS = ("episodes", "record", "pack", "encode", "import", "dagger", "eval")
+_JOBS = ("episodes", "record", "pack", "encode", "import", "dagger", "reinforce", "eval")
 """These commands stop and requeue themselves at Slurm's warning. Training saves first."""
 
 

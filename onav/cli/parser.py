@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 import docstring_parser
 import msgspec
 
+from onav.spec.rounds import ROUND_SECTIONS
 from onav.support.errors import OnavError
 from onav.support.yaml_text import parse_yaml
 
@@ -184,8 +185,10 @@ class Parser(argparse.ArgumentParser):
         if name == "limit" and self.prog == "onav train":
             return "To train on less, give --subset.demonstrations or --subset.fraction."
         fields = self._recipe_fields()
-        for section, kind in reversed(fields.items()):
-            if name in getattr(kind, "__struct_fields__", ()):
+        command = self.prog.removeprefix("onav ")
+        sections = [section for section in reversed(fields) if section not in ROUND_SECTIONS]
+        for section in (command, *sections):
+            if name in getattr(fields.get(section), "__struct_fields__", ()):
                 return f"Did you mean --{section}.{name}?"
         options = {flag.lstrip("-") for flag in self._option_string_actions} - {"h", "help"}
         close = difflib.get_close_matches(name, [*fields, *options], n=1, cutoff=0.7)

@@ -40,6 +40,8 @@ class Corpus:
     def __init__(self, folders: Sequence[Place], cache: Cache | None = None) -> None:
         if not folders:
             raise OnavError("Name at least one packed dataset.")
+        self.source = folders[0]
+        """Messages name this as what decided the inputs."""
         self.datasets = [Dataset(folder, cache) for folder in folders]
         self.inputs = self.datasets[0].manifest.inputs
         self.fingerprints = [dataset.manifest.fingerprint for dataset in self.datasets]
@@ -62,7 +64,7 @@ class Corpus:
         self.categories = distinct_goals(sorted(categories))
 
     def add_rounds(self, folders: Sequence[Place]) -> list[Stored]:
-        """Add DAgger's datasets, which were made to fit and change no goal, category or input."""
+        """Add the datasets of rounds. They fit, and change no goal, category or input."""
         datasets = [Dataset(folder) for folder in folders]
         for dataset in datasets:
             verify_sizes(dataset)
@@ -83,6 +85,20 @@ class Corpus:
                 f"{reader} reads GPS and compass, and {len(lacking)} demonstration(s) have no "
                 f"poses, such as {lacking[0].name}. {cure}"
             )
+
+
+class PolicysCorpus(Corpus):
+    """A corpus with no data until rounds are added, and with the inputs of the policy there."""
+
+    def __init__(self, policy: Place, inputs: Inputs) -> None:
+        self.source = policy
+        self.inputs = inputs
+        self.datasets = []
+        self.fingerprints = []
+        self.demonstrations = []
+        self.goals = []
+        self.before_hindsight = None
+        self.categories = []
 
 
 def _demonstrations_in(datasets: Sequence[Dataset]) -> list[Stored]:

@@ -30,7 +30,7 @@ def corrected(
             corrections["failed_stops"] = "learned"
         else:
             corrections["failed_stops"] = "dropped"
-            kept = [stored for stored in map(_without_failed_stop, kept) if stored is not None]
+            kept = [stored for stored in map(without_failed_stop, kept) if stored is not None]
     if corrections and not kept:
         raise OnavError(
             "Every demonstration either failed with wrong STOPs, or is of an episode that "
@@ -77,7 +77,7 @@ def _has_failed_stop(stored: Stored) -> bool:
     return stored.entry.success is False and stored.entry.label_counts[Action.STOP] > 0
 
 
-def _without_failed_stop(stored: Stored) -> Stored | None:
+def without_failed_stop(stored: Stored) -> Stored | None:
     """Return the demonstration without its last step, or None if that would not mend it.
 
     A noisy script labels several STOPs near where it ends, and these are as wrong as the last.

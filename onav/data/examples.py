@@ -82,7 +82,15 @@ class Examples:
         self, stored: Stored, random: np.random.Generator, window_starts: Sequence[int] = ()
     ) -> Example:
         """Return a whole demonstration. A policy that skips steps sees each of `window_starts`."""
-        read = stored.dataset.read(stored.entry)
+        return self._made_of(stored, stored.dataset.read(stored.entry), random, window_starts)
+
+    def _made_of(
+        self,
+        stored: Stored,
+        read: Arrays,
+        random: np.random.Generator,
+        window_starts: Sequence[int],
+    ) -> Example:
         is_taught = np.ones(stored.entry.steps, bool)
         if self.hindsight:
             read, is_hidden, is_taught = relabelled(

@@ -6,7 +6,7 @@ Ranks and micro-batches only partition it.
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -39,8 +39,24 @@ class Quota(NamedTuple):
     draws: int
 
 
+def favouring_newest(
+    of_data: Sequence[Quota], earlier: int, newest: int, weight: float
+) -> list[Quota]:
+    """Return the quotas of the data, of so many `earlier` demonstrations, and of the `newest`.
+
+    Each of the newest is drawn `weight` times as often as it would be. An epoch keeps its length.
+    """
+    quotas = [*of_data, Quota(earlier, earlier), Quota(newest, newest)]
+    shares: list[float] = [quota.draws for quota in quotas]
+    length = sum(shares)
+    shares[-1] *= weight
+    ends = [round(length * so_far / sum(shares)) for so_far in accumulate(shares, initial=0)]
+    spans = zip(quotas, pairwise(ends), strict=True)
+    return [quota._replace(draws=stop - start) for quota, (start, stop) in spans]
+
+
 class PlanStart(NamedTuple):
-    """Each round of DAgger has more data, and so a plan of its own that begins a new epoch."""
+    """Each round has other data, and so a plan of its own that begins a new epoch."""
 
     step: int = 0
     epoch: int = 0
@@ -108,14 +124,15 @@ class Plan:
         if not self._quotas:
             return range(len(self._lengths))
         members = []
-        first = 0
-        for number, (size, draws) in enumerate(self._quotas):
+        firsts = accumulate((quota.demonstrations for quota in self._quotas), initial=0)
+        for number, ((size, draws), first) in enumerate(zip(self._quotas, firsts, strict=False)):
+            if not draws:
+                continue
             first_pass, skipped = divmod(epoch * draws, size)
             passes = range(first_pass, first_pass + math.ceil((skipped + draws) / size))
             orders = [_permutation(size, "pass", self._seed, number, each) for each in passes]
             drawn = np.concatenate(orders)[skipped : skipped + draws]
             members += (first + drawn).tolist()
-            first += size
         return members
 
     def _epoch(self, epoch: int) -> _Epoch:

@@ -160,7 +160,7 @@ class CompressedFrames(NamedTuple):
     """One camera's frames of a demonstration, with a file for each step."""
 
     codec: FrameCodec
-    files: Sequence[bytes]
+    files: list[bytes]
 
     def only(self, steps: np.ndarray) -> "CompressedFrames":
         return CompressedFrames(self.codec, [self.files[step] for step in steps])

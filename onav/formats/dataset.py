@@ -15,9 +15,11 @@ from onav.formats.cache import ShardCache
 from onav.formats.deferred import Deferred
 from onav.formats.inputs import EncoderCard, has_weights, weights_name, weights_path
 from onav.formats.manifest import (
+    DISTANCES,
     FORMAT,
     INDEX_FILE,
     MANIFEST_FILE,
+    PROBABILITIES,
     TABLE,
     VERSION,
     Entry,
@@ -43,6 +45,13 @@ from onav.support.storage import Place, open_storage, place_of
 from onav.support.stored_code import require_own_code
 
 _CURE = "Copy the dataset again, or run `onav verify` and then the command that made it."
+_OPTIONAL: dict[str, tuple[int, ...]] = {
+    HEIGHT: (),
+    VELOCITIES: (3,),
+    PROBABILITIES: (len(Action),),
+    DISTANCES: (),
+}
+"""The shape of a step in each of the arrays that only some samples have."""
 _READERS = 4
 _SIZE_REQUESTS = 16
 _BYTES_PER_REQUEST = 32 << 20
@@ -202,10 +211,7 @@ class Dataset:
 
     def _check(self, arrays: Arrays, steps: int) -> None:
         shapes = dict.fromkeys(LABEL_STREAMS, self._action.shape) | {"gps": (2,), "compass": ()}
-        if HEIGHT in arrays:
-            shapes[HEIGHT] = ()
-        if VELOCITIES in arrays:
-            shapes[VELOCITIES] = (3,)
+        shapes |= {name: shape for name, shape in _OPTIONAL.items() if name in arrays}
         shapes |= {name: stream.shape for name, stream in self._streams.items()}
         for name, shape in shapes.items():
             if name not in arrays or arrays[name].shape != (steps, *shape):

@@ -136,6 +136,13 @@ class Inputs(msgspec.Struct, frozen=True, omit_defaults=True):
         own = {name for each in self.protocols for name in self.streams_of_task(each)}
         return self.only(own - data.streams.keys())
 
+    def under(self, protocol: Protocol) -> "Inputs":
+        """Return the record of a dataset of one of its tasks, which has no other task's streams."""
+        of_tasks = {name for each in self.protocols for name in self.streams_of_task(each)}
+        others = of_tasks - self.streams_of_task(protocol)
+        own = self.only({*self.stored_streams, *self.frames} - others)
+        return msgspec.structs.replace(own, protocol=protocol, further_protocols=[])
+
     def joined(self, other: "Inputs") -> "Inputs":
         """Return this record with the protocols and the goals' streams of another task."""
         tasks = [each.task for each in self.protocols]

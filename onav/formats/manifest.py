@@ -7,7 +7,7 @@ import msgspec
 
 from onav.formats.inputs import Inputs
 from onav.formats.migrate import manifest_as_before
-from onav.spec.episode import MAX_DEMONSTRATION_STEPS
+from onav.spec.episode import MAX_DEMONSTRATION_STEPS, Outcome
 from onav.spec.streams import Stream
 from onav.support.errors import OnavError
 from onav.support.files import write_json, write_json_lines
@@ -23,6 +23,10 @@ INDEX_FILE = "index.jsonl"
 DEMONSTRATIONS_PER_SHARD = 64
 TABLE = ".files"
 """This ends the name of an array [T, 3] with the offset, size and CRC-32 of each step's file."""
+PROBABILITIES = "probabilities"
+"""A rollout's array [T, 6] of the chance that each action had. One that was ruled out has 0."""
+DISTANCES = "distances"
+"""A rollout's array [T] of the metres to the goal before each step."""
 CONTEXT = "context"
 """The array that is stored beside frames. Each row begins with the step's position in the scene."""
 
@@ -49,6 +53,7 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
     has_actions: bool = True
     changes_floor: bool = False
     """It is True if the demonstration is known to. Only then are its heights stored."""
+    outcome: Outcome | None = None
     unread_steps: Count = 0
     """Further steps that the shard holds, and that training leaves out. No index has any."""
 

@@ -28,6 +28,9 @@ from onav.support.settings import merge
 FAILED_RULE_SOURCE = "packing.failed"
 """The name, among a job's sources, of the rule that its recipe asked for."""
 
+DAGGER_OF_RELEASE_2: dict[str, Any] = {"takeover": None, "newest_weight": 1.0}
+"""These values of later settings say how its rounds went."""
+
 _EARLIER_DATASET_VERSIONS = (1, 2)
 _RELEASE_2_RUNNER = "f21a288b209790b397530aa7ea1337656a987b814a2258f2dd02aa5290f3200d"
 _COMMANDS_BY_SETTING = {
@@ -215,7 +218,10 @@ def recipe_of_earlier_run(recipe: Recipe, written: Written, run: Path) -> Recipe
             f"{run} began with learn_failed_stops true, which its release took for "
             "granted. Restore that, or choose another --out."
         )
-    return msgspec.structs.replace(recipe, learn_failed_stops=True)
+    later = DAGGER_OF_RELEASE_2.items()
+    unwritten = {name: value for name, value in later if not written.is_own(f"dagger.{name}")}
+    dagger = msgspec.structs.replace(recipe.dagger, **unwritten)
+    return msgspec.structs.replace(recipe, learn_failed_stops=True, dagger=dagger)
 
 
 @contextmanager

@@ -45,6 +45,7 @@ def _training_data(card: PolicyCard) -> str:
         named_goals += f" and {len(goals) - _MOST_GOALS} more"
     facts = {
         "Goals": named_goals,
+        "Actions that it is kept to": ", ".join(card.actions or ()),
         "Scenes": len(training.scenes) or None,
         "Datasets, by fingerprint": ", ".join(map(str, training.settings.get("data") or ())),
         "Optimizer steps": training.step,

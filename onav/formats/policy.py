@@ -1,5 +1,6 @@
 """A policy's config.json: how to build it, what it is fed, and where it came from."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, Literal
 
@@ -7,12 +8,15 @@ import msgspec
 
 from onav.formats.inputs import Inputs
 from onav.formats.run import Choice
+from onav.spec.actions import Action
 from onav.support.components import Component
 from onav.support.sharing import shareable
 from onav.support.stored_code import require_own_code
 
 POLICY_FORMAT = "onav-policy"
 POLICY_VERSION = 3
+
+ActionName = Literal["STOP", "MOVE_FORWARD", "TURN_LEFT", "TURN_RIGHT", "LOOK_UP", "LOOK_DOWN"]
 
 
 class Training(msgspec.Struct, frozen=True, kw_only=True):
@@ -30,7 +34,7 @@ class Training(msgspec.Struct, frozen=True, kw_only=True):
     held_out_goals: list[str] | msgspec.UnsetType = msgspec.UNSET
     """The goals of the policy that no demonstration in training had."""
     rounds: list[str] | msgspec.UnsetType = msgspec.UNSET
-    """The fingerprints of the datasets that DAgger had collected."""
+    """The fingerprints of the datasets that its rounds had collected."""
     chosen: Choice | msgspec.UnsetType = msgspec.UNSET
     begun_by: str | msgspec.UnsetType = msgspec.UNSET
     """The version of onav that began its run, if that was recorded."""
@@ -58,6 +62,8 @@ class PolicyCard(msgspec.Struct, frozen=True, kw_only=True):
 
     An agent must be given the height if any demonstration changed floor.
     """
+    actions: tuple[ActionName, ...] | msgspec.UnsetType = msgspec.UNSET
+    """The actions that it is kept to. It is set if those are fewer than all."""
 
     def __post_init__(self) -> None:
         """Give the card the current version, whichever version it was read from."""
@@ -66,6 +72,16 @@ class PolicyCard(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def trained_goals(self) -> set[str]:
         return set(self.goals).difference(self.training.held_out_goals or ())
+
+    def allowed_actions(self, of_task: Collection[Action] = tuple(Action)) -> list[Action]:
+        """Return those of a task's actions that the policy may take."""
+        return [action for action in of_task if not self.actions or action.name in self.actions]
+
+    def kept_to(self, actions: Collection[Action]) -> "PolicyCard":
+        """Return the card of a policy that takes only these actions."""
+        if len(actions) == len(Action):
+            return msgspec.structs.replace(self, actions=msgspec.UNSET)
+        return msgspec.structs.replace(self, actions=tuple(each.name for each in sorted(actions)))
 
     def require_own_code(self, source: Path, opened: Path) -> None:
         """Refuse a card that would run code that came with it. Training's classes are not built."""

@@ -15,6 +15,7 @@ from onav.formats.manifest import TABLE, Entry, ShardCard, WrittenShard, shard_n
 from onav.formats.npy import as_npy
 from onav.formats.tar import Tar, pieces_of
 from onav.spec.actions import Action, inflections
+from onav.spec.episode import Outcome
 from onav.spec.streams import HEIGHT, Arrays
 from onav.support.digests import remember_written
 from onav.support.files import atomic_file
@@ -35,6 +36,7 @@ class Sample:
     """The streams that have a file for each step, under names such as rgb.jpg."""
     shares_files: bool = False
     """If so, files that equal those of the sample before it in its shard are not stored again."""
+    outcome: Outcome | None = None
 
     @property
     def steps(self) -> int:
@@ -118,6 +120,7 @@ class ShardWriter:
             has_poses="gps" in arrays,
             has_actions=has_actions,
             changes_floor=HEIGHT in arrays,
+            outcome=sample.outcome,
         )
         self.written.entries.append(entry)
 

@@ -8,11 +8,12 @@ from typing import Any
 
 from onav.formats.hub import local_policy
 from onav.formats.manifest import DEMONSTRATIONS_PER_SHARD
+from onav.ingest.demonstrators import Demonstrator
 from onav.ingest.recording import RENDERED, Packing, record_units
 from onav.ingest.rules import protocol_asked_by, rules_as_begun, rules_with_objects
 from onav.jobs.outputs import Output
 from onav.sim.actor import Actor
-from onav.sim.experts.baselines import DEMONSTRATORS, expert_named
+from onav.sim.experts.baselines import DEMONSTRATORS
 from onav.sim.experts.labelling import Labelled
 from onav.sim.experts.noise import Noisy
 from onav.sim.following import Following
@@ -50,11 +51,12 @@ def record(
     scenes: str | Path,
     out: str | Path,
     *,
-    demonstrator: str = "frontier",
+    demonstrator: str | Path = "frontier",
     demonstrator_options: Mapping[str, Any] | None = None,
     noise: float | None = None,
     policy: str | Path | None = None,
     expert_probability: float | None = None,
+    takeover: int | None = None,
     greedy: bool = False,
     temperature: float | None = None,
     insist: bool = False,
@@ -69,7 +71,7 @@ def record(
     trust_code: bool = False,
     runtime: Runtime = Runtime(),
 ) -> dict[str, Any] | None:
-    """Record a scripted demonstration of each episode, or label what a policy does in it.
+    """Record a demonstration of each episode, or label what a policy does in it.
 
     It returns counts of what was recorded, or None while other parts are unfinished.
 
@@ -77,19 +79,22 @@ def record(
         episodes: A Habitat split file, its folder, or one content file.
         scenes: The folder that scene ids are relative to.
         out: The folder to write. The same call continues in it.
-        demonstrator: An expert's name, or the class path of an `onav.Expert`. `frontier` searches,
-            or follows an instruction's route. `shortest-path` and `reference-path` know the way.
+        demonstrator: An expert's name, the class path of an `onav.Expert`, or a trained policy.
+            `frontier` searches, or follows an instruction's route. `shortest-path` and
+            `reference-path` know the way.
         demonstrator_options: Keyword arguments for that class, as {name: value}.
         noise: About this share of the actions is random, each labelled with what the demonstrator
             would have done. By default 0.15. There is none with a `policy`.
         policy: A policy folder, run or checkpoint that acts, while the demonstrator labels.
         expert_probability: The chance, at each step, that the demonstrator acts in its place.
             By default 0.
+        takeover: The demonstrator also acts after so many steps in which the policy came to no new
+            place, and in place of a wrong STOP. By default it never does.
         greedy: The policy takes its likeliest action. By default it samples, if it gives logits.
         temperature: The temperature of its sampling, by default 1. Below 1 is nearer to greedy.
-        insist: Go on with a camera, body or goal that the policy was not trained for.
+        insist: Go on with a camera, body or goal that a policy was not trained for.
         lanes: The number of environments in each worker, with a policy. By default 8.
-        protocol: The body, cameras and rules: a shipped name or a file. By default the policy's,
+        protocol: The body, cameras and rules: a shipped name or a file. By default a policy's,
             the recipe's, or that of the episodes.
         seed: Each episode's randomness follows from it.
         limit: Record only so many episodes, from the first.
@@ -100,34 +105,32 @@ def record(
         trust_code: Let code that came with a folder, or that the Hub holds, run.
         runtime: The simulator and its workers.
     """
-    learner = _Learner(policy, expert_probability, greedy, temperature, insist, lanes)
-    _check_demonstrator(demonstrator, demonstrator_options, noise, policy is not None)
-    learner.check()
+    learner = _Learner(policy, expert_probability, takeover, greedy, temperature, insist, lanes)
+    _check_noise(noise, is_labelling=policy is not None)
+    teacher = _demonstrator(demonstrator, demonstrator_options)
+    learner.check(has_trained_demonstrator=teacher.policy is not None)
     recipe, written = _read_recipe(config, overrides)
     named = protocol
     if recipe and not protocol:
         named = protocol_asked_by(recipe, written)
     offered = None if named is None else [load_protocol(named)]
-    if policy is not None:
-        trained_under = learner.load()
-        if protocol is None:
-            offered = trained_under
+    trained_under = teacher.protocols() if policy is None else learner.load()
+    is_policys_protocol = trained_under is not None and protocol is None
+    if is_policys_protocol:
+        offered = trained_under
 
     split = read_split(local_path(episodes), limit, None, offered, spread)
     split.protocol.require_discrete_actions()
     split.require_goals()
-    if policy is not None and protocol is None:
+    if is_policys_protocol:
         refuse_rules_of_houses(split.protocol, split.benchmarks)
-    if demonstrator_options:
-        expert = expert_named({**demonstrator_options, "class_path": demonstrator}, split.protocol)
-    else:
-        expert = expert_named(demonstrator, split.protocol)
+    expert = teacher.actor(split, lanes or USUAL_LANES, insist)
     if policy is None:
         actor: Actor = Noisy(expert, _USUAL_NOISE if noise is None else noise)
     else:
         actor = learner.labelled_by(expert, split)
 
-    read = [*split.places, scenes, objects, learner.policy, protocol_file(named)]
+    read = [*split.places, scenes, objects, learner.policy, teacher.policy, protocol_file(named)]
     if config:
         output = Output(out, "record", [*read, find_config("recipe", config)])
         most_episodes = DEMONSTRATIONS_PER_SHARD
@@ -147,18 +150,22 @@ class _Learner:
 
     policy: str | Path | None
     expert_probability: float | None
+    takeover: int | None
     greedy: bool
     temperature: float | None
     insist: bool
     lanes: int | None
 
-    def check(self) -> None:
+    def check(self, has_trained_demonstrator: bool) -> None:
         has_no_lane = self.lanes is not None and self.lanes < 1
         if has_no_lane or not 0 <= (self.expert_probability or 0) <= 1:
             raise OnavError("--expert_probability is from 0 to 1, and --lanes is at least 1.")
+        if self.takeover is not None and self.takeover < 1:
+            raise OnavError("--takeover is a number of steps, and at least 1.")
         LANES.check(self.lanes or 0, "--lanes")
         for option, value in vars(self).items():
-            if self.policy is None and value is not None and value is not False:
+            is_read = has_trained_demonstrator and option in ("insist", "lanes")
+            if self.policy is None and not is_read and value is not None and value is not False:
                 raise OnavError(f"--{option} has no effect without --policy.")
         if self.greedy and self.temperature is not None:
             raise OnavError("--temperature has no effect with --greedy.")
@@ -182,18 +189,24 @@ class _Learner:
         asked = {"sample": sample, "temperature": self.temperature}
         lanes = self.lanes or USUAL_LANES
         learner = PolicyActor(self._path, self._saved, split, lanes, asked, insist=self.insist)
-        return Labelled(Following(learner, split.protocol), expert, self.expert_probability or 0.0)
+        chance = self.expert_probability or 0.0
+        return Labelled(Following(learner, split.protocol), expert, chance, self.takeover)
 
 
-def _check_demonstrator(
-    name: str, options: Mapping[str, Any] | None, noise: float | None, is_labelling: bool
-) -> None:
+def _check_noise(noise: float | None, is_labelling: bool) -> None:
     if noise is not None and not 0 <= noise < 1:
         raise OnavError(f"--noise is a share of the actions, from 0 to below 1, not {noise}.")
     if noise and is_labelling:
         raise OnavError("--noise is for a demonstrator that acts alone, and not with --policy.")
-    if options and name in DEMONSTRATORS:
+
+
+def _demonstrator(name: str | Path, options: Mapping[str, Any] | None) -> Demonstrator:
+    named = Demonstrator(name)
+    if not options:
+        return named
+    if named.policy or name in DEMONSTRATORS:
         raise OnavError("--demonstrator_options applies only to an expert given by its class path.")
+    return Demonstrator({**options, "class_path": name})
 
 
 def _read_recipe(

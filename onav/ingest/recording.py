@@ -1,18 +1,18 @@
 """The job that plays episodes, and writes them as demonstrations in Habitat-Web's format."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
+from statistics import fmean
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
-import numpy as np
 
 from onav.formats.codecs import CompressedFrames
 from onav.formats.manifest import shard_name
 from onav.ingest.account import FINAL_FILES, Packed
+from onav.ingest.played import Played
 from onav.jobs.outputs import Output, command_that_wrote
 from onav.sim.actor import Actor
 from onav.sim.environment import Environment
@@ -21,10 +21,11 @@ from onav.sim.jobs.job import identify_simulator, run_job
 from onav.sim.jobs.runtime import Devices, Runtime
 from onav.sim.jobs.units import SimulatorJob, Unit, scenes_fingerprint, sources_of
 from onav.sim.navmesh_check import NavmeshCheck, Offsets, count_off_navmesh, warn_off_navmesh
+from onav.sim.rewards import Judge
 from onav.sim.rollout import rollout
 from onav.sim.simulator import Simulator
-from onav.spec.actions import Action, Decision
-from onav.spec.episode import Demonstration, Episode, Source, file_stem
+from onav.spec.actions import Decision
+from onav.spec.episode import Episode, Source, file_stem
 from onav.spec.protocol import Protocol
 from onav.spec.sensors import Observation
 from onav.support.errors import log
@@ -44,6 +45,8 @@ _TALLY_FILE = "tally.json"
 RENDERED = "rendered"
 _RELABELLED = "onav_relabelled"
 _SCRIPTED = "onav_scripted"
+_BY_POLICY = "onav_by_policy"
+_REWARD = "onav_reward"
 
 Packing = tuple["Packer", Callable[[], None]]
 """The packer of OUT/rendered, and what stores its encoders' weights there."""
@@ -59,16 +62,15 @@ class Tally(msgspec.Struct):
     off_navmesh: list[Offsets] = []
     corrected_steps: int | msgspec.UnsetType = msgspec.UNSET
     """The number of steps whose label is not their action. It is set where a policy acted."""
+    mean_reward: float | msgspec.UnsetType = msgspec.UNSET
     packed: Packed | msgspec.UnsetType = msgspec.UNSET
 
 
-class _Played(NamedTuple):
-    """An episode that has ended. A label is None where the action that was taken is right."""
+class Rollouts(NamedTuple):
+    """How often each episode is played, and who gives each play its reward."""
 
-    position: int
-    environment: Environment
-    labels: list[int | None]
-    frames: dict[str, CompressedFrames]
+    times: int
+    judge: Judge
 
 
 @dataclass
@@ -83,10 +85,12 @@ class _RecordingJob(SimulatorJob):
     out: Path
     packer: "Packer | None"
     is_sample: bool
-    """A round of DAgger loses nothing by a crash, and must stay as it was trained on."""
+    """A round loses nothing by a crash, and must stay as it was trained on."""
+    rollouts: Rollouts | None
 
     def __post_init__(self) -> None:
         self._is_relabelling = isinstance(self.actor, Labelled)
+        self._times = self.rollouts.times if self.rollouts else 1
         self._codecs = {}
         if self.packer:
             self._codecs = self.packer.inputs.stored_codecs()
@@ -120,12 +124,14 @@ class _RecordingJob(SimulatorJob):
             off_navmesh=list(filter(None, offsets)),
         )
         entries = []
+        rewards = []
 
-        def recorded(actors: Sequence[Actor]) -> Iterator[_Played]:
+        def recorded(actors: Sequence[Actor]) -> Iterator[Played]:
             for group in self._groups(unit.positions):
                 ended = self._play(simulator, actors, {at: episodes[at] for at in group})
                 for played in ended:
                     entries.append(self._entry(file, played))
+                    rewards.append(played.reward or 0.0)
                     self._count(played, tally)
                 yield from ended
                 del ended  # Its frames are freed before the next group is played.
@@ -139,6 +145,8 @@ class _RecordingJob(SimulatorJob):
             else:
                 list(recorded(actors))
 
+        if self.rollouts and rewards:
+            tally.mean_reward = fmean(rewards)
         path = self.out / self.files(unit)[0]
         goals = file.goals_as_written(unit.scene_id)
         tables = file.tables_read | to_state(self.protocol)
@@ -160,6 +168,9 @@ class _RecordingJob(SimulatorJob):
             total.off_navmesh += tally.off_navmesh
         if self._is_relabelling:
             total.corrected_steps = sum(tally.corrected_steps or 0 for tally in tallies)
+        if self.rollouts:
+            rewards = sum((tally.mean_reward or 0) * tally.demonstrations for tally in tallies)
+            total.mean_reward = rewards / max(1, total.demonstrations)
         for episode in total.crashed:
             log.warning(f"Not recorded, because it crashes the simulator: {episode}")
 
@@ -176,76 +187,59 @@ class _RecordingJob(SimulatorJob):
         """
         lanes = self.actor.lanes
         if self.packer and (self._codecs or lanes == 1):
-            return [positions[start : start + lanes] for start in range(0, len(positions), lanes)]
+            size = max(1, lanes // self._times)
+            return [positions[start : start + size] for start in range(0, len(positions), size)]
         return [positions]
 
     def _play(
         self, simulator: Simulator, actors: Sequence[Actor], episodes: dict[int, Episode]
-    ) -> list[_Played]:
-        labels: dict[int, list[int | None]] = defaultdict(list)
-        files: dict[tuple[int, str], list[bytes]] = defaultdict(list)
+    ) -> list[Played]:
+        plays = [self._new_play(position) for position in episodes for _ in range(self._times)]
 
-        def watch(index: int, _: Environment, seen: Observation, decision: Decision) -> None:
-            labels[index].append(decision.label)
-            for name, codec in self._codecs.items():
-                files[index, name].append(codec.compress(seen.frames[name]))
+        def watch(index: int, now: Environment, seen: Observation, decision: Decision) -> None:
+            plays[index].decisions.append(decision)
+            if self.rollouts:
+                plays[index].distances.append(now.distance())
+            for name, (codec, files) in plays[index].frames.items():
+                files.append(codec.compress(seen.frames[name]))
 
-        positions = list(episodes)
-        ended = rollout(
-            simulator, actors, list(episodes.values()), self._observed, self.seed, watch
-        )
-        played = []
-        for index, environment in ended:
-            frames = {
-                name: CompressedFrames(codec, files[index, name])
-                for name, codec in self._codecs.items()
-            }
-            played.append(_Played(positions[index], environment, labels[index], frames))
-        if self.actor.lanes > 1:
-            played.sort(key=lambda each: positions.index(each.position))
-        return played
+        listed = [episodes[played.position] for played in plays]
+        attempts = [*range(self._times)] * len(episodes) if self.rollouts else []
+        in_order_of_ending = []
+        for index, environment in rollout(
+            simulator, actors, listed, self._observed, self.seed, watch, attempts=attempts
+        ):
+            plays[index].environment = environment
+            if self.rollouts:
+                plays[index].reward = self.rollouts.judge.reward_of(environment)
+            in_order_of_ending.append(plays[index])
+        return plays if self.actor.lanes > 1 else in_order_of_ending
 
-    def _entry(self, file: EpisodeFile, played: _Played) -> dict[str, Any]:
-        """Return the episode as it was written, with what was done in it."""
-        entry = file.as_written(played.position)
-        entry.pop(_RELABELLED, None)
-        entry.pop(_SCRIPTED, None)
-        entry["reference_replay"] = _reference_replay(played.environment, played.labels)
-        mark = _RELABELLED if self._is_relabelling else _SCRIPTED
-        return entry | {mark: True}
+    def _new_play(self, position: int) -> Played:
+        frames = {name: CompressedFrames(codec, []) for name, codec in self._codecs.items()}
+        return Played(position, frames)
 
-    def _count(self, played: _Played, tally: Tally) -> None:
+    def _entry(self, file: EpisodeFile, played: Played) -> dict[str, Any]:
+        """Return the episode as it was written, with what was done in it and by whom."""
+        entry: dict[str, Any] = file.as_written(played.position)
+        for mark in (_RELABELLED, _SCRIPTED, _BY_POLICY, _REWARD):
+            entry.pop(mark, None)
+        entry |= played.as_written()
+        if self._is_relabelling:
+            return entry | {_RELABELLED: True}
+        if played.reward is not None:
+            entry[_REWARD] = played.reward
+        return entry | {_BY_POLICY if self.actor.is_trained else _SCRIPTED: True}
+
+    def _count(self, played: Played, tally: Tally) -> None:
         tally.demonstrations += 1
         tally.successes += int(played.environment.scores().success)
-        tally.steps += len(played.labels)
+        tally.steps += len(played.decisions)
         if self._is_relabelling:
-            corrected = sum(label is not None for label in played.labels)
-            tally.corrected_steps = (tally.corrected_steps or 0) + corrected
+            tally.corrected_steps = (tally.corrected_steps or 0) + played.corrected_steps
 
-    def _as_shown(self, played: _Played) -> "Shown":
-        """Return the episode with its demonstration, as that would be read from the file."""
-        environment = played.environment
-        actions = np.array(environment.actions, np.int8)
-        labels = actions.copy()
-        for step, label in enumerate(played.labels):
-            if label is not None:
-                labels[step] = label
-        poses = np.array([(*pose.position, *pose.rotation) for pose in environment.poses[1:]])
-        shown = Demonstration(actions, labels, poses, is_relabelled=self._is_relabelling)
-        return played.position, replace(environment.episode, demonstration=shown), played.frames
-
-
-def _reference_replay(played: Environment, labels: list[int | None]) -> msgspec.Raw:
-    """Return the steps in Habitat-Web's format, which begins with a dummy STOP."""
-    steps = []
-    actions = [Action.STOP, *played.actions]
-    for action, label, pose in zip(actions, [None, *labels], played.poses, strict=True):
-        state = {"position": pose.position, "rotation": pose.rotation}
-        step = {"action": Action(action).name, "agent_state": state}
-        if label is not None:
-            step["label"] = Action(label).name
-        steps.append(step)
-    return msgspec.Raw(msgspec.json.encode(steps))
+    def _as_shown(self, played: Played) -> "Shown":
+        return played.position, played.as_episode(self._is_relabelling), played.frames
 
 
 def _copied_digest(units: list[Unit]) -> str:
@@ -271,11 +265,14 @@ def record_units(
     runtime: Runtime,
     packing: Packing | None,
     is_sample: bool = False,
+    rollouts: Rollouts | None = None,
 ) -> dict[str, Any] | None:
     """Record an actor's episodes. Return the tally, or None while other parts are unfinished."""
     protocol = split.protocol
     packer, save_weights = packing or (None, None)
-    job = _RecordingJob(protocol, actor, seed, split.goal_table, output.folder, packer, is_sample)
+    job = _RecordingJob(
+        protocol, actor, seed, split.goal_table, output.folder, packer, is_sample, rollouts
+    )
     settings: dict[str, Any] = {
         "episodes": split.fingerprint,
         "scenes": scenes_fingerprint(units),
@@ -287,6 +284,13 @@ def record_units(
     }
     sources = {**sources_of(split, units, protocol), **actor.sources}
     sources["episodes: their other fields"] = _copied_digest(units)
+    if rollouts:
+        settings |= {
+            "policy": actor.identity,
+            "rollouts": rollouts.times,
+            "reward": rollouts.judge.identity,
+        }
+        sources |= rollouts.judge.sources
     claimed = dict(settings)
     if packer:
         claimed[RENDERED] = packer.settings({"rules": packer.rules})
@@ -309,7 +313,7 @@ def read_tally(folder: Path) -> dict[str, Any]:
 
 
 def was_scripted(file: EpisodeFile, source: Source, position: int) -> bool:
-    """Return True if a script made this demonstration, by its own mark or else by its folder's."""
-    if source == "shortest_paths" or _SCRIPTED in file.as_written(position):
+    """Return True if a program made this demonstration, by its own mark or else its folder's."""
+    if source == "shortest_paths" or file.as_written(position).keys() & {_SCRIPTED, _BY_POLICY}:
         return True
     return command_that_wrote(file.path.absolute().parent.parent) == "record"

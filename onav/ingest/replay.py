@@ -111,13 +111,16 @@ class Replayer:
 
         gps = np.array([odometry[step][0] for step in kept])
         compass = np.array([odometry[step][1] for step in kept])
+        arrays = step_arrays(shown.actions[kept], shown.labels[kept], gps, compass)
+        arrays |= {name: array[kept] for name, array in shown.of_play.items()}
         sample = Sample(
             scene=self._unit.scene_name,
             episode_id=episode.episode_id,
             goal=episode.goal.name,
-            arrays=step_arrays(shown.actions[kept], shown.labels[kept], gps, compass),
+            arrays=arrays,
             success=success,
             drift=drift,
+            outcome=shown.outcome,
         )
         kept_poses = [poses[step] for step in kept]
         return Replayed(sample, kept_poses, gps, compass, blocked[kept], kept), dropped

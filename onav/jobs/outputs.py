@@ -46,6 +46,7 @@ _WRITES = {
     "DemonstrationWriter": _DATASET,
     "train": _RUN,
     "dagger": _RUN,  # Each of its rounds is the output of `record`.
+    "reinforce": _RUN,
     "eval": (
         *("episodes.jsonl", "paths.json", "training_curve.json", "videos", "summary.json"),
         *("predictions.json", "predictions.jsonl"),

@@ -116,6 +116,17 @@ class BasePolicy(nn.Module):
         """
         raise NotImplementedError
 
+    def action_logits(self, steps: Steps, memory: Memory) -> Proposal:
+        """Return the logits [N, 6] that `choose_actions` gives at each real step, and the memory.
+
+        Only `onav reinforce` asks for them, to learn from advantages. They must have gradients.
+
+        Args:
+            steps: B episodes of up to T steps.
+            memory: The memory before the first step. It is empty if the policy is not `recurrent`.
+        """
+        raise NotImplementedError
+
     def initial_memory(self, rows: int) -> Memory:
         """Return the memory at the start of an episode: tensors that each have their rows first.
 

@@ -179,6 +179,12 @@ class Policy(PolicyWithHead):
         proposal = self._proposal_of_head(output.logits[:, -1], steps, options)
         return proposal._replace(memory=output.recall.memory)
 
+    def action_logits(self, steps: Steps, memory: Memory) -> Proposal:
+        output = self(steps, memory)
+        options = self.acting_options({})
+        proposal = self._proposal_of_head(steps.pack(output.logits), steps, options)
+        return proposal._replace(memory=output.recall.memory)
+
     def acting_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
         if type(self).choose_actions is not Policy.choose_actions:
             return super().acting_options(given)

@@ -82,6 +82,8 @@ class SavedPolicy:
             described.append(card.backbones)
         if card.height:
             described.append("trail by floor")
+        if card.actions:
+            described.append(card.actions)
         return fingerprint((weights_digest, *described))
 
     def save(self, target: Path) -> None:

@@ -42,6 +42,8 @@ class Actor(ABC):
     takes_any_lanes = False
     """This is True if it can just as well follow another actor's lanes, however many they are."""
 
+    is_trained = False
+    """This is True for a policy, and False for a script or a class of the user's."""
     identity: Any = None
     """A name, a class with its options, or a fingerprint. Results store it."""
     settings: Mapping[str, Any] = {}
@@ -51,6 +53,12 @@ class Actor(ABC):
 
     suite: SensorSuite | None = None
     """The sensors whose readings it is given beside its frames. `prepare` may set them."""
+
+    @property
+    def as_demonstrator(self) -> dict[str, Any]:
+        """Return the setting by which a recording says that its labels are this actor's."""
+        name = "demonstrating_policy" if self.is_trained else "scripted_demonstrator"
+        return {name: self.identity}
 
     def frames_needed(self, protocol: Protocol) -> frozenset[str]:
         """Return the names of the frames that it and its sensors read."""
@@ -86,6 +94,7 @@ class ActorWrapper(Actor):
     def __init__(self, actor: Actor) -> None:
         self.lanes = actor.lanes
         self.sources = actor.sources
+        self.is_trained = actor.is_trained
         self._actor = actor
 
     def frames_needed(self, protocol: Protocol) -> frozenset[str]:

@@ -30,19 +30,24 @@ def rollout(
     seed: int,
     watch: Watcher,
     forced_stop: ForcedStop | None = None,
+    attempts: Sequence[int] = (),
 ) -> Iterator[tuple[int, Environment]]:
     """Play `episodes`, and yield each with its index once it has ended and is measured.
 
     With several actors, the simulator steps one's episodes while the next one decides. Their
     turns are fixed, so timing never changes who plays what. Only an evaluation gives a
-    `forced_stop`, since a recording would teach it.
+    `forced_stop`, since a recording would teach it. An episode that is listed several times is
+    played alike each time, unless each listing has another number in `attempts`.
     """
+    seeds = [stable_seed(seed, episode.identity) for episode in episodes]
+    if attempts:
+        seeds = [stable_seed(*pair) for pair in zip(seeds, attempts, strict=True)]
     by_objects = defaultdict(list)  # The scene holds one set of inserted objects at a time.
     for index, episode in enumerate(episodes):
         by_objects[episode.inserted_objects].append((index, episode))
     for objects, together in by_objects.items():
         simulator.insert(objects)
-        loop = _Loop(simulator, deque(together), sensors, seed, watch, forced_stop)
+        loop = _Loop(simulator, deque(together), sensors, seeds, watch, forced_stop)
         yield from loop.play(actors)
     simulator.insert(())
 
@@ -65,7 +70,7 @@ class _Loop:
     simulator: Simulator
     waiting: deque[tuple[int, Episode]]
     sensors: Sensors
-    seed: int
+    seeds: Sequence[int]
     watch: Watcher
     forced_stop: ForcedStop | None
     ended: deque[tuple[int, Environment]] = field(default_factory=deque)
@@ -124,8 +129,7 @@ class _Loop:
                 lanes.playing[lane] = (index, environment)
                 if self.forced_stop:
                     lanes.stop_watches[lane] = StopWatch(self.forced_stop, environment)
-                randomness = Randomness(stable_seed(self.seed, episode.identity))
-                lanes.actor.begin(lane, environment, randomness)
+                lanes.actor.begin(lane, environment, Randomness(self.seeds[index]))
 
     def _frames_of(self, index: int) -> Collection[str]:
         if callable(self.sensors):

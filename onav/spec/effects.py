@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from onav.spec.recipe import FrameFormat, Recipe, Scoring
+from onav.spec.rounds import ROUND_SECTIONS
 from onav.spec.streams import KNOWN_GOALS
 from onav.spec.written import Origin, Written, is_within, leaves
 from onav.support.errors import OnavError
@@ -82,12 +83,19 @@ def settings_without_effect(config: Mapping[str, Any], idle: Sequence[Idle]) -> 
     return found
 
 
-def refuse_options_but(written: Written, read: Iterable[str], command: str) -> None:
-    """Refuse the options that a command never reads. A recipe's file serves all commands."""
+def refuse_options_but(
+    written: Written, read: Iterable[str], command: str, without: Iterable[str] = ()
+) -> None:
+    """Refuse the options that a command never reads. A recipe's file serves all commands.
+
+    It reads the settings and sections in `read`, `without` some of them.
+    """
     sections = tuple(read)
+    unread = tuple(without)
     for option in written.options:
-        if not is_within(option.setting, *sections):
-            reader = "dagger" if is_within(option.setting, "dagger") else "train"
+        if is_within(option.setting, *unread) or not is_within(option.setting, *sections):
+            section = option.setting.partition(".")[0]
+            reader = section if section in ROUND_SECTIONS else "train"
             raise OnavError(f"{option} is an option of `onav {reader}`, and not of `{command}`.")
 
 
@@ -117,7 +125,7 @@ def idle_for_task(streams: Collection[str]) -> Iterator[Idle]:
 def idle_in_training(recipe: Recipe) -> Iterator[Idle]:
     """Yield what the recipe alone shows to be idle. More depends on its policy and its data."""
     yield from _idle_in_learning(recipe)
-    yield from _idle_in_dagger(recipe)
+    yield from _idle_in_rounds(recipe)
     yield from _idle_in_running(recipe)
 
 
@@ -147,12 +155,15 @@ def _idle_in_learning(recipe: Recipe) -> Iterator[Idle]:
         yield Idle("dataset_weights", "on one dataset")
 
 
-def _idle_in_dagger(recipe: Recipe) -> Iterator[Idle]:
+def _idle_in_rounds(recipe: Recipe) -> Iterator[Idle]:
     if recipe.dagger.greedy:
         yield Idle("dagger.temperature", "on greedy actions", ("dagger.greedy",))
     if not recipe.dagger.expert_probability:
         reason = "while dagger.expert_probability is 0"
         yield Idle("dagger.decay", reason, ("dagger.expert_probability",))
+    if recipe.reinforce.learn_from == "best":
+        for name in ("clip", "horizon"):
+            yield Idle(f"reinforce.{name}", "on the best rollouts", ("reinforce.learn_from",))
 
 
 def _idle_in_running(recipe: Recipe) -> Iterator[Idle]:

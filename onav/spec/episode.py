@@ -1,11 +1,13 @@
 """Episodes and demonstrations, whatever form their file had."""
 
 import hashlib
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Any, Literal, NamedTuple
 
+import msgspec
 import numpy as np
 
 from onav.spec.pose import Pose, Quaternion, Vector
@@ -136,6 +138,13 @@ class Goal:
         return fingerprint(parts)
 
 
+class Outcome(msgspec.Struct, frozen=True, gc=False):
+    """How one rollout did. Those of one episode are in one shard, and have the same `group`."""
+
+    group: int
+    reward: float
+
+
 @dataclass(frozen=True, eq=False)
 class Demonstration:
     """The steps that somebody took in an episode."""
@@ -149,6 +158,9 @@ class Demonstration:
     steps_after_stop: int = 0
     is_relabelled: bool = False
     """If True, a policy acted. How it ended then says nothing of its labels' worth."""
+    outcome: Outcome | None = None
+    of_play: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """A rollout that is packed as it is played has these further arrays, [T, ...] each."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ _FREE_TO_CHANGE = (
     *("step_budget", "loader_workers", "compile", "gpu_fused_adamw", "checkpoints", "wandb"),
     *("cache", "kernels", "callbacks", "loggers", "log_every_n_steps", "scoring"),
     *("cuda_graphs", "packed_attention", "profile_steps"),
-    "dagger",  # `onav dagger` adds these itself.
+    *("dagger", "reinforce"),  # Each of these commands adds its own.
 )
 
 
@@ -32,6 +32,8 @@ def what_is_learned(recipe: Recipe) -> dict[str, Any]:
     for name in ("losses", "transforms", "dataset_weights", "hindsight"):
         if not settings[name]:
             del settings[name]
+    if recipe.actions == "demonstrated":
+        del settings["actions"]
     if recipe.subset == Subset():
         del settings["subset"]
     if recipe.backbone.mode == "ahead":

@@ -10,6 +10,7 @@ import msgspec
 from onav.spec.episode import Source
 from onav.spec.goal_names import goal_key
 from onav.spec.protocol import Camera
+from onav.spec.rounds import Dagger, Reinforce
 from onav.spec.streams import KNOWN_GOALS, Stream, goal_streams, is_frame_name
 from onav.spec.written import Written, read_layers
 from onav.support import limits
@@ -27,7 +28,6 @@ from onav.support.settings import (
 )
 
 UpToHalf = Annotated[float, msgspec.Meta(ge=0, le=0.5)]
-Probability = Annotated[float, msgspec.Meta(ge=0, le=1)]
 _WHAT_HAS_AN_ENCODER = (
     "an encoder is for rgb, depth, CAMERA_rgb or CAMERA_depth, or for a stream that shows the "
     "task's goal as an image or as text. Other streams, such as a semantic mask, come from "
@@ -196,28 +196,6 @@ class Subset(Settings, frozen=True):
         return is_wanted and goal_key(name) not in map(goal_key, self.without_goals)
 
 
-class Dagger(Settings, frozen=True):
-    """The settings that only `onav dagger` reads. The defaults mix the expert in as VLN-CE does."""
-
-    rounds: PositiveInt = 3
-    episodes: PositiveInt | None = None
-    """Each round plays this many episodes, or by default all."""
-    expert: str | Component = "frontier"
-    expert_probability: Probability = 0.75
-    decay: Probability = 0.75
-    greedy: bool = False
-    temperature: PositiveFloat = 1.0
-    lanes: PositiveInt = 8
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        limits.LANES.check(self.lanes, "dagger.lanes")
-        limits.ROUNDS.check(self.rounds, "dagger.rounds")
-
-    def expert_probability_in(self, round_number: int) -> float:
-        return self.expert_probability * self.decay ** (round_number - 1)
-
-
 class Scoring(Settings, frozen=True, kw_only=True):
     """The options of the `onav eval --snapshots` that runs beside training."""
 
@@ -286,6 +264,7 @@ class Recipe(Settings, frozen=True, kw_only=True):
     inflection_weight: PositiveFloat | Literal["auto"] = "auto"
     stop_weight: PositiveFloat | None = None
     learn_failed_stops: bool = False
+    actions: Literal["demonstrated", "all"] = "demonstrated"
     hindsight: Hindsight | None = None
 
     seed: Count = 0
@@ -301,6 +280,7 @@ class Recipe(Settings, frozen=True, kw_only=True):
     subset: Subset = Subset()
     dataset_weights: tuple[PositiveFloat, ...] = ()
     dagger: Dagger = Dagger()
+    reinforce: Reinforce = Reinforce()
 
     step_budget: PositiveInt = 4096
     loader_workers: Count = 1

@@ -64,6 +64,11 @@ class Written:
     def is_own(self, setting: str) -> bool:
         return any(origin.is_own for origin in self.under(setting))
 
+    def without(self, *sections: str) -> "Written":
+        """Return the origins of all settings but those in these sections."""
+        kept = {name: each for name, each in self.origins.items() if not is_within(name, *sections)}
+        return Written(kept, self.shipped_base)
+
     def refuse_other_option(self, setting: str, value: object, flag: str) -> None:
         """Refuse a setting among the options if `flag`, which stands for it, says otherwise."""
         origin = self.origins.get(setting)

@@ -56,6 +56,7 @@ DEPTH_RANGE = Limit(1000, "m")
 
 BATCH = Limit(1_000_000, "demonstrations")
 ROUNDS = Limit(1000, "rounds")
+ROLLOUTS = Limit(1024, "rollouts")
 LAYER_WIDTH = Limit(16_384, "wide")
 HIDDEN_WIDTH = Limit(65_536, "wide")
 LAYERS = Limit(128, "layers")

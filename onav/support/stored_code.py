@@ -26,7 +26,7 @@ _MARKS = {
     "config.json": rb'"format":\s*"onav-policy"',
     "manifest.json": rb'"format":\s*"onav-dataset"',
     "summary.json": rb'"format":\s*"onav-evaluation"',
-    "job.json": rb'"command":\s*"(train|dagger)"',
+    "job.json": rb'"command":\s*"(train|dagger|reinforce)"',
 }
 """These files say this near their beginning, in a policy, a dataset, an evaluation or a run."""
 _BEGINNING = 256

@@ -10,6 +10,7 @@ from onav.data.agreement import Comparison, Disagreement, refuse_disagreements
 from onav.data.corpus import Corpus, Stored
 from onav.encoders.encoder import stored_options
 from onav.formats.inputs import Inputs
+from onav.formats.policy_names import shipped_policies
 from onav.ingest.template import packing_inputs
 from onav.policies.base import BasePolicy
 from onav.policies.options import streams_read
@@ -79,7 +80,7 @@ def require_same_weights(recipe: Recipe, written: Written, corpus: Corpus) -> No
         for origin in written.under(f"encoders.{name}.weights"):
             if not (card.weights and origin.is_own and origin.value):
                 continue
-            if not Path(origin.value).exists():
+            if not (Path(origin.value).exists() or origin.value in shipped_policies()):
                 raise OnavError(
                     f"{origin} names {origin.value}, which is not there. Check the path, or set "
                     "it to null to train with whichever weights made the data."
@@ -136,7 +137,7 @@ def window_for(
             f"The window of {window} steps is longer than the protocol's step limit of "
             f"{policy.spec.max_steps}, which is all that this policy can attend to. Lower window."
         )
-    longest = min(window, max(stored.entry.steps for stored in demonstrations))
+    longest = min(window, max((stored.entry.steps for stored in demonstrations), default=0))
     if longest > budget and not policy.separable_layers():
         raise OnavError(
             f"With a window of {window} steps, {type(policy).__name__} must hold {longest} steps "

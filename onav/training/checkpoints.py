@@ -20,6 +20,7 @@ from onav.formats.checkpoint import (
     read_checkpoint,
 )
 from onav.formats.checkpoint_shards import read_shards_into, shards_beside, write_shards
+from onav.formats.migrate import DAGGER_OF_RELEASE_2
 from onav.formats.policy import POLICY_VERSION, PolicyCard
 from onav.formats.run import checkpoints_of, step_name
 from onav.policies.options import spelt_out
@@ -113,6 +114,8 @@ def _settings(card: PolicyCard) -> dict[str, Any]:
     settings.pop("callbacks", None)
     settings["seed"] = card.training.seed
     settings["policy"] = spelt_out(card.policy)
+    if "dagger" in settings:
+        settings["dagger"] = DAGGER_OF_RELEASE_2 | settings["dagger"]
     settings["trail_by_floor"] = bool(card.height)
     return merge(learned_by_default(), settings)
 
@@ -191,7 +194,7 @@ def find(request: Request, wanted: PolicyCard) -> Checkpoint | None:
 
 
 def require_same_rounds(start: Checkpoint, wanted: PolicyCard, run: Path) -> None:
-    """Refuse rounds that have changed since they were trained on. DAgger may have added more."""
+    """Refuse rounds that have changed since they were trained on. More may have been added."""
     then = start.card.training.rounds or []
     now = wanted.training.rounds or []
     if then != now[: len(then)]:

@@ -71,7 +71,8 @@ def _reading_alike(
         weights = initial.weights | backbones.state_dict(prefix=f"{place}.")
         initial = replace(initial, weights=weights)
     read = pipeline_of(card, policy).needs
-    require_same_inputs(inputs.only(read), card.inputs.only(read), (request.init, request.data[0]))
+    source = request.data[0] if request.data else "the recipe"
+    require_same_inputs(inputs.only(read), card.inputs.only(read), (request.init, source))
     return initial
 
 

@@ -43,10 +43,17 @@ class Objective(nn.Module):
         _require_loss_names(policy, losses)
         self.policy = policy
         self.budget = budget
+        self.loss_names = self._names_of_own_losses()
         self.auxiliary = [loss for loss, _ in losses.values()]
         self.heads = nn.ModuleList(self.auxiliary)
-        self.loss_weights = {f"{name}_loss": 1.0 for name in policy.loss_names}
+        self.loss_weights = {f"{name}_loss": 1.0 for name in self.loss_names}
         self.loss_weights |= {f"{name}_loss": weight for name, (_, weight) in losses.items()}
+
+    def _names_of_own_losses(self) -> Sequence[str]:
+        return self.policy.loss_names
+
+    def _compute_loss(self, span: Batch, memory: Memory) -> Losses:
+        return self.policy.compute_loss(span, memory)
 
     def forward(self, batch: Batch) -> Sums:
         if backbones := self.policy.backbones:  # They run once, however the pass is cut in time.
@@ -88,14 +95,14 @@ class Objective(nn.Module):
             if backbones:
                 span = replace(span, steps=backbones(span.steps))
             own = self._own_losses(span, memory)
-            values = _in_order_of_names(own, self.policy)
+            values = _in_order_of_names(own, self.loss_names, owner)
             losses.append(torch.stack([_at_real_steps(each, span.steps, owner) for each in values]))
             memory = own.memory if self.policy.recurrent else ()
         return torch.cat(losses, dim=1)
 
     def _own_losses(self, span: Batch, memory: Memory) -> Losses:
         """Call the policy's `compute_loss`, and refuse a result of another form."""
-        own = self.policy.compute_loss(span, memory)
+        own = self._compute_loss(span, memory)
         owner = type(self.policy).__name__
         if not isinstance(own, Losses):
             raise OnavError(f"{owner}.compute_loss must return Losses(values, memory).")
@@ -118,7 +125,7 @@ class Objective(nn.Module):
 
         own = self._own_losses(span, memory)
         sums = []
-        for values in _in_order_of_names(own, self.policy):
+        for values in _in_order_of_names(own, self.loss_names, owner):
             sums.append((_at_real_steps(values, steps, owner) * targets["weights"]).sum())
         if self.auxiliary and own.output is None:
             raise OnavError(f"{owner}.compute_loss must pass on the `output` for auxiliary losses.")
@@ -147,18 +154,17 @@ def _require_loss_names(policy: BasePolicy, auxiliary: Mapping[str, object]) -> 
         )
 
 
-def _in_order_of_names(losses: Losses, policy: BasePolicy) -> list[Tensor]:
+def _in_order_of_names(losses: Losses, names: Sequence[str], owner: str) -> list[Tensor]:
     """Return the values of what `compute_loss` gave, after checking that they are as declared."""
-    owner = type(policy).__name__
     values = losses.values
     if not isinstance(values, Mapping):
         values = {"action": values}
-    if values.keys() != set(policy.loss_names):
+    if values.keys() != set(names):
         raise OnavError(
             f"{owner} gave the losses {', '.join(values)}, and its loss_names are "
-            f"{', '.join(policy.loss_names)}. List each loss there."
+            f"{', '.join(names)}. List each loss there."
         )
-    return [values[name] for name in policy.loss_names]
+    return [values[name] for name in names]
 
 
 def _at_real_steps(values: Tensor, steps: Steps, owner: str) -> Tensor:

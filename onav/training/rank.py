@@ -47,6 +47,7 @@ from onav.training.run_folder import RunFolder
 from onav.training.saving import Saving, ShardedSaving
 from onav.training.scorer import Scorer
 from onav.training.setup import Setup
+from onav.training.setups import setup_for
 from onav.training.tracing import Tracing
 
 
@@ -57,7 +58,7 @@ def run_rank(request: Request, placement: Placement) -> None:
             log.setLevel(logging.ERROR)
         _share_cores(placement)
         _warn_of_few_cores(request.recipe.loader_workers)
-        setup = Setup(request)
+        setup = setup_for(request)
         warn_of_batch_norm(setup.objective)
         with ExitStack() as stack:
             ending = _start_and_train(setup, placement, stack)

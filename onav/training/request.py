@@ -11,18 +11,20 @@ from onav.support.storage import Place
 
 DEFAULT_TIMEOUT = 1800.0
 Strategy = Literal["ddp", "fsdp"]
+RoundsCommand = Literal["dagger", "reinforce"]
 
 
 @dataclass(frozen=True)
 class Rounds:
-    """What DAgger adds to a run, which it stops after each round and resumes with more data."""
+    """What is added to a run that stops after each round, and resumes with more data."""
 
+    command: RoundsCommand
     last_step: int
     """The last step of the last round. One schedule spans them all."""
     goals: tuple[str, ...]
     """The goals of the episodes to collect, so that the policy has them all from the start."""
     collection: dict[str, Any]
-    """The settings that decide what is collected."""
+    """The command's own settings, which a checkpoint must match."""
     datasets: tuple[Path, ...] = ()
     """The datasets that have been collected so far."""
     start: PlanStart = PlanStart()
@@ -54,7 +56,7 @@ class Request:
 
     @property
     def command(self) -> str:
-        return "dagger" if self.rounds else "train"
+        return self.rounds.command if self.rounds else "train"
 
     @property
     def is_last_round(self) -> bool:

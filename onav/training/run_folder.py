@@ -46,7 +46,9 @@ def store_encoder_weights(setup: Setup) -> None:
         dataset.copy_encoder_weights(run)
     initial = setup.initial
     if initial and not setup.request.takes_parts:
-        inherited = initial.card.inputs.only(goal_streams(setup.card.inputs.streams))
+        inherited = initial.card.inputs
+        if setup.request.data:
+            inherited = inherited.only(goal_streams(setup.card.inputs.streams))
         copy_encoder_weights(inherited, initial.folder, run)
     for policy in policies_in(run):
         for encoder in encoders:
@@ -89,13 +91,13 @@ class RunFolder:
             "encoders": encoders | self._setup.recipe.encoders_inside,
             "frames": inputs.frames,
             "sensors": inputs.sensors,
-            "packing": common_rules(corpus.datasets[: len(self._setup.request.data)]),
+            "packing": common_rules(corpus.datasets[: len(self._setup.request.data) or 1]),
         }
         config: dict[str, Any] = msgspec.to_builtins(self._setup.recipe)
         config |= msgspec.to_builtins(as_packed)
         notes = ""
         for dataset in corpus.datasets:
-            # DAgger's rounds are inside the run, and move with it.
+            # Any rounds are inside the run, and move with it.
             place = str(dataset.folder).removeprefix(f"{self.path}/")
             notes += f"# Data: {place} ({dataset.manifest.fingerprint})\n"
         notes += f"# Precision in use: {self._precision}\n"
@@ -129,7 +131,7 @@ class RunFolder:
         SavedPolicy(self.card(step), weights, self.path).save(self.path / name)
 
     def export_result(self, step: int, stopped_early: bool, weights: dict[str, Tensor]) -> None:
-        """Export the policy, unless it is there. DAgger has no policy/ before its last round."""
+        """Export the policy, unless it is there. There is no policy/ before the last round."""
         request = self._setup.request
         policy = SavedPolicy(self.card(step), weights, self.path)
         names = []

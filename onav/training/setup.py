@@ -4,17 +4,18 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
 import torch
 
-from onav.data.corpus import Corpus
+from onav.data.corpus import Corpus, Stored
 from onav.data.examples import Examples
 from onav.data.hindsight import give_goals
 from onav.data.loader import Loader
-from onav.data.plan import PlanStart, Quota
-from onav.data.selection import select
+from onav.data.plan import PlanStart, Quota, favouring_newest
+from onav.data.selection import Selection, select
 from onav.formats.migrate import recipe_of_earlier_run, sparing_earlier_run
 from onav.policies.building import learning_pipeline, pipeline_of, whole_pipeline
 from onav.policies.options import inputs_for, spelt_out, with_goal_streams
@@ -27,6 +28,7 @@ from onav.training import backbones, checking
 from onav.training.augmenting import training_pipeline
 from onav.training.auxiliary import auxiliary_losses
 from onav.training.checkpoints import earlier_card
+from onav.training.demonstrated import demonstrated_actions
 from onav.training.hindsight import hindsight_for, require_telling_hidden_goals
 from onav.training.idle import idle_settings
 from onav.training.init import inputs_with_init
@@ -49,6 +51,7 @@ class Setup:
         self._select_demonstrations()
         self._build_objective()
         self._prepare_examples()
+        self._keep_to_demonstrated_actions()
         self.idle = idle_settings(
             self.recipe, self.policy, self._examples.pipeline, self.corpus, self.schedule_steps
         )
@@ -80,7 +83,7 @@ class Setup:
 
     def _select_demonstrations(self) -> None:
         """Decide what is trained on and what is held out, and for how many steps."""
-        self._selection = select(self.corpus, self.recipe, corrects=not self._is_earlier_run)
+        self._selection = self._select()
         self.training = self._selection.training
         self.validation = self._selection.validation
         self.held_out = self._selection.held_out
@@ -99,6 +102,9 @@ class Setup:
                 "--schedule.epochs, and with --init to keep an earlier one's weights."
             )
 
+    def _select(self) -> Selection:
+        return select(self.corpus, self.recipe, corrects=not self._is_earlier_run)
+
     def _build_objective(self) -> None:
         recipe = msgspec.structs.replace(self.recipe, hindsight=self.hindsight)
         request = replace(self.request, recipe=recipe)
@@ -108,18 +114,25 @@ class Setup:
             self._add_rounds(request.rounds.datasets)
         backbones.configure(self.policy, self.recipe)
         rated_groups(self.policy, self.recipe)  # It refuses a name that is no group.
+        self.objective = self._new_objective()
 
+    def _new_objective(self) -> Objective:
         # A checkpoint notices by itself what has changed since its run began.
-        allows_edits = request.allows_edits or bool(self._resumed)
+        allows_edits = self.request.allows_edits or bool(self._resumed)
         losses = auxiliary_losses(self.recipe, self.policy, self.corpus, allows_edits)
-        self.objective = Objective(self.policy, self.recipe.step_budget, losses)
+        return Objective(self.policy, self.recipe.step_budget, losses)
 
     def _add_rounds(self, folders: Sequence[Path]) -> None:
-        """Add DAgger's demonstrations. Each comes once an epoch, whatever the subset or weights."""
+        """Add DAgger's demonstrations, to which the subset and `dataset_weights` do not apply."""
         added = self.corpus.add_rounds(folders)
-        self.training = [*self.training, *added]
-        if self._quotas:
+        newest = len(self.corpus.datasets[-1].entries)
+        weight = self.recipe.dagger.newest_weight
+        if weight != 1:
+            of_data = self._quotas or [Quota(len(self.training), len(self.training))]
+            self._quotas = favouring_newest(of_data, len(added) - newest, newest, weight)
+        elif self._quotas:
             self._quotas = [*self._quotas, Quota(len(added), len(added))]
+        self.training = [*self.training, *added]
         self.card = with_rounds(self.card, added, self.corpus.datasets[-len(folders) :])
 
     def _prepare_examples(self) -> None:
@@ -134,21 +147,27 @@ class Setup:
         if self.policy.reads_pose or plain.reads_pose:
             self.corpus.require_poses("The policy", WITHOUT_POSE)
         checking.require_no_null_input(recipe, plain.needs, self.corpus)
-        self._plain_examples = Examples(
-            goals=self.card.goals,
-            pipeline=plain,
-            inflection_weight=self.card.training.inflection_weight,
-            stop_weight=recipe.stop_weight,
-            policy=self.policy,
-            losses=self.objective.auxiliary,
-            hindsight=self.hindsight and self.hindsight.never_hidden(),
-        )
+        shared: dict[str, Any] = {
+            "goals": self.card.goals,
+            "inflection_weight": self.card.training.inflection_weight,
+            "stop_weight": recipe.stop_weight,
+            "policy": self.policy,
+            "losses": self.objective.auxiliary,
+        }
+        unhidden = self.hindsight and self.hindsight.never_hidden()
+        self._plain_examples = Examples(**shared, pipeline=plain, hindsight=unhidden)
         augmented = training_pipeline(recipe, self.card, self.policy, self.objective.auxiliary)
-        self._examples = replace(
-            self._plain_examples, pipeline=augmented, hindsight=self.hindsight, varies_gaps=True
+        self._examples = self._new_examples(
+            **shared, pipeline=augmented, hindsight=self.hindsight, varies_gaps=True
         )
+        if self.training:
+            self._try_on(self.training[0])
 
-        first = self.training[0]
+    def _new_examples(self, **fields: Any) -> Examples:
+        return Examples(**fields)
+
+    def _try_on(self, first: Stored) -> None:
+        recipe = self.recipe
         example = self._examples.make(first, np.random.default_rng(0))
         if recipe.transforms or recipe.augmentation.mirror:
             for array in example.inputs.values():
@@ -156,6 +175,14 @@ class Setup:
         if self.card.transforms:
             arrays = self._plain_examples.before_transforms(first, first.dataset.read(first.entry))
             pipeline_of(self.card, self.policy).require_same_when_acting(arrays)
+
+    def _keep_to_demonstrated_actions(self) -> None:
+        """A sampled policy would try the others now and then, and not know how to go on."""
+        if self.recipe.actions == "all" or self._is_earlier_run:
+            return
+        initial = self.initial.card if self.initial and not self._parts else None
+        shown = demonstrated_actions(self.training, self._examples.pipeline, self.policy, initial)
+        self.card = self.card.kept_to(shown)
 
     def load_pretrained(self) -> None:
         """Do what only a run's first start does, such as fetching weights that it then holds."""

@@ -97,7 +97,7 @@ def start_policy(
 
 
 def with_rounds(card: PolicyCard, added: Sequence[Stored], rounds: Sequence[Dataset]) -> PolicyCard:
-    """Return the card of a policy that also learns from what DAgger has collected."""
+    """Return the card of a policy that also learns from what its rounds have collected."""
     names = GoalNames(card.goals)
     collected = {names.spelling(stored.entry.goal) for stored in added}
     untrained = set(card.training.held_out_goals or ()) - collected
@@ -213,7 +213,7 @@ def _settings(
             each if isinstance(each, dict) else type(each).__name__ for each in callbacks
         ]
     if request.rounds:
-        settings["dagger"] = request.rounds.collection
+        settings[request.command] = request.rounds.collection
         settings["all_rounds"] = {"goals": fingerprint(request.rounds.goals)}
         if recipe.schedule.decay != "none":  # Or else later rounds change nothing before them.
             settings["all_rounds"]["steps"] = request.rounds.last_step

@@ -11,6 +11,7 @@ from onav.formats.hub import local_policy
 from onav.jobs.outputs import Output
 from onav.spec.effects import refuse_options_but
 from onav.spec.recipe import Recipe, read_recipe
+from onav.spec.rounds import ROUND_SECTIONS
 from onav.support import limits
 from onav.support.errors import OnavError
 from onav.support.files import local_path
@@ -85,7 +86,7 @@ def train(
         raise OnavError("--init_parts needs --init, which names the policy to take them from.")
     recipe, written = read_recipe(config, overrides)
     datasets = places_of(data)
-    refuse_options_but(written, set(Recipe.__struct_fields__) - {"dagger"}, "train")
+    refuse_options_but(written, Recipe.__struct_fields__, "train", without=ROUND_SECTIONS)
     # A run's own config.yaml and checkpoints may be given to it, so those are not listed.
     init = None if init is None else local_policy(init)
     read = [*(each for each in datasets if isinstance(each, Path)), init, recipe.goal_vectors]

@@ -23,7 +23,7 @@ NEVER_AFFECT_RESULTS = (
     *("step_budget", "loader_workers", "cache", "kernels", "compile", "cuda_graphs"),
     *("packed_attention", "gpu_fused_adamw", "checkpoints", "scoring", "wandb", "callbacks"),
     *("loggers", "log_every_n_steps", "validation.every_steps", "backbone.frames_at_once"),
-    *("tf32", "dagger.lanes", "profile_steps"),
+    *("tf32", "dagger.lanes", "reinforce.lanes", "profile_steps"),
 )
 """But for rounding and the random numbers that are drawn. The manual lists each as such."""
 
@@ -78,6 +78,12 @@ OTHER_VALUES = {
     "dagger.expert": ["frontier"],
     "dagger.temperature": [0.01],
     "dagger.decay": [0],
+    "dagger.takeover": [1],
+    "reinforce.horizon": [None],
+    "reinforce.episodes": [1],
+    "reinforce.reward": [{"steps": 1}],
+    "reinforce.clip": [0.001],
+    "reinforce.learning_rate": [0.1],
 }
 """Where the type does not suggest one."""
 
@@ -142,6 +148,11 @@ RECIPES = {
         "hindsight": {"when": "always", "hidden": 0.9},
     },
     "dagger": PLAIN | {"dagger": {"rounds": 2, "episodes": 2, "expert": "shortest-path"}},
+    "reinforce": PLAIN
+    | {
+        "reinforce": {"rounds": 1, "episodes": 2, "reward": "soft_spl"},
+        "subset": {"without_goals": ["sofa", "toilet"]},
+    },
 }
 TARGETS = {
     "auxiliary": {"view": 1, "map": 1, "categories": 1, "segmentation": 1},
@@ -270,7 +281,7 @@ IDLE = "has no effect"
 NO_TEXT = "needs data with a pooled text encoder"
 TRAINING = {
     "plain": (
-        {"but": ("dagger", "backbone.mode")},
+        {"but": ("dagger", "reinforce", "actions", "backbone.mode")},
         {
             **dict.fromkeys(FIXED_BY_PACKING, DISAGREES),
             **dict.fromkeys(("backbone", "subset.seed", "augmentation.draw_per"), IDLE),
@@ -325,6 +336,18 @@ def test_dagger_heeds_each_of_its_settings(folder, datasets, tmp_path, monkeypat
         return weights_of(onav.run_dagger(recipe, *where, devices=1, runtime=HERE)["policy"])
 
     found = outcomes(folder, "dagger", run, tmp_path, sections=["dagger"])
+    assert_only_these_are_refused(found, {})
+
+
+def test_reinforce_heeds_each_of_its_settings(folder, datasets, tmp_path, monkeypatch):
+    monkeypatch.chdir(folder)
+    cloned = onav.train("plain.yaml", datasets / "plain" / "flat", tmp_path / "cloned", devices=1)
+
+    def run(recipe, out):
+        where = (cloned, FLAT_EPISODES, SCENES, out)
+        return weights_of(onav.reinforce(recipe, *where, devices=1, runtime=HERE)["policy"])
+
+    found = outcomes(folder, "reinforce", run, tmp_path, sections=["reinforce"])
     assert_only_these_are_refused(found, {})
 
 

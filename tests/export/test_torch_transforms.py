@@ -75,7 +75,7 @@ def logits_along(agent, observations):
     for seen in observations:
         agent.act(seen)
         logits.append(agent.logits if hasattr(agent, "logits") else agent._runner.proposed(0))
-    return np.array(logits)
+    return np.array(logits)[:, :4]  # It never saw a look, so those are ruled out.
 
 
 def exported_agent(folder):

@@ -22,6 +22,7 @@ NEW_DEFAULTS = {
     "onav.evaluate": {"lanes": None},
     "onav.evaluate_snapshots": {"patience": None},
     "onav.encoders.Timm": {"preprocessing": "whole"},
+    "onav.encoders.Segmenter": {"weights": "furnished"},
     "onav.encoders.Text": {"max_tokens": None},
 }
 """Most are now None, so that a value that is given is never taken for none. The changelog has the
@@ -44,6 +45,8 @@ def upgrade_recipes(recipes):
         recipe |= {"gpu_fused_adamw": True, "cuda_graphs": "auto"}
         if name in ("hm3d-pirlnav", "hm3d-spoc"):
             recipe["loader_workers"] = 6
+        if name == "houses-dagger":
+            recipe["dagger"] |= {"episodes": 480, "expert_probability": 0.75}
         if name == "r2r":
             recipe["encoders"]["goal_text"].pop("max_tokens")
 

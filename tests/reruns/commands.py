@@ -42,6 +42,9 @@ COMMANDS = {
     "train": "train --config recipe.yaml --data shards --init first --devices 1 --steps 2",
     "dagger": "dagger --config recipe.yaml --data shards --episodes episodes.json --scenes scenes "
     "--rounds 1 --schedule.steps 1 --schedule.decay linear --devices 1 --sim builtin --workers 0",
+    "reinforce": "reinforce --config recipe.yaml --init first --episodes episodes.json --scenes "
+    "scenes --rounds 1 --reinforce.rollouts 3 --reinforce.reward mine.Patience --schedule.decay "
+    "linear --devices 1 --sim builtin --workers 0",
     "export": "export --policy first --sample",
     "merge": "merge --policy vlm1",
     "eval of snapshots": f"eval --snapshots --policy first --episodes episodes.json {SCORED}",
@@ -65,6 +68,10 @@ class Teacher(onav.Expert):
 
     def act(self, state, previous_action):
         return self.side
+
+class Patience(onav.Reward):
+    def __call__(self, episode, poses, actions, scores):
+        return sum(actions)
 
 class Walker:
     def __init__(self, *, side: str = "TURN_LEFT"):

@@ -243,10 +243,27 @@ CHANGES = {
         "policy": ("--policy", "second", "policy"),
         "policy's weights": ("--policy", trained_further, "policy"),
         "chance": ("--expert_probability", "0.5", "expert_probability"),
+        "takeover": ("--takeover", "3", "takeover"),
         "greedy": ("--greedy", "", "sample"),
         "temperature": ("--temperature", "0.5", "temperature"),
         "insist": ("--insist", "", AS_FRESH),
         "lanes": ("--lanes", "1", "lanes"),
+    },
+    "reinforce": {
+        **users_code("--config"),
+        "setting": ("--reinforce.clip", "0.1", "clip"),
+        "reward": ("--reinforce.reward", "soft_spl", "reward"),
+        "init": ("--init", "second", "init"),
+        "init's weights": ("--init", trained_further, "init"),
+        "start": ("--episodes", in_json("episodes.json", move_start), "reinforce.among"),
+        "mesh": ("--scenes", moved_vertex(f"{SCENE}.basis.glb"), "scenes: flat"),
+        "rounds": ("--rounds", "2", "rounds"),
+        "unused objects": ("--objects", "models", "--objects has no effect"),
+        "nodes": ("--nodes", "1", AS_FRESH),
+        "edits allowed": ("--allow_edits", "", AS_FRESH),
+        "strategy": ("--strategy", "fsdp", AS_FRESH),
+        "workers": ("--workers", "1", AS_FRESH),
+        "timeout": ("--timeout", "99", AS_FRESH),
     },
     "dagger": {
         **users_code("--config"),
@@ -389,7 +406,7 @@ COVERED_ELSEWHERE = {
     *("--render_devices", "--model_devices", "--cuda_graphs"),  # tests/sim/test_devices.py.
     "--trust_code",  # It only lets a policy load: tests/export/test_hub.py.
     "--compress_frames",  # It needs a lossy codec: tests/defaults/test_eval_options.py.
-    "--dry_run",  # It writes nothing: tests/dagger/test_rounds.py.
+    "--dry_run",  # It writes nothing: tests/rounds/test_dagger.py.
     "--init_parts",  # It needs two kinds of policy: tests/extending/test_own_policies.py.
     "--agent_options",  # In export it needs a user's head, which that file has too.
     "--wandb",  # It changes nothing in the folder: tests/training/test_wandb.py.
@@ -403,7 +420,8 @@ def test_the_changes_reach_every_input_of_every_command():
     for name in names:
         own = [changes for command, changes in CHANGES.items() if command.split()[0] == name]
         changed = {flag for changes in own for flag, _, _ in changes.values()}
-        changed |= {"--part"} if name == "dagger" else set()  # tests/dagger/test_rounds.py
+        if name in ("dagger", "reinforce"):
+            changed |= {"--part", "--only"}  # tests/rounds/
         flags = set(flags_of(name)["flags"])
         assert flags - changed - COVERED_ELSEWHERE <= {"--out", "--help", "kind"}, name
 

@@ -220,6 +220,26 @@ def test_dagger_as_a_chain_with_a_requeue(slurm, packed, houses, tmp_path):
     assert same_weights(run, tmp_path / "calm")
 
 
+def test_reinforce_runs_in_the_same_chain(slurm, run, houses, tmp_path):
+    out, where = tmp_path / "my run", (houses / "train", houses / "scenes")
+    recipe = run / "config.yaml"
+    settings = {"reinforce.episodes": 2, "reinforce.rollouts": 3, "reinforce.reward.steps": 1}
+    site = "--gres=none --cpus-per-task=1"
+    command = [
+        *("bash", ROOT / "slurm" / "dagger.sh", "reinforce", "--collect", f"{site} --array=0-1"),
+        *("--train", site, "--config", recipe, "--init", run),
+        *("--episodes", where[0], "--scenes", where[1], "--out", out, "--rounds", 1),
+        *("--sim", "builtin", "--workers", 0, *(f"--{k}={v}" for k, v in settings.items())),
+    ]
+    jobs = [line.split() for line in slurm(*command, cwd=tmp_path).splitlines()]
+    assert [job[1:] for job in jobs] == [["collect", "1"], ["train", "1"]]
+    for job, *_ in jobs:
+        wait_for(slurm, job, "COMPLETED", tmp_path)
+    options = {"rounds": 1, "overrides": settings, "devices": 1, "runtime": HERE}
+    onav.reinforce(recipe, run, *where, tmp_path / "calm", **options)
+    assert same_weights(out, tmp_path / "calm")
+
+
 def test_a_scoring_job_follows_a_live_training_job(slurm, submit, packed, houses, tmp_path):
     run = tmp_path / "run"
     shutil.copy(ROOT / "tests" / "training" / "callbacks.py", tmp_path)

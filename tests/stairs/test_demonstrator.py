@@ -16,8 +16,8 @@ from onav.spec.actions import Action
 from onav.spec.protocol import load_protocol
 from onav.tasks.episode_file import EpisodeFile
 from onav.tasks.split import read_split
-from tests.dagger.test_labelling import play
 from tests.helpers import habitat_python, read_gz
+from tests.rounds.test_labelling import play
 from tests.stairs.walking import WalkingSimulator
 
 IN_HABITAT = onav.Runtime(sim="habitat", habitat_python=habitat_python(), workers=0)

@@ -140,9 +140,8 @@ def logits_after(agent, heights, **options):
     agent.reset("bed")
     for step, height in enumerate(heights):
         agent.act(observations(step, height, **options))
-    if hasattr(agent, "logits"):
-        return agent.logits
-    return agent._runner.proposed(0)
+    logits = agent.logits if hasattr(agent, "logits") else agent._runner.proposed(0)
+    return logits[np.isfinite(logits)]
 
 
 def test_both_deployed_agents_take_the_height_in_either_form(climber, tmp_path):
@@ -194,7 +193,7 @@ def test_a_policy_that_never_saw_stairs_uses_a_height_and_needs_none(flat, tmp_p
 def test_daggers_rounds_on_stairs_make_the_height_required(flat, shards, tmp_path):
     request = Request(load_recipe("tiny-gru", WITH_TRAIL), [flat], tmp_path)
     assert Setup(request).card.height == "optional"
-    rounds = Rounds(4, ("bed",), {}, datasets=(shards,))
+    rounds = Rounds("dagger", 4, ("bed",), {}, datasets=(shards,))
     assert Setup(replace(request, rounds=rounds)).card.height == "required"
 
 

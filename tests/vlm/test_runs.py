@@ -213,7 +213,7 @@ def test_scores_do_not_depend_on_the_lanes(lora, houses, tmp_path):
             lora, houses / "val", houses / "scenes", out, lanes=lanes, runtime=HERE, **options
         )
     first, second = (json_lines(tmp_path / name / "episodes.jsonl") for name in "13")
-    assert first == second and sum(line["steps"] for line in first) > 20
+    assert first == second and sum(line["steps"] for line in first) > 3 * len(first)
 
 
 def test_a_head_of_the_users_decides(models, frames, tmp_path):

@@ -161,6 +161,7 @@ def _card(
     """Return the content of agent.json."""
     protocol = saved.card.inputs.protocol
     task = task_of(protocol)
+    allowed = saved.card.allowed_actions(task.actions)
     sources = protocol.frame_sources
     goals = step.policy.spec.goals
     chosen = {name: getattr(acting, name) for name in ActingOptions.always_stored}
@@ -172,7 +173,7 @@ def _card(
         "agent_options": acting.shared().agent_options,
         "goals": goals,
         "task_goal": task.goal_name,
-        "forbidden_actions": [int(action) for action in Action if action not in task.actions],
+        "forbidden_actions": [int(action) for action in Action if action not in allowed],
         "most_steps": None if step.policy.recurrent else step.policy.spec.max_steps,
         "reads_pose": step.reads_pose,
         "frames": {name: sources[name].modality for name in step.observed if name in sources},

@@ -211,6 +211,11 @@ class VLM(PolicyWithHead):
             proposal = self._proposal_of_head(self._predictions_of_head(features), steps, options)
         return proposal._replace(memory=memory)
 
+    def action_logits(self, steps: Steps, memory: Memory) -> Proposal:
+        with self._autocast(steps):
+            predictions = self._predictions_of_head(self(steps))
+            return self._proposal_of_head(predictions, steps, self.acting_options({}))
+
     def _autocast(self, steps: Steps) -> torch.autocast:
         device = steps.index.device.type
         is_on = self._dtype == torch.bfloat16 or torch.is_autocast_enabled(device)

@@ -14,7 +14,6 @@ from onav.sim.experts.points import ImageSearch, PointSearch
 from onav.sim.experts.script import Script, ScriptActor
 from onav.spec.protocol import Protocol
 from onav.spec.sensors import Observation
-from onav.support.errors import OnavError, did_you_mean
 from onav.tasks.recognition import task_name
 
 
@@ -64,7 +63,4 @@ def expert_named(expert: str | Mapping[str, Any], protocol: Protocol) -> Actor:
         return ExpertActor(expert, protocol)
     if "." in expert:
         return ExpertActor({"class_path": expert}, protocol)
-    if expert not in DEMONSTRATORS:
-        hint = did_you_mean(expert, DEMONSTRATORS)
-        raise OnavError(f"There is no demonstrator {expert}. {hint}")
     return script_named(expert, protocol)

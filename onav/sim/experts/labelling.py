@@ -7,8 +7,9 @@ import numpy as np
 
 from onav.sim.actor import Actor, Decisions, Randomness
 from onav.sim.environment import Environment
+from onav.sim.experts.takeover import Takeover
 from onav.sim.jobs.runtime import Devices
-from onav.spec.actions import Decision
+from onav.spec.actions import Action, Decision
 from onav.spec.protocol import Protocol
 from onav.spec.sensors import Observation, SensorSuite
 
@@ -16,24 +17,32 @@ from onav.spec.sensors import Observation, SensorSuite
 class Labelled(Actor):
     """Any actor as the learner, with any other as the expert that labels its steps.
 
-    At each step, the expert acts in the learner's place with the chance `expert_probability`.
+    At each step, the expert acts in the learner's place with the chance `expert_probability`. With
+    a `takeover`, it also acts once the learner has come to no new place for so many steps, and in
+    place of a wrong STOP. A STOP that is right is then the label too.
     """
 
-    def __init__(self, learner: Actor, expert: Actor, expert_probability: float) -> None:
+    def __init__(
+        self, learner: Actor, expert: Actor, expert_probability: float, takeover: int | None = None
+    ) -> None:
         self.lanes = learner.lanes
         if not expert.takes_any_lanes:
             self.lanes = min(learner.lanes, expert.lanes)
         self.sources = {**expert.sources, **learner.sources}
         self.settings = {
-            "scripted_demonstrator": expert.identity,
+            **expert.as_demonstrator,
             "noise": 0.0,
             "policy": learner.identity,
             "expert_probability": expert_probability,
             **learner.settings,
         }
+        if takeover:
+            self.settings = {**self.settings, "takeover": takeover}
         self._learner = learner
         self._expert = expert
         self._expert_probability = expert_probability
+        self._patience = takeover
+        self._takeovers: dict[int, Takeover] = {}
         self._coins: dict[int, np.random.Generator] = {}
 
     def frames_needed(self, protocol: Protocol) -> frozenset[str]:
@@ -57,10 +66,14 @@ class Labelled(Actor):
         self._learner.begin(lane, environment, randomness.apart("learner"))
         self._expert.begin(lane, environment, randomness)
         self._coins[lane] = randomness.apart("who acts").generator
+        if self._patience:
+            self._takeovers[lane] = Takeover(environment, self._patience)
 
     def decide(self, observations: dict[int, Observation]) -> Decisions:
         proposals = self._learner.decide(observations)
-        advice = self._expert.decide({lane: observations[lane] for lane in proposals})
+        advice: Decisions = {}
+        while unadvised := {lane: observations[lane] for lane in proposals if lane not in advice}:
+            advice |= self._expert.decide(unadvised)  # A policy may answer for only some lanes.
         return {lane: self._settle(lane, proposals[lane], advice[lane]) for lane in proposals}
 
     def overrule(self, lane: int, action: int, by_noise: bool = False) -> None:
@@ -74,6 +87,12 @@ class Labelled(Actor):
         if proposal is None or advice is None:  # An expert gives up if no action is right.
             return None
         is_experts_turn = self._coins[lane].random() < self._expert_probability
+        if takeover := self._takeovers.get(lane):
+            takeover.note_step()
+            would_stop = proposal.action == Action.STOP
+            if would_stop and takeover.may_stop:
+                return Decision(Action.STOP)
+            is_experts_turn |= would_stop or takeover.is_lost
         if np.array_equal(proposal.action, advice.action):
             return Decision(advice.action)
         if is_experts_turn:

@@ -23,7 +23,7 @@ class Noisy(ActorWrapper):
 
     def __init__(self, actor: Actor, share: float) -> None:
         super().__init__(actor)
-        self.settings = {"scripted_demonstrator": actor.identity, "noise": share, **actor.settings}
+        self.settings = {**actor.as_demonstrator, "noise": share, **actor.settings}
         self._chance_of_a_run = share / (share + (1 - share) * _MEAN_RUN)
         self._noise: dict[int, _Noise] = {}
 

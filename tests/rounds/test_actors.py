@@ -20,9 +20,9 @@ from onav.sim.rollout import rollout
 from onav.spec.actions import Action
 from onav.tasks.episode_file import EpisodeFile
 from onav.tasks.split import read_split
-from tests.dagger.policies import ZIGZAG, Zigzag, spelt
-from tests.dagger.test_labelling import steps_of
 from tests.helpers import HERE, json_lines
+from tests.rounds.policies import ZIGZAG, Zigzag, spelt
+from tests.rounds.test_labelling import steps_of
 
 _, FORWARD, LEFT, RIGHT, _, _ = Action
 
@@ -157,13 +157,13 @@ def test_a_report_keeps_other_acting_options_apart(zigzag, houses, tmp_path):
 
 def test_a_task_shows_its_goal_as_text_under_a_name_of_its_own(houses, tmp_path):
     protocol = tmp_path / "p.yaml"
-    task = "task: {class_path: tests.dagger.policies.Captioned}"
+    task = "task: {class_path: tests.rounds.policies.Captioned}"
     protocol.write_text(f"base: hm3d-small\nmax_steps: 12\n{task}\n")
     where = (houses / "val", houses / "scenes")
     options = {"protocol": protocol, "limit": 3, "runtime": HERE}
     packing = {"config": "tiny-gru", "overrides": {"packing.failed": "keep"}}
     onav.record(*where, tmp_path / "demos", **packing, **options)
-    overrides = {"policy.class_path": "tests.dagger.policies.Speller", "augmentation.mirror": False}
+    overrides = {"policy.class_path": "tests.rounds.policies.Speller", "augmentation.mirror": False}
     data = tmp_path / "demos" / "rendered"
     policy = onav.train("tiny-gru", data, tmp_path / "run", overrides=overrides, steps=1, devices=1)
 
@@ -175,7 +175,7 @@ def test_a_task_shows_its_goal_as_text_under_a_name_of_its_own(houses, tmp_path)
 
     onav.evaluate(policy, *where, tmp_path / "itself", **options)
     wrapped = {"agent_options": {"policy": str(policy)}, **options}
-    onav.evaluate("tests.dagger.policies.Loaded", *where, tmp_path / "wrapped", **wrapped)
+    onav.evaluate("tests.rounds.policies.Loaded", *where, tmp_path / "wrapped", **wrapped)
     goals = [line["goal"] for line in json_lines(tmp_path / "itself" / "episodes.jsonl")]
     expected = [spelt(f"find the {goal}", 12) for goal in goals]
     assert actions_played(tmp_path / "itself") == actions_played(tmp_path / "wrapped") == expected

@@ -6,7 +6,7 @@ import torch
 import onav
 from onav.policies import BasePolicy, Losses, Proposal
 
-ZIGZAG = {"policy.class_path": "tests.dagger.policies.Zigzag"}
+ZIGZAG = {"policy.class_path": "tests.rounds.policies.Zigzag"}
 
 
 class Zigzag(BasePolicy):
@@ -64,3 +64,22 @@ class Loaded:
 
     def act(self, observations):
         return self._agent.act({k: v for k, v in observations.items() if k != "objectgoal"})
+
+
+class Dice(BasePolicy):
+    """It gives logits of its own, and does not say what they are at every step."""
+
+    def __init__(self, spec):
+        super().__init__(spec)
+        self.logits = torch.nn.Parameter(torch.tensor([-3.0, 0, 0, 0, 0, 0]))
+
+    def compute_loss(self, batch, memory):
+        return Losses(-self.logits.log_softmax(0)[batch.targets["labels"]])
+
+    def choose_actions(self, steps, memory):
+        return Proposal(logits=self.logits.expand(len(steps.lengths), -1))
+
+
+class OpenDice(Dice):
+    def action_logits(self, steps, memory):
+        return Proposal(logits=self.logits.expand(sum(steps.lengths), -1))

@@ -39,7 +39,7 @@ class Puppet(Actor):
         return {0: Decision(self.action)}
 
 
-def play(episodes, scenes, choose, expert="frontier", runtime=HERE, limit=6):
+def play(episodes, scenes, choose, expert="frontier", runtime=HERE, limit=6, takeover=None):
     """The learner does `choose(environment)`, and obeys the expert where that is None.
 
     Returns each finished environment, the expert's label of each step, and its success.
@@ -63,7 +63,8 @@ def play(episodes, scenes, choose, expert="frontier", runtime=HERE, limit=6):
         for unit in cut_into_units(split, scenes, None, 99):
             simulator.load(unit.scene)
             file = EpisodeFile(unit.file, task_of(split.protocol))
-            chosen, actor = map(file.episode, unit.positions), Meddling(Puppet(), script, 0)
+            chosen = map(file.episode, unit.positions)
+            actor = Meddling(Puppet(), script, 0, takeover)
             for _, ended in rollout(simulator, [actor], list(chosen), frames, 0, watch):
                 played.append((ended, labels[ended], ended.scores().success))
     return played
@@ -100,6 +101,27 @@ def test_against_a_wall_the_advice_stays_to_turn(expert, houses):
 def test_a_learner_that_spins_gets_the_same_advice_every_time_round(houses):
     for _, labels, _ in play(houses / "val", houses / "scenes", at_first(*[LEFT] * 120)):
         assert labels[24:36] == labels[108:120]
+
+
+def test_the_expert_takes_over_from_a_lost_learner_until_it_reaches_a_new_place(houses):
+    for played, labels, _ in play(houses / "val", houses / "scenes", lambda _: LEFT, takeover=5):
+        places = [tuple(np.floor_divide(pose.position, 0.75)) for pose in played.poses]
+        found = [step for step, place in enumerate(places) if place not in places[:step]]
+        for step, action in enumerate(played.actions):
+            is_lost = step - max(each for each in found if each <= step) > 5
+            assert action == (labels[step] if is_lost else LEFT)
+        assert len(found) > 2
+
+
+def test_under_a_takeover_a_stop_stands_only_where_it_is_right(houses):
+    where = (houses / "val", houses / "scenes")
+    eager = play(*where, lambda _: Action.STOP, takeover=20)
+    alone = play(*where, lambda _: None)
+    for played, labels, success in eager:
+        assert success and labels == played.actions
+    saved = [len(own[1]) - len(cut[1]) for own, cut in zip(alone, eager, strict=True)]
+    assert min(saved) >= 0 and max(saved) > 0
+    assert all(played.actions == [0] for played, _, _ in play(*where, lambda _: Action.STOP))
 
 
 def after_missing_the_stop():
@@ -156,7 +178,7 @@ def record(houses, novice, tmp_path):
 
 
 def test_the_expert_acts_as_often_as_asked(record, tmp_path):
-    expert = {"demonstrator": "tests.dagger.experts.Alternating", "greedy": True, "limit": 24}
+    expert = {"demonstrator": "tests.rounds.experts.Alternating", "greedy": True, "limit": 24}
     tallies = [record(f"{p}", expert_probability=p, **expert) for p in (0, 0.5, 1)]
     never, half, always = (tally["corrected_steps"] / tally["steps"] for tally in tallies)
     assert never > 0.5 and 0.3 * never < half < 0.7 * never and always == 0
@@ -182,7 +204,7 @@ def test_the_policy_is_fed_what_training_on_the_recording_feeds_it(record, short
     (batch,) = setup.loader(0).load(0).micro_batches
     with torch.no_grad():
         trained_on = load_policy(novice).build()(batch.steps).logits[0]
-    np.testing.assert_allclose(np.array(seen), trained_on, atol=1e-5)
+    np.testing.assert_allclose(np.array(seen)[:, :4], trained_on[:, :4], atol=1e-5)
 
 
 def test_a_policys_failures_are_packed_with_their_labels(record, houses, short, tmp_path, caplog):
@@ -214,7 +236,7 @@ def test_workers_and_stored_frames_change_no_action(record, tmp_path):
 
 
 def test_an_expert_of_the_users_demonstrates_with_its_options(record, tmp_path):
-    expert = {"demonstrator": "tests.dagger.experts.Alternating", "policy": None, "noise": 0}
+    expert = {"demonstrator": "tests.rounds.experts.Alternating", "policy": None, "noise": 0}
     record("own", **expert, demonstrator_options={"first": "TURN_RIGHT"}, limit=1)
     assert [s["action"] for s in steps_of(tmp_path / "own")[0][:2]] == [
         "TURN_RIGHT",
@@ -225,12 +247,13 @@ def test_an_expert_of_the_users_demonstrates_with_its_options(record, tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"demonstrator": "tests.dagger.experts.Mumbling"}, r"Mumbling in episode .*'left'"),
+        ({"demonstrator": "tests.rounds.experts.Mumbling"}, r"Mumbling in episode .*'left'"),
         ({"demonstrator": "onav.Sensor"}, "must be a subclass of Expert"),
         ({"demonstrator": "frontir"}, "Did you mean frontier"),
         ({"demonstrator_options": {"a": 1}}, "only to an expert given by its class path"),
         ({"expert_probability": 1.5}, "from 0 to 1"),
         ({"expert_probability": 0.5, "policy": None}, "no effect without --policy"),
+        ({"takeover": 0}, "at least 1"),
         ({"noise": 0.3}, "not with --policy"),
         ({"protocol": "hm3d-2022"}, "was not trained for this"),
     ],

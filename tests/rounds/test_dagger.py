@@ -8,6 +8,7 @@ from itertools import accumulate
 import pytest
 
 import onav
+from onav.data.plan import Plan, Quota, favouring_newest
 from onav.formats.dataset import Dataset
 from onav.formats.run import scoring_lock, snapshots_of, step_reached
 from onav.policies.saved import load_policy
@@ -73,6 +74,7 @@ def test_one_schedule_spans_the_rounds(finished):
 
 def test_each_round_begins_an_epoch_and_so_trains_on_all_that_it_collected(dagger, short, tmp_path):
     settings = {"schedule": {"epochs": 1}, "validation.scenes": 0, "batch_size": 7}
+    settings["dagger.newest_weight"] = 1
     dagger(tmp_path, settings | {"callbacks": [{"class_path": "tests.training.callbacks.Diary"}]})
     lines, seen = json_lines(tmp_path / "metrics.jsonl"), {}
     for entry in json_lines(tmp_path / "diary-0.jsonl"):
@@ -82,6 +84,20 @@ def test_each_round_begins_an_epoch_and_so_trains_on_all_that_it_collected(dagge
     assert {epoch: sum(steps) for epoch, steps in seen.items()} == dict(
         enumerate(accumulate(sizes))
     )
+
+
+@pytest.mark.parametrize(
+    ("of_data", "earlier", "draws"),
+    [([Quota(30, 30)], 0, [20, 0, 20]), ([Quota(4, 15), Quota(26, 15)], 20, [11, 11, 16, 22])],
+)
+def test_the_newest_round_is_drawn_more_often_in_an_epoch_of_the_same_length(
+    of_data, earlier, draws
+):
+    quotas = favouring_newest(of_data, earlier, newest=10, weight=3)
+    assert [quota.draws for quota in quotas] == draws
+    count = 30 + earlier + 10
+    members = Plan([1] * count, 8, 0, quotas=quotas).members(0)
+    assert len(members) == count and sum(each >= count - 10 for each in members) == draws[-1]
 
 
 def test_held_out_scenes_are_never_collected_and_validate_every_round(finished, short):
@@ -128,7 +144,7 @@ def test_killed_in_collection_and_again_in_training_it_ends_with_the_same_weight
             *("--episodes", houses / "train", "--scenes", houses / "scenes", "--rounds", 2),
             *("--sim", "builtin", "--workers", 0, "--devices", 1, "--batch_size", 2),
             *("--schedule", "{steps: 30, decay: linear}", "--checkpoints.every_steps", 7),
-            *("--dagger", "{episodes: 8, expert: tests.dagger.experts.Fatal}"),
+            *("--dagger", "{episodes: 8, expert: tests.rounds.experts.Fatal}"),
             **variables,
         )
 
@@ -170,7 +186,7 @@ def test_without_decay_a_run_can_be_given_more_rounds(dagger, tmp_path):
 
 def test_a_first_collection_that_fails_is_mended_without_training_again(dagger, finished, tmp_path):
     with pytest.raises(onav.OnavError, match="left"):
-        dagger(tmp_path, {"dagger.expert": "tests.dagger.experts.Mumbling", "dagger.lanes": 2})
+        dagger(tmp_path, {"dagger.expert": "tests.rounds.experts.Mumbling", "dagger.lanes": 2})
     assert dagger(tmp_path, dry_run=True)["stages_left"][0] == "collect 1"
     with pytest.raises(onav.OnavError, match="all_rounds.steps: 9 in the checkpoint, 12 now"):
         dagger(tmp_path, rounds=3)
