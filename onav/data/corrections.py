@@ -25,7 +25,7 @@ def corrected(
     kept = [stored for stored in pool if not is_twin(stored)]
     if len(kept) < len(pool):
         corrections["held_out_twins"] = len(pool) - len(kept)
-    if any(map(_has_failed_stop, kept)):
+    if any(map(has_failed_stop, kept)):
         if learns_failed_stops:
             corrections["failed_stops"] = "learned"
         else:
@@ -73,7 +73,7 @@ def _twins_of(held: Sequence[Stored], others: Sequence[Stored]) -> Callable[[Sto
     return is_twin
 
 
-def _has_failed_stop(stored: Stored) -> bool:
+def has_failed_stop(stored: Stored) -> bool:
     return stored.entry.success is False and stored.entry.label_counts[Action.STOP] > 0
 
 
@@ -83,7 +83,7 @@ def without_failed_stop(stored: Stored) -> Stored | None:
     A noisy script labels several STOPs near where it ends, and these are as wrong as the last.
     """
     entry = stored.entry
-    if not _has_failed_stop(stored):
+    if not has_failed_stop(stored):
         return stored
     if entry.label_counts[Action.STOP] > 1 or entry.steps == 1:
         return None

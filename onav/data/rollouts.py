@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from onav.data.corpus import Stored
-from onav.data.corrections import without_failed_stop
+from onav.data.corrections import has_failed_stop, without_failed_stop
 from onav.data.examples import Example, Examples
 from onav.formats.manifest import PROBABILITIES
 from onav.spec.streams import Arrays
@@ -66,8 +66,7 @@ class BestExamples(Examples):
     advantages: Mapping[str, float]
 
     def _step_weights(self, stored: Stored, read: Arrays) -> np.ndarray:
-        is_failed_stop = stored.entry.success is False and stored.entry.label_counts[0] > 0
-        is_taught = self.advantages[stored.entry.key] > 0 and not is_failed_stop
+        is_taught = self.advantages[stored.entry.key] > 0 and not has_failed_stop(stored)
         return super()._step_weights(stored, read) * is_taught
 
 
