@@ -89,7 +89,7 @@ def run_dagger(
     execution.check()
     if init_parts and init is None:
         raise OnavError("--init_parts needs --init, which names the policy to take them from.")
-    recipe, written = read_recipe_of("dagger", config, overrides, rounds, lambda _: ["reinforce"])
+    recipe, written = read_recipe_of("dagger", config, overrides, rounds)
     datasets = places_of(data)
     start = None if init is None else local_policy(init, trust_code)
     expert = Demonstrator(recipe.dagger.expert)
@@ -143,6 +143,18 @@ class _DaggerRun(Run):
 
     def decides_collection(self) -> dict[str, Any]:
         return {"expert": self._expert.identity(self.pool.protocol)}
+
+    def of_first_recording(self) -> dict[str, Any]:
+        settings = self._settings
+        name = "demonstrating_policy" if self._expert.policy else "scripted_demonstrator"
+        expected = {
+            name: self.decides_collection()["expert"],
+            "expert_probability": settings.expert_probability_in(1),
+            "takeover": settings.takeover,
+        }
+        if settings.greedy:
+            return expected | {"acting.sample": False}
+        return expected | {"acting.temperature": settings.temperature}
 
     def require_collectable(self) -> None:
         card = self.setup.card

@@ -14,12 +14,13 @@ from onav.policies.building import pipeline_of
 from onav.policies.saved import load_policy
 from onav.rounds.episodes import EpisodePool
 from onav.rounds.packing import packing_of_round
-from onav.rounds.rollout_recipe import recipe_for_rollouts, unread_settings
+from onav.rounds.rollout_recipe import idle_on_rollouts, recipe_for_rollouts, scenes_held_out
 from onav.rounds.run import Run
 from onav.rounds.stages import Execution, carry_out, checked_folder, read_recipe_of
 from onav.sim.following import Following
 from onav.sim.jobs.runtime import Runtime
 from onav.sim.rewards import Judge
+from onav.spec.effects import refuse_idle
 from onav.support.errors import OnavError
 from onav.support.process_state import restores_process_state
 from onav.support.trust import honours_trust_code
@@ -75,14 +76,15 @@ def reinforce(
     """
     execution = Execution(devices, nodes, only, dry_run, runtime)
     execution.check()
-    recipe, written = read_recipe_of("reinforce", config, overrides, rounds, unread_settings)
+    recipe, written = read_recipe_of("reinforce", config, overrides, rounds)
+    idle = list(idle_on_rollouts(recipe))
+    refuse_idle(written, idle)
     settings = recipe.reinforce
     start = local_policy(init, trust_code)
     read = [objects, start, recipe.goal_vectors]
     folder = checked_folder(out, "reinforce", settings.rounds, episodes, scenes, read)
 
-    named = recipe.validation.scenes
-    held_out = () if isinstance(named, int) else named
+    held_out = scenes_held_out(recipe)
     protocols = load_policy(start).card.inputs.protocols
     pool = EpisodePool(
         episodes,
@@ -99,7 +101,7 @@ def reinforce(
         folder,
         init=start,
         timeout=runtime.timeout,
-        written=written.without(*unread_settings(recipe), "subset"),
+        written=written.without(*(each.setting for each in idle), "subset", "dagger"),
         allows_edits=allow_edits,
         strategy=strategy_named(strategy),
     )
@@ -121,6 +123,14 @@ class _ReinforceRun(Run):
     def decides_collection(self) -> dict[str, Any]:
         return {"reward": self._judge.identity}
 
+    def of_first_recording(self) -> dict[str, Any]:
+        return {
+            "policy": self.setup.card.training.settings["init"],
+            "acting.temperature": self._settings.temperature,
+            "rollouts": self._settings.rollouts,
+            "reward": self._judge.identity,
+        }
+
     def require_collectable(self) -> None:
         self.pool.protocol.require_discrete_actions()
         policy = blank_policy(self.setup.card)
@@ -140,6 +150,7 @@ class _ReinforceRun(Run):
                     "reinforce.learn_from to best."
                 )
             _require_action_logits(policy)
+            self._refuse_unseen_collisions()
         self._player(1, self.pool.split)
 
     def collect(self, number: int, runtime: Runtime) -> None:
@@ -159,6 +170,14 @@ class _ReinforceRun(Run):
         record_units(
             output, split, units, actor, seed, runtime, packing, is_sample=True, rollouts=rollouts
         )
+
+    def _refuse_unseen_collisions(self) -> None:
+        """Only the actions that got away from a wall would be there to take the blame."""
+        if self._judge.identity.get("collisions") and self.setup.card.inputs.blocked_steps_removed:
+            raise OnavError(
+                f"{self.request.init} is never shown a blocked step, so it cannot learn from a "
+                "weight for collisions. Leave that out of reinforce.reward."
+            )
 
     def _player(self, number: int, split: Split) -> PolicyActor:
         temperature = self._settings.temperature

@@ -11,12 +11,14 @@ import msgspec
 from onav.data.plan import PlanStart
 from onav.formats.run import final_step, snapshot_name
 from onav.ingest.recording import RENDERED, is_recorded, read_tally
-from onav.jobs.outputs import Output
+from onav.jobs.outputs import JOB_FILE, Output
 from onav.rounds.episodes import EpisodePool
 from onav.sim.jobs.runtime import Runtime
 from onav.spec.rounds import RoundSettings
 from onav.support.errors import OnavError
-from onav.support.fingerprints import fingerprint, stable_seed
+from onav.support.fingerprints import fingerprint, list_differences, stable_seed
+from onav.support.json_files import read_json
+from onav.support.sharing import shareable
 from onav.training import checkpoints
 from onav.training.request import Request, Rounds, RoundsCommand
 from onav.training.setups import setup_for
@@ -80,6 +82,10 @@ class Run(ABC):
         """Return what stands for those of its settings that name a class or a policy."""
 
     @abstractmethod
+    def of_first_recording(self) -> dict[str, Any]:
+        """Return some of what round 1's recording must say that it was made with."""
+
+    @abstractmethod
     def require_collectable(self) -> None:
         """Refuse now what would make a later collection fail."""
 
@@ -92,6 +98,23 @@ class Run(ABC):
         newest = checkpoints.find(self.request, self.setup.card)
         self.step = newest.step if newest else 0
         self._is_stopped = bool(newest and newest.stopped_early) and self._has_policy()
+
+    def require_fresh_first_round(self) -> None:
+        """Refuse one that other settings collected. Once it is trained on, checkpoints do that."""
+        recording = _recording(self.folder, 1)
+        if self.step > self._starts[1].step or not is_recorded(recording):
+            return
+        split, _ = self.pool.of_round(1)
+        now = {"episodes": split.fingerprint, "seed": self.seed_of(1), **self.of_first_recording()}
+        recorded = read_json(recording / JOB_FILE, dict)
+        recorded |= {f"acting.{name}": value for name, value in recorded["acting"].items()}
+        then = {name: recorded.get(name) for name in now}
+        changes = list_differences(then, shareable(now), "there", "now")
+        if changes:
+            raise OnavError(
+                f"{recording} was collected with other settings. Restore them, or delete it to "
+                f"collect it again.{changes}"
+            )
 
     def player_of(self, number: int) -> Path:
         """Return the folder of the policy that plays a round's episodes."""

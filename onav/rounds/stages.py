@@ -1,7 +1,7 @@
 """What both commands do: they check their options, and then go through the stages that are left."""
 
 import signal
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -13,6 +13,7 @@ from onav.sim.jobs.job import identify_simulator
 from onav.sim.jobs.runtime import Runtime
 from onav.spec.effects import refuse_options_but
 from onav.spec.recipe import Recipe, read_recipe
+from onav.spec.rounds import ROUND_SECTIONS
 from onav.spec.written import Written
 from onav.support import signals
 from onav.support.errors import OnavError, log
@@ -48,16 +49,16 @@ def read_recipe_of(
     config: str | Path,
     overrides: Mapping[str, Any] | None,
     rounds: int | None,
-    unread: Callable[[Recipe], Iterable[str]],
 ) -> tuple[Recipe, Written]:
-    """Read a recipe with --rounds in its place. What `unread` lists of it may not be options."""
+    """Read a recipe with --rounds in its place, and refuse the other command's options."""
     require_counts(rounds=rounds)
     recipe, written = read_recipe(config, overrides)
     if rounds:
         setting = f"{command}.rounds"
         written.refuse_other_option(setting, rounds, "--rounds")
         recipe, written = read_recipe(config, {**(overrides or {}), setting: rounds})
-    refuse_options_but(written, Recipe.__struct_fields__, command, without=unread(recipe))
+    others = set(ROUND_SECTIONS) - {command}
+    refuse_options_but(written, Recipe.__struct_fields__, command, without=others)
     return recipe, written
 
 
@@ -78,6 +79,7 @@ def checked_folder(
 
 def carry_out(run: Run, execution: Execution) -> dict[str, Any]:
     """Do the stages that are left and asked for, and return the run's summary."""
+    run.require_fresh_first_round()
     if execution.only != "train":
         run.require_collectable()
     if not execution.dry_run:

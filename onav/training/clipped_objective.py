@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from onav.data.batch import Batch
 from onav.data.rollouts import ADVANTAGE
@@ -27,6 +27,7 @@ class ClippedObjective(Objective):
         self._temperature = temperature
         self._clip = clip
         policy.step_metric = _Drift(clip)
+        _as_when_acting(policy)
 
     def _names_of_own_losses(self) -> Sequence[str]:
         return ("action",)
@@ -45,6 +46,15 @@ class ClippedObjective(Objective):
         clipped = ratio.clamp(1 - self._clip, 1 + self._clip)
         gain = torch.minimum(ratio * advantage, clipped * advantage)
         return Losses(-gain, proposal.memory, guesses=log_ratio.detach())
+
+
+def _as_when_acting(policy: BasePolicy) -> None:
+    """Turn off all dropout, and the statistics of batches."""
+    policy.eval()
+    for module in policy.modules():
+        if isinstance(module, nn.RNNBase):  # cuDNN has its backward pass only in training mode.
+            module.train()
+            module.dropout = 0.0
 
 
 def _logits_in(proposal: Proposal, steps: int, owner: str) -> Tensor:

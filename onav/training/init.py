@@ -33,6 +33,8 @@ def start_from(
 ) -> None:
     """Load `initial` into `policy`, which `card` describes."""
     initial = _reading_alike(initial, request, policy, card)
+    if request.command == "reinforce":
+        _require_same_policy(initial, card)
     _compare_transforms_and_backbones(initial, card)
 
     changes = list_differences(_structure(initial.card), _structure(card), "there", "now")
@@ -74,6 +76,18 @@ def _reading_alike(
     source = request.data[0] if request.data else "the recipe"
     require_same_inputs(inputs.only(read), card.inputs.only(read), (request.init, source))
     return initial
+
+
+def _require_same_policy(initial: SavedPolicy, card: PolicyCard) -> None:
+    """Refuse any difference, since the policy that learns must be the one that played."""
+    then = _structure(initial.card) | {"transforms": initial.card.transforms or []}
+    now = _structure(card) | {"transforms": card.transforms or []}
+    changes = list_differences(then, now, "there", "now")
+    if changes:
+        raise OnavError(
+            f"The recipe's policy is not built like the one in {initial.folder}. Give its run's "
+            f"config.yaml as --config, or set these as they are there:{changes}"
+        )
 
 
 def _compare_transforms_and_backbones(initial: SavedPolicy, card: PolicyCard) -> None:

@@ -70,10 +70,15 @@ class RolloutSetup(Setup):
         elif horizon:
             self._credit = StepCredit(groups, horizon, self.corpus.inputs.max_steps)
         self._mean_steps = mean(stored.entry.steps for stored in newest)
-        self.training = [
-            stored if self._credit or self._advantages[stored.entry.key] else as_filler(stored)
-            for stored in (map(best_of, groups) if self._imitates else newest)
-        ]
+        taught = newest
+        if self._imitates:
+            taught = list(map(best_of, groups))
+        self.training = list(map(self._as_taught, taught))
+
+    def _as_taught(self, stored: Stored) -> Stored:
+        if self._credit or self._advantages[stored.entry.key]:
+            return stored
+        return as_filler(stored)
 
     def _advantages_of(self, stored: Stored, read: Arrays) -> ArrayLike:
         if self._credit:

@@ -2,9 +2,10 @@
 
 import numpy as np
 import torch
+from torch.nn import functional as F
 
 import onav
-from onav.policies import BasePolicy, Losses, Proposal
+from onav.policies import BasePolicy, Head, Losses, Proposal
 
 ZIGZAG = {"policy.class_path": "tests.rounds.policies.Zigzag"}
 
@@ -83,3 +84,38 @@ class Dice(BasePolicy):
 class OpenDice(Dice):
     def action_logits(self, steps, memory):
         return Proposal(logits=self.logits.expand(sum(steps.lengths), -1))
+
+
+class Dropping(Head):
+    def __init__(self, spec, width):
+        super().__init__(spec, width)
+        self.logits = torch.nn.Sequential(torch.nn.Dropout(), torch.nn.Linear(width, 6))
+
+    def forward(self, features):
+        return self.logits(features)
+
+    def compute_loss(self, logits, targets):
+        return Losses(F.cross_entropy(logits, targets["labels"], reduction="none"))
+
+    def choose_actions(self, logits):
+        return Proposal(logits=logits)
+
+
+class Hint(onav.Sensor):
+    stream = onav.Stream("float32", (1,), "vector")
+
+    def __init__(self, protocol, *, action: int):
+        super().__init__(protocol)
+        self.action = action
+
+    def read(self, state):
+        return [self.action]
+
+
+class Obedient(Zigzag):
+    """It takes the action that its sensor names."""
+
+    reads = ("hint",)
+
+    def choose_actions(self, steps, memory):
+        return Proposal(actions=steps.streams["hint"][:, 0].long())

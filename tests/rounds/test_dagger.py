@@ -194,6 +194,13 @@ def test_a_first_collection_that_fails_is_mended_without_training_again(dagger, 
     assert same_weights(tmp_path, finished)
 
 
+def test_a_first_round_of_another_expert_is_never_trained_on(dagger, tmp_path):
+    for stage in ("train", "collect"):
+        dagger(tmp_path, only=stage)
+    with pytest.raises(onav.OnavError, match="frontier.* there, .*shortest-path.* now"):
+        dagger(tmp_path, {"dagger.expert": "shortest-path"}, only="train")
+
+
 def test_a_run_goes_on_after_an_edit_only_when_asked_to(dagger, tmp_path, monkeypatch):
     module, run = tmp_path / "edited_policy.py", tmp_path / "run"
     module.write_text("import onav.policies\nclass Mine(onav.policies.GRU): ...\n")

@@ -1,5 +1,6 @@
 """What rollouts teach, with every kind of policy."""
 
+import shutil
 from types import SimpleNamespace
 
 import numpy as np
@@ -60,8 +61,9 @@ def assert_training_saw_the_probabilities_of_play(run):
         "base: tiny-transformer\npolicy: {inputs: [rgb, depth, goal, previous_action, trail]}",
         "base: tiny-rim\nwindow: 4",
         "base: tiny-gru\npolicy: {action_head: {class_path: onav.policies.ChunkHead}}",
+        "base: tiny-gru\npolicy: {action_head: {class_path: tests.rounds.policies.Dropping}}",
     ],
-    ids=["augmented", "transformer", "windows", "chunks"],
+    ids=["augmented", "transformer", "windows", "chunks", "own dropout"],
 )
 def test_training_sees_the_probabilities_that_play_had(recipe, improve, tmp_path):
     (tmp_path / "mine.yaml").write_text(recipe)
@@ -79,6 +81,14 @@ def test_they_are_the_same_when_blocked_actions_are_masked(improve, short, demos
     assert_training_saw_the_probabilities_of_play(tmp_path / "run")
     played = Dataset(tmp_path / "run" / "rounds" / "01" / "rendered")
     assert any((played.read(each)["probabilities"][:, 1] == 0).any() for each in played.entries)
+    shutil.rmtree(tmp_path / "run")
+    with pytest.raises(onav.OnavError, match="cannot learn from a weight for collisions"):
+        improve({}, {"reinforce.reward": {"collisions": -1}}, data=tmp_path / "data")
+
+
+def test_a_recipe_whose_policy_would_act_otherwise_is_refused(improve):
+    with pytest.raises(onav.OnavError, match=r"policy\.recency: False there, True now"):
+        improve({}, {"policy.recency": True}, recipe="tiny-transformer")
 
 
 @pytest.fixture

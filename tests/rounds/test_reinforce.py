@@ -173,6 +173,29 @@ def test_a_recipes_settings_for_cloning_stand_aside_and_its_named_scenes_stay_ou
     assert not {held, other} & {entry.scene for entry in rounds_of(tmp_path / "run")[0].entries}
 
 
+def test_a_runs_own_config_continues_it_at_the_same_rate_and_in_the_same_scenes(
+    reinforce, novice, short, houses, tmp_path
+):
+    held, other, *_ = sorted({entry.scene for entry in Dataset(short).entries})
+    filters = {"validation.scenes": [held], "subset.without_scenes": [other]}
+    reinforce(tmp_path / "first", filters | {"reinforce.rounds": 1})
+    for name in ("first", "again"):
+        where = (novice, houses / "train", houses / "scenes", tmp_path / name)
+        onav.reinforce(tmp_path / "first" / "config.yaml", *where, devices=1, runtime=HERE)
+    assert same_weights(tmp_path / "again", tmp_path / "first")
+    assert not {held, other} & {entry.scene for entry in rounds_of(tmp_path / "again")[0].entries}
+
+
+@pytest.mark.parametrize("how", [{"only": "train"}, {"allow_edits": True}, {"dry_run": True}])
+def test_rollouts_of_other_settings_are_never_trained_on(how, reinforce, novice, tmp_path):
+    reinforce(tmp_path, only="collect")
+    for setting, value in {"reward": "spl", "temperature": 0.5, "episodes": 3}.items():
+        with pytest.raises(onav.OnavError, match=f"(?s)collected with other settings.*{setting}"):
+            reinforce(tmp_path, {f"reinforce.{setting}": value}, **how)
+    with pytest.raises(onav.OnavError, match=r"(?s)collected with other settings.*policy"):
+        reinforce(tmp_path, init=snapshots_of(novice)[2], **how)
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -183,8 +206,15 @@ def test_a_recipes_settings_for_cloning_stand_aside_and_its_named_scenes_stay_ou
         ({"reinforce.reward": {"spl": "much"}}, "reinforce.reward"),
         ({"reinforce.reward": "onav.Expert"}, "must be a subclass of Reward"),
         ({"reinforce.learn_from": "best", "reinforce.clip": 0.1}, "clip has no effect"),
-        ({"schedule.steps": 5}, "is an option of `onav train`, and not of `reinforce`"),
-        ({"augmentation.mirror": True}, "not of `reinforce`"),
+        ({"schedule.steps": 5}, "where reinforce.epochs takes its place"),
+        ({"optimizer.learning_rate": 0.1}, "where reinforce.learning_rate takes its place"),
+        ({"validation.scenes": 2}, "unless it names the scenes"),
+        ({"backbone.frozen_steps": 7}, "has no effect on rollouts"),
+        ({"augmentation.mirror": True}, "has no effect on advantages"),
+        (
+            {"transforms": [{"class_path": "onav.data.transforms.Mirror"}]},
+            "has no effect on advantages",
+        ),
         ({"dagger.rounds": 2}, "is an option of `onav dagger`"),
         ({"policy.width": 24}, "is not built like"),
     ],

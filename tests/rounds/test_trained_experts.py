@@ -61,6 +61,24 @@ def test_an_expert_that_proposes_several_steps_starts_anew_when_it_is_not_obeyed
             place = 0 if "label" in step else (place + 1) % 3
 
 
+def test_expert_and_learner_each_read_their_own_sensor_of_one_name(
+    record, demos, houses, short, tmp_path
+):
+    policies = []
+    for action in (Action.TURN_LEFT, Action.TURN_RIGHT):
+        folder = tmp_path / action.name
+        sensor = {"class_path": "tests.rounds.policies.Hint", "action": int(action)}
+        packing = {"sensors.hint": sensor, "packing.overlong": "cut"}
+        options = {"protocol": short.parent / "short.yaml", "limit": 2, "runtime": HERE}
+        onav.pack(demos, houses / "scenes", folder / "data", overrides=packing, **options)
+        obedient = {"policy.class_path": "tests.rounds.policies.Obedient"}
+        where = (folder / "data", folder / "run")
+        policies.append(onav.train("tiny-gru", *where, overrides=obedient, steps=1))
+    record("labelled", policy=policies[0], demonstrator=policies[1], limit=1)
+    (steps,) = steps_of(tmp_path / "labelled")
+    assert {(step["action"], step["label"]) for step in steps} == {("TURN_LEFT", "TURN_RIGHT")}
+
+
 def test_dagger_takes_a_policy_as_its_expert_and_notices_another(novice, short, houses, tmp_path):
     expert = shutil.copytree(novice / "policy", tmp_path / "expert")
     overrides = {"schedule.steps": 1, "dagger": {"rounds": 1, "episodes": 2, "expert": str(expert)}}

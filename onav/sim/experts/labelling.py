@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -11,15 +13,15 @@ from onav.sim.experts.takeover import Takeover
 from onav.sim.jobs.runtime import Devices
 from onav.spec.actions import Action, Decision
 from onav.spec.protocol import Protocol
-from onav.spec.sensors import Observation, SensorSuite
+from onav.spec.sensors import Observation
 
 
 class Labelled(Actor):
     """Any actor as the learner, with any other as the expert that labels its steps.
 
     At each step, the expert acts in the learner's place with the chance `expert_probability`. With
-    a `takeover`, it also acts once the learner has come to no new place for so many steps, and in
-    place of a wrong STOP. A STOP that is right is then the label too.
+    a `takeover`, it also acts once the learner has come to no new place for over so many steps,
+    and in place of a wrong STOP. A STOP that is right is then the label too.
     """
 
     def __init__(
@@ -44,17 +46,15 @@ class Labelled(Actor):
         self._patience = takeover
         self._takeovers: dict[int, Takeover] = {}
         self._coins: dict[int, np.random.Generator] = {}
+        self._experts_sensing: dict[int, tuple[Environment, dict[Any, Any]]] = {}
 
     def frames_needed(self, protocol: Protocol) -> frozenset[str]:
         return self._learner.frames_needed(protocol) | self._expert.frames_needed(protocol)
 
     def prepare(self, devices: Devices) -> None:
-        sensors = {}
-        for actor in (self._expert, self._learner):
-            actor.prepare(devices)
-            if actor.suite:
-                sensors.update(actor.suite.sensors)
-        self.suite = SensorSuite(sensors)
+        self._expert.prepare(devices)
+        self._learner.prepare(devices)
+        self.suite = self._learner.suite
 
     @contextmanager
     def playing(self, overlap: bool = False) -> Iterator[Sequence[Actor]]:
@@ -65,20 +65,31 @@ class Labelled(Actor):
     def begin(self, lane: int, environment: Environment, randomness: Randomness) -> None:
         self._learner.begin(lane, environment, randomness.apart("learner"))
         self._expert.begin(lane, environment, randomness)
+        self._experts_sensing[lane] = (environment, {})
         self._coins[lane] = randomness.apart("who acts").generator
         if self._patience:
             self._takeovers[lane] = Takeover(environment, self._patience)
 
     def decide(self, observations: dict[int, Observation]) -> Decisions:
         proposals = self._learner.decide(observations)
+        shown = {lane: self._shown_to_expert(lane, observations[lane]) for lane in proposals}
         advice: Decisions = {}
-        while unadvised := {lane: observations[lane] for lane in proposals if lane not in advice}:
+        while unadvised := {lane: seen for lane, seen in shown.items() if lane not in advice}:
             advice |= self._expert.decide(unadvised)  # A policy may answer for only some lanes.
         return {lane: self._settle(lane, proposals[lane], advice[lane]) for lane in proposals}
 
     def overrule(self, lane: int, action: int, by_noise: bool = False) -> None:
         self._learner.overrule(lane, action, by_noise)
         self._expert.overrule(lane, action, by_noise)
+
+    def _shown_to_expert(self, lane: int, seen: Observation) -> Observation:
+        """Add the readings of its own sensors, which may have the names of the learner's."""
+        suite = self._expert.suite
+        if suite is None or not suite.sensors:
+            return seen
+        environment, memory = self._experts_sensing[lane]
+        state = replace(environment.state(seen), memory=memory)
+        return replace(seen, frames=seen.frames | suite.read(state))
 
     def _settle(
         self, lane: int, proposal: Decision | None, advice: Decision | None
