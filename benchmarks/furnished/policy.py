@@ -1,4 +1,4 @@
-"""Makes the shipped policy again: python -m benchmarks.furnished.policy [--out runs/furnished]
+"""Makes `furnished` and its segmenter: python -m benchmarks.furnished.policy [--out runs/furnished]
 
 Run it again to continue. OUT/run/policy is what ships as configs/policies/furnished.
 """
@@ -13,14 +13,16 @@ import onav
 from benchmarks.furnished.homes import DEBIAN, HOMES, make_benchmark
 from onav.support.hardware import usable_cores
 
-RECIPE, BUILTIN = "furnished", onav.Runtime(sim="builtin")
-SEGMENTER_STEPS, PRACTICE_HOMES = 3000, 60
+RECIPE = "furnished"
+BUILTIN = onav.Runtime(sim="builtin")
+SEGMENTER_STEPS = 10_000
+PRACTICE_HOMES = 60
 
 
 def train_segmenter(
     out: Path, homes: Path, furniture: list[Path], encoder: dict, steps: int, devices: int
 ) -> Path:
-    """Returns the file of its weights."""
+    """Return the file of its weights."""
     if not (out / "scores.json").exists():
         options = {"out": out, "homes": homes, "steps": steps, "devices": devices}
         command = [sys.executable, "-m", "benchmarks.furnished.segmenter"]
@@ -31,7 +33,9 @@ def train_segmenter(
 
 
 def make_policy(out: Path, furniture: list[Path]) -> Path:
-    homes, practice, cores = out / "homes", out / "practice", min(usable_cores(), 2)
+    homes = out / "homes"
+    practice = out / "practice"
+    cores = min(usable_cores(), 2)
     make_benchmark(homes, furniture)
     encoder = {"class_path": "onav.encoders.Segmenter"}
     weights = train_segmenter(out / "segmenter", homes, furniture, encoder, SEGMENTER_STEPS, cores)
