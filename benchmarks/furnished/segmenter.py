@@ -27,6 +27,7 @@ from onav.encoders import Segmenter
 from onav.support.components import build
 from onav.support.files import write_bytes, write_json
 from onav.training.muon import MuonAdamW, hidden_matrices
+from onav.training.optimizer import has_bf16
 
 _BATCH = 192
 _PARTS = 2
@@ -72,7 +73,9 @@ def train(model: Segmenter, stock: VariedStock, steps: int, fabric: Fabric, out:
         for views in own:
             batch = views.batch(step, _BATCH // _PARTS)
             frames, classes, weights = (fabric.to_device(torch.from_numpy(each)) for each in batch)
-            logits = wrapped.logits(frames).flatten(0, 2)
+            # Fabric's own mixed precision would round the depth before its slopes are taken.
+            with torch.autocast(fabric.device.type, torch.bfloat16, has_bf16(fabric.device)):
+                logits = wrapped.logits(frames).flatten(0, 2)
             each = F.cross_entropy(logits, classes.flatten(), reduction="none")
             loss = (each * weights.flatten()).mean()
             fabric.backward(loss / len(own))
@@ -106,10 +109,11 @@ def main() -> None:
     parser.add_argument("--devices", type=int, choices=(1, _PARTS), default=1)
     given = parser.parse_args()
     torch.set_num_threads(1)
-    torch.set_flush_denormal(True)
     given.out.mkdir(parents=True, exist_ok=True)
     furniture = Furniture(given.furniture, given.homes, ["val"])
     stock = _training_stock(furniture, given.out)
+    # This comes after the reading, since SciPy's k-d tree can recurse without end under it.
+    torch.set_flush_denormal(True)
 
     fabric = Fabric(devices=given.devices)
     fabric.launch()
