@@ -44,7 +44,7 @@ class Reward:
             poses: The start, and then the pose after each action.
             actions: The numbers of the actions that were taken.
             scores: `success`, `spl`, `soft_spl`, `distance_to_goal`, `path_length`, `steps`,
-                `collisions` and the task's own.
+                `collisions`, `time_left` and the task's own.
         """
         raise NotImplementedError
 
@@ -91,6 +91,7 @@ class Judge:
             "path_length": walked,
             "steps": played.counted_steps,
             "collisions": sum(played.collisions),
+            "time_left": usual.success * (1 - played.counted_steps / self._protocol.max_steps),
         }
         scores |= task_of(self._protocol).scores(played.episode, played.poses, usual)
         return {name: float(value) for name, value in scores.items()}

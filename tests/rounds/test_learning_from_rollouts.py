@@ -215,7 +215,13 @@ def test_with_a_single_episode_nothing_is_fitted_and_its_outcome_fades_backward(
 
 @pytest.mark.parametrize(
     ("reward", "horizon"),
-    [("spl", 15), ({"success": 1, "steps": -1}, 15), ("ndtw", None), ({"class_path": "a.B"}, None)],
+    [
+        ("spl", 15),
+        (Reinforce().reward, 15),
+        ({"success": 1, "steps": -1}, 15),
+        ("ndtw", None),
+        ({"class_path": "a.B"}, None),
+    ],
 )
 def test_by_default_only_a_reward_that_progress_foretells_has_a_horizon(reward, horizon):
     assert Reinforce(reward=reward).horizon_in_steps() == horizon
