@@ -15,7 +15,6 @@ import numpy as np
 import safetensors.torch
 import torch
 from lightning.fabric import Fabric
-from torch.nn import functional as F
 
 from benchmarks.furnished.frames.homes import VariedStock
 from benchmarks.furnished.frames.unbaked import read_unbaked
@@ -40,6 +39,10 @@ _DECAYS = 1.5
 _RATE = 2e-3
 _PRETRAINED_RATE = 3e-4
 _WEIGHT_DECAY = 0.1
+_MUON = {"muon": True, "peak": 1e-3, "weight_decay": 0.4}
+"""The network has no norms. With larger weights its activations grow until bf16 diverges."""
+_Z_LOSS = 1e-4
+"""Without it all logits drift together, until bf16 can no longer tell them apart."""
 _SAVE_EVERY = 50
 
 
@@ -48,7 +51,7 @@ def make_optimizer(model: Segmenter) -> MuonAdamW:
     pretrained = [learning.pop(name) for name in list(learning) if name.startswith("backbone.")]
     hidden = set(map(id, hidden_matrices(model))) - {id(model.classify.weight)}
     groups = [
-        {"params": [p for p in learning.values() if id(p) in hidden], "muon": True, "peak": _RATE},
+        {"params": [p for p in learning.values() if id(p) in hidden], **_MUON},
         {"params": [p for p in learning.values() if id(p) not in hidden], "peak": _RATE},
         {"params": pretrained, "peak": _PRETRAINED_RATE},
     ]
@@ -75,10 +78,11 @@ def train(model: Segmenter, stock: VariedStock, steps: int, fabric: Fabric, out:
             frames, classes, weights = (fabric.to_device(torch.from_numpy(each)) for each in batch)
             # Fabric's own mixed precision would round the depth before its slopes are taken.
             with torch.autocast(fabric.device.type, torch.bfloat16, has_bf16(fabric.device)):
-                logits = wrapped.logits(frames).flatten(0, 2)
-            each = F.cross_entropy(logits, classes.flatten(), reduction="none")
-            loss = (each * weights.flatten()).mean()
-            fabric.backward(loss / len(own))
+                logits = wrapped.logits(frames)
+            log_totals = logits.logsumexp(dim=-1)
+            cross_entropy = log_totals - logits.gather(-1, classes[..., None])[..., 0]
+            loss = (cross_entropy * weights).mean()
+            fabric.backward((loss + _Z_LOSS * log_totals.square().mean()) / len(own))
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         for group in optimizer.param_groups:
             group["lr"] = group["peak"] * min((step + 1) / _WARMUP, 1, _DECAYS * (1 - step / steps))
