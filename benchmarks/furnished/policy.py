@@ -15,7 +15,7 @@ from onav.support.hardware import usable_cores
 
 RECIPE = "furnished"
 BUILTIN = onav.Runtime(sim="builtin")
-SEGMENTER_STEPS = 10_000
+SEGMENTER_STEPS = 8000
 PRACTICE_HOMES = 60
 
 
