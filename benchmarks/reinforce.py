@@ -12,11 +12,16 @@ import onav
 from benchmarks.houses import EPISODES_PER_HOUSE, SPLITS, make_benchmark
 from benchmarks.measure import hardware, on_one_core, training_done
 from onav.demo import ACTING
+from onav.evaluation.report.comparison import Row, read_evaluation
+from onav.formats.evaluation import Estimate
 from onav.support.hardware import usable_cores
 
 RECIPE = "houses-gru"
 SEEDS = (0, 1, 2)
 _PRACTICE_HOUSES = 200
+_FURTHER_HOUSES = 150
+"""These small houses are only scored in. They narrow the interval of a change in success."""
+_SCORED = (*SPLITS, "further")
 _IN_THIS_PROCESS = ("--sim=builtin", "--workers=0")
 
 
@@ -26,9 +31,10 @@ def prepare(out: Path) -> None:
         houses = out / "houses" / split
         where = (houses / "train", houses / "scenes", out / "demos" / split)
         onav.record(*where, config=RECIPE, runtime=onav.Runtime(sim="builtin"))
-    counts = {"train": _PRACTICE_HOUSES, "val": 0, "test": 0}
-    practice = SPLITS["small"] | counts | {"episodes_per_house": EPISODES_PER_HOUSE}
-    onav.make_houses(out / "houses" / "practice", **practice, seed=1)
+    small = SPLITS["small"] | {"train": 0, "val": 0, "test": 0}
+    small["episodes_per_house"] = EPISODES_PER_HOUSE
+    onav.make_houses(out / "houses" / "practice", **small | {"train": _PRACTICE_HOUSES}, seed=1)
+    onav.make_houses(out / "houses" / "further", **small | {"test": _FURTHER_HOUSES}, seed=3)
 
 
 def clone(out: Path, seed: int) -> Path:
@@ -53,7 +59,7 @@ def _reinforce(out: Path, cloned: Path, seed: int) -> Path:
 
 
 def _score(out: Path, run: Path) -> None:
-    for split in SPLITS:
+    for split in _SCORED:
         houses = out / "houses" / split
         on_one_core(
             *("eval", "--policy", run, "--out", out / split / run.name, *_IN_THIS_PROCESS),
@@ -68,6 +74,22 @@ def run_seed(out: Path, seed: int) -> None:
     _score(out, _reinforce(out, cloned, seed))
 
 
+def _in_percent(estimate: Estimate) -> str:
+    return f"{estimate.mean:.1%} [{estimate.low:.1%}, {estimate.high:.1%}]"
+
+
+def print_means(scores: Path) -> None:
+    """Pool the seeds. A report would not, since each run has another --init."""
+    cloned = Row([read_evaluation(scores / f"cloned-{seed}") for seed in SEEDS])
+    reinforced = Row([read_evaluation(scores / f"reinforced-{seed}") for seed in SEEDS])
+    for metric in ("success", "spl"):
+        for name, row in {"cloned": cloned, "reinforced": reinforced}.items():
+            print(
+                f"{metric}, {name}: {_in_percent(row.estimate(metric))} ± {row.spread(metric):.1%}"
+            )
+        print(f"{metric}, difference: {_in_percent(reinforced.minus(cloned, metric))}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/reinforce"))
@@ -78,9 +100,9 @@ def main() -> None:
     print(hardware())
     for run in sorted(out.glob("runs/*")):
         print(f"{run.name}: {training_done(run)}")
-    for split in SPLITS:
-        evaluations = sorted((out / split).iterdir())
-        print(f"The {split} houses\n{onav.report(evaluations, out / f'{split}.md')}")
+    for split in _SCORED:
+        print(f"The {split} houses")
+        print_means(out / split)
 
 
 if __name__ == "__main__":
