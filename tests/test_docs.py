@@ -134,10 +134,12 @@ def test_the_guide_from_a_bag_to_an_exported_policy(cli, tmp_path, monkeypatch):
     assert 0 <= linear < 1 and abs(angular) < 1 and onav.inspect("drives")["steps"] == 12 * 20
 
 
-def test_the_shipped_policys_example_runs(cli, tmp_path, monkeypatch):
+def test_the_shipped_policies_examples_run(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    run_commands(blocks("furnished.md")[1][1], cli)
+    _, (_, scoring), (_, training), *_ = blocks("furnished.md")
+    run_commands(scoring + training, cli)
     assert len(list(tmp_path.glob("results/furnished/videos/*.mp4"))) == 2
+    assert (tmp_path / "runs" / "mine" / "policy" / "model.safetensors").exists()
 
 
 def test_the_task_examples_run(cli, tmp_path, monkeypatch):

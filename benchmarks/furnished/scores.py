@@ -1,6 +1,7 @@
 """The table of furnished homes: python -m benchmarks.furnished.scores [--habitat] [--only ROW...]
 
 Run it again to continue. The row `boxes` is the policy of `onav demo`, which it runs first.
+The rows `in-flats` need Debian's package sweethome3d.
 """
 
 import argparse
@@ -8,49 +9,59 @@ from pathlib import Path
 from typing import Any
 
 import onav
+from benchmarks.furnished import designed
 from benchmarks.furnished.homes import DEBIAN, make_benchmark
 from onav.demo import ACTING, demo
+from onav.formats.policy_names import shipped_policies
 
-_SHIPPED = {"policy": "furnished", "lanes": 4}
-_MISLED = {
-    "policy": "benchmarks.searching.Misled",
-    "agent_options": {"policy": "furnished"},
-    "protocol": "hm3d-small",
-    "limit": 200,
-    "spread": True,
-}
+_MISLED = {"policy": "benchmarks.searching.Misled", "protocol": "hm3d-small"}
+_A_THIRD = {"limit": 200, "spread": True}
 
 
 def rows(demo_folder: Path) -> dict[str, dict[str, Any]]:
-    return {
+    every: dict[str, dict[str, Any]] = {
         "demonstrator": {"policy": "frontier"},
-        "demonstrator-all-goals": {"policy": "frontier", "split": "test"},
-        "furnished": _SHIPPED,
-        "furnished-in-habitat": _SHIPPED | {"sim": "habitat"},
-        "misled": _MISLED,
+        "demonstrator-all-goals": {"policy": "frontier", "split": "homes/test"},
+        "demonstrator-in-flats": {"policy": "frontier", "split": "flats/test"},
         "boxes": {"policy": demo_folder / "run", **ACTING},
+        "furnished-transformer-sampled": {"policy": "furnished-transformer", **ACTING},
     }
+    for name in shipped_policies():
+        shipped = {"policy": name, "lanes": 4}
+        every[name] = shipped
+        every[f"{name}-in-habitat"] = shipped | {"sim": "habitat"}
+        every[f"{name}-in-flats"] = shipped | {"split": "flats/test"}
+        every[f"{name}-misled"] = _MISLED | _A_THIRD | {"agent_options": {"policy": name}}
+    return every
 
 
-def _score(
-    out: Path, name: str, split: str = "test_hm3d", sim: Any = "builtin", **row: Any
+def score(
+    out: Path, name: str, split: str = "homes/test_hm3d", sim: Any = "builtin", **row: Any
 ) -> Path:
-    where = {"episodes": out / "homes" / split, "scenes": out / "homes" / "scenes"}
-    onav.evaluate(**where, out=out / "test" / name, runtime=onav.Runtime(sim=sim), **row)
+    episodes = out / split
+    where = (episodes, episodes.parent / "scenes", out / "test" / name)
+    onav.evaluate(row.pop("policy"), *where, runtime=onav.Runtime(sim=sim), **row)
     return out / "test" / name
 
 
-if __name__ == "__main__":
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/furnished"))
     parser.add_argument("--demo", type=Path, default=Path("runs/demo"))
+    parser.add_argument("--jar", type=Path, default=designed.JAR)
     parser.add_argument("--habitat", action="store_true")
     parser.add_argument("--only", nargs="+", choices=rows(Path()), metavar="ROW")
     given = parser.parse_args()
     every = rows(given.demo)
     names = given.only or [name for name in every if given.habitat or "sim" not in every[name]]
     make_benchmark(given.out / "homes", [DEBIAN])
+    if any(name.endswith("-in-flats") for name in names):
+        designed.make_benchmark(given.out / "flats", given.jar)
     if "boxes" in names:
         demo(given.demo)
     for name in names:
-        print(onav.report([_score(given.out, name, **every[name])], given.out / f"{name}.md"))
+        print(onav.report([score(given.out, name, **every[name])], given.out / f"{name}.md"))
+
+
+if __name__ == "__main__":
+    main()

@@ -19,7 +19,7 @@ from onav.tasks.split import read_split
 RECIPE = "furnished-transformer"
 PRACTICE_HOMES = 600
 SPLITS = ("val_hm3d", "val")
-CURVE_HOMES = (12, 50, 200, PRACTICE_HOMES)
+CURVE_HOMES = (12, 50, 200)
 _CURVE_UPDATES = 800
 _IN_THIS_PROCESS = ("--sim=builtin", "--workers=0")
 

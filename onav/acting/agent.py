@@ -322,8 +322,8 @@ def load_agent(
     """Load a policy folder, a run or a checkpoint for acting.
 
     Args:
-        path: A policy folder, a run, a checkpoint, an `hf://` name, or `furnished`, which ships
-            with onav.
+        path: A policy folder, a run, a checkpoint, an `hf://` name, or `furnished` or
+            `furnished-transformer`, which ship with onav.
         goal_table: A table from names to ids, or the episode file that holds it. It is needed only
             for goals that are given as integers.
         device: The device to compute on, such as `cuda`.

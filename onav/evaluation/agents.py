@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from onav.acting.agent_actor import AgentActor
 from onav.formats.evaluation import PolicyRecord
 from onav.formats.policy import Training
+from onav.formats.policy_names import shipped_policies
 from onav.formats.run import find_policy
 from onav.sim.actor import Actor
 from onav.sim.experts.baselines import SCRIPTS, script_named
@@ -72,7 +73,7 @@ def stored_policy(path: Path) -> "SavedPolicy":
     if not find_policy(path).exists():
         raise OnavError(
             f"There is no policy at {path}. --policy takes a policy folder, a run, a checkpoint, "
-            f"a class path, or one of: furnished, {', '.join(SCRIPTS)}."
+            f"a class path, or one of: {', '.join([*shipped_policies(), *SCRIPTS])}."
         )
     with importing_libraries():
         from onav.policies.saved import load_policy

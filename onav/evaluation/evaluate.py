@@ -71,9 +71,10 @@ def evaluate(
     If episodes crash the simulator, it writes the rest and raises. The same call tries them again.
 
     Args:
-        policy: A policy folder, run, checkpoint or `hf://` name; `furnished`, which ships with
-            onav; `random`, `replay`, `frontier`, `shortest-path` or `reference-path`; or the path
-            of a class with `reset(goal)` and `act(observations)`.
+        policy: A policy folder, run, checkpoint or `hf://` name; `furnished` or
+            `furnished-transformer`, which ship with onav; `random`, `replay`, `frontier`,
+            `shortest-path` or `reference-path`; or the path of a class with `reset(goal)` and
+            `act(observations)`.
         episodes: A Habitat split file, its folder, or one content file.
         scenes: The folder that scene ids are relative to.
         out: The folder to write. The same call continues in it.

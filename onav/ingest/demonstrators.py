@@ -1,7 +1,8 @@
 """Who demonstrates or labels: one of onav's scripts, a class of the user's, or a trained policy."""
 
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from onav.formats.hub import local_policy
 from onav.formats.policy_names import refuse_ambiguous_policy, shipped_policies
@@ -13,6 +14,9 @@ from onav.support.components import Component
 from onav.support.errors import OnavError, did_you_mean
 from onav.support.trust import is_trusting
 from onav.tasks.split import Split
+
+if TYPE_CHECKING:
+    from onav.policies.saved import SavedPolicy
 
 
 class Demonstrator:
@@ -32,31 +36,33 @@ class Demonstrator:
         else:
             self._expert = named
 
+    @cached_property
+    def _saved(self) -> "SavedPolicy":
+        from onav.policies.saved import load_policy
+
+        assert self.policy is not None
+        return load_policy(self.policy)
+
     def protocols(self) -> list[Protocol] | None:
         """Return the protocols that a policy was trained under."""
         if self.policy is None:
             return None
-        from onav.policies.saved import load_policy
-
-        return load_policy(self.policy).card.inputs.protocols
+        return self._saved.card.inputs.protocols
 
     def identity(self, protocol: Protocol) -> Any:
         """Return a script's name, a class with its options, or a policy's fingerprint."""
         if self.policy is None:
             return expert_named(self._expert, protocol).identity
-        from onav.policies.saved import load_policy
-
-        return load_policy(self.policy).fingerprint
+        return self._saved.fingerprint
 
     def actor(self, split: Split, lanes: int, insist: bool) -> Actor:
         """Return its actor for these episodes. A policy takes its likeliest actions."""
         if self.policy is None:
             return expert_named(self._expert, split.protocol)
         from onav.acting.policy_actor import PolicyActor
-        from onav.policies.saved import load_policy
 
-        saved = load_policy(self.policy)
-        trained = PolicyActor(self.policy, saved, split, lanes, {"sample": False}, insist=insist)
+        greedily = {"sample": False}
+        trained = PolicyActor(self.policy, self._saved, split, lanes, greedily, insist=insist)
         return Following(trained, split.protocol)
 
 

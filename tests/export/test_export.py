@@ -106,6 +106,10 @@ def test_so_does_one_with_a_backbone_on_compressed_frames(mode, frames, houses, 
     assert_same_actions(restless(run, tmp_path / "p"), houses, tmp_path, 60, **acting)
 
 
+def test_so_does_the_shipped_transformer(houses, tmp_path):
+    assert_same_actions("furnished-transformer", houses, tmp_path)
+
+
 def test_so_does_one_that_goes_to_points(tmp_path):
     houses, options = tmp_path / "h", {"config": "houses-pointnav", "runtime": HERE}
     onav.make_houses(houses, train=1, val=1, episodes_per_house=3, task="pointnav")
