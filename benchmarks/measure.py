@@ -17,6 +17,9 @@ import psutil
 from onav.jobs.children import ONE_THREAD
 from onav.support.hardware import usable_cores
 
+IN_THIS_PROCESS = ("--sim=builtin", "--workers=0")
+"""With these options, a command simulates in its own process, and so on its one core."""
+
 
 class Measured(NamedTuple):
     output: str

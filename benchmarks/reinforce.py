@@ -10,7 +10,7 @@ from pathlib import Path
 
 import onav
 from benchmarks.houses import EPISODES_PER_HOUSE, SPLITS, make_benchmark
-from benchmarks.measure import hardware, on_one_core, training_done
+from benchmarks.measure import IN_THIS_PROCESS, hardware, on_one_core, training_done
 from onav.demo import ACTING
 from onav.evaluation.report.comparison import Row, read_evaluation
 from onav.formats.evaluation import Estimate
@@ -22,7 +22,6 @@ _PRACTICE_HOUSES = 200
 _FURTHER_HOUSES = 150
 """These small houses are only scored in. They narrow the interval of a change in success."""
 _SCORED = (*SPLITS, "further")
-_IN_THIS_PROCESS = ("--sim=builtin", "--workers=0")
 
 
 def prepare(out: Path) -> None:
@@ -53,7 +52,7 @@ def _reinforce(out: Path, cloned: Path, seed: int) -> Path:
     on_one_core(
         *("reinforce", "--config", RECIPE, "--init", cloned, "--out", run),
         *("--episodes", houses / "train", "--scenes", houses / "scenes"),
-        *("--seed", seed, "--loader_workers=0", *_IN_THIS_PROCESS),
+        *("--seed", seed, "--loader_workers=0", *IN_THIS_PROCESS),
     )
     return run
 
@@ -62,7 +61,7 @@ def _score(out: Path, run: Path) -> None:
     for split in _SCORED:
         houses = out / "houses" / split
         on_one_core(
-            *("eval", "--policy", run, "--out", out / split / run.name, *_IN_THIS_PROCESS),
+            *("eval", "--policy", run, "--out", out / split / run.name, *IN_THIS_PROCESS),
             *("--episodes", houses / "test", "--scenes", houses / "scenes"),
             *(f"--{option}={value}" for option, value in ACTING.items()),
         )

@@ -35,7 +35,7 @@ def rows(demo_folder: Path) -> dict[str, dict[str, Any]]:
     return every
 
 
-def score(
+def _score(
     out: Path, name: str, split: str = "homes/test_hm3d", sim: Any = "builtin", **row: Any
 ) -> Path:
     episodes = out / split
@@ -60,7 +60,7 @@ def main() -> None:
     if "boxes" in names:
         demo(given.demo)
     for name in names:
-        print(onav.report([score(given.out, name, **every[name])], given.out / f"{name}.md"))
+        print(onav.report([_score(given.out, name, **every[name])], given.out / f"{name}.md"))
 
 
 if __name__ == "__main__":

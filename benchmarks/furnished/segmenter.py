@@ -42,7 +42,7 @@ _WEIGHT_DECAY = 0.1
 _MUON = {"muon": True, "peak": 1e-3, "weight_decay": 0.4}
 """The network has no norms. With larger weights its activations grow until bf16 diverges."""
 _Z_LOSS = 1e-4
-"""Without it all logits drift together, until bf16 can no longer tell them apart."""
+"""It keeps the logits near 0, where bf16 is most precise."""
 _SAVE_EVERY = 50
 
 

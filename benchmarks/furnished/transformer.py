@@ -11,7 +11,7 @@ from pathlib import Path
 
 import onav
 from benchmarks.furnished.homes import DEBIAN, HOMES, make_benchmark
-from benchmarks.measure import hardware, on_one_core, training_done
+from benchmarks.measure import IN_THIS_PROCESS, hardware, on_one_core, training_done
 from onav.spec.episode import scene_name
 from onav.support.hardware import usable_cores
 from onav.tasks.split import read_split
@@ -21,7 +21,6 @@ PRACTICE_HOMES = 600
 SPLITS = ("val_hm3d", "val")
 CURVE_HOMES = (12, 50, 200)
 _CURVE_UPDATES = 800
-_IN_THIS_PROCESS = ("--sim=builtin", "--workers=0")
 
 
 def make_homes(out: Path) -> None:
@@ -34,7 +33,7 @@ def record(out: Path, split: str) -> None:
     homes = out / "transformer" / "homes"
     on_one_core(
         *("record", "--config", RECIPE, "--out", out / "transformer" / "demos" / split),
-        *("--episodes", homes / split, "--scenes", homes / "scenes", *_IN_THIS_PROCESS),
+        *("--episodes", homes / split, "--scenes", homes / "scenes", *IN_THIS_PROCESS),
     )
 
 
@@ -57,7 +56,7 @@ def score_with_homes(out: Path, count: int) -> Path:
     name = f"{count}-homes"
     run = train(out, name, "--subset.scenes", scenes, "--schedule.steps", _CURVE_UPDATES)
     on_one_core(
-        *("eval", "--policy", run, "--out", out / "test" / name, *_IN_THIS_PROCESS),
+        *("eval", "--policy", run, "--out", out / "test" / name, *IN_THIS_PROCESS),
         *("--episodes", out / "homes" / "test_hm3d", "--scenes", out / "homes" / "scenes"),
     )
     return out / "test" / name
