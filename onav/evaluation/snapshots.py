@@ -208,7 +208,7 @@ class _Scorer:
 
     def _begin(self, saved: "SavedPolicy") -> None:
         """Claim the folder for the run of this policy, and open any wandb run."""
-        from onav.policies.building import chosen_settings  # `onav eval --help` needs no torch.
+        from onav.policies.family import chosen_settings  # `onav eval --help` needs no torch.
 
         training = saved.card.training
         if self._logs_to_wandb and not training.wandb:

@@ -10,7 +10,7 @@ from onav.evaluation.agents import Provenance
 from onav.evaluation.options import HEURISTICS
 from onav.formats.evaluation import PolicyRecord
 from onav.formats.run import SCORES_FOLDER, Choice, run_of, scores_in, step_reached
-from onav.policies.building import chosen_settings
+from onav.policies.family import family_of
 from onav.policies.saved import SavedPolicy, load_policy
 from onav.sim.jobs.runtime import USUAL_LANES
 from onav.sim.jobs.units import Unit
@@ -80,16 +80,10 @@ def _refuse_idle_heuristics(actor: PolicyActor, asked: Mapping[str, Any]) -> Non
 
 def _record_of(saved: SavedPolicy, actor: PolicyActor) -> PolicyRecord:
     training = saved.card.training
-    stage: object = training.step
-    # Each seed peaks at another step, so the best of several runs are one family.
-    if training.chosen:
-        stage = training.chosen.by
-    elif saved.folder.name == "best":
-        stage = True
     return PolicyRecord(
         name=saved.card.policy["class_path"].rpartition(".")[2],
         fingerprint=actor.identity,
-        family=fingerprint((chosen_settings(saved.card), stage)),
+        family=family_of(saved),
         step=training.step,
         seed=training.seed,
         untrained_for=actor.untrained_for,

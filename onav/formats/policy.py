@@ -38,6 +38,8 @@ class Training(msgspec.Struct, frozen=True, kw_only=True):
     chosen: Choice | msgspec.UnsetType = msgspec.UNSET
     begun_by: str | msgspec.UnsetType = msgspec.UNSET
     """The version of onav that began its run, if that was recorded."""
+    init_family: str | msgspec.UnsetType = msgspec.UNSET
+    """The family of the policy that it started from, which that shares with its other seeds."""
 
 
 class PolicyCard(msgspec.Struct, frozen=True, kw_only=True):

@@ -1,7 +1,6 @@
 """From a policy's card to the policy itself, and to the pipeline that feeds it."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 import torch
@@ -18,28 +17,15 @@ from onav.policies.inputs.module import PolicySpec
 from onav.policies.options import components_of, streams_read
 from onav.policies.with_head import PolicyWithHead
 from onav.spec.data_spec import DataSpec
-from onav.spec.learned import learned_by_default
 from onav.spec.recipe import Recipe
-from onav.support.components import Component, build, code_of, with_defaults
+from onav.support.components import Component, build, code_of
 from onav.support.errors import OnavError
-from onav.support.fingerprints import differences
-from onav.support.settings import merge
 
 
 def code_of_policy(card: PolicyCard) -> dict[str, str]:
     """Return digests of the source of the user's classes in a policy and its transforms."""
     others = [*(card.transforms or ()), *(card.backbones or {}).values()]
     return code_of([*components_of(card.policy), *others])
-
-
-def chosen_settings(card: PolicyCard) -> dict[str, Any]:
-    """Return the settings that are not defaults, so one that a later release adds is no change."""
-    defaults = learned_by_default()
-    class_path = card.policy["class_path"]
-    with suppress(OnavError):  # A user's class may have options without defaults.
-        defaults["policy"] = with_defaults({"class_path": class_path}, BasePolicy)
-    changes = differences(defaults, merge(defaults, card.training.settings))
-    return {"class": class_path} | {name: value for name, _, value in changes}
 
 
 def whole_pipeline(

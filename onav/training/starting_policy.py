@@ -20,6 +20,7 @@ from onav.formats.policy import PolicyCard, Training
 from onav.formats.spare_vectors import SpareVectors
 from onav.policies.base import BasePolicy
 from onav.policies.building import backbones_of, new_policy
+from onav.policies.family import family_of
 from onav.policies.inputs.goals import GOAL_VECTORS, GoalVectors
 from onav.policies.losses.chosen import recorded_losses
 from onav.policies.options import as_stored, components_of
@@ -76,7 +77,7 @@ def start_policy(
         inputs=corpus.inputs,
         transforms=acting_transforms(recipe.transforms) or msgspec.UNSET,
         backbones=stored_backbones or msgspec.UNSET,
-        training=_training(request, settings, goals, selection.training, earlier, resumed),
+        training=_training(request, settings, goals, selection.training, initial, resumed),
     )
     torch.manual_seed(recipe.seed)
     policy = new_policy(card, sources)
@@ -140,7 +141,7 @@ def _training(
     settings: dict[str, Any],
     goals: Sequence[str],
     demonstrations: Sequence[Stored],
-    earlier: PolicyCard | None,
+    initial: SavedPolicy | None,
     resumed: PolicyCard | None,
 ) -> Training:
     """Return the record of where the policy comes from."""
@@ -151,10 +152,10 @@ def _training(
     trained_goals = {names.spelling(entry.goal) for entry in entries}
     if recipe.hindsight and recipe.hindsight.hidden:
         trained_goals.add(NO_GOAL)
-    if earlier:
-        scenes.update(earlier.training.scenes)
-    if earlier and not request.takes_parts:
-        trained_goals |= earlier.trained_goals
+    if initial:
+        scenes.update(initial.card.training.scenes)
+    if initial and not request.takes_parts:
+        trained_goals |= initial.card.trained_goals
     weight = recipe.inflection_weight
     return Training(
         step=0,
@@ -165,6 +166,7 @@ def _training(
         stop_weight=recipe.stop_weight,
         held_out_goals=sorted(set(goals) - trained_goals) or msgspec.UNSET,
         begun_by=resumed.training.begun_by if resumed else __version__,
+        init_family=family_of(initial) if initial else msgspec.UNSET,
     )
 
 

@@ -47,6 +47,19 @@ def test_runs_are_pooled_if_their_seeds_differ_and_nothing_else(evaluate, packed
     assert seeds_of(first, best("other batch", seed=1, batch_size=3)) == [1, 1]
 
 
+def test_each_seed_may_start_from_a_policy_of_its_own(evaluate, packed, tmp_path):
+    def tuned(name, seed, **of_init):
+        start = tmp_path / "starts" / name
+        onav.train("tiny-gru", packed, start, overrides={"seed": seed} | of_init, steps=1)
+        run = tmp_path / "runs" / name
+        onav.train("tiny-gru", packed, run, init=start, overrides={"seed": seed}, steps=1)
+        return evaluate(name, run)
+
+    first = tuned("first", 0)
+    assert seeds_of(first, tuned("other seed", 1)) == [2]
+    assert seeds_of(first, tuned("other start", 1, batch_size=3)) == [1, 1]
+
+
 def test_a_seed_that_changes_nothing_is_no_second_seed(evaluate, run, caplog):
     assert seeds_of(*(evaluate(f"greedy{seed}", run, seed=seed) for seed in (0, 1))) == [1]
     assert "counted once" in caplog.text

@@ -10,7 +10,7 @@ import torch
 import onav
 from benchmarks.synthetic import random_samples, write_dataset
 from onav.formats.checkpoint import DamagedCheckpoint, read_checkpoint
-from onav.policies.building import chosen_settings
+from onav.policies.family import chosen_settings
 from onav.policies.losses.map import MapLoss
 from onav.policies.saved import load_policy
 from onav.spec.data_spec import DataSpec
