@@ -11,6 +11,7 @@ from onav.support.settings import Fraction, PositiveFloat, PositiveInt, Probabil
 ROUND_SECTIONS = ("dagger", "reinforce")
 """Each is read only by the command of its name."""
 _USUAL_HORIZON = 15
+_USUAL_REWARD: Component = {"success": 1, "spl": 1, "time_left": 1}
 _SCORES_OF_PROGRESS = frozenset({"success", "spl", "soft_spl", "steps", "time_left"})
 
 
@@ -53,7 +54,7 @@ class Reinforce(RoundSettings, frozen=True):
     episodes: PositiveInt | None = 128
     rollouts: Annotated[int, msgspec.Meta(ge=2)] = 8
     """Each episode is played this many times."""
-    reward: str | Component = msgspec.field(default_factory=lambda: {"spl": 1, "time_left": 1})
+    reward: str | Component = msgspec.field(default_factory=_USUAL_REWARD.copy)
     """It is a score's name, a table of scores' weights, or an `onav.Reward`."""
     learn_from: Literal["advantage", "best"] = "advantage"
     horizon: PositiveInt | Literal["auto"] | None = "auto"
