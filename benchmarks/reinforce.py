@@ -12,8 +12,6 @@ import onav
 from benchmarks.houses import EPISODES_PER_HOUSE, SPLITS, make_benchmark
 from benchmarks.measure import IN_THIS_PROCESS, hardware, on_one_core, training_done
 from onav.demo import ACTING
-from onav.evaluation.report.comparison import Row, read_evaluation
-from onav.formats.evaluation import Estimate
 from onav.support.hardware import usable_cores
 
 RECIPE = "houses-gru"
@@ -73,22 +71,6 @@ def run_seed(out: Path, seed: int) -> None:
     _score(out, _reinforce(out, cloned, seed))
 
 
-def _in_percent(estimate: Estimate) -> str:
-    return f"{estimate.mean:.1%} [{estimate.low:.1%}, {estimate.high:.1%}]"
-
-
-def print_means(scores: Path) -> None:
-    """Pool the seeds. A report would not, since each run has another --init."""
-    cloned = Row([read_evaluation(scores / f"cloned-{seed}") for seed in SEEDS])
-    reinforced = Row([read_evaluation(scores / f"reinforced-{seed}") for seed in SEEDS])
-    for metric in ("success", "spl"):
-        for name, row in {"cloned": cloned, "reinforced": reinforced}.items():
-            print(
-                f"{metric}, {name}: {_in_percent(row.estimate(metric))} ± {row.spread(metric):.1%}"
-            )
-        print(f"{metric}, difference: {_in_percent(reinforced.minus(cloned, metric))}")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/reinforce"))
@@ -100,8 +82,8 @@ def main() -> None:
     for run in sorted(out.glob("runs/*")):
         print(f"{run.name}: {training_done(run)}")
     for split in _SCORED:
-        print(f"The {split} houses")
-        print_means(out / split)
+        scores = sorted((out / split).iterdir())
+        print(f"The {split} houses\n{onav.report(scores, baseline='cloned-0')}")
 
 
 if __name__ == "__main__":
