@@ -12,8 +12,11 @@ import onav
 from benchmarks.furnished import designed
 from benchmarks.furnished.homes import DEBIAN, make_benchmark
 from onav.demo import ACTING, demo
-from onav.formats.policy_names import shipped_policies
 
+_ACTING_OF: dict[str, dict[str, Any]] = {
+    "furnished": {},
+    "furnished-transformer": {"sample": True, "temperature": 0.7},
+}
 _MISLED = {"policy": "benchmarks.searching.Misled", "protocol": "hm3d-small"}
 _A_THIRD = {"limit": 200, "spread": True}
 
@@ -24,14 +27,14 @@ def rows(demo_folder: Path) -> dict[str, dict[str, Any]]:
         "demonstrator-all-goals": {"policy": "frontier", "split": "homes/test"},
         "demonstrator-in-flats": {"policy": "frontier", "split": "flats/test"},
         "boxes": {"policy": demo_folder / "run", **ACTING},
-        "furnished-transformer-sampled": {"policy": "furnished-transformer", **ACTING},
+        "furnished-transformer-greedy": {"policy": "furnished-transformer", "lanes": 4},
     }
-    for name in shipped_policies():
-        shipped = {"policy": name, "lanes": 4}
+    for name, acting in _ACTING_OF.items():
+        shipped = {"policy": name, "lanes": 4, **acting}
         every[name] = shipped
         every[f"{name}-in-habitat"] = shipped | {"sim": "habitat"}
         every[f"{name}-in-flats"] = shipped | {"split": "flats/test"}
-        every[f"{name}-misled"] = _MISLED | _A_THIRD | {"agent_options": {"policy": name}}
+        every[f"{name}-misled"] = _MISLED | _A_THIRD | {"agent_options": {"policy": name, **acting}}
     return every
 
 

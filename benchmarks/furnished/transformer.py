@@ -1,7 +1,7 @@
 """Makes `furnished-transformer`: python -m benchmarks.furnished.transformer [--curve]
 
-Run it again to continue. OUT/transformer/run/policy is what ships in configs/policies.
-With --curve it then trains in ever more of the homes, and scores each policy on the test homes.
+Run it again to continue. OUT/transformer/reinforced/policy is what ships in configs/policies.
+With --curve it then clones in ever more of the homes, and scores each policy on the test homes.
 """
 
 import argparse
@@ -18,6 +18,8 @@ from onav.tasks.split import read_split
 
 RECIPE = "furnished-transformer"
 PRACTICE_HOMES = 600
+FURTHER_HOMES = 64
+"""The cloned policy is reinforced in these."""
 SPLITS = ("val_hm3d", "val")
 CURVE_HOMES = (12, 50, 200)
 _CURVE_UPDATES = 800
@@ -25,8 +27,9 @@ _CURVE_UPDATES = 800
 
 def make_homes(out: Path) -> None:
     """Among models that the segmenter has not seen, the policy learns how far to trust it."""
-    counts = {"train": 0, "val": PRACTICE_HOMES}
-    onav.make_houses(out / "transformer" / "homes", **counts, seed=1, **HOMES, furniture=[DEBIAN])
+    of_val_models = HOMES | {"train": 0, "furniture": [DEBIAN]}
+    onav.make_houses(out / "transformer" / "homes", val=PRACTICE_HOMES, seed=1, **of_val_models)
+    onav.make_houses(out / "transformer" / "further", val=FURTHER_HOMES, seed=2, **of_val_models)
 
 
 def record(out: Path, split: str) -> None:
@@ -48,18 +51,31 @@ def train(out: Path, name: str, *settings: object) -> Path:
     return run
 
 
-def score_with_homes(out: Path, count: int) -> Path:
-    """Train in the first `count` homes, and return the folder of the policy's scores."""
+def reinforce(out: Path, cloned: Path) -> None:
+    homes = out / "transformer" / "further"
+    run = out / "transformer" / "reinforced"
+    on_one_core(
+        *("reinforce", "--config", RECIPE, "--init", cloned, "--out", run),
+        *("--episodes", homes / SPLITS[0], "--scenes", homes / "scenes"),
+        *("--loader_workers=0", *IN_THIS_PROCESS),
+    )
+
+
+def train_in_first_homes(out: Path, count: int) -> Path:
     episodes = read_split(out / "transformer" / "homes" / SPLITS[0]).episodes
     homes = sorted({scene_name(episode.scene_id) for episode in episodes})
     scenes = json.dumps(homes[:count])
-    name = f"{count}-homes"
-    run = train(out, name, "--subset.scenes", scenes, "--schedule.steps", _CURVE_UPDATES)
+    settings = ("--subset.scenes", scenes, "--schedule.steps", _CURVE_UPDATES)
+    return train(out, f"{count}-homes", *settings)
+
+
+def score(out: Path, run: Path) -> Path:
+    """Return the folder of a run's scores in the test homes."""
     on_one_core(
-        *("eval", "--policy", run, "--out", out / "test" / name, *IN_THIS_PROCESS),
+        *("eval", "--policy", run, "--out", out / "test" / run.name, *IN_THIS_PROCESS),
         *("--episodes", out / "homes" / "test_hm3d", "--scenes", out / "homes" / "scenes"),
     )
-    return out / "test" / name
+    return out / "test" / run.name
 
 
 def main() -> None:
@@ -72,10 +88,12 @@ def main() -> None:
     make_homes(out)
     with ThreadPoolExecutor(usable_cores()) as cores:
         list(cores.map(lambda split: record(out, split), SPLITS))
-        train(out, "run")
+        cloned = train(out, "cloned")
+        reinforce(out, cloned)
         if given.curve:
             make_benchmark(out / "homes", [DEBIAN])
-            scores = list(cores.map(lambda count: score_with_homes(out, count), CURVE_HOMES))
+            runs = [*cores.map(lambda count: train_in_first_homes(out, count), CURVE_HOMES), cloned]
+            scores = list(cores.map(lambda run: score(out, run), runs))
             print(onav.report(scores, out / "curve.md"))
 
 

@@ -6,5 +6,6 @@ encoders:
 transforms: [{class_path: onav.GoalPlanes}]
 auxiliary: {segmentation: 0}
 batch_size: 32
-schedule: {epochs: 4}
+schedule: {epochs: 12}
 step_budget: 16384
+reinforce: {rounds: 6, lanes: 4}
