@@ -39,7 +39,7 @@ class Training(msgspec.Struct, frozen=True, kw_only=True):
     begun_by: str | msgspec.UnsetType = msgspec.UNSET
     """The version of onav that began its run, if that was recorded."""
     init_family: str | msgspec.UnsetType = msgspec.UNSET
-    """The family of the policy that it started from, which that shares with its other seeds."""
+    """The family of its --init. It is equal for policies that differ only in their seed."""
 
 
 class PolicyCard(msgspec.Struct, frozen=True, kw_only=True):

@@ -69,7 +69,7 @@ def play(policy, houses, folder, most, **options):
     return taken, files
 
 
-def assert_same_actions(policy, houses, tmp_path, most=500, fewest=50, **acting):
+def assert_same_actions(policy, houses, tmp_path, most=500, **acting):
     measured = onav.export(policy, tmp_path / "out", **acting)
     assert measured["largest_difference_in_logits"] < 1e-3 < measured["milliseconds_per_action"]
     other_way = {"sample": not acting.get("sample")}
@@ -82,7 +82,7 @@ def assert_same_actions(policy, houses, tmp_path, most=500, fewest=50, **acting)
         script = Path(__file__).with_name("without_torch.py")
         command = [python, "-I", script, tmp_path / "out", json.dumps(changes)]
         assert json.loads(subprocess.check_output([*command, *files])) == taken
-        assert len(taken[0]) > fewest and len(set(taken[0])) > 1
+        assert len(taken[0]) > 50 and len(set(taken[0])) > 1
 
 
 @pytest.mark.parametrize(
@@ -106,8 +106,13 @@ def test_so_does_one_with_a_backbone_on_compressed_frames(mode, frames, houses, 
     assert_same_actions(restless(run, tmp_path / "p"), houses, tmp_path, 60, **acting)
 
 
-def test_so_does_the_shipped_transformer(houses, tmp_path):
-    assert_same_actions("furnished-transformer", houses, tmp_path, fewest=10)  # It soon arrives.
+def test_so_does_the_shipped_transformer(tmp_path):
+    houses = tmp_path / "houses"
+    # The first goal there is 17 m away, so even a good policy plays a long episode.
+    onav.make_houses(
+        houses, train=0, val=1, episodes_per_house=2, min_rooms=12, max_rooms=12, seed=1
+    )
+    assert_same_actions("furnished-transformer", houses, tmp_path)
 
 
 def test_so_does_one_that_goes_to_points(tmp_path):
