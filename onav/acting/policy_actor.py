@@ -13,10 +13,12 @@ import torch
 from onav.acting.known_goals import KnownGoals, with_rows
 from onav.acting.options import acting_options
 from onav.acting.proposals import first_proposal
-from onav.acting.runner import PolicyRunner
+from onav.acting.runner import PolicyRunner, Received
+from onav.data.pipeline import Pipeline
 from onav.encoders.devices import device_of, reproducible_inference
 from onav.encoders.perception import Perception
 from onav.jobs.outputs import code_sources
+from onav.policies.base import BasePolicy
 from onav.policies.building import code_of_policy, pipeline_of
 from onav.policies.saved import SavedPolicy, load_policy
 from onav.sim.actor import Actor, Decisions, Randomness
@@ -151,6 +153,15 @@ class PolicyActor(Actor):
 
     def overrule(self, lane: int, action: int, by_noise: bool = False) -> None:
         self._runner.overrule(lane, action)
+
+    def received(self, lane: int) -> Received | None:
+        """Return the last step of a lane that the policy was shown."""
+        return self._runner.received(lane)
+
+    @property
+    def parts(self) -> tuple[BasePolicy, Perception, Pipeline]:
+        """Return what `prepare` has loaded."""
+        return self._policy, self._perception, self._pipeline
 
     def _start_afresh(self, lanes: int) -> None:
         self.lanes = lanes

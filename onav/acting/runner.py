@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -22,9 +23,20 @@ from onav.policies.base import BasePolicy
 from onav.spec.acting_options import ActingOptions
 from onav.spec.actions import BODY_ACTIONS, Action, Decision
 from onav.spec.motions import as_previous_action, motion_in
-from onav.spec.sensors import Observation, Odometry, was_blocked
+from onav.spec.sensors import Frames, Observation, Odometry, was_blocked
 from onav.spec.streams import HEIGHT, NOISE, Arrays
 from onav.support.errors import OnavError
+
+
+class Received(NamedTuple):
+    """One step on its way to a policy."""
+
+    frames: Frames
+    """What the cameras and the sensors gave."""
+    streams: Arrays
+    """What a dataset would store of that, [1, ...] each."""
+    inputs: Arrays
+    """What the transforms made of those, which is what the policy read."""
 
 
 @dataclass
@@ -45,6 +57,7 @@ class _Lane:
     """The policy's proposal for this step: logits [6], an action, or a motion [K, 4]."""
     ahead: deque[np.ndarray] = field(default_factory=deque)
     """These are its proposals for the steps that follow."""
+    received: Received | None = None
 
 
 class PolicyRunner:
@@ -148,6 +161,10 @@ class PolicyRunner:
     def proposed(self, lane: int) -> np.ndarray:
         """Return the logits [6] that a lane's last action was chosen from, or else that action."""
         return self._lanes[lane].proposed
+
+    def received(self, lane: int) -> Received | None:
+        """Return the last step of a lane that the policy was shown."""
+        return self._lanes[lane].received
 
     def overrule(self, lane: int, action: int) -> None:
         """Note that `action` is taken in place of the one that `decide` gave."""
@@ -254,6 +271,7 @@ class PolicyRunner:
             streams, [observation.gps], [observation.compass], lane.goal, [lane.last_action]
         )
         inputs = self._pipeline.step(step, lane.history)
+        lane.received = Received(observation.frames, streams, inputs)
         if self._policy.noise_shape:
             inputs[NOISE] = lane.random.standard_normal((1, *self._policy.noise_shape), np.float32)
         return inputs | {"index": np.array([lane.index], np.int64)}

@@ -1,16 +1,20 @@
 """`onav film`: an evaluation's episodes again, from their stored actions, with a larger camera."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import get_args
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from onav.evaluation.pictures import FloorPlans, from_above
+from onav.evaluation.agents import kind_of, stored_policy
+from onav.evaluation.failures import explained
+from onav.evaluation.film_choice import Choice
+from onav.evaluation.pictures import FloorPlans, require_same_path
 from onav.evaluation.report.comparison import Evaluation, read_evaluation
 from onav.evaluation.video import Video, for_a_talk
 from onav.formats import evaluation as stored
+from onav.formats.hub import local_policy
 from onav.jobs.children import still_working
 from onav.sim.environment import Environment
 from onav.sim.jobs.runtime import Runtime
@@ -19,7 +23,7 @@ from onav.sim.jobs.workers import run_units
 from onav.sim.simulator import Simulator
 from onav.spec.actions import Decision
 from onav.spec.protocol import Protocol
-from onav.support.errors import OnavError, did_you_mean, log
+from onav.support.errors import OnavError
 from onav.support.files import local_path
 from onav.support.json_files import read_json
 from onav.support.process_state import restores_process_state
@@ -27,9 +31,10 @@ from onav.support.progress import Progress
 from onav.support.stored_code import require_own_code
 from onav.support.trust import honours_trust_code
 from onav.tasks.episode_file import EpisodeFile
-from onav.tasks.split import Listed, read_chosen, read_split
+from onav.tasks.split import Listed, Split, read_chosen, read_split
 
-_OUTCOMES = ("any", "success", "failure", *get_args(stored.Cause))
+if TYPE_CHECKING:
+    from onav.policies.saved import SavedPolicy
 
 
 @restores_process_state
@@ -39,27 +44,40 @@ def film(
     episodes: str | Path,
     scenes: str | Path,
     *,
+    policy: str | Path | None = None,
     outcome: str = "any",
+    goal: str | None = None,
+    stopped_at: str | None = None,
     only: Sequence[str] = (),
     limit: int = 10,
     height: int = 720,
     objects: str | Path | None = None,
+    agent_options: Mapping[str, Any] | None = None,
+    goal_vectors: str | Path | None = None,
     trust_code: bool = False,
     runtime: Runtime = Runtime(),
 ) -> list[Path]:
-    """Film chosen episodes of a finished evaluation, into its videos/. The policy is not needed.
+    """Film chosen episodes of a finished evaluation, into its videos/.
 
-    It returns the videos' paths. Those that exist already are kept.
+    It replays the stored actions, and returns the videos' paths. Videos that exist are kept.
 
     Args:
         evaluation: The evaluation's folder.
         episodes: The split that it played.
         scenes: The folder that scene ids are relative to.
-        outcome: The outcome to film: `success`, `failure`, or a failure's cause, such as `stuck`.
+        policy: The policy that was evaluated. With it, the videos also show what the policy
+            received at each step, and its probabilities or its predicted path.
+        outcome: The outcome to film: `success`, `failure`, an ending such as `wrong stop`, or what
+            a failure saw, such as `saw it and left`.
+        goal: Film only the episodes that sought this goal.
+        stopped_at: Film only the wrong STOPs at an object with this label, or at `goal` or
+            `nothing`.
         only: The episodes to film, each as SCENE/EPISODE_ID.
         limit: Film at most so many, from the first.
         height: The height of the videos, in pixels.
         objects: The folder of the models that Habitat-Web's episodes insert.
+        agent_options: With `policy`, the acting options whose values the evaluation withholds.
+        goal_vectors: With `policy`, the file of further goals that the evaluation was given.
         trust_code: Let code that came with a folder, or that the Hub holds, run.
         runtime: The workers. The simulator is the evaluation's.
     """
@@ -68,21 +86,29 @@ def film(
             raise OnavError(f"There is no {path}. Check the path.")
     if limit < 1 or height % 2 or not 240 <= height <= 2160:
         raise OnavError("--limit must be at least 1, and --height even and from 240 to 2160.")
+    if policy is None and (agent_options or goal_vectors):
+        raise OnavError("--agent_options and --goal_vectors go with --policy.")
     done = read_evaluation(local_path(evaluation))
     protocol = done.summary.protocol
     require_own_code(protocol.task, done.folder / stored.SUMMARY_FILE, done.folder)
     traces = read_json(done.folder / stored.PICTURES_FILE, stored.Pictures).traces
+    evaluated = None
+    if policy is not None:
+        evaluated = _evaluated_policy(done, policy, trust_code)
 
     if isinstance(only, str):
         only = [only]
-    lines = _chosen_lines(done, outcome, only, limit)
+    choice = Choice(outcome, goal, stopped_at, only)
+    lines = choice.lines_among(explained(done.results, traces, protocol), limit)
     if not all(traces[line].taken for line in lines):
         raise OnavError(
             f"{evaluation} is from an earlier release, which stored no actions. Evaluate again "
             "with a new --out."
         )
-    listed = _episodes_of(done, lines, local_path(episodes))
-    paths = {line: done.folder / stored.film_name(line, height) for line in lines}
+    played = _played_split(done, local_path(episodes))
+    listed = _episodes_of(done, lines, played, episodes)
+    shows_policy = evaluated is not None
+    paths = {line: done.folder / stored.film_name(line, height, shows_policy) for line in lines}
     waiting = {line: listed[line] for line in lines if not paths[line].exists()}
     if waiting:
         split = read_chosen(local_path(episodes), waiting.values(), None, [protocol])
@@ -92,7 +118,13 @@ def film(
             (episode.file, episode.position): (traces[line], paths[line])
             for line, episode in waiting.items()
         }
-        job = _Filming(_with_camera_of_height(protocol, height), wanted)
+        job: SimulatorJob = _Filming(_with_camera_of_height(protocol, height), wanted)
+        if evaluated:
+            from onav.evaluation.policy_film import PolicyFilming  # Only these need torch.
+            from onav.evaluation.retracing import actor_as_evaluated
+
+            actor = actor_as_evaluated(done, *evaluated, played, agent_options or {}, goal_vectors)
+            job = PolicyFilming(actor, protocol, done.summary.seed, height, wanted)
         runtime = replace(runtime, sim=done.summary.simulator.name)  # type: ignore[arg-type]
         with Progress(job.label, len(waiting), 0) as progress:
             run_units(job, units, runtime, lambda *_: progress.advance(1))
@@ -102,39 +134,36 @@ def film(
     return list(paths.values())
 
 
-def _chosen_lines(done: Evaluation, outcome: str, only: Sequence[str], limit: int) -> list[int]:
-    """Return the lines of episodes.jsonl that are to be filmed."""
-    if outcome not in _OUTCOMES:
-        raise OnavError(f"There is no outcome {outcome}. {did_you_mean(outcome, _OUTCOMES)}")
-    names = [f"{result.scene}/{result.episode_id}" for result in done.results]
-    unknown = set(only).difference(names)
-    if unknown:
-        raise OnavError(f"There is no episode {min(unknown)}. They have names such as {names[0]}.")
-
-    lines = []
-    for line, result in enumerate(done.results):
-        verdict = "success" if result.success else "failure"
-        is_named = not only or names[line] in only
-        if is_named and result.steps and outcome in ("any", verdict, result.cause):
-            lines.append(line)
-    left_out = set(only) - {names[line] for line in lines}
-    if left_out:
+def _evaluated_policy(
+    done: Evaluation, policy: str | Path, trust_code: bool
+) -> tuple[Path, "SavedPolicy"]:
+    """Return where a policy is and what is there, if that is the one that was evaluated."""
+    if done.summary.heuristics is None:
         raise OnavError(
-            f"--only names {min(left_out)}, which took no step or has another outcome than "
-            f"{outcome}."
+            f"{done.folder} evaluated {done.summary.policy.name}, and --policy shows the inputs "
+            "only of a policy trained with onav. Leave it out."
         )
-    if not lines:
-        log.info(f"There is nothing to film: no chosen episode has the outcome {outcome}.")
-    if only and len(lines) > limit:
-        raise OnavError(f"--only names {len(lines)} episodes, and --limit is {limit}. Raise it.")
-    if len(lines) > limit:
-        log.info(f"Filming the first {limit} of {len(lines)} episodes. --limit films more.")
-    return lines[:limit]
+    if kind_of(policy) != "trained":
+        raise OnavError(f"{policy} is not the trained policy that {done.folder} evaluated.")
+    path = local_policy(policy, trust_code)
+    saved = stored_policy(path)
+    from onav.evaluation.retracing import require_evaluated_policy
+
+    require_evaluated_policy(done, path, saved)
+    return path, saved
 
 
-def _episodes_of(done: Evaluation, lines: list[int], path: Path) -> dict[int, Listed]:
-    """Find the episode of each line in the split at `path`."""
+def _played_split(done: Evaluation, path: Path) -> Split:
+    """Return those of the episodes at `path` that the evaluation played."""
     split = read_split(path, None, None, [done.summary.protocol])
+    played = set(done.played)
+    return replace(split, episodes=[each for each in split.episodes if each.identity in played])
+
+
+def _episodes_of(
+    done: Evaluation, lines: list[int], split: Split, path: str | Path
+) -> dict[int, Listed]:
+    """Find the episode of each line in the split, which was read from `path`."""
     by_identity = {episode.identity: episode for episode in split.episodes}
     if not all(done.results[line].identity in by_identity for line in lines):
         raise OnavError(f"{path} lacks episodes that {done.folder} played. Name its split.")
@@ -181,11 +210,7 @@ class _Filming(SimulatorJob):
                 played.step(action)
                 video.add(played, seen, Decision(action), trace.predicted or ())
                 still_working()
-            is_same = from_above(pose.position for pose in played.poses) == trace.path
+            require_same_path(played, trace)
+            is_same = True
         finally:
             video.close(keep=is_same)
-        if not is_same:
-            raise OnavError(
-                f"The actions of {played.episode.scene}/{played.episode.episode_id} now lead "
-                "elsewhere. Use the scenes and the simulator's version that were evaluated."
-            )

@@ -11,6 +11,7 @@ import msgspec
 from onav.evaluation.monitor import EpisodeMonitor, unplayed, with_task_scores
 from onav.evaluation.pictures import FloorPlans, prediction_of, trace_of
 from onav.evaluation.video import Video, in_a_strip
+from onav.evaluation.wrong_stops import SceneObjects
 from onav.formats import evaluation as stored
 from onav.formats.evaluation import EpisodeResult, Pictures, Prediction, Trace
 from onav.sim.actor import Actor
@@ -67,7 +68,7 @@ class EvaluationJob(SimulatorJob):
         if self.predictions_file:
             self.final_files = (self.predictions_file,)
         self.actors_frames = self.actor.frames_needed(self.protocol)
-        self.sensors = self.actors_frames | {"semantic"}
+        self.sensors = self.actors_frames | {"semantic", self.protocol.aligned_depth}
         if self.filmed:
             self.sensors |= _FILMED_FRAMES
 
@@ -90,6 +91,7 @@ class EvaluationJob(SimulatorJob):
         outcomes = {at: (unplayed(file.episode(at), "crashed"), Trace()) for at in unit.crashed}
         plans = FloorPlans(simulator, unit.scene_name)
         check = NavmeshCheck(simulator)
+        objects = SceneObjects(simulator)
         watched = []
         for position in unit.positions:
             episode = file.episode(position, self.source)
@@ -97,7 +99,8 @@ class EvaluationJob(SimulatorJob):
                 outcomes[position] = (unplayed(episode, "unreachable"), Trace())
                 continue
             film = self.filmed.get((unit.file, position))
-            watched.append(_Watched(self, position, episode, plans, check.offsets(episode), film))
+            offsets = check.offsets(episode)
+            watched.append(_Watched(self, position, episode, plans, objects, offsets, film))
 
         self._play(simulator, watched, file.task)
         for each in watched:
@@ -137,6 +140,7 @@ class _Watched:
         position: int,
         episode: Episode,
         plans: FloorPlans,
+        objects: SceneObjects,
         offsets: Offsets | None,
         film: str | None,
     ) -> None:
@@ -146,7 +150,7 @@ class _Watched:
         self._house = plans.house_of(episode)
         self._offsets = offsets
         self._film = film
-        self._monitor = EpisodeMonitor()
+        self._monitor = EpisodeMonitor(objects)
         self._shortest: list[Vector] | None = None
         self._video: Video | None = None
         self._predicted: list[Prediction] = []

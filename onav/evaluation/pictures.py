@@ -25,6 +25,7 @@ from onav.sim.environment import Environment
 from onav.sim.simulator import PLAN_CELL, Simulator
 from onav.spec.episode import Episode, Goal
 from onav.spec.pose import Vector, rotate
+from onav.support.errors import OnavError
 
 _IN_SIGHT = 2.5
 """An object's view points lie within so many metres of its centre, seen from above."""
@@ -141,6 +142,15 @@ def from_above(positions: Iterable[Vector]) -> list[tuple[float, float]]:
     """Return (x, z) to the centimetre, without the points that repeat the one before."""
     points = [(round(x, 2), round(z, 2)) for x, _, z in positions]
     return [point for point, _ in groupby(points)]
+
+
+def require_same_path(played: Environment, trace: Trace) -> None:
+    """Refuse a replay of stored actions that has left the stored path."""
+    if from_above(pose.position for pose in played.poses) != trace.path:
+        raise OnavError(
+            f"The actions of {played.episode.scene}/{played.episode.episode_id} now lead "
+            "elsewhere. Use the scenes and the simulator's version that were evaluated."
+        )
 
 
 def prediction_of(played: Environment, house: House, waypoints: np.ndarray) -> Prediction:

@@ -8,6 +8,7 @@ import msgspec
 
 from onav.evaluation.agents import Provenance
 from onav.evaluation.curves import training_curves
+from onav.evaluation.failures import explained
 from onav.evaluation.job import EvaluationJob, UnitResults
 from onav.evaluation.leaderboard import write_predictions
 from onav.evaluation.summary import summarise
@@ -82,6 +83,7 @@ class Results:
             results += unit.results
             pictures.traces += unit.pictures.traces
             pictures.plans |= unit.pictures.plans
+        results = explained(results, pictures.traces, self.split.protocol)
         curves = {}
         if self.agent.folder:
             curves = training_curves(self.agent.folder, self.agent.record.step)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
+from onav.evaluation.failures import count_endings, count_sights, count_wrong_stops
 from onav.formats.evaluation import EpisodeResult, Estimate, Group
 from onav.sim.navmesh_check import count_off_navmesh
 from onav.spec.goal_names import GoalNames, distinct_goals
@@ -30,7 +31,7 @@ _NO_SPREAD = 1e-12
 def summarise(results: Sequence[EpisodeResult], unseen_goals: Sequence[str] = ()) -> dict[str, Any]:
     """Return the fields of a Summary that follow from the episodes."""
     everything = _group(results)
-    reachable = [result for result in results if result.cause not in _UNPLAYED]
+    reachable = [result for result in results if result.ending not in _UNPLAYED]
     causes = Counter(result.cause for result in results if result.cause)
     by_goal = sorted(results, key=lambda result: result.goal)
     goals = GoalNames(distinct_goals(result.goal for result in by_goal))
@@ -40,6 +41,9 @@ def summarise(results: Sequence[EpisodeResult], unseen_goals: Sequence[str] = ()
         "all": everything,
         "reachable_only": _group(reachable) if reachable else None,
         "off_navmesh": count_off_navmesh(result.off_navmesh for result in results),
+        "endings": count_endings(results),
+        "sight_by_ending": count_sights(results),
+        "wrong_stops": count_wrong_stops(results),
         "causes": dict(causes.most_common()),
         "by_goal": _breakdown(by_goal, lambda result: goals.spelling(result.goal)),
         "by_scene": _breakdown(results, lambda result: result.scene),
@@ -47,8 +51,8 @@ def summarise(results: Sequence[EpisodeResult], unseen_goals: Sequence[str] = ()
     }
     for name in _HEADLINES:
         fields[name] = everything.metrics[name].mean
-    for cause in _UNPLAYED:
-        fields[cause] = [f"{r.scene}/{r.episode_id}" for r in results if r.cause == cause]
+    for ending in _UNPLAYED:
+        fields[ending] = [f"{r.scene}/{r.episode_id}" for r in results if r.ending == ending]
     if any(result.language for result in results):
         fields["by_language"] = dict(sorted(_breakdown(results, language_of).items()))
     if unseen_goals:

@@ -47,10 +47,11 @@ class _Layout(NamedTuple):
 
     size: tuple[int, int]
     colour: _Box
-    depth: _Box
+    depth: _Box | None
     goal: _Box
     map: _Box
     choice: _Box
+    inputs: _Box | None = None
 
 
 def in_a_strip(aspect: float) -> _Layout:
@@ -74,6 +75,18 @@ def for_a_talk(aspect: float, height: int) -> _Layout:
     plan = _Box(view, 0, side, side)
     choice = _Box(view, side, side, height - side)
     return _Layout((view + side, height), colour, depth, colour, plan, choice)
+
+
+def above_inputs(aspect: float, height: int) -> _Layout:
+    """Leave the lower part for a policy's inputs. With a camera of 4 to 3, the whole is 16 to 9."""
+    top = 6 * round(0.55 * height / 6)
+    view = round(top * aspect)
+    width = _in_whole_blocks(view + top + height * 0.494)
+    colour = _Box(0, 0, view, top)
+    plan = _Box(view, 0, top, top)
+    choice = _Box(view + top, 0, width - view - top, top)
+    inputs = _Box(0, top, width, height - top)
+    return _Layout((width, height), colour, None, colour, plan, choice, inputs)
 
 
 def _in_whole_blocks(length: float) -> int:
@@ -136,6 +149,8 @@ class _Map:
 def _bars_of(played: Environment, decision: Decision) -> list[tuple[str, float, bool]]:
     """Return a label, a length from 0 to 1, and whether it is chosen, for each action or speed."""
     action = decision.action
+    if isinstance(action, Velocity) and decision.probabilities is not None:
+        action = played.discrete_actions[-1]
     if isinstance(action, Velocity):
         control = played.simulator.protocol.required_velocity_control()
         linear, angular, *_ = control.clipped(action)
@@ -160,11 +175,19 @@ def _draw_choice(frame: Image.Image, box: _Box, played: Environment, decision: D
     full_width = box.width - 24 * zoom
     title = f"goal: {played.episode.goal.category}\nstep {len(played.actions)}"
     pen.text((left, box.top + 8 * zoom), title, _INK, _font(15 * zoom))
+    if isinstance(decision.action, Velocity) and decision.probabilities is not None:
+        speeds = f"{decision.action.linear:.2f} m/s, {decision.action.angular:.2f} rad/s"
+        pen.text((left, box.top + 45 * zoom), speeds, _INK, _font(11 * zoom))
     for row, (label, share, is_chosen) in enumerate(_bars_of(played, decision)):
         top = box.top + (60 + 29 * row) * zoom
         colour = "#93c5fd" if is_chosen else "#e5e7eb"
         pen.rectangle((left, top, left + share * full_width, top + 22 * zoom), colour)
         pen.text((left + 4 * zoom, top + 4 * zoom), label, _INK, _font(12 * zoom))
+
+
+def _paste(frame: Image.Image, box: _Box, pixels: np.ndarray) -> None:
+    view = Image.fromarray(pixels).resize((box.width, box.height), Image.Resampling.NEAREST)
+    frame.paste(view, (box.left, box.top))
 
 
 class Video:
@@ -177,6 +200,7 @@ class Video:
         self._layout = layout
         self._map = _Map(house, layout.map)
         self._goal_image: Image.Image | None = None
+        self._probabilities: np.ndarray | None = None
         self._frames = 0
         self._writer = imageio_ffmpeg.write_frames(
             self._draft,
@@ -193,16 +217,23 @@ class Video:
         seen: Observation,
         decision: Decision,
         predicted: Sequence[Prediction] = (),
+        inputs: Image.Image | None = None,
     ) -> None:
         """Add the frame of the step that has just been taken."""
         layout = self._layout
         frame = Image.new("RGB", layout.size, "white")
-        depth = (255 * seen.frames["depth"]).astype(np.uint8)
-        for box, pixels in ((layout.colour, seen.frames["rgb"]), (layout.depth, depth)):
-            view = Image.fromarray(pixels).resize((box.width, box.height), Image.Resampling.NEAREST)
-            frame.paste(view, (box.left, box.top))
+        _paste(frame, layout.colour, seen.frames["rgb"])
+        if layout.depth:
+            _paste(frame, layout.depth, (255 * seen.frames["depth"]).astype(np.uint8))
+        if layout.inputs and inputs:
+            frame.paste(inputs, (layout.inputs.left, layout.inputs.top))
         self._draw_goal(frame, played)
         self._map.draw(frame, played, predicted)
+
+        # Under velocity control, a discrete action takes several steps, and only its first has any.
+        if decision.probabilities is not None:
+            self._probabilities = decision.probabilities
+        decision = decision._replace(probabilities=self._probabilities)
         _draw_choice(frame, layout.choice, played, decision)
         try:
             self._writer.send(frame.tobytes())

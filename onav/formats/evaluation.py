@@ -25,6 +25,24 @@ PREDICTION_LINES_FILE = "predictions.jsonl"
 VIDEOS_FOLDER = "videos"
 CURVE_FILE = "training_curve.json"
 
+Ending = Literal[
+    "success",
+    "wrong stop",
+    "forced stop",
+    "stuck",
+    "out of steps",
+    "off the navmesh",
+    "unreachable",
+    "crashed",
+]
+"""How an episode ended. The last three are faults of the episode, and not of the agent."""
+
+Sight = Literal["never saw the goal", "saw it and left", "saw it and stayed"]
+"""What the camera showed of the goal, however the episode ended."""
+
+StopKind = Literal["goal", "same category", "other object", "nothing"]
+"""What a wrong STOP was made at. An object of the `same category` does not count as the goal."""
+
 Cause = Literal[
     "never saw the goal",
     "saw it and left",
@@ -35,6 +53,7 @@ Cause = Literal[
     "unreachable",
     "crashed",
 ]
+"""One word for a failure's ending and its sight together. Programs may read it; no report does."""
 
 _LETTERS = {code: str(code) for code in map(int, Action)} | {MOVE_BACKWARD: "b", NO_MOTION: "n"}
 _CODES = {letter: code for code, letter in _LETTERS.items()}
@@ -48,8 +67,10 @@ def actions_in(text: str) -> list[int]:
     return [_CODES[letter] for letter in text]
 
 
-def film_name(line: int, height: int) -> str:
+def film_name(line: int, height: int, shows_policy: bool = False) -> str:
     """Return the file that `onav film` makes of a line of episodes.jsonl, counting from 0."""
+    if shows_policy:
+        return f"{VIDEOS_FOLDER}/episode-{line:05d}-policy-{height}p.mp4"
     return f"{VIDEOS_FOLDER}/episode-{line:05d}-{height}p.mp4"
 
 
@@ -71,6 +92,15 @@ class PolicyRecord(msgspec.Struct, frozen=True, kw_only=True):
     untrained_for: list[str] = []
 
 
+class StoppedAt(msgspec.Struct, frozen=True):
+    """The annotated object that an agent was facing, and was near, at a wrong STOP."""
+
+    kind: StopKind
+    label: str | None = None
+    distance: float | None = None
+    """The metres to the nearest part of it that the camera saw, measured along the floor."""
+
+
 class EpisodeResult(msgspec.Struct, frozen=True, kw_only=True):
     """One line of episodes.jsonl. None stands where a metric is undefined."""
 
@@ -86,12 +116,22 @@ class EpisodeResult(msgspec.Struct, frozen=True, kw_only=True):
     steps: int | None = None
     collisions: int | None = None
     start_distance: float | None = None
+    ending: Ending | None = None
+    sight: Sight | None = None
+    stopped_at: StoppedAt | None = None
     saw_goal: bool | None = None
     cause: Cause | None = None
     off_navmesh: Offsets | None = None
     task_scores: dict[str, float] | msgspec.UnsetType = msgspec.UNSET
     instruction: str | msgspec.UnsetType = msgspec.UNSET
     language: str | msgspec.UnsetType = msgspec.UNSET
+
+    def __eq__(self, other: object) -> bool:
+        """Compare how two episodes went, but not the explanations, which older results lack."""
+        if not isinstance(other, EpisodeResult):
+            return NotImplemented
+        compared = set(self.__struct_fields__) - {"ending", "sight", "stopped_at"}
+        return all(getattr(self, name) == getattr(other, name) for name in compared)
 
 
 class Floor(msgspec.Struct, frozen=True):
@@ -170,6 +210,15 @@ class Group(msgspec.Struct, frozen=True):
     metrics: dict[str, Estimate]
 
 
+class WrongStops(msgspec.Struct, frozen=True):
+    """The number of wrong STOPs that were made at one thing while one goal was sought."""
+
+    goal: str
+    kind: StopKind
+    label: str | None
+    episodes: int
+
+
 class Summary(msgspec.Struct, frozen=True, kw_only=True):
     """The content of summary.json."""
 
@@ -184,6 +233,9 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     unreachable: list[str]
     crashed: list[str]
     off_navmesh: OffNavmesh | None = None
+    endings: dict[str, int] | msgspec.UnsetType = msgspec.UNSET
+    sight_by_ending: dict[str, dict[str, int]] | msgspec.UnsetType = msgspec.UNSET
+    wrong_stops: list[WrongStops] | msgspec.UnsetType = msgspec.UNSET
     causes: dict[str, int]
     by_goal: dict[str, Group]
     unseen_goals: list[str] | msgspec.UnsetType = msgspec.UNSET

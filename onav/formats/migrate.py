@@ -196,6 +196,33 @@ def drop_intervals_of_single_scenes(summary: Any) -> None:
                 group.metrics[name] = msgspec.structs.replace(estimate, low=None, high=None)
 
 
+def with_ending_and_sight(result: Any, actions: str, max_steps: int) -> Any:
+    """Work out an episode's ending and sight from the one cause that releases 1 and 2 stored.
+
+    Release 1 stored no `actions`, so there an episode chose STOP if it ended before the limit.
+    Neither release recorded whether an agent that was stuck had left a goal that it saw.
+    """
+    if result.ending is not None:
+        return result
+    cause = result.cause
+    if cause in ("never saw the goal", "saw it and left"):
+        has_stopped = actions.endswith("0") if actions else result.steps < max_steps
+        ending = "wrong stop" if has_stopped else "out of steps"
+    elif cause == "stopped too far":
+        ending = "wrong stop"
+    else:
+        ending = cause or "success"
+
+    sight = None
+    if result.saw_goal is False:
+        sight = "never saw the goal"
+    elif cause == "saw it and left":
+        sight = cause
+    elif result.saw_goal and cause in (None, "stopped too far", "out of steps"):
+        sight = "saw it and stayed"
+    return msgspec.structs.replace(result, ending=ending, sight=sight)
+
+
 def lacks_placement_rule(job_file: Path) -> bool:
     """Return True if release 2's `onav episodes` wrote this job file.
 

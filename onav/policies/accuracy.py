@@ -24,7 +24,7 @@ class StepMetric:
 
 
 class Accuracy(StepMetric):
-    """The share of right guesses among the six actions, and the recall of each action."""
+    """The share of right guesses among the six actions, each action's recall, and the confusion."""
 
     size = len(Action) ** 2
 
@@ -46,4 +46,17 @@ class Accuracy(StepMetric):
         for action in Action:
             if labelled := counts[action].sum():
                 recall[action.name] = float(counts[action, action] / labelled)
-        return {"accuracy": float(counts.trace() / counts.sum()), "recall": recall}
+        return {
+            "accuracy": float(counts.trace() / counts.sum()),
+            "recall": recall,
+            "confusion": _confusion(counts),
+        }
+
+
+def _confusion(counts: np.ndarray) -> dict[str, dict[str, int]]:
+    """Return the steps by label and then by guess, for the actions that occur as either."""
+    present = [action for action in Action if counts[action].any() or counts[:, action].any()]
+    return {
+        label.name: {guess.name: round(counts[label, guess]) for guess in present}
+        for label in present
+    }

@@ -56,6 +56,8 @@ class Furniture(NamedTuple):
     written_ids: Sequence[int]
     """An episode may mean it by any of these ids."""
     position: Vector
+    label: str
+    """This is its category if its dataset has a lexicon, and otherwise the name of its model."""
 
 
 class Simulator(ABC):

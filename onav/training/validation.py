@@ -59,9 +59,10 @@ def validate(
 ) -> dict[str, Any]:
     """Score a policy on packed demonstrations.
 
-    Returns its cloning loss, weighted as in its training, with any accuracy and recall. For
-    waypoints it has their error in metres and their agreement in direction, beside those of going
-    straight on.
+    Returns its cloning loss, weighted as in its training. A policy of discrete actions also gets
+    its `accuracy`, each action's `recall`, and a `confusion` matrix, which counts steps by label
+    and then by the policy's likeliest action. A policy of waypoints gets their error in metres and
+    their agreement in direction, beside those of going straight on.
 
     Args:
         policy: A policy folder, a run or a checkpoint.

@@ -2,6 +2,7 @@
 
 import json
 import math
+import shutil
 import subprocess
 from contextlib import closing
 
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 
 import onav
+from onav.evaluation.wrong_stops import SceneObjects
 from onav.formats.dataset import Dataset
 from onav.scenes.sampling import Sampler
 from onav.sim.environment import Environment
@@ -271,3 +273,25 @@ def test_frames_are_the_same_before_and_after_the_lighting_tables_are_built(root
         frames(simulator, "hssd")
         np.testing.assert_equal([frames(simulator, name) for name in scans], before)
     assert all(each["rgb"].std() > 5 for each in before)
+
+
+@pytest.mark.parametrize("name", ["mp3d", "hm3d-v0.2", "hssd", "hssd with a lexicon"])
+def test_a_stop_names_the_object_ahead(name, simulator, root, tmp_path):
+    scenes = root / "data" / "scene_datasets"
+    if name == "hssd with a lexicon":
+        scenes = shutil.copytree(scenes / "hssd-hab", tmp_path / "hssd-hab").parent
+        labels = sorted(set(formats.FURNITURE.values()))
+        classes = [{"id": number, "name": label} for number, label in enumerate(labels, start=2)]
+        formats.write(scenes / "hssd-hab" / "lexicon.json", {"classes": classes})
+        config = scenes / "hssd-hab" / "hssd-hab.scene_dataset_config.json"
+        described = {"semantic_scene_descriptor_instances": {"lexicon": "lexicon.json"}}
+        formats.write(config, json.loads(config.read_text()) | described)
+        instance = scenes / "hssd-hab" / "scenes" / "1023.scene_instance.json"
+        named = {"semantic_scene_instance": "lexicon"}
+        formats.write(instance, json.loads(instance.read_text()) | named)
+    episode = load(simulator, root / f"{name.split()[0]}.json.gz", scenes)[0]
+    played = Environment(simulator, episode)
+    for action in episode.demonstration.actions:
+        played.step(int(action))
+    found = SceneObjects(simulator).faced_by(played)
+    assert (found.kind, found.label) == ("goal", "model15" if name == "hssd" else "bed")

@@ -4,6 +4,7 @@ import math
 import os
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -11,6 +12,7 @@ from urllib.parse import quote
 import jinja2
 import msgspec
 
+from onav.evaluation import failures
 from onav.evaluation.report.cautions import cautions_of
 from onav.evaluation.report.comparison import Evaluation, Row
 from onav.evaluation.report.curve_chart import curve_chart
@@ -21,7 +23,7 @@ from onav.sim.experts.baselines import SCRIPTS
 from onav.support.fingerprints import fingerprint
 from onav.support.json_files import read_json
 
-_SHOWN = ("scene", "episode_id", "goal", "instruction", "cause", "success", "spl", "steps")
+_SHOWN = ("scene", "episode_id", "goal", "instruction", "ending", "success", "spl", "steps")
 _PREDICTIONS_SHOWN = 12
 _AMOUNTS = {"distance_to_goal": "Distance left (m)", "steps": "Steps", "collisions": "Collisions"}
 
@@ -38,7 +40,8 @@ def page(rows: Sequence[Row], tables: Sequence[Table], folder: Path) -> str:
     row_numbers = []
     details = []
     for number, row in enumerate(rows):
-        for evaluation in row.evaluations:
+        for as_stored in row.evaluations:
+            evaluation = replace(as_stored, results=failures.results_in(as_stored.folder))
             evaluations.append(evaluation)
             row_numbers.append(number)
             details.append(_details(evaluation, row.given_name))
@@ -71,9 +74,7 @@ def _details(evaluation: Evaluation, given_name: str | None) -> dict[str, Any]:
     overall = {"all episodes": summary.all}
     if summary.reachable_only and (summary.unreachable or summary.crashed):
         overall["reachable only"] = summary.reachable_only
-    failures = []
-    for cause, count in summary.causes.items():
-        failures.append(_Bar(cause, count, stored.Estimate(count / summary.episodes)))
+    failed = [result for result in evaluation.results if not result.success]
     name = evaluation.name
     if given_name:
         name = f"{given_name} ({name})"
@@ -84,8 +85,12 @@ def _details(evaluation: Evaluation, given_name: str | None) -> dict[str, Any]:
         "charts": {
             "Success by goal": _success_bars(summary.by_goal),
             "Success by start distance": _success_bars(summary.by_start_distance),
-            "Failures by cause, among all episodes": failures,
+            "How failures ended, among all episodes": [
+                _Bar(ending, count, stored.Estimate(count / summary.episodes))
+                for ending, count in failures.count_endings(failed).items()
+            ],
         },
+        "failures": _failure_tables(failed),
         "tables": [
             _group_table("Overall", overall),
             _group_table("By goal", summary.by_goal),
@@ -93,6 +98,22 @@ def _details(evaluation: Evaluation, given_name: str | None) -> dict[str, Any]:
             _group_table("By scene", summary.by_scene),
         ],
     }
+
+
+def _failure_tables(failed: Sequence[stored.EpisodeResult]) -> list[Table]:
+    """Return those that the scenes' annotations allow."""
+    tables = []
+    if any(result.sight for result in failed):
+        header, *lines = failures.table_of_endings(failed)
+        titles = [str(title).capitalize() for title in header]
+        tables.append(Table("What the failures saw", titles, [list(line) for line in lines]))
+    stops: list[list[Cell]] = [
+        [stop.goal, failures.place_of(stop), stop.episodes]
+        for stop in failures.count_wrong_stops(failed)
+    ]
+    if stops:
+        tables.append(Table("Wrong stops", ["Sought", "Stopped at", "Episodes"], stops))
+    return tables
 
 
 def _facts(summary: stored.Summary) -> dict[str, object]:
@@ -147,6 +168,9 @@ def _episodes(
     for line, (result, trace) in enumerate(zip(evaluation.results, pictures.traces, strict=True)):
         fields = msgspec.to_builtins(result)
         episode = {name: fields[name] for name in _SHOWN if name in fields}
+        episode["sight"] = result.sight or failures.UNKNOWN_SIGHT
+        if result.stopped_at:
+            episode["stopped_at"] = failures.place_of(result.stopped_at)
         episode["floors"] = [
             msgspec.structs.asdict(floor)
             | {"plan": keys.get(floor.plan), "predicted": _predicted_on(floor, trace)}

@@ -40,6 +40,7 @@ def hold_still(sim: Any) -> None:
 
 def number_furniture(sim: Any, stage_is_annotated: bool) -> list[dict[str, Any]]:
     """Draw each piece with an id of its own. Habitat would draw its category's."""
+    categories = {} if stage_is_annotated else _lexicon(sim)
     described = []
     for piece in _furniture(sim):
         if stage_is_annotated:
@@ -60,9 +61,16 @@ def number_furniture(sim: Any, stage_is_annotated: bool) -> list[dict[str, Any]]
                 "handle": piece.handle,
                 "written_ids": written_ids,
                 "position": list(piece.translation),
+                "label": categories.get(configured) or piece.handle.rpartition("_:")[0],
             }
         )
     return described
+
+
+def _lexicon(sim: Any) -> dict[int, str]:
+    """Return the categories that HSSD's or ReplicaCAD's objects name by number. 0 means none."""
+    listed = sim.semantic_scene.categories if sim.semantic_scene is not None else []
+    return {number: each.name() for number, each in enumerate(listed) if number and each}
 
 
 def add_object(sim: Any, placed: dict[str, Any]) -> int | None:

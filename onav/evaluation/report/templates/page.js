@@ -5,8 +5,10 @@ const all = (selector) => [...document.querySelectorAll(selector)];
 const shared = JSON.parse(byId("shared").textContent);
 const PAGE_SIZE = 40;
 const filters = {
-  outcome: (episode) => episode.cause ?? "success",
+  outcome: (episode) => episode.ending,
+  sight: (episode) => episode.sight,
   goal: (episode) => episode.goal,
+  stop: (episode) => episode.stopped_at,
   scene: (episode) => episode.scene,
   video: (episode) => (episode.videos.length ? "filmed" : "not filmed"),
 };
@@ -63,6 +65,14 @@ function drawMap(maps, floor, floors) {
   if (floors.length > 1) shape(svg, "text", { class: "floor", x: 96, y: 97 }).textContent = `floor ${floor.number}`;
 }
 
+// The lines that say how an episode ended, and for a failure what it saw.
+function account(episode) {
+  const place = episode.stopped_at ? ` at ${episode.stopped_at}` : "";
+  const lines = [`${episode.instruction ?? episode.goal}: ${episode.ending}${place}`];
+  if (!episode.success && episode.sight !== "unknown") lines.push(episode.sight);
+  return lines;
+}
+
 function card(episode) {
   const figure = document.createElement("figure");
   figure.classList.toggle("success", episode.success > 0);
@@ -72,10 +82,9 @@ function card(episode) {
   for (const floor of [lowest, ...others]) drawMap(maps, floor, episode.floors);
   const numbers = episode.spl === null ? "" : `${episode.steps} steps, SPL ${episode.spl.toFixed(2)}`;
   const caption = figure.appendChild(document.createElement("figcaption"));
-  caption.textContent =
-    `${episode.instruction ?? episode.goal}: ${filters.outcome(episode)}\n${episode.scene}/${episode.episode_id}\n${numbers}`;
+  caption.textContent = [...account(episode), `${episode.scene}/${episode.episode_id}`, numbers].join("\n");
   for (const href of episode.videos) {
-    const textContent = href.match(/(\d+p)\.mp4$/)?.[1] ?? "video";
+    const textContent = href.match(/((?:policy-)?\d+p)\.mp4$/)?.[1].replace("-", " ") ?? "video";
     caption.append(" ", Object.assign(document.createElement("a"), { href, textContent: `▶ ${textContent}` }));
   }
   return figure;
@@ -91,7 +100,8 @@ function filter() {
   matching = episodes;
   for (const [id, valueOf] of Object.entries(filters)) {
     const select = byId(id);
-    const values = [...new Set(episodes.map(valueOf))].sort();
+    const values = [...new Set(episodes.map(valueOf))].filter((value) => value !== undefined).sort();
+    select.parentNode.hidden = !values.length;
     const chosen = select.selectedIndex > 0 ? values.indexOf(select.value) : -1;
     select.replaceChildren(new Option("all"), ...values.map((value) => new Option(value, value)));
     select.selectedIndex = chosen + 1;
