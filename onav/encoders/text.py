@@ -12,12 +12,19 @@ from torch.nn import functional as F
 
 from onav.encoders.backbone import Output
 from onav.encoders.encoder import Encoder
-from onav.encoders.transformers_model import from_config, load_model, loading, model_file, new_model
+from onav.encoders.transformers_model import (
+    building,
+    from_config,
+    load_model,
+    model_file,
+    model_settings,
+    new_model,
+    require_known_type,
+)
 from onav.spec.protocol import Camera
 from onav.spec.streams import Modality, as_text
 from onav.support.components import Component
 from onav.support.errors import OnavError, log
-from onav.support.json_files import read_json
 from onav.support.limits import TEXT, TEXT_TOKENS
 from onav.support.model_settings import require_no_fetched_code
 from onav.support.settings import PositiveInt
@@ -30,11 +37,12 @@ _UNKNOWN_TOKENS = ("[UNK]", "<unk>")
 
 
 def _architecture_of(name: str, weights: str | None) -> dict[str, Any]:
-    model = read_json(model_file(name, weights, "config.json"), dict)
+    model = model_settings(name, weights)
     is_plain = "vocab_size" in model and not model.get("is_encoder_decoder")
     if not (is_plain or model.get("model_type") == "siglip"):
         raise OnavError(f"{name} is neither SigLIP nor a sentence encoder such as a BERT.")
-    return {"model": model, "tokenizer_bytes": model_file(name, weights, _TOKENIZER).stat().st_size}
+    tokenizer = model_file(weights or name, _TOKENIZER)
+    return {"model": model, "tokenizer_bytes": tokenizer.stat().st_size}
 
 
 def _start(text: str) -> str:
@@ -96,7 +104,8 @@ class Text(Encoder):
         self._cuts = cut
         architecture = architecture or _architecture_of(name, weights)
         require_no_fetched_code(architecture, weights or name)
-        with loading(weights or name) as transformers:
+        with building(weights or name) as transformers:
+            require_known_type(transformers, architecture["model"], weights or name)
             config = transformers.AutoConfig.for_model(**architecture["model"])
             self._is_siglip = config.model_type == "siglip"
             make = from_config(transformers, config)
@@ -138,7 +147,7 @@ class Text(Encoder):
 
     def load_pretrained(self) -> None:
         self.model = load_model(self.model, self._weights or self._name, self._unused)
-        data = np.fromfile(model_file(self._name, self._weights, _TOKENIZER), np.uint8)
+        data = np.fromfile(model_file(self._weights or self._name, _TOKENIZER), np.uint8)
         self.tokenizer_file = torch.from_numpy(data)
 
     def _tokenized(self, text: str) -> list[list[int]]:

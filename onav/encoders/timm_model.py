@@ -1,5 +1,6 @@
 """Any timm model as an encoder."""
 
+import difflib
 from pathlib import Path
 from typing import Any, Literal
 
@@ -28,11 +29,27 @@ def _create_model(name: str, **options: Any) -> Any:
     try:
         return timm.create_model(name, num_classes=0, **options)
     except Exception as error:  # timm and the hub raise many kinds.
-        raise OnavError(
-            f"Cannot load the timm model {name} ({reason_of(error)}). Check the name. Without a "
-            "network, first run `onav doctor --config RECIPE` where there is one, or name a "
-            "local file in the encoder's `weights`, as with --encoders.rgb.weights."
-        ) from None
+        cure = _cure_for(name, timm)
+        raise OnavError(f"Cannot load the timm model {name} ({reason_of(error)}). {cure}") from None
+
+
+def _cure_for(name: str, timm: Any) -> str:
+    """Say what to do about a model that did not load. A name that timm knows is not misspelt."""
+    pretrained = timm.list_pretrained()
+    has_source = ":" in name
+    if "/" in name and not has_source:
+        return (
+            "It is not one of timm's. For a model of transformers', use onav.encoders.Transformers."
+        )
+    if not (has_source or name in pretrained or name in timm.list_models()):
+        close = difflib.get_close_matches(name, pretrained, n=1)
+        return f"Did you mean {close[0]}?" if close else "Check the name."
+    if not (has_source or timm.is_model_pretrained(name) or name in pretrained):
+        return "timm has no weights for it. Name a local file in the encoder's `weights`."
+    return (
+        "Without a network, first run `onav doctor --config RECIPE` where there is one, or name a "
+        "local file in the encoder's `weights`, as with --encoders.rgb.weights."
+    )
 
 
 class Timm(Backbone):

@@ -24,9 +24,14 @@ from onav.support.imports import importing_libraries
 from onav.support.json_files import read_json
 from onav.support.model_settings import require_no_fetched_code
 
-_USUAL_CURE = (
-    "Check the name. Without a network, first run `onav doctor --config RECIPE` where there is "
-    "one, or name a local folder in the encoder's `weights`."
+_WITHOUT_NETWORK = (
+    "Without a network, first run `onav doctor --config RECIPE` where there is one, or name a "
+    "local folder in the encoder's `weights`."
+)
+_SUPPORTED = (
+    "onav.encoders.Transformers takes vision transformers such as DINOv2 and SigLIP, "
+    "onav.encoders.Timm takes timm's models, and onav.encoders.Text takes SigLIP and sentence "
+    "encoders."
 )
 
 
@@ -49,20 +54,35 @@ def quiet_transformers() -> Iterator[Any]:
 
 
 @contextmanager
-def loading(source: str, cure: str = _USUAL_CURE) -> Iterator[Any]:
+def loading(source: str, cure: str = _WITHOUT_NETWORK) -> Iterator[Any]:
     """Yield the library, and explain whatever keeps it from loading `source`."""
+    with _explaining(source, f"Cannot load {source}", cure) as transformers:
+        yield transformers
+
+
+@contextmanager
+def building(source: str) -> Iterator[Any]:
+    """Yield the library, to build a model whose files were found. So its name is not at fault."""
+    with _explaining(source, f"onav does not support {source}", _SUPPORTED) as transformers:
+        yield transformers
+
+
+@contextmanager
+def _explaining(source: str, problem: str, cure: str) -> Iterator[Any]:
     require_extra("transformers", source, "transformers")
     with quiet_transformers() as transformers:
         try:
             yield transformers
         except OnavError:
             raise
+        except KeyError as error:
+            raise OnavError(f"{problem} (its files have no setting {error}). {cure}") from None
         except Exception as error:  # transformers and the hub raise many kinds.
-            raise OnavError(f"Cannot load {source} ({reason_of(error)}). {cure}") from None
+            raise OnavError(f"{problem} ({reason_of(error)}). {cure}") from None
 
 
-def model_file(name: str, weights: str | None, file: str) -> Path:
-    """Return one of a model's files, from the folder `weights` or else from the hub."""
+def model_settings(name: str, weights: str | None) -> dict[str, Any]:
+    """Return a model's config.json, from the folder `weights` or else from the hub."""
     if Path(name).is_absolute():
         raise OnavError(
             f"An encoder's `name` is stored with datasets and policies, so it cannot be the path "
@@ -70,8 +90,31 @@ def model_file(name: str, weights: str | None, file: str) -> Path:
         )
     if weights and not Path(weights).is_dir():
         raise OnavError(f"There is no folder {weights} with {name}'s config.json and weights.")
-    with loading(weights or name) as transformers:
-        return Path(transformers.utils.cached_file(weights or name, file))
+    source = weights or name
+    with loading(source, f"Check the name. {_WITHOUT_NETWORK}") as transformers:
+        path = Path(transformers.utils.cached_file(source, "config.json"))
+    return read_json(path, dict)
+
+
+def model_file(source: str, file: str) -> Path:
+    """Return a further file of a model whose settings were found."""
+    with loading(source) as transformers:
+        path = transformers.utils.cached_file(
+            source, file, _raise_exceptions_for_missing_entries=False
+        )
+    if path is None:
+        raise OnavError(f"onav does not support {source}, which has no {file}. {_SUPPORTED}")
+    return Path(path)
+
+
+def require_known_type(transformers: Any, settings: dict[str, Any], source: str) -> None:
+    """Refuse a model that transformers has no code for. Its own message lists all that it has."""
+    kind = settings.get("model_type")
+    if kind not in transformers.CONFIG_MAPPING:
+        raise OnavError(
+            f"onav does not support {source}: transformers {transformers.__version__} has no "
+            f"model of the type {kind}, and onav runs no code that comes with a model."
+        )
 
 
 def new_model(make: Callable[[], nn.Module], is_replaced: bool) -> Any:
@@ -112,8 +155,8 @@ def load_model(like: Any, source: str, unused: tuple[str, ...] = ()) -> Any:
 
 def _architecture_of(name: str, weights: str | None, preprocessing: str) -> dict[str, Any]:
     """Read the model's own files, since what transformers makes of them varies by version."""
-    model = read_json(model_file(name, weights, "config.json"), dict)
-    images = read_json(model_file(name, weights, "preprocessor_config.json"), dict)
+    model = model_settings(name, weights)
+    images = read_json(model_file(weights or name, "preprocessor_config.json"), dict)
     kept = ("size", "crop_size", "do_center_crop", "resample", "image_mean", "image_std")
     processor = {key: images[key] for key in kept if key in images}
     if preprocessing == "model" and _squashes_and_crops(model, images):
@@ -174,7 +217,8 @@ class Transformers(Backbone):
         self._source = weights or name
         architecture = architecture or _architecture_of(name, weights, preprocessing)
         require_no_fetched_code(architecture, self._source)
-        with loading(self._source) as transformers:
+        with building(self._source) as transformers:
+            require_known_type(transformers, architecture["model"], self._source)
             config = transformers.AutoConfig.for_model(**architecture["model"])
             if not isinstance(getattr(config, "patch_size", None), int):
                 raise OnavError(f"{name} is no vision transformer. Use onav.encoders.Timm for it.")

@@ -185,6 +185,22 @@ def test_mistakes_are_named(tmp_path, monkeypatch):
         Transformers("rgb", CAMERA, name=DINO)
 
 
+def test_a_model_that_exists_is_not_called_misspelt(tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "own", "patch_size": 16}')
+    (tmp_path / "preprocessor_config.json").write_text("{}")
+    for encoder, options, message in (
+        (Transformers, {"name": "sentence-transformers/all-MiniLM-L6-v2"}, "does not support"),
+        (Transformers, {"name": "timm/resnet18.a1_in1k"}, "does not support"),
+        (Transformers, {"name": "own", "weights": str(tmp_path)}, "no model of the type own"),
+        (Timm, {"name": DINO}, "use onav.encoders.Transformers"),
+    ):
+        with pytest.raises(onav.OnavError, match=message) as refusal:
+            encoder("rgb", CAMERA, **options)
+        assert "Check the name" not in str(refusal.value)
+    with pytest.raises(onav.OnavError, match="Did you mean resnet18.a1_in1k"):
+        Timm("rgb", CAMERA, name="resnt18.a1_in1k")
+
+
 @pytest.mark.parametrize("recipe", ["hm3d-pirlnav", "hm3d-spoc"])
 def test_the_published_shapes_train_and_act(recipe, few_frames, tmp_path):
     settings = {"validation.scenes": 0, "loader_workers": 1, "precision": "float32"}

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from onav.encoders.transformers_model import loading
+from onav.encoders.transformers_model import loading, require_known_type
 from onav.encoders.vlm.families import Family, family_of
 from onav.encoders.vlm.files import model_folder
 from onav.support.errors import OnavError
@@ -48,9 +48,11 @@ class BaseModel:
             raise OnavError(f"{name} has no config.json, so it is no model of transformers'.")
         if (self._folder / "adapter_config.json").exists():
             raise OnavError(f"{name} holds an adapter. Merge it into its model, and name that.")
-        require_no_fetched_code(read_json(self._folder / "config.json", dict), name)
-        self.family = self._new_family()
+        settings = read_json(self._folder / "config.json", dict)
+        require_no_fetched_code(settings, name)
         with loading(name, _CURE) as transformers:
+            require_known_type(transformers, settings, name)
+            self.family = self._new_family()
             self.processor = transformers.AutoProcessor.from_pretrained(
                 self._folder, trust_remote_code=False
             )
