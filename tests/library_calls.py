@@ -27,7 +27,7 @@ def state():
         ),
         "warning filters": list(warnings.filters),
         "log levels": [each.level for each in loggers],
-        "root handlers": list(logging.root.handlers),
+        "handlers": [list(each.handlers) for each in loggers],
         "environment": dict(os.environ),
         "garbage collector": (gc.isenabled(), gc.get_freeze_count(), gc.get_threshold()),
         "path": list(sys.path),

@@ -1,5 +1,6 @@
 """Calling the library leaves the caller's process as it was."""
 
+import re
 import subprocess
 import sys
 
@@ -25,6 +26,28 @@ def test_no_call_changes_a_seed_a_filter_a_level_a_variable_or_the_path(tmp_path
     command = [sys.executable, ROOT / "tests" / "library_calls.py"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+PROGRESS = """
+import logging, sys
+import onav
+
+def make(out):
+    print(out, file=sys.stderr)
+    onav.make_houses(out, train=1, val=0, episodes_per_house=1)
+
+make("shown")
+logging.basicConfig(format="theirs: %(message)s")
+make("handled")
+logging.getLogger("onav").setLevel(logging.WARNING)
+make("quiet")
+"""
+
+
+def test_a_function_shows_progress_and_keeps_to_the_callers_logging(tmp_path):
+    command = [sys.executable, "-c", PROGRESS]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert re.fullmatch(r"shown\nhouses 1/1.*\nhandled\ntheirs: houses 1/1.*\nquiet\n", done.stderr)
 
 
 OWN_PROGRAM = """

@@ -4,7 +4,8 @@ import difflib
 import logging
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 log = logging.getLogger("onav")
 
@@ -82,3 +83,19 @@ def log_to_stderr(level: int = logging.INFO) -> None:
     log.setLevel(level)
     if not any(isinstance(handler, _StandardError) for handler in log.handlers):
         log.addHandler(_StandardError())
+
+
+@contextmanager
+def showing_progress() -> Iterator[None]:
+    """Log as the commands do during the block, but keep to any level or handler of the caller's."""
+    level = log.level
+    handler = _StandardError()
+    if level == logging.NOTSET:
+        log.setLevel(logging.INFO)
+    if not log.hasHandlers():
+        log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)

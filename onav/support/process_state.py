@@ -1,4 +1,4 @@
-"""Leaving the caller's process as it was."""
+"""What every public function does: it shows progress, and leaves the process as it was."""
 
 import functools
 import logging
@@ -10,12 +10,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import ParamSpec, TypeVar
 
+from onav.support.errors import showing_progress
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
 def restores_process_state(function: Callable[P, R]) -> Callable[P, R]:
-    """Make a public function leave the process as it found it.
+    """Make a function show its progress as a command does, and leave the process as it was.
 
     That covers the random generators, warning filters, log levels, environment variables,
     `sys.path` and torch's number of threads.
@@ -28,6 +30,7 @@ def restores_process_state(function: Callable[P, R]) -> Callable[P, R]:
             _settings_restored(),
             _generators_restored(),
             _torch_restored(),
+            showing_progress(),
         ):
             return function(*arguments, **options)
 

@@ -1,5 +1,6 @@
 """Progress on stderr: a bar on a terminal, and plain periodic lines in a log."""
 
+import logging
 import sys
 import threading
 import time
@@ -41,21 +42,21 @@ class Progress:
             redirect_stdout=False,
         )
         self._task = self._bar.add_task("", total=total, completed=done)
-        self._on_terminal = sys.stderr.isatty()
+        self._shows_bar = sys.stderr.isatty() and log.isEnabledFor(logging.INFO)
 
     def __enter__(self) -> "Progress":
-        if self._on_terminal:
+        if self._shows_bar:
             self._bar.start()
         return self
 
     def __exit__(self, *error: object) -> None:
-        if self._on_terminal:
+        if self._shows_bar:
             self._bar.stop()
 
     def advance(self, count: int = 1, note: str = "") -> None:
         self._done += count
         now = time.monotonic()
-        if self._on_terminal:
+        if self._shows_bar:
             self._bar.update(self._task, completed=self._done, description=note)
         elif self._done >= self._total or now - self._last_line >= _SECONDS_BETWEEN_LINES:
             self._last_line = now
