@@ -5,10 +5,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import asdict, replace
+
 from onav.acting.policy_actor import PolicyActor
 from onav.evaluation.agents import Provenance
 from onav.evaluation.options import HEURISTICS
 from onav.formats.evaluation import PolicyRecord
+from onav.formats.inputs import Inputs
 from onav.formats.run import SCORES_FOLDER, Choice, run_of, scores_in, step_reached
 from onav.policies.family import family_of
 from onav.policies.saved import SavedPolicy, load_policy
@@ -60,13 +63,20 @@ def trained_agent(
     return actor, Provenance(
         record=_record_of(saved, actor),
         heuristics=actor.options.shared(),
-        training=training,
+        training=replace(training, settings=training.settings | _as_packed(saved.card.inputs)),
         folder=saved.folder,
         conditions=_conditions_of(saved),
         unseen_goals=actor.unseen_goals,
         familiar_scenes=familiar,
         chosen_on=chosen_on,
     )
+
+
+def _as_packed(inputs: Inputs) -> dict[str, Any]:
+    """Return what the recipe said of packing, under the recipe's own keys, for tables to show."""
+    encoders = {name: card.chosen for name, card in inputs.encoders.items()}
+    frames = {name: asdict(each) for name, each in inputs.frames.items()}
+    return {"encoders": encoders, "frames": frames, "sensors": inputs.sensors}
 
 
 def _refuse_idle_heuristics(actor: PolicyActor, asked: Mapping[str, Any]) -> None:

@@ -46,8 +46,9 @@ def report(
     Args:
         evaluations: The evaluations' folders.
         out: A file to write as well: .html for the page, or .md, .tex or .csv.
-        columns: Scores and settings, such as `success spl optimizer.learning_rate`. By default the
-            scores, and the settings in which the rows differ. Any cautions are always shown.
+        columns: Scores and a recipe's settings, such as `encoders.rgb batch_size success spl`. By
+            default they are the scores, and the settings in which the rows differ. Any cautions
+            are always shown.
         names: New names for rows, as {row or one of its evaluations: name}.
         baseline: A row. The others get columns with their paired differences from it.
         no_intervals: Leave the intervals out. CSV keeps their columns.

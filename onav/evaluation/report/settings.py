@@ -6,10 +6,15 @@ from typing import Any
 
 import msgspec
 
+from onav.evaluation.report.recipe_columns import (
+    AS_PACKED,
+    recipe_of,
+    sections_named,
+    unrecorded_defaults,
+)
 from onav.formats.evaluation import Summary
 from onav.spec.protocol import shipped_name_of
-from onav.spec.recipe import Recipe
-from onav.spec.written import leaves
+from onav.spec.written import is_within, leaves
 from onav.support.fingerprints import differences
 from onav.support.sharing import shareable
 from onav.tasks.recognition import task_name
@@ -110,21 +115,22 @@ def _protocol_of(summary: Summary) -> Any:
 
 def settings_by_name(summaries: Sequence[Summary]) -> dict[str, list[str | None]]:
     """Return each setting's value in every summary, or None where it has no such setting."""
-    of_rows = [_settings_of(summary) for summary in summaries]
+    recipes = list(map(recipe_of, summaries))
+    streams = list(dict.fromkeys(stream for each in recipes for stream in each["encoders"]))
+    of_rows = [_settings_of(summary, streams) for summary in summaries]
 
-    # Training records no setting that it left unused, so its default stands in.
-    trained = {name for summary in summaries for name in _flattened(summary.training or {})}
-    defaults = _flattened(msgspec.to_builtins(Recipe(protocol="", encoders={}, policy={})))
+    defaults = unrecorded_defaults()
+    trained = {name for recipe in recipes for name in _flattened(recipe)}
     for summary, settings in zip(summaries, of_rows, strict=True):
-        for name in sorted(trained):
-            if summary.training and not name.startswith("policy."):
+        for name in sorted({*trained, *defaults}):
+            if summary.training and not is_within(name, "policy", *AS_PACKED):
                 settings.setdefault(name, as_text(defaults.get(name)))
 
     names = dict.fromkeys(name for settings in of_rows for name in settings)
     return {name: _with_letters([settings.get(name) for settings in of_rows]) for name in names}
 
 
-def _settings_of(summary: Summary) -> dict[str, str]:
+def _settings_of(summary: Summary, streams: Sequence[str]) -> dict[str, str]:
     settings: dict[str, Any] = {
         "simulator": simulator_of(summary),
         "episode_set": summary.fingerprints["episodes"],
@@ -138,8 +144,7 @@ def _settings_of(summary: Summary) -> dict[str, str]:
         settings["agent_options"] = summary.heuristics.agent_options
         for name in _FURTHER_HEURISTICS:
             settings[name] = getattr(summary.heuristics, name)
-    settings |= summary.training or {}
-    flat = _flattened(settings)
+    flat = _flattened(settings) | sections_named(summary, streams) | _flattened(recipe_of(summary))
     if "policy.action_head.class_path" in flat:  # Other rows name their head as linear or mlp.
         flat["policy.action_head"] = flat.pop("policy.action_head.class_path")
     return {name: as_text(value) for name, value in flat.items()}

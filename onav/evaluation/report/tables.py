@@ -1,5 +1,6 @@
 """A report's tables, as plain cells that any format can write."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import combinations
@@ -9,6 +10,7 @@ import numpy as np
 
 from onav.evaluation.report.cautions import cautions_of, with_caution_of_protocols
 from onav.evaluation.report.comparison import Row
+from onav.evaluation.report.recipe_columns import is_unrecorded, recipe_of, telling_apart
 from onav.evaluation.report.settings import (
     are_told_apart_by_name,
     follows_instructions,
@@ -101,7 +103,7 @@ class ScoreTable:
         self._rows = rows
         summaries = [row.summary for row in rows]
         settings = settings_by_name(summaries)
-        self._differing = [name for name in settings if len(set(settings[name]) - {None}) > 1]
+        self._differing = telling_apart(settings, summaries)
         self._has_novelty = any(summary.by_novelty for summary in summaries)
         results = [result for row in rows for result in row.evaluations[0].results]
         self._task_scores = sorted({name for each in results for name in each.task_scores or ()})
@@ -115,6 +117,7 @@ class ScoreTable:
             columns[name] = _Column(self._title_of(name), [value or "-" for value in values])
         columns["protocol"] = _Column("Protocol", list(map(protocol_label_of, summaries)))
         columns["seeds"] = _Column("Seeds", [len(row.evaluations) for row in rows])
+        columns["seed"] = _Column("Seed", list(map(_training_seeds, rows)))
         columns["episodes"] = _Column("Episodes", [each.episodes for each in summaries])
         columns["actions"] = _Column("Actions", [heuristics_of(each) for each in summaries])
         columns["setting"] = _Column("Setting", [setting_of(each, summaries) for each in summaries])
@@ -136,6 +139,9 @@ class ScoreTable:
         """Return the last part of a setting's name, or all of it if that would be ambiguous."""
         if setting == "policy.class_path":
             return "Policy"
+        if re.fullmatch(r"encoders\.\w+", setting):
+            stream = setting.removeprefix("encoders.").replace("_", " ").capitalize()
+            return f"{re.sub('[Rr]gb', 'RGB', stream)} encoder"
         words = setting.rpartition(".")[2]
         if sum(other.rpartition(".")[2] == words for other in self._differing) > 1:
             words = setting
@@ -144,7 +150,7 @@ class ScoreTable:
 
     def usual_columns(self, suffix: str) -> list[str]:
         """Return the columns that suit a file with this suffix. A terminal has an empty one."""
-        sections = {name for row in self._rows for name in row.summary.training or ()}
+        sections = {name for row in self._rows for name in recipe_of(row.summary)}
         of_training = [name for name in self._differing if name.partition(".")[0] in sections]
         of_evaluation = [name for name in self._differing if name not in of_training]
         if suffix != ".csv" and len(of_training) > _MOST_SETTINGS:
@@ -222,6 +228,10 @@ class ScoreTable:
 
     def _require_columns(self, chosen: Sequence[str]) -> None:
         for key in chosen:
+            if key not in self._columns and is_unrecorded(key):
+                raise OnavError(
+                    f"There is no column {key}: evaluations do not record that setting."
+                )
             if key not in self._columns:
                 raise OnavError(f"There is no column {key}. {did_you_mean(key, self._columns)}")
             if chosen.count(key) > 1:
@@ -256,6 +266,11 @@ def _fractions_among(rows: Sequence[Row]) -> dict[str, str]:
     """Return the titles of the tasks' scores that are shown in percent, by their names."""
     metrics = {name for row in rows for name in row.summary.all.metrics}
     return {name: name for name in TASK_FRACTIONS if name in metrics}
+
+
+def _training_seeds(row: Row) -> str:
+    seeds = dict.fromkeys(each.summary.policy.seed for each in row.evaluations)
+    return ", ".join(str(seed) for seed in seeds if seed is not None) or "-"
 
 
 def _score(row: Row, metric: str) -> Score:
