@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from onav.ingest.pack import pack
     from onav.ingest.record import record
     from onav.ingest.writer import DemonstrationWriter
-    from onav.inspection import inspect
+    from onav.inspection.inspect import inspect
     from onav.rounds.dagger import run_dagger
     from onav.rounds.reinforce import reinforce
     from onav.scenes.any_scene import make_episodes
@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from onav.spec.sensors import GoalMask, Sensor, State
     from onav.spec.streams import Stream
     from onav.support.errors import OnavError
+    from onav.sweeps.sweep import sweep
     from onav.tasks.instance_imagenav import InstanceImageNav
     from onav.tasks.objectnav import ObjectNav
     from onav.tasks.pointnav import ImageNav, PointNav
@@ -95,6 +96,7 @@ __all__ = [
     "reinforce",
     "report",
     "run_dagger",
+    "sweep",
     "train",
     "validate",
     "verify",
@@ -138,13 +140,14 @@ _HOMES = {
     "import_rim_checkpoint": "contrib.onav_rim.checkpoint",
     "import_rim_features": "contrib.onav_rim.features",
     "import_dataset": "ingest.importing.command",
-    "inspect": "inspection",
+    "inspect": "inspection.inspect",
     "load_agent": "acting.agent",
     "make_houses": "scenes.generate",
     "merge": "acting.export.merge",
     "pack": "ingest.pack",
     "record": "ingest.record",
     "report": "evaluation.report.report",
+    "sweep": "sweeps.sweep",
     "train": "training.train",
     "validate": "training.validation",
     "verify": "formats.dataset",

@@ -19,6 +19,7 @@ import torch
 
 from onav.cli.main import main as onav_main
 from onav.jobs import children, pool
+from onav.sweeps import local
 from onav.training.launch import launcher
 
 _parents_ends = weakref.WeakSet()
@@ -106,7 +107,7 @@ class ForkedChild(children.Child):
 
 
 def start_children_as(kind):
-    for module in (launcher, pool):
+    for module in (launcher, local, pool):
         module.Child = kind
 
 

@@ -119,7 +119,7 @@ def import_rim_command(parser: Parser) -> None:
 
 
 def inspect_command(parser: Parser) -> None:
-    """Show what a dataset, an episode file or a source to import holds."""
+    """Describe a run, a policy, a dataset, episodes or a source to import."""
     parser.add_arguments_of(onav.inspect, positional=["path"])
     parser.add_argument("--json", action="store_true", help="Print JSON.")
     parser.add_argument(
@@ -199,6 +199,17 @@ def _print_rounds(result: dict[str, Any], options: dict[str, Any], own_figure: s
     for number, tally in enumerate(result["rounds"], start=1):
         print_result({f"round {number}": {name: tally[name] for name in figures}})
     print(result["policy"] or f"stages left: {', '.join(result['stages_left'])}")
+
+
+def sweep_command(parser: Parser) -> None:
+    """Train and evaluate a grid of settings and seeds, here or on Slurm."""
+    parser.add_arguments_of(onav.sweep, positional=["file"])
+    result = onav.sweep(**parser.parse())
+    if result["table"]:
+        print(result["table"], end="")
+        return
+    for name, state in result["runs"].items():
+        print(f"{name}: {state}")
 
 
 def validate_command(parser: Parser) -> None:
@@ -305,6 +316,7 @@ COMMANDS: dict[str, Callable[[Parser], None]] = {
     "train": train_command,
     "dagger": dagger_command,
     "reinforce": reinforce_command,
+    "sweep": sweep_command,
     "validate": validate_command,
     "eval": eval_command,
     "report": report_command,

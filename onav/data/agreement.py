@@ -29,6 +29,10 @@ AsStored = Callable[[Component, Component], Component]
 """Given an encoder's options and the stored ones, it returns the former as packing would."""
 
 
+class PackedOtherwise(OnavError):
+    """The data lacks what the recipe makes of frames, or was made by other rules."""
+
+
 class Disagreement(NamedTuple):
     """A setting that a recipe asks for, and that a dataset has otherwise."""
 
@@ -45,7 +49,7 @@ class Disagreement(NamedTuple):
 
 def refuse_disagreements(found: Sequence[Disagreement]) -> None:
     if found:
-        raise OnavError(
+        raise PackedOtherwise(
             "The recipe disagrees with how the data was made. Run `onav pack` or `onav encode` "
             "with this recipe, or set these as the data has them, in the recipe or as options:"
             + "".join(f"\n  {each}" for each in found)

@@ -37,22 +37,24 @@ class Stored(NamedTuple):
 class Corpus:
     """Datasets that may be mixed, because they were packed alike."""
 
-    def __init__(self, folders: Sequence[Place], cache: Cache | None = None) -> None:
-        if not folders:
+    def __init__(self, data: Sequence[Place | Dataset], cache: Cache | None = None) -> None:
+        if not data:
             raise OnavError("Name at least one packed dataset.")
-        self.source = folders[0]
+        self.datasets = [
+            each if isinstance(each, Dataset) else Dataset(each, cache) for each in data
+        ]
+        self.source = self.datasets[0].folder
         """Messages name this as what decided the inputs."""
-        self.datasets = [Dataset(folder, cache) for folder in folders]
         self.inputs = self.datasets[0].manifest.inputs
         self.fingerprints = [dataset.manifest.fingerprint for dataset in self.datasets]
         for dataset in self.datasets:
             verify_sizes(dataset)
             inputs = dataset.manifest.inputs
-            names = (folders[0], dataset.folder)
+            names = (self.source, dataset.folder)
             require_same_inputs(self.inputs, inputs, names)
             _require_same_rules(self.inputs, inputs, names)
             self.inputs = self.inputs.joined(inputs)
-        if len(set(self.fingerprints)) < len(folders):
+        if len(set(self.fingerprints)) < len(data):
             raise OnavError("The same dataset is named twice in --data.")
         self.demonstrations = _demonstrations_in(self.datasets)
         _warn_of_overlap(self.demonstrations)

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
 from onav.acting.agent_actor import agent_class
-from onav.evaluation.agents import kind_of, stored_policy, untrained_agent
+from onav.evaluation.agents import Provenance, kind_of, stored_policy, untrained_agent
 from onav.evaluation.job import EvaluationJob
 from onav.evaluation.leaderboard import predictions_file
 from onav.evaluation.options import check_options
@@ -20,7 +20,8 @@ from onav.sim.experts.baselines import SCRIPTS
 from onav.sim.following import Following
 from onav.sim.jobs.job import identify_simulator, run_job
 from onav.sim.jobs.runtime import Runtime
-from onav.sim.jobs.units import cut_into_units, refuse_unused_objects, require_objects
+from onav.sim.jobs.units import Unit, cut_into_units, refuse_unused_objects, require_objects
+from onav.sim.simulator import SimulatorCard
 from onav.spec.episode import Source
 from onav.spec.protocol import Protocol, load_protocol, protocol_file
 from onav.support.errors import OnavError, log
@@ -106,48 +107,78 @@ def evaluate(
     refuse_ambiguous_policy(policy, SCRIPTS)
     check_options(options, kind_of(policy))
     if is_on_hub(policy):
-        policy = local_policy(policy, trust_code)
+        options["policy"] = policy = local_policy(policy, trust_code)
     saved = None
     if kind_of(policy) == "trained":
         saved = stored_policy(Path(policy))
-
-    # Read the episodes, and check them and the output folder.
-    path = local_path(episodes)
-    source: Source | None = "reference_replay" if policy == "replay" else None
-    split = read_split(path, limit, source, _protocols_on_offer(protocol, policy, saved), spread)
-    predictions = None
-    if not _is_scored(split, policy, wandb):
-        predictions = predictions_file(split)
-    if protocol is None:
-        refuse_rules_of_houses(split.protocol, split.benchmarks)
-    read = [*split.places, scenes, objects, protocol_file(protocol), goal_vectors]
-    if saved:
-        read.append(policy)
-    unwritten = [name for name in (PREDICTIONS_FILE, PREDICTION_LINES_FILE) if name != predictions]
-    output = Output(out, "eval", read, unwritten)
-    _require_playable(split, path, objects, source)
-    units = cut_into_units(split, scenes, objects, _EPISODES_PER_UNIT)
-
-    # Make the actor.
-    if saved is None:
-        actor, agent = untrained_agent(str(policy), agent_options or {}, split)
-    else:
-        from onav.evaluation.trained_agent import trained_agent  # Other agents need no torch.
-
-        actor, agent = trained_agent(Path(policy), saved, options, split, units, output.folder)
+    plan = plan_evaluation(options, saved)
 
     # Play the units that are not done yet, and complete the folder.
-    filmed = _video_names(split, videos)
-    actor = Following(actor, split.protocol)
-    job = EvaluationJob(actor, split.protocol, seed, source, output.folder, filmed, predictions)
-    simulator = identify_simulator(runtime, split.protocol)
-    results = Results(job, agent, split, _size_of_whole(split, path, limit), units, simulator)
-    if not run_job(output, job, units, runtime, results.settings, results.sources, results.write):
+    results = plan.results_in(identify_simulator(runtime, plan.split.protocol))
+    settings = results.settings
+    if not run_job(
+        plan.output, plan.job, plan.units, runtime, settings, results.sources, results.write
+    ):
         return None
     summary = results.read()
     if wandb:
         results.add_to_wandb(summary)
     return summary
+
+
+class EvaluationPlan(NamedTuple):
+    """An evaluation whose inputs have been checked, and of which nothing is written yet."""
+
+    output: Output
+    job: EvaluationJob
+    agent: Provenance
+    split: Split
+    split_size: int
+    units: list[Unit]
+
+    def results_in(self, simulator: SimulatorCard) -> Results:
+        return Results(self.job, self.agent, self.split, self.split_size, self.units, simulator)
+
+
+def plan_evaluation(options: Mapping[str, Any], saved: "SavedPolicy | None") -> EvaluationPlan:
+    """Check all the arguments of `evaluate` against the episodes and any trained policy."""
+    policy = options["policy"]
+    protocol = options["protocol"]
+    scenes = options["scenes"]
+    objects = options["objects"]
+
+    # Read the episodes, and check them and the output folder.
+    path = local_path(options["episodes"])
+    source: Source | None = "reference_replay" if policy == "replay" else None
+    on_offer = _protocols_on_offer(protocol, policy, saved)
+    split = read_split(path, options["limit"], source, on_offer, options["spread"])
+    predictions = None
+    if not _is_scored(split, policy, options["wandb"]):
+        predictions = predictions_file(split)
+    if protocol is None:
+        refuse_rules_of_houses(split.protocol, split.benchmarks)
+    read = [*split.places, scenes, objects, protocol_file(protocol), options["goal_vectors"]]
+    if saved:
+        read.append(policy)
+    unwritten = [name for name in (PREDICTIONS_FILE, PREDICTION_LINES_FILE) if name != predictions]
+    output = Output(options["out"], "eval", read, unwritten)
+    _require_playable(split, path, objects, source)
+    units = cut_into_units(split, scenes, objects, _EPISODES_PER_UNIT)
+
+    # Make the actor.
+    if saved is None:
+        actor, agent = untrained_agent(str(policy), options["agent_options"] or {}, split)
+    else:
+        from onav.evaluation.trained_agent import trained_agent  # Other agents need no torch.
+
+        actor, agent = trained_agent(Path(policy), saved, options, split, units, output.folder)
+
+    filmed = _video_names(split, options["videos"])
+    actor = Following(actor, split.protocol)
+    seed = options["seed"]
+    job = EvaluationJob(actor, split.protocol, seed, source, output.folder, filmed, predictions)
+    split_size = _size_of_whole(split, path, options["limit"])
+    return EvaluationPlan(output, job, agent, split, split_size, units)
 
 
 def _protocols_on_offer(

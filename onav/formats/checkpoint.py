@@ -1,6 +1,7 @@
 """The reader of checkpoints, which both resuming and acting use."""
 
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +63,17 @@ def card_of_checkpoint(path: Path) -> PolicyCard:
     return header.card
 
 
-def _read_file(path: Path, mapped: bool) -> tuple[_Header, dict[str, Any]]:
+def outline_of_checkpoint(path: Path) -> tuple[PolicyCard, list[Sequence[int]]]:
+    """Return a checkpoint's card, from which nothing may be built, and its policy's shapes."""
+    header, content = _read_file(path, mapped=True, builds=False)
+    weights = content["model"]
+    if header.shards:
+        weights = blanks_for(shards_beside(path), MODEL_PREFIX)
+    names = [name for name in weights if name.removeprefix(MODEL_PREFIX).startswith("policy.")]
+    return header.card, [weights[name].shape for name in names]
+
+
+def _read_file(path: Path, mapped: bool, builds: bool = True) -> tuple[_Header, dict[str, Any]]:
     refuse_lfs_pointer(path)
     try:
         _check_archive(path)
@@ -75,7 +86,8 @@ def _read_file(path: Path, mapped: bool) -> tuple[_Header, dict[str, Any]]:
     if not isinstance(content, dict) or "format" not in content:
         raise OnavError(f"{path} is not onav's. If it is onav_rim's, use `onav import-rim`.")
     header = check_versioned(content, _Header, CHECKPOINT_FORMAT, POLICY_VERSION, path)
-    header.card.require_own_code(path, path)
+    if builds:
+        header.card.require_own_code(path, path)
     return header, content
 
 

@@ -12,6 +12,7 @@ from onav.support.settings import shipped_folder
 
 LIVE_LOCK = ".locks/training"
 """Training holds it. Unlike the run's own lock, others may look at it without keeping a job out."""
+EXTENT_FILE = "extent.json"
 SCORES_FOLDER = "scores"
 SCORES_FILE = "scores.jsonl"
 
@@ -47,6 +48,15 @@ class SnapshotScores(msgspec.Struct, frozen=True, kw_only=True):
     policy: str
     """The snapshot's fingerprint."""
     best: bool = False
+
+
+class Extent(msgspec.Struct, frozen=True, kw_only=True):
+    """What a run trains on, and for how long, as of its latest start."""
+
+    data: list[str]
+    demonstrations: int
+    held_out: int
+    last_step: int
 
 
 class _Origin(msgspec.Struct):

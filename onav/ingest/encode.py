@@ -1,35 +1,26 @@
 """`onav encode`: derive a recipe's dataset from stored frames, with no simulator."""
 
+import copy
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from onav.data.agreement import Comparison, refuse_disagreements, rules_of
 from onav.data.corpus import Stored
-from onav.formats.codecs import CompressedFrames, resized
 from onav.formats.dataset import Dataset, verify_sizes
 from onav.formats.inputs import Inputs
-from onav.formats.manifest import CONTEXT, TABLE, Entry
 from onav.formats.migrate import was_begun_with
-from onav.formats.shards import Sample, open_shard
-from onav.ingest.account import ACCOUNT_FILE, Packed, PackingOutcome
-from onav.ingest.context import Context
-from onav.ingest.dataset_job import DatasetJob
-from onav.ingest.encoding import SampleBuilder, inference
-from onav.ingest.packer import WITHOUT_INSTANCES, Packer
-from onav.ingest.rendering import reads_instances
-from onav.ingest.rules import FAILED_REPLAY, LeftOut, require_own_end, steps_to_keep
+from onav.ingest.account import ACCOUNT_FILE
+from onav.ingest.encode_job import EncodingJob
+from onav.ingest.packer import Packer
 from onav.ingest.template import packing_inputs
 from onav.jobs.outputs import Output
 from onav.sim.jobs.job import run_job
-from onav.sim.jobs.runtime import Devices, Runtime
+from onav.sim.jobs.runtime import Runtime
 from onav.sim.jobs.units import Piece
 from onav.spec.effects import (
     READ_BY_PACKING,
@@ -38,120 +29,22 @@ from onav.spec.effects import (
     refuse_idle,
     refuse_options_but,
 )
-from onav.spec.recipe import Cache, FrameFormat, PackingRules, Recipe, read_recipe
-from onav.spec.sensors import Frames, Sensor, SensorSuite
-from onav.spec.streams import LABEL_STREAMS, POSE_STREAMS, VELOCITIES, Arrays, goal_streams
+from onav.spec.recipe import FrameFormat, PackingRules, Recipe, read_recipe
+from onav.spec.sensors import Sensor, SensorSuite
+from onav.spec.streams import goal_streams
 from onav.spec.written import Written
 from onav.support.errors import OnavError
 from onav.support.fingerprints import differences, fingerprint
 from onav.support.json_files import read_json
 from onav.support.process_state import restores_process_state
 from onav.support.settings import find_config
-from onav.support.storage import Place, place_of
+from onav.support.storage import place_of
 from onav.support.trust import honours_trust_code
 
 _LATER_RULES = ("failed", "blocked_steps", "overlong")
 """These rules can still leave out what the frames kept."""
 _KEEPING = ("keep", "auto")
 _SAID_OF_FRAMES = "recipe: what it says about the frames"
-
-
-@dataclass
-class _EncodingJob(DatasetJob[Piece]):
-    """Encodes each shard of frames into a shard with the same name."""
-
-    label = "encode"
-    result_type = Packed
-
-    packer: Packer
-    source: Place
-    cache: Cache
-    copied: tuple[str, ...]
-    """The sensors whose readings the dataset of frames holds already."""
-
-    def prepare(self, devices: Devices) -> None:
-        self.packer.prepare(devices)
-        sensors = self.packer.encoding.suite.sensors
-        computed = {name: sensor for name, sensor in sensors.items() if name not in self.copied}
-        self._encoding = replace(self.packer.encoding, suite=SensorSuite(computed))
-        self._dataset = Dataset(self.source, self.cache)
-        self._protocol = self._dataset.manifest.inputs.protocol
-
-    def do(self, piece: Piece) -> Packed:
-        outcomes = []
-        with inference(overlap=True) as thread, open_shard(self.packer.out, piece.name) as shard:
-            for position in piece.positions:
-                entry = self._dataset.entries[position]
-                outcome = PackingOutcome(entry.scene, entry.episode_id, entry.steps)
-                outcomes.append(outcome)
-                try:
-                    sample, dropped = self._encode(entry, thread)
-                except LeftOut as reason:
-                    outcome.left_out = str(reason)
-                    continue
-                outcome.mark_packed(sample, dropped)
-                shard.add(sample)
-        return Packed(shard.written, outcomes)
-
-    def _encode(self, entry: Entry, thread: Executor | None) -> tuple[Sample, dict[str, int]]:
-        """Return a demonstration's new sample, and the steps that were dropped for each reason."""
-        dataset = self._dataset
-        rules = self.packer.rules
-        if entry.success is False and rules.failed == "leave-out":
-            raise LeftOut(FAILED_REPLAY)
-        stored = dataset.read(entry)
-        (lasting,) = dataset.read_files(entry, stored[CONTEXT + TABLE])
-        context = Context(stored[CONTEXT], lasting)
-        kept, dropped = steps_to_keep(rules, self._protocol.max_steps, context.blocked)
-        if not entry.has_actions:
-            require_own_end(entry.goal, dropped)
-        context = context.only(kept)
-        compressed = {
-            name: CompressedFrames(codec, dataset.read_files(entry, stored[name + TABLE][kept]))
-            for name, codec in dataset.codecs.items()
-            if name in self._encoding.needs
-        }
-        readings = {name: np.asarray(stored[name])[kept] for name in self.copied}
-
-        builder = SampleBuilder(self._encoding, thread, compressed)
-        frames = self._frames(len(kept), compressed, readings)
-        needs_instances = reads_instances(self._encoding.needs_beyond_encoders)
-        for state in context.states(frames, self._encoding.perception.crop()):
-            if needs_instances and not state.category_ids:
-                raise OnavError(
-                    f"{entry.scene} had no semantic annotations. So {WITHOUT_INSTANCES}"
-                )
-            builder.add(state)
-
-        unchanged = list(LABEL_STREAMS) if entry.has_actions else []
-        if entry.has_poses:
-            unchanged += POSE_STREAMS
-        if VELOCITIES in stored:
-            unchanged.append(VELOCITIES)
-        arrays = {name: stored[name][kept] for name in unchanged}
-        sample = Sample(
-            entry.scene,
-            entry.episode_id,
-            entry.goal,
-            arrays,
-            entry.success,
-            entry.drift,
-            shares_files="imported" in dataset.manifest.made_by,
-        )
-        return builder.finish(sample, context.blocked), dropped
-
-    def _frames(
-        self, steps: int, compressed: Mapping[str, CompressedFrames], readings: Arrays
-    ) -> Iterator[Frames]:
-        """Give what sensors and losses read at each step, at the camera's size as in packing."""
-        names = self._encoding.needs_beyond_encoders
-        for step in range(steps):
-            frames = {name: values[step] for name, values in readings.items()}
-            for name in names:
-                codec, files = compressed[name]
-                camera = self._protocol.source_of(name).camera
-                frames[name] = resized(codec.decompress(files[step]), camera.width, camera.height)
-            yield frames
 
 
 def _later_rules(dataset: Dataset, asked: PackingRules) -> dict[str, str]:
@@ -289,41 +182,78 @@ def encode(
         trust_code: Let code that came with a folder, or that the Hub holds, run.
         runtime: The workers and the part. No simulator is started.
     """
-    recipe, written = _read_recipe(config, overrides)
-    source = place_of(data)
-    local = source if isinstance(source, Path) else None
-    output = Output(out, "encode", [local, find_config("recipe", config)])
-    dataset = Dataset(source)
-    if not dataset.codecs:
-        raise OnavError(f"{source} holds no frames to encode. Pack with --config frames.")
-    verify_sizes(dataset)
-    manifest = dataset.manifest
-    agreement = _require_agreement(dataset, recipe, written, output.folder)
-    rules = _rules(dataset, recipe.packing)
-    recipe = msgspec.structs.replace(recipe, packing=rules)
-
-    formats = _formats(dataset, recipe)
-    perception, inputs = packing_inputs(recipe, manifest.inputs.protocol, formats, output.folder)
-    for name in goal_streams(inputs.streams, "text"):
-        if name in inputs.encoders:
-            texts = (Stored(dataset, entry).goal_text(name) for entry in dataset.entries)
-            perception.require_readable(texts)
-    refuse_idle(written, idle_for_task(inputs.streams))
-    packer = Packer(recipe, rules, perception, inputs, manifest.categories, output.folder)
-    copied = _copied_sensors(dataset, inputs)
-    _require_computable(dataset, packer, copied)
-
-    origin = {name: each for name, each in manifest.made_by.items() if not name.endswith("losses")}
-    origin |= {"rules": rules, "frames": manifest.fingerprint}
-    settings = packer.settings(origin)
-    sources = packer.sources | agreement
-    job = _EncodingJob(packer, source, recipe.cache, copied)
-    pieces = _pieces(dataset)
-    complete = partial(packer.complete, origin=origin)
-    save_weights = partial(perception.save_weights, output.folder)
-    if not run_job(output, job, pieces, runtime, settings, sources, complete, save_weights):
+    plan = EncodingPlan(data, out, config, overrides)
+    folder = plan.output.folder
+    complete = partial(plan.job.packer.complete, origin=plan.origin)
+    save_weights = partial(plan.perception.save_weights, folder)
+    pieces = _pieces(plan.frames)
+    if not run_job(
+        plan.output, plan.job, pieces, runtime, plan.settings, plan.sources, complete, save_weights
+    ):
         return None
-    return read_json(output.folder / ACCOUNT_FILE, dict)
+    return read_json(folder / ACCOUNT_FILE, dict)
+
+
+class EncodingPlan:
+    """What `encode` is to do with these arguments. Making one checks them, and writes nothing."""
+
+    def __init__(
+        self,
+        data: str | Path,
+        out: str | Path,
+        config: str | Path,
+        overrides: Mapping[str, Any] | None,
+    ) -> None:
+        recipe, written = _read_recipe(config, overrides)
+        source = place_of(data)
+        local = source if isinstance(source, Path) else None
+        self.output = Output(out, "encode", [local, find_config("recipe", config)])
+        folder = self.output.folder
+        self.frames = Dataset(source)
+        if not self.frames.codecs:
+            raise OnavError(f"{source} holds no frames to encode. Pack with --config frames.")
+        verify_sizes(self.frames)
+        manifest = self.frames.manifest
+        agreement = _require_agreement(self.frames, recipe, written, folder)
+        rules = _rules(self.frames, recipe.packing)
+        recipe = msgspec.structs.replace(recipe, packing=rules)
+
+        formats = _formats(self.frames, recipe)
+        self.perception, inputs = packing_inputs(recipe, manifest.inputs.protocol, formats, folder)
+        for name in goal_streams(inputs.streams, "text"):
+            if name in inputs.encoders:
+                texts = (Stored(self.frames, each).goal_text(name) for each in self.frames.entries)
+                self.perception.require_readable(texts)
+        refuse_idle(written, idle_for_task(inputs.streams))
+        packer = Packer(recipe, rules, self.perception, inputs, manifest.categories, folder)
+        copied = _copied_sensors(self.frames, inputs)
+        _require_computable(self.frames, packer, copied)
+
+        made_by = manifest.made_by.items()
+        self.origin = {name: each for name, each in made_by if not name.endswith("losses")}
+        self.origin |= {"rules": rules, "frames": manifest.fingerprint}
+        self.settings = packer.settings(self.origin)
+        self.sources = packer.sources | agreement
+        self.job = EncodingJob(packer, source, recipe.cache, copied)
+
+    def preview(self) -> Dataset:
+        """Return the manifest and the index that the dataset will have. It cannot be read.
+
+        The lengths of its demonstrations still count any steps that encoding will drop.
+        """
+        packer = self.job.packer
+        preview = copy.copy(self.frames)
+        preview.folder = self.output.folder
+        preview.codecs = packer.inputs.stored_codecs()
+        preview.manifest = msgspec.structs.replace(
+            self.frames.manifest,
+            inputs=packer.inputs,
+            targets=packer.targets,
+            made_by=msgspec.to_builtins(packer.made_by(self.origin)),
+        )
+        if packer.rules.failed == "leave-out":
+            preview.entries = [each for each in preview.entries if each.success is not False]
+        return preview
 
 
 def _read_recipe(config: str | Path, overrides: Mapping[str, Any] | None) -> tuple[Recipe, Written]:

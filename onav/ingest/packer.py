@@ -62,7 +62,7 @@ class Packer:
         self.needs = encoding.needs
         self.needs_of_losses = encoding.needs_of_losses
         self.needs_pose = any(loss.needs_pose for loss in encoding.losses.values())
-        self._targets = stored_targets(encoding.losses)
+        self.targets = stored_targets(encoding.losses)
 
     def _encoding_with(self, perception: Perception) -> Encoding:
         spec = DataSpec(self.inputs.protocol, self.inputs.streams, self._categories)
@@ -71,7 +71,7 @@ class Packer:
 
     def settings(self, origin: Mapping[str, Any]) -> dict[str, Any]:
         """Return the settings in job.json, which a rerun must match."""
-        return self._made_by(origin) | {"inputs": self.inputs, "targets": self._targets}
+        return self.made_by(origin) | {"inputs": self.inputs, "targets": self.targets}
 
     @property
     def sources(self) -> dict[str, str]:
@@ -79,7 +79,8 @@ class Packer:
         code = code_sources(self.inputs.code() | self._loss_code)
         return code | {FAILED_RULE_SOURCE: self._recipe.packing.failed}
 
-    def _made_by(self, origin: Mapping[str, Any]) -> dict[str, Any]:
+    def made_by(self, origin: Mapping[str, Any]) -> dict[str, Any]:
+        """Return what the manifest says of how the dataset was made."""
         made_by = dict(origin)
         if self._own_losses:
             made_by["losses"] = self._own_losses
@@ -143,13 +144,13 @@ class Packer:
                 f"Every demonstration was left out: {account['left_out']}. The recipe's `packing` "
                 "settings decide that. To pack failures too, set packing.failed to keep."
             )
-        made_by = self._made_by(origin)
+        made_by = self.made_by(origin)
         if self._loss_code:
             made_by["code_of_losses"] = self._loss_code
         complete_dataset(
             self.out,
             self.inputs,
-            self._targets,
+            self.targets,
             list(self._categories),
             shards,
             made_by,

@@ -28,7 +28,7 @@ JOB_FILE = "job.json"
 WORK_FOLDER = ".work"
 _DATASET = ("shards", "encoders", "index.jsonl", "manifest.json")
 _RUN = (
-    *("config.yaml", "protocol.yaml", "metrics.jsonl", "wandb_id", "scoring.log"),
+    *("config.yaml", "protocol.yaml", "metrics.jsonl", "wandb_id", "scoring.log", "extent.json"),
     *("checkpoints", "policy", "best", "snapshots", "encoders"),
 )
 _WRITES = {
@@ -58,6 +58,7 @@ _WRITES = {
     ),
     "eval --snapshots": ("scores.jsonl", "best", "superseded"),  # And an `eval` for each.
     "eval of several policies": (),
+    "sweep": ("sweep.json", "logs", "table.md", "table.tex", "report.html"),  # And its jobs'.
 }
 """Each command writes these files and folders, beside JOB_FILE and WORK_FOLDER."""
 _FORMATS = {
@@ -190,6 +191,11 @@ class Output:
             job = {"format": "onav-job", "command": self._command, **shared, "sources": sources}
             if stored != msgspec.json.decode(msgspec.json.encode(job)):
                 write_json(path, job)
+
+    def require_same(self, settings: Mapping[str, Any], sources: Mapping[str, str]) -> None:
+        """Refuse the folder as `claim` would, and write nothing."""
+        if not self.is_blank:
+            self._require_same(read_json(self.folder / JOB_FILE, dict), settings, sources)
 
     def _require_same(
         self, stored: dict[str, Any], settings: Mapping[str, Any], sources: Mapping[str, str]

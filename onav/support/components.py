@@ -129,6 +129,14 @@ def with_defaults(
     return {"class_path": component["class_path"], **kept, **msgspec.to_builtins(options)}
 
 
+def without_defaults(component: Mapping[str, Any], base: type[T]) -> Component:
+    """Keep only the options that differ from their defaults, so that a later one is no change."""
+    cls, options = resolve(component, base)
+    defaults = {each.name: each.default for each in msgspec.structs.fields(_options_of(cls))}
+    chosen = {name: value for name, value in options.items() if value != defaults[name]}
+    return {"class_path": component["class_path"], **msgspec.to_builtins(chosen)}
+
+
 def code_of(components: Iterable[Mapping[str, Any]]) -> dict[str, str]:
     """Return a digest of each module of the user's that the components are made of."""
     paths = [str(component["class_path"]) for component in components]

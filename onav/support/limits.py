@@ -56,6 +56,8 @@ DEPTH_RANGE = Limit(1000, "m")
 
 BATCH = Limit(1_000_000, "demonstrations")
 ROUNDS = Limit(1000, "rounds")
+SWEEP = Limit(1000, "runs")
+"""By default, Slurm takes no larger array."""
 ROLLOUTS = Limit(1024, "rollouts")
 LAYER_WIDTH = Limit(16_384, "wide")
 HIDDEN_WIDTH = Limit(65_536, "wide")

@@ -1,5 +1,6 @@
 """A recipe's auxiliary losses, with their heads, once the data is known to hold their targets."""
 
+from onav.data.agreement import PackedOtherwise
 from onav.data.corpus import Corpus
 from onav.formats.dataset import Dataset
 from onav.policies.base import BasePolicy
@@ -50,7 +51,7 @@ def _require_targets(
                 cure = "if it came from `onav pack`, pack it again"
                 if dataset.codecs:
                     cure = "run `onav encode` on it"
-                raise OnavError(
+                raise PackedOtherwise(
                     f"{dataset.folder} has no targets for the {name} task. Set {weight} to 0, or "
                     f"{cure} with this recipe."
                 )

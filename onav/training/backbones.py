@@ -5,6 +5,7 @@ from pathlib import Path
 
 import msgspec
 
+from onav.data.agreement import PackedOtherwise
 from onav.data.corpus import Corpus
 from onav.encoders.encoder import Encoder, SmallFrames
 from onav.encoders.encoder_files import read_encoder_weights
@@ -39,7 +40,7 @@ def require_fitting_data(recipe: Recipe, corpus: Corpus, inside: Collection[str]
     for name in streams_read(recipe.policy, stored) & stored:
         encoder = recipe.encoders_ahead.get(name)
         if encoder and not issubclass(resolve(encoder, Encoder)[0], SmallFrames):
-            raise OnavError(
+            raise PackedOtherwise(
                 f"The recipe's encoder of {name} has not been run on the frames of {data}. Run "
                 "`onav encode` first, or set backbone.mode to frozen or tuned."
             )

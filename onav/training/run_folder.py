@@ -10,9 +10,10 @@ from msgspec.structs import replace
 from torch import Tensor
 
 from onav.data.agreement import common_rules
+from onav.formats.dataset import Dataset
 from onav.formats.inputs import copy_encoder_weights, has_weights, weights_path
 from onav.formats.policy import PolicyCard
-from onav.formats.run import policies_in, snapshot_name
+from onav.formats.run import EXTENT_FILE, Extent, policies_in, snapshot_name
 from onav.jobs.outputs import Output
 from onav.policies.saved import SavedPolicy, load_policy
 from onav.spec.effects import idle_in_packing, settings_without_effect
@@ -20,7 +21,7 @@ from onav.spec.recipe import Recipe
 from onav.spec.streams import goal_streams
 from onav.spec.written import WITHOUT_EFFECT
 from onav.support.errors import OnavError, log
-from onav.support.files import link_file, write_bytes
+from onav.support.files import link_file, write_bytes, write_json
 from onav.support.progress import Progress
 from onav.support.tracking import Tracker
 from onav.support.yaml_text import as_yaml
@@ -72,6 +73,7 @@ class RunFolder:
         store_encoder_weights(setup)
         setup.spare_vectors.write(self.path)
         config = self._write_config()
+        self._write_extent()
         self._metrics = self.path / "metrics.jsonl"
         self._drop_metrics_after(step)
         self._wandb = self._wandb_address()
@@ -97,15 +99,27 @@ class RunFolder:
         config |= msgspec.to_builtins(as_packed)
         notes = ""
         for dataset in corpus.datasets:
-            # Any rounds are inside the run, and move with it.
-            place = str(dataset.folder).removeprefix(f"{self.path}/")
-            notes += f"# Data: {place} ({dataset.manifest.fingerprint})\n"
+            notes += f"# Data: {self._place_of(dataset)} ({dataset.manifest.fingerprint})\n"
         notes += f"# Precision in use: {self._precision}\n"
         write_bytes(self.path / "protocol.yaml", _as_yaml(inputs.protocol))
         idle = [*self._setup.idle, *idle_in_packing(msgspec.convert(config, Recipe))]
         whole = config | {WITHOUT_EFFECT: settings_without_effect(config, idle)}
         write_bytes(self.path / "config.yaml", notes.encode() + _as_yaml(whole))
         return config
+
+    def _write_extent(self) -> None:
+        setup = self._setup
+        extent = Extent(
+            data=[self._place_of(dataset) for dataset in setup.corpus.datasets],
+            demonstrations=len(setup.training),
+            held_out=len(setup.validation),
+            last_step=setup.schedule_steps if setup.request.rounds else setup.last_step,
+        )
+        write_json(self.path / EXTENT_FILE, extent)
+
+    def _place_of(self, dataset: Dataset) -> str:
+        """Return where a dataset is. Any rounds are inside the run, and move with it."""
+        return str(dataset.folder).removeprefix(f"{self.path}/")
 
     def _wandb_address(self) -> dict[str, str | None] | None:
         settings = self._setup.recipe.wandb

@@ -62,7 +62,7 @@ class Setup:
         """Open the datasets and any --init, and complete the recipe by what they hold."""
         request = self.request
         options = spelt_out(request.recipe.policy)
-        self.corpus = Corpus(request.data, request.recipe.cache)
+        self.corpus = self._new_corpus()
         self.hindsight = hindsight_for(request.recipe, self.corpus)
         if self.hindsight and request.rounds:
             raise OnavError("DAgger plays episodes with goals of their own. Set hindsight to null.")
@@ -80,6 +80,9 @@ class Setup:
         with sparing_earlier_run(self._is_earlier_run):
             checking.require_agreement(self.recipe, request.written, self.corpus)
         checking.require_scorers_inputs(self.recipe)
+
+    def _new_corpus(self) -> Corpus:
+        return Corpus(self.request.data, self.request.recipe.cache)
 
     def _select_demonstrations(self) -> None:
         """Decide what is trained on and what is held out, and for how many steps."""
@@ -188,12 +191,9 @@ class Setup:
         """Do what only a run's first start does, such as fetching weights that it then holds."""
         checking.require_readable_texts(self.policy, [*self.training, *self.validation])
         checking.require_same_weights(self.recipe, self.request.written, self.corpus)
-        if self.initial and not self._parts:
-            backbones.require_those_of(self.initial, self.recipe, self.request.written)
-        else:
-            self.policy.load_pretrained()
+        self.fetch_pretrained()
+        if self._parts or not self.initial:
             self.policy.measure_targets(self._sample_of_targets())
-            backbones.load_pretrained(self.policy, self.recipe)
         if self._parts:
             self._parts.load()
 
@@ -204,6 +204,14 @@ class Setup:
             log.info(f"{twins:,} demonstration(s) of held-out episodes are left out of training.")
         if corrections.get("failed_stops") == "dropped":
             log.info("The STOPs of failed demonstrations are left out of training.")
+
+    def fetch_pretrained(self) -> None:
+        """Load the pretrained weights of the policy and its backbones, unless --init has them."""
+        if self.initial and not self._parts:
+            backbones.require_those_of(self.initial, self.recipe, self.request.written)
+        else:
+            self.policy.load_pretrained()
+            backbones.load_pretrained(self.policy, self.recipe)
 
     def _sample_of_targets(self) -> Iterator[Arrays]:
         every = math.ceil(len(self.training) / _DEMONSTRATIONS_MEASURED)

@@ -77,37 +77,42 @@ def train(
             of yours since its targets were packed.
         trust_code: Let code that came with a folder, or that the Hub holds, run.
     """
-    chosen = strategy_named(strategy)
-    require_counts(steps=steps, devices=devices, nodes=nodes)
-    limits.WORKERS.check(devices or 1, "--devices")
-    if not timeout > 0:
-        raise OnavError(f"--timeout must be positive, not {timeout}.")
-    if init_parts and init is None:
-        raise OnavError("--init_parts needs --init, which names the policy to take them from.")
-    recipe, written = read_recipe(config, overrides)
-    datasets = places_of(data)
-    refuse_options_but(written, Recipe.__struct_fields__, "train", without=ROUND_SECTIONS)
-    # A run's own config.yaml and checkpoints may be given to it, so those are not listed.
-    init = None if init is None else local_policy(init)
-    read = [*(each for each in datasets if isinstance(each, Path)), init, recipe.goal_vectors]
-    resume = None if resume is None else local_path(resume)
-    request = Request(
-        recipe,
-        datasets,
-        Output(out, "train", read).folder,
-        steps,
-        init,
-        resume,
-        timeout,
-        tuple(callbacks),
-        tuple(loggers),
-        written=written,
-        takes_parts=init_parts,
-        allows_edits=allow_edits,
-        strategy=chosen,
-    )
+    request = request_for(locals())  # These are the arguments, by name.
     run_ranks(request, devices, nodes)
     return request.out / "policy"
+
+
+def request_for(options: Mapping[str, Any]) -> Request:
+    """Check all the arguments of `train`, and return them as every rank gets them."""
+    strategy = strategy_named(options["strategy"])
+    require_counts(steps=options["steps"], devices=options["devices"], nodes=options["nodes"])
+    limits.WORKERS.check(options["devices"] or 1, "--devices")
+    if not options["timeout"] > 0:
+        raise OnavError(f"--timeout must be positive, not {options['timeout']}.")
+    if options["init_parts"] and options["init"] is None:
+        raise OnavError("--init_parts needs --init, which names the policy to take them from.")
+    recipe, written = read_recipe(options["config"], options["overrides"])
+    datasets = places_of(options["data"])
+    refuse_options_but(written, Recipe.__struct_fields__, "train", without=ROUND_SECTIONS)
+    # A run's own config.yaml and checkpoints may be given to it, so those are not listed.
+    init = None if options["init"] is None else local_policy(options["init"])
+    read = [*(each for each in datasets if isinstance(each, Path)), init, recipe.goal_vectors]
+    resume = None if options["resume"] is None else local_path(options["resume"])
+    return Request(
+        recipe,
+        datasets,
+        Output(options["out"], "train", read).folder,
+        options["steps"],
+        init,
+        resume,
+        options["timeout"],
+        tuple(options["callbacks"]),
+        tuple(options["loggers"]),
+        written=written,
+        takes_parts=options["init_parts"],
+        allows_edits=options["allow_edits"],
+        strategy=strategy,
+    )
 
 
 def strategy_named(strategy: str) -> Strategy:

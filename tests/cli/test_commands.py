@@ -48,7 +48,7 @@ def test_every_command_has_help(command, cli, capsys):
         ([*TRAIN, "--data", STORED / "evaluation"], "Make one with `onav pack`"),
         ([*TRAIN, "--data", STORED / "dataset" / "shards"], "Name the folder that holds it"),
         ([*TRAIN, "--out", STORED / "dataset"], "is one of this command's inputs"),
-        (["inspect", STORED / "run"], "is a run"),
+        (["inspect", STORED / "evaluation"], "is an evaluation"),
         ([*EVAL, "--policy", "tests.agents_for_tests.Aimless"], "needs the methods reset(goal)"),
         ([*TRAIN, "--seed"], "--seed needs a value"),
         ([*TRAIN, "--strategy", "dp"], "never uses DataParallel"),

@@ -125,6 +125,7 @@ def write_inputs():
     Path("my_constants.py").write_text("TURNS = 1\n")
     Path("plain.yaml").write_text("base: tiny-gru\nencoders: {rgb: null, depth: null}\n")
     Path("recipe.yaml").write_text(RECIPE)
+    Path("sweep.yaml").write_text("{config: recipe.yaml, data: shards, grid: {seed: [0]}}")
     goals = content["category_to_task_category_id"]
     np.savez("vectors.npz", **{goal: np.eye(8)[row] for goal, row in goals.items()})
     onav.pack("demos.json", "scenes", "shards", config="recipe.yaml", runtime=HERE)

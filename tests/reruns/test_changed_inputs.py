@@ -414,7 +414,7 @@ COVERED_ELSEWHERE = {
 
 
 def test_the_changes_reach_every_input_of_every_command():
-    always_rewritten, made_of_the_others = {"report", "inspect", "slurm"}, {"demo"}
+    always_rewritten, made_of_the_others = {"report", "inspect", "slurm"}, {"demo", "sweep"}
     names = {command.split()[0] for command in CHANGES}
     assert names == writing_commands() - always_rewritten - made_of_the_others
     for name in names:

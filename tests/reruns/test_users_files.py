@@ -13,13 +13,18 @@ from tests.reruns.commands import COMMANDS, arguments, contents, results, writin
 FOLDER_COMMANDS = {
     **{command: arguments(command, "")[:-2] for command in COMMANDS},
     "demo": ["demo", "--quick"],
+    "sweep": ["sweep", "sweep.yaml"],
     "slurm": ["slurm"],
 }
 FILE_COMMANDS = {
     **{f"report.{end}": ["report", "done/eval"] for end in ("html", "md", "tex", "csv")},
     "inspect.png": ["inspect", "shards", "--draw", "0"],
 }
-OTHER_NAMES = {"demo": ["report.html", "eval/summary.json"], "slurm": ["pack.sbatch"]}
+OTHER_NAMES = {
+    "demo": ["report.html", "eval/summary.json"],
+    "sweep": ["table.md", "report.html", "sweep.json", "logs/a.log", "runs/seed=0/config.yaml"],
+    "slurm": ["pack.sbatch"],
+}
 STRANGERS = ["notes.txt", "old/.notes.0123abcd.unfinished", "old/.work/000000.json", ".lock"]
 
 

@@ -107,7 +107,7 @@ def test_frames_without_a_navmesh_take_the_path_for_ground(pack_walks, tmp_path,
         return Context(steps, gzip.compress(json.dumps(content).encode()))
 
     frames = pack_walks("frames of stairs", config="frames", overrides=EXACT_FRAMES)
-    monkeypatch.setattr("onav.ingest.encode.Context", without_ground)
+    monkeypatch.setattr("onav.ingest.encode_job.Context", without_ground)
     walk = encoded(frames, tmp_path)
     test_stairs_are_no_obstacle_from_below_on_them_or_from_above(walk)
     test_each_floor_has_its_own_map(walk)
