@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test gpu-report lint
+.PHONY: demo test docs gpu-report lint
 
 demo: .venv/installed
 	$(BIN)/onav demo
@@ -11,6 +11,13 @@ demo: .venv/installed
 test: .venv/installed
 	$(BIN)/python -m compileall -q onav tests
 	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
+
+# The build starts afresh, since Sphinx checks only the pages that it writes.
+# A broken link or anchor is a warning, and any warning fails the build.
+docs: .venv/installed
+	rm -rf build/manual build/doctrees
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs/site --doctree-dir build/doctrees . build/manual
+	@echo "Open build/manual/index.html in a browser."
 
 gpu-report: .venv/installed
 	$(BIN)/python -m benchmarks.gpu

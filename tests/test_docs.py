@@ -1,21 +1,27 @@
+import inspect
 import re
 import shlex
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
+import docstring_parser
 import msgspec
 import pytest
 import yaml
 
 import onav
+from docs.site import reference
 from onav.cli.main import main
 from onav.cli.parser import Parser
 from onav.spec.protocol import load_protocol
 from onav.spec.recipe import Recipe, load_recipe
-from tests import reference
 from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+GENERATED_PAGES = ("commands.md", "reference.md")
+"""These have headings only in the site, so `make docs` checks the anchors in them."""
 
 
 def blocks(page):
@@ -44,13 +50,17 @@ def run_commands(text, cli):
         assert (program, status) == ("onav", 0), err
 
 
-def test_the_readmes_steps_run_and_the_guides_that_build_on_them(cli, tmp_path, monkeypatch):
+def first_steps():
+    return [text for _, text in blocks("first-run.md") if text.startswith("onav ")]
+
+
+def test_the_first_runs_steps_run_and_the_guides_that_build_on_them(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    run_commands(blocks("../README.md")[1][1], cli)
+    run_commands("".join(first_steps()), cli)
     assert (tmp_path / "report.html").exists()
     monkeypatch.syspath_prepend(tmp_path)
-    for page in ("evaluation.md", "reports.md", "deploy.md", "scenes.md", "reinforce.md"):
-        for language, text in blocks(page):
+    for page in ("evaluation", "failures", "reports", "deploy", "scenes", "reinforce"):
+        for language, text in blocks(f"{page}.md"):
             if language == "sh":
                 run_commands(text, cli)
             elif module := re.match(r"# (\w+\.py)", text):
@@ -58,7 +68,7 @@ def test_the_readmes_steps_run_and_the_guides_that_build_on_them(cli, tmp_path, 
             elif language == "python":
                 exec(text, {})
     assert load_recipe("tiny-gru", yaml.safe_load(blocks("evaluation.md")[2][1])).scoring.limit
-    assert len(list(tmp_path.glob("results/*/videos/*.mp4"))) == 4
+    assert len(list(tmp_path.glob("results/*/videos/*.mp4"))) == 5
     assert "Transformer &" in (tmp_path / "table.tex").read_text()
     assert "| first |" in (tmp_path / "run" / "policy" / "README.md").read_text()
 
@@ -108,7 +118,7 @@ def test_the_vision_language_examples_run(houses, demos, cli, tmp_path, monkeypa
 
 def test_the_waypoint_examples_run(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    run_commands("\n".join(blocks("../README.md")[1][1].splitlines()[:3]), cli)
+    run_commands("".join(first_steps()[:3]), cli)
     for language, text in blocks("waypoints.md"):
         if language == "sh":
             run_commands(text, cli)
@@ -196,16 +206,49 @@ def test_the_example_recipe_loads_and_every_setting_is_described(tmp_path):
             assert re.search(rf"[`.]{name}[`.]", text), name
 
 
+def test_the_recipe_among_the_concepts_loads(tmp_path):
+    (tmp_path / "r.yaml").write_text(blocks("concepts.md")[1][1])
+    assert load_recipe(tmp_path / "r.yaml").policy["layers"] == 4
+
+
+def public_names_and_members():
+    for module in reference.MODULES:
+        for name, value in reference.public_names(module):
+            yield name, value
+            for member, function in reference.public_members(value):
+                yield f"{name}.{member}", function
+
+
+def arguments_of(value):
+    if inspect.isclass(value) and issubclass(value, Exception):
+        return []
+    return [name for name in inspect.signature(value).parameters if name != "self"]
+
+
 def test_every_public_name_has_a_docstring_with_its_arguments():
-    for name, value in reference.entries():
-        docstring = reference.docstring_of(value)
-        arguments = [parameter.name for parameter in reference.parameters_of(value)]
+    for name, value in public_names_and_members():
+        text = inspect.cleandoc(value.__doc__ or "")
+        docstring = docstring_parser.parse(text, docstring_parser.Style.GOOGLE)
         assert docstring.short_description, name
-        assert [each.arg_name.lstrip("*") for each in docstring.params] == arguments, name
+        assert [each.arg_name.lstrip("*") for each in docstring.params] == arguments_of(value), name
 
 
-def test_the_reference_is_that_of_the_docstrings():
-    assert reference.PAGE.read_text() == reference.page(), "run python -m tests.reference"
+@pytest.mark.parametrize(
+    ("link", "fault"),
+    [("guide.md#a-step", None), ("gone.md", "gone"), ("guide.md#no-such-step", "no-such-step")],
+)
+def test_a_broken_link_or_anchor_fails_the_sites_build(link, fault, tmp_path):
+    shutil.copy(ROOT / "Makefile", tmp_path)
+    shutil.copytree(ROOT / "docs" / "site", tmp_path / "docs" / "site")
+    (tmp_path / "docs" / "index.md").write_text("# Manual\n\n## Start\n\n- [Guide](guide.md)\n")
+    (tmp_path / "docs" / "guide.md").write_text(f"# Guide\n\n## A step\n\n[See this]({link}).\n")
+    command = ["make", "docs", "--old-file=.venv/installed", f"BIN={Path(sys.executable).parent}"]
+    build = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    if fault:
+        assert build.returncode != 0 and fault in build.stderr
+    else:
+        assert build.returncode == 0, build.stderr
+        assert (tmp_path / "build" / "manual" / "docs" / "guide.html").exists()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -213,6 +256,6 @@ def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / file if file else page
         assert target.exists(), target
-        if anchor:
+        if anchor and target.name not in GENERATED_PAGES:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
