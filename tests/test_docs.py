@@ -103,6 +103,17 @@ def test_the_backbone_examples_run(houses, demos, cli, tmp_path, monkeypatch):
     run_commands(commands + f"onav train --config dino.yaml --data frames --out dino {small}", cli)
 
 
+def test_the_sweep_examples_are_sound(houses, demos, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "houses").symlink_to(houses)
+    (tmp_path / "demos").symlink_to(demos)
+    (_, file), (_, commands), _, (_, flags), _ = blocks("sweeps.md")
+    (tmp_path / "backbones.yaml").write_text(file + flags)
+    monkeypatch.setitem(QUICKLY, "pack", ["--workers=0", "--limit=12"])
+    monkeypatch.setitem(QUICKLY, "sweep", ["--dry_run"])
+    run_commands(commands.partition("--dry_run")[0], cli)
+
+
 def test_the_vision_language_examples_run(houses, demos, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "houses").symlink_to(houses)

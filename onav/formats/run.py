@@ -120,6 +120,12 @@ def final_step(run: Path) -> int | None:
     return None
 
 
+def has_finished(run: Path) -> bool:
+    """Return True if a run has a policy that no checkpoint is ahead of."""
+    step = final_step(run)
+    return step is not None and step >= step_reached(run)
+
+
 def scoring_lock(scores: Path, part: tuple[int, int] = (0, 1)) -> Path:
     """Return the lock that `onav eval --snapshots` holds from its first snapshot on."""
     return scores / ".locks" / "{}-of-{}".format(*part)

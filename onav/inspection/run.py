@@ -75,7 +75,7 @@ def _state_of(run: Path) -> str:
     with suppress(PermissionError):  # The lock of another user's run cannot be tried.
         if lock.exists() and is_locked(lock):
             return "training"
-    if stored.final_step(run) == stored.step_reached(run):
+    if stored.has_finished(run):
         return "finished"
     return "unfinished"
 

@@ -61,7 +61,6 @@ def new_run(request: Request, datasets: Sequence[Dataset], is_readable: bool) ->
     """Check a run that has no checkpoint. Any pretrained weights of its policy are fetched."""
     folders = tuple(dataset.folder for dataset in datasets)
     setup = Rehearsal(replace(request, data=folders), datasets, is_readable)
-    checkpoints.find(request, setup.card)  # It refuses a folder whose checkpoints are lost.
     if is_readable:
         checking.require_readable_texts(setup.policy, [*setup.training, *setup.validation])
         checking.require_same_weights(setup.recipe, request.written, setup.corpus)

@@ -8,7 +8,7 @@ from onav.evaluation.report.comparison import read_evaluation
 from onav.evaluation.report.report import report
 from onav.formats import sweep as stored
 from onav.formats.manifest import MANIFEST_FILE
-from onav.formats.run import final_step, step_reached
+from onav.formats.run import has_finished
 from onav.support.errors import OnavError, log, log_to_stderr, print_error
 
 
@@ -39,8 +39,7 @@ def end_sweep(out: Path) -> str | None:
 
 def _log_of_failure(out: Path, record: stored.SweepRecord, name: str) -> Path | None:
     """Return the log of a run's first job that has not finished, if there is one."""
-    run = stored.run_in(out, name)
-    if final_step(run) != step_reached(run):
+    if not has_finished(stored.run_in(out, name)):
         for dataset in record.runs[name].encoded:
             if not (stored.dataset_in(out, dataset) / MANIFEST_FILE).exists():
                 return stored.log_of(out, "encode", dataset)

@@ -8,6 +8,7 @@ import traceback
 from collections.abc import Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -15,6 +16,7 @@ from typing import Any, NamedTuple
 
 from onav.jobs.children import Child
 from onav.jobs.process import Died
+from onav.sim.jobs.runtime import worker_count
 from onav.support import signals
 from onav.support.errors import OnavError, log, log_to_stderr, print_error
 from onav.support.files import without_credentials
@@ -71,6 +73,7 @@ def run_here(jobs: Sequence[Job], out: Path, places: Sequence[Mapping[str, str]]
 
     On a signal the jobs save and stop, and this raises `Interrupted`.
     """
+    cores = max(1, usable_cores() // len(places))
     waiting = list(jobs)
     succeeded: set[Job] = set()
     running: dict[Future[bool], _Started] = {}
@@ -83,7 +86,7 @@ def run_here(jobs: Sequence[Job], out: Path, places: Sequence[Mapping[str, str]]
                 waiting.remove(job)
                 child = stack.enter_context(closing(Child(f"`onav {job.command}`", places[place])))
                 log.info(f"[{len(jobs) - len(waiting)}/{len(jobs)}] {job}: see {job.log_in(out)}")
-                call = threads.submit(_call, child, job, job.log_in(out), len(places))
+                call = threads.submit(_call, child, job, job.log_in(out), cores)
                 running[call] = _Started(job, child, place, time.monotonic())
             if not running:
                 return
@@ -112,14 +115,11 @@ def _stop(running: Mapping[Future[bool], _Started]) -> None:
     raise signals.Interrupted(128 + number)
 
 
-def _call(child: Child, job: Job, path: Path, at_once: int) -> bool:
+def _call(child: Child, job: Job, path: Path, cores: int) -> bool:
     """Run a job in its process, and return True if it succeeded."""
-    options = dict(job.options)
-    if job.command != "train" and at_once > 1:
-        options.setdefault("workers", max(1, min(2, usable_cores() // at_once)))
     _add_to_log(path, f"$ {job.command_line}")
     try:
-        return child.call(partial(_run_command, job.command, options, path))
+        return child.call(partial(_run_command, job.command, job.options, path, cores))
     except Died as death:
         _add_to_log(path, f"error: {death}")
         return False
@@ -131,14 +131,18 @@ def _add_to_log(path: Path, line: str) -> None:
         print(line, file=stream)
 
 
-def _run_command(command: Command, options: Mapping[str, Any], path: Path) -> bool:
+def _run_command(command: Command, options: Mapping[str, Any], path: Path, cores: int) -> bool:
     """Run a command as all that this process does, with its output and its error in a log."""
     with path.open("a") as stream:
         os.dup2(stream.fileno(), 1)
         os.dup2(stream.fileno(), 2)
     log_to_stderr()
     try:
-        FUNCTIONS[command](**as_arguments(command, options))
+        arguments = as_arguments(command, options)
+        runtime = arguments.get("runtime")
+        if runtime and runtime.workers is None:
+            arguments["runtime"] = replace(runtime, workers=min(worker_count(runtime), cores))
+        FUNCTIONS[command](**arguments)
     except (OnavError, OSError) as error:
         print_error(without_credentials(str(error)))
     except signals.Interrupted:

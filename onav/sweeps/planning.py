@@ -7,7 +7,7 @@ from typing import Any
 
 from onav.data.agreement import PackedOtherwise
 from onav.formats.dataset import Dataset
-from onav.formats.run import final_step, step_reached
+from onav.formats.run import has_finished, step_reached
 from onav.formats.sweep import SweepRecord, dataset_in, evaluation_in, run_in
 from onav.spec.effects import READ_BY_PACKING
 from onav.spec.written import is_within
@@ -89,7 +89,7 @@ class Planner:
         folder = run_in(self._out, name)
         options["out"] = str(folder)
         request = request_for(as_arguments("train", options))
-        if step_reached(folder):
+        if _has_begun(folder):
             encoded = self._record.runs[name].encoded
             training = self._continued(name, options, request, encoded)
         else:
@@ -113,7 +113,7 @@ class Planner:
     def _require_unchanged(self, name: str, identity: Mapping[str, Any]) -> None:
         """Refuse to give the name of a run that has begun to another."""
         folder = run_in(self._out, name)
-        if not (step_reached(folder) or name in self._queued):
+        if not (_has_begun(folder) or name in self._queued):
             return
         if name not in self._record.runs:
             raise OnavError(f"{folder} holds a run that this sweep did not begin. Move it.")
@@ -150,10 +150,11 @@ class Planner:
     def _continued(
         self, name: str, options: dict[str, Any], request: Request, encoded: list[str]
     ) -> Job | None:
-        """Check a run that has a checkpoint, and return its job unless it has finished."""
-        has_policy = final_step(request.out) == step_reached(request.out)
-        if has_policy and not all(dataset_in(self._out, each).exists() for each in encoded):
-            return None  # Its encoded datasets may be deleted once it has finished.
+        """Check a run that has begun, and return its job unless it has finished."""
+        has_policy = has_finished(request.out)
+        has_data = all(dataset_in(self._out, each).exists() for each in encoded)
+        if has_policy and not (has_data and step_reached(request.out)):
+            return None  # A finished run's checkpoints and encoded datasets may be deleted.
         training = self._training(name, options, encoded)
         if training.needs:
             return training  # It checks the checkpoint itself, once the data is there again.
@@ -194,6 +195,10 @@ class Planner:
         assert self._file.eval is not None
         places = {"policy": run_in(self._out, name), "out": evaluation_in(self._out, name)}
         return {key: str(path) for key, path in places.items()} | self._file.eval | self._trust
+
+
+def _has_begun(run: Path) -> bool:
+    return step_reached(run) > 0 or has_finished(run)
 
 
 def _read_by_encoding(overrides: Mapping[str, Any]) -> dict[str, Any]:

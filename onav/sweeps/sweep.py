@@ -36,7 +36,7 @@ def sweep(
 
     Returns a dictionary. Its `runs` says what is left to do for each run, and its `table` is the
     table as text, or None until there is one. If a run fails, the others are finished and the
-    table is written before this raises.
+    table is written before this raises. On a signal the jobs save, and this raises SystemExit.
 
     Args:
         file: The sweep's YAML file, with `config`, `data`, `grid` and any `eval`.

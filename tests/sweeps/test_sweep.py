@@ -59,7 +59,9 @@ def test_the_command_in_a_log_gives_the_same_run(finished, cli, tmp_path):
 
 
 def test_a_grid_that_gains_a_setting_keeps_the_runs_that_it_had(finished, write, cli):
-    shutil.rmtree(next(finished.glob("data/*")))  # Finished runs do not need it.
+    shutil.rmtree(next(finished.glob("data/*")))  # Finished runs need neither of these.
+    for checkpoints in finished.glob("runs/*/checkpoints"):
+        shutil.rmtree(checkpoints)
     grid = {"encoders.rgb.width": [8, 16], "policy": {"layers": [1, 2]}, "seed": [0]}
     _, out, _ = cli("sweep", write(grid=grid), "--out", finished, "--dry_run")
     states = dict(line.split(": ") for line in out.splitlines())
