@@ -99,7 +99,7 @@ def import_command(parser: Parser) -> None:
 
 def import_rim_command(parser: Parser) -> None:
     """Import onav_rim's features or a checkpoint."""
-    parser.add_argument("kind", choices=("features", "checkpoint"))
+    parser.add_argument("kind", choices=("features", "checkpoint"), help="What to import.")
     parser.add_argument("source", help="The feature store's folder, or the checkpoint file.")
     parser.add_argument("--out", required=True, help="The dataset or policy folder to write.")
     parser.add_arguments_of(onav.import_rim_features, without=("source", "out"))
@@ -167,7 +167,7 @@ def train_command(parser: Parser) -> None:
         parser.epilog = (
             "Any recipe setting is an option too: --batch_size N (the global batch), "
             "--seed N, --policy.dropout P, --step_budget N, --precision auto, --wandb.mode online, "
-            "and so on. docs/recipes.md lists them."
+            "and so on. The manual's page on recipes lists them."
         )
         options = parser.parse()
         policy = onav.train(**options)

@@ -141,7 +141,7 @@ class Replayer:
         if unknown.any() and rules.unknown_actions == "refuse":
             raise OnavError(
                 f"{self._file.name_episode(position)}: step {unknown.argmax() + 1} is not one of "
-                "ObjectNav's six actions."
+                "the six actions that onav learns."
             )
         if shown.poses is None and rules.replay == "pose":
             raise LeftOut("agent_state is missing")

@@ -185,8 +185,10 @@ def _with_advice(problem: str, shape: type) -> str:
     section = re.match(r"(.*)\[\.\.\.\]: expected `object", problem)
     if section:
         return f"{section[1]} has settings for each name, as in {section[1]}.NAME.SETTING."
-    if isinstance(node, msgspec.inspect.LiteralType):
-        return f"{problem}. Choose from: {', '.join(map(str, node.values))}."
+    for each in getattr(node, "types", [node]):  # A setting may also take a number or a class.
+        if isinstance(each, msgspec.inspect.LiteralType) and (each is node or "enum" in problem):
+            words = "Choose from" if each is node else "The words that it takes are"
+            return f"{problem}. {words}: {', '.join(map(str, each.values))}."
     if re.search(r"expected `str[^`]*`, got `(int|float|bool)`", problem):
         return f"{problem}. Put quotes round a name that looks like a number, a yes or a no."
     if re.search(r"expected `(int|float)[^`]*`, got `str`", problem):

@@ -43,6 +43,7 @@ def test_every_command_has_help(command, cli, capsys):
         ([*TRAIN, "--policy.dropuot", 0], "no setting dropuot. Did you mean dropout?"),
         ([*TRAIN, "--policy.dropout", 1.5], "dropout: expected `float` < 1"),
         ([*TRAIN, "--policy.class_path", "os.PathLike"], "must be a subclass of BasePolicy"),
+        ([*TRAIN, "--policy.action_head", "flow"], "that it takes are: linear, mlp"),
         ([*TRAIN, "--epochs", 3], "Did you mean --schedule.epochs?"),
         ([*TRAIN, "--policy.class_path", "RIM"], "RIM with its module"),
         ([*TRAIN, "--data", STORED / "evaluation"], "Make one with `onav pack`"),
