@@ -1,6 +1,7 @@
 """Training speed and memory at the published sizes, beside onav_rim's if its checkout is given.
 
 python -m benchmarks.training [--onav_rim CHECKOUT] [--only rim transformer gru] [--steps 3]
+    [--precision float32]
 
 Both train on the same 32 demonstrations, cut to the recipe's window, with two 2,048-wide features.
 The first step warms up and is not counted.
@@ -68,7 +69,7 @@ def _flops_per_step(run: Path) -> float:
     return 6.0 * sum(size * (tokens if "blocks" in name else 1) for name, size in sizes.items())
 
 
-def compare(kind: str, checkout: Path | None, steps: int, scratch: Path) -> None:
+def compare(kind: str, checkout: Path | None, steps: int, asked: str, scratch: Path) -> None:
     theirs = None
     if checkout:
         options = ("--onav_rim", checkout, "--only", kind, "--steps", steps)
@@ -82,9 +83,8 @@ def compare(kind: str, checkout: Path | None, steps: int, scratch: Path) -> None
             budget or load_recipe(f"mp3d-{kind}").step_budget,
         )
         options = ("--config", f"mp3d-{kind}", "--data", data, "--out", out, "--steps", steps)
-        run = measure.onav(
-            "train", *options, "--devices=1", "--schedule.steps=9999", f"--step_budget={chosen}"
-        )
+        settings = ("--schedule.steps=9999", f"--step_budget={chosen}", f"--precision={asked}")
+        run = measure.onav("train", *options, "--devices=1", *settings)
         lines = list(map(json.loads, (out / "metrics.jsonl").read_text().splitlines()))[1:]
         done, seconds, waited = (
             sum(x[k] for x in lines) for k in ("demo_steps", "seconds", "waiting_seconds")
@@ -105,6 +105,7 @@ if __name__ == "__main__":
     parser.add_argument("--onav_rim", type=Path)
     parser.add_argument("--only", nargs="+", choices=list(_BUDGETS), default=list(_BUDGETS))
     parser.add_argument("--steps", type=int, default=3)
+    parser.add_argument("--precision", choices=("auto", "float32"), default="auto")
     parser.add_argument("--their_steps", action="store_true", help=argparse.SUPPRESS)
     given = parser.parse_args()
     if given.their_steps:
@@ -113,4 +114,4 @@ if __name__ == "__main__":
         print(f"{measure.hardware()}, torch {torch.__version__}", flush=True)
         for name in given.only:
             with tempfile.TemporaryDirectory() as folder:
-                compare(name, given.onav_rim, given.steps, Path(folder))
+                compare(name, given.onav_rim, given.steps, given.precision, Path(folder))

@@ -1,5 +1,5 @@
 # The rows compare kinds of memory, so they get GPS and compass and not the trail.
-# Each has as many steps as fit in about 10 minutes on one core of a Zen 3.
+# Their numbers of steps were chosen so that each trains for about as long on one core.
 base: houses-transformer
 policy:
   inputs: [rgb, depth, gps, compass, goal, previous_action]
