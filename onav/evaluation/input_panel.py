@@ -70,7 +70,7 @@ def draw_inputs(
         _write(panel, (gap, top), text, width - 2 * gap, 14 * zoom, _INK)
 
     if is_stale:
-        panel = Image.blend(panel, Image.new("RGB", size, _PAPER), 0.6)
+        panel = Image.blend(panel, Image.new("RGB", size, _PAPER), 0.35)
     title = remark or "What the policy received"
     _write(panel, (gap, gap // 2), title, width - 2 * gap, 15 * zoom, _ALERT if remark else _INK)
     return panel

@@ -272,7 +272,9 @@ def test_the_page_in_chromium(evaluations, nasty, houses, tmp_path):
     found = in_chromium(page, EXERCISE, tmp_path)
     opened, summary = found["opened"], json.loads((trained / "summary.json").read_text())
     assert opened["name"].endswith(trained.name) and opened["curves"] == 2
-    assert opened["charts"] == [len(summary[x]) for x in ("by_goal", "by_start_distance", "causes")]
+    endings = summary["endings"].keys() - {"success"}
+    charted = (summary["by_goal"], summary["by_start_distance"], endings)
+    assert opened["charts"] == list(map(len, charted))
     by_goal = [group["metrics"]["success"]["mean"] for group in summary["by_goal"].values()]
     assert opened["bars"] == pytest.approx(by_goal, abs=0.02)
     assert (opened["shortest"], opened["scales"], opened["clipped"]) == (12, 12, 0)

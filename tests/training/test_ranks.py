@@ -142,6 +142,7 @@ def test_validation_counts_each_demonstration_once_on_any_ranks(runs):
     assert one["demonstrations"] == 2
     for other in others:
         assert (other["steps"], other["recall"]) == (one["steps"], one["recall"])
+        assert other["confusion"] == one["confusion"]
         assert other["loss"] == pytest.approx(one["loss"], abs=1e-5)
 
 
