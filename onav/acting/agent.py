@@ -38,7 +38,7 @@ from onav.spec.streams import HEIGHT, POSE_STREAMS, as_stream, goal_streams
 from onav.support.errors import OnavError, did_you_mean
 from onav.support.fingerprints import stable_seed
 from onav.support.limits import TEXT
-from onav.support.process_state import restores_process_state
+from onav.support.process_state import public_function
 from onav.support.trust import honours_trust_code
 from onav.tasks.split import read_split
 from onav.tasks.task import Task, in_words, sensors_of, task_of
@@ -300,7 +300,7 @@ class Agent:
             )
 
 
-@restores_process_state
+@public_function
 @honours_trust_code
 def load_agent(
     path: str | Path,

@@ -261,7 +261,7 @@ def report_command(parser: Parser) -> None:
 
 def film_command(parser: Parser) -> None:
     """Film chosen episodes of an evaluation."""
-    unread = ("sim", "part", "model_devices", "cuda_graphs")
+    unread = ("sim", "part", "cuda_graphs")
     parser.add_arguments_of(onav.film, positional=["evaluation"], without=unread)
     for video in onav.film(**parser.parse()):
         print(one_line(str(video)))

@@ -26,7 +26,7 @@ from onav.spec.episode import Source
 from onav.spec.protocol import Protocol, load_protocol, protocol_file
 from onav.support.errors import OnavError, log
 from onav.support.files import is_on_hub, local_path
-from onav.support.process_state import restores_process_state
+from onav.support.process_state import public_function
 from onav.support.trust import honours_trust_code
 from onav.tasks.recognition import refuse_rules_of_houses
 from onav.tasks.split import Split, read_split
@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 _EPISODES_PER_UNIT = 32
 
 
-@restores_process_state
+@public_function
 @honours_trust_code
 def evaluate(
     policy: str | Path,

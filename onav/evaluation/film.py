@@ -26,7 +26,7 @@ from onav.spec.protocol import Protocol
 from onav.support.errors import OnavError
 from onav.support.files import local_path
 from onav.support.json_files import read_json
-from onav.support.process_state import restores_process_state
+from onav.support.process_state import public_function
 from onav.support.progress import Progress
 from onav.support.stored_code import require_own_code
 from onav.support.trust import honours_trust_code
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from onav.policies.saved import SavedPolicy
 
 
-@restores_process_state
+@public_function
 @honours_trust_code
 def film(
     evaluation: str | Path,
@@ -79,15 +79,15 @@ def film(
         agent_options: With `policy`, the acting options whose values the evaluation withholds.
         goal_vectors: With `policy`, the file of further goals that the evaluation was given.
         trust_code: Let code that came with a folder, or that the Hub holds, run.
-        runtime: The workers. The simulator is the evaluation's.
+        runtime: The workers and their devices. The simulator is the evaluation's.
     """
     for path in filter(None, (episodes, scenes, objects)):  # Finished videos would read none.
         if not local_path(path).exists():
             raise OnavError(f"There is no {path}. Check the path.")
     if limit < 1 or height % 2 or not 240 <= height <= 2160:
         raise OnavError("--limit must be at least 1, and --height even and from 240 to 2160.")
-    if policy is None and (agent_options or goal_vectors):
-        raise OnavError("--agent_options and --goal_vectors go with --policy.")
+    if policy is None and (agent_options or goal_vectors or runtime.model_devices):
+        raise OnavError("--agent_options, --goal_vectors and --model_devices go with --policy.")
     done = read_evaluation(local_path(evaluation))
     protocol = done.summary.protocol
     require_own_code(protocol.task, done.folder / stored.SUMMARY_FILE, done.folder)

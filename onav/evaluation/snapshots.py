@@ -21,7 +21,7 @@ from onav.support.errors import OnavError, log
 from onav.support.files import is_locked, local_path, locked, write_bytes
 from onav.support.fingerprints import fingerprint
 from onav.support.json_files import read_json
-from onav.support.process_state import restores_process_state
+from onav.support.process_state import public_function
 from onav.support.tracking import Tracker
 from onav.support.trust import honours_trust_code
 
@@ -34,7 +34,7 @@ _MAY_CHANGE = ("callbacks", "code", "dagger")
 """These settings may change in the course of one run."""
 
 
-@restores_process_state
+@public_function
 @honours_trust_code
 def evaluate_snapshots(
     run: str | Path,

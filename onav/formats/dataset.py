@@ -39,7 +39,7 @@ from onav.support.errors import OnavError
 from onav.support.files import inside, is_on_hub, refuse_lfs_pointer, write_bytes
 from onav.support.json_files import check_versioned, parse_json, read_json
 from onav.support.parallel import prefetched
-from onav.support.process_state import restores_process_state
+from onav.support.process_state import public_function
 from onav.support.progress import Progress
 from onav.support.storage import Place, open_storage, place_of
 from onav.support.stored_code import require_own_code
@@ -322,7 +322,7 @@ def verify_sizes(dataset: Dataset) -> None:
     _refuse(dataset, problems)
 
 
-@restores_process_state
+@public_function
 def verify(folder: str | Path) -> None:
     """Check every byte of a packed dataset.
 

@@ -126,13 +126,6 @@ class EpisodeResult(msgspec.Struct, frozen=True, kw_only=True):
     instruction: str | msgspec.UnsetType = msgspec.UNSET
     language: str | msgspec.UnsetType = msgspec.UNSET
 
-    def __eq__(self, other: object) -> bool:
-        """Compare how two episodes went, but not the explanations, which older results lack."""
-        if not isinstance(other, EpisodeResult):
-            return NotImplemented
-        compared = set(self.__struct_fields__) - {"ending", "sight", "stopped_at"}
-        return all(getattr(self, name) == getattr(other, name) for name in compared)
-
 
 class Floor(msgspec.Struct, frozen=True):
     """What an episode has on one floor. Its path and shortest path are each a list of stretches."""

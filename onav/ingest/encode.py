@@ -36,7 +36,7 @@ from onav.spec.written import Written
 from onav.support.errors import OnavError
 from onav.support.fingerprints import differences, fingerprint
 from onav.support.json_files import read_json
-from onav.support.process_state import restores_process_state
+from onav.support.process_state import public_function
 from onav.support.settings import find_config
 from onav.support.storage import place_of
 from onav.support.trust import honours_trust_code
@@ -159,7 +159,7 @@ def _pieces(dataset: Dataset) -> list[Piece]:
     ]
 
 
-@restores_process_state
+@public_function
 @honours_trust_code
 def encode(
     data: str | Path,

@@ -44,7 +44,7 @@ from onav.spec.written import Written
 from onav.support.errors import OnavError, log
 from onav.support.files import local_path
 from onav.support.json_files import read_json
-from onav.support.process_state import restores_process_state
+from onav.support.process_state import public_function
 from onav.support.settings import find_config
 from onav.support.trust import honours_trust_code
 from onav.tasks.episode_file import EpisodeFile
@@ -85,7 +85,7 @@ class _PackingJob(SimulatorJob, DatasetJob[Unit]):
         )
 
 
-@restores_process_state
+@public_function
 @honours_trust_code
 def pack(
     demos: str | Path,

@@ -34,7 +34,7 @@ from onav.support.errors import OnavError
 from onav.support.files import local_path
 from onav.support.fingerprints import list_differences
 from onav.support.limits import LANES
-from onav.support.process_state import restores_process_state
+from onav.support.process_state import public_function
 from onav.support.settings import find_config
 from onav.support.trust import honours_trust_code
 from onav.tasks.recognition import refuse_rules_of_houses
@@ -44,7 +44,7 @@ _EPISODES_PER_UNIT = 256
 _USUAL_NOISE = 0.15
 
 
-@restores_process_state
+@public_function
 @honours_trust_code
 def record(
     episodes: str | Path,

@@ -36,7 +36,7 @@ from onav.support.components import Component
 from onav.support.errors import OnavError, log
 from onav.support.files import locked
 from onav.support.json_files import read_json
-from onav.support.process_state import restores_process_state
+from onav.support.process_state import public_function
 from onav.support.trust import honours_trust_code
 from onav.tasks.task import in_words, task_of
 from onav.tasks.vln import VLN
@@ -57,7 +57,7 @@ class DemonstrationWriter:
         trust_code: Let code that came with a folder, or that the Hub holds, run.
     """
 
-    @restores_process_state
+    @public_function
     @honours_trust_code
     def __init__(
         self,

@@ -18,7 +18,7 @@ from onav.inspection.run import overview_of_run, scores_at
 from onav.jobs.outputs import JOB_FILE
 from onav.support.errors import OnavError
 from onav.support.files import is_on_hub, is_url, local_path
-from onav.support.process_state import restores_process_state
+from onav.support.process_state import public_function
 from onav.support.storage import Place, open_storage, place_of
 from onav.support.trust import honours_trust_code
 
@@ -28,7 +28,7 @@ _OTHER_FOLDERS = {
 }
 
 
-@restores_process_state
+@public_function
 @honours_trust_code
 def inspect(
     path: str | Path, *, protocol: str | Path | None = None, trust_code: bool = False

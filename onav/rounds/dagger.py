@@ -25,7 +25,7 @@ from onav.sim.jobs.runtime import Runtime
 from onav.spec.goal_names import distinct_goals
 from onav.spec.streams import goal_streams
 from onav.support.errors import OnavError
-from onav.support.process_state import restores_process_state
+from onav.support.process_state import public_function
 from onav.support.storage import places_of
 from onav.support.trust import honours_trust_code
 from onav.training.request import Request
@@ -33,7 +33,7 @@ from onav.training.setup import Setup
 from onav.training.train import strategy_named
 
 
-@restores_process_state
+@public_function
 @honours_trust_code
 def run_dagger(
     config: str | Path,

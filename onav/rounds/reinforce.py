@@ -22,14 +22,14 @@ from onav.sim.jobs.runtime import Runtime
 from onav.sim.rewards import Judge
 from onav.spec.effects import refuse_idle
 from onav.support.errors import OnavError
-from onav.support.process_state import restores_process_state
+from onav.support.process_state import public_function
 from onav.support.trust import honours_trust_code
 from onav.tasks.split import Split
 from onav.training.request import Request
 from onav.training.train import strategy_named
 
 
-@restores_process_state
+@public_function
 @honours_trust_code
 def reinforce(
     config: str | Path,

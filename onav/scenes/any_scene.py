@@ -33,7 +33,7 @@ from onav.support.errors import OnavError
 from onav.support.files import local_path, write_json
 from onav.support.fingerprints import fingerprint
 from onav.support.json_files import read_json
-from onav.support.process_state import restores_process_state
+from onav.support.process_state import public_function
 from onav.tasks.episode_file import write_episode_file
 from onav.tasks.recognition import TASKS, task_name, to_state
 
@@ -46,7 +46,7 @@ _PLACEMENT_RULE = "indoors"
 """A rerun must match this setting, so it must change whenever other episodes would be drawn."""
 
 
-@restores_process_state
+@public_function
 def make_episodes(
     scenes: str | Path,
     out: str | Path,

@@ -18,7 +18,7 @@ from onav.support.errors import OnavError
 from onav.support.files import as_paths, local_path, locked
 from onav.support.fingerprints import fingerprint
 from onav.support.hardware import usable_cores
-from onav.support.process_state import restores_process_state
+from onav.support.process_state import public_function
 from onav.support.progress import Progress
 from onav.tasks.episode_file import write_episode_file
 from onav.tasks.recognition import TASKS, to_state
@@ -38,7 +38,7 @@ _OPTIONAL_FOLDERS = {
 """Where a job does not write one of these, the user may have a folder of that name."""
 
 
-@restores_process_state
+@public_function
 def make_houses(
     out: str | Path,
     *,

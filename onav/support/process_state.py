@@ -16,7 +16,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-def restores_process_state(function: Callable[P, R]) -> Callable[P, R]:
+def public_function(function: Callable[P, R]) -> Callable[P, R]:
     """Make a function show its progress as a command does, and leave the process as it was.
 
     That covers the random generators, warning filters, log levels, environment variables,

@@ -11,7 +11,7 @@ from onav.jobs.outputs import Output, require_own_file
 from onav.support import limits
 from onav.support.errors import OnavError
 from onav.support.files import locked
-from onav.support.process_state import restores_process_state
+from onav.support.process_state import public_function
 from onav.support.trust import honours_trust_code
 from onav.sweeps.ending import end_sweep
 from onav.sweeps.file import SweepFile, read_sweep
@@ -21,7 +21,7 @@ from onav.sweeps.planning import Planner
 from onav.sweeps.slurm import Submission, queued_jobs
 
 
-@restores_process_state
+@public_function
 @honours_trust_code
 def sweep(
     file: str | Path,

@@ -17,7 +17,7 @@ from onav.support.errors import OnavError
 from onav.support.files import local_path
 from onav.support.hardware import visible_gpus
 from onav.support.imports import importing_libraries
-from onav.support.process_state import restores_process_state
+from onav.support.process_state import public_function
 from onav.support.signals import noting_signals
 from onav.support.storage import places_of
 from onav.support.trust import honours_trust_code
@@ -31,7 +31,7 @@ _WHY_NOT_DATA_PARALLEL = (
 )
 
 
-@restores_process_state
+@public_function
 @honours_trust_code
 def train(
     config: str | Path,

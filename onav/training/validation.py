@@ -21,7 +21,7 @@ from onav.policies.saved import load_policy
 from onav.spec.goal_names import NO_GOAL
 from onav.spec.recipe import Hindsight
 from onav.support.errors import OnavError
-from onav.support.process_state import restores_process_state
+from onav.support.process_state import public_function
 from onav.support.storage import places_of
 from onav.support.trust import honours_trust_code
 from onav.training.checking import require_labels, window_for
@@ -48,7 +48,7 @@ def _hindsight_of(card: PolicyCard, corpus: Corpus) -> Hindsight | None:
     return msgspec.convert(settings, Hindsight).never_hidden()
 
 
-@restores_process_state
+@public_function
 @honours_trust_code
 def validate(
     policy: str | Path,

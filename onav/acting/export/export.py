@@ -25,7 +25,7 @@ from onav.spec.sensors import EXACT_ODOMETRY
 from onav.support.errors import OnavError, log
 from onav.support.extras import require_extra
 from onav.support.files import pretty_json, write_bytes
-from onav.support.process_state import restores_process_state
+from onav.support.process_state import public_function
 from onav.support.sharing import shareable
 from onav.support.trust import honours_trust_code
 from onav.tasks.task import task_of
@@ -37,7 +37,7 @@ _CARD = "agent.json"
 _OWN_IMPORT = re.compile(r"^from (onav\.\S+) import .*\n", re.MULTILINE)
 
 
-@restores_process_state
+@public_function
 @honours_trust_code
 def export(
     policy: str | Path,

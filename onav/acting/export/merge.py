@@ -20,7 +20,7 @@ from onav.policies.vlm.words import ActionWords
 from onav.support.components import import_class
 from onav.support.errors import OnavError, log
 from onav.support.files import locked
-from onav.support.process_state import restores_process_state
+from onav.support.process_state import public_function
 from onav.support.trust import honours_trust_code
 
 _CONFIG = "config.json"
@@ -28,7 +28,7 @@ _WEIGHTS = "model.safetensors"
 _ONE_FILE = "1000GB"
 
 
-@restores_process_state
+@public_function
 @honours_trust_code
 def merge(policy: str | Path, out: str | Path, *, trust_code: bool = False) -> Path:
     """Write a VLM's base model with what was trained, as a folder that transformers loads.

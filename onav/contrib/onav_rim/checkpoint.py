@@ -24,7 +24,7 @@ from onav.support.components import Component, with_defaults
 from onav.support.errors import OnavError, log
 from onav.support.files import local_path
 from onav.support.fingerprints import fingerprint
-from onav.support.process_state import restores_process_state
+from onav.support.process_state import public_function
 from onav.support.trust import honours_trust_code
 
 _RGB_BACKBONE = "rgb_encoder.backbone."
@@ -56,7 +56,7 @@ _RENAMES = {
 }
 
 
-@restores_process_state
+@public_function
 @honours_trust_code
 def import_rim_checkpoint(
     source: str | Path,

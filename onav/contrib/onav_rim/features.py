@@ -26,12 +26,12 @@ from onav.support.digests import file_digests
 from onav.support.errors import OnavError, log
 from onav.support.files import locked
 from onav.support.fingerprints import fingerprint
-from onav.support.process_state import restores_process_state
+from onav.support.process_state import public_function
 from onav.support.progress import Progress
 from onav.support.trust import honours_trust_code
 
 
-@restores_process_state
+@public_function
 @honours_trust_code
 def import_rim_features(
     source: str | Path,

@@ -13,14 +13,14 @@ from onav.spec.protocol import Protocol
 from onav.support.errors import OnavError, as_markdown_text
 from onav.support.files import as_paths, local_path
 from onav.support.fingerprints import differences
-from onav.support.process_state import restores_process_state
+from onav.support.process_state import public_function
 from onav.support.sharing import shareable
 from onav.support.trust import honours_trust_code
 
 _COLUMNS = ("simulator", "actions", "episodes", "success", "spl")
 
 
-@restores_process_state
+@public_function
 @honours_trust_code
 def write_model_card(
     policy: str | Path, evaluations: str | Path | Sequence[str | Path], *, trust_code: bool = False

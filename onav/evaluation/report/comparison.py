@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from onav.evaluation.summary import estimate, mean_of
@@ -36,6 +37,12 @@ class Evaluation:
     @property
     def played(self) -> tuple[str, ...]:
         return tuple(result.identity for result in self.results)
+
+    @property
+    def outcomes(self) -> list[stored.EpisodeResult]:
+        """Return how each episode went, without the explanations, which older results lack."""
+        unexplained = {"ending": None, "sight": None, "stopped_at": None}
+        return [msgspec.structs.replace(result, **unexplained) for result in self.results]
 
     @property
     def chosen_on(self) -> int:
@@ -189,7 +196,7 @@ def _add_to_rows(new: Evaluation, rows: list[Row]) -> None:
     for row in alike:
         for old in row.evaluations:
             is_same_policy = new.summary.policy.fingerprint == old.summary.policy.fingerprint
-            if is_same_policy and new.results == old.results:
+            if is_same_policy and new.outcomes == old.outcomes:
                 log.warning(f"{new.folder} repeats {old.folder}, and is counted once.")
                 return
     for row in alike:

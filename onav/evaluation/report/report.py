@@ -15,7 +15,7 @@ from onav.evaluation.report.tables import (
 from onav.jobs.outputs import require_own_file
 from onav.support.errors import OnavError
 from onav.support.files import as_paths, write_bytes
-from onav.support.process_state import restores_process_state
+from onav.support.process_state import public_function
 
 AS_WRITTEN = {
     ".html": rb"\s*<!doctype html>.*<title>onav report</title>.*</html>\s*",
@@ -29,7 +29,7 @@ AS_WRITTEN = {
 """Each pattern matches a whole report of its format. Only such a file is overwritten."""
 
 
-@restores_process_state
+@public_function
 def report(
     evaluations: str | Path | Sequence[str | Path],
     out: str | Path | None = None,

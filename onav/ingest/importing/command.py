@@ -27,11 +27,11 @@ from onav.spec.written import Written, is_within
 from onav.support.errors import OnavError, did_you_mean
 from onav.support.files import local_path
 from onav.support.json_files import read_json
-from onav.support.process_state import restores_process_state
+from onav.support.process_state import public_function
 from onav.support.storage import Place, place_of
 
 
-@restores_process_state
+@public_function
 def import_dataset(
     kind: Kind,
     source: str | Path,
