@@ -122,7 +122,8 @@ def test_every_command_refuses_code_that_came_with_a_folder(sent, cli):
 
 
 def test_commands_that_only_read_run_nothing(sent, cli):
-    inspected = [f"inspect sent/{name}" for name in ("data", "policy", "run")]
+    inspected = [f"inspect sent/{name}" for name in ("data", "policy")]
+    inspected.append("inspect sent/run/checkpoints/step-00000001.ckpt")
     for line in (*inspected, "verify sent/data", "report sent/scores --out page.html"):
         assert cli(*line.split())[0] == 0
     assert not has_run()
