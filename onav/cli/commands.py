@@ -23,8 +23,11 @@ def demo_command(parser: Parser) -> None:
     from onav.demo import demo
 
     parser.add_arguments_of(demo)
-    table, page = demo(**parser.parse())
+    options = parser.parse()
+    table, page = demo(**options)
     print(f"{table}\nOpen {page} to see the episodes.")
+    if options.get("quick"):
+        print("--quick only checks the installation, so its policy does not navigate.")
 
 
 def doctor_command(parser: Parser) -> None:

@@ -82,8 +82,8 @@ class DDPPODepth(Encoder):
         if not (self._weights and Path(self._weights).is_file()):
             raise OnavError(
                 f"The depth encoder's weights are not at {self._weights}. Download DD-PPO's "
-                "gibson-2plus-resnet50.pth (see habitat-baselines' DD-PPO README) and give its "
-                "path as --encoders.depth.weights."
+                "gibson-2plus-resnet50.pth (see habitat-baselines' DD-PPO README), and put it "
+                "there, or set its path in the recipe, as with --encoders.depth.weights."
             )
         path = Path(self._weights)
         tensors = with_prefix(read_foreign_weights(path), "actor_critic.net.visual_encoder.")

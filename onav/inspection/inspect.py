@@ -17,13 +17,14 @@ from onav.inspection.policy import overview_of_policy
 from onav.inspection.run import overview_of_run, scores_at
 from onav.jobs.outputs import JOB_FILE
 from onav.support.errors import OnavError
-from onav.support.files import is_on_hub, is_url, local_path
+from onav.support.files import is_on_hub, is_url
 from onav.support.process_state import public_function
 from onav.support.storage import Place, open_storage, place_of
 from onav.support.trust import honours_trust_code
 
 _OTHER_FOLDERS = {
     EPISODES_FILE: "an evaluation. `onav report` shows its scores",
+    "meta_infos_lmdb": "a feature store of onav_rim's. `onav import-rim features` reads it",
     RECORD_FILE: "a sweep. Name one of its runs, or see what is left with `onav sweep --dry_run`",
 }
 
@@ -53,7 +54,7 @@ def inspect(
     place = place_of(path)
     if isinstance(place, Path):
         for name, description in _OTHER_FOLDERS.items():
-            if (place / name).is_file():
+            if (place / name).exists():
                 raise OnavError(f"{place} is {description}.")
     is_dataset = _is_dataset(place)
     kind = None if is_dataset or _is_own_output(place) else kind_at(place)
@@ -74,7 +75,7 @@ def _trained_at(given: str | Path, trust_code: bool) -> Path | None:
         return local_policy(given, trust_code)
     if is_url(given):
         return None
-    path = find_policy(local_path(given))
+    path = find_policy(local_policy(given))
     is_checkpoint = path.suffix == ".ckpt" and path.is_file()
     if is_checkpoint or _is_run(path) or (path / "model.safetensors").is_file():
         return path

@@ -234,4 +234,6 @@ def _refusal(faults: Mapping[str, list[str]], runs: int) -> OnavError:
         if len(names) > _MOST_NAMED:
             named += f" and {len(names) - _MOST_NAMED} more"
         message += f"\n  {named}:\n    " + fault.replace("\n  ", "\n      ")
+    if any(" --" in fault.replace("another --out", "") for fault in faults):
+        message += "\n  In the sweep's file, write an option without its dashes, under its command."
     return OnavError(message)

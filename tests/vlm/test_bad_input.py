@@ -1,7 +1,9 @@
 """What cannot work is refused before training, and text stays text."""
 
 import json
+import re
 import shutil
+import sys
 
 import pytest
 import transformers
@@ -149,3 +151,10 @@ def test_an_option_without_effect_is_refused(models, frames, tmp_path, options):
     overrides = small_vlm(models / "idefics3", **options)
     with pytest.raises(onav.OnavError, match=f"policy.{[*options][-1]}.* has no effect"):
         onav.train("tiny-vlm", frames, tmp_path, overrides=overrides)
+
+
+def test_a_missing_extra_is_named_before_any_download(frames, cli, monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "peft", None)
+    recipe = ["--config", "tiny-vlm", "--policy.model", "nobody/nothing"]
+    _, _, err = cli("train", *recipe, "--data", frames, "--out", tmp_path)
+    assert re.search(r"needs the extra `vlm`.*pip install .*'peft[<>]", err)

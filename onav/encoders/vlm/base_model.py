@@ -9,9 +9,8 @@ from torch import Tensor, nn
 
 from onav.encoders.transformers_model import loading, require_known_type
 from onav.encoders.vlm.families import Family, family_of
-from onav.encoders.vlm.files import model_folder
+from onav.encoders.vlm.files import model_folder, require_libraries
 from onav.support.errors import OnavError
-from onav.support.extras import require_extra
 from onav.support.json_files import read_json
 from onav.support.model_settings import require_no_fetched_code
 
@@ -41,7 +40,7 @@ class BaseModel:
     def __init__(
         self, name: str, revision: str | None, digest: str | None, frame_tokens: int | None
     ) -> None:
-        require_extra("vlm", "A vision-language model", "transformers", "peft", "num2words")
+        require_libraries()
         self.name = name
         self._folder = model_folder(name, revision, digest)
         if not (self._folder / "config.json").is_file():

@@ -6,11 +6,16 @@ from pathlib import Path
 from onav.support.components import Component
 from onav.support.digests import cache_folder, file_digest
 from onav.support.errors import OnavError, reason_of
+from onav.support.extras import require_extra
 from onav.support.files import refuse_lfs_pointer, without_credentials, write_bytes
 from onav.support.fingerprints import fingerprint
 
 _FILES = ("*.json", "*.jinja", "merges.txt", "model*.safetensors")
 """No code and no pickle is among these."""
+
+
+def require_libraries() -> None:
+    require_extra("vlm", "A vision-language model", "transformers", "peft", "num2words")
 
 
 def pinned(options: Component, earlier: Component) -> Component:
@@ -19,6 +24,7 @@ def pinned(options: Component, earlier: Component) -> Component:
     A folder is known by its name and its digest, since its path is private. What was begun with
     `earlier` options goes on with their commit, even if the model's branch has moved.
     """
+    require_libraries()  # The download may take long.
     model = options["model"]
     folder = Path(model).expanduser()
     if folder.is_dir():
