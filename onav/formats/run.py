@@ -57,6 +57,7 @@ class Extent(msgspec.Struct, frozen=True, kw_only=True):
     demonstrations: int
     held_out: int
     last_step: int
+    """Its schedule ends at this step, although `--steps` or a callback may stop it earlier."""
 
 
 class _Origin(msgspec.Struct):

@@ -25,6 +25,7 @@ from onav.support.trust import honours_trust_code
 _OTHER_FOLDERS = {
     EPISODES_FILE: "an evaluation. `onav report` shows its scores",
     "meta_infos_lmdb": "a feature store of onav_rim's. `onav import-rim features` reads it",
+    "policy.onnx": "an export. Its agent.json describes it, or name the policy that it came from",
     RECORD_FILE: "a sweep. Name one of its runs, or see what is left with `onav sweep --dry_run`",
 }
 

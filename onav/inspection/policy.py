@@ -40,12 +40,14 @@ def overview_of_policy(path: Path) -> dict[str, Any]:
     files = {weights_path(holder, each) for each in card.inputs.encoders.values() if each.weights}
     frozen = [shape for file in files for shape in _shapes_in(file)]
     training = card.training
+    base_model = card.policy.get("model") if card.policy.get("digest") else None
     return {
         "kind": "policy",
         "policy": card.policy["class_path"],
-        "base_model": card.policy.get("model") if card.policy.get("digest") else None,
+        "base_model": base_model,
         "head": _name_of(card.policy.get("action_head")),
         "weights": _count(shapes),
+        "not_counted": "the base model's frozen weights" if base_model else None,
         "weights_of_encoders": _count(frozen) or None,
         "inputs": _inputs_of(card),
         **_task_of(card),
@@ -90,6 +92,8 @@ def _inputs_of(card: PolicyCard) -> dict[str, str]:
             continue
         for stream in each.get("streams") or ():
             inputs[stream] = f"{_origin_of(stream, card)}, read by {each.get('class_path')}"
+    if card.policy.get("digest"):  # A vision-language model always reads its goal.
+        inputs["goal"] = "text in the prompt"
     return inputs
 
 

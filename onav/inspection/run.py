@@ -39,6 +39,8 @@ def overview_of_run(run: Path) -> dict[str, Any]:
     }
     if (run / stored.EXTENT_FILE).is_file():  # Releases 1 and 2 wrote none.
         overview |= msgspec.structs.asdict(read_json(run / stored.EXTENT_FILE, stored.Extent))
+    if overview["state"] == "finished" and overview["step"] < (overview["last_step"] or 0):
+        overview["state"] = "stopped before the end of its schedule"
     if lines:
         overview["recent_loss"] = statistics.fmean(line.loss for line in lines[-_RECENT_STEPS:])
     overview["snapshots"] = len(stored.snapshots_of(run)) or None

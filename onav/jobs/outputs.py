@@ -212,6 +212,8 @@ class Output:
         changed = [name for name in sources if name in known and known[name] != sources[name]]
         changes = list_differences(shareable(then), shareable(now), "there", "now")
         changes += _listed(f"{name} changed" for name in changed)
+        if then.get("episodes") != now.get("episodes"):
+            changes += "\n  These are other episodes, as after a change of --limit or --spread."
         if changes:
             raise OnavError(
                 f"{self.folder} was made with other settings or inputs. Choose another --out, or "

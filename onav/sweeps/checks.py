@@ -106,7 +106,14 @@ def is_evaluated(options: Mapping[str, Any]) -> bool:
     asked = as_arguments("eval", options)["runtime"].sim
     simulator = msgspec.structs.replace(summary.simulator, name=asked)
     results = plan.results_in(simulator)
-    plan.output.require_same(results.settings, results.sources)
+    try:
+        plan.output.require_same(results.settings, results.sources)
+    except OnavError as refusal:  # Its advice, to choose another --out, would train all again.
+        _, _, changes = str(refusal).partition("\n")
+        raise OnavError(
+            "The run was evaluated with other options or inputs. To evaluate the same runs again, "
+            f"move {plan.output.folder.parent} away.\n{changes}"
+        ) from None
     return not summary.crashed
 
 

@@ -133,7 +133,8 @@ def _read(path: Path, wanted: PolicyCard, request: Request) -> Checkpoint:
     if changes:
         raise OnavError(
             f"{path} was trained with other data or settings, so this run cannot continue it. "
-            f"Restore them, or choose another --out (with --init to keep the weights).{changes}"
+            f"Restore them, or choose another --out. There --init keeps the weights, and with "
+            f"--init_parts those that still fit.{changes}"
         )
 
     edited = [name for name, digest in code_then.items() if code_now.get(name, digest) != digest]

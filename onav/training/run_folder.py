@@ -113,7 +113,7 @@ class RunFolder:
             data=[self._place_of(dataset) for dataset in setup.corpus.datasets],
             demonstrations=len(setup.training),
             held_out=len(setup.validation),
-            last_step=setup.schedule_steps if setup.request.rounds else setup.last_step,
+            last_step=max(setup.schedule_steps, setup.last_step),
         )
         write_json(self.path / EXTENT_FILE, extent)
 

@@ -82,7 +82,7 @@ def test_a_grid_that_gains_a_setting_keeps_the_runs_that_it_had(finished, write,
         ({"train": {"batch_size": 3}}, "batch_size: 2 there, 3 now"),
         ({"train": {"encoders.rgb.height": 8}}, "encoders.rgb.height"),
         ({"eval": {"temperature": 0.5}}, "temperature: 1.0 there, 0.5 now"),
-        ({"eval": {"limit": 3}}, "episodes"),
+        ({"eval": {"limit": 3}}, "a change of --limit"),
     ],
 )
 def test_a_finished_sweep_does_not_answer_for_another_file(changes, named, finished, write, cli):

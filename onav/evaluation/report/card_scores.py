@@ -17,7 +17,7 @@ from onav.support.process_state import public_function
 from onav.support.sharing import shareable
 from onav.support.trust import honours_trust_code
 
-_COLUMNS = ("simulator", "actions", "episodes", "success", "spl")
+_COLUMNS = ("simulator", "actions", "seeds", "episodes", "success", "spl")
 
 
 @public_function

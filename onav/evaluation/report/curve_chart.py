@@ -36,7 +36,8 @@ def curve_chart(evaluations: Sequence[Evaluation]) -> CurveChart | None:
     panels = figure.subplots(1, columns, squeeze=False)[0]
     shows = "Loss"
     _plot(panels[0], runs, {"training": "-", "validation": ".--"}, scale=1)
-    panels[0].set(ylabel="action loss (dashed: validation)")
+    validates = any(run.get("validation") for run in runs)
+    panels[0].set(ylabel="action loss (dashed: validation)" if validates else "action loss")
     if has_scores:
         shows = "Loss and success"
         _plot(panels[1], runs, {"success": ".-", "spl": ".--"}, scale=100)

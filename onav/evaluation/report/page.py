@@ -60,6 +60,8 @@ def page(rows: Sequence[Row], tables: Sequence[Table], folder: Path) -> str:
         details=details,
         first=ranks.index(max(ranks)),
         episodes=episodes,
+        has_waypoints=any(each.summary.waypoints_followed_by for each in evaluations),
+        has_stairs=any(len(each["floors"]) > 1 for played in episodes for each in played),
         shared={
             "plans": msgspec.to_builtins(plans),
             "rows": row_numbers,

@@ -71,7 +71,7 @@ def report(
     if not columns:
         tables += [novelty_table(rows), language_table(rows)]
         if not baseline:
-            tables.append(difference_table(rows))
+            tables.append(difference_table(rows, suffix))
     tables = [table for table in tables if table.rows]
     if no_intervals:
         tables = [table.without_intervals() for table in tables]

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import combinations
+from textwrap import shorten
 from typing import NamedTuple
 
 import numpy as np
@@ -154,7 +155,7 @@ class ScoreTable:
         of_training = [name for name in self._differing if name.partition(".")[0] in sections]
         of_evaluation = [name for name in self._differing if name not in of_training]
         if suffix != ".csv" and len(of_training) > _MOST_SETTINGS:
-            rest = ", ".join(of_training[_MOST_SETTINGS:])
+            rest = shorten(", ".join(of_training[_MOST_SETTINGS:]), 200, placeholder=" and others")
             log.info(f"The rows differ in more settings, which --columns can show: {rest}.")
             of_training = of_training[:_MOST_SETTINGS]
         if "episode_set" in of_evaluation and "scene_set" in of_evaluation:
@@ -187,9 +188,7 @@ class ScoreTable:
 
     def table(self, chosen: Sequence[str], suffix: str, baseline: Row | None = None) -> Table:
         """Return the `chosen` columns, or else the usual ones. Any cautions are always shown."""
-        names = [row.plain_name for row in self._rows]
-        if suffix not in _FOR_PAPERS or len(set(names)) < len(names):
-            names = [row.name for row in self._rows]
+        names = list(_names_of(self._rows, suffix).values())
         self._require_columns(chosen)
         columns = {"evaluation": _Column("Evaluation", names)}
         if chosen and self._would_hide_protocols(chosen):
@@ -260,6 +259,14 @@ class ScoreTable:
             cells = [scores.get(row, Score()) for row in self._rows]
             columns[f"{metric}_difference"] = _Column(f"Δ {self._percentages[metric]}", cells)
         return columns
+
+
+def _names_of(rows: Sequence[Row], suffix: str) -> dict[Row, str]:
+    """Return the rows' names. For a paper they lack the mark of their seeds, if they can."""
+    plain = {row: row.plain_name for row in rows}
+    if suffix in _FOR_PAPERS and len(set(plain.values())) == len(rows):
+        return plain
+    return {row: row.name for row in rows}
 
 
 def _fractions_among(rows: Sequence[Row]) -> dict[str, str]:
@@ -346,17 +353,18 @@ def language_table(rows: Sequence[Row]) -> Table:
     return _with_any_cautions("Scores in percent, for each language", header, lines)
 
 
-def difference_table(rows: Sequence[Row]) -> Table:
+def difference_table(rows: Sequence[Row], suffix: str) -> Table:
     """Compare every pair while they are few, and otherwise each row with the first of its kind."""
     pairs = [(old, new) for old, new in combinations(rows, 2) if old.played == new.played]
     if len(pairs) > _MOST_PAIRS:
         later_rows = {new for _, new in pairs}
         pairs = [(old, new) for old, new in pairs if old not in later_rows]
+    names = _names_of(rows, suffix)
     lines: list[list[Cell]] = []
     for old, new in pairs:
         scores = [Score(new.minus(old, metric), signed=True) for metric in SCORES]
         cautions = with_caution_of_protocols(cautions_of(new, old), new, old)
-        lines.append([new.name, old.name, *scores, cautions])
+        lines.append([names[new], names[old], *scores, cautions])
     title = "Differences in points on the same episodes, with 95% intervals over scenes"
     return _with_any_cautions(title, ["Evaluation", "Minus", *SCORES.values()], lines)
 
