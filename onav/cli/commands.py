@@ -25,9 +25,10 @@ def demo_command(parser: Parser) -> None:
     parser.add_arguments_of(demo)
     options = parser.parse()
     table, page = demo(**options)
-    print(f"{table}\nOpen {page} to see the episodes.")
+    print(table)
     if options.get("quick"):
         print("--quick only checks the installation, so its policy does not navigate.")
+    print(f"Open {page} to see the episodes.")
 
 
 def doctor_command(parser: Parser) -> None:

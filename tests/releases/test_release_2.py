@@ -178,10 +178,15 @@ def test_an_evaluation_is_filmed_along_its_stored_path():
     assert b"ftyp" in video.read_bytes()[:12]
 
 
+def scores_in(card):
+    headings, _, cells = [line for line in card.read_text().splitlines() if line.startswith("|")]
+    return dict(zip(headings.split("|"), cells.split("|"), strict=True))
+
+
 def test_a_model_card_takes_the_same_scores():
     policy = shutil.copytree(Path("runs/trail/policy"), Path("with-card"))
     card = policy / "README.md"
-    (scores,) = [line for line in card.read_text().splitlines() if line.startswith("| eval-trail")]
+    stored = scores_in(card)
     card.unlink()
     onav.write_model_card(policy, ["finished/eval-trail"])
-    assert scores in card.read_text()
+    assert scores_in(card) == stored
