@@ -199,18 +199,14 @@ class _Filming(SimulatorJob):
             episode = file.episode(position)
             simulator.insert(episode.inserted_objects)
             played = Environment(simulator, episode)
-            self._film(played, trace, Video(path, plans.house_of(episode), layout))
+            with Video(path, plans.house_of(episode), layout) as video:
+                self._film(played, trace, video)
         return True
 
     def _film(self, played: Environment, trace: stored.Trace, video: Video) -> None:
-        is_same = False
-        try:
-            for action in trace.taken:
-                seen = played.observe(self.sensors)
-                played.step(action)
-                video.add(played, seen, Decision(action), trace.predicted or ())
-                still_working()
-            require_same_path(played, trace)
-            is_same = True
-        finally:
-            video.close(keep=is_same)
+        for action in trace.taken:
+            seen = played.observe(self.sensors)
+            played.step(action)
+            video.add(played, seen, Decision(action), trace.predicted or ())
+            still_working()
+        require_same_path(played, trace)

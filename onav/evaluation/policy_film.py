@@ -71,13 +71,8 @@ class PolicyFilming(SimulatorJob):
         for position in unit.positions:
             trace, path = self.wanted[unit.file, position]
             episode = file.episode(position)
-            video = Video(path, plans.house_of(episode), self.layout)
-            is_faithful = False
-            try:
+            with Video(path, plans.house_of(episode), self.layout) as video:
                 self._film(simulator, episode, trace, video)
-                is_faithful = True
-            finally:
-                video.close(keep=is_faithful)
         return True
 
     def _film(self, simulator: Simulator, episode: Episode, trace: Trace, video: Video) -> None:

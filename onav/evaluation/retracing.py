@@ -9,6 +9,7 @@ import numpy as np
 
 from onav.acting.policy_actor import PolicyActor
 from onav.evaluation.report.comparison import Evaluation
+from onav.jobs.outputs import JOB_FILE
 from onav.policies.saved import SavedPolicy
 from onav.sim.actor import ActorWrapper, Decisions, Randomness
 from onav.sim.environment import Environment
@@ -65,7 +66,7 @@ def actor_as_evaluated(
         asked["temperature"] = None
 
     # The size of a batch affects its rounding, so the policy gets the lanes that it had then.
-    job_file = done.folder / "job.json"
+    job_file = done.folder / JOB_FILE
     job = read_json(job_file, _Job) if job_file.is_file() else _Job()
     actor = PolicyActor(
         path, saved, split, job.lanes, asked, insist=True, goal_vectors=goal_vectors

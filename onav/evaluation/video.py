@@ -256,6 +256,13 @@ class Video:
             pen = ImageDraw.Draw(frame)
             pen.text(place, text, "white", _font(size), stroke_width=2, stroke_fill=_INK)
 
+    def __enter__(self) -> "Video":
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        """Keep the video only if the block raised nothing."""
+        self.close(keep=error_type is None)
+
     def close(self, keep: bool) -> None:
         try:
             self._writer.close()

@@ -41,5 +41,10 @@ def what_is_learned(recipe: Recipe) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if name not in _FREE_TO_CHANGE}
 
 
+def blank_recipe() -> Recipe:
+    """Return a recipe in which every setting that has a default is at it."""
+    return Recipe(protocol="", encoders={}, policy={})
+
+
 def learned_by_default() -> dict[str, Any]:
-    return what_is_learned(Recipe(protocol="", encoders={}, policy={}))
+    return what_is_learned(blank_recipe())

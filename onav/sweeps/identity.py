@@ -14,7 +14,7 @@ from onav.encoders.encoder import Encoder
 from onav.policies.base import BasePolicy
 from onav.policies.losses.chosen import chosen_losses
 from onav.policies.saved import load_policy
-from onav.spec.learned import what_is_learned
+from onav.spec.learned import blank_recipe, what_is_learned
 from onav.spec.recipe import Recipe
 from onav.spec.sensors import Sensor
 from onav.support.components import Component, without_defaults
@@ -25,8 +25,6 @@ from onav.support.sharing import shareable
 from onav.sweeps.grid import label_of
 from onav.training.backbones import identity_of
 from onav.training.request import Request
-
-_BLANK = Recipe(protocol="", encoders={}, policy={})
 
 
 def identity_of_run(request: Request, data: Sequence[str]) -> dict[str, Any]:
@@ -44,7 +42,7 @@ def identity_of_run(request: Request, data: Sequence[str]) -> dict[str, Any]:
         settings["init"] = load_policy(request.init).fingerprint
     if recipe.goal_vectors:
         settings["goal_vectors"] = file_digest(Path(recipe.goal_vectors))
-    defaults = _deciding(_BLANK)
+    defaults = _deciding(blank_recipe())
     changes = differences(defaults, shareable(merge(defaults, settings)))
     return {name: value for name, _, value in changes}
 

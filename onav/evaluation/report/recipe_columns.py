@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from onav.formats.evaluation import Summary
-from onav.spec.learned import learned_by_default
-from onav.spec.recipe import BackboneSettings, Recipe, Subset
+from onav.spec.learned import blank_recipe, learned_by_default
+from onav.spec.recipe import BackboneSettings, Subset
 from onav.spec.written import is_within, leaves
 
 AS_PACKED = ("encoders", "frames", "sensors")
@@ -66,7 +66,7 @@ def unrecorded_defaults() -> dict[str, Any]:
 
 def is_unrecorded(key: str) -> bool:
     """Return True for a recipe's setting that is spelt rightly, given that no row has it."""
-    return key in dict(leaves(msgspec.to_builtins(Recipe(protocol="", encoders={}, policy={}))))
+    return key in dict(leaves(msgspec.to_builtins(blank_recipe())))
 
 
 def telling_apart(values: Values, summaries: Sequence[Summary]) -> list[str]:
