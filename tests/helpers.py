@@ -81,8 +81,9 @@ def wait_until(condition, process=None, seconds=300):
 
 
 def has_ended(process):
+    """A process is a zombie once its main thread ends, but holds its locks until the last does."""
     with suppress(psutil.NoSuchProcess):
-        return process.status() == psutil.STATUS_ZOMBIE
+        return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1
     return True
 
 
