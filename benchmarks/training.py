@@ -51,24 +51,6 @@ def _their_steps(checkout: Path, kind: str, steps: int) -> None:
     print(sum(_lengths(kind)) / np.mean(seconds[1:]))
 
 
-def _matrix_peak(dtype: torch.dtype) -> float:
-    """FLOP/s of a large product."""
-    matrix, best = torch.randn(2048, 2048).to(dtype), float("inf")
-    for _ in range(30):
-        started = time.perf_counter()
-        matrix @ matrix
-        best = min(best, time.perf_counter() - started)
-    return 2 * 2048**3 / best
-
-
-def _flops_per_step(run: Path) -> float:
-    """Linear layers only: two FLOPs a weight forward, and four backward."""
-    saved = load_policy(run)
-    tokens = saved.card.policy.get("grid", 0) ** 2 + 1
-    sizes = {name: weight.numel() for name, weight in saved.weights.items() if weight.ndim == 2}
-    return 6.0 * sum(size * (tokens if "blocks" in name else 1) for name, size in sizes.items())
-
-
 def compare(kind: str, checkout: Path | None, steps: int, asked: str, scratch: Path) -> None:
     theirs = None
     if checkout:
@@ -89,13 +71,12 @@ def compare(kind: str, checkout: Path | None, steps: int, asked: str, scratch: P
         done, seconds, waited = (
             sum(x[k] for x in lines) for k in ("demo_steps", "seconds", "waiting_seconds")
         )
-        rate, precision = done / seconds, load_policy(out).card.training.precision
-        peak = _matrix_peak(torch.bfloat16 if precision == "bf16" else torch.float32)
+        rate = done / seconds
+        precision = load_policy(out).card.training.precision
         print(
             f"{kind}, onav, {precision}, step_budget {chosen}: {rate:,.0f} steps/s"
             + (f" ({rate / theirs:.1f}x)" if theirs else "")
-            + f", {run.peak_gib:.1f} GiB, {waited / seconds:.1%} waiting, "
-            f"{rate * _flops_per_step(out) / peak:.0%} of the CPU's {peak / 1e9:.0f} GFLOP/s",
+            + f", {run.peak_gib:.1f} GiB, {waited / seconds:.1%} waiting",
             flush=True,
         )
 
