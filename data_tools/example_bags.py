@@ -12,8 +12,14 @@ from typing import Any
 
 import numpy as np
 import simplejpeg
-from rosbags.rosbag2 import StoragePlugin, Writer
-from rosbags.typesys import Stores, get_typestore
+
+from onav.support.extras import missing_extra
+
+try:
+    from rosbags.rosbag2 import StoragePlugin, Writer
+    from rosbags.typesys import Stores, get_typestore
+except ModuleNotFoundError:
+    raise SystemExit(missing_extra("import", "Writing bags")) from None
 
 TYPES = get_typestore(Stores.ROS2_HUMBLE)
 WIDTH = 160

@@ -65,12 +65,11 @@ def _own_part(card: PolicyCard, fingerprint: str, scores: str) -> str:
         encoders[name] = EncoderCard(options).chosen
     settings = {"encoders": encoders, **card.training.settings, "policy": card.policy}
     kind = as_markdown_text(card.policy["class_path"].rpartition(".")[2])
-    command = "merge" if card.policy.get("digest") else "export"  # It is that of a base model.
     return (
         f"<!-- onav: policy {fingerprint}. onav rewrites this part, so write outside it. -->\n"
         f"# A navigation policy: {kind}\n\n"
-        "It is for onav. Give this folder, or its `hf://OWNER/NAME`, to `onav eval --policy`, "
-        f"`onav {command} --policy` or `onav.load_agent`.\n\n"
+        "It is for onav. Give this folder, or its `hf://OWNER/NAME`, to `onav eval --policy` or "
+        "`onav.load_agent`.\n\n"
         f"## Scores\n\n{scores}\n"
         f"## Training data\n\n{_training_data(card)}\n"
         "## Protocol\n\n"
