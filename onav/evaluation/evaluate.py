@@ -28,7 +28,7 @@ from onav.support.errors import OnavError, log
 from onav.support.files import is_on_hub, local_path
 from onav.support.process_state import public_function
 from onav.support.trust import honours_trust_code
-from onav.tasks.recognition import refuse_rules_of_houses
+from onav.tasks.recognition import OtherTask, refuse_rules_of_houses
 from onav.tasks.split import Split, read_split
 from onav.tasks.split_files import count_episodes
 
@@ -151,7 +151,15 @@ def plan_evaluation(options: Mapping[str, Any], saved: "SavedPolicy | None") -> 
     path = local_path(options["episodes"])
     source: Source | None = "reference_replay" if policy == "replay" else None
     on_offer = _protocols_on_offer(protocol, policy, saved)
-    split = read_split(path, options["limit"], source, on_offer, options["spread"])
+    try:
+        split = read_split(path, options["limit"], source, on_offer, options["spread"])
+    except OtherTask as error:
+        if protocol is not None:
+            raise
+        raise OnavError(
+            f"The task of {policy} is {error.offered}, and {path} holds {error.held} episodes. "
+            "Give it episodes of its own task, or evaluate a policy for theirs."
+        ) from None
     predictions = None
     if not _is_scored(split, policy, options["wandb"]):
         predictions = predictions_file(split)

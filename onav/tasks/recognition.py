@@ -40,6 +40,13 @@ _OF_STREAMVLN = {"video", "instructions", "actions"}
 _OF_AN_OBJECT = {"view_points", "object_id", "object_category"}
 
 
+class OtherTask(OnavError):
+    """A file's episodes are of a task that no protocol on offer is for."""
+
+    held: str
+    offered: str
+
+
 def task_name(protocol: Protocol) -> str | None:
     """Return the name of the protocol's task among TASKS, or None for a task of the user's."""
     if not protocol.task:
@@ -178,11 +185,15 @@ def _one_of(offered: Sequence[Protocol], file: RawFile) -> Protocol:
             f"{file.path} holds {' or '.join(meant)} episodes, and does not say more. Name their "
             f"task through its protocol, such as {options}."
         )
-    raise OnavError(
-        f"{file.path} holds {' or '.join(meant)} episodes, and the protocol is for "
-        f"{' and '.join(str(task_name(each)) for each in offered)}. Use {options}, or give yours "
-        f"`task: {{class_path: {TASKS[meant[0]].class_path}}}`."
+    held = " or ".join(meant)
+    tasks = " and ".join(str(task_name(each)) for each in offered)
+    error = OtherTask(
+        f"{file.path} holds {held} episodes, and the protocol is for {tasks}. Use {options}, or "
+        f"give yours `task: {{class_path: {TASKS[meant[0]].class_path}}}`."
     )
+    error.held = held
+    error.offered = tasks
+    raise error
 
 
 def _suggested_options(file: RawFile, tasks: Sequence[str]) -> str:

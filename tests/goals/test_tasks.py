@@ -225,7 +225,7 @@ def test_tasks_with_other_bodies_do_not_mix(houses_for, shards_for, tmp_path):
 def test_a_policy_is_refused_for_a_task_that_it_never_learned(
     houses_for, policy_for, tmp_path, caplog
 ):
-    with pytest.raises(OnavError, match="vln episodes, and the protocol is for pointnav"):
+    with pytest.raises(OnavError, match=r"is pointnav, and .* holds vln episodes"):
         evaluate(policy_for("pointnav"), houses_for("vln"), tmp_path / "a")
     evaluate(policy_for("pointnav"), houses_for("imagenav"), tmp_path / "b", limit=1)
     assert "made for imagenav, and is played as pointnav" in caplog.text
