@@ -24,9 +24,12 @@ _LARGEST_FROM_HEAP = 32 << 20
 
 
 def usable_cores() -> int:
+    """Count this process's cores. Not every cluster binds a task to those that Slurm gave it."""
     if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+        cores = len(os.sched_getaffinity(0))
+    else:
+        cores = os.cpu_count() or 1
+    return min(cores, int(os.environ.get("SLURM_CPUS_PER_TASK", cores)))
 
 
 @cache

@@ -75,10 +75,14 @@ class _Ending(NamedTuple):
 
 def _share_cores(placement: Placement) -> None:
     """Give each of a node's ranks its part of the cores, unless the user has chosen."""
-    if placement.local_ranks == 1 or "OMP_NUM_THREADS" in os.environ:
+    if "OMP_NUM_THREADS" in os.environ:
         return
-    own = int(os.environ.get("SLURM_CPUS_PER_TASK", usable_cores() // placement.local_ranks))
-    threads = max(1, min(own, usable_cores()))
+    threads = usable_cores()
+    if placement.local_ranks == 1:
+        torch.set_num_threads(min(threads, torch.get_num_threads()))
+        return
+    if "SLURM_CPUS_PER_TASK" not in os.environ:
+        threads = max(1, threads // placement.local_ranks)
     # Without the variable, Lightning would set the threads again, as if for one rank.
     os.environ["OMP_NUM_THREADS"] = str(threads)
     torch.set_num_threads(threads)

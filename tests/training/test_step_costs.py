@@ -4,8 +4,10 @@ import gzip
 import json
 import re
 import time
+from functools import partial
 
 import pytest
+import torch
 from lightning.pytorch import Callback
 
 import onav
@@ -73,6 +75,22 @@ def test_a_job_with_too_few_cores_for_its_loader_is_told(tmp_path, monkeypatch, 
     monkeypatch.setenv("SLURM_CPUS_PER_TASK", "2")
     train(features(tmp_path / "data", [3]), tmp_path / "run", steps=1, loader_workers=4)
     assert "--cpus-per-task=6" in caplog.text
+
+
+class CountThreads(Callback):
+    def on_train_batch_start(self, *_):
+        self.threads = torch.get_num_threads()
+
+
+def test_a_lone_rank_keeps_to_the_cores_that_slurm_gave_it(tmp_path, monkeypatch, request):
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(2)
+    counter = CountThreads()
+    train(features(tmp_path / "data", [3]), tmp_path / "run", steps=1, callbacks=[counter])
+    assert counter.threads == 1
+    assert torch.get_num_threads() == 2
 
 
 def test_the_summary_leaves_the_first_step_out_and_advises_on_loading():
