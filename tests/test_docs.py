@@ -160,7 +160,7 @@ def test_the_shipped_policies_examples_run(cli, tmp_path, monkeypatch):
     _, (_, scoring), (_, training), *_ = blocks("furnished.md")
     run_commands(scoring + training, cli)
     assert len(list(tmp_path.glob("results/furnished/videos/*.mp4"))) == 2
-    assert (tmp_path / "runs" / "mine" / "policy" / "model.safetensors").exists()
+    assert (tmp_path / "runs" / "boxes" / "policy" / "model.safetensors").exists()
 
 
 def test_the_task_examples_run(cli, tmp_path, monkeypatch):

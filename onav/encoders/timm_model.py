@@ -48,7 +48,7 @@ def _cure_for(name: str, timm: Any) -> str:
         return "timm has no weights for it. Name a local file in the encoder's `weights`."
     return (
         "Without a network, first run `onav doctor --config RECIPE` where there is one, or name a "
-        "local file in the encoder's `weights`, as with --encoders.rgb.weights."
+        "local file in the recipe, as the encoder's `weights`."
     )
 
 
